@@ -1,0 +1,87 @@
+"""Installing, starting and stopping the real programs that tests run against."""
+
+import contextlib
+import hashlib
+import os
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+CACHE = Path(os.environ.get("ACL_LINEAGE_PEERS") or Path(__file__).parents[2] / ".peers")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def wait_until(condition, what="the condition", timeout=60):
+    """Return the first true value of `condition()`."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout} s for {what}")
+        time.sleep(0.02)
+    return value
+
+
+@contextlib.contextmanager
+def running(command, *, log, ready, timeout=180, stop_signal=signal.SIGTERM, **popen):
+    """Run `command` for the length of the block, which starts once `ready()` is true."""
+    with open(log, "ab") as output:
+        process = subprocess.Popen(
+            [str(word) for word in command],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            **popen,
+        )
+    try:
+        try:
+            wait_until(lambda: process.poll() is not None or ready(), command[0], timeout)
+        except TimeoutError as error:
+            raise RuntimeError(f"{error}:\n{_tail(log)}") from None
+        if process.poll() is not None:
+            raise RuntimeError(f"{command[0]} exited with {process.returncode}:\n{_tail(log)}")
+        yield process
+    finally:
+        process.send_signal(stop_signal)
+        try:
+            process.wait(20)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+def _tail(log):
+    return Path(log).read_text(errors="replace")[-4000:]
+
+
+def maven_classpath(name, *artifacts, extra_xml=""):
+    """The class path of `group:artifact:version` coordinates and all that they depend on."""
+    dependencies = "".join(
+        "<dependency><groupId>{}</groupId><artifactId>{}</artifactId>"
+        "<version>{}</version></dependency>".format(*artifact.split(":"))
+        for artifact in artifacts
+    )
+    pom = (
+        "<project><modelVersion>4.0.0</modelVersion><groupId>peers</groupId>"
+        f"<artifactId>{name}</artifactId><version>1</version>"
+        f"<dependencies>{dependencies}</dependencies>{extra_xml}</project>"
+    )
+    home = CACHE / f"{name}-{hashlib.sha256(pom.encode()).hexdigest()[:8]}"
+    classpath = home / "classpath.txt"
+    if not classpath.exists():
+        home.mkdir(parents=True, exist_ok=True)
+        (home / "pom.xml").write_text(pom)
+        goal = ["dependency:build-classpath", f"-Dmdep.outputFile={classpath}"]
+        subprocess.run(["mvn", "-q", "-B", *goal], cwd=home, check=True)
+    return classpath.read_text().strip()
