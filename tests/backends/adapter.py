@@ -1,0 +1,122 @@
+"""What a backend implements, over its own read API, to be put through the scenario."""
+
+import abc
+import enum
+from typing import NamedTuple
+
+import attrs
+
+from .world import Edge, Key
+
+
+class Limit(enum.Enum):
+    """What a backend cannot do. The scenario asserts a declared limit, so it cannot go stale."""
+
+    KEEPS_OLD_COLUMN_EDGES = (
+        "a redefined column keeps its old column edges beside the new"
+    )
+    FORGETS_DROPS = "after a restart, a read of a dropped name brings the name back"
+    REWRITES_AFTER_RESTART = (
+        "the first resend after a restart writes unchanged definitions"
+    )
+    NO_ANNOTATIONS = "people cannot add tags or descriptions"
+    NO_CONNECTORS = "nothing else catalogues tables"
+
+
+class Grant(NamedTuple):
+    """One thing that a role tag says, such as ("analyst", "masked", "ssn").
+
+    `value` is a single word: a capability, "rls", "visible" or "masked".
+    `column` is "" on the dataset itself.
+    """
+
+    role: str
+    value: str
+    column: str = ""
+
+
+def grants(key, value, column=""):
+    """The grants in a tag spelled as facts spell it, in any case."""
+    role, value = key.lower().removeprefix("acl.role."), value.lower()
+    if role.endswith(".rls") and value == "true":
+        return {Grant(role.removesuffix(".rls"), "rls", column)}
+    return {Grant(role, word, column) for word in value.split(",")}
+
+
+def _path(text):
+    text = text.replace("[]", "")
+    if len(text) > 1 and text[0] == text[-1] == '"':
+        return text[1:-1].replace('""', '"')
+    return text
+
+
+@attrs.frozen(kw_only=True)
+class Seen:
+    """What a person sees of one dataset, in the facts' names with the backend's escapes undone.
+
+    A column is a field path. `items[].price` and `items.price` are taken as the same, and
+    so are `a.b` and `"a.b"`.
+    """
+
+    #: Every column at every depth, structs themselves included, as often as it is listed.
+    columns: list[str] = attrs.field(converter=lambda paths: sorted(map(_path, paths)))
+    #: Column to type, in the backend's own words: only ever compared with an earlier reading.
+    types: dict[str, str] = attrs.field(factory=dict)
+    grants: set[Grant] = attrs.field(
+        converter=lambda found: {
+            Grant(role, value, _path(on)) for role, value, on in found
+        }
+    )
+    #: The datasets one step upstream, whether or not the backend puts a job in between.
+    sources: set[Key] = attrs.field(converter=set)
+    #: The column edges into this dataset that the backend would draw.
+    edges: set[Edge] = attrs.field(
+        converter=lambda found: {
+            Edge(_path(to), Key(*key), _path(of)) for to, key, of in found
+        }
+    )
+    #: (column or "", tag) for the tags that are not role tags.
+    other_tags: set[tuple[str, str]] = attrs.field(factory=set, converter=set)
+    #: Column or "" to its description.
+    descriptions: dict[str, str] = attrs.field(factory=dict)
+    #: Still there, but marked as dropped.
+    dropped: bool = False
+    #: How many assets stand for it, counting the connector's and the exporter's own.
+    copies: int = 1
+
+
+class Backend(abc.ABC):
+    """One backend, for one test and its `World`. The server may hold other worlds too."""
+
+    #: The exporter's id in the config, such as "marquez".
+    exporter: str
+    limits: frozenset[Limit] = frozenset()
+    #: The cases of point 8 that are rejected (a key of `ODD_NAMES`, or "wide"), each with
+    #: words that the reason must hold.
+    rejects: dict[str, str] = {}  # noqa: RUF012
+
+    def __init__(self, world):
+        self.world = world
+
+    @abc.abstractmethod
+    def config(self) -> dict:
+        """The exporter's settings, asked for at each start. Keep no state between starts.
+
+        After `catalogue`, they map `world.postgres` to where the connector put its table.
+        """
+
+    @abc.abstractmethod
+    def read(self, key: Key) -> Seen | None:
+        """The dataset, or None if there is none. For a catalogued key, the connector's asset."""
+
+    def annotate(self, key: Key, column: str, tag: str, description: str) -> None:
+        """As a person would, tag and describe a column, or the dataset if `column` is ""."""
+        raise NotImplementedError
+
+    def catalogue(self, key: Key, columns: list[str], description: str) -> None:
+        """As the backend's PostgreSQL connector would, under its own name, add this table."""
+        raise NotImplementedError
+
+    def writes(self) -> int | None:
+        """A count that grows with each write that the exporter makes; None if unknown."""
+        return None
