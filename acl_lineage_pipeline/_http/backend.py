@@ -1,0 +1,156 @@
+"""Requests to one backend: its URL, its key, and what its answers mean."""
+
+import time
+from collections.abc import Container, Mapping, Sequence
+from email.utils import parsedate_to_datetime
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import httpx
+import msgspec
+from yarl import URL
+
+from ..component import Context
+from ..errors import DeliveryError, KeyUnavailable, Rejected, Retryable
+from ..text import first_line
+from .config import HttpExporterConfig
+from .keys import Keys, keys_for
+from .transport import Transport
+
+_OUTAGES = frozenset((408, 429, 502, 503, 504))
+_URL_SAFE = "/%:@!$&'()*+,;=?"
+
+
+def segment(text: str) -> str:
+    """Text from a fact as one segment of a path."""
+    return text.replace(".", "%2E") if text in (".", "..") else quote(text, safe="")
+
+
+class Backend:
+    def __init__(
+        self, config: HttpExporterConfig, context: Context, keys: Keys | None = None
+    ) -> None:
+        self.keys = keys or keys_for(config.auth, context)
+        self._config = config
+        self._counters = context.counters
+        self._base = str(URL(config.endpoint)).rstrip("/")
+        self._headers = {"Content-Type": "application/json"} | {
+            name.title(): value for name, value in config.headers.items()
+        }
+        self._transport = Transport(
+            timeout=config.timeout,
+            max_answer_size=context.limits.max_answer_size,
+            tls=config.tls,
+            proxy_url=config.proxy_url,
+        )
+        self._may_send_key = self._transport.is_private(URL(config.endpoint))
+
+    def open(self) -> None:
+        self._transport.open()
+
+    async def close(self) -> None:
+        await self._transport.aclose()
+
+    def url(self, path: str = "") -> str:
+        """`path` below the base URL, whose own path is kept."""
+        return f"{self._base}/{quote(path.lstrip('/'), safe=_URL_SAFE)}" if path else self._base
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        json: object = None,
+        content: bytes | None = None,
+        params: Mapping[str, str] | Sequence[tuple[str, str]] | None = None,
+        headers: Mapping[str, str] | None = None,
+        accept: Container[int] = (),
+    ) -> httpx.Response:
+        """The answer, if it is a 2xx or in `accept`; otherwise the `DeliveryError` that it means.
+
+        Put text from a fact into `path` with `segment`.
+        """
+        target = self.url(path)
+        if params:
+            target += ("&" if "?" in target else "?") + urlencode(params, quote_via=quote)
+        url = URL(target, encoded=True)
+        body = content if json is None else msgspec.json.encode(json)
+        sent = self._headers
+        if headers:
+            sent = sent | {name.title(): value for name, value in headers.items()}
+        if self.keys is None:
+            response = await self._transport.exchange(method, url, sent, body)
+        else:
+            response = await self._with_key(self.keys, method, url, sent, body)
+        status = response.status_code
+        if (200 <= status < 300 and not _is_web_page(response)) or status in accept:
+            return response
+        raise self.error(response)
+
+    async def _with_key(
+        self, keys: Keys, method: str, url: URL, headers: dict[str, str], body: bytes | None
+    ) -> httpx.Response:
+        if not self._may_send_key:
+            raise KeyUnavailable("a key is sent only over https, or over http to a loopback host")
+        key = await keys.get()
+        exchange = self._transport.exchange
+        response = await exchange(method, url, headers | {"Authorization": f"Bearer {key}"}, body)
+        if response.status_code not in (401, 403):
+            return response
+        key = await keys.instead_of(key)
+        self._counters["retried"] += 1
+        return await exchange(method, url, headers | {"Authorization": f"Bearer {key}"}, body)
+
+    def json(self, response: httpx.Response) -> Any:
+        """The answer's JSON. If it has none, something other than the backend answered."""
+        try:
+            return msgspec.json.decode(response.content)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            raise Retryable(
+                f"the answer is not JSON: {self.describe(response)}", outage=False
+            ) from None
+
+    def error(self, response: httpx.Response) -> DeliveryError:
+        status = response.status_code
+        if 200 <= status < 300:
+            return Rejected(f"HTTP {status} with a web page: this URL is not the backend's API")
+        if 300 <= status < 400:
+            location = response.headers.get("location", "nowhere").partition("?")[0]
+            return Rejected(self.quote(f"HTTP {status}: redirected to {location}"))
+        if status in _OUTAGES or status >= 500:
+            return Retryable(
+                self.describe(response), after=_retry_after(response), outage=status in _OUTAGES
+            )
+        return Rejected(self.describe(response))
+
+    def describe(self, response: httpx.Response) -> str:
+        text = response.content[: 1 << 18].decode("utf-8", "replace").strip()
+        return self.quote(f"HTTP {response.status_code}: {text}".removesuffix(": "))
+
+    def quote(self, text: str) -> str:
+        """A backend's words, fit to show: the key cut out, then the first line."""
+        if self.keys:
+            text = self.keys.hide(text)
+        for value in self._config.headers.values():
+            if len(value) >= 8:
+                text = text.replace(value, "[REDACTED]")
+        return first_line(text)
+
+
+def _is_web_page(response: httpx.Response) -> bool:
+    return response.content[:64].lstrip().lower().startswith((b"<!doctype html", b"<html"))
+
+
+def _retry_after(response: httpx.Response) -> float | None:
+    for name, scale in (
+        ("retry-after-ms", 1000),
+        ("x-ms-retry-after-ms", 1000),
+        ("retry-after", 1),
+    ):
+        value = response.headers.get(name, "").strip()
+        if value.isascii() and value.replace(".", "", 1).isdigit():
+            return float(value) / scale
+    try:
+        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None

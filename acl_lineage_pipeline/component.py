@@ -1,0 +1,272 @@
+"""The contracts of receivers, processors, exporters and extensions.
+
+A component is a class named by an entry point. Its constructor only keeps its arguments: no I/O,
+because `validate` builds it too. All its methods run on the service's one event loop, so blocking
+work goes through `in_thread`. A reload may start an exporter before it shuts down the old one.
+"""
+
+import abc
+import asyncio
+import importlib
+import logging
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+import attrs
+
+from .errors import ConfigError, DeliveryError
+from .facts import DatasetId, Fact
+from .settings import ExporterConfig, Limits, NoSettings
+
+__all__ = [
+    "Check",
+    "Component",
+    "Context",
+    "Delivery",
+    "Exporter",
+    "Extension",
+    "Host",
+    "Intake",
+    "Processor",
+    "Receiver",
+    "SecretService",
+    "State",
+    "Watermark",
+    "in_thread",
+    "require",
+]
+
+C = TypeVar("C")
+E = TypeVar("E", bound=ExporterConfig)
+T = TypeVar("T")
+
+
+@attrs.frozen
+class Check:
+    """One finding of `acl-lineage doctor`."""
+
+    name: str
+    ok: bool
+    detail: str = ""
+    fix: str = ""
+
+
+@attrs.frozen
+class Delivery:
+    """A fact on its way to one exporter."""
+
+    fact: Fact
+    definitions: Mapping[DatasetId, Fact] = attrs.Factory(dict)
+    """For the datasets that the fact reads or writes, the definition (perhaps a DROP) that was
+    current when it was admitted. Filled where the exporter sets `uses_definitions`. It is no
+    proof that the backend has that definition."""
+
+
+class State(Protocol):
+    """A component's own durable values. Put a format version in each."""
+
+    async def get(self, key: str) -> bytes | None: ...
+
+    async def put(self, key: str, value: bytes | None) -> None:
+        """Return once committed; `None` deletes. Raises `Busy` when the disk cannot take it."""
+
+
+class Intake(Protocol):
+    """A receiver's way into its pipelines. It also keeps the receiver's books."""
+
+    async def submit(
+        self, facts: Sequence[Fact], *, wait: bool = True, done: Callable[[], None] | None = None
+    ) -> None:
+        """Admit all of `facts` or none; return once every stored queue has committed them.
+
+        When there is no room it waits, or with `wait=False` raises `Busy`. `done` is called once
+        every exporter has delivered, stored or counted them, and never if a stop cut them short.
+        """
+
+    def invalid(self, place: str, reason: str) -> None: ...
+
+    def ignored(self, count: int = 1) -> None: ...
+
+
+class Host(Protocol):
+    """The running service, as a component sees it."""
+
+    @property
+    def ready(self) -> bool: ...
+
+    @property
+    def extensions(self) -> Mapping[str, "Extension[Any]"]:
+        """Look one up at each use: a reload may replace it."""
+
+    @property
+    def exporters(self) -> Mapping[str, "Exporter[Any]"]: ...
+
+    def status(self) -> dict[str, Any]: ...
+
+    async def flush(self, timeout: float) -> bool: ...
+
+    async def resend(self) -> dict[str, str]: ...
+
+    async def dead_letters(self, limit: int) -> list[dict[str, Any]]: ...
+
+    def watch(self, observer: Callable[[str, Fact], None]) -> Callable[[], None]:
+        """Call `observer(exporter_id, fact)` for each fact sent. Returns the call that ends it."""
+
+
+@attrs.frozen(kw_only=True)
+class Context:
+    id: str
+    host: Host
+    logger: logging.Logger
+    limits: Limits = Limits()
+    counters: Counter[str] = attrs.Factory(Counter)
+    """Shown in the status and the metrics, and kept across reloads. A name that starts with
+    `lost_` makes `send` exit 1."""
+    state: State | None = None
+    """Present when the service has `file_storage`."""
+    objects: Mapping[str, object] = attrs.Factory(dict)
+    """What an embedding host passed in, by name."""
+
+
+class Component(Generic[C]):
+    Config: ClassVar[type] = NoSettings
+
+    def __init__(self, config: C, context: Context) -> None:
+        self.config = config
+        self.context = context
+
+    async def start(self) -> None:
+        """Return quickly, also when the other side is down. `ConfigError` aborts the start."""
+
+    async def shutdown(self) -> None:
+        """Safe twice and without a start. It is cut off after a fraction of a second."""
+
+    def status(self) -> Mapping[str, object]:
+        """JSON values to show beside the counters."""
+        return {}
+
+    async def check(self) -> Sequence[Check]:
+        """For `doctor`, which starts extensions and exporters first, but not receivers."""
+        return []
+
+
+class Receiver(Component[C]):
+    def __init__(self, config: C, context: Context, intake: Intake) -> None:
+        super().__init__(config, context)
+        self.intake = intake
+
+    async def stop(self) -> None:
+        """Take nothing more in. The queues then drain, and `shutdown` saves the last position."""
+
+    def new_backend(self) -> bool:
+        """A reload brought a new backend. True if the source sees to its definitions."""
+        return False
+
+    async def resend(self) -> str | None:
+        """Ask the source for every definition. The outcome, or `None` if there is none to ask."""
+        return None
+
+
+class Processor(Component[C], abc.ABC):
+    idempotent: ClassVar[bool] = False
+    """If so, queued facts, definitions and dead letters pass it again after a config change."""
+
+    @abc.abstractmethod
+    def process(self, fact: Fact) -> Fact | None:
+        """A pure function; `None` drops the fact. If it raises, the fact is withheld."""
+
+
+class Exporter(Component[E]):
+    """Talks to one backend. Queue, order, retries and counters belong to the lane before it."""
+
+    Config: ClassVar[type] = ExporterConfig
+    uses_definitions: bool = False
+    """Fill `Delivery.definitions`; a definition then also waits for earlier readers."""
+    batches: bool = False
+    """Call `export_batch`, with facts that need no order among them."""
+    serial: bool = False
+    """One call at a time, in the order received; a batch is then an ordered run of facts."""
+    bounds_own_time: bool = False
+    """The exporter applies `timeout` itself, so the lane does not."""
+
+    @property
+    def backend(self) -> str | None:
+        """What is written to. When it changes, the new backend gets the kept definitions."""
+        return None
+
+    def order_keys(self, fact: Fact) -> Iterable[Hashable]:
+        """Beyond the order per dataset: facts that share one of these go one after the other."""
+        return ()
+
+    async def export(self, delivery: Delivery) -> None:
+        """Return once the backend has the fact, or raise a `DeliveryError`. May be repeated."""
+        raise NotImplementedError
+
+    async def export_batch(self, deliveries: Sequence[Delivery]) -> Sequence[DeliveryError | None]:
+        """One outcome for each delivery, `None` for sent. Raising fails them all."""
+        raise NotImplementedError
+
+
+class Extension(Component[C]):
+    pass
+
+
+class SecretService(Extension[C], abc.ABC):
+    """An extension that an exporter's `auth.secret` can name."""
+
+    @abc.abstractmethod
+    async def read_secret(self, name: str) -> str:
+        """The key as it is now, or `KeyUnavailable`. The caller caches it."""
+
+
+class Watermark(Generic[T]):
+    """Turns batches that finish in any order into the position up to which all have."""
+
+    def __init__(self, advanced: Callable[[T], None]) -> None:
+        self._advanced = advanced
+        self._open: deque[list[Any]] = deque()
+
+    def track(self, position: T) -> Callable[[], None]:
+        """The `done` for the batch that ends at `position`."""
+        batch: list[Any] = [position, False]
+        self._open.append(batch)
+
+        def done() -> None:
+            batch[1] = True
+            reached = None
+            while self._open and self._open[0][1]:
+                reached = self._open.popleft()
+            if reached:
+                self._advanced(reached[0])
+            elif len(self._open) > 1 and self._open[-1] is batch and self._open[-2][1]:
+                del self._open[-2]  # finished batches must not pile up behind a stuck one
+
+        return done
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a module that one of this package's extras installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ConfigError(
+            f"this needs the `{extra}` extra ({error}): pip install 'acl-lineage-pipeline[{extra}]'"
+        ) from None
+
+
+async def in_thread(call: Callable[..., T], *arguments: object) -> T:
+    """Like `asyncio.to_thread`, but a call that hangs holds up neither a stop nor the exit."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(call(*arguments))
+            except BaseException as error:
+                result.set_exception(error)
+
+    threading.Thread(target=run, name="acl-lineage-call", daemon=True).start()
+    return await asyncio.wrap_future(result)

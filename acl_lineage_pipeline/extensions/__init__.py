@@ -1,0 +1,1 @@
+"""The built-in extensions. They are used from YAML; their Python names are private."""

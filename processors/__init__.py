@@ -1,0 +1,1 @@
+"""The built-in processors. They are used from YAML; their Python names are private."""
