@@ -1,0 +1,3 @@
+from ._processor import FilterProcessor
+
+__all__ = ["FilterProcessor"]

@@ -1,0 +1,3 @@
+from ._processor import IdentityProcessor
+
+__all__ = ["IdentityProcessor"]

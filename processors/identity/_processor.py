@@ -1,0 +1,85 @@
+"""Decides how much of who ran a statement may leave."""
+
+from typing import Any, Literal
+
+import attrs
+
+from acl_lineage_pipeline.component import Check, Processor, in_thread
+from acl_lineage_pipeline.datasets import ROLE_TAG_PREFIX
+from acl_lineage_pipeline.errors import ConfigError
+from acl_lineage_pipeline.facts import Dataset, Fact
+from acl_lineage_pipeline.settings import setting
+
+from ._pseudonym import key_from_environment, key_from_file, pseudonym
+
+_SOUND_KEY_BYTES = 16
+
+
+@attrs.frozen(kw_only=True)
+class IdentityConfig:
+    level: Literal["none", "client", "pseudonym", "subject"] = setting(
+        "client", doc="Keep nothing, all but the subject, the subject as a keyed hash, or all."
+    )
+    role_tags: bool = setting(True, doc="Keep the `acl.role.*` tags.")
+    key_env: str = setting(
+        "ACL_LINEAGE_PSEUDONYM_KEY", doc="The environment variable that holds the pseudonym key."
+    )
+    key_file: str | None = setting(None, doc="A file that holds the key; wins over `key_env`.")
+
+
+class IdentityProcessor(Processor[IdentityConfig]):
+    """Removes or disguises the subject, the client and the roles."""
+
+    Config = IdentityConfig
+    idempotent = True
+    _key: bytes
+
+    async def start(self) -> None:
+        if self.config.level != "pseudonym":
+            return
+        self._key = await self._read_key()
+        if len(self._key) < _SOUND_KEY_BYTES:
+            self.context.logger.warning(
+                "the pseudonym key is under %d bytes: whoever guesses it can test subjects",
+                _SOUND_KEY_BYTES,
+            )
+
+    async def check(self) -> list[Check]:
+        if self.config.level != "pseudonym":
+            return []
+        try:
+            await self._read_key()
+        except ConfigError as error:
+            return [Check("key", False, str(error), "make one with `openssl rand -hex 32`")]
+        return [Check("key", True)]
+
+    async def _read_key(self) -> bytes:
+        if self.config.key_file:
+            return await in_thread(key_from_file, self.config.key_file)
+        return key_from_environment(self.config.key_env)
+
+    def process(self, fact: Fact) -> Fact:
+        changes = self._identity_changes(fact)
+        if not self.config.role_tags:
+            datasets = tuple(map(_without_role_tags, fact.datasets))
+            if datasets != fact.datasets:
+                changes["datasets"] = datasets
+        return attrs.evolve(fact, **changes) if changes else fact
+
+    def _identity_changes(self, fact: Fact) -> dict[str, Any]:
+        match self.config.level:
+            case "client" if fact.subject:
+                return {"subject": ""}
+            case "pseudonym" if fact.subject:
+                subject = pseudonym(fact.subject, self._key)
+                return {} if subject == fact.subject else {"subject": subject}
+            case "none" if any(
+                (fact.client, fact.issuer, fact.roles, fact.node_group, fact.subject)
+            ):
+                return {"client": "", "issuer": "", "roles": (), "node_group": "", "subject": ""}
+        return {}
+
+
+def _without_role_tags(dataset: Dataset) -> Dataset:
+    tags = [tag for tag in dataset.tags if not tag.key.startswith(ROLE_TAG_PREFIX)]
+    return dataset if len(tags) == len(dataset.tags) else attrs.evolve(dataset, tags=tuple(tags))

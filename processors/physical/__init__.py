@@ -1,0 +1,3 @@
+from ._processor import PhysicalProcessor
+
+__all__ = ["PhysicalProcessor"]

@@ -1,0 +1,55 @@
+"""Keeps the names of what lies behind the virtual catalog from leaving."""
+
+import attrs
+
+from acl_lineage_pipeline.component import Processor
+from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact
+from acl_lineage_pipeline.pruning import pruned
+from acl_lineage_pipeline.settings import setting
+
+from ._mentions import without_mentions
+
+
+@attrs.frozen(kw_only=True)
+class PhysicalConfig:
+    keep: bool = setting(False, doc="Let physical datasets through: the processor does nothing.")
+
+
+class PhysicalProcessor(Processor[PhysicalConfig]):
+    """Removes physical datasets, and whatever else could name them."""
+
+    Config = PhysicalConfig
+    idempotent = True
+
+    def process(self, fact: Fact) -> Fact | None:
+        if self.config.keep:
+            return fact
+        if fact.event_type == "NAMESPACE":
+            return None
+        if fact.event_type == "DATASET" and fact.datasets[fact.outputs[0]].physical:
+            return None
+        removed = [dataset.id for dataset in fact.datasets if dataset.physical]
+        if len(removed) == len(fact.datasets):
+            return None
+        datasets = [None if dataset.physical else dataset for dataset in fact.datasets]
+        if [dataset for dataset in datasets if dataset and dataset.symlinks]:
+            removed += _cut_symlinks(datasets)
+        if removed:
+            return without_mentions(pruned(fact, datasets), removed)
+        # Such a statement can name physical tables that the fact does not list.
+        if fact.sql and (fact.truncated or fact.job.name.startswith("physical:")):
+            return pruned(fact, datasets)
+        return fact
+
+
+def _cut_symlinks(datasets: list[Dataset | None]) -> list[DatasetId]:
+    """A symlink has no flag of its own, so it stays only if it leads to a dataset that stays."""
+    virtual = {dataset.id for dataset in datasets if dataset}
+    cut: list[DatasetId] = []
+    for index, dataset in enumerate(datasets):
+        if dataset and dataset.symlinks:
+            links = [(link, (link.namespace, link.name)) for link in dataset.symlinks]
+            cut += [target for _, target in links if target not in virtual]
+            kept = tuple(link for link, target in links if target in virtual)
+            datasets[index] = attrs.evolve(dataset, symlinks=kept)
+    return cut

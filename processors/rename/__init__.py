@@ -1,0 +1,3 @@
+from ._processor import RenameProcessor
+
+__all__ = ["RenameProcessor"]

@@ -1,0 +1,3 @@
+from ._processor import SqlProcessor
+
+__all__ = ["SqlProcessor"]

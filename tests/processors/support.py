@@ -1,0 +1,26 @@
+import asyncio
+import logging
+from pathlib import Path
+
+from acl_lineage_pipeline.component import Context
+from acl_lineage_pipeline.records import decode
+
+SAMPLE_FILE = Path(__file__).parents[2] / "examples" / "sample-facts.jsonl"
+SAMPLE = dict(enumerate(map(decode, SAMPLE_FILE.read_bytes().splitlines()), start=1))
+"""The sample facts, by line."""
+
+
+def started(kind, **settings):
+    context = Context(id="test", host=None, logger=logging.getLogger("test"))
+    processor = kind(kind.Config(**settings), context)
+    asyncio.run(processor.start())
+    return processor
+
+
+def dropped_lines(processor):
+    return [line for line, fact in SAMPLE.items() if processor.process(fact) is None]
+
+
+def named_edges(fact):
+    names = [dataset.name for dataset in fact.datasets]
+    return [(names[e.source], e.source_field, names[e.target], e.target_field) for e in fact.edges]
