@@ -1,0 +1,168 @@
+"""The shared scenario's view of a Data Map, through the makers' SDK alone."""
+
+import json
+import re
+from urllib.parse import quote, unquote
+
+from azure.core.exceptions import ResourceNotFoundError
+from azure.core.pipeline.policies import HeadersPolicy
+from azure.purview.datamap import DataMapClient
+
+from tests.backends.adapter import Backend, Grant, Seen
+from tests.backends.world import Edge, Key
+
+SCANNED = "postgresql://servers/{server}/dbs/{database}/schemas/{schema}/tables/{table}"
+
+
+def sdk_client(url, token=None):
+    headers = HeadersPolicy({"Authorization": f"Bearer {token}"} if token else {})
+    return DataMapClient(url, credential=object(), authentication_policy=headers, retry_total=0)
+
+
+def live(entity, name):
+    links = entity["relationshipAttributes"].get(name, [])
+    return [x for x in links if "DELETED" not in (x["entityStatus"], x["relationshipStatus"])]
+
+
+def _escaped(text, characters):
+    return "".join(quote(c, safe="") if c in characters else c for c in text)
+
+
+def _scanned_name(key):
+    match = re.fullmatch(r"(\w+)\.(\w+)\.(\w+)", key.name)
+    if not (match and key.namespace.startswith("postgres://")):
+        return None
+    parts = dict(zip(("database", "schema", "table"), match.groups(), strict=True))
+    return SCANNED.format(server=key.namespace.removeprefix("postgres://"), **parts)
+
+
+def _key(entity):
+    name = entity["attributes"]["qualifiedName"]
+    if entity["typeName"] == "postgresql_table":
+        server, database, schema, table = name.split("/")[3::2]
+        return Key(f"postgres://{server}", f"{database}.{schema}.{table}")
+    return Key(*map(unquote, name.rsplit("/", 1)))
+
+
+def _grants(path, entity):
+    """From the exact attribute, which the labels must agree with."""
+    roles = json.loads(entity["attributes"].get("acl_roles") or "{}")
+    found = {Grant(role, value, path) for role, values in roles.items() for value in values}
+    labels = {label for label in entity.get("labels", ()) if label.startswith("acl_role_")}
+    assert labels == {f"acl_role_{role}_{value}" for role, value, _ in found}
+    return found
+
+
+class PurviewBackend(Backend):
+    exporter = "purview"
+
+    def __init__(self, world, url, *, requests=None, token=None, **settings):
+        super().__init__(world)
+        self.api = sdk_client(url, token).entity
+        self.settings = {"endpoint": url, **settings}
+        self._requests = requests
+
+    def config(self):
+        return self.settings
+
+    def writes(self):
+        return None if self._requests is None else self._requests["write"]
+
+    def copies(self, key):
+        own = f"{_escaped(key.namespace, '%#{}')}/{_escaped(key.name, '%#{}/')}"
+        found = []
+        for type_name, name in (("postgresql_table", _scanned_name(key)), ("acl_dataset", own)):
+            try:
+                if name:
+                    answer = self.api.get_by_unique_attribute(type_name, attribute=name)
+                    found.append(answer.as_dict())
+            except ResourceNotFoundError:
+                pass
+        return found
+
+    def parts(self, found):
+        """Each column by its name, and the table as ""."""
+        columns = [found["referredEntities"][x["guid"]] for x in live(found["entity"], "columns")]
+        return [("", found["entity"]), *((each["attributes"]["name"], each) for each in columns)]
+
+    def read(self, key):
+        copies = self.copies(key)
+        if not copies:
+            return None
+        table, parts = copies[0]["entity"], self.parts(copies[0])
+        sources, edges = self._lineage(table, {name for name, _ in parts})
+        return Seen(
+            columns=[name for name, _ in parts[1:]],
+            types={name: each["attributes"].get("data_type") for name, each in parts[1:]},
+            grants={grant for part in parts for grant in _grants(*part)},
+            sources=sources,
+            edges=edges,
+            other_tags={
+                (name, label)
+                for name, each in parts
+                for label in each.get("labels", ())
+                if not label.startswith("acl_")
+            },
+            descriptions={
+                name: text
+                for name, each in parts
+                if (text := each["attributes"].get("description"))
+            },
+            dropped="acl_dropped" in table.get("labels", ()),
+            copies=len(copies),
+        )
+
+    def _lineage(self, table, columns):
+        """A mapping is drawn only between linked assets that both have the columns it names."""
+        sources, edges, inputs = set(), set(), {}
+        for link in live(table, "outputFromProcesses"):
+            process = self.api.get(link["guid"]).as_dict()["entity"]
+            linked = {}
+            for guid in (each["guid"] for each in live(process, "inputs")):
+                if guid not in inputs:
+                    inputs[guid] = self.api.get(guid).as_dict()
+                linked[inputs[guid]["entity"]["attributes"]["qualifiedName"]] = inputs[guid]
+            sources |= {_key(source["entity"]) for source in linked.values()}
+            for mapping in json.loads(process["attributes"].get("columnMapping") or "[]"):
+                source = linked.get(mapping["DatasetMapping"]["Source"])
+                if (
+                    source
+                    and mapping["DatasetMapping"]["Sink"] == table["attributes"]["qualifiedName"]
+                ):
+                    key, has = _key(source["entity"]), dict(self.parts(source))
+                    edges |= {
+                        Edge(pair["Sink"], key, pair["Source"])
+                        for pair in mapping["ColumnMapping"]
+                        if pair["Source"] in has and pair["Sink"] in columns
+                    }
+        return sources, edges
+
+    def annotate(self, key, column, tag, description):
+        entity = dict(self.parts(self.copies(key)[0]))[column]
+        names = {name: entity["attributes"][name] for name in ("qualifiedName", "name")}
+        described = {
+            "typeName": entity["typeName"],
+            "attributes": names | {"description": description},
+        }
+        self.api.batch_create_or_update({"entities": [described]})
+        self.api.add_label(entity["guid"], [tag])
+
+    def catalogue(self, key, columns, description):
+        name = _scanned_name(key)
+        attributes = {"qualifiedName": name, "name": key.name, "description": description}
+        entities = [{"typeName": "postgresql_table", "guid": "-1", "attributes": attributes}] + [
+            {
+                "typeName": "postgresql_table_column",
+                "attributes": {
+                    "qualifiedName": f"{name}#{each}",
+                    "name": each,
+                    "data_type": "text",
+                },
+                "relationshipAttributes": {"table": {"guid": "-1", "typeName": "postgresql_table"}},
+            }
+            for each in columns
+        ]
+        self.api.batch_create_or_update({"entities": entities})
+        template = SCANNED.replace("{server}", key.namespace.removeprefix("postgres://"))
+        scanned = {"type": "postgresql_table", "qualified_name": template}
+        self.settings["namespaces"] = {key.namespace: [scanned]}
