@@ -1,0 +1,234 @@
+"""The double's entities and edges, under the rules that the makers' models do not check."""
+
+import copy
+import re
+import uuid
+
+from .models import Refusal, check
+
+# collection: (entity type, model, {key that names a parent: the parent's collection})
+COLLECTIONS = {
+    "services/databaseServices": ("databaseService", "CreateDatabaseServiceRequest", {}),
+    "services/pipelineServices": ("pipelineService", "CreatePipelineServiceRequest", {}),
+    "databases": ("database", "CreateDatabaseRequest", {"service": "services/databaseServices"}),
+    "databaseSchemas": ("databaseSchema", "CreateDatabaseSchemaRequest", {"database": "databases"}),
+    "tables": ("table", "CreateTableRequest", {"databaseSchema": "databaseSchemas"}),
+    "pipelines": ("pipeline", "CreatePipelineRequest", {"service": "services/pipelineServices"}),
+    "classifications": ("classification", "CreateClassificationRequest", {}),
+    "tags": ("tag", "CreateTagRequest", {"classification": "classifications", "parent": "tags"}),
+}
+_REFERENCE = ("id", "name", "fullyQualifiedName", "deleted")
+
+
+def quoted(name):
+    if not name or re.search(r'::|[>"\x00-\x1f]', name):
+        raise Refusal(400, f"name {name!r} must match the entity name pattern")
+    return f'"{name}"' if "." in name else name
+
+
+def walk(columns):
+    for column in columns or ():
+        yield column
+        yield from walk(column.get("children"))
+
+
+def _identity(column):
+    return column["name"].lower(), column["dataType"], column.get("arrayDataType")
+
+
+def _merged(stored, given):
+    return list({(tag["tagFQN"], tag["source"]): tag for tag in [*stored, *given]}.values())
+
+
+class Store:
+    def __init__(self):
+        self.entities = {collection: {} for collection in COLLECTIONS}
+        self.edges = {}  # to id: {from id: details}
+        self.statuses = {}  # pipeline: {timestamp: status}
+        self._ids = {}
+
+    def find(self, collection, fqn, include="non-deleted"):
+        entity = self.entities[collection].get(fqn)
+        if entity is None or (entity["deleted"] and include != "all"):
+            raise Refusal(404, f"{COLLECTIONS[collection][0]} instance for {fqn} not found")
+        return entity
+
+    def by_id(self, collection, id, include="non-deleted"):
+        entity = self.find(collection, self._ids.get(id, id), include)
+        if entity["id"] != id:
+            raise Refusal(404, f"instance for {id} not found")
+        return entity
+
+    def reference(self, collection, entity):
+        return {"type": COLLECTIONS[collection][0], **{key: entity[key] for key in _REFERENCE}}
+
+    def create(self, collection, body, *, update, bot=True):
+        _, model, parents = COLLECTIONS[collection]
+        check(model, body)
+        entity, prefix = dict(body), ""
+        for key, parent_collection in parents.items():
+            if key in body:
+                parent = self.find(parent_collection, body[key])
+                entity[key] = self.reference(parent_collection, parent)
+                prefix = parent["fullyQualifiedName"] + "."
+        fqn = prefix + quoted(body["name"])
+        entity |= {"fullyQualifiedName": fqn, "deleted": False}
+        if collection == "tables":
+            self._prepare(entity)
+        stored = self.entities[collection].get(fqn)
+        if stored is None:
+            entity |= {"id": str(uuid.uuid4()), "version": 0.1}
+            self.entities[collection][fqn] = entity
+            self._ids[entity["id"]] = fqn
+            return 201, entity
+        if not update:
+            raise Refusal(409, "Entity already exists")
+        self._keep_metadata(stored, entity, bot)
+        return 200, self._update(collection, stored, entity)
+
+    def _keep_metadata(self, stored, given, bot):
+        """A PUT never removes a tag, and a bot's never changes a description."""
+        given["tags"] = _merged(stored.get("tags", []), given.get("tags", []))
+        if bot and stored.get("description"):
+            given["description"] = stored["description"]
+        for key in ("columns", "children"):
+            before = {_identity(column): column for column in stored.get(key) or ()}
+            for column in given.get(key) or ():
+                if _identity(column) in before:
+                    self._keep_metadata(before[_identity(column)], column, bot)
+
+    def patch(self, id, operations, if_match):
+        stored = self.by_id("tables", id)
+        if if_match not in (None, f'W/"{stored["version"]}"'):
+            raise Refusal(412, "The entity has been modified by another user")
+        table = copy.deepcopy(stored)
+        for operation in operations:
+            _apply(table, operation)
+        check("Table", table)
+        self._prepare(table)
+        return self._update("tables", stored, table)
+
+    def _update(self, collection, stored, entity):
+        entity |= {"id": stored["id"], "version": stored["version"]}
+        if entity != stored:
+            entity["version"] = round(stored["version"] + 0.1, 1)
+        self.entities[collection][entity["fullyQualifiedName"]] = entity
+        if gone := set(self._replace_columns(stored.get("columns"), entity.get("columns"))):
+            for sources in self.edges.values():
+                for details in sources.values():
+                    _filter_links(details, lambda column: column not in gone)
+        return entity
+
+    def _replace_columns(self, before, after):
+        """Yield the columns that go. A change of type is a delete and an add."""
+        matched = {_identity(column): column for column in after or ()}
+        named = {column["name"]: column for column in after or ()}
+        for old in before or ():
+            if new := matched.get(_identity(old)):
+                yield from self._replace_columns(old.get("children"), new.get("children"))
+                continue
+            yield from (column["fullyQualifiedName"] for column in walk([old]))
+            if new := named.get(old["name"]):
+                new["tags"] = new["tags"] or old["tags"]
+                if "description" in old:
+                    new.setdefault("description", old["description"])
+
+    def _prepare(self, table):
+        self._check_tags(table)
+        self._prepare_columns(table["columns"], table["fullyQualifiedName"])
+
+    def _check_tags(self, holder):
+        for label in holder.setdefault("tags", []):
+            self.find("tags", label["tagFQN"])
+
+    def _prepare_columns(self, columns, prefix):
+        if len({column["name"] for column in columns}) < len(columns):
+            raise Refusal(400, "Column name is repeated")
+        for column in columns:
+            _check_type(column)
+            self._check_tags(column)
+            column["fullyQualifiedName"] = f"{prefix}.{quoted(column['name'])}"
+            column["dataTypeDisplay"] = column.get("dataTypeDisplay", column["dataType"]).lower()
+            self._prepare_columns(column.get("children") or [], column["fullyQualifiedName"])
+
+    def set_deleted(self, entity, deleted):
+        entity |= {"deleted": deleted, "version": round(entity["version"] + 0.1, 1)}
+        return entity
+
+    def put_edge(self, source_id, target_id, details):
+        """One edge a pair, replaced whole. Unknown columns are dropped without a word."""
+        source, target = (self.by_id("tables", id) for id in (source_id, target_id))
+        details = {"source": "Manual", **details}
+        if "pipeline" in details:
+            pipeline = self.by_id("pipelines", details["pipeline"]["id"])
+            details["pipeline"] = self.reference("pipelines", pipeline)
+        from_columns, to_columns = (
+            {column["fullyQualifiedName"] for column in walk(table["columns"])}
+            for table in (source, target)
+        )
+        _filter_links(details, from_columns.__contains__, to_columns.__contains__)
+        self.edges.setdefault(target_id, {})[source_id] = details
+
+    def delete_edge(self, source_id, target_id):
+        for id in (source_id, target_id):
+            self.by_id("tables", id)
+        if self.edges.get(target_id, {}).pop(source_id, None) is None:
+            raise Refusal(404, "Lineage edge not found")
+
+    def lineage(self, table, upstream, downstream):
+        id = table["id"]
+        sources = list(self.edges.get(id, ())) if upstream else []
+        targets = [to for to, known in self.edges.items() if id in known] if downstream else []
+
+        def edge(source, target):
+            details = self.edges[target][source]
+            return {"fromEntity": source, "toEntity": target, "lineageDetails": details}
+
+        nodes = [self.by_id("tables", other, "all") for other in dict.fromkeys(sources + targets)]
+        return {
+            "entity": self.reference("tables", table),
+            "nodes": [self.reference("tables", node) for node in nodes],
+            "upstreamEdges": [edge(source, id) for source in sources],
+            "downstreamEdges": [edge(id, target) for target in targets],
+        }
+
+
+def _check_type(column):
+    kind = column["dataType"]
+    needed = {"ARRAY": "arrayDataType", "STRUCT": "children"} | dict.fromkeys(
+        ("CHAR", "VARCHAR", "BINARY", "VARBINARY"), "dataLength"
+    )
+    if kind in needed and column.get(needed[kind]) is None:
+        raise Refusal(400, f"For column data type {kind.lower()}, {needed[kind]} must not be null")
+    if "scale" in column and column["scale"] > column.get("precision", -1):
+        raise Refusal(400, "Scale needs a precision that is no smaller")
+
+
+def _filter_links(details, keep_from, keep_to=None):
+    entries = [
+        entry | {"fromColumns": list(filter(keep_from, entry["fromColumns"]))}
+        for entry in details.get("columnsLineage", [])
+        if (keep_to or keep_from)(entry["toColumn"])
+    ]
+    details["columnsLineage"] = [entry for entry in entries if entry["fromColumns"]]
+
+
+def _apply(document, operation):
+    """One step of a JSON Patch."""
+    try:
+        *path, last = operation["path"].split("/")[1:]
+        for step in path:
+            document = document[int(step) if isinstance(document, list) else step]
+        if isinstance(document, list):
+            last = len(document) if last == "-" else int(last)
+        if operation["op"] in ("remove", "replace"):
+            del document[last]
+        if operation["op"] in ("add", "replace"):
+            if isinstance(document, list):
+                document.insert(last, operation["value"])
+            else:
+                document[last] = operation["value"]
+        elif operation["op"] != "remove":
+            raise ValueError(operation["op"])
+    except (LookupError, TypeError, ValueError) as error:
+        raise Refusal(400, f"Invalid JSON Patch: {error!r}") from None
