@@ -1,0 +1,5 @@
+"""Lineage and role tags in OpenMetadata."""
+
+from ._exporter import OpenMetadataExporter
+
+__all__ = ["OpenMetadataExporter"]

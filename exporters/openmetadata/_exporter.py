@@ -1,0 +1,79 @@
+"""The exporter: one of two routes, and what `doctor` asks."""
+
+from collections.abc import Sequence
+
+from acl_lineage_pipeline.component import Check, Context, Delivery
+from acl_lineage_pipeline.errors import DeliveryError
+from acl_lineage_pipeline.http import HttpExporter
+
+from ._api import API, Api, Stale
+from ._config import OpenMetadataConfig
+from ._events import OpenLineageRoute
+from ._names import entity_name, fqn
+from ._native import NativeRoute
+
+_NEEDS = {
+    "native": ("IngestionBotRole", ("Create", "Delete", "EditAll", "ViewAll")),
+    "openlineage": ("LineageBotRole", ("EditLineage",)),
+}
+
+
+class OpenMetadataExporter(HttpExporter[OpenMetadataConfig]):
+    """Tables, column lineage, role tags and run outcomes in OpenMetadata."""
+
+    Config = OpenMetadataConfig
+    uses_definitions = True
+
+    def __init__(self, config: OpenMetadataConfig, context: Context) -> None:
+        super().__init__(config, context)
+        route = NativeRoute if config.route == "native" else OpenLineageRoute
+        self._route = route(self.http, config.namespaces)
+
+    @property
+    def backend(self) -> str:
+        """Another route or mapping needs the kept definitions as much as another server does."""
+        places = sorted((ns, p.service, p.database) for ns, p in self.config.namespaces.items())
+        return f"{super().backend} {self.config.route} {places}"
+
+    async def export(self, delivery: Delivery) -> None:
+        not_carried = await self._route.export(delivery)
+        self.context.counters["not_carried"] += not_carried
+
+    async def check(self) -> Sequence[Check]:
+        # The version needs no token, so it could not prove the key.
+        checks, response = await self.probe("GET", f"{API}/users/loggedInUser")
+        if response is None:
+            return checks
+        api = Api(self.http)
+        try:
+            checks.append(await self._check_version(api))
+            checks.append(await self._check_rights(api))
+            for namespace, place in self.config.namespaces.items():
+                name = fqn(entity_name(place.service))
+                found = await api.find("services/databaseServices", name)
+                live = found is not None and not found.get("deleted")
+                detail = f"the service {name}" if live else f"there is no database service {name}"
+                fix = "" if live else "name it as OpenMetadata does, or run its connector first"
+                checks.append(Check(f"namespace {namespace}", live, detail, fix))
+        except (DeliveryError, Stale) as error:
+            checks.append(Check("API", False, str(error), "check that `endpoint` is OpenMetadata"))
+        return checks
+
+    async def _check_version(self, api: Api) -> Check:
+        version = (await api.call("GET", "system/version")).get("version")
+        if not isinstance(version, str):
+            return Check("version", False, "none given", "check that `endpoint` is OpenMetadata")
+        return Check("version", True, self.http.quote(version))
+
+    async def _check_rights(self, api: Api) -> Check:
+        role, needed = _NEEDS[self.config.route]
+        allowed = {
+            permission["operation"]
+            for permission in (await api.call("GET", "permissions/table")).get("permissions") or ()
+            if permission.get("access") in ("allow", "conditionalAllow")
+        }
+        if "EditAll" in allowed:
+            allowed.add("EditLineage")
+        if missing := [operation for operation in needed if operation not in allowed]:
+            return Check("rights", False, f"lacks {', '.join(missing)}", f"give the bot {role}")
+        return Check("rights", True, ", ".join(needed))
