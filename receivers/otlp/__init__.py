@@ -1,0 +1,3 @@
+from ._receiver import OtlpReceiver
+
+__all__ = ["OtlpReceiver"]

@@ -1,0 +1,132 @@
+"""OTLP over gRPC."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from acl_lineage_pipeline import otlp
+from acl_lineage_pipeline.component import Context, require
+from acl_lineage_pipeline.errors import Busy, ConfigError, KeyUnavailable
+from acl_lineage_pipeline.listener import Access, ListenerTlsConfig, bind
+
+from . import _answers
+from ._admission import Admission, Outcome
+from ._config import GrpcConfig
+
+_SERVICE = "opentelemetry.proto.collector.logs.v1.LogsService"
+_STREAMS_PER_CONNECTION = 16
+_GRACE = 0.2
+_MAX_INT = 2**31 - 1
+
+
+class GrpcListener:
+    def __init__(self, config: GrpcConfig, context: Context, admission: Admission) -> None:
+        self.address: str | None = None
+        self._config = config
+        self._context = context
+        self._admission = admission
+        self._reads = asyncio.Semaphore(config.max_concurrent_reads)
+        self._server: Any = None
+
+    async def start(self) -> None:
+        self._grpc = grpc = require("grpc", "grpc")
+        self._access = Access(self._config, self._context.logger)
+        credentials = self._config.tls and self._credentials(self._config.tls)
+        # Bound once beforehand, because grpc does not say why it could not bind.
+        probe, address = bind(self._config)
+        probe.close()
+        host = address.rpartition(":")[0]
+        # Served as a stream, so that the token is checked before the message is read.
+        export = grpc.stream_unary_rpc_method_handler(self._export)
+        handlers = [grpc.method_handlers_generic_handler(_SERVICE, {"Export": export})]
+        server = grpc.aio.server(handlers=handlers, options=self._options())
+        wanted = f"{host}:{self._config.port}"
+        try:
+            if credentials:
+                port = server.add_secure_port(wanted, credentials)
+            else:
+                port = server.add_insecure_port(wanted)
+        except RuntimeError:
+            raise ConfigError(f"cannot listen on {self._config.endpoint} for gRPC") from None
+        self._server = server
+        await server.start()
+        self.address = f"{host}:{port}"
+
+    async def stop(self) -> None:
+        server, self._server, self.address = self._server, None, None
+        if server is not None:
+            await server.stop(_GRACE)
+
+    def _options(self) -> list[tuple[str, int]]:
+        config = self._config
+        options = {
+            "so_reuseport": 0,
+            "max_receive_message_length": self._admission.max_request_size,
+            "max_allowed_incoming_connections": config.max_connections,
+            "max_concurrent_streams": _STREAMS_PER_CONNECTION,
+            "server_handshake_timeout_ms": config.read_header_timeout * 1000,
+            "max_connection_idle_ms": config.idle_timeout * 1000,
+            # Our own decompression stops at the limit, and runs for one large request at a time.
+            "per_message_decompression": 0,
+            # Keeps the window small, so that a message that is not yet read stays with its sender.
+            "http2.bdp_probe": 0,
+        }
+        return [(f"grpc.{name}", min(int(value), _MAX_INT)) for name, value in options.items()]
+
+    def _credentials(self, tls: ListenerTlsConfig) -> Any:
+        tls.context()  # says what is wrong with the files, which grpc would not
+        pair = Path(tls.key_file or tls.cert_file).read_bytes(), Path(tls.cert_file).read_bytes()
+        client_cas = Path(tls.client_ca_file).read_bytes() if tls.client_ca_file else None
+        return self._grpc.ssl_server_credentials([pair], client_cas, client_cas is not None)
+
+    async def _export(self, _messages: object, call: Any) -> bytes:
+        codes = self._grpc.StatusCode
+        details = []
+        try:
+            if self._allows(call):
+                message = await self._read(call)
+                # Shielded: a sender that gives up must not free what its request still holds.
+                admitting = asyncio.create_task(self._admit(message, call.peer()))
+                admitting.add_done_callback(lambda task: task.cancelled() or task.exception())
+                return _answers.success(await asyncio.shield(admitting), "proto")
+            self._context.counters["unauthorized"] += 1
+            code, reason = codes.UNAUTHENTICATED, "the bearer token is missing or wrong"
+        except otlp.TooLargeError as error:
+            code, reason = codes.RESOURCE_EXHAUSTED, str(error)
+        except otlp.DecodeError as error:
+            code, reason = codes.INVALID_ARGUMENT, str(error)
+        except (Busy, ConnectionError) as error:
+            code, reason = codes.UNAVAILABLE, str(error)
+            details.append(("grpc-status-details-bin", _answers.failure(503, reason, "proto")))
+        call.set_code(code)
+        call.set_details(reason)
+        call.set_trailing_metadata(details)
+        return b""
+
+    def _allows(self, call: Any) -> bool:
+        try:
+            return self._access.allows(dict(call.invocation_metadata()).get("authorization", ""))
+        except KeyUnavailable as error:
+            self._context.logger.warning("refusing requests: %s", error)
+            raise Busy("the server cannot read its token") from None
+
+    async def _read(self, call: Any) -> bytes:
+        try:
+            async with asyncio.timeout(self._config.read_body_timeout), self._reads:
+                message = await call.read()
+        except TimeoutError:
+            self._context.counters["connections_stalled"] += 1
+            raise Busy("the message did not arrive within read_body_timeout") from None
+        if not isinstance(message, bytes):
+            # grpc has answered for itself, and does not tell us which of the two it was.
+            reason = "no message: it is over max_request_size, or its sender gave up"
+            self._admission.refuse(call.peer(), reason)
+            raise otlp.DecodeError(reason)
+        return message
+
+    async def _admit(self, message: bytes, sender: str) -> Outcome:
+        # Neither byte can start a request: 1f is no protobuf tag, and 78 is none of OTLP's.
+        compression = {b"\x1f": "gzip", b"\x78": "deflate"}.get(message[:1], "")
+        with self._admission.request(sender) as hold:
+            hold(len(message))
+            return await self._admission.admit(message, compression, "proto", sender, hold)
