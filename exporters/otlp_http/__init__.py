@@ -1,0 +1,3 @@
+from ._exporter import OtlpHttpExporter
+
+__all__ = ["OtlpHttpExporter"]
