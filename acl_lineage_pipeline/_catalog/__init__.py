@@ -1,0 +1,1 @@
+"""The embedded catalog: one SQLite file, its writer and its queries."""

@@ -1,0 +1,3 @@
+from ._exporter import CatalogExporter
+
+__all__ = ["CatalogExporter"]
