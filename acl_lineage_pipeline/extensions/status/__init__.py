@@ -1,0 +1,3 @@
+from ._extension import StatusExtension
+
+__all__ = ["StatusExtension"]

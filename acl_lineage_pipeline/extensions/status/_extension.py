@@ -1,0 +1,117 @@
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import attrs
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from acl_lineage_pipeline.component import Context, Extension
+from acl_lineage_pipeline.listener import Listener, ListenerConfig, host_and_port
+from acl_lineage_pipeline.settings import setting
+
+from ._browse import Browser
+from ._guards import changing, reading
+from ._tail import Tail
+from ._web import answer, number
+
+_STATIC = Path(__file__).with_name("static")
+_CONTENT_TYPES = {
+    ".css": "text/css",
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+_FLUSH_TIMEOUT = 30.0
+_LONGEST_FLUSH = 3600.0
+_DEAD_LETTERS_SHOWN = 50
+
+
+@attrs.frozen(kw_only=True)
+class StatusConfig(ListenerConfig):
+    endpoint: str = setting(
+        "127.0.0.1:13133", doc="host:port; port 0 takes a free one.", validator=host_and_port
+    )
+
+
+class StatusExtension(Extension[StatusConfig]):
+    """Serves the status object, health checks, flush, resend and the web page."""
+
+    Config = StatusConfig
+
+    def __init__(self, config: StatusConfig, context: Context) -> None:
+        super().__init__(config, context)
+        self._tail = Tail()
+        self._listener: Listener | None = None
+        self._unwatch: Callable[[], None] | None = None
+
+    async def start(self) -> None:
+        # The page's own files hold no data, and it needs them to ask for the token.
+        public = {**_page_files(), "/healthz": self._health, "/readyz": self._readiness}
+        private = {
+            "/status": self._status,
+            "/page/dead-letters": self._dead_letters,
+            **self._tail.routes(),
+            **Browser(self.context.host).routes(),
+        }
+        actions = {"/flush": self._flush, "/resend": self._resend}
+        routes = [
+            *(web.get(p, reading(self.config, h)) for p, h in (public | private).items()),
+            *(web.post(p, changing(self.config, h)) for p, h in actions.items()),
+        ]
+        self._listener = Listener(
+            self.config,
+            routes,
+            logger=self.context.logger,
+            counters=self.context.counters,
+            open_paths=public,
+        )
+        await self._listener.start()
+        self._unwatch = self.context.host.watch(self._tail.add)
+
+    async def shutdown(self) -> None:
+        if self._unwatch:
+            self._unwatch()
+            self._unwatch = None
+        if self._listener:
+            await self._listener.stop()
+
+    def status(self) -> Mapping[str, object]:
+        listener = self._listener
+        return {"endpoint": listener and listener.address, "url": listener and listener.url}
+
+    async def _health(self, _request: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def _readiness(self, _request: web.Request) -> web.Response:
+        if not self.context.host.ready:
+            raise web.HTTPServiceUnavailable(text="not ready")
+        return web.Response(text="ready\n")
+
+    async def _status(self, _request: web.Request) -> web.Response:
+        return answer(self.context.host.status())
+
+    async def _dead_letters(self, _request: web.Request) -> web.Response:
+        return answer(await self.context.host.dead_letters(_DEAD_LETTERS_SHOWN))
+
+    async def _flush(self, request: web.Request) -> web.Response:
+        timeout = number(request, "timeout", _FLUSH_TIMEOUT, most=_LONGEST_FLUSH)
+        return answer({"flushed": await self.context.host.flush(timeout)})
+
+    async def _resend(self, _request: web.Request) -> web.Response:
+        return answer(await self.context.host.resend())
+
+
+def _page_files() -> dict[str, Handler]:
+    def serve(file: Path) -> Handler:
+        body, content_type = file.read_bytes(), _CONTENT_TYPES[file.suffix]
+
+        async def handle(_request: web.Request) -> web.Response:
+            return web.Response(body=body, content_type=content_type, charset="utf-8")
+
+        return handle
+
+    return {
+        "/" if file.name == "index.html" else f"/static/{file.name}": serve(file)
+        for file in _STATIC.iterdir()
+        if file.suffix in _CONTENT_TYPES
+    }

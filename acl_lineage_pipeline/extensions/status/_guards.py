@@ -1,0 +1,62 @@
+"""Keeping other people's web pages away from a port that a browser can reach."""
+
+import ipaddress
+import re
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from acl_lineage_pipeline.listener import ListenerConfig
+
+_HOST = re.compile(r"(?:\[([^\]]*)\]|([^:]*))(?::\d*)?")
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self';"
+        " connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
+        " require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def reading(config: ListenerConfig, handler: Handler) -> Handler:
+    async def guarded(request: web.Request) -> web.StreamResponse:
+        if not config.auth and not _is_ours(request.headers.get("Host", ""), config):
+            raise web.HTTPForbidden(
+                text="with no token, call this server by its IP address or as localhost;"
+                " set `auth` to use another name"
+            )
+        response = await handler(request)
+        response.headers.update(_HEADERS)
+        return response
+
+    return guarded
+
+
+def changing(config: ListenerConfig, handler: Handler) -> Handler:
+    async def guarded(request: web.Request) -> web.StreamResponse:
+        if not config.auth and not config.loopback:
+            raise web.HTTPForbidden(text="off loopback, this route needs `auth` to be set")
+        if "Origin" in request.headers:
+            raise web.HTTPForbidden(text="a web page may not call this route")
+        if request.headers.get("X-Acl-Lineage") != "1":
+            raise web.HTTPForbidden(text="this route needs the header `X-Acl-Lineage: 1`")
+        return await handler(request)
+
+    return reading(config, guarded)
+
+
+def _is_ours(host: str, config: ListenerConfig) -> bool:
+    """DNS rebinding needs a name that a stranger controls, so any IP address is safe."""
+    match = _HOST.fullmatch(host)
+    if not match:
+        return False
+    name = (match[1] or match[2] or "").lower()
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return name in ("", "localhost", config.host.lower())
+    return True
