@@ -1,0 +1,137 @@
+"""A stand-in for the node's Flight SQL door: a real Flight server in front of a `Node`."""
+
+import http.cookies
+import secrets
+
+import duckdb
+import pyarrow
+from google.protobuf import any_pb2, wrappers_pb2
+from pyarrow import flight
+
+_COOKIE = "acl_session"
+_PREFIX = "ACL NATIVE "
+_QUERY = "arrow.flight.protocol.sql.CommandStatementQuery"
+
+
+class Door:
+    """Serves `node` on loopback to the holders of a token that `accepts` takes.
+
+    With a trustme `authority` it speaks TLS. `statements` lists what was run.
+    """
+
+    def __init__(self, node, *, authority=None, accepts=lambda token: token == "node-token"):
+        self.node = node
+        self.accepts = accepts
+        self.passthrough = True
+        self.draining = False
+        self.sessions = set()
+        self.statements = []
+        self._scheme = "grpc+tls" if authority else "grpc"
+        self._certificates = []
+        if authority:
+            leaf = authority.issue_cert("127.0.0.1")
+            pair = leaf.cert_chain_pems[0].bytes(), leaf.private_key_pem.bytes()
+            self._certificates.append(flight.CertKeyPair(*pair))
+        self._port = 0
+        self._server = None
+
+    @property
+    def endpoint(self):
+        return f"{self._scheme}://127.0.0.1:{self._port}"
+
+    def __enter__(self):
+        self.open()
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def open(self):
+        self._server = _Server(
+            self,
+            location=self.endpoint,
+            tls_certificates=self._certificates,
+            middleware={"session": _Sessions(self)},
+        )
+        self._port = self._server.port
+
+    def close(self):
+        if self._server:
+            self._server.shutdown()
+        self._server = None
+        self.sessions.clear()
+
+    def restart_node(self):
+        self.close()
+        self.node.restart()
+        self.open()
+
+
+class _Sessions(flight.ServerMiddlewareFactory):
+    def __init__(self, door):
+        self._door = door
+
+    def start_call(self, info, headers):
+        door = self._door
+        scheme, _, token = "".join(headers.get("authorization", [])).partition(" ")
+        if scheme != "Bearer" or not door.accepts(token):
+            raise flight.FlightServerError("acl: authentication failed")
+        cookie = http.cookies.SimpleCookie("; ".join(headers.get("cookie", []))).get(_COOKIE)
+        if cookie and cookie.value not in door.sessions:
+            raise flight.FlightServerError("acl: this session is no longer usable - reconnect")
+        if cookie:
+            return _Session(cookie.value)
+        if door.draining:
+            raise flight.FlightUnavailableError("acl: node is draining")
+        door.sessions.add(session := secrets.token_hex(8))
+        return _Session(session)
+
+
+class _Session(flight.ServerMiddleware):
+    def __init__(self, name):
+        self.name = name
+
+    def sending_headers(self):
+        return {"set-cookie": f"{_COOKIE}={self.name}"}
+
+
+class _Server(flight.FlightServerBase):
+    def __init__(self, door, **options):
+        self._door = door
+        super().__init__(**options)
+
+    def get_flight_info(self, context, descriptor):
+        command = any_pb2.Any.FromString(descriptor.command)
+        if command.TypeName() != _QUERY:
+            raise NotImplementedError(command.TypeName())
+        # The query is field 1 of the command, as the value is of a StringValue.
+        sql = wrappers_pb2.StringValue.FromString(command.value).value
+        if not sql.startswith(_PREFIX):
+            raise flight.FlightServerError("acl: this function is not allowed")
+        if not self._door.passthrough:
+            raise flight.FlightServerError(
+                "acl admin: native SQL outside the virtual catalog requires a passthrough scope"
+            )
+        sql = sql.removeprefix(_PREFIX)
+        schema = self._run(f"FROM ({sql}) LIMIT 0").schema
+        return flight.FlightInfo(schema, descriptor, [flight.FlightEndpoint(sql, [])], -1, -1)
+
+    def do_get(self, context, ticket):
+        """As on the node, a statement runs only when its result is fetched."""
+        sql = ticket.ticket.decode()
+        table = self._run(sql)
+        self._door.statements.append(sql)
+        return flight.RecordBatchStream(table)
+
+    def do_action(self, context, action):
+        if action.type != "CloseSession":
+            raise NotImplementedError(action.type)
+        self._door.sessions.discard(context.get_middleware("session").name)
+        return [wrappers_pb2.Int32Value(value=1).SerializeToString()]
+
+    def _run(self, sql):
+        try:
+            with self._door.node.connection.cursor() as cursor:
+                return cursor.sql(sql).to_arrow_table()
+        except (duckdb.Error, OSError) as error:
+            raise pyarrow.ArrowInvalid(f"acl: {error}") from None

@@ -1,0 +1,189 @@
+"""A stand-in for a duckdb-acl node: a real DuckDB with the node's lineage functions and ring."""
+
+import json
+import queue
+import threading
+import time
+
+import duckdb
+import pyarrow
+
+NO_NAMESPACE = "no namespace: set acl_lineage_namespace"
+NO_POLICY_CATALOG = "acl_lineage_resend needs a policy catalog (acl_use_db)"
+
+_EXTENSION = """
+CREATE MACRO acl_lineage_events() AS TABLE
+    SELECT make_timestamptz(ts) AS ts, seq, node, payload::JSON AS payload FROM ring;
+CREATE MACRO acl_metrics() AS TABLE
+    SELECT 'acl.lineage.events' AS name, json_object('event_type', event_type) AS attributes, value
+    FROM made
+    UNION ALL SELECT 'acl.lineage.dropped', '{}', node_dropped() WHERE node_dropped() > 0
+    UNION ALL SELECT 'acl.node.uptime', '{}', node_uptime();
+CREATE MACRO acl_catalogs() AS TABLE SELECT unnest(map_keys(node_catalogs())) AS vcat;
+CREATE MACRO acl_relations() AS TABLE SELECT key AS vcat, unnest(range(value)) AS vname
+    FROM (SELECT unnest(map_entries(node_catalogs()), recursive := true));
+CREATE MACRO acl_functions() AS TABLE SELECT vcat, 'scalar' AS kind FROM acl_catalogs();
+CREATE MACRO acl_lineage_status() AS node_status();
+CREATE MACRO acl_lineage_flush() AS node_flush();
+CREATE MACRO acl_lineage_resend() AS node_resend(''), (catalog) AS node_resend(catalog);
+CREATE MACRO current_setting(name) AS node_setting(name);
+"""
+
+
+def write(name):
+    """The payload of a write, told from the others by its job's name."""
+    return {
+        "event_type": "RUN_COMPLETE",
+        "run_id": "0190a1b2-0000-7000-8000-000000000001",
+        "job": {"namespace": "acl://prod/client/flight", "name": name},
+        "datasets": [_table(f"shop.main.t{sum(name.encode()) % 64}")],
+        "inputs": [],
+        "outputs": [0],
+        "edges": [],
+    }
+
+
+def definition(name):
+    return {
+        "event_type": "DATASET",
+        "run_id": "",
+        "job": {"namespace": "", "name": ""},
+        "datasets": [_table(name) | {"schema": [{"name": "id", "type": "INTEGER"}]}],
+        "inputs": [],
+        "outputs": [0],
+        "edges": [],
+    }
+
+
+def _table(name):
+    return {"namespace": "acl://prod", "name": name, "type": "TABLE", "physical": False}
+
+
+class Node:
+    """Its attributes are the node's settings, and may be changed while it runs.
+
+    `catalogs` maps a virtual catalog to its number of objects; None is "no policy catalog".
+    A resend puts `resend_burst` definitions into the ring at once, then calls `between_bursts`.
+    """
+
+    def __init__(self, name="node-1", *, buffer=1000, catalogs=(), loaded=True):
+        self.name = name
+        self.buffer = buffer
+        self.level = "on"
+        self.namespace = "acl://prod"
+        self.catalogs = None if catalogs is None else dict(catalogs)
+        self.resend_burst = 100
+        self.between_bursts = lambda: None
+        self.resends = []
+        self._lock = threading.RLock()
+        self._jobs = queue.Queue()
+        self._boot()
+        if loaded:
+            self.load()
+        self._worker = threading.Thread(target=self._work, daemon=True)
+        self._worker.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._jobs.put(None)
+        self._worker.join()
+        self.connection.close()
+
+    def load(self):
+        """What `LOAD acl` does: until then the functions do not exist."""
+        with self._lock:
+            self._writer.execute(_EXTENSION)
+
+    def restart(self):
+        """Become a new process with the same name: an empty ring, and `seq` from 1 again."""
+        with self._lock:
+            self._boot()
+            self.load()
+
+    def emit(self, payloads, *, seqs=None):
+        """Put facts into the ring in one step, evicting the oldest."""
+        payloads = list(payloads)
+        with self._lock:
+            count, now = len(payloads), time.time_ns() // 1000
+            rows = pyarrow.table(
+                {
+                    "arrival": range(self._arrived, self._arrived + count),
+                    "ts": range(now - count, now),
+                    "seq": seqs or [self.take_seq() for _ in payloads],
+                    "node": [self.name] * count,
+                    "payload": [json.dumps(payload) for payload in payloads],
+                }
+            )
+            self._arrived += count
+            self._writer.register("fresh", rows)
+            self._writer.execute(f"""
+                BEGIN;
+                INSERT INTO ring FROM fresh;
+                DELETE FROM ring WHERE arrival < {self._arrived - self.buffer};
+                INSERT INTO made SELECT payload->>'event_type', count(*) FROM fresh GROUP BY 1;
+                COMMIT
+            """)
+
+    def take_seq(self):
+        """The next `seq`; audit events take some between facts. Emit it later for a late row."""
+        with self._lock:
+            self._seq += 1 + self._seq % 3
+            return self._seq
+
+    def flush(self):
+        self._jobs.join()
+        return True
+
+    def status(self):
+        if self.level != "on":
+            return "off"
+        return "on" if self.namespace else NO_NAMESPACE
+
+    def _boot(self):
+        self._seq = self._arrived = self.dropped = 0
+        self.started = time.monotonic()
+        self.connection = duckdb.connect(config={"threads": 1})
+        self.connection.execute("""
+            CREATE TABLE ring (arrival BIGINT, ts BIGINT, seq BIGINT, node TEXT, payload TEXT);
+            CREATE TABLE made (event_type TEXT, value BIGINT)
+        """)
+        for name, function, parameters, result in [
+            ("node_status", lambda: self.status(), [], "TEXT"),
+            ("node_uptime", lambda: int(time.monotonic() - self.started), [], "BIGINT"),
+            ("node_dropped", lambda: self.dropped, [], "BIGINT"),
+            ("node_catalogs", lambda: self._policy(), [], "MAP(TEXT, BIGINT)"),
+            ("node_flush", lambda: self.flush(), [], "BOOLEAN"),
+            ("node_resend", lambda catalog: self._resend(catalog), ["TEXT"], "BIGINT"),
+            ("node_setting", lambda name: self._setting(name), ["TEXT"], "TEXT"),
+        ]:
+            self.connection.create_function(name, function, parameters, result, side_effects=True)
+        self._writer = self.connection.cursor()
+
+    def _setting(self, name):
+        return str(getattr(self, name.removeprefix("acl_lineage_")))
+
+    def _policy(self):
+        if self.catalogs is None:
+            raise ValueError(NO_POLICY_CATALOG)
+        return self.catalogs
+
+    def _resend(self, only):
+        names = [
+            f"{catalog}.main.object_{number}"
+            for catalog, size in self._policy().items()
+            if only in ("", catalog)
+            for number in range(size)
+        ]
+        self.resends.append(only)
+        if self.status() == "on":  # like the node, it gives the count even when it makes nothing
+            self._jobs.put(names)
+        return len(names)
+
+    def _work(self):
+        while (names := self._jobs.get()) is not None:
+            for start in range(0, len(names), self.resend_burst):
+                self.emit(map(definition, names[start : start + self.resend_burst]))
+                self.between_bursts()
+            self._jobs.task_done()
