@@ -1,0 +1,193 @@
+"""The two ways to run SQL on a node: its Flight SQL door, or the host's own connection."""
+
+import abc
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from acl_lineage_pipeline.component import in_thread, require
+from acl_lineage_pipeline.errors import ConfigError, KeyUnavailable
+from acl_lineage_pipeline.http import Keys, TlsConfig
+from acl_lineage_pipeline.text import first_line
+
+Rows = list[tuple[Any, ...]]
+
+_OPTION = "adbc.flight.sql."
+_MAX_MESSAGE = 64 << 20
+_GOODBYE = 0.1  # seconds for which a stop waits for a session to end
+
+
+class NodeError(Exception):
+    """A statement failed on the node, or did not reach it."""
+
+
+class NoRightsError(NodeError):
+    pass
+
+
+class NotReadyError(NodeError):
+    """The node cannot be asked yet, and may come round by itself."""
+
+
+class NotLoadedError(NotReadyError):
+    pass
+
+
+class NoAnswerError(NotReadyError):
+    pass
+
+
+class SignInError(NotReadyError):
+    """Not final: a node also refuses a token while it is full, or cannot read its policy."""
+
+
+def _explain(text: str) -> NodeError:
+    line = first_line(text)
+    if "does not exist" in line and "acl_" in line:
+        return NotLoadedError("the acl extension is not loaded")
+    if "needs a policy catalog" in line:
+        return NotReadyError("the node has no policy catalog (acl_use_db)")
+    if "authentication failed" in line or "Unauthenticated" in text:
+        return SignInError("the node refused the token (acl: authentication failed)")
+    if "no longer usable" in line:
+        return SignInError("the node ended the session")
+    if "passthrough" in line:
+        return NoRightsError("the token's roles may not use ACL NATIVE: none has ADMIN passthrough")
+    if "DeadlineExceeded" in text or "deadline exceeded" in text:
+        return NoAnswerError("no answer within `timeout`")
+    return NotReadyError(line) if "Unavailable" in text else NodeError(line)
+
+
+class Session(abc.ABC):
+    """Runs one statement at a time, off the event loop, and connects anew after a failure."""
+
+    def __init__(self) -> None:
+        self._busy = threading.Lock()  # a cancelled query's thread may still be at work
+        self._closes = 0
+        self._opened = contextlib.ExitStack()
+        self._connection: Any = None
+
+    @abc.abstractmethod
+    async def query(self, sql: str) -> Rows:
+        """The rows, or a `NodeError`."""
+
+    async def close(self) -> None:
+        """A later query connects again."""
+
+        def close_when_idle() -> None:
+            with self._busy:
+                self._disconnect()
+
+        self._closes += 1
+        # Python refuses a new thread while it exits, and the session then ends with the process.
+        with contextlib.suppress(TimeoutError, RuntimeError):
+            async with asyncio.timeout(_GOODBYE):
+                await in_thread(close_when_idle)
+
+    async def _call(self, run: Callable[[], Rows], secret: str = "") -> Rows:
+        def run_alone(closes: int) -> Rows:
+            with self._busy:
+                if closes != self._closes:
+                    raise NodeError("the session was closed")
+                try:
+                    return run()
+                except Exception as error:
+                    self._disconnect()
+                    text = str(error).replace(secret, "[REDACTED]") if secret else str(error)
+                    raise _explain(text) from None
+
+        return await in_thread(run_alone, self._closes)
+
+    def _disconnect(self) -> None:
+        self._connection = None
+        with contextlib.suppress(Exception):  # the other side may be gone
+            self._opened.close()
+
+
+class HostSession(Session):
+    """Uses a cursor of its own, so the host's transactions and results are left alone."""
+
+    def __init__(self, host_connection: Any) -> None:
+        super().__init__()
+        self._host_connection = host_connection
+
+    async def query(self, sql: str) -> Rows:
+        return await self._call(partial(self._run, sql))
+
+    def _run(self, sql: str) -> Rows:
+        if self._connection is None:
+            self._connection = self._opened.enter_context(self._host_connection.cursor())
+        return list(self._connection.execute(sql).fetchall())
+
+
+class FlightDriver:
+    """The ADBC driver, and the options that all sessions share."""
+
+    def __init__(self, tls: TlsConfig, timeout: float) -> None:
+        self.flightsql = require("adbc_driver_flightsql", "flight")
+        self.manager = require("adbc_driver_manager", "flight")
+        self.arrow = require("pyarrow", "flight")
+        self._tls = tls
+        self._timeout = timeout
+        tls.context()  # reports a bad file now
+
+    def options(self, endpoint: str, token: str) -> dict[str, str]:
+        options = {
+            "authorization_header": f"Bearer {token}",
+            "rpc.with_cookie_middleware": "true",
+            "client_option.with_max_msg_size": str(_MAX_MESSAGE),
+        }
+        for call in ("connect", "query", "fetch", "update"):  # `update` bounds ending a session
+            options[f"rpc.timeout_seconds.{call}"] = str(self._timeout)
+        tls = self._tls
+        files = {
+            "tls_root_certs": tls.ca_file,
+            "mtls_cert_chain": tls.cert_file,
+            "mtls_private_key": tls.key_file or tls.cert_file,
+        }
+        for name, path in files.items():
+            if path and endpoint.startswith("grpc+tls:"):
+                options[f"client_option.{name}"] = Path(path).read_text(errors="replace")
+        return {_OPTION + name: value for name, value in options.items()}
+
+
+class FlightSession(Session):
+    def __init__(self, driver: FlightDriver, endpoint: str, tokens: Keys) -> None:
+        super().__init__()
+        self._driver = driver
+        self._endpoint = endpoint
+        self._tokens = tokens
+        self._token = ""
+
+    async def query(self, sql: str) -> Rows:
+        try:
+            token = await self._tokens.get()
+            try:
+                return await self._call(partial(self._run, sql, token), token)
+            except SignInError:
+                token = await self._tokens.instead_of(token)
+                return await self._call(partial(self._run, sql, token), token)
+        except (KeyUnavailable, ConfigError) as error:
+            raise SignInError(str(error)) from None
+
+    def _run(self, sql: str, token: str) -> Rows:
+        if self._connection is None or token != self._token:
+            self._connect(token)
+        # Below the DB-API, which would spend two more calls on preparing each statement.
+        with self._driver.manager.AdbcStatement(self._connection) as statement:
+            statement.set_sql_query(f"ACL NATIVE {sql}")
+            stream, _ = statement.execute_query()
+            with self._driver.arrow.RecordBatchReader.from_stream(stream) as reader:
+                columns = [column.to_pylist() for column in reader.read_all().columns]
+        return list(zip(*columns, strict=True))
+
+    def _connect(self, token: str) -> None:
+        self._disconnect()
+        driver, keep = self._driver, self._opened.enter_context
+        options = driver.options(self._endpoint, token)
+        database = keep(driver.flightsql.connect(self._endpoint, options))
+        self._connection, self._token = keep(driver.manager.AdbcConnection(database)), token
