@@ -97,6 +97,10 @@ class Admission:
             return otlp.decode_request(data, encoding, limits)
         # Off the loop, so that it keeps serving; one at a time, so that memory stays bounded.
         async with self._one_large_request:
-            data = await in_thread(otlp.decompress, body, compression, self.max_request_size)
-            hold(max(0, len(data) - len(body)))
-            return await in_thread(otlp.decode_request, data, encoding, limits)
+            try:
+                data = await in_thread(otlp.decompress, body, compression, self.max_request_size)
+                hold(max(0, len(data) - len(body)))
+                return await in_thread(otlp.decode_request, data, encoding, limits)
+            except otlp.DecodeError as error:
+                # The thread's frames are in a cycle, which would keep the request's bytes.
+                raise error.with_traceback(None) from None

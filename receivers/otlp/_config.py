@@ -19,7 +19,7 @@ class HttpConfig(ListenerConfig):
 class GrpcConfig(ListenerConfig):
     endpoint: str = setting("127.0.0.1:4317", doc="host:port.", validator=host_and_port)
     max_concurrent_reads: int = setting(
-        8, doc="Messages read at once, each of up to `max_request_size`.", minimum=1
+        4, doc="Messages read at once, each of up to `max_request_size`.", minimum=1
     )
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from acl_lineage_pipeline import otlp
 from acl_lineage_pipeline.component import Context, require
@@ -17,6 +17,11 @@ _SERVICE = "opentelemetry.proto.collector.logs.v1.LogsService"
 _STREAMS_PER_CONNECTION = 16
 _GRACE = 0.2
 _MAX_INT = 2**31 - 1
+
+
+class _Refusal(NamedTuple):
+    code: str
+    reason: str
 
 
 class GrpcListener:
@@ -80,53 +85,55 @@ class GrpcListener:
         return self._grpc.ssl_server_credentials([pair], client_cas, client_cas is not None)
 
     async def _export(self, _messages: object, call: Any) -> bytes:
-        codes = self._grpc.StatusCode
-        details = []
-        try:
-            if self._allows(call):
-                message = await self._read(call)
-                # Shielded: a sender that gives up must not free what its request still holds.
-                admitting = asyncio.create_task(self._admit(message, call.peer()))
-                admitting.add_done_callback(lambda task: task.cancelled() or task.exception())
-                return _answers.success(await asyncio.shield(admitting), "proto")
-            self._context.counters["unauthorized"] += 1
-            code, reason = codes.UNAUTHENTICATED, "the bearer token is missing or wrong"
-        except otlp.TooLargeError as error:
-            code, reason = codes.RESOURCE_EXHAUSTED, str(error)
-        except otlp.DecodeError as error:
-            code, reason = codes.INVALID_ARGUMENT, str(error)
-        except (Busy, ConnectionError) as error:
-            code, reason = codes.UNAVAILABLE, str(error)
-            details.append(("grpc-status-details-bin", _answers.failure(503, reason, "proto")))
-        call.set_code(code)
-        call.set_details(reason)
-        call.set_trailing_metadata(details)
+        answer = await self._answer(call)
+        if isinstance(answer, Outcome):
+            return _answers.success(answer, "proto")
+        call.set_code(self._grpc.StatusCode[answer.code])
+        call.set_details(answer.reason)
+        if answer.code == "UNAVAILABLE":
+            retry_info = _answers.failure(503, answer.reason, "proto")
+            call.set_trailing_metadata([("grpc-status-details-bin", retry_info)])
         return b""
 
-    def _allows(self, call: Any) -> bool:
+    async def _answer(self, call: Any) -> Outcome | _Refusal:
         try:
-            return self._access.allows(dict(call.invocation_metadata()).get("authorization", ""))
+            allowed = self._access.allows(dict(call.invocation_metadata()).get("authorization", ""))
         except KeyUnavailable as error:
             self._context.logger.warning("refusing requests: %s", error)
-            raise Busy("the server cannot read its token") from None
+            return _Refusal("UNAVAILABLE", "the server cannot read its token")
+        if not allowed:
+            self._context.counters["unauthorized"] += 1
+            return _Refusal("UNAUTHENTICATED", "the bearer token is missing or wrong")
+        message = await self._read(call)
+        if isinstance(message, _Refusal):
+            return message
+        # Shielded: a sender that gives up must not free what its request still holds.
+        return await asyncio.shield(self._admit(message, call.peer()))
 
-    async def _read(self, call: Any) -> bytes:
+    async def _read(self, call: Any) -> bytes | _Refusal:
         try:
             async with asyncio.timeout(self._config.read_body_timeout), self._reads:
                 message = await call.read()
         except TimeoutError:
             self._context.counters["connections_stalled"] += 1
-            raise Busy("the message did not arrive within read_body_timeout") from None
-        if not isinstance(message, bytes):
-            # grpc has answered for itself, and does not tell us which of the two it was.
-            reason = "no message: it is over max_request_size, or its sender gave up"
-            self._admission.refuse(call.peer(), reason)
-            raise otlp.DecodeError(reason)
-        return message
+            return _Refusal("UNAVAILABLE", "the message did not arrive within read_body_timeout")
+        if isinstance(message, bytes):
+            return message
+        # grpc has answered for itself, and does not tell us which of the two it was.
+        reason = "no message: it is over max_request_size, or its sender gave up"
+        self._admission.refuse(call.peer(), reason)
+        return _Refusal("INVALID_ARGUMENT", reason)
 
-    async def _admit(self, message: bytes, sender: str) -> Outcome:
+    async def _admit(self, message: bytes, sender: str) -> Outcome | _Refusal:
         # Neither byte can start a request: 1f is no protobuf tag, and 78 is none of OTLP's.
         compression = {b"\x1f": "gzip", b"\x78": "deflate"}.get(message[:1], "")
-        with self._admission.request(sender) as hold:
-            hold(len(message))
-            return await self._admission.admit(message, compression, "proto", sender, hold)
+        try:
+            with self._admission.request(sender) as hold:
+                hold(len(message))
+                return await self._admission.admit(message, compression, "proto", sender, hold)
+        except otlp.TooLargeError as error:
+            return _Refusal("RESOURCE_EXHAUSTED", str(error))
+        except otlp.DecodeError as error:
+            return _Refusal("INVALID_ARGUMENT", str(error))
+        except (Busy, ConnectionError) as error:
+            return _Refusal("UNAVAILABLE", str(error))

@@ -1,6 +1,8 @@
 import asyncio
+import gc
 import gzip
 import json
+import tracemalloc
 
 import aiohttp
 import pytest
@@ -162,3 +164,18 @@ async def test_a_token_is_asked_for(monkeypatch):
 def test_protocols_may_not_be_empty():
     with pytest.raises(ValueError, match="`http`, `grpc` or both"):
         Protocols()
+
+
+@pytest.mark.parametrize("size", [4 << 20, 8 << 20], ids=["undecodable", "too large"])
+async def test_a_refused_request_is_freed_without_a_garbage_collection(size):
+    body = gzip.compress(bytes(size))
+    async with receiving("http", max_request_size=4 << 20) as receiver:
+        gc.disable()
+        tracemalloc.start()
+        try:
+            for _ in range(10):
+                await post(receiver, body, Content_Encoding="gzip")
+            assert tracemalloc.get_traced_memory()[0] < 20 << 20
+        finally:
+            tracemalloc.stop()
+            gc.enable()
