@@ -12,13 +12,9 @@ from .world import Edge, Key
 class Limit(enum.Enum):
     """What a backend cannot do. The scenario asserts a declared limit, so it cannot go stale."""
 
-    KEEPS_OLD_COLUMN_EDGES = (
-        "a redefined column keeps its old column edges beside the new"
-    )
+    KEEPS_OLD_COLUMN_EDGES = "a redefined view keeps its old column edges beside the new"
     FORGETS_DROPS = "after a restart, a read of a dropped name brings the name back"
-    REWRITES_AFTER_RESTART = (
-        "the first resend after a restart writes unchanged definitions"
-    )
+    REWRITES_AFTER_RESTART = "the first resend after a restart writes unchanged definitions"
     NO_ANNOTATIONS = "people cannot add tags or descriptions"
     NO_CONNECTORS = "nothing else catalogues tables"
 
@@ -63,17 +59,13 @@ class Seen:
     #: Column to type, in the backend's own words: only ever compared with an earlier reading.
     types: dict[str, str] = attrs.field(factory=dict)
     grants: set[Grant] = attrs.field(
-        converter=lambda found: {
-            Grant(role, value, _path(on)) for role, value, on in found
-        }
+        converter=lambda found: {Grant(role, value, _path(on)) for role, value, on in found}
     )
     #: The datasets one step upstream, whether or not the backend puts a job in between.
     sources: set[Key] = attrs.field(converter=set)
     #: The column edges into this dataset that the backend would draw.
     edges: set[Edge] = attrs.field(
-        converter=lambda found: {
-            Edge(_path(to), Key(*key), _path(of)) for to, key, of in found
-        }
+        converter=lambda found: {Edge(_path(to), Key(*key), _path(of)) for to, key, of in found}
     )
     #: (column or "", tag) for the tags that are not role tags.
     other_tags: set[tuple[str, str]] = attrs.field(factory=set, converter=set)

@@ -101,9 +101,7 @@ def deliver(backend, *batches):
 
 
 def assert_clean(status, count):
-    assert not {name: status[name] for name in FAILURES if status[name]}, status[
-        "last_error"
-    ]
+    assert not {name: status[name] for name in FAILURES if status[name]}, status["last_error"]
     assert status["sent"] + status["skipped"] == status["events"] == count
 
 
@@ -155,16 +153,10 @@ def check_grants(backend):
         Grant("analyst", "select"),
         Grant("analyst", "rls"),
         Grant("analyst", "masked", "ssn"),
-        *(
-            Grant("analyst", "visible", column)
-            for column in ("id", "name", "address.city")
-        ),
+        *(Grant("analyst", "visible", column) for column in ("id", "name", "address.city")),
         Grant("etl", "insert"),
         Grant("etl", "select"),
-        *(
-            Grant("etl", "visible", column)
-            for column in ("id", "name", "ssn", "card", "address")
-        ),
+        *(Grant("etl", "visible", column) for column in ("id", "name", "ssn", "card", "address")),
     }
     assert see(backend, PROFILES).grants == {
         Grant("analyst", "select"),
@@ -178,9 +170,7 @@ def check_arrival(backend, case, target, columns, source):
     edges = {Edge(column, source, column) for column in columns}
     tags = [("analyst", "select", ""), ("analyst", "masked", columns[-1])]
     with started(backend) as submit:
-        status = submit(
-            [backend.world.define(target, columns, sorted(edges), tags=tags)]
-        )
+        status = submit([backend.world.define(target, columns, sorted(edges), tags=tags)])
     if case in backend.rejects:
         assert (status["rejected"], status["sent"]) == (1, 0)
         assert backend.rejects[case] in status["last_error"]
@@ -217,17 +207,13 @@ class Scenario:
         world, view = backend.world, backend.world.virtual("shop.main.people")
         before = [("analyst", "visible", "ssn"), ("intern", "select", "")]
         deliver(backend, [world.define(view, ["ssn"], tags=before)])
-        deliver(
-            backend, [world.define(view, ["ssn"], tags=[("analyst", "masked", "ssn")])]
-        )
+        deliver(backend, [world.define(view, ["ssn"], tags=[("analyst", "masked", "ssn")])])
         assert see(backend, view).grants == {Grant("analyst", "masked", "ssn")}
 
     def test_4_partial_and_failed_writes_erase_nothing(self, backend):
         world, sample = backend.world, backend.world.sample()
         never = Edge("tax_id", world.virtual(CUSTOMERS), "card")
-        failed = world.run(
-            "sql:00000000000000f1", world.virtual(PROFILES), [never], outcome="FAIL"
-        )
+        failed = world.run("sql:00000000000000f1", world.virtual(PROFILES), [never], outcome="FAIL")
         with started(backend) as submit:
             submit(sample[:10])
             before = see(backend, PROFILES)
@@ -244,13 +230,9 @@ class Scenario:
     @pytest.mark.parametrize("second_job", ["sql:00000000000000b2", "load"])
     def test_4_statements_on_one_table_keep_all_their_edges(self, backend, second_job):
         world = backend.world
-        left, right, table = (
-            world.virtual(f"shop.main.{name}") for name in ("l", "r", "t")
-        )
+        left, right, table = (world.virtual(f"shop.main.{name}") for name in ("l", "r", "t"))
         edges = [Edge("a", left, "a"), Edge("b", right, "b"), Edge("b", left, "b")]
-        defined = [
-            world.define(key, ["a", "b"], kind="TABLE") for key in (left, right, table)
-        ]
+        defined = [world.define(key, ["a", "b"], kind="TABLE") for key in (left, right, table)]
         deliver(backend, [*defined, world.run("load", table, edges[:1])])
         deliver(backend, [world.run(second_job, table, edges[1:2])])
         assert see(backend, table).sources == {left, right}
@@ -265,10 +247,7 @@ class Scenario:
 
     def test_4_one_job_name_keeps_the_edges_of_each_table_it_writes(self, backend):
         world = backend.world
-        writes = {
-            Key(world.lake, f"main.{n}"): Edge("id", world.pg(n), "id")
-            for n in ("a", "b")
-        }
+        writes = {Key(world.lake, f"main.{n}"): Edge("id", world.pg(n), "id") for n in ("a", "b")}
         deliver(
             backend,
             [world.run("physical:INSERT", key, [e]) for key, e in writes.items()],
@@ -290,7 +269,7 @@ class Scenario:
         seen = see(backend, view)
         assert (seen.columns, seen.sources) == (["id"], {new.source})
         kept = Limit.KEEPS_OLD_COLUMN_EDGES in backend.limits
-        assert seen.edges == ({old, new} if kept else {new})
+        assert seen.edges == ({old, removed, new} if kept else {new})
 
     def test_5_a_dropped_view_is_gone_until_it_is_created_again(self, backend):
         world, view = backend.world, backend.world.virtual(RENAMED)
@@ -298,9 +277,7 @@ class Scenario:
         with started(backend) as submit:
             submit([world.define(view, ["id"], edges)])
             see(backend, view)
-            submit(
-                world.sample()[17:19]
-            )  # a RENAME: the DROP, then a read of the old name
+            submit(world.sample()[17:19])  # a RENAME: the DROP, then a read of the old name
             assert is_gone(backend, RENAMED)
             assert_clean(submit([world.define(view, ["id"], edges)]), 4)
         seen = see(backend, view)
@@ -335,9 +312,7 @@ class Scenario:
         backend.catalogue(table, columns, "From the connector")
         before = see(backend, table)
         written = Edge("name", Key(world.lake, "main.names"), "name")
-        deliver(
-            backend, [*world.sample(), world.run("physical:UPDATE", table, [written])]
-        )
+        deliver(backend, [*world.sample(), world.run("physical:UPDATE", table, [written])])
         after = see(backend, table)
         assert (after.columns, after.types, after.copies) == (
             sorted(columns),
@@ -388,15 +363,11 @@ class Scenario:
             submit(sample)
             before, writes = snapshot(backend), backend.writes()
             assert writes != 0
-            assert_clean(
-                submit([*map(world.again, current)]), len(sample) + len(current)
-            )
+            assert_clean(submit([*map(world.again, current)]), len(sample) + len(current))
         assert backend.writes() == writes
         deliver(backend, [*map(world.again, current)])
         if writes is not None:
-            assert (backend.writes() > writes) == (
-                Limit.REWRITES_AFTER_RESTART in backend.limits
-            )
+            assert (backend.writes() > writes) == (Limit.REWRITES_AFTER_RESTART in backend.limits)
         assert snapshot(backend) == before
 
     def test_7_two_clusters_do_not_collide(self, backend):
@@ -405,9 +376,7 @@ class Scenario:
         sources = {ours: world.pg("orders")}
         sources[theirs] = Key(world.other_postgres, sources[ours].name)
         columns = {ours: "id", theirs: "code"}
-        edges = {
-            key: Edge(column, sources[key], column) for key, column in columns.items()
-        }
+        edges = {key: Edge(column, sources[key], column) for key, column in columns.items()}
         tags = {key: ("analyst", "masked", column) for key, column in columns.items()}
         deliver(
             backend,
@@ -440,6 +409,4 @@ class Scenario:
 
     def test_8_a_wide_table_arrives_or_is_rejected_with_the_reason(self, backend):
         world, columns = backend.world, [f"column_{n:04}" for n in range(2000)]
-        check_arrival(
-            backend, "wide", world.virtual("shop.main.wide"), columns, world.pg("wide")
-        )
+        check_arrival(backend, "wide", world.virtual("shop.main.wide"), columns, world.pg("wide"))

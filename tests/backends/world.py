@@ -40,9 +40,7 @@ class World:
         self.lake = f"{self.cluster}/source/lake"
         self._seq = itertools.count(1)
         # In the past, since Marquez hides an edge until its date.
-        self._start = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(
-            hours=1
-        )
+        self._start = datetime.datetime.now(datetime.UTC) - datetime.timedelta(hours=1)
 
     def virtual(self, name):
         return Key(self.cluster, name)
@@ -52,9 +50,7 @@ class World:
 
     def sample(self):
         """The sample facts: line n of the file is item n - 1."""
-        text = _UUID.sub(
-            lambda found: self._uuid(found[0]), SAMPLE.read_text(encoding="utf-8")
-        )
+        text = _UUID.sub(lambda found: self._uuid(found[0]), SAMPLE.read_text(encoding="utf-8"))
         for shared, own in {
             "acl://prod": self.cluster,
             "postgres://pg.prod:5432": self.postgres,
@@ -73,13 +69,9 @@ class World:
         ]
         return self._row({**row["payload"], "datasets": datasets})
 
-    def define(
-        self, target, columns, edges=(), *, tags=(), kind="VIEW", lifecycle="CREATE"
-    ):
+    def define(self, target, columns, edges=(), *, tags=(), kind="VIEW", lifecycle="CREATE"):
         """`tags` are (role, value, column), with "" for the whole dataset."""
-        output = self._dataset(
-            target, type=kind, lifecycle=lifecycle, schema=_schema(columns)
-        )
+        output = self._dataset(target, type=kind, lifecycle=lifecycle, schema=_schema(columns))
         if tags:
             output["tags"] = [
                 {

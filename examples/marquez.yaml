@@ -1,0 +1,27 @@
+# Lineage and role tags into Marquez:
+#   acl-lineage doctor --config examples/marquez.yaml
+#   acl-lineage send examples/sample-facts.jsonl --config examples/marquez.yaml
+receivers:
+  otlp:
+    protocols:
+      http: {endpoint: 127.0.0.1:4318}
+
+processors:
+  sql: {mode: normalize}
+  identity: {level: client}
+
+exporters:
+  marquez:
+    endpoint: ${env:MARQUEZ_URL:-http://localhost:5000}
+    # Only for a proxy in front of Marquez:
+    # auth: {api_key_env: MARQUEZ_API_KEY}
+    # Where Airflow, dbt or Spark already report the same tables under other names:
+    # namespaces:
+    #   postgres://pg.prod:5432: {namespace: "postgres://db.internal:5432"}
+
+service:
+  pipelines:
+    logs:
+      receivers: [otlp]
+      processors: [sql, identity]
+      exporters: [marquez]

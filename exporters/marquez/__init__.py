@@ -1,0 +1,3 @@
+from ._exporter import MarquezExporter
+
+__all__ = ["MarquezExporter"]

@@ -1,0 +1,127 @@
+"""The scenario's view of Marquez, through its REST API alone."""
+
+import datetime
+import uuid
+from urllib.parse import quote
+
+import httpx
+
+from tests.backends.adapter import Backend, Limit, Seen, grants
+from tests.backends.world import Key
+
+PRODUCER = "https://example.com/another-producer"
+
+
+def dataset_path(key):
+    return "/namespaces/{}/datasets/{}".format(*(quote(part, safe="") for part in key))
+
+
+def named(key, columns=None, **facets):
+    """A dataset in another producer's event. A column is its name, type and description."""
+    if columns is not None:
+        members = ("name", "type", "description")
+        facets["schema"] = {"fields": [dict(zip(members, c, strict=False)) for c in columns]}
+    signed = {"_producer": PRODUCER, "_schemaURL": PRODUCER}
+    return {**key._asdict(), "facets": {name: signed | body for name, body in facets.items()}}
+
+
+class Marquez(Backend):
+    exporter = "marquez"
+    limits = frozenset({Limit.KEEPS_OLD_COLUMN_EDGES})
+
+    def __init__(self, world, url, double=None):
+        super().__init__(world)
+        self.url, self.double = url, double
+        self.http = httpx.Client(
+            base_url=f"{url}/api/v1", headers={"Content-Type": "application/json"}, timeout=120
+        )
+        self.mapped = {}
+
+    def close(self):
+        self.http.close()
+
+    def config(self):
+        namespaces = {ours: {"namespace": theirs} for ours, theirs in self.mapped.items()}
+        return {"endpoint": self.url, **({"namespaces": namespaces} if namespaces else {})}
+
+    def writes(self):
+        return self.double and self.double.requests["POST"] + self.double.requests["DELETE"]
+
+    def get(self, key):
+        response = self.http.get(dataset_path(key))
+        return None if response.status_code == 404 else response.raise_for_status().json()
+
+    def graph(self, route, node):
+        response = self.http.get(route, params={"nodeId": node, "depth": 5})
+        return response.raise_for_status().json()["graph"]
+
+    def writers(self, key):
+        """Each job that the table graph draws into the dataset, with its inputs."""
+        graph = self.graph("/lineage", f"dataset:{key.namespace}:{key.name}")
+        jobs = [node["data"] for node in graph if node["type"] == "JOB"]
+        return {
+            job["name"]: {self._ours(**source) for source in job["inputs"]}
+            for job in jobs
+            if key._asdict() in job["outputs"]
+        }
+
+    def post(self, **event):
+        now = datetime.datetime.now(datetime.UTC).isoformat()
+        return self.http.post("/lineage", json={"eventTime": now, "producer": PRODUCER, **event})
+
+    def post_dataset(self, dataset):
+        return self.post(schemaURL=f"{PRODUCER}#/$defs/DatasetEvent", dataset=dataset)
+
+    def post_run(self, inputs, outputs, outcome="COMPLETE"):
+        job = {"namespace": self.world.cluster, "name": "job"}
+        run = {"runId": str(uuid.uuid4())}
+        return self.post(eventType=outcome, run=run, job=job, inputs=inputs, outputs=outputs)
+
+    def read(self, key):
+        theirs = self._theirs(key)
+        if (dataset := self.get(theirs)) is None:
+            return None
+        owners = {"": dataset, **{field["name"]: field for field in dataset["fields"]}}
+        tags = {(on, tag) for on, owner in owners.items() for tag in owner["tags"]}
+        roles = {(on, tag) for on, tag in tags if tag.lower().startswith("acl.role.")}
+        return Seen(
+            columns=[field["name"] for field in dataset["fields"]],
+            types={field["name"]: field["type"] for field in dataset["fields"]},
+            grants={grant for on, tag in roles for grant in grants(*tag.rsplit("=", 1), on)},
+            sources=set().union(*self.writers(theirs).values()),
+            edges={
+                (column["name"], self._ours(of["namespace"], of["dataset"]), of["field"])
+                for column in dataset["columnLineage"] or ()
+                for of in column["inputFields"]
+            },
+            other_tags=tags - roles,
+            descriptions={on: o["description"] for on, o in owners.items() if o["description"]},
+            dropped=dataset["deleted"],
+            copies=1 + (theirs != key and self.get(key) is not None),
+        )
+
+    def annotate(self, key, column, tag, description):
+        """Marquez's pages edit only tags; a description comes in an event."""
+        dataset = self.get(key)
+        columns = [
+            (f["name"], f["type"], description if f["name"] == column else f["description"])
+            for f in dataset["fields"]
+        ]
+        text = dataset["description"] if column else description
+        facets = {"documentation": {"description": text}} if text else {}
+        self.post_dataset(named(key, columns, **facets)).raise_for_status()
+        field = f"/fields/{column}" if column else ""
+        self.http.post(f"{dataset_path(key)}{field}/tags/{tag}").raise_for_status()
+
+    def catalogue(self, key, columns, description):
+        self.mapped[key.namespace] = f"postgres://db-{self.world.id}.internal:5432"
+        columns = [(name, "text", f"About {name}") for name in columns]
+        dataset = named(self._theirs(key), columns, documentation={"description": description})
+        self.post_dataset(dataset).raise_for_status()
+
+    def _theirs(self, key):
+        return Key(self.mapped.get(key.namespace, key.namespace), key.name)
+
+    def _ours(self, namespace, name):
+        ours = {theirs: ours for ours, theirs in self.mapped.items()}
+        return Key(ours.get(namespace, namespace), name)

@@ -1,0 +1,160 @@
+"""How Marquez 0.51 stores events, traps included. `test_model.py` holds it to the real server."""
+
+import re
+from collections import defaultdict
+
+import attrs
+
+_NAMESPACE = re.compile(r"[a-zA-Z0-9:;=/_.@+-]{1,1024}")
+_INDEX_BYTES = 2704
+
+
+class Refusal(Exception):
+    def __init__(self, status, body=None):
+        self.status, self.body = status, body
+
+
+def not_found(what):
+    return Refusal(404, {"code": 404, "message": f"{what} not found."})
+
+
+@attrs.define(eq=False)
+class Column:
+    dataset: "Dataset"
+    name: str
+    type: str | None
+    description: str | None = None
+    tags: set = attrs.Factory(set)
+    sources: set = attrs.Factory(set)
+
+
+@attrs.define(eq=False)
+class Version:
+    columns: dict = attrs.Factory(dict)  # used as an ordered set
+    facets: dict = attrs.Factory(dict)  # name: (event time, body)
+
+
+@attrs.define(eq=False)
+class Dataset:
+    key: tuple
+    description: str | None = None
+    deleted: bool = False
+    tags: set = attrs.Factory(set)
+    columns: dict = attrs.Factory(dict)
+    versions: dict = attrs.Factory(dict)
+    current: Version | None = None
+
+    def column(self, name, type_, description):
+        # A null type defeats the unique key, so it makes a new row every time.
+        key = (name, object() if type_ is None else type_)
+        column = self.columns.setdefault(key, Column(self, name, type_))
+        column.description = description
+        return column
+
+    def named(self, name):
+        found = [column for column in self.columns.values() if column.name == name]
+        if not found:
+            raise not_found(f"Field '{name}'")
+        return found
+
+
+@attrs.define
+class Job:
+    inputs: list = attrs.Factory(list)
+    outputs: list = attrs.Factory(list)
+
+
+class Model:
+    def __init__(self):
+        self.namespaces = {"default"}
+        self.datasets = {}
+        self.jobs = defaultdict(Job)
+
+    def dataset(self, namespace, name):
+        if (namespace, name) not in self.datasets:
+            raise not_found(f"Dataset '{name}'")
+        return self.datasets[namespace, name]
+
+    def ingest(self, event):
+        is_dataset_event = event.get("schemaURL", "").endswith("/DatasetEvent")
+        _validate(event, is_dataset_event)
+        if is_dataset_event:
+            dataset, version, _ = self._mention(event["dataset"], event["eventTime"], None)
+            dataset.current = version
+        else:
+            self._run(event)
+
+    def _run(self, event):
+        time, run_id = event["eventTime"], event["run"]["runId"]
+        readable, inputs, outputs = {}, [], []
+        for named in event.get("inputs", ()):
+            dataset, version, _ = self._mention(named, time, run_id, is_input=True)
+            dataset.current = version
+            inputs.append(dataset.key)
+            for column in version.columns:
+                readable.setdefault((*dataset.key, column.name), []).append(column)
+        for named in event.get("outputs", ()):
+            dataset, version, columns = self._mention(named, time, run_id)
+            outputs.append(dataset.key)
+            lineage = named.get("facets", {}).get("columnLineage", {}).get("fields", {})
+            for column in columns:
+                for of in lineage.get(column.name, {}).get("inputFields", ()):
+                    column.sources.update(
+                        readable.get((of["namespace"], of["name"], of["field"]), ())
+                    )
+            if event.get("eventType") == "COMPLETE":
+                dataset.current = version
+        job = self.jobs[self._job_key(event)]
+        job.inputs, job.outputs = inputs, outputs
+
+    def _job_key(self, event):
+        namespace = re.sub(r"[^a-zA-Z0-9:/_.@+-]", "_", event["job"]["namespace"])
+        self.namespaces.add(namespace)
+        name = event["job"]["name"]
+        if parent := event["run"].get("facets", {}).get("parent"):
+            prefix = parent["job"]["name"] + "."
+            name = prefix + name.removeprefix(prefix)
+        return namespace, name
+
+    def _mention(self, named, time, run_id, *, is_input=False):
+        key, facets = (named["namespace"], named["name"]), named.get("facets", {})
+        self.namespaces.add(key[0])
+        if not _NAMESPACE.fullmatch(key[0]) or not key[1].strip():
+            raise Refusal(400)
+        dataset = self.datasets.setdefault(key, Dataset(key))
+        for link in facets.get("symlinks", {}).get("identifiers", ()):
+            self.datasets.setdefault((link["namespace"], link["name"]), dataset)
+        lifecycle = facets.get("lifecycleStateChange", {}).get("lifecycleStateChange")
+        dataset.deleted = lifecycle == "DROP"
+        dataset.description = facets.get("documentation", {}).get("description")
+        fields = [
+            (field["name"], field.get("type"), field.get("description"))
+            for field in facets.get("schema", {}).get("fields", ())
+        ]
+        if any(len(n) > 255 or len(f"{n}{t}".encode()) > _INDEX_BYTES for n, t, _ in fields):
+            raise Refusal(500)
+        columns = [dataset.column(*field) for field in fields]
+        version = (is_input and dataset.current) or dataset.versions.setdefault(
+            (frozenset(fields), lifecycle, run_id), Version()
+        )
+        version.columns.update(dict.fromkeys(columns))
+        for name, body in facets.items():
+            if time >= version.facets.get(name, ("",))[0]:
+                version.facets[name] = (time, body)
+        return dataset, version, columns
+
+
+def _validate(event, is_dataset_event):
+    required = ("eventTime", "producer", *(["dataset"] if is_dataset_event else ["job", "run"]))
+    errors = [f"{name} must not be null" for name in required if name not in event]
+    if not errors:
+        owners = [event[name] for name in required[2:]]
+        for owner in (*owners, *event.get("inputs", ()), *event.get("outputs", ())):
+            for name, body in owner.get("facets", {}).items():
+                errors += [
+                    f"{name}.{member} must not be null"
+                    for member in ("_producer", "_schemaURL")
+                    if member not in body
+                ]
+    if errors:
+        raise Refusal(422, {"errors": errors})

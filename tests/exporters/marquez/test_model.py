@@ -1,0 +1,90 @@
+"""The traps that the exporter works round. With a real server, these check the double's model."""
+
+import pytest
+
+from .backend import dataset_path, named
+
+ID = [("id", "INTEGER")]
+
+
+@pytest.fixture
+def table(backend):
+    return backend.world.virtual("shop.main.t")
+
+
+@pytest.fixture
+def source(backend):
+    return backend.world.pg("s")
+
+
+def derived(table, source, columns=ID):
+    lineage = {"fields": {"id": {"inputFields": [{**source._asdict(), "field": "id"}]}}}
+    return named(table, columns, columnLineage=lineage)
+
+
+def test_a_write_shows_only_the_columns_and_facets_it_came_with(backend, table):
+    backend.post_dataset(named(table, [*ID, ("total", "DOUBLE")], tags={"tags": []}))
+    backend.post_run([], [named(table, ID)], "FAIL")
+    assert backend.read(table).columns == ["id", "total"]
+    backend.post_run([], [named(table, ID)])
+    assert backend.read(table).columns == ["id"]
+    assert "tags" not in backend.get(table)["facets"]
+
+
+def test_a_read_adds_columns_and_clears_the_description_and_the_drop(backend, table):
+    dropped = {"lifecycleStateChange": "DROP"}
+    about = {"description": "Orders"}
+    backend.post_dataset(named(table, ID, documentation=about, lifecycleStateChange=dropped))
+    before = backend.read(table)
+    assert (before.dropped, before.descriptions) == (True, {"": "Orders"})
+    backend.post_run([named(table, [("id", ""), ("more", "")])], [])
+    after = backend.read(table)
+    assert (after.columns, after.dropped, after.descriptions) == (["id", "id", "more"], False, {})
+
+
+def test_a_column_with_no_type_is_added_by_every_event(backend, table):
+    for _ in range(2):
+        backend.post_dataset(named(table, [("untyped",), ("empty", "")]))
+    assert backend.read(table).columns == ["empty", "untyped", "untyped"]
+
+
+def test_an_edge_needs_a_run_and_both_columns_and_then_stays(backend, table, source):
+    assert backend.post_dataset(derived(table, source)).status_code == 201
+    assert backend.post_run([named(source)], [derived(table, source)]).status_code == 201
+    assert backend.post_run([named(source, ID)], [derived(table, source, [])]).status_code == 201
+    assert backend.read(table).edges == set()
+    backend.post_run([named(source)], [derived(table, source)], "FAIL")
+    backend.post_run([], [named(table, [("other", "")])])
+    assert backend.read(table).edges == {("id", source, "id")}
+
+
+def test_a_retyped_column_loses_its_tags_and_takes_no_more(backend, table):
+    tag = f"{dataset_path(table)}/fields/id/tags/pii"
+    backend.post_dataset(named(table, ID))
+    backend.http.post(tag)
+    assert backend.read(table).other_tags == {("id", "PII")}
+    backend.post_dataset(named(table, [("id", "BIGINT")]))
+    assert backend.read(table).other_tags == set()
+    assert backend.http.post(tag).status_code == 500
+
+
+def test_the_table_graph_shows_a_jobs_last_run_even_if_aborted(backend, table, source):
+    backend.post_run([named(source)], [named(table)])
+    assert backend.writers(table) == {"job": {source}}
+    backend.post_run([], [named(table)], "ABORT")
+    assert backend.writers(table) == {"job": set()}
+
+
+def test_a_symlink_makes_two_names_one_dataset(backend, table, source):
+    link = {"identifiers": [{**source._asdict(), "type": "TABLE"}]}
+    backend.post_dataset(named(table, ID, symlinks=link))
+    backend.post_dataset(named(source, [("other", "")]))
+    assert [field["name"] for field in backend.get(table)["fields"]] == ["other"]
+
+
+def test_the_answers_to_bad_events(backend, table):
+    assert backend.http.post("/lineage", json={}).status_code == 422
+    unparsable = backend.http.post("/lineage", content=b"{")
+    assert (unparsable.status_code, unparsable.json()["code"]) == (500, 400)
+    too_long = backend.post_dataset(named(table, [("c" * 256, "")]))
+    assert (too_long.status_code, too_long.content) == (500, b"")
