@@ -1,16 +1,18 @@
 """Decides how much of who ran a statement may leave."""
 
+import os
 from typing import Any, Literal
 
 import attrs
 
 from acl_lineage_pipeline.component import Check, Processor, in_thread
 from acl_lineage_pipeline.datasets import ROLE_TAG_PREFIX
-from acl_lineage_pipeline.errors import ConfigError
+from acl_lineage_pipeline.errors import ConfigError, KeyUnavailable
 from acl_lineage_pipeline.facts import Dataset, Fact
+from acl_lineage_pipeline.http import read_secret_file, variable_name
 from acl_lineage_pipeline.settings import setting
 
-from ._pseudonym import key_from_environment, key_from_file, pseudonym
+from ._pseudonym import pseudonym
 
 _SOUND_KEY_BYTES = 16
 
@@ -22,7 +24,9 @@ class IdentityConfig:
     )
     role_tags: bool = setting(True, doc="Keep the `acl.role.*` tags.")
     key_env: str = setting(
-        "ACL_LINEAGE_PSEUDONYM_KEY", doc="The environment variable that holds the pseudonym key."
+        "ACL_LINEAGE_PSEUDONYM_KEY",
+        doc="The environment variable that holds the pseudonym key.",
+        validator=variable_name,
     )
     key_file: str | None = setting(None, doc="A file that holds the key; wins over `key_env`.")
 
@@ -54,9 +58,18 @@ class IdentityProcessor(Processor[IdentityConfig]):
         return [Check("key", True)]
 
     async def _read_key(self) -> bytes:
-        if self.config.key_file:
-            return await in_thread(key_from_file, self.config.key_file)
-        return key_from_environment(self.config.key_env)
+        if path := self.config.key_file:
+            try:
+                key = await in_thread(read_secret_file, path)
+            except KeyUnavailable as error:
+                raise ConfigError(f"key_file: {error}") from None
+            fix = f"key_file {path} is empty"
+        else:
+            key = os.environ.get(self.config.key_env, "").strip()
+            fix = f"set {self.config.key_env}, or name a `key_file`"
+        if not key:
+            raise ConfigError(f"`level: pseudonym` needs a key: {fix}")
+        return key.encode(errors="surrogateescape")
 
     def process(self, fact: Fact) -> Fact:
         changes = self._identity_changes(fact)

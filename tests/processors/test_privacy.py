@@ -170,7 +170,7 @@ def test_a_key_file_gives_the_same_pseudonyms_however_it_was_saved(tmp_path, enc
 def test_a_missing_key_stops_the_start(tmp_path):
     with pytest.raises(ConfigError, match="set NOT_SET"):
         pseudonym_of("alice", key_env="NOT_SET")
-    with pytest.raises(ConfigError, match="cannot be read"):
+    with pytest.raises(ConfigError, match="cannot read"):
         pseudonym_of("alice", key_file=str(tmp_path / "key"))
     (tmp_path / "key").write_text("\n")
     with pytest.raises(ConfigError, match="is empty"):

@@ -170,7 +170,7 @@ def test_a_statement_that_duckdb_runs_keeps_its_shape(connection, values):
     raw = "SELECT" + ",".join(f'{gap}{value} AS "c\'{n}"' for n, (gap, value) in enumerate(values))
     try:
         connection.execute(raw)
-    except duckdb.ParserException:
+    except duckdb.Error:  # after \' DuckDB misses Unicode spaces
         assume(False)
     result = normalize(raw)
     assert "".join(result.split()) == "SELECT" + ",".join(

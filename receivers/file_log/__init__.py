@@ -1,0 +1,3 @@
+from ._receiver import FileLogReceiver
+
+__all__ = ["FileLogReceiver"]

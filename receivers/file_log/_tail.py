@@ -1,0 +1,94 @@
+"""Reading one open file as it grows."""
+
+import io
+import os
+import time
+from collections.abc import Iterator
+
+from acl_lineage_pipeline.files import FileReader, Outcome, Position
+from acl_lineage_pipeline.settings import Limits
+
+from ._checkpoint import SAMPLE_BYTES, Checkpoint, digest, sample_before
+
+_BATCH_OUTCOMES = 256
+_BATCH_SECONDS = 0.05  # bounds a batch of very large facts, and how long a stop waits for one
+
+Signature = tuple[int, int]
+
+
+def signature(status: os.stat_result) -> Signature:
+    return status.st_size, status.st_mtime_ns
+
+
+class ReplacedError(Exception):
+    """The file no longer holds what was read from it: it was truncated or written over."""
+
+
+class GuardedFile(io.FileIO):
+    """Each chunk is read together with the end of the one before, which must still be there.
+
+    So a truncation is noticed even when the file has since grown past the old offset.
+    """
+
+    offset = 0
+    end = 0
+    """Reading stops here, so that a busy writer cannot keep the other files waiting."""
+    head = tail = b""
+
+    def go_to(self, offset: int) -> None:
+        self.offset = offset
+        self.head = sample_before(self, min(offset, SAMPLE_BYTES))
+        self.tail = sample_before(self, offset)
+
+    def read1(self, size: int) -> bytes:
+        known = len(self.tail)
+        self.seek(self.offset - known)
+        data = self.read(known + max(0, min(size, self.end - self.offset)))
+        if not data.startswith(self.tail):
+            raise ReplacedError
+        if self.offset < SAMPLE_BYTES:
+            self.head = data[:SAMPLE_BYTES]
+        self.offset += len(data) - known
+        self.tail = data[-SAMPLE_BYTES:]
+        return data[known:]
+
+
+class Tail:
+    def __init__(self, file: GuardedFile, name: str, limits: Limits, position: Position) -> None:
+        file.go_to(position.offset)
+        self.file = file
+        self.drained = False
+        self.ended = False
+        """Nothing that is appended could be read: the file is Parquet, or it is damaged."""
+        self._may_grow = True
+        self._reader = FileReader(
+            file, name, limits, position=position, may_grow=lambda: self._may_grow
+        )
+        self._elements = self._reader.elements()
+
+    def checkpoint(self) -> Checkpoint:
+        file = self.file
+        return Checkpoint(file.offset, digest(file.head), digest(file.tail), self._reader.position)
+
+    def read(self, end: int, *, last: bool = False) -> Iterator[list[Outcome]]:
+        """Batches up to `end`. On the `last` read, an unfinished line counts as it is."""
+        self.file.end = end
+        self._may_grow = not last
+        self.drained = False
+        batch: list[Outcome] = []
+        due = time.monotonic() + _BATCH_SECONDS
+        try:
+            for outcomes in self._elements:
+                if outcomes is None:
+                    break
+                batch += outcomes
+                if len(batch) >= _BATCH_OUTCOMES or time.monotonic() > due:
+                    yield batch
+                    batch, due = [], time.monotonic() + _BATCH_SECONDS
+            else:
+                self.ended = True
+        except (ReplacedError, OSError):
+            yield batch
+            raise
+        self.drained = True
+        yield batch

@@ -1,0 +1,212 @@
+"""Tailing and rotation, one poll at a time."""
+
+import gzip
+import os
+import shutil
+
+import pytest
+
+from acl_lineage_pipeline.receivers.file_log import _follower, _offsets
+from acl_lineage_pipeline.receivers.file_log._config import FileLogConfig
+from acl_lineage_pipeline.records import Invalid
+from acl_lineage_pipeline.settings import Limits
+from tests.files.support import FACTS, LINES, ROWS, copied_by_duckdb
+from tests.files.test_forms import FORMS
+
+
+class Logs:
+    """A directory, and a follower of it that can be restarted from its stored offsets."""
+
+    def __init__(self, directory):
+        self.directory = directory
+        self.path = directory / "app.log"
+        self.offsets = {}
+        self.follower = None
+
+    def follow(self, include="*", exclude=()):
+        self.config = FileLogConfig(
+            include=(str(self.directory / include),),
+            exclude=tuple(str(self.directory / each) for each in exclude),
+        )
+        self.restart()
+
+    def restart(self):
+        if self.follower is not None:
+            self.follower.close()
+        stored = _offsets.decode(_offsets.encode(self.offsets.values()))
+        self.follower = _follower.Follower(self.config, Limits(), stored)
+
+    def append(self, data, name="app.log"):
+        with open(self.directory / name, "ab") as file:
+            file.write(data if isinstance(data, bytes) else b"".join(data))
+
+    def poll(self):
+        outcomes = []
+        for batch in self.follower.poll():
+            outcomes += batch.outcomes
+            self.offsets[batch.offset.id] = batch.offset
+        return outcomes
+
+    def rename(self):
+        self.path.rename(self.directory / "app.log.1")
+
+    def copy_and_truncate(self):
+        shutil.copyfile(self.path, self.directory / "app.log.1")
+        os.truncate(self.path, 0)
+
+
+@pytest.fixture
+def logs(tmp_path):
+    (tmp_path / "logs").mkdir()
+    logs = Logs(tmp_path / "logs")
+    logs.follow()
+    yield logs
+    logs.follower.close()
+
+
+def test_a_line_is_read_once_it_is_whole_and_only_once(logs):
+    assert logs.poll() == []
+    logs.append(LINES[0] + LINES[1][:100])
+    assert logs.poll() == FACTS[:1]
+    logs.restart()
+    assert logs.poll() == []
+    logs.append(LINES[1][100:].rstrip())
+    assert logs.poll() == FACTS[1:2]
+    logs.append(b"\n" + LINES[2].replace(b'"outputs":[1]', b'"outputs":[9]'))
+    assert [problem.place for problem in logs.poll()] == [f"{logs.path}:3"]
+
+
+@pytest.mark.parametrize("down", [False, True])
+@pytest.mark.parametrize("form", [*FORMS, "parquet", "gzipped parquet"])
+def test_every_form_is_followed_as_it_is_written(logs, tmp_path, form, down):
+    data = FORMS.get(form) or copied_by_duckdb(tmp_path / "f", "FORMAT parquet")
+    data = gzip.compress(data) if form == "gzipped parquet" else data
+    seen = []
+    step = len(data) // 9
+    for start in range(0, len(data), step):
+        logs.append(data[start : start + step])
+        seen += logs.poll()
+        if down:
+            logs.restart()
+    assert seen + logs.poll() == FACTS
+
+
+def test_a_parquet_file_seen_early_does_not_stand_for_the_next_one(logs, tmp_path):
+    first = copied_by_duckdb(tmp_path / "f", "FORMAT parquet", rows=ROWS[:3])
+    logs.append(first[:4], "a")
+    assert logs.poll() == []
+    logs.append(first[4:], "a")
+    assert logs.poll() == FACTS[:3]
+    for name, rows in (("b", slice(3, 9)), ("a", slice(9, 22))):
+        data = copied_by_duckdb(tmp_path / "f", "FORMAT parquet", rows=ROWS[rows])
+        (logs.directory / name).write_bytes(data)
+        assert logs.poll() == FACTS[rows]
+
+
+@pytest.mark.parametrize("down", [False, True])
+@pytest.mark.parametrize("include", ["app.log", "app.log*"])
+@pytest.mark.parametrize("rotate", [Logs.rename, Logs.copy_and_truncate])
+@pytest.mark.parametrize("after", [5, 22], ids=["shorter", "longer"])
+def test_rotation_loses_and_repeats_nothing(logs, rotate, include, down, after):
+    logs.follow(include)
+    logs.append(LINES[:3])
+    assert logs.poll() == FACTS[:3]
+    logs.append(LINES[3])
+    rotate(logs)
+    logs.append(LINES[4:after])
+    if down:
+        logs.restart()
+    assert logs.poll() == FACTS[3:after]
+    assert logs.poll() == []
+    logs.restart()
+    assert logs.poll() == []
+
+
+def test_several_rotations_while_down_are_read_oldest_first(logs):
+    logs.append(LINES[:2])
+    assert logs.poll() == FACTS[:2]
+    logs.append(LINES[2:5])
+    logs.path.rename(logs.directory / "app.log.2")
+    logs.append(LINES[5:9], "app.log.1")
+    logs.append(LINES[9:])
+    for age, name in enumerate(("app.log", "app.log.1", "app.log.2")):
+        os.utime(logs.directory / name, (0, 4_000_000_000 - age))
+    logs.restart()
+    assert logs.poll() == FACTS[2:]
+
+
+def test_a_copy_that_is_seen_while_it_is_made_is_not_read_twice(logs):
+    logs.append(LINES[:9])
+    assert logs.poll() == FACTS[:9]
+    logs.append(LINES[9])
+    content = logs.path.read_bytes()
+    for piece in (b"", content[:700], content[700:5000], content[5000:]):
+        logs.append(piece, "app.log.1")
+        assert logs.poll() == ([] if piece else FACTS[9:10])
+    logs.append(LINES[10])  # between the copy and the truncation
+    assert logs.poll() == FACTS[10:11]
+    os.truncate(logs.path, 0)
+    logs.append(LINES[11])
+    assert logs.poll() == FACTS[11:12]
+
+
+def test_a_writer_may_go_on_writing_to_a_renamed_file(logs, monkeypatch):
+    logs.follow("app.log")
+    with open(logs.path, "ab", buffering=0) as writer:
+        assert logs.poll() == []
+        logs.path.rename(logs.directory / "elsewhere")
+        writer.write(LINES[0] + LINES[1][:200])
+        assert logs.poll() == FACTS[:1]
+    monkeypatch.setattr(_follower, "LINGER_SECONDS", -1)
+    assert [type(outcome) for outcome in logs.poll()] == [Invalid]
+    assert len(logs.follower) == 0
+
+
+def test_files_that_begin_alike_are_both_read(logs):
+    logs.append(LINES[:5], "a")
+    assert logs.poll() == FACTS[:5]
+    logs.append([*LINES[:4], *LINES[5:9]], "b")
+    assert logs.poll() == FACTS[:4] + FACTS[5:9]
+
+
+def test_an_older_file_with_the_same_header_is_not_taken_for_a_rotated_one(logs):
+    logs.follow("app.log")
+    logs.append(FORMS["csv"], "app.log.old")
+    os.utime(logs.directory / "app.log.old", (0, 0))
+    logs.append(FORMS["csv"].splitlines(True)[0])
+    assert logs.poll() == []
+    logs.path.unlink()
+    logs.restart()
+    assert logs.poll() == []
+
+
+def test_globs_reach_down_and_pass_over_what_is_excluded_or_no_file(logs):
+    logs.follow("**/*.log", exclude=["**/skip*"])
+    (logs.directory / "sub.log").mkdir()
+    os.mkfifo(logs.directory / "pipe.log")
+    (logs.directory / "dangling.log").symlink_to("nothing")
+    logs.append(LINES[0], "sub.log/a.log")
+    (logs.directory / "link.log").symlink_to("sub.log/a.log")
+    logs.append(LINES[1], "sub.log/skip.log")
+    assert logs.poll() == FACTS[:1]
+
+
+def test_more_files_than_may_be_open_are_all_followed(logs, monkeypatch):
+    monkeypatch.setattr(_follower, "MAX_OPEN_FILES", 3)
+    for lines in (slice(0, 11), slice(11, 22)):
+        for number, line in enumerate(LINES[lines]):
+            logs.append(line, str(number))
+        assert sorted(logs.poll(), key=lambda fact: fact.seq) == FACTS[lines]
+        assert sum(bool(track.tail) for track in logs.follower._present.values()) == 3
+
+
+def test_a_file_that_cannot_be_opened_is_reported_and_tried_again(logs, monkeypatch):
+    def refuse(_path):  # permissions do not stop root
+        raise PermissionError(13, "Permission denied")
+
+    logs.append(LINES[0])
+    with monkeypatch.context() as patch:
+        patch.setattr(_follower, "GuardedFile", refuse)
+        assert logs.poll() == []
+    assert logs.follower.errors == {str(logs.path): "Permission denied"}
+    assert (logs.poll(), logs.follower.errors) == (FACTS[:1], {})
