@@ -68,9 +68,10 @@ def check_aspect(urn, name, value):
     check_aspect_name(urn, name)
     try:
         aspect = schema_classes.ASPECT_NAME_MAP[name].from_obj(post_json_transform(value))
+        parsed = pre_json_transform(aspect.to_obj())
     except Exception as error:
         raise Invalid(f"Failed to validate record {name}: {type(error).__name__}") from None
-    if not _survives(value, pre_json_transform(aspect.to_obj())):
+    if not _survives(value, parsed):
         raise Invalid(f"{name} has a member that its model does not")
     _check_references(value)
     if name == "schemaMetadata":

@@ -1,0 +1,32 @@
+# export DATAHUB_TOKEN=...
+# acl-lineage doctor --config examples/datahub.yaml
+# acl-lineage send examples/sample-facts.jsonl --config examples/datahub.yaml
+receivers:
+  otlp:
+    protocols:
+      http: {endpoint: 127.0.0.1:4318}
+
+processors:
+  sql:
+  identity: {level: client}
+
+exporters:
+  datahub:
+    endpoint: http://localhost:8080   # the metadata service, or https://<frontend>/api/gms
+    auth: {api_key_env: DATAHUB_TOKEN}
+    namespaces:
+      # Join the tables that DataHub's own Postgres connector has catalogued.
+      "postgres://pg.prod:5432": {platform: postgres}
+    sending_queue: {storage: file_storage}
+
+extensions:
+  file_storage: {directory: ./state}
+  status: {endpoint: 127.0.0.1:13133}
+
+service:
+  extensions: [file_storage, status]
+  pipelines:
+    logs:
+      receivers: [otlp]
+      processors: [sql, identity]
+      exporters: [datahub]

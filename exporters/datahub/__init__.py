@@ -1,0 +1,5 @@
+"""The `datahub` exporter."""
+
+from ._exporter import DataHubExporter
+
+__all__ = ["DataHubExporter"]

@@ -1,0 +1,109 @@
+"""The OpenLineage route: events in the one shape that DataHub's endpoint stores unharmed."""
+
+import uuid
+from collections import Counter
+
+import attrs
+
+from acl_lineage_pipeline.cache import Cache, digest
+from acl_lineage_pipeline.component import Delivery
+from acl_lineage_pipeline.errors import Skipped
+from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact, Field, Job
+from acl_lineage_pipeline.http import Backend
+from acl_lineage_pipeline.openlineage import Event, facet, render
+
+from ._columns import Columns, typed_paths
+from ._urns import PLATFORM, Names, escape
+
+LINEAGE_PATH = "openapi/openlineage/api/v1/lineage"
+
+
+class OpenLineageRoute:
+    def __init__(self, http: Backend, names: Names, counters: Counter[str]) -> None:
+        self._http = http
+        self._names = names
+        self._counters = counters
+        self._sent_definitions: Cache[DatasetId, bytes] = Cache()
+
+    async def send(self, delivery: Delivery) -> None:
+        fact = delivery.fact
+        if fact.is_run:
+            await self._post(self._run(delivery))
+            self._counters["not_carried"] += bool(fact.parent or fact.root_parent)
+            return
+        if fact.event_type == "NAMESPACE" or fact.is_drop:
+            raise Skipped("DataHub's OpenLineage endpoint has no event for a source or a DROP")
+        target = fact.datasets[fact.outputs[0]]
+        run = self._definition(delivery, target)
+        content = digest((run.datasets, run.inputs, run.edges))
+        if self._sent_definitions.get(target.id) != content:
+            self._sent_definitions.discard(target.id)  # a failed request may still have landed
+            await self._post(run)
+            self._sent_definitions.put(target.id, content)
+        self._counters["not_carried"] += len(target.tags)
+
+    async def _post(self, run: Fact) -> None:
+        event: Event = render(run)
+        # Without this facet, or with a `parent`, DataHub finds no orchestrator and answers 500.
+        engine = facet("ProcessingEngineRunFacet", name=PLATFORM, version="1")
+        event["run"]["facets"]["processing_engine"] = engine
+        await self._http.request("POST", LINEAGE_PATH, json=event)
+
+    def _run(self, delivery: Delivery) -> Fact:
+        """An event replaces its task's edges, so runs that differ in them get a task each."""
+        fact = delivery.fact
+        if fact.event_type != "RUN_COMPLETE":
+            bare = attrs.evolve(fact, inputs=(), outputs=(), edges=())
+            return attrs.evolve(bare, job=self._job(fact, " failed"), parent=None, root_parent=None)
+        run = self._renamed(delivery, {})
+        lineage = digest((run.datasets, run.inputs, run.edges)).hex()[:8]
+        return attrs.evolve(run, job=self._job(fact, f" #{lineage}"))
+
+    def _definition(self, delivery: Delivery, target: Dataset) -> Fact:
+        """DataHub takes only RunEvents, so a definition becomes a run of a task of its own."""
+        fact = delivery.fact
+        # A schema would replace the connector's, and DataHub reads only its top level.
+        catalogued = target.physical and self._names.place(target.namespace).mapped
+        types = {} if catalogued else typed_paths(target.schema)
+        schema = tuple(Field(path, native_type) for path, native_type in types.items())
+        job = self._job(attrs.evolve(fact, job=Job(f"{target.namespace}/definitions", "define")))
+        run_id = uuid.UUID(bytes=digest((target.id, fact.node, fact.seq, fact.time_ns)), version=4)
+        run = self._renamed(delivery, {target.id: schema})
+        return attrs.evolve(run, event_type="RUN_COMPLETE", run_id=str(run_id), job=job)
+
+    def _job(self, fact: Fact, variant: str = "") -> Job:
+        task = self._names.task(fact, variant)
+        return Job(task.cluster, task.id)
+
+    def _renamed(self, delivery: Delivery, schemas: dict[DatasetId, tuple[Field, ...]]) -> Fact:
+        """DataHub drops a namespace's host and escapes nothing, so it gets finished names."""
+        fact = delivery.fact
+        datasets, columns = [], []
+        for dataset in fact.datasets:
+            asset = self._names.asset(dataset)
+            datasets.append(
+                Dataset(
+                    namespace=asset.place.platform,
+                    name=asset.name,
+                    physical=dataset.physical,
+                    schema=schemas.get(dataset.id, ()),
+                )
+            )
+            definition = None if dataset.id in schemas else delivery.definitions.get(dataset.id)
+            defined = definition.target if definition else None
+            columns.append(Columns(typed_paths((defined or dataset).schema)))
+
+        def column(index: int, path: str) -> str:
+            return path and escape(columns[index].spell(path))
+
+        edges = tuple(
+            attrs.evolve(
+                edge,
+                source_field=column(edge.source, edge.source_field),
+                target_field=column(edge.target, edge.target_field),
+            )
+            for edge in fact.edges
+        )
+        return attrs.evolve(
+            fact, datasets=tuple(datasets), edges=edges, parent=None, root_parent=None
+        )
