@@ -1,16 +1,16 @@
 """What definitions, drops, sources and passing mentions do to DataHub's datasets."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from acl_lineage_pipeline.datasets import ROLE_TAG_PREFIX, RoleTag, role_tags, split_name
 from acl_lineage_pipeline.errors import Skipped
-from acl_lineage_pipeline.facts import Dataset, DatasetId, Edge, Fact
+from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact
 
 from ._api import Json
 from ._columns import Columns, plain, schema_field, typed_paths
 from ._draft import Draft
+from ._edges import ColumnEdge, fine_grained, is_our_edge, operation_of
 from ._urns import PLATFORM, Asset, Names, Place, field_urn, platform_urn, tag_name, tag_urn
 
 ACTOR = "urn:li:corpuser:datahub"
@@ -19,7 +19,6 @@ ACTOR = "urn:li:corpuser:datahub"
 _MARK = "acl-lineage/1"
 _DEFINED = f"{_MARK}/defined"
 _MENTIONED = f"{_MARK}/mentioned"
-_OUR_OPERATION = re.compile(r"(?:IN)?DIRECT:")
 _ROLE_TAG_URN = f"urn:li:tag:{ROLE_TAG_PREFIX}"
 
 _TAG_MEANINGS = {
@@ -33,9 +32,6 @@ _PLATFORM_INFO = {
     "type": "QUERY_ENGINE",
     "datasetNameDelimiter": ".",
 }
-
-ColumnEdge = tuple[str, str, str]
-"""The operation, the downstream field's URN and the upstream field's."""
 
 
 class Datasets:
@@ -114,7 +110,7 @@ class Datasets:
             return field_urn(urns[index], columns[index].spell(path))
 
         return [
-            (_operation(e), field(e.target, e.target_field), field(e.source, e.source_field))
+            (operation_of(e), field(e.target, e.target_field), field(e.source, e.source_field))
             for e in edges
         ]
 
@@ -259,33 +255,6 @@ def caveats(fact: Fact) -> dict[str, str]:
         "approximate": "true" if approximate else "",
         "truncated": "true" if fact.truncated else "",
     }
-
-
-def is_our_edge(lineage: Json) -> bool:
-    return bool(_OUR_OPERATION.match(lineage.get("transformOperation", "")))
-
-
-def fine_grained(edges: Iterable[ColumnEdge]) -> list[Json]:
-    """One downstream field each, since DataHub cannot patch an aspect that has other entries."""
-    grouped: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for operation, downstream, upstream in edges:
-        grouped[operation, downstream].add(upstream)
-    return [
-        {
-            "upstreamType": "FIELD_SET",
-            "upstreams": sorted(upstreams),
-            "downstreamType": "FIELD",
-            "downstreams": [downstream],
-            "transformOperation": operation,
-            "confidenceScore": 1.0,
-        }
-        for (operation, downstream), upstreams in grouped.items()
-    ]
-
-
-def _operation(edge: Edge) -> str:
-    kind = "DIRECT" if edge.type == "DIRECT" else "INDIRECT"
-    return f"{kind}:{edge.subtype}" + (" (masking)" if edge.masking else "")
 
 
 def _sub_types(dataset: Dataset) -> Json:

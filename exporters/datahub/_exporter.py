@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from acl_lineage_pipeline.component import Check, Context, Delivery
+from acl_lineage_pipeline.datasets import ROLE_TAG_PREFIX
 from acl_lineage_pipeline.errors import DeliveryError
 from acl_lineage_pipeline.http import HttpExporter
 
@@ -44,7 +45,12 @@ class DataHubExporter(HttpExporter[DataHubConfig]):
         await self._openlineage.send(delivery)
 
     async def export_batch(self, deliveries: Sequence[Delivery]) -> Sequence[DeliveryError | None]:
-        return await self._native.send(deliveries)
+        outcomes = await self._native.send(deliveries)
+        for delivery, error in zip(deliveries, outcomes, strict=True):
+            if error is None and (target := delivery.fact.target):
+                others = [tag for tag in target.tags if not tag.key.startswith(ROLE_TAG_PREFIX)]
+                self.context.counters["not_carried"] += len(others)
+        return outcomes
 
     async def check(self) -> Sequence[Check]:
         checks, answer = await self.probe("POST", READ_PATH, json={})

@@ -4,8 +4,9 @@ from acl_lineage_pipeline.component import Delivery
 from acl_lineage_pipeline.facts import Fact
 
 from ._api import RUN_EVENT, Json
-from ._datasets import ACTOR, ColumnEdge, Datasets, caveats, fine_grained, is_our_edge
+from ._datasets import ACTOR, Datasets, caveats
 from ._draft import Draft
+from ._edges import ColumnEdge, fine_grained, is_our_edge
 from ._urns import PLATFORM, Names, Place, run_urn
 
 MAX_TASK_INPUTS = 1000

@@ -4,7 +4,17 @@ import json
 
 import pytest
 
-from tests.backends.scenario import Edge, Grant, Key, assert_clean, deliver, see, started
+from tests.backends.scenario import (
+    Edge,
+    Grant,
+    Key,
+    assert_clean,
+    check_grants,
+    check_lineage,
+    deliver,
+    see,
+    started,
+)
 from tests.exporters.datahub import models
 from tests.exporters.datahub.adapter import connector_schema
 
@@ -65,18 +75,54 @@ def test_a_fact_that_datahub_refuses_costs_no_other(backend, double, monkeypatch
     assert "against the rules" in status["last_error"]
 
 
-def test_a_refusal_that_echoes_the_request_shows_no_sql_or_subject(backend, monkeypatch):
+@pytest.mark.parametrize("echoed", ["dataTransformLogic", "dataProcessInstanceProperties"])
+def test_a_refusal_that_echoes_the_request_shows_no_sql_or_subject(backend, monkeypatch, echoed):
     def echo(_urn, name, value):
-        if name == aspect:
+        if name == echoed:
             raise models.Invalid(f"Failed to validate {value}")
 
     monkeypatch.setattr(models, "check_aspect", echo)
-    for aspect in ("dataTransformLogic", "dataProcessInstanceProperties"):  # noqa: B007
-        with started(backend) as submit:
-            status = submit([backend.world.sample()[9]])
-        assert "HTTP 400" in status["last_error"]
-        assert "svc-etl" not in status["last_error"]
-        assert "INSERT INTO" not in status["last_error"]
+    with started(backend) as submit:
+        error = submit([backend.world.sample()[9]])["last_error"]
+    assert "Failed to validate" in error
+    assert "svc-etl" not in error
+    assert "FROM customers" not in error
+
+
+def test_a_fact_that_always_gives_500_costs_no_other(backend, double, monkeypatch):
+    world, answer = backend.world, double.answer
+    backend.settings |= QUICK_RETRIES
+    monkeypatch.setattr(
+        double, "answer", lambda *call: (500, None) if b"poison" in call[-1] else answer(*call)
+    )
+    names = ("a", "poison", "b", "c")
+    with started(backend) as submit:
+        status = submit([world.define(world.virtual(f"shop.main.{n}"), ["id"]) for n in names])
+    assert (status["sent"], status["lost_retries"]) == (3, 1)
+
+
+def test_a_write_that_landed_behind_a_503_is_repeated_without_harm(backend, double, monkeypatch):
+    answer = double.answer
+
+    def lose_the_first_answer_to_a_write(*call):
+        answered = answer(*call)
+        return (503, None) if calls(double) == (1, 1) else answered
+
+    backend.settings |= QUICK_RETRIES
+    monkeypatch.setattr(double, "answer", lose_the_first_answer_to_a_write)
+    with started(backend) as submit:
+        status = submit(backend.world.sample())
+    assert_clean(status, 22)
+    assert status["retried"] == 22
+    check_lineage(backend)
+    check_grants(backend)
+
+
+def test_a_tag_that_is_no_role_tag_is_counted(backend):
+    row = view_of_orders(backend.world, tags=[("analyst", "select", "")])
+    row["payload"]["datasets"][-1]["tags"].append({"key": "tier", "value": "gold"})
+    with started(backend) as submit:
+        assert submit([row])["not_carried"] == 1
 
 
 def test_a_tag_added_between_our_read_and_our_write_survives(backend, double):
