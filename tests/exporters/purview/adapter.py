@@ -4,7 +4,7 @@ import json
 import re
 from urllib.parse import quote, unquote
 
-from azure.core.exceptions import ResourceNotFoundError
+from azure.core.exceptions import HttpResponseError
 from azure.core.pipeline.policies import HeadersPolicy
 from azure.purview.datamap import DataMapClient
 
@@ -12,6 +12,7 @@ from tests.backends.adapter import Backend, Grant, Seen
 from tests.backends.world import Edge, Key
 
 SCANNED = "postgresql://servers/{server}/dbs/{database}/schemas/{schema}/tables/{table}"
+ABSENT = ("ATLAS-404-00-009", "ATLAS-400-00-014")  # no such asset; no such type yet
 
 
 def sdk_client(url, token=None):
@@ -76,8 +77,9 @@ class PurviewBackend(Backend):
                 if name:
                     answer = self.api.get_by_unique_attribute(type_name, attribute=name)
                     found.append(answer.as_dict())
-            except ResourceNotFoundError:
-                pass
+            except HttpResponseError as error:
+                if error.response.json()["errorCode"] not in ABSENT:
+                    raise
         return found
 
     def parts(self, found):

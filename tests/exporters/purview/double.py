@@ -13,9 +13,10 @@ import json
 import re
 import threading
 from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
+
+from tests.support import running_sink
 
 from .store import Refusal, Store, check_labels
 
@@ -34,45 +35,21 @@ class Request(NamedTuple):
         return json.loads(self.content)
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def respond(self):
-        url = urlsplit(self.path)
-        content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        headers = {name.lower(): value for name, value in self.headers.items()}
-        request = Request(self.command, url.path, parse_qsl(url.query), headers, content)
-        status, answer = self.server.answer(request)
-        body = b"" if answer is None else json.dumps(answer).encode()
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    do_GET = do_POST = do_PUT = do_DELETE = respond
-
-    def log_message(self, *_):
-        pass
-
-
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 128
-
-
 @contextlib.contextmanager
 def serving(answer, tls=None):
     """Yield the URL of a server that answers with `answer(request) -> (status, JSON value)`."""
-    with _Server(("127.0.0.1", 0), _Handler) as server:
-        server.answer = answer
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+
+    def reply(raw):
+        sink.requests.clear()  # a benchmark sends more than is worth keeping
+        sink.accepted.clear()
+        url, headers = urlsplit(raw.path), {k.lower(): v for k, v in raw.headers.items()}
+        request = Request(raw.method, url.path, parse_qsl(url.query), headers, raw.body)
+        status, value = answer(request)
+        body = b"" if value is None else json.dumps(value).encode()
+        return status, body, {"Content-Type": "application/json"}
+
+    with running_sink(reply, tls=tls) as sink:
+        yield sink.url
 
 
 class Purview:

@@ -1,0 +1,39 @@
+# Facts over OTLP to Microsoft Purview. See docs/backends/purview.md.
+#   pip install 'acl-lineage-pipeline[purview]'
+#   export AZURE_CLIENT_SECRET=...
+#   acl-lineage doctor --config examples/purview.yaml
+#   acl-lineage run --config examples/purview.yaml
+receivers:
+  otlp:
+    protocols:
+      http: {endpoint: 127.0.0.1:4318}
+
+processors:
+  sql: {mode: normalize}
+  identity: {level: client}
+
+exporters:
+  purview:
+    endpoint: https://your-account.purview.azure.com
+    entra:
+      credential: client_secret  # or workload_identity, managed_identity
+      tenant_id: your-tenant-id
+      client_id: your-application-id
+    # Join the tables that Purview's own scan found. Spell the host as the scan does.
+    namespaces:
+      "postgres://pg.prod:5432":
+        - type: postgresql_table
+          qualified_name: "postgresql://servers/pg.prod:5432/dbs/{database}/schemas/{schema}/tables/{table}"
+    sending_queue: {storage: file_storage}
+
+extensions:
+  file_storage: {directory: ./state}
+  status: {endpoint: 127.0.0.1:13133}
+
+service:
+  extensions: [file_storage, status]
+  pipelines:
+    logs:
+      receivers: [otlp]
+      processors: [sql, identity]
+      exporters: [purview]

@@ -1,0 +1,98 @@
+"""The `purview` exporter: its two routes, and what `doctor` asks of it."""
+
+import attrs
+
+from acl_lineage_pipeline.component import Check, Context, Delivery
+from acl_lineage_pipeline.datasets import completed
+from acl_lineage_pipeline.errors import DeliveryError, Rejected
+from acl_lineage_pipeline.http import HttpExporter, Keys
+from acl_lineage_pipeline.openlineage import render_json
+
+from ._api import API, DataMap
+from ._config import PurviewConfig
+from ._entra import Entra
+from ._native import NativeRoute
+
+_TOKEN_TTL = 60.0  # well inside the five minutes by which azure-identity renews early
+_ACCELERATOR_ANSWER = b"Successfully ingested OpenLineage event"
+
+
+class PurviewExporter(HttpExporter[PurviewConfig]):
+    """Microsoft Purview: assets, column lineage and role tags through the Data Map API."""
+
+    Config = PurviewConfig
+    uses_definitions = True
+
+    def __init__(self, config: PurviewConfig, context: Context) -> None:
+        self._entra = Entra(config.entra, config) if config.entra else None
+        super().__init__(config, context)
+        self._api = DataMap(self.http, config.collection)
+        self._native = NativeRoute(self._api, config)
+
+    def keys(self) -> Keys | None:
+        return Keys("entra", self._entra.token, _TOKEN_TTL) if self._entra else None
+
+    @property
+    def backend(self) -> str:
+        return self.http.url(API if self.config.route == "native" else self.config.path)
+
+    async def start(self) -> None:
+        if self._entra:
+            self._entra.open()
+        await super().start()
+
+    async def shutdown(self) -> None:
+        await super().shutdown()
+        if self._entra:
+            await self._entra.close()
+
+    async def export(self, delivery: Delivery) -> None:
+        if self.config.route == "openlineage":
+            await self._post_event(delivery)
+            return
+        await self._native.export(delivery)
+        fact = delivery.fact
+        undrawn = sum(not (edge.source_field and edge.target_field) for edge in fact.edges)
+        symlinks = sum(len(dataset.symlinks) for dataset in fact.datasets)
+        self.context.counters["not_carried"] += undrawn + symlinks
+
+    async def _post_event(self, delivery: Delivery) -> None:
+        fact = delivery.fact
+        if fact.is_run:
+            whole = (completed(each, delivery.definitions) or each for each in fact.datasets)
+            fact = attrs.evolve(fact, datasets=tuple(whole))
+        response = await self.http.request("POST", self.config.path, content=render_json(fact))
+        if _ACCELERATOR_ANSWER in response.content:
+            raise Rejected(
+                "this is the Databricks solution accelerator, which answers 200 and drops every "
+                "event that is not from Databricks: use `route: native`"
+            )
+
+    async def check(self) -> list[Check]:
+        checks = []
+        if self._entra:
+            try:
+                await self._entra.token()
+            except DeliveryError as error:
+                return [Check("sign-in", False, str(error), "check `entra` and its secret")]
+            checks.append(Check("sign-in", True, "Entra gave a token"))
+        if self.config.route == "openlineage":
+            # Not an event, so nothing is stored; a front refuses it only after reading the key.
+            expect = (*range(200, 300), 400, 422)
+            found, _ = await self.probe("POST", self.config.path, json={}, expect=expect)
+            return checks + found
+        found, response = await self.probe("GET", f"{API}/types/typedef/name/DataSet")
+        return checks + found + ([] if response is None else await self._check_types())
+
+    async def _check_types(self) -> list[Check]:
+        scanned = {asset.type for assets in self.config.namespaces.values() for asset in assets}
+        try:
+            missing = await self._api.missing_types()
+            unknown = [name for name in sorted(scanned) if not await self._api.read_type(name)]
+        except DeliveryError as error:
+            fix = "check `endpoint`, and that nothing else defines a type named acl_*"
+            return [Check("asset types", False, str(error), fix)]
+        state = "to be created with the first fact" if missing else "present"
+        checks = [Check("asset types", True, f"{state}; only a write proves Data Curator")]
+        fix = "copy the type from a scanned asset into `namespaces`"
+        return checks + [Check("namespaces", False, f"no type {name}", fix) for name in unknown]
