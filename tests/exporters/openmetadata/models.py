@@ -6,7 +6,6 @@ Its licence is not an open-source one, so a developer may go without it. CI may 
 import functools
 import importlib
 import importlib.util
-import logging
 import os
 import sys
 import types
@@ -49,7 +48,9 @@ def _model(name):
         package = types.ModuleType("metadata")
         package.__path__ = list(importlib.util.find_spec("metadata").submodule_search_locations)
         sys.modules["metadata"] = package
-        logging.getLogger("metadata").setLevel(logging.ERROR)
+        # The client's renaming is no check, and it retries that import for every object.
+        base = importlib.import_module("metadata.ingestion.models.custom_pydantic")
+        base.transform_entity_names = lambda entity, model: entity
     module = importlib.import_module(f"metadata.generated.schema.{_MODULES[name]}")
     return getattr(module, name)
 
