@@ -1,0 +1,25 @@
+# export OPENMETADATA_TOKEN=...   (the JWT of a bot that has IngestionBotRole)
+# acl-lineage doctor --config examples/openmetadata.yaml
+# acl-lineage send examples/sample-facts.jsonl --config examples/openmetadata.yaml
+receivers:
+  otlp:
+    protocols:
+      http: {endpoint: 127.0.0.1:4318}
+
+processors:
+  sql:
+
+exporters:
+  openmetadata:
+    endpoint: ${env:OPENMETADATA_URL:-http://localhost:8585}
+    auth: {api_key_env: OPENMETADATA_TOKEN}
+    # To join the tables that OpenMetadata's own connector has catalogued:
+    # namespaces:
+    #   "postgres://pg.prod:5432": {service: pg_prod}
+
+service:
+  pipelines:
+    logs:
+      receivers: [otlp]
+      processors: [sql]
+      exporters: [openmetadata]
