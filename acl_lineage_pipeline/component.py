@@ -20,6 +20,7 @@ import attrs
 from .errors import ConfigError, DeliveryError
 from .facts import DatasetId, Fact
 from .settings import ExporterConfig, Limits, NoSettings
+from .text import first_line
 
 __all__ = [
     "Check",
@@ -127,6 +128,8 @@ class Context:
     `lost_` makes `send` exit 1."""
     state: State | None = None
     """Present when the service has `file_storage`."""
+    memory: dict[str, Any] = attrs.Factory(dict)
+    """Handed on to the component that replaces this one in a reload."""
     objects: Mapping[str, object] = attrs.Factory(dict)
     """What an embedding host passed in, by name."""
 
@@ -201,6 +204,10 @@ class Exporter(Component[E]):
         """Beyond the order per dataset: facts that share one of these go one after the other."""
         return ()
 
+    def redact(self, text: str) -> str:
+        """An error's text, before it reaches a log, the status or a dead letter."""
+        return first_line(text)
+
     async def export(self, delivery: Delivery) -> None:
         """Return once the backend has the fact, or raise a `DeliveryError`. May be repeated."""
         raise NotImplementedError
@@ -211,7 +218,8 @@ class Exporter(Component[E]):
 
 
 class Extension(Component[C]):
-    pass
+    listens: ClassVar[bool] = False
+    """It opens a port, so commands that run beside a service (`send`, `doctor`) leave it off."""
 
 
 class SecretService(Extension[C], abc.ABC):

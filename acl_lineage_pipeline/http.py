@@ -63,6 +63,9 @@ class HttpExporter(Exporter[H]):
     def status(self) -> Mapping[str, object]:
         return {"url": self.http.url(), "key": self.http.keys.source if self.http.keys else "none"}
 
+    def redact(self, text: str) -> str:
+        return self.http.quote(text)
+
     async def probe(
         self, method: str, path: str, *, json: object = None, expect: Container[int] = (200,)
     ) -> tuple[list[Check], httpx.Response | None]:

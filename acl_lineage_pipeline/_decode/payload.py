@@ -155,8 +155,8 @@ def _job_namespace(payload: Payload) -> str:
     # A source's own address may have to be stripped later, so it never names the job.
     ours = (
         _BELOW_CLUSTER.sub("", dataset.namespace)
-        for dataset in payload.datasets
-        if not dataset.physical or "/source/" in dataset.namespace
+        for dataset in sorted(payload.datasets, key=lambda dataset: dataset.physical)
+        if not dataset.physical or dataset.namespace.startswith("acl://")
     )
     return f"{next(ours, 'acl')}/client/{payload.client or 'unknown'}"
 

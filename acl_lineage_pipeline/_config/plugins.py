@@ -1,0 +1,65 @@
+"""Finding components by entry point."""
+
+from collections.abc import Iterator
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+from stevedore import NamedExtensionManager
+
+from ..component import Component, Exporter, Extension, Processor, Receiver
+from ..errors import ConfigError
+from ..settings import ExporterConfig
+from .structure import suggestion
+
+KINDS: dict[str, type] = {
+    "receivers": Receiver,
+    "processors": Processor,
+    "exporters": Exporter,
+    "extensions": Extension,
+}
+
+
+def installed(kind: str) -> dict[str, EntryPoint]:
+    found = entry_points(group=f"acl_lineage_pipeline.{kind}")
+    return {entry.name: entry for entry in sorted(found, key=lambda entry: entry.name)}
+
+
+class _Manager(NamedExtensionManager[Any]):
+    def list_entry_points(self) -> list[EntryPoint]:
+        # stevedore's own list is cached in the process and in the user's home directory.
+        return list(entry_points(group=self.namespace))
+
+
+def load(kind: str, name: str) -> type[Component[Any]]:
+    failures: list[BaseException] = []
+    manager = _Manager(
+        f"acl_lineage_pipeline.{kind}",
+        [name],
+        on_load_failure_callback=lambda _manager, _entry, error: failures.append(error),
+        on_missing_entrypoints_callback=lambda _names: None,
+    )
+    what = f"{kind.removesuffix('s')} `{name}`"
+    if failures:
+        raise ConfigError(f"the {what} failed to load: {type(failures[0]).__name__}: {failures[0]}")
+    plugins = [extension.plugin for extension in manager.extensions]
+    if not plugins:
+        raise ConfigError(f"unknown {what}; {suggestion(name, installed(kind))}")
+    if len(set(plugins)) > 1:
+        raise ConfigError(f"several installed packages provide the {what}; uninstall one")
+    plugin = plugins[0]
+    if not (isinstance(plugin, type) and issubclass(plugin, Component)):
+        raise ConfigError(f"the {what} is not a component class")
+    if not issubclass(plugin, KINDS[kind]):
+        raise ConfigError(f"the {what} does not extend {KINDS[kind].__name__}")
+    if kind == "exporters" and not issubclass(plugin.Config, ExporterConfig):
+        raise ConfigError(f"the Config of the {what} does not extend ExporterConfig")
+    return plugin
+
+
+def everything() -> Iterator[tuple[str, EntryPoint, type[Component[Any]] | ConfigError]]:
+    for kind in KINDS:
+        for name, entry in installed(kind).items():
+            try:
+                yield kind, entry, load(kind, name)
+            except ConfigError as error:
+                yield kind, entry, error

@@ -1,0 +1,201 @@
+"""The pipeline, for a program that embeds it."""
+
+import asyncio
+import contextlib
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from itertools import islice
+from typing import Any, Self, TypeVar
+
+from ._config.loader import NoEndpoint, Source, load
+from ._config.model import Config
+from ._service.assembly import storage_spec
+from ._service.logs import ComponentLogger
+from ._service.runner import HOST, Offer, Runner
+from ._service.service import without_listeners
+from .errors import Busy, ConfigError, InvalidFact
+from .facts import Fact
+from .records import decode, encode_row
+
+T = TypeVar("T")
+Row = Fact | Mapping[str, Any] | str | bytes
+
+_CHUNK = 256
+_CLOSE_SECONDS = 2.0
+
+
+class Pipeline:
+    """Runs on a thread of its own from the moment that it is made. Any thread may call it.
+
+    Each method that waits has a twin for async code, whose name starts with `a`.
+    """
+
+    def __init__(self, _sources: tuple[Source, ...], _objects: Mapping[str, object] | None) -> None:
+        """Private: use `from_yaml` or `from_dict`."""
+        self._sources = _sources
+        self._objects = _objects
+        self._runner: Runner | None = None
+        self._off: str | None = None
+        self._closed = False
+        self._inherited: list[Runner] = []
+        self._fork_locks: dict[int, threading.Lock] = {}
+        self._turn_on(_sources)
+
+    @classmethod
+    def from_yaml(
+        cls,
+        path: str | os.PathLike[str],
+        *more: str | os.PathLike[str],
+        objects: Mapping[str, object] | None = None,
+    ) -> Self:
+        """Several files merge in order. `objects` are what components may name in the config."""
+        return cls(tuple(os.path.abspath(file) for file in (path, *more)), objects)
+
+    @classmethod
+    def from_dict(
+        cls, config: Mapping[str, Any], *, objects: Mapping[str, object] | None = None
+    ) -> Self:
+        return cls((config,), objects)
+
+    def submit(self, rows: Row | Iterable[Row]) -> int:
+        """Take rows or payloads (mappings or JSON) or facts, waiting for room in the queues.
+
+        Returns how many were accepted; the others are counted and logged as invalid.
+        """
+        return sum(future.result() for future in self._submit(rows))
+
+    async def asubmit(self, rows: Row | Iterable[Row]) -> int:
+        return sum([await asyncio.wrap_future(future) for future in self._submit(rows)])
+
+    def flush(self, timeout: float = 30.0) -> bool:
+        """True once all that is queued now has been delivered or counted."""
+        return self._flush(timeout).result()
+
+    async def aflush(self, timeout: float = 30.0) -> bool:
+        return await asyncio.wrap_future(self._flush(timeout))
+
+    def status(self) -> dict[str, Any]:
+        """The status object; after `close`, the final one."""
+        runner = self._current()
+        if runner is None:
+            return {"receivers": {}, "processors": {}, "exporters": {}, "off": self._off}
+        with contextlib.suppress(Busy):
+            return runner.call(runner.status).result()
+        runner.close().result()
+        runner.count_overflow()
+        return runner.service.status()
+
+    def reload(self, config: Mapping[str, Any] | None = None) -> None:
+        """Read the files again, or take `config`. On `ConfigError` the running config stays."""
+        sources = self._sources if config is None else (config,)
+        if runner := self._current():
+            runner.call(runner.service.reload, lambda: self._load(sources)).result()
+        elif not self._closed:
+            self._turn_on(sources)
+        self._sources = sources
+
+    async def areload(self, config: Mapping[str, Any] | None = None) -> None:
+        await asyncio.to_thread(self.reload, config)
+
+    def close(self) -> None:
+        """Deliver what it can and count the rest, within two seconds. Safe twice."""
+        with contextlib.suppress(TimeoutError):
+            self._close().result(_CLOSE_SECONDS)
+
+    async def aclose(self) -> None:
+        await asyncio.wait([asyncio.wrap_future(self._close())], timeout=_CLOSE_SECONDS)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def _offer(self, offer: Offer) -> None:
+        if runner := self._current():
+            runner.offer(offer)
+
+    def _load(self, sources: tuple[Source, ...]) -> Config:
+        config = load(sources, needs=["exporters"])
+        return _for_forked_child(config) if self._inherited else config
+
+    def _turn_on(self, sources: tuple[Source, ...]) -> None:
+        try:
+            runner = Runner(self._load(sources), self._objects)
+        except NoEndpoint as error:
+            self._off = str(error)
+            ComponentLogger("service").warning("lineage is off: %s", error)
+            return
+        try:
+            runner.started.result()
+        except ConfigError:
+            runner.close()
+            raise
+        self._runner = runner
+
+    def _current(self) -> Runner | None:
+        """A forked child has no thread of ours, so its first call starts one."""
+        runner, pid = self._runner, os.getpid()
+        if runner is None or runner.pid == pid:
+            return runner
+        if self._closed:
+            return None
+        with self._fork_locks.setdefault(pid, threading.Lock()):
+            if self._runner is runner:
+                self._inherited.append(runner)  # freeing it would close what the parent uses
+                self._runner = Runner(_for_forked_child(runner.service.config), self._objects)
+        return self._runner
+
+    def _submit(self, rows: Row | Iterable[Row]) -> Iterator[Future[int]]:
+        single = isinstance(rows, Fact | Mapping | str | bytes)
+        numbered: Iterator[tuple[int, Any]] = enumerate([rows] if single else rows, 1)  # type: ignore[arg-type]
+        while (runner := self._current()) and (chunk := list(islice(numbered, _CHUNK))):
+            yield runner.call(_admit, runner, chunk)
+
+    def _flush(self, timeout: float) -> Future[bool]:
+        runner = self._current()
+        if runner is None or runner.closed:
+            return _finished(True)
+        return runner.call(runner.flush, timeout)
+
+    def _close(self) -> Future[None]:
+        self._closed = True
+        runner = self._current()
+        return runner.close() if runner else _finished(None)
+
+
+def _finished(result: T) -> Future[T]:
+    future: Future[T] = Future()
+    future.set_result(result)
+    return future
+
+
+async def _admit(runner: Runner, rows: list[tuple[int, Row]]) -> int:
+    intake, limits = runner.service.intake(HOST), runner.service.config.service.limits
+    facts = []
+    for number, row in rows:
+        try:
+            # A fact built by hand gets the same checks as any other.
+            facts.append(decode(encode_row(row) if isinstance(row, Fact) else row, limits))
+        except (InvalidFact, TypeError, ValueError, OverflowError) as error:
+            reason = str(error) if isinstance(error, InvalidFact) else "a field has the wrong type"
+            intake.invalid(f"row {number}", reason)
+    await intake.submit(facts)
+    return len(facts)
+
+
+def _for_forked_child(config: Config) -> Config:
+    """Ports and the storage directory stay the parent's, so a child's queues are in memory."""
+    config = without_listeners(config)
+    if storage := storage_spec(config):
+        ComponentLogger("service").warning("a forked child keeps its queues in memory")
+        del config.components["extensions"][storage.id]
+    return config

@@ -1,0 +1,37 @@
+"""Filling a backend from the kept definitions."""
+
+import asyncio
+from functools import partial
+
+from .._delivery.lane import Lane
+from .._delivery.router import Router, Share
+from ..facts import DatasetId
+
+_CHUNK = 128
+
+
+async def refill(router: Router, lane: Lane) -> int:
+    """Queue every live definition of the pipelines that feed `lane`. Returns how many."""
+    total = planned = 0
+
+    def plan(pipeline: str, keys: list[DatasetId]) -> list[Share]:
+        # Read at the moment of admission, so that none lands behind a newer one.
+        nonlocal planned
+        route = router.routes.get(pipeline)
+        if route is None or lane not in route.lanes:
+            planned = 0
+            return []
+        live = [fact for fact in route.definitions.of(keys).values() if not fact.is_drop]
+        planned = len(live)
+        return [Share(route, [lane], live, is_new=False)]
+
+    for route in router.routes_to(lane):
+        keys = list(route.definitions.kept)
+        for start in range(0, len(keys), _CHUNK):
+            lane.bootstrap = "running"
+            await router.place(partial(plan, route.id, keys[start : start + _CHUNK]))
+            total += planned
+            await asyncio.sleep(0)
+    if lane.bootstrap == "running":
+        lane.bootstrap = f"sent {total}"
+    return total

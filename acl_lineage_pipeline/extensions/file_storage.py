@@ -1,0 +1,56 @@
+"""The `file_storage` extension."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import attrs
+
+from .._storage import database
+from .._storage.extension import StorageExtension
+from .._storage.store import Store
+from ..component import Check, in_thread
+from ..errors import ConfigError
+from ..settings import ByteSize, setting
+
+
+@attrs.frozen(kw_only=True)
+class FileStorageConfig:
+    directory: str = setting("state", doc="Made if missing. One process uses it at a time.")
+    max_size: ByteSize = setting(
+        8 << 30, doc="Past this much data, new facts wait or are refused.", minimum=1 << 20
+    )
+    fsync: bool = setting(True, doc="Off: a power cut may lose the last commits; a crash does not.")
+
+
+class FileStorageExtension(StorageExtension[FileStorageConfig]):
+    """Keeps queues, dead letters, definitions and read positions in one SQLite file."""
+
+    Config = FileStorageConfig
+
+    async def start(self) -> None:
+        config = self.config
+        self.store = await in_thread(
+            Store, Path(config.directory), config.max_size, config.fsync, self.context.logger
+        )
+
+    async def shutdown(self) -> None:
+        if self.store:
+            await self.store.close()
+
+    def status(self) -> Mapping[str, object]:
+        return {
+            "directory": self.config.directory,
+            "size": self.store.size if self.store else 0,
+            "orphans": self.orphans or {},
+            "last_error": self.store.last_error if self.store else None,
+        }
+
+    async def check(self) -> Sequence[Check]:
+        directory = Path(self.config.directory)
+        if not (directory / database.FILE_NAME).exists():
+            return [Check("store", True, f"will be made in {directory}")]
+        try:
+            await in_thread(lambda: database.connect(directory, verify=True).close())
+        except ConfigError as error:
+            return [Check("store", False, str(error))]
+        return [Check("store", True, f"sound, format {database.FORMAT_VERSION}")]

@@ -1,0 +1,3 @@
+from ._exporter import DebugExporter
+
+__all__ = ["DebugExporter"]

@@ -1,0 +1,3 @@
+from ._exporter import FileExporter
+
+__all__ = ["FileExporter"]

@@ -1,0 +1,3 @@
+from ._exporter import OpenLineageExporter
+
+__all__ = ["OpenLineageExporter"]

@@ -1,0 +1,25 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import running_sink
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+# A developer's own backend must never get a test's events.
+for _name in ("OPENLINEAGE_URL", "OPENLINEAGE_API_KEY"):
+    os.environ.pop(_name, None)
+
+
+@pytest.fixture
+def sink():
+    with running_sink() as server:
+        yield server
