@@ -95,7 +95,9 @@ class Grant:
         return self._sights.get(key, "hidden")
 
     def _visible_below(self, key: Key) -> list[Key]:
-        return [below for below in self._tags_below.get(key, ()) if self._sights[below] == "visible"]
+        return [
+            below for below in self._tags_below.get(key, ()) if self._sights[below] == "visible"
+        ]
 
     def _is_withheld(self, key: Key) -> bool:
         return bool(key) and self._sight(key) != "visible" and not self._visible_below(key)

@@ -16,7 +16,9 @@ _KINDS: tuple[Kind, ...] = ("copy", "transformation", "aggregate")
 _KIND_OF_SUBTYPE = {"IDENTITY": 0, "AGGREGATION": 2}
 _LONGEST_PATH = 64
 _CARRIES_DATA = "type = 'DIRECT' AND NOT masking AND target_field != ''"
-_COPIED_BY_DEFINITION = f"{_CARRIES_DATA} AND defined AND subtype = 'IDENTITY' AND source_field != ''"
+_COPIED_BY_DEFINITION = (
+    f"{_CARRIES_DATA} AND defined AND subtype = 'IDENTITY' AND source_field != ''"
+)
 
 
 class Exposure(msgspec.Struct, gc=False):

@@ -98,11 +98,14 @@ class Graph:
         namespace, name, dropped = self._datasets[dataset]
         return Place(namespace, name, path, bool(dropped))
 
-    def links(self, dataset: int, *, downstream: bool, where: str = "1", **values: str) -> list[Link]:
+    def links(
+        self, dataset: int, *, downstream: bool, where: str = "1", **values: str
+    ) -> list[Link]:
         near, far = ("source", "target") if downstream else ("target", "source")
         rows = self.database.execute(
             f"SELECT {near}_field, {far}, {far}_field, type, subtype, masking, defined, job,"
-            f" approximate, truncated FROM edges WHERE {near} = :dataset AND {where.format(near=near)}",
+            f" approximate, truncated FROM edges WHERE {near} = :dataset"
+            f" AND {where.format(near=near)}",
             {"dataset": dataset, **values},
         )
         return list(map(Link._make, rows))

@@ -13,7 +13,7 @@ from .exposure import Exposure
 from .graph import Place, Step
 from .lineage import Lineage
 
-_WORDS = {"IDENTITY": "copy", "AGGREGATION": "aggregate"}
+_WORDS = {"IDENTITY": "copy", "AGGREGATION": "aggregate", "GROUP_BY": "grouping"}
 _COLOURS = {"visible": "green", "masked": "yellow", "partly": "cyan", "hidden": "bright_black"}
 _MOST_FIELDS_NAMED = 6
 _UNSAFE_IN_MERMAID = re.compile(r"[^\w .,/-]|(?<![^\W_])_|_(?![^\W_])")
@@ -40,7 +40,7 @@ def tree(lineage: Lineage) -> Iterator[str]:
         if opened_under[place] == parent:
             waiting += children(place, indent + ("    " if last else "│   "))
         elif place in branches:
-            note += "; continued elsewhere"
+            note += "; listed elsewhere"
         yield f"{indent}{'└──' if last else '├──'} {_titled(place)}  {note}"
 
 
@@ -84,8 +84,7 @@ def role_table(grants: Sequence[Access]) -> Iterator[str]:
 def exposures(found: Iterable[Exposure]) -> Iterator[str]:
     # Findings share most of their steps.
     @functools.cache
-    def line(step: Step, backwards: bool) -> str:
-        arrow, place = ("←", step.source) if backwards else ("→", step.target)
+    def line(arrow: str, step: Step, place: Place) -> str:
         return f"    {arrow} {_titled(place)}  {_summary([step], with_fields=False)}"
 
     for exposure in found:
@@ -96,10 +95,15 @@ def exposures(found: Iterable[Exposure]) -> Iterator[str]:
         yield f"    {_titled(exposure.origin)}  {kept} {printable(exposure.role)}"
         if exposure.steps_left_out:
             yield f"    … {exposure.steps_left_out} steps"
-        for step in exposure.shared_source:
-            yield line(step, True)
-        for step in exposure.path:
-            yield line(step, False)
+        at = exposure.origin
+        for arrow, step, near, far in [
+            *(("←", step, step.target, step.source) for step in exposure.shared_source),
+            *(("→", step, step.source, step.target) for step in exposure.path),
+        ]:
+            if near != at:  # the step takes only a member of it
+                yield f"      {_titled(near)}"
+            yield line(arrow, step, far)
+            at = far
         yield ""
 
 
@@ -133,7 +137,7 @@ def _summary(steps: Sequence[Step], *, with_fields: bool) -> str:
 
 def _how(step: Step) -> str:
     word = _WORDS.get(step.subtype) or (step.subtype or step.type or "read").lower()
-    return word.replace("_", " ") + (" (masks)" if step.masking else "")
+    return word + (" (masks)" if step.masking else "")
 
 
 def _doubts(marked: Step | Exposure) -> list[str]:

@@ -157,7 +157,9 @@ def _known_field(graph: Graph, dataset: int, path: str) -> Node:
     if not path or node in listed:
         return node
     for downstream in (False, True):
-        if not has_members and any(graph.follow(node, graph.column_links(node, downstream=downstream))):
+        if not has_members and any(
+            graph.follow(node, graph.column_links(node, downstream=downstream))
+        ):
             return node
     known = f"; its fields are {_some([field.path for field in listed])}" if listed else ""
     raise ConfigError(f"{graph.place(dataset, '')} has no field {path}{known}")

@@ -1,6 +1,7 @@
 """Putting facts into the catalog."""
 
 import sqlite3
+from collections import deque
 from collections.abc import Iterable, Mapping
 
 import attrs
@@ -42,7 +43,7 @@ class Store:
         """All of them or none."""
         with transaction(self._database):
             changes = self._database.total_changes
-            runs = []
+            runs: deque[tuple[str | None, ...]] = deque(maxlen=self._max_history)
             for delivery in deliveries:
                 self._catch_up(delivery.definitions)
                 self._apply(delivery.fact)
@@ -219,7 +220,7 @@ class Store:
         assert cursor.lastrowid
         return cursor.lastrowid
 
-    def _add_runs(self, runs: list[tuple[str | None, ...]]) -> None:
+    def _add_runs(self, runs: deque[tuple[str | None, ...]]) -> None:
         if runs:
             self._database.executemany(
                 "INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", runs
