@@ -58,7 +58,7 @@ class Api:
             raise Rejected(f"not stored, or Marquez would say 201: {self._http.describe(response)}")
         if response.content.replace(b" ", b"").startswith(b'{"code":400'):
             raise Rejected(self._http.describe(response))  # Marquez could not parse the event
-        raise self._http.error(response)
+        raise Retryable("HTTP 500: the event was not stored; Marquez's log says why", outage=False)
 
     async def add_tags(self, key: DatasetId, tags: Iterable[Placed]) -> None:
         for placed in sorted(tags):

@@ -16,18 +16,15 @@ class Jobs:
         """Under the job's own name, or under a sibling's if it would erase the job's edges."""
         job, edges = event["job"], JobEdges.of(event)
         key = job["namespace"], _full_name(event)
-        complete = event["eventType"] == "COMPLETE"
-        is_one_statement = complete and job["name"].startswith("sql:")
-        drawn = edges if is_one_statement else self._edges.get(key) or await self._api.job(key)
-        if drawn in (None, edges) or (complete and drawn and _extends(edges, drawn)):
+        drawn = self._edges.get(key) or await self._api.job(key) or edges
+        if drawn == edges or (event["eventType"] == "COMPLETE" and _extends(edges, drawn)):
             drawn = edges
         else:
             sibling = f"{job['name']}~{short_hash([*map(sorted, edges)])}"
             event = event | {"job": job | {"name": sibling}}
         self._edges.discard(key)
         await self._api.post(event)
-        if drawn:
-            self._edges.put(key, drawn, 1 + len(drawn.inputs))
+        self._edges.put(key, drawn, 1 + len(drawn.inputs))
 
 
 def _extends(edges: JobEdges, drawn: JobEdges) -> bool:

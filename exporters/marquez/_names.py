@@ -1,4 +1,4 @@
-"""Names that Marquez can hold. It answers others with an empty 500, or worse, stores them."""
+"""Names that Marquez can hold. It answers others with a bare 500, or worse, stores them."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ from ._config import NOT_IN_NAMESPACE, NamespaceConfig
 # A PostgreSQL index entry holds 2,704 bytes, and a URL must fit in Jetty's 8 KiB of headers.
 _MAX_NAME_BYTES = 1024
 _MAX_TYPE_BYTES = 1024
-_MAX_COLUMN_CHARACTERS = 255
+_MAX_CHARACTERS = 255
 
 
 def dataset_key(dataset: DatasetId, mapping: Mapping[str, NamespaceConfig]) -> DatasetId:
@@ -22,7 +22,7 @@ def dataset_key(dataset: DatasetId, mapping: Mapping[str, NamespaceConfig]) -> D
         namespace = mapped.namespace
         if mapped.database and len(split_name(name)) == 2:
             name = f"{mapped.database}.{name}"
-    return namespace_name(namespace), checked_name("dataset", name)
+    return namespace_name(namespace), checked_name("dataset", _shortened(name))
 
 
 def namespace_name(namespace: str) -> str:
@@ -30,7 +30,15 @@ def namespace_name(namespace: str) -> str:
     safe = NOT_IN_NAMESPACE.sub("_", namespace)
     if safe != namespace:
         safe += f"-{short_hash(namespace)}"
-    return checked_name("namespace", safe or "default")
+    return _shortened(safe or "default")
+
+
+def _shortened(name: str) -> str:
+    """Marquez looks a dataset up by its first 255 characters, and fails if two share them."""
+    if len(name) <= _MAX_CHARACTERS:
+        return name
+    ending = f"-{short_hash(name)}"
+    return name[: _MAX_CHARACTERS - len(ending)] + ending
 
 
 def checked_name(kind: str, name: str) -> str:
@@ -42,10 +50,10 @@ def checked_name(kind: str, name: str) -> str:
 
 
 def column_name(path: str) -> str:
-    if len(path) > _MAX_COLUMN_CHARACTERS:
+    if len(path) > _MAX_CHARACTERS:
         raise Rejected(
             f"the column name {first_line(path, 60)}… is over Marquez's limit of "
-            f"{_MAX_COLUMN_CHARACTERS} characters"
+            f"{_MAX_CHARACTERS} characters"
         )
     return checked_name("column", path)
 

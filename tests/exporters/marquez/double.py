@@ -8,7 +8,7 @@ from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from .model import Model, Refusal, not_found
+from .model import UNEXPECTED, Model, Refusal, not_found
 
 
 class Double:
@@ -91,7 +91,7 @@ def _tag(dataset, adding, path):
         case _:
             raise not_found("HTTP 404")
     if adding and len(owners) > 1:
-        raise Refusal(500, {"code": 500, "message": "There was an error processing your request."})
+        raise Refusal(500, UNEXPECTED)
     for owner in owners:
         (owner.tags.add if adding else owner.tags.discard)(tag)
 
@@ -138,7 +138,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _serve(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         status, answer = self.server.double.answer(self.command, self.path, body)
-        content = b"" if answer is None else json.dumps(answer).encode()
+        content = (json.dumps(answer) if isinstance(answer, dict) else answer or "").encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()

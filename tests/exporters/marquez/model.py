@@ -7,6 +7,7 @@ import attrs
 
 _NAMESPACE = re.compile(r"[a-zA-Z0-9:;=/_.@+-]{1,1024}")
 _INDEX_BYTES = 2704
+UNEXPECTED = {"code": 500, "message": "There was an error processing your request."}
 
 
 class Refusal(Exception):
@@ -73,6 +74,8 @@ class Model:
     def dataset(self, namespace, name):
         if (namespace, name) not in self.datasets:
             raise not_found(f"Dataset '{name}'")
+        if len(name) > 255 and sum(n.startswith(name[:255]) for _, n in self.datasets) > 1:
+            raise Refusal(500, UNEXPECTED)
         return self.datasets[namespace, name]
 
     def ingest(self, event):
@@ -132,7 +135,7 @@ class Model:
             for field in facets.get("schema", {}).get("fields", ())
         ]
         if any(len(n) > 255 or len(f"{n}{t}".encode()) > _INDEX_BYTES for n, t, _ in fields):
-            raise Refusal(500)
+            raise Refusal(500, "<html>\n<title>Error 500 Internal Server Error</title>")
         columns = [dataset.column(*field) for field in fields]
         version = (is_input and dataset.current) or dataset.versions.setdefault(
             (frozenset(fields), lifecycle, run_id), Version()

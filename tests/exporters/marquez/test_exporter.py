@@ -169,14 +169,20 @@ def test_namespaces_that_marquez_cannot_hold_are_respelled_and_stay_apart(backen
     assert backend.http.get("/namespaces").status_code == 200
 
 
-def test_long_types_and_long_names_arrive(backend):
-    world = backend.world
-    enum = "ENUM({})".format(", ".join(f"'{world.id}{n * 7919}'" for n in range(999)))
-    views = {world.virtual(f"shop.main.{'é' * 400}{n}"): f"c{n}" for n in range(2)}
-    deliver(backend, [typed(world.define(v, [c]), **{c: enum}) for v, c in views.items()])
-    for view, column in views.items():
-        assert [f["type"] for f in backend.get(view)["fields"]] == [enum[:1024] + "…"]
-        assert backend.get(view)["fields"][0]["name"] == column
+def test_a_long_type_is_shortened(backend):
+    world, view = backend.world, backend.world.virtual("shop.main.v")
+    enum = "ENUM({})".format(", ".join(f"'{n * 7919}'" for n in range(2000)))
+    deliver(backend, [typed(world.define(view, ["kind"]), kind=enum)])
+    assert see(backend, view).types == {"kind": enum[:1024] + "…"}
+
+
+def test_long_names_are_shortened_and_stay_apart(backend):
+    world, view = backend.world, backend.world.virtual("shop.main.v")
+    edges = [Edge("id", world.pg("é" * 400 + ending), "id") for ending in "ab"]
+    deliver(backend, [world.define(view, ["id"], edges)])
+    sources = see(backend, view).sources
+    assert [len(source.name) for source in sources] == [255, 255]
+    assert [see(backend, source).columns for source in sources] == [["id"], ["id"]]
 
 
 def test_facts_side_by_side_add_each_source_column_once(backend):

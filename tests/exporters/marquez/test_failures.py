@@ -60,15 +60,17 @@ def test_a_retry_goes_on_from_the_tag_that_failed(doubled):
 
 
 @pytest.mark.parametrize(
-    ("name", "column", "reason"),
+    ("job", "column", "reason"),
     [
-        ("v", "c" * 256, "limit of 255 characters"),
-        ("v", " ", "blank column name"),
+        ("j", "c" * 256, "limit of 255 characters"),
+        ("j", " ", "blank column name"),
         ("é" * 600, "id", "over 1024 bytes"),
     ],
 )
-def test_a_name_that_marquez_cannot_hold_is_rejected_unsent(doubled, name, column, reason):
-    status = send_one(doubled, doubled.world.define(doubled.world.virtual(name), [column]))
+def test_a_name_that_marquez_cannot_hold_is_rejected_unsent(doubled, job, column, reason):
+    world = doubled.world
+    edge = Edge(column, world.pg("orders"), "id")
+    status = send_one(doubled, world.run(job, world.virtual("shop.main.t"), [edge]))
     assert (status["rejected"], doubled.writes()) == (1, 0)
     assert reason in status["last_error"]
 

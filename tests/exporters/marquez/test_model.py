@@ -82,9 +82,16 @@ def test_a_symlink_makes_two_names_one_dataset(backend, table, source):
     assert [field["name"] for field in backend.get(table)["fields"]] == ["other"]
 
 
+def test_datasets_whose_names_differ_only_past_255_characters_cannot_be_read(backend):
+    keys = [backend.world.virtual("n" * 255 + ending) for ending in "ab"]
+    for key in keys:
+        assert backend.post_dataset(named(key, ID)).status_code == 201
+    assert backend.http.get(dataset_path(keys[0])).status_code == 500
+
+
 def test_the_answers_to_bad_events(backend, table):
     assert backend.http.post("/lineage", json={}).status_code == 422
     unparsable = backend.http.post("/lineage", content=b"{")
     assert (unparsable.status_code, unparsable.json()["code"]) == (500, 400)
     too_long = backend.post_dataset(named(table, [("c" * 256, "")]))
-    assert (too_long.status_code, too_long.content) == (500, b"")
+    assert (too_long.status_code, too_long.text[:6]) == (500, "<html>")
