@@ -84,7 +84,7 @@ class Pipeline:
         with contextlib.suppress(Busy):
             return runner.call(runner.status).result()
         runner.close().result()
-        runner.count_overflow()
+        runner.book_hosts_counts()
         return runner.service.status()
 
     def reload(self, config: Mapping[str, Any] | None = None) -> None:
@@ -122,6 +122,10 @@ class Pipeline:
     def _offer(self, offer: Offer) -> None:
         if runner := self._current():
             runner.offer(offer)
+
+    def _ignore(self) -> None:
+        if self._runner:
+            self._runner.ignore()
 
     def _load(self, sources: tuple[Source, ...]) -> Config:
         config = load(sources, needs=["exporters"])

@@ -276,5 +276,8 @@ async def in_thread(call: Callable[..., T], *arguments: object) -> T:
             except BaseException as error:
                 result.set_exception(error)
 
-    threading.Thread(target=run, name="acl-lineage-call", daemon=True).start()
+    try:
+        threading.Thread(target=run, name="acl-lineage-call", daemon=True).start()
+    except RuntimeError:  # a host's exit handler is flushing us, and no thread may start
+        run()
     return await asyncio.wrap_future(result)

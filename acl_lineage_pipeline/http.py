@@ -7,6 +7,7 @@ import httpx
 
 from ._http.backend import Backend, segment
 from ._http.config import (
+    AuthConfig,
     HttpExporterConfig,
     TlsConfig,
     base_url,
@@ -19,6 +20,7 @@ from .component import Check, Context, Exporter
 from .errors import DeliveryError, KeyUnavailable
 
 __all__ = [
+    "AuthConfig",
     "Backend",
     "HttpExporter",
     "HttpExporterConfig",

@@ -71,7 +71,7 @@ def decode(
     A row's own `ts`, `seq` and `node` win over the arguments. Raises `InvalidFact`, or its
     subclass `NotAFact` where the input does not claim to be one.
     """
-    data = _as_json(source, limits)
+    data = _as_json(source)
     try:
         check_shape(data, limits)
     except InvalidFact as error:
@@ -123,7 +123,7 @@ def encode_row(fact: Fact) -> bytes:
     return msgspec.json.encode(_Row(event_time(fact), fact.seq, fact.node, to_payload(fact)))
 
 
-def _as_json(source: object, limits: Limits) -> bytes:
+def _as_json(source: object) -> bytes:
     if isinstance(source, bytes):
         return source
     if isinstance(source, str):
@@ -140,9 +140,7 @@ def _as_json(source: object, limits: Limits) -> bytes:
             return json.dumps(source, default=_plain).encode()
     except (TypeError, ValueError, RecursionError):
         kind = InvalidFact if "payload" in source or "datasets" in source else NotAFact
-        raise kind(
-            f"not JSON values, or nested deeper than max_depth ({limits.max_depth})"
-        ) from None
+        raise kind("not JSON values, or nested deeper than max_depth") from None
 
 
 def _plain(value: object) -> object:

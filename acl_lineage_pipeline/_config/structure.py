@@ -63,6 +63,8 @@ class Reader:
                 if _SECRET_KEYS.fullmatch(key):
                     sources = [k for k in keys if k.endswith(("_env", "_file"))] or ["auth"]
                     hint = f"a key is never a setting: name its source in {' or '.join(sources)}"
+                elif (path, key) == ("service::telemetry", "metrics"):
+                    hint = "metrics come from the `telemetry` extension"
                 raise child.error(path, f"unknown key `{key}`; {hint}")
         return value
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import traceback
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
@@ -32,6 +33,7 @@ class Dispatcher:
         self.exporter = exporter
         self.retried = 0
         self.last_error: str | None = None
+        self.in_outage = False
         self._stored = stored
         self._refilter = refilter
         self._settle = settle
@@ -193,6 +195,7 @@ class Dispatcher:
         again: list[Entry] = []
         wait = 0.0
         first_error = next(filter(None, outcomes), None)
+        self.in_outage = first_error is not None and is_outage(first_error)
         for entry, error in zip(batch, outcomes, strict=True):
             if error is None:
                 self._finish(entry, "sent")
@@ -218,9 +221,11 @@ class Dispatcher:
 
     def _report(self, error: DeliveryError, fact: Fact) -> str:
         text = str(error)
-        for private in (fact.sql, fact.subject):  # a backend may echo the request
-            if len(private) > 3:
-                text = text.replace(private, "[REDACTED]")
+        for private in (fact.sql, fact.subject):
+            # A backend may echo the request, escaped or cut short, so only the start is sought.
+            start = re.search(r"[A-Za-z0-9_ .@-]{6,16}", private)
+            if start and (position := text.find(start[0])) >= 0:
+                text = f"{text[:position]}[REDACTED]"
         self.last_error = self.exporter.redact(text)
         return self.last_error
 

@@ -61,6 +61,10 @@ class Lane:
         return self._dispatcher.exporter
 
     @property
+    def in_outage(self) -> bool:
+        return self._dispatcher.in_outage
+
+    @property
     def pushes_back(self) -> bool:
         return bool(self.exporter.config.sending_queue.on_overflow == "backpressure")
 
@@ -117,7 +121,8 @@ class Lane:
     def overflow(self, count: int) -> None:
         self.books["events"] += count
         self.books["lost_queue"] += count
-        self._log.warning("lost_queue: the queue is full, %d dropped", count)
+        if count:
+            self._log.warning("lost_queue: the queue is full, %d dropped", count)
 
     def _settle(self, entry: Entry, outcome: str, reason: str) -> None:
         del self._open[entry.id]

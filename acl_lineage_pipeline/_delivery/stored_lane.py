@@ -118,8 +118,7 @@ class StoredLane(Lane):
         self.resume()
 
     async def flush(self, timeout: float | None) -> bool:
-        if timeout != 0:
-            self._dispatcher.hurry()  # free here: waiting out an outage spends no retries
+        self._dispatcher.hurry()  # free here: waiting out an outage spends no retries
         return await super().flush(timeout)
 
     async def close(self) -> None:

@@ -97,7 +97,8 @@ def keys_for(auth: AuthConfig, context: Context) -> Keys | None:
 
 
 def _service(secret: SecretConfig, context: Context) -> SecretService[object]:
-    service = context.host.extensions.get(secret.service or "")
-    if not isinstance(service, SecretService):
+    services = {n: e for n, e in context.host.extensions.items() if isinstance(e, SecretService)}
+    service = services.get(secret.service or (next(iter(services)) if len(services) == 1 else ""))
+    if service is None:
         raise KeyUnavailable(f"the secrets service {secret.service} is not running")
     return service

@@ -49,6 +49,7 @@ class Runner:
         self._inbox: deque[Offer] = deque()
         self._inbox_bytes = 0
         self._overflowed = 0
+        self._ignored = 0
         self._emptying = False
         self._emptier: asyncio.Task[None] | None = None
         self._closing: Future[None] | None = None
@@ -90,6 +91,9 @@ class Runner:
                 self._emptying = True
                 self._loop.call_soon_threadsafe(self._start_emptying)
 
+    def ignore(self) -> None:
+        self._ignored += 1
+
     def _start_emptying(self) -> None:
         self._emptier = self._loop.create_task(self._empty_inbox())
 
@@ -101,7 +105,7 @@ class Runner:
                 offers = [self._inbox.popleft() for _ in range(min(_CHUNK, len(self._inbox)))]
                 self._inbox_bytes -= sum(offer.size for offer in offers)
                 self._emptying = bool(offers)
-            self.count_overflow()
+            self.book_hosts_counts()
             if not offers:
                 return
             facts = []
@@ -120,11 +124,13 @@ class Runner:
             # Staying awake a moment saves the host's thread the cost of waking this one.
             await asyncio.sleep(0 if self._inbox else _GATHER_SECONDS)
 
-    def count_overflow(self) -> None:
+    def book_hosts_counts(self) -> None:
         with self._lock:
             count, self._overflowed = self._overflowed, 0
-        if count:
+        ignored, self._ignored = self._ignored, 0
+        if count or ignored:
             self.service.intake(HOST).overflowed(count)
+            self.service.intake(HOST).ignored(ignored)
 
     async def flush(self, timeout: float | None) -> bool:
         deadline = None if timeout is None else self._loop.time() + timeout
@@ -138,7 +144,7 @@ class Runner:
         return not self._inbox
 
     async def status(self) -> dict[str, Any]:
-        self.count_overflow()
+        self.book_hosts_counts()
         return self.service.status()
 
     def close(self) -> Future[None]:
@@ -159,5 +165,5 @@ class Runner:
         with self._lock:
             self._overflowed += len(self._inbox)
             self._inbox.clear()
-        self.count_overflow()
+        self.book_hosts_counts()
         await self.service.stop()

@@ -12,7 +12,7 @@ import attrs
 from .._config.model import Config
 from .._delivery.lane import Lane
 from .._storage import codec, tables
-from .._storage.store import StoredState
+from .._storage.store import Store, StoredState
 from ..component import Exporter, Extension, in_thread
 from ..errors import Busy, ConfigError
 from ..facts import Fact
@@ -73,7 +73,7 @@ class Service:
             await self.stop()
             raise
         if self.assembly.store:
-            self._chore(self._watch_dead_letters())
+            self._chore(self._watch_dead_letters(self.assembly.store))
         self.ready = True
 
     async def reload(self, load: Callable[[], Config]) -> None:
@@ -158,10 +158,14 @@ class Service:
                     name,
                 )
 
-    async def _watch_dead_letters(self) -> None:
+    async def _watch_dead_letters(self, store: Store) -> None:
+        """`acl-lineage dead-letters` marks and deletes them from another process."""
         while True:
             await asyncio.sleep(_LETTERS_POLL_SECONDS)
-            self.requeue_dead_letters()
+            if store.dead_letters:
+                with contextlib.suppress(Busy):
+                    await store.notice_outside_changes()
+                self.requeue_dead_letters()
 
     def requeue_dead_letters(self) -> list[asyncio.Task[None]]:
         """One task a lane, so that a full queue holds up no other's letters."""

@@ -57,6 +57,7 @@ class Store:
         self._buried: list[tables.Burial] = []
         self._settling: asyncio.TimerHandle | None = None
         self._closed = False
+        self._data_version: int | None = None
         self._thread = threading.Thread(target=self._serve, name="acl-lineage-store", daemon=True)
         self._thread.start()
 
@@ -117,6 +118,12 @@ class Store:
 
     def recount_letters(self, db: sqlite3.Connection) -> None:
         self.dead_letters = tables.count_by_exporter(db, "dead_letters")
+
+    async def notice_outside_changes(self) -> None:
+        version = await self.read(lambda db: db.execute("PRAGMA data_version").fetchone()[0])
+        if version != self._data_version:
+            self._data_version = version
+            await self.write(self.recount_letters)
 
     async def sync(self) -> None:
         with contextlib.suppress(Busy):

@@ -1,0 +1,62 @@
+"""The `acl-lineage` command. A command's module is imported only when it runs."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from ..errors import ConfigError
+from ..text import printable
+
+_COMMANDS = {
+    "demo": ("demo", "Run the sample facts, with nothing else installed."),
+    "run": ("run", "Run the service."),
+    "send": ("send", "Deliver files of facts, then exit."),
+    "render": ("render", "Print the OpenLineage events of files of facts."),
+    "validate": ("config", "Check a config without starting it."),
+    "print-config": ("config", "Print a config with its defaults filled in."),
+    "components": ("components", "List the installed components and their settings."),
+    "doctor": ("doctor", "Check that each backend and node can be used."),
+    "status": ("remote", "Show a running service's counters."),
+    "flush": ("remote", "Wait until a running service has delivered its queues."),
+    "resend": ("remote", "Have a running service send every definition again."),
+    "dead-letters": ("dead_letters", "List, retry or discard what could not be delivered."),
+    "lineage": ("catalog", "Show where a dataset or field comes from, or goes."),
+    "access": ("catalog", "Show which roles see which fields."),
+    "exposure": ("catalog", "Find masked data that ends up in the clear."),
+}
+
+
+class _WrongConfig(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = import_module(f".{_COMMANDS[cmd_name][0]}", __name__)
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ConfigError as error:
+            raise _WrongConfig(printable(str(error))) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="acl-lineage-pipeline")
+def main() -> None:
+    """Ship a duckdb-acl node's lineage and role tags to data catalogs.
+
+    Exit 0: all is well. 1: something was invalid, rejected or lost. 2: a wrong call or config.
+    """

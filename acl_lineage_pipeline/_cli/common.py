@@ -1,0 +1,134 @@
+"""What the commands share: config options, logging, the event loop and signals."""
+
+import asyncio
+import contextlib
+import gc
+import json
+import logging
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import click
+
+from .._config.loader import Source, default_config
+from .._config.model import Config, LogsConfig
+from .._service.logs import ROOT
+from .._service.loops import new_loop
+from .._service.service import Service
+from .._service.status import problems
+from ..text import printable
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def config_options(command: F) -> F:
+    files = click.option(
+        "--config", "files", multiple=True, metavar="FILE", help="A YAML config; several merge."
+    )
+    assignments = click.option(
+        "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Override one setting."
+    )
+    return files(assignments(command))
+
+
+def sources(files: Sequence[str]) -> list[Source]:
+    return [file.removeprefix("file:") for file in files] or [default_config()]
+
+
+def say(message: str) -> None:
+    """A message, on standard error. It follows `sys.stderr`, which a progress bar replaces."""
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2, default=str))
+
+
+class _Handler(logging.Handler):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def emit(self, record: logging.LogRecord) -> None:
+        moment = datetime.fromtimestamp(record.created, UTC).isoformat("T", "milliseconds")
+        fields = {
+            "ts": moment.replace("+00:00", "Z"),
+            "level": record.levelname.lower().replace("warning", "warn"),
+            "component": record.name.removeprefix(f"{ROOT}."),
+            "msg": record.getMessage(),
+        }
+        if record.exc_info and record.exc_info[0]:  # its text could quote a request
+            fields["msg"] += f": {record.exc_info[0].__name__}"
+        with contextlib.suppress(OSError):
+            say(json.dumps(fields) if self._as_json else "  ".join(fields.values()))
+
+
+def set_up_logging(logs: LogsConfig) -> None:
+    logging.getLogger().handlers = [_Handler(logs.encoding == "json")]
+    logging.getLogger(ROOT).setLevel(logs.level.replace("warn", "warning").upper())
+
+
+def run_loop(work: Coroutine[Any, Any, T]) -> T:
+    """Like `asyncio.run`, but the exit waits for no task that ignores its cancellation."""
+    # Queued facts are many small objects with no cycles; scanning them often finds nothing.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    loop = new_loop()
+    try:
+        return loop.run_until_complete(work)
+    finally:
+        if tasks := asyncio.all_tasks(loop):
+            for task in tasks:
+                task.cancel()
+            loop.run_until_complete(asyncio.wait(tasks, timeout=0.05))
+        loop.close()
+
+
+def on_signal(name: str, react: Callable[[], None]) -> None:
+    if number := getattr(signal, name, None):
+        loop = asyncio.get_running_loop()
+        try:
+            loop.add_signal_handler(number, react)
+        except NotImplementedError:  # Windows
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(react))
+
+
+def stop_requested() -> asyncio.Event:
+    requested = asyncio.Event()
+    on_signal("SIGINT", requested.set)
+    on_signal("SIGTERM", requested.set)
+    return requested
+
+
+@contextlib.asynccontextmanager
+async def serving(config: Config) -> AsyncIterator[Service]:
+    set_up_logging(config.service.telemetry.logs)
+    service = Service(config)
+    await service.start()
+    try:
+        yield service
+    finally:
+        await service.stop()
+
+
+async def unless_stopped(work: Coroutine[Any, Any, None], stop: asyncio.Event) -> bool:
+    """False if a signal cut the work short."""
+    task, stopped = asyncio.create_task(work), asyncio.create_task(stop.wait())
+    await asyncio.wait([task, stopped], return_when=asyncio.FIRST_COMPLETED)
+    stopped.cancel()
+    if task.done():
+        task.result()
+        return True
+    task.cancel()
+    return False
+
+
+def report_problems(status: dict[str, Any]) -> bool:
+    found = problems(status)
+    for problem in found:
+        say(problem)
+    return bool(found)

@@ -1,0 +1,149 @@
+"""`acl-lineage send`."""
+
+import asyncio
+import contextlib
+import queue
+import sys
+import threading
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from typing import Any
+
+import click
+
+from .._config.loader import default_config, load
+from .._config.model import Config
+from .._service.service import Service, without_listeners
+from ..component import in_thread
+from ..facts import Fact
+from . import common, inputs
+
+_BATCH_FACTS = 256
+_BATCH_BYTES = 4 << 20
+_OUTAGE_PATIENCE_SECONDS = 15.0
+
+
+@click.command()
+@inputs.argument
+@common.config_options
+@click.option("--url", help="An OpenLineage backend's base URL, instead of a config.")
+@click.option("--json", "as_json", is_flag=True, help="Print the status object at the end.")
+def send(
+    paths: Sequence[str],
+    files: Sequence[str],
+    assignments: Sequence[str],
+    url: str | None,
+    as_json: bool,
+) -> None:
+    """Deliver files of facts (or - for standard input), then exit.
+
+    They pass the config's processors and exporters; its receivers are not started.
+    """
+    if url and files:
+        raise click.UsageError("give --url or --config, not both")
+    sources = [default_config(endpoint=url.replace("$", "$$"))] if url else common.sources(files)
+    config = without_listeners(load(sources, assignments, needs=["exporters"], skips=["receivers"]))
+    status, finished = common.run_loop(_send(config, paths))
+    if as_json:
+        common.print_json(status)
+    for name, books in status["exporters"].items():
+        skipped = f", skipped {books['skipped']}" if books["skipped"] else ""
+        common.say(f"{name}: sent {books['sent']} of {books['events']}{skipped}")
+    for name, counters in status["processors"].items():
+        if counters["dropped"]:
+            common.say(f"{name}: filtered out {counters['dropped']}")
+    if not finished:
+        common.say("stopped before the end of the input")
+    raise SystemExit(int(common.report_problems(status) or not finished))
+
+
+async def _send(config: Config, paths: Sequence[str]) -> tuple[dict[str, Any], bool]:
+    stop = common.stop_requested()
+    async with common.serving(config) as service:
+        intake = service.intake("send")
+        source = inputs.Inputs(paths, config.service.limits, intake.counters)
+
+        async def deliver() -> None:
+            async for batch in _from_pipe(source) if source.size is None else _from_files(source):
+                await intake.submit(batch)
+            await drain(service)
+
+        with _progress(service, source) if sys.stderr.isatty() else contextlib.nullcontext():
+            finished = await common.unless_stopped(deliver(), stop)
+    return service.status(), finished
+
+
+async def drain(service: Service) -> None:
+    """Wait out the retries. A stored queue would wait out an outage for ever, so it is left."""
+    lanes = service.assembly.lanes.values()
+    left, since = 0, time.monotonic()
+    while not await service.flush(2.0):
+        if left != (left := sum(lane.fill for lane in lanes)):
+            since = time.monotonic()
+        stalled = all(lane.stored and lane.in_outage for lane in lanes if lane.fill)
+        if stalled and time.monotonic() - since > _OUTAGE_PATIENCE_SECONDS:
+            common.say(f"no answer from the backend: {left} facts stay in the stored queue")
+            return
+
+
+async def _from_files(facts: Iterable[Fact]) -> AsyncIterator[list[Fact]]:
+    batch: list[Fact] = []
+    size = 0
+    for fact in facts:
+        batch.append(fact)
+        size += fact._size
+        if len(batch) >= _BATCH_FACTS or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+            await asyncio.sleep(0)
+    yield batch
+
+
+async def _from_pipe(facts: Iterable[Fact]) -> AsyncIterator[list[Fact]]:
+    """A read may block for hours, so it has a thread, and what has come is sent meanwhile."""
+    arrived: queue.Queue[Fact | BaseException | None] = queue.Queue(_BATCH_FACTS)
+
+    def read() -> None:
+        try:
+            for fact in facts:
+                arrived.put(fact)
+                if fact._size > _BATCH_BYTES // _BATCH_FACTS:
+                    arrived.join()  # large facts do not pile up
+            arrived.put(None)
+        except BaseException as error:
+            arrived.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    while True:
+        items = [await in_thread(arrived.get)]
+        items += [arrived.get() for _ in range(arrived.qsize())]
+        yield [item for item in items if isinstance(item, Fact)]
+        for _ in items:
+            arrived.task_done()
+        if isinstance(items[-1], BaseException):
+            raise items[-1]
+        if items[-1] is None:
+            return
+
+
+@contextlib.contextmanager
+def _progress(service: Service, source: inputs.Inputs) -> Iterator[None]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    async def follow() -> None:
+        task = bar.add_task("sending", total=source.size)
+        lanes = service.assembly.lanes.values()
+        while True:
+            queued = sum(lane.books["events"] for lane in lanes)
+            ended = queued - sum(lane.fill for lane in lanes)
+            share = source.position * ended / max(queued, 1) if source.size else None
+            bar.update(task, completed=share, description=f"{ended:,} done", refresh=True)
+            await asyncio.sleep(0.1)
+
+    with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
+        follower = asyncio.create_task(follow())
+        try:
+            yield
+        finally:
+            follower.cancel()

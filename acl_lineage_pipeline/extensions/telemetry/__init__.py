@@ -1,0 +1,3 @@
+from ._extension import TelemetryExtension
+
+__all__ = ["TelemetryExtension"]

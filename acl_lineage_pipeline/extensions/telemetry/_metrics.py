@@ -1,0 +1,93 @@
+"""The status object as OpenTelemetry metrics, on a provider of our own."""
+
+import re
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from opentelemetry.metrics import Observation
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader, MetricsData
+from opentelemetry.sdk.resources import Resource
+
+from acl_lineage_pipeline.facts import Fact
+
+_FAILED = ("rejected", "lost_retries", "lost_key", "lost_stopped")
+# The Collector's names, and the counters of ours that add up to each.
+_COLLECTOR = {
+    "receivers": {
+        "otelcol_receiver_accepted_log_records": ("accepted",),
+        "otelcol_receiver_refused_log_records": ("refused",),
+        "otelcol_receiver_failed_log_records": ("invalid",),
+    },
+    "processors": {"otelcol_processor_incoming_items": ("incoming",)},
+    "exporters": {
+        "otelcol_exporter_sent_log_records": ("sent",),
+        "otelcol_exporter_send_failed_log_records": _FAILED,
+        "otelcol_exporter_enqueue_failed_log_records": ("lost_queue",),
+        "otelcol_exporter_queue_size": ("queue_fill",),
+        "otelcol_exporter_queue_capacity": ("queue_capacity",),
+    },
+    "extensions": {},
+}
+_GAUGES = ("_size", "_capacity", "_fill", "_age", "_dead_letters")
+_LAG_BOUNDS = [0.005, 0.02, 0.1, 0.5, 2.0, 10.0, 60.0, 600.0, 3600.0]
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._reader = InMemoryMetricReader()
+        self._provider = MeterProvider(
+            metric_readers=[self._reader],
+            resource=Resource.create({"service.name": "acl-lineage-pipeline"}),
+            shutdown_on_exit=False,
+        )
+        self._meter = self._provider.get_meter("acl_lineage_pipeline")
+        self._lag = self._meter.create_histogram(
+            "acl_lineage_exporter_delivery_lag",
+            "s",
+            "From a fact's own time to its delivery.",
+            explicit_bucket_boundaries_advisory=_LAG_BOUNDS,
+        )
+        self._readings: dict[str, list[Observation]] = {}
+
+    def sent(self, exporter: str, fact: Fact) -> None:
+        self._lag.record(max(0, time.time_ns() - fact.time_ns) / 1e9, {"exporter": exporter})
+
+    def collect(self, status: dict[str, Any]) -> MetricsData | None:
+        for observations in self._readings.values():
+            observations.clear()
+        for name, value, labels in _readings(status):
+            if name not in self._readings:
+                self._readings[name] = []
+                meter = self._meter
+                is_gauge = name.endswith(_GAUGES)
+                create = (
+                    meter.create_observable_gauge if is_gauge else meter.create_observable_counter
+                )
+                create(name, [partial(self._observe, name)])
+            self._readings[name].append(Observation(value, labels))
+        return self._reader.get_metrics_data()
+
+    def _observe(self, name: str, _options: object) -> list[Observation]:
+        return self._readings[name]
+
+    def close(self) -> None:
+        self._provider.shutdown()
+
+
+def _readings(status: dict[str, Any]) -> Iterator[tuple[str, float, dict[str, str]]]:
+    yield "otelcol_process_uptime", status["uptime"], {}
+    for kind, collector_names in _COLLECTOR.items():
+        label = kind.removesuffix("s")
+        for component, values in status[kind].items():
+            labels = {label: component}
+            for name, counters in collector_names.items():
+                yield name, sum(values.get(counter, 0) for counter in counters), labels
+            if kind == "processors":
+                outgoing = values["incoming"] - values["dropped"] - values["failed"]
+                yield "otelcol_processor_outgoing_items", outgoing, labels
+            for key, value in values.items():
+                if type(value) in (int, float):
+                    yield f"acl_lineage_{label}_{re.sub(r'[^A-Za-z0-9]', '_', key)}", value, labels

@@ -1,0 +1,131 @@
+"""For a host that has an OpenTelemetry `LoggerProvider`."""
+
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ._config.loader import default_config
+from ._pipeline import Pipeline, Row
+from ._service.runner import Offer
+from .errors import InvalidFact
+from .facts import Fact
+from .records import EVENT_NAME, _as_json, decode, decode_record, encode_payload
+from .settings import Limits
+
+try:
+    from opentelemetry.sdk.logs import LogRecordProcessor
+    from opentelemetry.sdk.logs.export import LogRecordExporter, LogRecordExportResult
+except ImportError:
+    if not TYPE_CHECKING:  # before 1.46
+        from opentelemetry.sdk._logs import LogRecordProcessor
+        from opentelemetry.sdk._logs.export import LogRecordExporter, LogRecordExportResult
+
+__all__ = ["LineageLogExporter", "LineageLogProcessor", "emit_row"]
+
+_CONFIG_VARIABLE = "ACL_LINEAGE_CONFIG"
+
+
+class LineageLogProcessor(LogRecordProcessor):
+    """Hands lineage records to `pipeline`, which it closes at shutdown.
+
+    It never waits and never raises: what finds no room is counted as `lost_queue`.
+    """
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
+
+    def on_emit(self, log_record: Any) -> None:
+        _hand_over(self.pipeline, log_record)
+
+    def force_flush(self, timeout_millis: float = 30_000) -> bool:
+        return self.pipeline.flush(timeout_millis / 1000)
+
+    def shutdown(self, timeout_millis: float = 30_000) -> None:
+        self.pipeline.close()
+
+
+class LineageLogExporter(LogRecordExporter):
+    """`OTEL_LOGS_EXPORTER=acl_lineage`.
+
+    Without a `pipeline` it runs the files named in `ACL_LINEAGE_CONFIG`, or else sends through
+    `sql` to `OPENLINEAGE_URL`.
+    """
+
+    def __init__(self, pipeline: Pipeline | None = None) -> None:
+        self.pipeline = pipeline or _from_environment()
+
+    def export(self, batch: Sequence[Any]) -> LogRecordExportResult:
+        for record in batch:
+            _hand_over(self.pipeline, record)
+        return LogRecordExportResult.SUCCESS
+
+    def force_flush(self, timeout_millis: float = 30_000) -> bool:
+        return self.pipeline.flush(timeout_millis / 1000)
+
+    def shutdown(self, timeout_millis: float = 30_000) -> None:
+        self.pipeline.close()
+
+
+def emit_row(logger: Any, row: Row) -> None:
+    """Emit a row of `acl_lineage_events()` through an OpenTelemetry logger.
+
+    Raises `InvalidFact` if it is not a valid one.
+    """
+    fact = row if isinstance(row, Fact) else decode(row)
+    attributes = {"acl.seq": fact.seq, "acl.node": fact.node or None}
+    logger.emit(
+        event_name=EVENT_NAME,
+        timestamp=fact.time_ns,
+        body=encode_payload(fact).decode(),
+        attributes={key: value for key, value in attributes.items() if value is not None},
+    )
+
+
+def _from_environment() -> Pipeline:
+    if files := os.environ.get(_CONFIG_VARIABLE):
+        return Pipeline.from_yaml(*files.split(os.pathsep))
+    config = default_config()
+    del config["receivers"], config["service"]["pipelines"]["logs"]["receivers"]
+    return Pipeline.from_dict(config)
+
+
+def _hand_over(pipeline: Pipeline, wrapped: Any) -> None:
+    """On the host's thread: only look and copy. Nothing here logs, so nothing can loop."""
+    try:
+        record = wrapped.log_record
+        attributes = record.attributes or {}
+        name = record.event_name or attributes.get("event.name")
+        body = record.body
+        if not (name == EVENT_NAME if name else _may_be_fact(body)):
+            pipeline._ignore()
+            return
+        if isinstance(body, Mapping):
+            body = _as_json(body)  # the host may change its mapping once we return
+        resource = wrapped.resource.attributes if wrapped.resource else {}
+        read = partial(
+            decode_record,
+            name,
+            body,
+            time_ns=record.timestamp or record.observed_timestamp,
+            seq=attributes.get("acl.seq"),
+            node=attributes.get("acl.node") or resource.get("service.instance.id"),
+        )
+        offer = Offer(read, len(body) if isinstance(body, str | bytes) else 0)
+    except Exception as error:
+        offer = Offer(partial(_unreadable, type(error).__name__), 0)
+    with contextlib.suppress(Exception):  # the interpreter is exiting
+        pipeline._offer(offer)
+
+
+def _may_be_fact(body: object) -> bool:
+    if isinstance(body, str):
+        return '"event_type' in body
+    if isinstance(body, bytes):
+        return b'"event_type' in body
+    return isinstance(body, Mapping) and ("payload" in body or "datasets" in body)
+
+
+def _unreadable(cause: str, _limits: Limits) -> Fact:
+    raise InvalidFact(f"the record cannot be read ({cause})")
