@@ -28,7 +28,10 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
-_ZERO_BYTES_IN_ASCII = {(False, True) * 2: "utf-16-le", (True, False) * 2: "utf-16-be"}
+_ZERO_BYTES_IN_ASCII: dict[tuple[bool, ...], str] = {
+    (False, True) * 2: "utf-16-le",
+    (True, False) * 2: "utf-16-be",
+}
 
 Chunks = Iterator[bytes]
 
@@ -74,7 +77,7 @@ def gunzip(chunks: Chunks) -> Chunks:
             if text:
                 yield text
             if member.eof:
-                member, rest = None, member.unused_data.lstrip(b"\0")
+                rest, member = member.unused_data.lstrip(b"\0"), None
             elif not (rest := member.unconsumed_tail) and not text:
                 break
     if member:

@@ -44,6 +44,7 @@ class JsonText:
         self._window = window
         self._name = name
         self._limits = limits
+        self._max_depth = 2 * limits.max_depth + 8  # a schema's level is a list and an object
         self._indent = 0
         self._on_this_line = 0
         self._in_array = False
@@ -106,7 +107,8 @@ class JsonText:
 
     def _object(self) -> Elements:
         window, place = self._window, self._place()
-        length, closed = yield from self._measure()
+        length, depth = yield from self._measure()
+        closed = depth == 0
         limit = self._size_limit()
         if length > getattr(self._limits, limit):
             outcomes: list[Outcome] = [too_large(place, self._limits, limit)]
@@ -119,14 +121,14 @@ class JsonText:
                 window.advance(length)
                 yield outcomes
                 return
-        window.advance(1)
+        # What was measured may hold the next object, unless it is nothing but nesting.
+        window.advance(length if depth > self._max_depth else 1)
         yield outcomes
         yield from self._pass_broken(self._indent)
 
-    def _measure(self) -> Waiting[tuple[int, bool]]:
-        """The length of the object up to its end, or else to where it is plainly broken."""
+    def _measure(self) -> Waiting[tuple[int, int]]:
+        """The length up to the object's end or to where it is plainly broken, and its depth."""
         window, data = self._window, self._window.data
-        max_depth = 2 * self._limits.max_depth + 8  # a schema's level is a list and an object
         length = depth = 0
         in_string = False
         while True:
@@ -135,21 +137,21 @@ class JsonText:
             if not mark or (mark == b"\\" and at + 1 == len(data)):
                 too_long = length > getattr(self._limits, self._size_limit())
                 if too_long or not (yield from window.read_more()):
-                    return length, False
+                    return length, depth
                 continue
             length += 1
             if mark == b'"' and not (in_string and data[at + 1 : at + 2].islower()):
                 in_string = not in_string
             elif in_string or mark == b"\\":
-                return length, False
+                return length, depth
             elif mark in b"{[":
                 depth += 1
                 if depth > 1 and mark == b"{" and self._starts_another(at):
-                    return length - 1, False
-                if depth > max_depth:
-                    return length, False
+                    return length - 1, depth - 1
+                if depth > self._max_depth:
+                    return length, depth
             elif not (depth := depth - 1):
-                return length, True
+                return length, depth
 
     def _starts_another(self, index: int) -> bool:
         before = self._window.before(index)

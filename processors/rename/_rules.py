@@ -1,9 +1,11 @@
 """From a namespace and a name to new ones."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ._config import RenameRule
+
+_CASES: dict[str | None, Callable[[str], str]] = {"lower": str.lower, "upper": str.upper, None: str}
 
 
 class _Rewrite:
@@ -31,7 +33,7 @@ class Rules:
             (
                 _Rewrite(rule.namespace, rule.to_namespace),
                 _Rewrite(rule.name, rule.to_name),
-                {"lower": str.lower, "upper": str.upper, None: str}[rule.to_case],
+                _CASES[rule.to_case],
             )
             for rule in rules
         ]

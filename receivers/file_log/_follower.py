@@ -119,11 +119,10 @@ class Follower:
         track = self._present[inode]
         tail = track.tail
         assert tail
-        track.signature = signature(status)
         try:
             for outcomes in tail.read(status.st_size, last=last):
                 checkpoint = tail.checkpoint()
-                track.drained = tail.drained
+                track.signature, track.drained = signature(status), tail.drained
                 if checkpoint.size:
                     track.history.append(checkpoint)
                     offset = Offset(

@@ -1,10 +1,14 @@
-"""The stored place in each file."""
+"""How far each file has been read, how far it is settled, and the stored form of that."""
 
-from collections.abc import Iterable
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 
 import attrs
 import msgspec
 
+from acl_lineage_pipeline.component import Watermark
 from acl_lineage_pipeline.errors import ConfigError
 
 from ._checkpoint import Checkpoint
@@ -21,6 +25,49 @@ class Offset:
     mtime_ns: int
     drained: bool
     """Nothing was left to read at that `mtime_ns`."""
+
+
+@attrs.define(eq=False)
+class _Pending:
+    offset: Offset | None
+
+
+class Ledger:
+    """An offset is settled once its batch and every earlier one are. It outlives a reload."""
+
+    def __init__(self, stored: Iterable[Offset]) -> None:
+        self.settled = {offset.id: offset for offset in stored}
+        self.unsaved = asyncio.Event()
+        self._pending: deque[_Pending] = deque()
+        self._watermark = Watermark(self._settle_up_to)
+
+    def admitted(self) -> list[Offset]:
+        pending = {each.offset.id: each.offset for each in self._pending if each.offset}
+        return list((self.settled | pending).values())
+
+    @contextlib.contextmanager
+    def admitting(self, offset: Offset) -> Iterator[Callable[[], None]]:
+        """Gives the batch's `done`. If the block is cut short, the batch will be read again."""
+        pending = _Pending(offset)
+        self._pending.append(pending)
+        done = self._watermark.track(pending)
+        try:
+            yield done
+        except BaseException:
+            pending.offset = None
+            done()
+            raise
+
+    def keep_only(self, ids: set[int]) -> None:
+        self.settled = {each.id: each for each in self.settled.values() if each.id in ids}
+
+    def _settle_up_to(self, reached: _Pending) -> None:
+        pending = None
+        while pending is not reached:
+            pending = self._pending.popleft()
+            if pending.offset:
+                self.settled[pending.offset.id] = pending.offset
+        self.unsaved.set()
 
 
 class _Stored(msgspec.Struct):

@@ -5,10 +5,9 @@ import contextlib
 import os
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 
-from acl_lineage_pipeline.component import Check, Context, Intake, Receiver, Watermark, in_thread
+from acl_lineage_pipeline.component import Check, Context, Intake, Receiver, in_thread
 from acl_lineage_pipeline.errors import Busy, ConfigError
 from acl_lineage_pipeline.facts import Fact
 from acl_lineage_pipeline.records import Invalid
@@ -18,7 +17,7 @@ from . import _offsets
 from ._config import FileLogConfig
 from ._finding import Found, Inode, included_files
 from ._follower import Batch, Follower
-from ._offsets import Offset
+from ._offsets import Ledger
 
 _STATE_KEY = "offsets"
 _SAVE_INTERVAL = 0.25
@@ -39,24 +38,22 @@ class FileLogReceiver(Receiver[FileLogConfig]):
         self._tasks: list[asyncio.Task[None]] = []
         self._errors: dict[str, str] = {}
         self._poll_cost = 0.0
-        self._settled: dict[int, Offset] = {}
-        self._unsettled: deque[Offset] = deque()
-        self._watermark = Watermark(self._settle_up_to)
-        self._unsaved = asyncio.Event()
+        self._ledger = Ledger(())
 
     async def start(self) -> None:
         state, storage = self.context.state, self.config.storage
         if storage and storage not in self.context.host.extensions:
             raise ConfigError(f"storage: `{storage}` is not listed in service.extensions")
-        stored = await state.get(_STATE_KEY) if state else None
-        offsets = _offsets.decode(stored) if stored else []
-        self._settled = {offset.id: offset for offset in offsets}
-        self._follower = Follower(self.config, self.context.limits, offsets)
+        ledger: Ledger | None = self.context.memory.get(_STATE_KEY)
+        if ledger is None and state and (stored := await state.get(_STATE_KEY)):
+            ledger = Ledger(_offsets.decode(stored))
+        self._ledger = ledger or self._ledger
+        self._follower = Follower(self.config, self.context.limits, self._ledger.admitted())
         found = await in_thread(included_files, self.config)
         if not found:
             self.context.logger.warning("no file matches %s yet", ", ".join(self.config.include))
         # Later, `end` would lose what was written while the service was down.
-        passed_over = found if self.config.start_at == "end" and stored is None else None
+        passed_over = found if self.config.start_at == "end" and ledger is None else None
         self._tasks = [asyncio.create_task(self._follow(passed_over))]
 
     async def stop(self) -> None:
@@ -86,8 +83,10 @@ class FileLogReceiver(Receiver[FileLogConfig]):
     async def _follow(self, passed_over: dict[Inode, Found] | None) -> None:
         if passed_over:
             await self._poll(self._follower.poll(passed_over), deliver=False)
-        if self.context.state:  # only now: a stop before this must not count as the first start
-            self._unsaved.set()
+        # Only now, so that a stop before this does not count as the first start.
+        self.context.memory[_STATE_KEY] = self._ledger
+        if self.context.state:
+            self._ledger.unsaved.set()
             self._tasks.append(asyncio.create_task(self._keep_saving()))
         while True:
             try:
@@ -95,6 +94,9 @@ class FileLogReceiver(Receiver[FileLogConfig]):
             except Exception as error:  # its text may quote a fact
                 self.context.logger.error("reading failed with %s", type(error).__name__)
                 self._errors = {"reading": type(error).__name__}
+                await in_thread(self._close)
+                self._follower = Follower(self.config, self.context.limits, self._ledger.admitted())
+                await asyncio.sleep(_RETRY_INTERVAL)
             backoff = min(self._poll_cost / _IDLE_SHARE, _MAX_BACKOFF)
             await asyncio.sleep(max(self.config.poll_interval, backoff))
 
@@ -102,19 +104,17 @@ class FileLogReceiver(Receiver[FileLogConfig]):
         idle = True
         while batch := await in_thread(self._next, batches):
             idle = False
-            self._unsettled.append(batch.offset)
-            done = self._watermark.track(batch.offset)
-            if deliver and (facts := self._facts_in(batch)):
-                await self._submit(facts, done)
-            else:
-                done()
+            with self._ledger.admitting(batch.offset) as done:
+                if deliver and (facts := self._facts_in(batch)):
+                    await self._submit(facts, done)
+                else:
+                    done()
         for path, cause in self._follower.errors.items() - self._errors.items():
             self.context.logger.warning("cannot read %s: %s", printable(path), cause)
         self._errors = self._follower.errors
         if not idle:
             self._poll_cost = 0.0
-            for forgotten in self._settled.keys() - self._follower.remembered():
-                del self._settled[forgotten]
+            self._ledger.keep_only(self._follower.remembered())
 
     async def _submit(self, facts: list[Fact], done: Callable[[], None]) -> None:
         while True:
@@ -144,24 +144,20 @@ class FileLogReceiver(Receiver[FileLogConfig]):
             self.intake.ignored(ignored)
         return facts
 
-    def _settle_up_to(self, reached: Offset) -> None:
-        offset = None
-        while offset is not reached:
-            offset = self._unsettled.popleft()
-            self._settled[offset.id] = offset
-        self._unsaved.set()
-
     async def _keep_saving(self) -> None:
-        while await self._unsaved.wait():
+        while await self._ledger.unsaved.wait():
             with contextlib.suppress(Busy):
                 await self._save()
             await asyncio.sleep(_SAVE_INTERVAL)
 
     async def _save(self) -> None:
-        if self.context.state and self._unsaved.is_set():
-            self._unsaved.clear()
+        started = _STATE_KEY in self.context.memory
+        if started and self.context.state and self._ledger.unsaved.is_set():
+            self._ledger.unsaved.clear()
             try:
-                await self.context.state.put(_STATE_KEY, _offsets.encode(self._settled.values()))
+                await self.context.state.put(
+                    _STATE_KEY, _offsets.encode(self._ledger.settled.values())
+                )
             except BaseException:
-                self._unsaved.set()
+                self._ledger.unsaved.set()
                 raise

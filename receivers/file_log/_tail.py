@@ -88,7 +88,8 @@ class Tail:
             else:
                 self.ended = True
         except (ReplacedError, OSError):
-            yield batch
+            if batch:
+                yield batch
             raise
         self.drained = True
         yield batch

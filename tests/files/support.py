@@ -6,11 +6,11 @@ import duckdb
 from acl_lineage_pipeline.facts import Fact
 from acl_lineage_pipeline.files import read_facts
 from acl_lineage_pipeline.settings import Limits
-from tests.processors.support import SAMPLE, SAMPLE_FILE
+from tests.support import SAMPLE, sample_facts, sample_rows
 
-FACTS = list(SAMPLE.values())
-LINES = SAMPLE_FILE.read_bytes().splitlines(keepends=True)
-ROWS = [json.loads(line) for line in LINES]
+FACTS = sample_facts()
+LINES = SAMPLE.read_bytes().splitlines(keepends=True)
+ROWS = sample_rows()
 
 
 class Pieces(io.RawIOBase):

@@ -1,12 +1,10 @@
 import asyncio
 import logging
-from pathlib import Path
 
 from acl_lineage_pipeline.component import Context
-from acl_lineage_pipeline.records import decode
+from tests.support import sample_facts
 
-SAMPLE_FILE = Path(__file__).parents[2] / "examples" / "sample-facts.jsonl"
-SAMPLE = dict(enumerate(map(decode, SAMPLE_FILE.read_bytes().splitlines()), start=1))
+SAMPLE = dict(enumerate(sample_facts(), start=1))
 """The sample facts, by line."""
 
 

@@ -10,8 +10,6 @@ from hypothesis import strategies as st
 
 from acl_lineage_pipeline.sqltext import normalize
 
-seeded = settings(derandomize=True, deadline=None, max_examples=300, database=None)
-
 
 @pytest.mark.parametrize(
     ("raw", "expected"),
@@ -127,7 +125,7 @@ FRAGMENTS = [
 ]
 
 
-@settings(seeded, max_examples=1500)
+@settings(max_examples=1500)
 @given(st.lists(st.sampled_from(FRAGMENTS), max_size=12))
 def test_nothing_that_duckdb_takes_for_a_constant_survives_in_any_text(fragments):
     words = {index: f"Z{index}Z" for index, fragment in enumerate(fragments) if fragment is None}
@@ -164,7 +162,7 @@ def connection():
         yield opened
 
 
-@seeded
+@settings(max_examples=300)
 @given(values=st.lists(st.tuples(gaps, constants), min_size=1, max_size=4))
 def test_a_statement_that_duckdb_runs_keeps_its_shape(connection, values):
     raw = "SELECT" + ",".join(f'{gap}{value} AS "c\'{n}"' for n, (gap, value) in enumerate(values))
