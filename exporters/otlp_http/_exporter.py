@@ -6,7 +6,7 @@ import zstandard
 
 from acl_lineage_pipeline import otlp
 from acl_lineage_pipeline.component import Check, Delivery
-from acl_lineage_pipeline.errors import DeliveryError, Rejected
+from acl_lineage_pipeline.errors import DeliveryError, Rejected, Retryable
 from acl_lineage_pipeline.facts import Fact
 from acl_lineage_pipeline.http import HttpExporter
 
@@ -32,7 +32,11 @@ class OtlpHttpExporter(HttpExporter[OtlpHttpConfig]):
             raise error
 
     async def export_batch(self, deliveries: Sequence[Delivery]) -> Outcomes:
-        return await self._send([delivery.fact for delivery in deliveries])
+        outcomes = await self._send([delivery.fact for delivery in deliveries])
+        first = outcomes[0]
+        if isinstance(first, Retryable) and not first.outage:
+            raise first  # one fact may be the cause, and the lane then tries each alone
+        return outcomes
 
     async def check(self) -> Sequence[Check]:
         checks, _ = await self.probe("POST", self.config.path, json={})
@@ -59,7 +63,7 @@ class OtlpHttpExporter(HttpExporter[OtlpHttpConfig]):
         last = outcomes[-1]
         if last is None or isinstance(last, Rejected):
             return outcomes + await self._send(second)
-        return outcomes + [last] * len(second)  # they must not overtake what will be retried
+        return outcomes + [Retryable(f"behind a fact that failed: {last}")] * len(second)
 
     async def _post(self, body: bytes) -> httpx.Response:
         headers = {"Content-Type": otlp.CONTENT_TYPES[self.config.encoding]}

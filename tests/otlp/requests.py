@@ -1,19 +1,15 @@
 """OTLP requests built with protobuf's own classes, which are the oracle for our readers."""
 
-import json
-from pathlib import Path
-
 from google.protobuf import json_format
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
-from acl_lineage_pipeline import records
+from tests.support import SAMPLE, sample_facts, sample_rows
 
-SAMPLE = Path(__file__).parents[2] / "examples" / "sample-facts.jsonl"
 LINES = SAMPLE.read_text().splitlines()
-ROWS = [json.loads(line) for line in LINES]
-FACTS = [records.decode(line) for line in LINES]
+ROWS = sample_rows()
+FACTS = sample_facts()
 
 
 def any_value(value):

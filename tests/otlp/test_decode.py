@@ -3,7 +3,7 @@ import json
 import attrs
 import pytest
 from google.protobuf import json_format
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
@@ -13,7 +13,6 @@ from acl_lineage_pipeline.settings import Limits
 from tests.otlp.requests import FACTS, LINES, ROWS, raw_request, record, request, sized
 
 both_encodings = pytest.mark.parametrize("encoding", ["proto", "json"])
-seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 NAMED = {"event_name": "acl.lineage"}
 GOOD = record(LINES[0])
 
@@ -169,7 +168,6 @@ scalars = st.one_of(
 values = st.recursive(scalars, lambda v: st.lists(v) | st.dictionaries(st.text(), v), max_leaves=10)
 
 
-@seeded
 @given(values)
 def test_both_readers_return_what_protobuf_wrote(value):
     for reader, encoding in ((read_protobuf, "proto"), (read_json, "json")):
@@ -193,7 +191,6 @@ MIXED = [record(ROWS[0]["payload"], {"acl.seq": 1}, time_unix_nano=1, **NAMED), 
 
 
 @both_encodings
-@seeded
 @given(st.lists(st.tuples(st.integers(0, 9999), st.binary(min_size=1, max_size=3)), max_size=4))
 def test_damaged_bytes_raise_nothing_unforeseen(encoding, damage):
     data = bytearray(request(MIXED, encoding))

@@ -7,7 +7,7 @@ from aiohttp import web
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 
-from acl_lineage_pipeline import otlp
+from acl_lineage_pipeline import Pipeline, otlp
 from acl_lineage_pipeline.component import Context, Delivery
 from acl_lineage_pipeline.errors import Busy, Rejected, Retryable
 from acl_lineage_pipeline.exporters.otlp_http import OtlpHttpExporter
@@ -15,6 +15,7 @@ from acl_lineage_pipeline.listener import Listener, ListenerConfig
 from acl_lineage_pipeline.settings import QueueConfig
 from tests.otlp.requests import FACTS
 from tests.receivers.otlp.harness import address, receiving
+from tests.support import balanced, config_for
 
 LOGGER = logging.getLogger(__name__)
 PROTOBUF = otlp.CONTENT_TYPES["proto"]
@@ -133,3 +134,21 @@ async def test_a_large_batch_is_split_and_nothing_overtakes_a_retry():
 async def test_a_login_page_is_no_delivery():
     outcomes = await export_to(lambda _: web.Response(text="<html>Sign in</html>"))
     assert [type(outcome) for outcome in outcomes] == [Rejected] * 22
+
+
+def test_a_fact_that_always_gets_a_500_costs_no_other_and_no_key_is_borrowed(sink, monkeypatch):
+    monkeypatch.setenv("OPENLINEAGE_API_KEY", "for-another-backend")
+
+    def facts_of(request):
+        return otlp.decode_request(request.json, "json").facts
+
+    sink.answer = lambda request: 500 if FACTS[7] in facts_of(request) else 200
+    retry = {"initial_interval": "1ms"}
+    exporter = {"endpoint": sink.url, "encoding": "json", "retry_on_failure": retry, "timeout": 60}
+    with Pipeline.from_dict(config_for({"otlp_http": exporter})) as pipeline:
+        pipeline.submit(FACTS)
+        assert pipeline.flush(120)
+        books = pipeline.status()["exporters"]["otlp_http"]
+    assert [fact for sent in sink.accepted for fact in facts_of(sent)] == FACTS[:7] + FACTS[8:]
+    assert (books["sent"], books["lost_retries"], balanced(books)) == (21, 1, True)
+    assert not any("Authorization" in request.headers for request in sink.requests)
