@@ -119,6 +119,8 @@ class GrpcListener:
             return _Refusal("UNAVAILABLE", "the message did not arrive within read_body_timeout")
         if isinstance(message, bytes):
             return message
+        if self._server is None:
+            return _Refusal("UNAVAILABLE", "the server is stopping")
         # grpc has answered for itself, and does not tell us which of the two it was.
         reason = "no message: it is over max_request_size, or its sender gave up"
         self._admission.refuse(call.peer(), reason)

@@ -100,6 +100,15 @@ async def test_a_stalled_call_is_cut_off():
     assert receiver.context.counters == {"connections_stalled": 1}
 
 
+async def test_a_call_cut_short_by_a_stop_is_retryable_and_not_invalid():
+    async with receiving("grpc") as receiver, channel_to(receiver) as channel:
+        stalled = channel.stream_unary(METHOD)(timeout=60)
+        await export(receiver, b"")
+        await receiver.stop()
+        assert await stalled.code() in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED)
+    assert receiver.intake.problems == []
+
+
 async def test_a_silent_connection_is_cut_off():
     async with receiving("grpc", read_header_timeout=0.2) as receiver:
         reader, writer = await asyncio.open_connection(*address(receiver).split(":"))

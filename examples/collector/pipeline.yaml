@@ -1,0 +1,22 @@
+# For acl-lineage, behind the Collector of collector.yaml. gRPC needs the `grpc` extra.
+#   OPENLINEAGE_URL=http://localhost:5000 acl-lineage run --config pipeline.yaml
+receivers:
+  otlp:
+    protocols:
+      http:
+      grpc:
+
+processors:
+  sql:
+  physical:
+  identity:
+
+exporters:
+  openlineage:
+
+service:
+  pipelines:
+    logs:
+      receivers: [otlp]
+      processors: [sql, physical, identity]
+      exporters: [openlineage]
