@@ -52,6 +52,8 @@ class Entra:
             "proxies": {"https": config.proxy_url} if config.proxy_url else None,
         }
         if entra.credential == "workload_identity":
+            if not os.environ.get("AZURE_FEDERATED_TOKEN_FILE"):
+                raise KeyUnavailable("workload_identity needs AZURE_FEDERATED_TOKEN_FILE to be set")
             return self._identity.WorkloadIdentityCredential(**options)
         self._secret = self._read_secret()
         return self._identity.ClientSecretCredential(client_secret=self._secret, **options)

@@ -140,12 +140,15 @@ class PurviewBackend(Backend):
         return sources, edges
 
     def annotate(self, key, column, tag, description):
-        entity = dict(self.parts(self.copies(key)[0]))[column]
+        parts = dict(self.parts(self.copies(key)[0]))
+        entity = parts[column]
         names = {name: entity["attributes"][name] for name in ("qualifiedName", "name")}
         described = {
             "typeName": entity["typeName"],
             "attributes": names | {"description": description},
         }
+        if column:
+            described["relationshipAttributes"] = {"table": {"guid": parts[""]["guid"]}}
         self.api.batch_create_or_update({"entities": [described]})
         self.api.add_label(entity["guid"], [tag])
 

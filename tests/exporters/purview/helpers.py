@@ -1,11 +1,11 @@
 import asyncio
 import logging
 
-import msgspec
-
+from acl_lineage_pipeline._config.loader import load
 from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.exporters.purview import PurviewExporter
 from tests.backends.scenario import Edge, started
+from tests.support import config_for
 
 
 def view(backend, name="v", **more):
@@ -25,7 +25,8 @@ def doctor(backend):
     """The failed checks, each with its detail."""
 
     async def check():
-        config = msgspec.convert(backend.settings, PurviewExporter.Config)
+        loaded = load([config_for({"purview": backend.settings})], needs=["exporters"])
+        config = loaded.components["exporters"]["purview"].config
         context = Context(id="purview", host=None, logger=logging.getLogger())
         exporter = PurviewExporter(config, context)
         await exporter.start()

@@ -158,6 +158,9 @@ class Store:
 
     def _resolve(self, entity, in_request):
         given = entity["attributes"] | entity.get("relationshipAttributes", {})
+        for name, end in self._ends_of(entity["typeName"]).items():
+            if self._ends[end.other_type][end.other_name].owns and name not in given:
+                raise Refusal("404-00-007", f"{name}: mandatory attribute value missing")
         return {
             end: [
                 self._referred(reference, end, in_request)

@@ -6,6 +6,7 @@ from pyapacheatlas.core.whatif import WhatIfValidator
 
 from acl_lineage_pipeline.errors import ConfigError
 from tests.backends.scenario import Edge, Key, assert_clean, deliver, is_gone, see, started
+from tests.support import ROOT, cli
 
 from .double import serving
 from .helpers import doctor, outcome, view
@@ -234,6 +235,11 @@ def test_doctor_on_the_openlineage_route(backend, status, faults):
     with serving(lambda _: (status, None)) as url:
         backend.settings = {"endpoint": url, "route": "openlineage"}
         assert doctor(backend).keys() == faults
+
+
+def test_the_example_is_valid():
+    result = cli("validate", "--config", ROOT / "examples" / "purview.yaml")
+    assert result.returncode == 0, result.stderr
 
 
 def scanned(template):

@@ -26,6 +26,7 @@ def naive_entities(fact):
                 "typeName": "acl_column",
                 "guid": f"-{name}#{field.path}",
                 "attributes": {"qualifiedName": f"{name}#{field.path}", "name": field.path},
+                "relationshipAttributes": {"table": {"guid": f"-{index}"}},
             }
             for field in flatten(dataset.schema)
         ]

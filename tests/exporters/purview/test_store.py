@@ -56,6 +56,7 @@ def test_bad_writes_are_refused_whole(calls):
         ("400-00-021", calls.entity(TABLE, "x") | {"guid": None}),
         ("400-00-014", calls.entity("unknown", "x")),
         ("404-00-007", {"typeName": TABLE, "attributes": {"qualifiedName": "nameless"}}),
+        ("404-00-007", calls.entity(COLUMN, "without a table")),
         ("404-00-00A", calls.entity("Process", "p", inputs=[{"guid": "-9"}])),
         ("404-00-00A", calls.entity("Process", "p", inputs=[calls.ref("t")])),
         ("400-00-090", calls.entity(TABLE, "x", more={"labels": ["acl.role.x"]})),
