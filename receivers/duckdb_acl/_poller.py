@@ -25,7 +25,7 @@ _TARGET_FILL = 0.1  # the share of the ring that should be new at each look
 _RESCAN = 5.0  # seconds for which an unchanged counter is taken for an unchanged ring
 _RESIZE = 30.0  # seconds after which the ring's size is read again
 _WARNING_GAP = 10.0
-_SETTLE = 0.1
+_SETTLE = 0.02
 
 
 def next_pause(pause: float, *, new: int, elapsed: float, ring_size: int, longest: float) -> float:
@@ -52,29 +52,48 @@ class Poller:
     _wake: asyncio.Event = attrs.Factory(asyncio.Event)
     _waiters: list[asyncio.Future[None]] = attrs.Factory(list)
     _handover: asyncio.Task[None] | None = None
+    _stopped: bool = False
     _rescan_at: float = 0.0
     _resize_at: float = 0.0
     _warn_at: float = 0.0
 
     async def catch_up(self) -> None:
         """Return once all that is in the ring now has been read."""
-        waiter = asyncio.get_running_loop().create_future()
-        self._waiters.append(waiter)
-        self._wake.set()
-        await waiter
+        if not self._stopped:
+            waiter = asyncio.get_running_loop().create_future()
+            self._waiters.append(waiter)
+            self._wake.set()
+            await waiter
+
+    async def flush(self, aside: Node) -> None:
+        """Read all that the node has made so far. The wait for it is spent on `aside`."""
+        try:
+            await aside.flush()
+        finally:
+            await aside.session.close()
+        await self.catch_up()
 
     async def settle(self) -> None:
         """After `run` is cancelled: give the page that is being admitted a moment to get in."""
         if handover := self._handover:
-            await asyncio.wait([handover], timeout=_SETTLE)
-            handover.cancel()
+            try:
+                await asyncio.wait([handover], timeout=_SETTLE)
+            finally:
+                handover.cancel()
             await asyncio.gather(handover, return_exceptions=True)
 
     async def run(self) -> None:
+        try:
+            await self._poll_for_ever()
+        finally:
+            self._stopped = True
+            _release(self._waiters, None)
+
+    async def _poll_for_ever(self) -> None:
         pause, looked = _SHORTEST_PAUSE, time.monotonic()
         while True:
             self._wake.clear()
-            waiters, self._waiters = self._waiters, []
+            waiters = self._waiters[:]
             failure = None
             try:
                 new = await self._read_to_the_end(force=bool(waiters))
@@ -90,9 +109,8 @@ class Poller:
                     ring_size=self.ring_size or DEFAULT_RING,
                     longest=self.interval,
                 )
-            for waiter in waiters:
-                if not waiter.done():
-                    waiter.set_exception(failure) if failure else waiter.set_result(None)
+            _release(waiters, failure)
+            del self._waiters[: len(waiters)]
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await self._wake.wait()
@@ -204,6 +222,16 @@ class Poller:
         if time.monotonic() >= self._warn_at:
             self._warn_at = time.monotonic() + _WARNING_GAP
             self.context.logger.warning("%s", message)
+
+
+def _release(waiters: list[asyncio.Future[None]], failure: NodeError | None) -> None:
+    for waiter in waiters:
+        if waiter.done():
+            continue
+        if failure:
+            waiter.set_exception(failure)
+        else:
+            waiter.set_result(None)
 
 
 def _defined(fact: Fact) -> DatasetId | None:

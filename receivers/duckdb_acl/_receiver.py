@@ -20,7 +20,7 @@ from ._progress import Progress
 from ._sessions import FlightDriver, FlightSession, HostSession, Session
 
 _TOKEN_TTL = 60.0
-_LAST_LOOK = 1.0  # seconds that a stop spends on the facts still in the ring
+_LAST_LOOK = 0.4  # seconds that a stop spends on the facts still in the ring
 _SAVE_RETRY = 1.0
 
 
@@ -32,12 +32,15 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
     def __init__(self, config: DuckdbAclConfig, context: Context, intake: Intake) -> None:
         super().__init__(config, context, intake)
         self._nodes: list[tuple[Poller, Bootstrap]] = []
+        self._sessions: dict[str, Callable[[], Session]] = {}
         self._tasks: list[asyncio.Task[None]] = []
+        self._savers: list[asyncio.Task[None]] = []
         self._oidc: ClientCredentials | None = None
 
     async def start(self) -> None:
         self.context.counters.update(lost_ring=0, lost_node=0, restart_gaps=0)
-        for name, open_session in self._routes().items():
+        self._sessions = self._routes()
+        for name, open_session in self._sessions.items():
             await self._attach(name, open_session)
 
     async def stop(self) -> None:
@@ -49,10 +52,11 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
                 async with asyncio.timeout(_LAST_LOOK):
                     await asyncio.gather(*last_looks, return_exceptions=True)
         finally:
-            await self._cancel_tasks()
+            await _cancel(self._tasks)
 
     async def shutdown(self) -> None:
-        await self._cancel_tasks()
+        await _cancel(self._tasks)
+        await _cancel(self._savers)
         await asyncio.gather(*(poller.settle() for poller, _ in self._nodes))
         if state := self.context.state:
             await asyncio.gather(*(self._save(state, poller) for poller, _ in self._nodes))
@@ -77,6 +81,12 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
                 for poller in pollers
             },
         }
+
+    async def flush(self) -> None:
+        """Read what the nodes have made so far. One that cannot be read shows in the status."""
+        if self._tasks:
+            flushes = [each.flush(Node(self._sessions[each.name]())) for each, _ in self._nodes]
+            await asyncio.gather(*flushes, return_exceptions=True)
 
     def new_backend(self) -> bool:
         if self.config.bootstrap:
@@ -157,16 +167,9 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
         elif progress.resend_owed:
             progress.bootstrap, progress.resend_owed = None, False
         self._nodes.append((poller, bootstrap))
-        jobs = [poller.run(), bootstrap.run()]
+        self._tasks += map(asyncio.create_task, (poller.run(), bootstrap.run()))
         if context.state:
-            jobs.append(self._keep_saving(context.state, poller))
-        self._tasks += map(asyncio.create_task, jobs)
-
-    async def _cancel_tasks(self) -> None:
-        tasks, self._tasks = self._tasks, []
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+            self._savers.append(asyncio.create_task(self._keep_saving(context.state, poller)))
 
     async def _stored_cursor(self, name: str) -> Cursor:
         stored = self.context.state and await self.context.state.get(f"cursor {name}")
@@ -198,3 +201,11 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
         if progress.unsaved is cursor:
             progress.unsaved = None
         return True
+
+
+async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
+    ending = [*tasks]
+    tasks.clear()
+    for task in ending:
+        task.cancel()
+    await asyncio.gather(*ending, return_exceptions=True)

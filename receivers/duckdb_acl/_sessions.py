@@ -18,7 +18,7 @@ Rows = list[tuple[Any, ...]]
 
 _OPTION = "adbc.flight.sql."
 _MAX_MESSAGE = 64 << 20
-_GOODBYE = 0.1  # seconds for which a stop waits for a session to end
+_GOODBYE = 0.05  # seconds for which a stop waits for a session to end
 
 
 class NodeError(Exception):

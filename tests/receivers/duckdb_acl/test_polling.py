@@ -222,6 +222,14 @@ async def test_a_stop_takes_a_last_look(bench, node, monkeypatch):
     assert bench.numbers == [0, 1, 2]
 
 
+async def test_a_flush_reads_what_the_node_has_made_so_far(bench, node, monkeypatch):
+    monkeypatch.setattr("acl_lineage_pipeline.receivers.duckdb_acl._poller._SHORTEST_PAUSE", 3600)
+    await bench.attach()
+    node.flush = lambda: node.emit(writes(range(3))) or True
+    await bench.receiver.flush()
+    assert bench.numbers == [0, 1, 2]
+
+
 async def test_a_damaged_cursor_or_a_full_disk_does_not_stop_the_reading(bench, node, caplog):
     key = f"cursor {bench.door.endpoint}"
     bench.storage.values[key], bench.storage.full = b"\xff", True
