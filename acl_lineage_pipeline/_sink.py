@@ -44,6 +44,12 @@ class Sink:
         return [event for body in bodies for event in (body if isinstance(body, list) else [body])]
 
 
+def _filled(
+    status: int, body: bytes = b"", headers: dict[str, str] | None = None
+) -> tuple[int, bytes, dict[str, str]]:
+    return status, body, headers or {}
+
+
 class _Server(ThreadingHTTPServer):
     request_queue_size = 256
     sink: Sink
@@ -66,8 +72,7 @@ class _Handler(BaseHTTPRequestHandler):
             return
         sink.requests.append(request)
         reply = sink.answer(request)
-        reply = reply if isinstance(reply, tuple) else (reply,)
-        status, body, headers = (*reply, *(b"", {})[len(reply) - 1 :])
+        status, body, headers = _filled(*reply) if isinstance(reply, tuple) else _filled(reply)
         if status < 300:
             sink.accepted.append(request)
         self.send_response(status)

@@ -42,7 +42,7 @@ class LineageLogProcessor(LogRecordProcessor):
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
         return self.pipeline.flush(timeout_millis / 1000)
 
-    def shutdown(self, timeout_millis: float = 30_000) -> None:
+    def shutdown(self, timeout_millis: float = 30_000, **_: object) -> None:
         self.pipeline.close()
 
 
@@ -64,7 +64,7 @@ class LineageLogExporter(LogRecordExporter):
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
         return self.pipeline.flush(timeout_millis / 1000)
 
-    def shutdown(self, timeout_millis: float = 30_000) -> None:
+    def shutdown(self, timeout_millis: float = 30_000, **_: object) -> None:
         self.pipeline.close()
 
 

@@ -90,7 +90,9 @@ def _line(event: dict[str, Any]) -> str:
             facets.get("schema", {}).get("fields", []),
             facets.get("tags", {}).get("tags"),
         )
-        detail = f"{len(columns)} columns, {len(tags)} role tags" if tags is not None else "dropped"
+        detail = (
+            f"columns: {len(columns)}, role tags: {len(tags)}" if tags is not None else "dropped"
+        )
         return f"  dataset   {event['dataset']['name']:28} {detail}"
     name = (event["outputs"] or event["inputs"])[0]["name"]
     sql = event["job"]["facets"].get("sql", {}).get("query", "")

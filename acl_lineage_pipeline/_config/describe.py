@@ -58,7 +58,7 @@ class Setting:
     type: str
     default: str
     doc: str
-    owner: type = attrs.field(repr=False)
+    owner: Any
     """The class that declares the outermost key."""
 
 

@@ -183,5 +183,5 @@ def _with_defaults(spec: Spec, http_exporters: int, exporters: int) -> Spec:
         return attrs.evolve(spec, config=config)
     if not takes_defaults:
         raise _refusal(spec, "`endpoint` is required here; OPENLINEAGE_URL does not apply")
-    error = _refusal(spec, "there is no backend: set `endpoint` or OPENLINEAGE_URL")
-    raise NoEndpoint(str(error)) if exporters == 1 else error
+    refusal = _refusal(spec, "there is no backend: set `endpoint` or OPENLINEAGE_URL")
+    raise NoEndpoint(str(refusal)) if exporters == 1 else refusal

@@ -96,7 +96,8 @@ class _Builder:
         for count, event in enumerate(yaml.parse(text, yaml.SafeLoader)):
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
-            self._within_limits(self.place(event.start_mark.line), depth, count // 2)
+            line = event.start_mark.line if event.start_mark else 0
+            self._within_limits(self.place(line), depth, count // 2)
 
     def _within_limits(self, place: str, depth: int, nodes: int) -> None:
         if depth > _MAX_DEPTH:

@@ -133,7 +133,7 @@ class Service:
         if first and (filled is None or await filled.get(lane.id) == backend):
             return
         count = await refill(self.assembly.router, lane) if needed else 0
-        self._refills.discard(asyncio.current_task())  # type: ignore[arg-type]
+        self._refills.discard(asyncio.current_task())
         if filled and (lane.stored or not count or await lane.flush(None)):
             await filled.put(lane.id, backend)
 

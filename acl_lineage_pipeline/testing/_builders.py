@@ -41,7 +41,7 @@ def dataset(
 def definition(
     target: Dataset, copies: Mapping[str, tuple[Dataset, str]] | None = None, **fields: Any
 ) -> Fact:
-    """`copies` maps a field of `target` to its source's dataset and field; `fields` are `Fact`'s."""
+    """`copies` maps a field of `target` to a source dataset and field; `fields` are `Fact`'s."""
     return _fact(target, copies or {}, {"event_type": "DATASET"} | fields)
 
 

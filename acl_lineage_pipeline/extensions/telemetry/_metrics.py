@@ -15,7 +15,7 @@ from acl_lineage_pipeline.facts import Fact
 
 _FAILED = ("rejected", "lost_retries", "lost_key", "lost_stopped")
 # The Collector's names, and the counters of ours that add up to each.
-_COLLECTOR = {
+_COLLECTOR: dict[str, dict[str, tuple[str, ...]]] = {
     "receivers": {
         "otelcol_receiver_accepted_log_records": ("accepted",),
         "otelcol_receiver_refused_log_records": ("refused",),
@@ -61,12 +61,11 @@ class Metrics:
         for name, value, labels in _readings(status):
             if name not in self._readings:
                 self._readings[name] = []
-                meter = self._meter
-                is_gauge = name.endswith(_GAUGES)
-                create = (
-                    meter.create_observable_gauge if is_gauge else meter.create_observable_counter
-                )
-                create(name, [partial(self._observe, name)])
+                callbacks = [partial(self._observe, name)]
+                if name.endswith(_GAUGES):
+                    self._meter.create_observable_gauge(name, callbacks)
+                else:
+                    self._meter.create_observable_counter(name, callbacks)
             self._readings[name].append(Observation(value, labels))
         return self._reader.get_metrics_data()
 
