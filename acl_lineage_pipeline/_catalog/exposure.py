@@ -1,7 +1,6 @@
 """Where a role sees in the clear what is masked for it, or hidden from it, elsewhere."""
 
 from collections import deque
-from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
@@ -30,15 +29,17 @@ class Exposure(msgspec.Struct, gc=False):
     kind: Kind
     approximate: bool
     truncated: bool
-    shared_source: list[Step]
+    shared_source: tuple[Step, ...]
     """The definitions, from `origin` back, that copy the column where `path` starts."""
-    path: list[Step]
+    path: tuple[Step, ...]
     steps_left_out: int
     """Of a very long path, only the end is listed."""
 
 
 class _Move(msgspec.Struct, gc=False):
+    start: Node
     near: Node
+    """The part of `start` that the link takes."""
     far: Node
     link: Link
     downstream: bool
@@ -48,25 +49,25 @@ class _Move(msgspec.Struct, gc=False):
 
 
 class _Trail(msgspec.Struct, gc=False):
-    origin: Node
+    origin: Place
     protection: Sight
-    move: _Move | None = None
-    before: "_Trail | None" = None
-    length: int = 0
     kind: int = 0
-    approximate: int = 0
-    truncated: int = 0
+    approximate: bool = False
+    truncated: bool = False
+    length: int = 0
+    shared_source: tuple[Step, ...] = ()
+    path: tuple[Step, ...] = ()
 
-    def then(self, move: _Move) -> "_Trail":
+    def then(self, move: _Move, step: Step) -> "_Trail":
         return _Trail(
             self.origin,
             self.protection,
-            move,
-            self,
-            self.length + 1,
             max(self.kind, move.rank // 2),
-            self.approximate or move.link.approximate,
-            self.truncated or move.link.truncated,
+            self.approximate or step.approximate,
+            self.truncated or step.truncated,
+            self.length + 1,
+            self.shared_source if move.downstream else (*self.shared_source, step)[-_LONGEST_PATH:],
+            (*self.path, step)[-_LONGEST_PATH:] if move.downstream else (),
         )
 
 
@@ -83,7 +84,7 @@ class _Moves(dict[Node, list[_Move]]):
         columns = self._columns_of(node.dataset)
         links = columns.get(column_of(node.path), []) + columns.get("", [])
         moves = self[node] = [
-            _Move(near, far, link, self._downstream, _rank(link))
+            _Move(node, near, far, link, self._downstream, _rank(link))
             for link, near, far in self._graph.follow(node, links)
         ]
         return moves
@@ -92,7 +93,7 @@ class _Moves(dict[Node, list[_Move]]):
         if dataset not in self._columns:
             columns = self._columns[dataset] = {}
             for link in self._graph.links(dataset, downstream=self._downstream, where=self._where):
-                columns.setdefault(column_of(link.near_field), []).append(link)
+                columns.setdefault(link.near_column, []).append(link)
         return self._columns[dataset]
 
 
@@ -110,78 +111,74 @@ def find_exposures(graph: Graph) -> list[Exposure]:
         by_role.setdefault(grant.role, {})[grant.dataset] = grant
     found = []
     for role, granted in by_role.items():
-        exposed: dict[Node, _Trail] = {}
-        for node, trail in _spread(_secrets(granted, copied_from), flows):
+        withheld = [pair for grant in granted.values() for pair in grant.withheld()]
+        withheld.sort(key=lambda pair: pair[1] != "masked")
+        search = _Search(graph, dict(withheld))
+        search.spread(copied_from)
+        search.spread(flows)
+        exposed: dict[Node, Node] = {}
+        for node in search.reached:
             if node.dataset in granted:
                 for part in granted[node.dataset].clear_parts(node):
-                    exposed.setdefault(part, trail)
-        found += [_exposure(graph, role, node, trail) for node, trail in exposed.items()]
+                    exposed.setdefault(part, node)
+        found += [search.exposure(role, part, node) for part, node in exposed.items()]
     found.sort(key=lambda e: (_KINDS.index(e.kind), e.role, e.exposed.name, e.exposed.field))
     return found
 
 
-def _secrets(granted: dict[int, Grant], copied_from: _Moves) -> dict[Node, _Trail]:
-    """The fields kept from the role, then the columns that their definitions copy."""
-    withheld = [pair for grant in granted.values() for pair in grant.withheld()]
-    withheld.sort(key=lambda pair: pair[1] != "masked")
-    secrets = {node: _Trail(node, protection) for node, protection in withheld}
-    waiting = deque(secrets)
-    while waiting:
-        node = waiting.popleft()
-        for move in copied_from[node]:
-            if move.far not in secrets:
-                secrets[move.far] = secrets[node].then(move)
-                waiting.append(move.far)
-    return secrets
+class _Search:
+    """The fields that hold what is withheld from one role."""
 
+    def __init__(self, graph: Graph, withheld: dict[Node, Sight]) -> None:
+        self._graph = graph
+        self._withheld = withheld
+        self._trails: dict[Node, _Trail] = {}
+        self.reached: dict[Node, _Move | None] = dict.fromkeys(withheld)
+        """In the order found, each with the move that led to it."""
 
-def _spread(secrets: dict[Node, _Trail], flows: _Moves) -> Iterator[tuple[Node, _Trail]]:
-    """Each field that the secrets reach, once: breadth first, all copies before anything else."""
-    reached = set(secrets)
-    yield from secrets.items()
-    waiting = deque(secrets.items())
-    put_off: list[list[tuple[_Move, _Trail]]] = [[] for _ in range(2 * len(_KINDS))]
-    for rank, now_due in enumerate(put_off):
-        for move, before in now_due:
-            if move.far not in reached:
-                reached.add(move.far)
-                waiting.append((move.far, before.then(move)))
-                yield waiting[-1]
-        while waiting:
-            node, trail = waiting.popleft()
-            for move in flows[node]:
-                if move.far in reached:
-                    continue
-                if move.rank > rank:
-                    put_off[move.rank].append((move, trail))
-                else:
-                    reached.add(move.far)
-                    waiting.append((move.far, trail.then(move)))
-                    yield waiting[-1]
+    def spread(self, moves: _Moves) -> None:
+        """Breadth first, and by moves of one rank as far as they go before the next rank."""
+        reached = self.reached
+        ranks: list[deque[_Move]] = [deque() for _ in range(2 * len(_KINDS))]
+        for node in reached:
+            for move in moves[node]:
+                ranks[move.rank].append(move)
+        for rank, waiting in enumerate(ranks):
+            queues = [waiting] * rank + ranks[rank:]
+            while waiting:
+                move = waiting.popleft()
+                if move.far not in reached:
+                    reached[move.far] = move
+                    for onward in moves[move.far]:
+                        queues[onward.rank].append(onward)
 
+    def exposure(self, role: str, exposed: Node, reached_at: Node) -> Exposure:
+        trail = self._trail(reached_at)
+        return Exposure(
+            role,
+            trail.origin,
+            trail.protection,
+            self._place(exposed),
+            _KINDS[trail.kind],
+            trail.approximate,
+            trail.truncated,
+            trail.shared_source,
+            trail.path,
+            trail.length - len(trail.shared_source) - len(trail.path),
+        )
 
-def _exposure(graph: Graph, role: str, node: Node, trail: _Trail) -> Exposure:
-    shared_source: list[Step] = []
-    path: list[Step] = []
-    at = trail
-    for _ in range(min(trail.length, _LONGEST_PATH)):
-        move = at.move
-        assert move and at.before
-        if move.step is None:
-            near = graph.place(move.near.dataset, move.near.path)
-            far = graph.place(move.far.dataset, move.far.path)
-            move.step = graph.step(move.link, near, far, downstream=move.downstream)
-        (path if move.downstream else shared_source).append(move.step)
-        at = at.before
-    return Exposure(
-        role,
-        graph.place(trail.origin.dataset, trail.origin.path),
-        trail.protection,
-        graph.place(node.dataset, node.path),
-        _KINDS[trail.kind],
-        bool(trail.approximate),
-        bool(trail.truncated),
-        shared_source[::-1],
-        path[::-1],
-        at.length,
-    )
+    def _trail(self, node: Node) -> _Trail:
+        moves = []
+        while node not in self._trails and (move := self.reached[node]):
+            moves.append(move)
+            node = move.start
+        trail = self._trails.get(node) or _Trail(self._place(node), self._withheld[node])
+        for move in reversed(moves):
+            if move.step is None:
+                near, far = self._place(move.near), self._place(move.far)
+                move.step = self._graph.step(move.link, near, far, downstream=move.downstream)
+            trail = self._trails[move.far] = trail.then(move, move.step)
+        return trail
+
+    def _place(self, node: Node) -> Place:
+        return self._graph.place(node.dataset, node.path)

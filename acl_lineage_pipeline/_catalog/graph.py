@@ -3,7 +3,7 @@
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import starmap
 
 import msgspec
 
@@ -38,9 +38,10 @@ class Step(msgspec.Struct, frozen=True, gc=False):
     truncated: bool
 
 
-class Link(NamedTuple):
+class Link(msgspec.Struct, gc=False):
     """A stored edge, from the end that a walk is at to the far one."""
 
+    near_column: str
     near_field: str
     far: int
     far_field: str
@@ -53,15 +54,12 @@ class Link(NamedTuple):
     truncated: int
 
 
-class Node:
+class Node(msgspec.Struct, eq=False, gc=False):
     """There is one for each field of a `Graph`, so identity is equality."""
 
-    __slots__ = ("dataset", "key", "path")
-
-    def __init__(self, dataset: int, key: Key, path: str) -> None:
-        self.dataset = dataset
-        self.key = key
-        self.path = path
+    dataset: int
+    key: Key
+    path: str
 
 
 class Graph:
@@ -103,12 +101,12 @@ class Graph:
     ) -> list[Link]:
         near, far = ("source", "target") if downstream else ("target", "source")
         rows = self.database.execute(
-            f"SELECT {near}_field, {far}, {far}_field, type, subtype, masking, defined, job,"
-            f" approximate, truncated FROM edges WHERE {near} = :dataset"
+            f"SELECT {near}_column, {near}_field, {far}, {far}_field, type, subtype, masking,"
+            f" defined, job, approximate, truncated FROM edges WHERE {near} = :dataset"
             f" AND {where.format(near=near)}",
             {"dataset": dataset, **values},
         )
-        return list(map(Link._make, rows))
+        return list(starmap(Link, rows))
 
     def column_links(self, node: Node, *, downstream: bool) -> list[Link]:
         return self.links(

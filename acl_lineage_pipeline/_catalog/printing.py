@@ -15,6 +15,8 @@ from .lineage import Lineage
 
 _WORDS = {"IDENTITY": "copy", "AGGREGATION": "aggregate", "GROUP_BY": "grouping"}
 _COLOURS = {"visible": "green", "masked": "yellow", "partly": "cyan", "hidden": "bright_black"}
+_TITLE = f"{style('{}', bold=True)} {style('[{}]', dim=True)}"
+_ALARM = style("{}", fg="red", bold=True)
 _MOST_FIELDS_NAMED = 6
 _UNSAFE_IN_MERMAID = re.compile(r"[^\w .,/-]|(?<![^\W_])_|_(?![^\W_])")
 
@@ -85,16 +87,17 @@ def exposures(found: Iterable[Exposure]) -> Iterator[str]:
     # Findings share most of their steps.
     @functools.cache
     def line(arrow: str, step: Step, place: Place) -> str:
-        return f"    {arrow} {_titled(place)}  {_summary([step], with_fields=False)}"
+        note = ", ".join([f"{_how(step)} by {_maker(step)}", *_doubts(step)])
+        return f"    {arrow} {_titled(place)}  {printable(note)}"
 
     for exposure in found:
         doubts = "".join(f", {doubt}" for doubt in _doubts(exposure))
         headline = f"{printable(exposure.role)} sees {_name(exposure.exposed)} in the clear"
-        yield f"{style(headline, fg='red', bold=True)} ({exposure.kind}{doubts})"
+        yield f"{_ALARM.format(headline)} ({exposure.kind}{doubts})"
         kept = "masked for" if exposure.protection == "masked" else "hidden from"
         yield f"    {_titled(exposure.origin)}  {kept} {printable(exposure.role)}"
         if exposure.steps_left_out:
-            yield f"    … {exposure.steps_left_out} steps"
+            yield f"    … {exposure.steps_left_out} steps are left out"
         at = exposure.origin
         for arrow, step, near, far in [
             *(("←", step, step.target, step.source) for step in exposure.shared_source),
@@ -119,7 +122,7 @@ def _name(place: Place) -> str:
 
 
 def _titled(place: Place) -> str:
-    return f"{style(_name(place), bold=True)} {style(f'[{printable(place.namespace)}]', dim=True)}"
+    return _TITLE.format(_name(place), printable(place.namespace))
 
 
 def _summary(steps: Sequence[Step], *, with_fields: bool) -> str:
@@ -130,7 +133,7 @@ def _summary(steps: Sequence[Step], *, with_fields: bool) -> str:
         if len(named) > _MOST_FIELDS_NAMED:
             named = {f"{len(named)} fields": None}
         what = named or what
-    makers = dict.fromkeys("definition" if s.job is None else f"job {s.job}" for s in steps)
+    makers = dict.fromkeys(map(_maker, steps))
     doubts = dict.fromkeys(doubt for step in steps for doubt in _doubts(step))
     return printable(f"{', '.join(what)} by {', '.join([*makers, *doubts])}")
 
@@ -140,8 +143,12 @@ def _how(step: Step) -> str:
     return word + (" (masks)" if step.masking else "")
 
 
+def _maker(step: Step) -> str:
+    return "definition" if step.job is None else f"job {step.job}"
+
+
 def _doubts(marked: Step | Exposure) -> list[str]:
-    return [doubt for doubt in ("approximate", "truncated") if getattr(marked, doubt)]
+    return ["approximate"] * marked.approximate + ["truncated"] * marked.truncated
 
 
 def _rights(grant: Access) -> str:

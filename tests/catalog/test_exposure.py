@@ -119,7 +119,7 @@ def test_the_source_column_is_found_through_a_view_on_a_view():
 
 def test_the_source_column_may_itself_be_what_the_role_sees():
     exposure = only(REPORT, define("people", ["ssn"], [edge("report", "x", "ssn")], masked=["ssn"]))
-    assert (str(exposure.exposed), exposure.path) == ("report.x", [])
+    assert (str(exposure.exposed), exposure.path) == ("report.x", ())
 
 
 @pytest.mark.parametrize(

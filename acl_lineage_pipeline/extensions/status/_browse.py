@@ -1,6 +1,7 @@
 """The page's questions to the catalog, answered off the event loop."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -25,7 +26,9 @@ class Browser:
         self._host = host
         self._threads = asyncio.Semaphore(2)
         self._searching_exposures = asyncio.Lock()
-        self._exposures: tuple[object, dict[str, object]] = (None, {})
+        self._exposures: dict[str, object] = {}
+        self._exposures_of: tuple[CatalogWriter | None, int] = (None, 0)
+        self._next_search = 0.0
 
     def routes(self) -> dict[str, Handler]:
         return {
@@ -73,12 +76,18 @@ class Browser:
         writer = self._writer()
 
         def find(catalog: Catalog) -> object:
-            version = (writer, catalog.revision)
-            if self._exposures[0] != version:
+            searched, revision = self._exposures_of
+            resting = time.monotonic() < self._next_search
+            if searched is not writer or (revision != catalog.revision and not resting):
+                began = time.thread_time()
                 found = catalog.exposures()
                 listed = {"exposures": found[:_MOST_EXPOSURES], "roles": len(catalog.roles())}
-                self._exposures = version, {"count": len(found), **listed}
-            return self._exposures[1]
+                self._exposures = {"count": len(found), **listed}
+                self._exposures_of = writer, catalog.revision
+                # A long search slows delivery, so it gets a tenth of the time at most.
+                cost = time.thread_time() - began
+                self._next_search = time.monotonic() + 10 * cost if cost > 1 else 0.0
+            return self._exposures
 
         async with self._searching_exposures:
             return await self._ask(find)
@@ -106,7 +115,7 @@ class Browser:
 def _neighbourhood(catalog: Catalog, namespace: str, name: str, depth: int) -> dict[str, Any]:
     """The nearest datasets on both sides, and the column edges that lead to them."""
     steps = []
-    places = {}
+    places: dict[Any, None] = {}
     complete = True
     for downstream in (False, True):
         walk = catalog.lineage(

@@ -37,6 +37,7 @@ class StatusExtension(Extension[StatusConfig]):
     """Serves the status object, health checks, flush, resend and the web page."""
 
     Config = StatusConfig
+    listens = True
 
     def __init__(self, config: StatusConfig, context: Context) -> None:
         super().__init__(config, context)
