@@ -1,6 +1,5 @@
 import asyncio
 import json
-from pathlib import Path
 
 import pytest
 
@@ -10,8 +9,7 @@ from acl_lineage_pipeline.records import decode
 from tests.receivers.duckdb_acl.bench import until, writes
 from tests.standins.door import Door
 from tests.standins.node import Node, write
-
-SAMPLES = Path(__file__).parents[3] / "examples" / "sample-facts.jsonl"
+from tests.support import sample_rows
 
 
 @pytest.fixture(params=["flight", "in process"])
@@ -20,7 +18,7 @@ def route(request, node):
 
 
 async def test_the_sample_facts_arrive_as_the_node_holds_them(bench, node, route):
-    payloads = [json.loads(line)["payload"] for line in SAMPLES.read_text().splitlines()]
+    payloads = [row["payload"] for row in sample_rows()]
     node.emit(payloads)
     await bench.attach(**route)
     with node.connection.cursor() as cursor:
