@@ -11,13 +11,14 @@ import attrs
 
 from ..records import Ignored, Invalid
 from ..settings import Limits
-from .outcomes import Elements, Outcome, from_row, too_large
+from .outcomes import Elements, Outcome, from_row, is_remark, too_large
 from .window import NEWLINE, Waiting, Window
 
 _COLUMNS = ("ts", "seq", "node", "payload")
 _DELIMITERS = (b",", b";", b"\t", b"|")
 _MAX_TITLE_LINES = 20
 _MAX_HEADER_BYTES = 16 * 1024
+_AS_FLOAT = re.compile(r"[0-9]++(?=[.eE])(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]++)?")
 _VISIBLE = re.compile(rb"[^\s\xef\xbb\xbf]")
 
 
@@ -134,7 +135,7 @@ class CsvText:
         if header := _as_header(text):  # files that were joined repeat it
             self._use(header)
             return []
-        if text.startswith(b"#") and b"{" not in text:
+        if is_remark(text):
             return [Ignored()]
         names, cells = self._header.names, self._cells(text)
         if repeated := [name for name in _COLUMNS if names.count(name) > 1]:
@@ -144,5 +145,8 @@ class CsvText:
             if text.count(b'"') % 2:
                 return [Invalid(place, "the row has a quote that is never closed")]
             return [Invalid(place, f"the row has {cause} cells than the header's {len(names)}")]
-        row = {name: cell for name, cell in zip(names, cells, strict=False) if name in _COLUMNS}
+        named = {name: cell for name, cell in zip(names, cells, strict=False) if name in _COLUMNS}
+        row: dict[str, object] = {**named}
+        if _AS_FLOAT.fullmatch(named.get("seq", "")):  # as pandas and spreadsheets write it
+            row["seq"] = float(named["seq"])
         return [from_row(row, place, self._limits)]

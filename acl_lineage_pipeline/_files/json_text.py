@@ -14,7 +14,7 @@ from ..errors import InvalidFact
 from ..facts import Fact
 from ..records import Ignored, Invalid, decode
 from ..settings import Limits
-from .outcomes import Elements, Outcome, from_otlp, refusal, too_large
+from .outcomes import Elements, Outcome, from_otlp, is_remark, refusal, too_large
 from .window import LOOKAROUND, Waiting, Window
 
 # NUL fills a log that was truncated under its writer; a byte order mark recurs in joined files.
@@ -187,6 +187,8 @@ class JsonText:
         if length > limit:
             yield [too_large(place, self._limits)]
             yield from window.drop_until(_END_OF_OTHER_TEXT)
+        elif is_remark(text):
+            yield [Ignored()]
         elif b'"{""event_type""' in text:
             yield [Invalid(place, "a CSV row, but no header with a `payload` column precedes it")]
         else:

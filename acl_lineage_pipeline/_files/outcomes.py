@@ -12,6 +12,11 @@ Elements = Iterator[list[Outcome] | None]
 """The outcomes of each element in turn, and `None` whenever a followed file has no more yet."""
 
 
+def is_remark(line: bytes) -> bool:
+    """A comment, or the fence round a pasted block. A fact that is commented out is not one."""
+    return line.startswith((b"#", b"//", b"```")) and b"{" not in line
+
+
 def refusal(error: InvalidFact, place: str) -> Invalid | Ignored:
     return (Ignored if isinstance(error, NotAFact) else Invalid)(place, str(error))
 

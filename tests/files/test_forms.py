@@ -104,6 +104,17 @@ def test_joined_csv_files_may_differ_in_their_columns():
     assert read(as_csv() + as_csv(("payload", "node", "seq", "ts"), delimiter=";")) == FACTS * 2
 
 
+@pytest.mark.parametrize("seq", [b"1.0", b"0.1E+01", b"1e0"])
+def test_seq_may_be_written_as_a_spreadsheet_does(seq):
+    assert read(as_csv().replace(b",1,node-1,", b",%b,node-1," % seq)) == FACTS
+
+
+@pytest.mark.parametrize("form", ["lines", "csv"])
+def test_comments_and_fences_are_no_faults(form):
+    outcomes = read(b"```json\n// exported\n" + FORMS[form] + b"# done\n```\n")
+    assert [outcome for outcome in outcomes if outcome != Ignored()] == FACTS
+
+
 def test_other_records_and_signals_of_a_collector_are_ignored():
     logs = {"resourceLogs": [{"scopeLogs": [{"logRecords": [{"body": {"stringValue": "hi"}}]}]}]}
     assert read(pretty([logs, {"resourceSpans": []}])) == [Ignored(), Ignored()]
