@@ -39,6 +39,8 @@ class Position:
     offset: int = 0
     line: int = 1
     skip: int = 0
+    zipped: bool = False
+    """The file was gzipped after `offset` was taken."""
 
 
 _BEGINNING = Position()
@@ -86,11 +88,13 @@ class FileReader:
             yield [Invalid(self._name, str(error))]
 
     def _any_form(self) -> Elements:
-        if self._origin.offset:
-            self._stream.seek(self._origin.offset)
         source = chunks.read_chunks(self._stream, self._may_grow)
-        if self._origin.offset:
-            yield from self._text(source, plain=True)
+        if offset := self._origin.offset:
+            if self._origin.zipped:
+                source = chunks.after(chunks.gunzip(source), offset)
+            else:
+                self._stream.seek(offset)
+            yield from self._text(source, plain=not self._origin.zipped)
             return
         head, source = yield from chunks.peek(source)
         if zipped := head.startswith(chunks.GZIP_MAGIC):

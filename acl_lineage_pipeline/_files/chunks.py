@@ -95,6 +95,13 @@ def _salvage(member: "zlib._Decompress", data: bytes) -> Chunks:
             yield text
 
 
+def after(chunks: Chunks, offset: int) -> Chunks:
+    for chunk in chunks:
+        if not chunk or len(chunk) > offset:
+            yield chunk[offset:]
+        offset = max(0, offset - len(chunk))
+
+
 def refuse_other_formats(head: bytes) -> None:
     for signature, what in _OTHER_FORMATS.items():
         if head.startswith(signature):

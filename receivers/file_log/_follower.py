@@ -1,6 +1,7 @@
 """Following a set of files through rotation. Everything here blocks, on one thread at a time."""
 
 import contextlib
+import io
 import itertools
 import os
 import time
@@ -12,7 +13,7 @@ import attrs
 from acl_lineage_pipeline.files import Outcome, Position
 from acl_lineage_pipeline.settings import Limits
 
-from ._checkpoint import SAMPLE_BYTES, Checkpoint, furthest, sample_before
+from ._checkpoint import SAMPLE_BYTES, Checkpoint, UnfinishedCopyError, furthest, sample_before
 from ._config import FileLogConfig
 from ._finding import Found, Inode, included_files, is_included, rotated_files
 from ._offsets import Offset
@@ -174,12 +175,14 @@ class Follower:
                     self._copies[inode] = signature(found.status)
                     return
                 track, position = self._track_for(file, path)
-                # Forms that cannot be entered midway are not read again only to find the end.
-                if not (
-                    position.skip and track.drained and track.signature == signature(found.status)
-                ):
+                # What cannot be entered midway is not read again only to find its end.
+                unchanged = track.drained and track.signature == signature(found.status)
+                if not (unchanged and (position.skip or position.zipped)):
                     track.tail = Tail(file, found.path, self._limits, position)
                     unless_followed.pop_all()
+        except UnfinishedCopyError:
+            self._copies[inode] = signature(found.status)
+            return
         except OSError as error:
             self._note(found.path, error)
             return
@@ -194,7 +197,7 @@ class Follower:
 
     def _track_for(self, file: GuardedFile, path: str) -> tuple[_Track, Position]:
         tracks = [*self._present.values(), *self._former.values()]
-        best = furthest(file, (each for track in tracks for each in track.history))
+        best = furthest(file, [each for track in tracks for each in track.history])
         if best is None:
             return _Track(next(self._ids), path), Position()
         for former in self._former.values():
@@ -224,7 +227,7 @@ def _continues(found: Found, track: _Track) -> bool:
     if found.status.st_mtime_ns < track.signature[1]:
         return False  # an older file that happens to begin alike
     try:
-        with open(found.path, "rb", buffering=0) as file:
+        with io.FileIO(found.path) as file:
             return furthest(file, track.history) is not None
-    except OSError:
+    except (OSError, UnfinishedCopyError):
         return False

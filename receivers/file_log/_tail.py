@@ -55,7 +55,7 @@ class GuardedFile(io.FileIO):
 
 class Tail:
     def __init__(self, file: GuardedFile, name: str, limits: Limits, position: Position) -> None:
-        file.go_to(position.offset)
+        file.go_to(0 if position.zipped else position.offset)
         self.file = file
         self.drained = False
         self.ended = False

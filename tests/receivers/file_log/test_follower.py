@@ -50,6 +50,10 @@ class Logs:
     def rename(self):
         self.path.rename(self.directory / "app.log.1")
 
+    def compress(self):
+        (self.directory / "app.log.1.gz").write_bytes(gzip.compress(self.path.read_bytes()))
+        self.path.unlink()
+
     def copy_and_truncate(self):
         shutil.copyfile(self.path, self.directory / "app.log.1")
         os.truncate(self.path, 0)
@@ -105,7 +109,7 @@ def test_a_parquet_file_seen_early_does_not_stand_for_the_next_one(logs, tmp_pat
 
 @pytest.mark.parametrize("down", [False, True])
 @pytest.mark.parametrize("include", ["app.log", "app.log*"])
-@pytest.mark.parametrize("rotate", [Logs.rename, Logs.copy_and_truncate])
+@pytest.mark.parametrize("rotate", [Logs.rename, Logs.compress, Logs.copy_and_truncate])
 @pytest.mark.parametrize("after", [5, 22], ids=["shorter", "longer"])
 def test_rotation_loses_and_repeats_nothing(logs, rotate, include, down, after):
     logs.follow(include)
@@ -148,6 +152,19 @@ def test_a_copy_that_is_seen_while_it_is_made_is_not_read_twice(logs):
     os.truncate(logs.path, 0)
     logs.append(LINES[11])
     assert logs.poll() == FACTS[11:12]
+
+
+@pytest.mark.parametrize("form", ["lines", "csv"])
+def test_a_file_that_is_seen_while_it_is_gzipped_is_not_read_twice(logs, form):
+    logs.append(FORMS[form])
+    assert logs.poll() == FACTS
+    packed = gzip.compress(FORMS[form])
+    for piece in (b"", packed[:1000], packed[1000:]):
+        logs.append(piece, "app.log.1.gz")
+        assert logs.poll() == []
+    logs.path.unlink()
+    logs.restart()
+    assert logs.poll() == []
 
 
 def test_a_writer_may_go_on_writing_to_a_renamed_file(logs, monkeypatch):
