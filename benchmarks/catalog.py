@@ -130,10 +130,9 @@ def time_lineage(path: Path, *, of_field: bool, downstream: bool) -> float:
 
 def time_exposure(path: Path) -> float:
     """The whole command, from the interpreter's start to its last line."""
-    script = "from acl_lineage_pipeline._cli.catalog import exposure; exposure()"
     began = time.perf_counter()
     result = subprocess.run(
-        [sys.executable, "-c", script, "--catalog", path],
+        [sys.executable, "-m", "acl_lineage_pipeline", "exposure", "--catalog", path],
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,

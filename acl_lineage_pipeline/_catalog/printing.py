@@ -170,4 +170,6 @@ def _table(header: list[str], rows: list[list[str]], *, coloured_from: int) -> I
 
 def _as_mermaid(text: str) -> str:
     """Entity codes for all that Mermaid might read as syntax, HTML, Markdown or an icon."""
-    return _UNSAFE_IN_MERMAID.sub(lambda found: f"#{ord(found[0])};", printable(text))
+    # It takes even a coded `$$` for a formula, so an invisible word joiner follows each `$`.
+    text = printable(text).replace("$", "$\N{WORD JOINER}")
+    return _UNSAFE_IN_MERMAID.sub(lambda found: f"#{ord(found[0])};", text)

@@ -13,7 +13,15 @@ if TYPE_CHECKING:
     from .._catalog.reader import Catalog
     from .._catalog.store import Store
 
-_namespace = click.option("--namespace", help="The namespace, where several hold the name.")
+
+def _name(word: str) -> str:
+    """Bytes that are not UTF-8 become U+FFFD, as they do in a fact."""
+    return os.fsencode(word).decode(errors="replace")
+
+
+_namespace = click.option(
+    "--namespace", type=_name, metavar="TEXT", help="The namespace, where several hold the name."
+)
 
 
 class _Question(click.Command):
@@ -53,7 +61,7 @@ def _question(function: Callable[..., None]) -> click.Command:
 
 
 @_question
-@click.argument("name", metavar="DATASET[.FIELD]")
+@click.argument("name", type=_name, metavar="DATASET[.FIELD]")
 @_namespace
 @click.option("--downstream", is_flag=True, help="Show where it goes instead.")
 @click.option("--depth", type=click.IntRange(min=1), metavar="N", help="Stop after N steps.")
@@ -65,7 +73,13 @@ def _question(function: Callable[..., None]) -> click.Command:
     metavar="N",
     help="Stop after the N nearest edges.",
 )
-@click.option("--format", "form", type=click.Choice(["tree", "json", "mermaid"]), default="tree")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["tree", "json", "mermaid"]),
+    default="tree",
+    help="How to print it.",
+)
 def lineage(
     name: str,
     namespace: str | None,
@@ -96,9 +110,9 @@ def lineage(
 
 
 @_question
-@click.argument("name", metavar="[DATASET]", required=False)
+@click.argument("name", type=_name, metavar="[DATASET]", required=False)
 @_namespace
-@click.option("--role", help="Only this role.")
+@click.option("--role", type=_name, metavar="ROLE", help="Only this role.")
 def access(
     name: str | None,
     namespace: str | None,
@@ -147,26 +161,19 @@ def exposure(catalog: Path | None, facts: tuple[str, ...], as_json: bool) -> Non
 @contextlib.contextmanager
 def _opened(path: Path | None, files: tuple[str, ...]) -> Iterator["Catalog"]:
     """Exits 1 after the block if some fact was invalid, since the answer may then lack a part."""
+    from .._catalog.database import in_memory
     from .._catalog.reader import Catalog
-    from ..errors import ConfigError
+    from .._catalog.store import Store
 
     if bool(path) == bool(files):
         raise click.UsageError("give one of --catalog FILE and --facts FILE...")
-    invalid = 0
-    try:
-        if path:
-            with Catalog.open(path) as catalog:
-                yield catalog
-        else:
-            from .._catalog.database import in_memory
-            from .._catalog.store import Store
-
-            with contextlib.closing(in_memory()) as database:
-                invalid = sum(_load(file, Store(database)) for file in files)
-                yield Catalog(database)
-    except ConfigError as error:
-        _say(f"Error: {error}")
-        sys.exit(2)
+    if path:
+        with Catalog.open(path) as catalog:
+            yield catalog
+        return
+    with contextlib.closing(in_memory()) as database:
+        invalid = sum(_load(file, Store(database)) for file in files)
+        yield Catalog(database)
     if invalid:
         sys.exit(1)
 

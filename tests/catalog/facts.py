@@ -2,15 +2,14 @@
 
 import itertools
 import uuid
-from pathlib import Path
 
 from acl_lineage_pipeline._catalog.database import in_memory
 from acl_lineage_pipeline._catalog.store import Store
 from acl_lineage_pipeline.catalog import Catalog
 from acl_lineage_pipeline.component import Delivery
 from acl_lineage_pipeline.records import decode
+from tests.support import SAMPLE
 
-SAMPLE = Path(__file__).parents[2] / "examples" / "sample-facts.jsonl"
 NAMESPACE = "acl://test"
 
 _run_numbers = itertools.count(1)

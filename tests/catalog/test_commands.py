@@ -5,10 +5,11 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from acl_lineage_pipeline._cli import catalog as commands
+from acl_lineage_pipeline._cli import main
 from acl_lineage_pipeline.catalog import CatalogWriter
+from tests.support import SAMPLE
 
-from .facts import SAMPLE, define, deliveries, drop, edge, sample, write
+from .facts import define, deliveries, drop, edge, sample, write
 
 HOSTILE = '"]; click n0 "javascript:x" <img src=x> `a` %%{init}%% fa:fa-x $$x$$ \x1b[2J\x9b\n'
 
@@ -16,7 +17,7 @@ HOSTILE = '"]; click n0 "javascript:x" <img src=x> `a` %%{init}%% fa:fa-x $$x$$ 
 def ask(command, *arguments, rows=None):
     source = ["--facts", str(SAMPLE) if rows is None else "-"]
     stdin = "\n".join(row if isinstance(row, str) else json.dumps(row) for row in rows or ())
-    return CliRunner().invoke(getattr(commands, command), [*arguments, *source], input=stdin)
+    return CliRunner().invoke(main, [command, *arguments, *source], input=stdin)
 
 
 def steps(*arguments, rows=None):
@@ -77,8 +78,7 @@ def test_a_catalog_file_answers_as_its_facts_do(tmp_path, call):
 
     path = tmp_path / "catalog.db"
     asyncio.run(fill(CatalogWriter(path, max_history=10, timeout=5)))
-    command = getattr(commands, call[0])
-    result = CliRunner().invoke(command, [*call[1:], "--json", "--catalog", str(path)])
+    result = CliRunner().invoke(main, [*call, "--json", "--catalog", str(path)])
     assert json.loads(result.stdout) == json.loads(ask(*call, "--json").stdout)
 
 
@@ -87,10 +87,10 @@ def test_one_facts_option_takes_several_files_before_or_after_the_name(tmp_path)
     for file, lines in zip(files, (sample()[:20], sample()[20:]), strict=True):
         file.write_text("\n".join(lines))
     facts = ["--facts", *map(str, files)]
-    assert CliRunner().invoke(commands.exposure, facts).stdout == ask("exposure").stdout
+    assert CliRunner().invoke(main, ["exposure", *facts]).stdout == ask("exposure").stdout
     expected = ask("lineage", "mart.main.profiles").stdout
     for call in ([*facts, "mart.main.profiles"], ["mart.main.profiles", *facts]):
-        assert CliRunner().invoke(commands.lineage, call).stdout == expected
+        assert CliRunner().invoke(main, ["lineage", *call]).stdout == expected
 
 
 def test_the_tree_of_a_field():
@@ -161,6 +161,7 @@ def test_names_stay_text_in_mermaid():
     lines = ask("lineage", "t.x", "--format", "mermaid", rows=rows).stdout.splitlines()
     text = r"(?:[\w .,/-]|#\d+;)+"
     assert len(lines) == 4
+    assert "#36;#36;" not in lines[2]
     assert re.fullmatch(rf'    n1\["{text}<br>{text}"\]', lines[2])
     assert re.fullmatch(rf'    n1 -->\|"{text}"\| n0', lines[3])
 
@@ -223,6 +224,7 @@ def test_access_of_a_role_lists_each_dataset_that_it_is_granted():
         (["lineage", "shop.main.customers.address.nope"], "no field address.nope"),
         (["lineage", "main.archive", "--json", "--format", "mermaid"], "one of --json"),
         (["access", "--role", "nobody"], "the roles are analyst, etl"),
+        (["access", "caf\udce9"], "no dataset caf\ufffd"),
         (["access"], "give a DATASET"),
         (["exposure", "--catalog", str(SAMPLE)], "one of --catalog"),
     ],
@@ -235,6 +237,6 @@ def test_a_wrong_call_exits_2(call, message):
 
 @pytest.mark.parametrize("path", [SAMPLE, SAMPLE.with_name("missing.db")])
 def test_a_file_that_is_no_catalog_exits_2(path):
-    result = CliRunner().invoke(commands.exposure, ["--catalog", str(path)])
+    result = CliRunner().invoke(main, ["exposure", "--catalog", str(path)])
     assert result.exit_code == 2
     assert path.name in result.stderr

@@ -3,8 +3,9 @@ import pytest
 from acl_lineage_pipeline import Pipeline
 from acl_lineage_pipeline.catalog import Catalog
 from acl_lineage_pipeline.errors import ConfigError
+from acl_lineage_pipeline.testing import check_exporter
 from tests.backends.scenario import Backend, Edge, Grant, Key, Limit, Scenario, Seen, World
-from tests.catalog.facts import sample
+from tests.support import config_for, sample_rows
 
 
 class CatalogFile(Backend):
@@ -61,15 +62,16 @@ class TestCatalog(Scenario):
 
 
 def config(path):
-    return {
-        "exporters": {"catalog": {"path": str(path)}},
-        "service": {"pipelines": {"logs": {"exporters": ["catalog"]}}},
-    }
+    return config_for({"catalog": {"path": str(path)}})
+
+
+def test_it_keeps_the_exporter_contract(tmp_path):
+    check_exporter("catalog", {"path": str(tmp_path / "catalog.db")})
 
 
 def test_a_new_file_is_filled_from_the_kept_definitions(tmp_path):
     with Pipeline.from_dict(config(tmp_path / "old.db")) as pipeline:
-        pipeline.submit(sample())
+        pipeline.submit(sample_rows())
         assert pipeline.flush(timeout=60)
         pipeline.reload(config(tmp_path / "new.db"))
         assert pipeline.flush(timeout=60)

@@ -50,7 +50,11 @@ export async function lineageView(root, query, signal) {
     details,
   );
   const own = graph.element.querySelector("[aria-current]");
-  own.scrollIntoView({ block: "nearest", inline: "nearest" });
+  const frame = graph.element.parentElement;
+  frame.scrollTo(
+    own.offsetLeft - (frame.clientWidth - own.offsetWidth) / 2,
+    own.offsetTop - Math.max(20, (frame.clientHeight - own.offsetHeight) / 2),
+  );
   if (query.field) pick({ ...chosen, dropped: dataset.dropped, field: query.field });
   get("page/exposures", {}, signal).then((all) => graph.markExposed(all.exposures), console.warn);
 }
