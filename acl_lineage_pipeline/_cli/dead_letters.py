@@ -93,23 +93,32 @@ def retry(
     storage = _storage_only(files, assignments)
     with _opened(storage) as db:
         count = tables.mark_letters(db, exporter, ids)
-    if missing := len(set(ids)) - count if ids else 0:
-        common.say(f"{missing} of these ids name no dead letter")
+        newest = tables.letters(db, exporter, 1)
+    missing = _report_missing(ids, count)
+    if not count:
+        click.echo("0 retried")
+        raise SystemExit(int(missing))
     try:
         database.lock(_directory(storage)).close()
     except database.InUse:
         click.echo(f"{count} handed to the running service")
-        raise SystemExit(int(bool(missing))) from None
+        raise SystemExit(int(missing)) from None
     config = load(common.sources(files), assignments, needs=["exporters"], skips=["receivers"])
     status = common.run_loop(_deliver(without_listeners(config)))
     failed = common.report_problems(status)
-    taken = sum(books["events"] for books in status["exporters"].values())
-    if taken < count:
-        common.say(f"{count - taken} could not be queued; `dead-letters list` has them")
-    click.echo(
-        f"{count} retried, {sum(books['sent'] for books in status['exporters'].values())} sent"
-    )
-    raise SystemExit(int(failed or taken < count or bool(missing)))
+    with _opened(storage) as db:
+        left = tables.count_letters(db, exporter, ids, last=newest[0][0])
+    if left:
+        common.say(f"{left} could not be queued; `dead-letters list` has them")
+    sent = sum(books["sent"] for books in status["exporters"].values())
+    click.echo(f"{count - left} retried, {sent} sent")
+    raise SystemExit(int(failed or bool(left) or missing))
+
+
+def _report_missing(ids: Sequence[int], found: int) -> bool:
+    if missing := len(set(ids)) - found if ids else 0:
+        common.say(f"{missing} of these ids name no dead letter")
+    return bool(missing)
 
 
 async def _deliver(config: Config) -> dict[str, Any]:
@@ -140,4 +149,6 @@ def discard(
     if bool(ids) == everything:
         raise click.UsageError("give either ids or --all")
     with _opened(_storage_only(files, assignments)) as db:
-        click.echo(f"{tables.discard_chosen_letters(db, exporter, ids)} discarded")
+        count = tables.discard_chosen_letters(db, exporter, ids)
+    click.echo(f"{count} discarded")
+    raise SystemExit(int(_report_missing(ids, count)))

@@ -1,18 +1,16 @@
 """Getting entries to an exporter: in order, side by side, with retries."""
 
 import asyncio
-import contextlib
-import re
 import traceback
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any
 
 from ..component import Delivery, Exporter
-from ..errors import DeliveryError, Retryable, Skipped
-from ..facts import Fact
+from ..errors import DeliveryError, Rejected, Retryable, Skipped
 from .entry import Entry
 from .order import Order
+from .reasons import reason_for
 from .retry import is_outage, judge
 
 _MAX_BATCH_BYTES = 4 << 20
@@ -25,15 +23,18 @@ class Dispatcher:
     def __init__(
         self,
         exporter: Exporter[Any],
+        unsettled: Collection[Entry],
         *,
         stored: bool,
         refilter: Callable[[Entry], bool],
         settle: Callable[[Entry, str, str], None],
     ) -> None:
+        """`unsettled` is the lane's live view of what it has added, oldest first."""
         self.exporter = exporter
         self.retried = 0
         self.last_error: str | None = None
         self.in_outage = False
+        self._unsettled = unsettled
         self._stored = stored
         self._refilter = refilter
         self._settle = settle
@@ -42,11 +43,14 @@ class Dispatcher:
         self._consumers: set[asyncio.Task[None]] = set()
         self._starting = 0
         self._parked: dict[Entry, asyncio.TimerHandle] = {}
-        self._hurry = asyncio.Event()
+        self._sleepers: dict[asyncio.Future[None], bool] = {}  # True if a flush may wake it
+        self._reordering = False
         self._calls: Counter[Exporter[Any]] = Counter()
         self._closed = False
 
     def add(self, entries: Iterable[Entry]) -> None:
+        if self._reordering:
+            return
         exporter = self.exporter
         for entry in entries:
             if exporter.serial or self._order.add(
@@ -56,9 +60,19 @@ class Dispatcher:
         self._wake()
 
     def hurry(self) -> None:
-        """Cut the current waits for an outage short."""
-        self._hurry.set()
-        self._hurry = asyncio.Event()
+        """Cut short the waits that spend no retry and that the backend did not ask for."""
+        for sleeper, is_free in self._sleepers.items():
+            if is_free:
+                _ring(sleeper)
+
+    def swap(self, exporter: Exporter[Any]) -> None:
+        """What waits for a retry is tried on the new exporter at once."""
+        self._reordering |= exporter.serial != self.exporter.serial
+        self.exporter = exporter
+        for sleeper in self._sleepers:
+            _ring(sleeper)
+        for entry in list(self._parked):
+            self._unpark(entry)
         self._wake()
 
     def is_using(self, exporter: Exporter[Any]) -> bool:
@@ -73,12 +87,28 @@ class Dispatcher:
         if self._consumers:
             await asyncio.wait(self._consumers, timeout=0.1)
 
-    def _order_keys(self, entry: Entry) -> tuple[Any, ...]:
+    def _order_keys(self, entry: Entry) -> Iterable[Hashable]:
         try:
-            return tuple(self.exporter.order_keys(entry.fact))
+            return set(self.exporter.order_keys(entry.fact))
         except Exception as error:
-            self._report(self._unexpected(error), entry.fact)
+            self.last_error = reason_for(self._unexpected(error), [entry.fact], self.exporter)
             return ("every fact whose keys are not known",)
+
+    def _reorder(self) -> None:
+        """Serial and side-by-side delivery keep order differently, so it is worked out anew."""
+        self._reordering = False
+        self._order = Order()
+        self._ready.clear()
+        for timer in self._parked.values():
+            timer.cancel()
+        self._parked.clear()
+        for entry in self._unsettled:
+            entry.blockers, entry.followers, entry.keys = 0, None, ()
+        self.add(self._unsettled)
+
+    @property
+    def _halted(self) -> bool:
+        return self._closed or self._reordering
 
     def _widths(self) -> tuple[int, int]:
         exporter = self.exporter
@@ -89,12 +119,12 @@ class Dispatcher:
         )
 
     def _wake(self) -> None:
+        if self._reordering and not self._consumers:
+            self._reorder()
+        if self._halted:
+            return
         consumers, batch_size = self._widths()
-        while (
-            len(self._ready) > self._starting * batch_size
-            and len(self._consumers) < consumers
-            and not self._closed
-        ):
+        while len(self._ready) > self._starting * batch_size and len(self._consumers) < consumers:
             self._starting += 1
             self._consumers.add(asyncio.create_task(self._consume()))
 
@@ -102,7 +132,7 @@ class Dispatcher:
         self._starting -= 1
         handled = 0
         try:
-            while self._ready and not self._closed:
+            while self._ready and not self._halted:
                 consumers, batch_size = self._widths()
                 if len(self._consumers) > consumers:
                     break
@@ -114,7 +144,9 @@ class Dispatcher:
                     handled = 0
                     await asyncio.sleep(0)
         finally:
-            self._consumers.discard(asyncio.current_task())  # type: ignore[arg-type]
+            self._consumers.discard(asyncio.current_task())
+        if self._reordering:
+            self._wake()
 
     def _take(self, batch_size: int) -> list[Entry]:
         ready = self._ready
@@ -128,7 +160,7 @@ class Dispatcher:
         return batch
 
     async def _deliver(self, batch: list[Entry]) -> None:
-        while batch := self._still_wanted(batch):
+        while not self._halted and (batch := self._still_wanted(batch)):
             try:
                 outcomes = await self._attempt(batch)
             except DeliveryError as error:
@@ -138,11 +170,23 @@ class Dispatcher:
                 outcomes = [error] * len(batch)
             if self._closed:
                 return
-            batch, wait = self._record(batch, outcomes)
-            if batch:
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._hurry.wait(), wait)
-                self.retried += len(batch)
+            batch, wait, is_free = self._record(batch, outcomes)
+            if not batch or self._reordering:
+                return
+            self._wake()  # what the rest of the batch has freed need not wait
+            await self._sleep(wait, is_free)
+            self.retried += len(batch)
+
+    async def _sleep(self, seconds: float, is_free: bool) -> None:
+        loop = asyncio.get_running_loop()
+        sleeper: asyncio.Future[None] = loop.create_future()
+        self._sleepers[sleeper] = is_free
+        timer = loop.call_later(seconds, _ring, sleeper)
+        try:
+            await sleeper
+        finally:
+            timer.cancel()
+            del self._sleepers[sleeper]
 
     def _still_wanted(self, batch: list[Entry]) -> list[Entry]:
         wanted = []
@@ -190,47 +234,43 @@ class Dispatcher:
 
     def _record(
         self, batch: list[Entry], outcomes: Sequence[DeliveryError | None]
-    ) -> tuple[list[Entry], float]:
-        """Settle what has ended. Returns what this consumer tries again, and after how long."""
+    ) -> tuple[list[Entry], float, bool]:
+        """Settle what has ended. Returns the rest, its wait, and whether a flush may cut that."""
+        exporter = self.exporter
         again: list[Entry] = []
-        wait = 0.0
-        first_error = next(filter(None, outcomes), None)
-        self.in_outage = first_error is not None and is_outage(first_error)
+        wait, is_free = 0.0, self._stored
+        reasons: dict[DeliveryError, str] = {}
+        first_failure: DeliveryError | None = None
         for entry, error in zip(batch, outcomes, strict=True):
-            if error is None:
-                self._finish(entry, "sent")
+            if error is None or isinstance(error, Skipped):
+                self._finish(entry, "skipped" if error else "sent")
                 continue
-            if self.exporter.serial and again and is_outage(error) and error is not first_error:
+            if first_failure is None and not isinstance(error, Rejected):
+                first_failure = error
+            if exporter.serial and is_outage(error) and error is not first_failure:
                 again.append(entry)  # not tried, because an earlier one failed
                 continue
-            reason = "" if isinstance(error, Skipped) else self._report(error, entry.fact)
-            retry = self.exporter.config.retry_on_failure
-            verdict = judge(entry, error, retry, stored=self._stored)
+            if error not in reasons:
+                reasons[error] = reason_for(error, (each.fact for each in batch), exporter)
+            self.last_error = reason = reasons[error]
+            verdict = judge(entry, error, exporter.config.retry_on_failure, stored=self._stored)
             if isinstance(verdict, str):
                 self._finish(entry, verdict, reason)
-            elif self._stored and not is_outage(error) and not self.exporter.serial:
+            elif self._stored and not is_outage(error) and not exporter.serial:
                 # Its tries span minutes; meanwhile the consumer serves other datasets.
                 loop = asyncio.get_running_loop()
                 self._parked[entry] = loop.call_later(verdict, self._unpark, entry)
             else:
                 again.append(entry)
                 wait = max(wait, verdict)
-                if self._stored:
-                    self.exporter.context.logger.warning("waiting to retry: %s", reason)
-        return again, wait
-
-    def _report(self, error: DeliveryError, fact: Fact) -> str:
-        text = str(error)
-        for private in (fact.sql, fact.subject):
-            # A backend may echo the request, escaped or cut short, so only the start is sought.
-            start = re.search(r"[A-Za-z0-9_ .@-]{6,16}", private)
-            if start and (position := text.find(start[0])) >= 0:
-                text = f"{text[:position]}[REDACTED]"
-        self.last_error = self.exporter.redact(text)
-        return self.last_error
+                is_free = is_free and is_outage(error) and not getattr(error, "after", None)
+        self.in_outage = first_failure is not None and is_outage(first_failure)
+        if wait and self._stored:
+            exporter.context.logger.warning("waiting to retry: %s", self.last_error)
+        return again, wait, is_free
 
     def _unpark(self, entry: Entry) -> None:
-        del self._parked[entry]
+        self._parked.pop(entry).cancel()
         self.retried += 1
         self._ready.append(entry)
         self._wake()
@@ -240,6 +280,11 @@ class Dispatcher:
         self._settle(entry, outcome, reason)
 
 
+def _ring(sleeper: "asyncio.Future[None]") -> None:
+    if not sleeper.done():
+        sleeper.set_result(None)
+
+
 async def _export(
     exporter: Exporter[Any], deliveries: list[Delivery]
 ) -> Sequence[DeliveryError | None]:
@@ -247,6 +292,8 @@ async def _export(
         outcomes = await exporter.export_batch(deliveries)
         if len(outcomes) != len(deliveries):
             raise ValueError(f"{len(outcomes)} outcomes for {len(deliveries)} facts")
+        if not all(each is None or isinstance(each, DeliveryError) for each in outcomes):
+            raise TypeError("an outcome is None or a DeliveryError")
         return outcomes
     if len(deliveries) > 1:
         raise ValueError("a reload turned batches off")

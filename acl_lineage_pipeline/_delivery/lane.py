@@ -3,17 +3,18 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 import attrs
 
 from ..component import Exporter
-from ..facts import Fact
+from ..facts import Fact, Parent
 from .dispatch import Dispatcher
 from .entry import Entry
 
 OUTCOMES = ("sent", "skipped", "rejected", "lost_queue", "lost_retries", "lost_key", "lost_stopped")
+_UNDECLARED = Parent()
 
 
 @attrs.define
@@ -41,19 +42,21 @@ class Lane:
         self.bootstrap: str | None = None
         self._on_sent = on_sent
         self._log = exporter.context.logger
+        self._open: dict[int, Entry] = {}
         self._dispatcher = Dispatcher(
             exporter,
+            self._open.values(),
             stored=self.stored,
             refilter=lambda entry: refilter(self, entry),
             settle=self._settle,
         )
-        self._open: dict[int, Entry] = {}
         self._last_id = 0
         self._held = 0  # `fill`, and what is reserved but not yet committed
         self._held_bytes = 0
         self._wanting_room: list[tuple[int, int, asyncio.Future[None]]] = []
         self._flushes: list[_Flush] = []
         self._closed = False
+        self._retired = False
         self._size_up()
 
     @property
@@ -107,10 +110,10 @@ class Lane:
         self._last_id = entries[-1].id
         for entry in entries:
             parent, root = entry.fact.parent, entry.fact.root_parent
-            if (parent and not parent.usable) or (root and not root.usable):
+            if (parent or root) and (_is_dropped(parent) or _is_dropped(root)):
                 self.books["parent_dropped"] += 1
         if self._closed:
-            self._abandon()
+            self._abandon(entries)
         else:
             self._accept(entries)
 
@@ -158,28 +161,35 @@ class Lane:
 
     def swap(self, exporter: Exporter[Any]) -> None:
         """Calls in flight end on the old exporter; the queue and the books stay."""
-        self._dispatcher.exporter = exporter
+        self._dispatcher.swap(exporter)
         self._size_up()
-        self._dispatcher.hurry()
 
     def is_using(self, exporter: Exporter[Any]) -> bool:
         return self._dispatcher.is_using(exporter)
 
+    async def retire(self) -> None:
+        """Close while the service goes on, so the sources' positions must pass what is lost."""
+        self._retired = True
+        await self.close()
+
     async def close(self) -> None:
         self._closed = True
         await self._dispatcher.close()
-        self._abandon()
+        self._abandon(self._open.values())
         self._open.clear()
         self.wake_waiters(regardless=True)
         for flush in self._flushes:
             if not flush.done.done():
                 flush.done.set_result(None)
 
-    def _abandon(self) -> None:
+    def _abandon(self, entries: Iterable[Entry]) -> None:
         if self.fill:
             self._log.error("lost_stopped: %d facts were not delivered before the stop", self.fill)
         self.books["lost_stopped"] += self.fill
         self.fill = 0
+        for entry in entries:
+            if self._retired and entry.ticket:
+                entry.ticket.release()
 
     def status(self) -> dict[str, Any]:
         oldest = next(iter(self._open.values()), None)
@@ -193,6 +203,10 @@ class Lane:
             "bootstrap": self.bootstrap,
             "last_error": self._dispatcher.last_error,
         }
+
+
+def _is_dropped(parent: Parent | None) -> bool:
+    return parent is not None and parent != _UNDECLARED and not parent.usable
 
 
 def describe(fact: Fact) -> str:

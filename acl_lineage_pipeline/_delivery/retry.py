@@ -1,6 +1,6 @@
 """What an exporter's error means for a fact: an outcome, or a wait before the next try."""
 
-from ..errors import DeliveryError, KeyUnavailable, Rejected, Retryable, Skipped
+from ..errors import DeliveryError, KeyUnavailable, Rejected, Retryable
 from ..settings import RetryConfig
 from .entry import Entry
 
@@ -14,8 +14,6 @@ def is_outage(error: DeliveryError) -> bool:
 
 def judge(entry: Entry, error: DeliveryError, config: RetryConfig, *, stored: bool) -> str | float:
     """The counter that the fact ends in, or the seconds to wait."""
-    if isinstance(error, Skipped):
-        return "skipped"
     if isinstance(error, Rejected):
         return "rejected"
     if isinstance(error, KeyUnavailable) and not stored:

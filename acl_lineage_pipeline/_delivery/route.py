@@ -30,7 +30,7 @@ class Route:
             for fact in facts:
                 try:
                     if (result := processor.process(fact)) is not None:
-                        kept.append(_checked(result))
+                        kept.append(fact if result is fact else _checked(result))
                 except Exception as error:
                     _report(processor, error)
                     failed += 1
@@ -60,6 +60,10 @@ def pass_again(processors: Iterable[Processor[Any]], fact: Fact) -> Fact | None:
 def _checked(result: object) -> Fact:
     if not isinstance(result, Fact):
         raise TypeError("a processor returns a Fact or None")
+    # The queues index these, and could not tell whose fault it was.
+    for index in (0,) if result.event_type == "NAMESPACE" else result.outputs:
+        if not 0 <= index < len(result.datasets):
+            raise IndexError("an output names no dataset")
     return result
 
 

@@ -1,46 +1,22 @@
 """Admission: a batch enters every queue that it is bound for, or none."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
-import attrs
-
-from .._storage import codec, tables
 from .._storage.store import Store
+from ..component import Processor
 from ..errors import Busy
 from ..facts import Fact
 from ..settings import Limits
-from .entry import FROM_DISK, Entry, Ticket, memory_of
+from .admission import Admission, Share
+from .entry import Entry
 from .lane import Lane
 from .route import Route, Tally, pass_again
-from .stored_lane import completing_ids
 
 WhenFull = Literal["wait", "refuse", "drop"]
 _DISK_RETRY_SECONDS = 0.25
-
-
-@attrs.define
-class Share:
-    """What one pipeline makes of a batch."""
-
-    route: Route
-    lanes: Sequence[Lane]
-    facts: Sequence[Fact]
-    is_new: bool = True
-    """False for facts that come back from the definitions or the dead letters."""
-    letters: Sequence[int] = ()
-    """Dead letters that these facts replace."""
-    bodies: Sequence[bytes] = attrs.field(init=False)
-
-    def __attrs_post_init__(self) -> None:
-        stored = any(lane.stored for lane in self.lanes)
-        self.bodies = [codec.encode(fact) for fact in self.facts] if stored else ()
-
-    def size(self, lane: Lane) -> int:
-        return sum(map(len, self.bodies)) if lane.stored else sum(map(memory_of, self.facts))
 
 
 class Router:
@@ -137,22 +113,23 @@ class Router:
         when_full: WhenFull,
         done: Callable[[], None] | None,
     ) -> None:
-        admission = _Admission(Ticket(done) if done else None)
+        admission = Admission(self._next_id, self.limits, done, stored=self._store is not None)
         for share in shares:
-            self._reserve(share, full, admission)
+            admission.reserve(share, full, self.generation)
+        self._next_id = admission.next_id
         if self._store is None:
-            admission.publish()
+            admission.succeed()
             return
         # Even a batch with nothing to write passes through the store, to keep its turn.
-        committed = self._store.write(admission.write, grows=bool(admission.rows))
-        refusable = bool(admission.letters) or (
+        committed = self._store.write(admission.write, growth=admission.growth)
+        refusable = not all(share.is_new for share in shares) or (
             when_full != "drop"
             and any(lane.stored and lane.pushes_back for lane in admission.entries)
         )
 
         def conclude(_: object) -> None:
             if committed.exception() is None:
-                admission.publish()
+                admission.succeed()
             else:
                 admission.fail(refused=refusable)
 
@@ -163,42 +140,17 @@ class Router:
             if refusable:
                 raise
 
-    def _reserve(self, share: Share, full: set[Lane], admission: "_Admission") -> None:
-        route, now = share.route, time.time()
-        generation = self.generation if share.is_new else FROM_DISK
-        completes = any(lane.exporter.uses_definitions for lane in share.lanes)
-        admission.letters += share.letters
-        for position, fact in enumerate(share.facts):
-            changes = route.definitions.observe(fact, self.limits) if share.is_new else ()
-            if changes and self._store:
-                admission.changes += [
-                    (route.id, *key, self._next_id, kept and codec.encode(kept))
-                    for key, kept in changes
-                ]
-            definitions = route.definitions.of(completing_ids(fact)) if completes else _NONE
-            self._next_id += 1
-            for lane in share.lanes:
-                size = len(share.bodies[position]) if lane.stored else memory_of(fact)
-                if lane in full and not lane.has_room(1, size):
-                    admission.dropped[lane] += 1
-                    continue
-                lane.reserve(1, size)
-                entry = Entry(self._next_id, fact, route.id, generation, now, size, definitions)
-                self._next_id += 1
-                admission.entries.setdefault(lane, []).append(entry)
-                if lane.stored:
-                    admission.rows.append(
-                        (entry.id, lane.id, route.id, now, share.bodies[position])
-                    )
+    def filters(self, lane: Lane, pipeline: str) -> list[Processor[Any]]:
+        """If that pipeline no longer feeds the lane, the filters of all that do apply."""
+        routes = self.routes_to(lane)
+        routes = [route for route in routes if route.id == pipeline] or routes
+        return [processor for route in routes for processor in route.processors]
 
     def refilter(self, lane: Lane, entry: Entry) -> bool:
         """Bring an entry up to today's filters. False if they drop it."""
         if entry.generation == self.generation:
             return True
-        routes = self.routes_to(lane)
-        # If its pipeline no longer feeds this lane, the filters of all that do apply.
-        routes = [route for route in routes if route.id == entry.pipeline] or routes
-        processors = [processor for route in routes for processor in route.processors]
+        processors = self.filters(lane, entry.pipeline)
         fact = pass_again(processors, entry.fact)
         if fact is None:
             return False
@@ -211,9 +163,6 @@ class Router:
         return True
 
 
-_NONE: dict[tuple[str, str], Fact] = {}
-
-
 def _without_room(shares: list[Share]) -> dict[Lane, tuple[int, int]]:
     demand: dict[Lane, tuple[int, int]] = {}
     for share in shares:
@@ -221,41 +170,3 @@ def _without_room(shares: list[Share]) -> dict[Lane, tuple[int, int]]:
             count, size = demand.get(lane, (0, 0))
             demand[lane] = (count + len(share.facts), size + share.size(lane))
     return {lane: wanted for lane, wanted in demand.items() if not lane.has_room(*wanted)}
-
-
-@attrs.define
-class _Admission:
-    """A batch between its reservation and its commit."""
-
-    ticket: Ticket | None
-    entries: dict[Lane, list[Entry]] = attrs.Factory(dict)
-    dropped: Counter[Lane] = attrs.Factory(Counter)
-    rows: list[tables.QueueRow] = attrs.Factory(list)
-    changes: list[tables.DefinitionChange] = attrs.Factory(list)
-    letters: list[int] = attrs.Factory(list)
-
-    def write(self, db: tables.Connection) -> None:
-        tables.enqueue(db, self.rows)
-        tables.change_definitions(db, self.changes)
-        tables.discard_letters(db, self.letters)
-
-    def publish(self) -> None:
-        for lane, count in self.dropped.items():
-            lane.overflow(count)
-        for lane, entries in self.entries.items():
-            if self.ticket and not lane.stored:
-                self.ticket.holders += len(entries)
-                for entry in entries:
-                    entry.ticket = self.ticket
-            lane.publish(entries)
-        if self.ticket:
-            self.ticket.release()
-
-    def fail(self, *, refused: bool) -> None:
-        """The disk took nothing. Unless the batch is refused, the stored lanes drop it."""
-        for lane in [lane for lane in self.entries if refused or lane.stored]:
-            entries = self.entries.pop(lane)
-            lane.release(len(entries), sum(entry.size for entry in entries))
-            self.dropped[lane] += len(entries)
-        if not refused:
-            self.publish()

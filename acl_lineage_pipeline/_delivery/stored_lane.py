@@ -1,7 +1,7 @@
 """A lane whose queue is on disk. Only a window at its head is in memory."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 from .._storage import codec, tables
@@ -36,6 +36,7 @@ class StoredLane(Lane):
 
     async def restore(self) -> None:
         """Count what an earlier run left. Delivery starts with `resume`."""
+        await self._store.settle()  # or rows that a closed lane has settled would be counted
         count, size, self._last_id = await self._store.read(lambda db: tables.queued(db, self.id))
         self.books["events"] = self.fill = count
         self.reserve(count, size)
@@ -72,6 +73,7 @@ class StoredLane(Lane):
                 try:
                     await self._load_page()
                 except Busy as error:
+                    self._dispatcher.last_error = f"cannot read the stored queue: {error}"
                     self._log.error("cannot read the stored queue: %s", error)
                     await asyncio.sleep(1)
         finally:
@@ -94,9 +96,9 @@ class StoredLane(Lane):
             await self._attach_definitions(entries)
         self._cursor = rows[-1][0]
         for entry_id, size in damaged:
-            reason = "the stored fact is damaged: its checksum does not match"
-            self._log.error("rejected: %s", reason)
-            self._store.bury(entry_id, "rejected", reason)
+            self._dispatcher.last_error = codec.DAMAGED
+            self._log.error("rejected: %s", codec.DAMAGED)
+            self._store.bury(entry_id, "rejected", codec.DAMAGED)
             self._count(entry_id, size, "rejected")
         if entries:
             self._enter_window(entries)
@@ -118,7 +120,7 @@ class StoredLane(Lane):
         self.resume()
 
     async def flush(self, timeout: float | None) -> bool:
-        self._dispatcher.hurry()  # free here: waiting out an outage spends no retries
+        self._dispatcher.hurry()
         return await super().flush(timeout)
 
     async def close(self) -> None:
@@ -126,7 +128,7 @@ class StoredLane(Lane):
             self._loader.cancel()
         await super().close()
 
-    def _abandon(self) -> None:
+    def _abandon(self, entries: Iterable[Entry]) -> None:
         if self.fill:
             self._log.info("%d facts stay in the stored queue", self.fill)
 

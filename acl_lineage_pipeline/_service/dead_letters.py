@@ -3,15 +3,16 @@
 from datetime import UTC, datetime
 from typing import Any
 
+from .._delivery.admission import Share
 from .._delivery.lane import Lane
 from .._delivery.route import pass_again
-from .._delivery.router import Router, Share
+from .._delivery.router import Router
 from .._storage import codec, tables
 from .._storage.store import Store
 from ..facts import Fact
 
 _CHUNK = 128
-_DAMAGED = "the stored fact is damaged: its checksum does not match"
+_CHUNK_BYTES = 4 << 20
 _NOT_KEPT = "not retried: its dataset's definition is no longer kept, so a newer one may exist"
 
 
@@ -30,7 +31,9 @@ def summary(row: tuple[Any, ...], fact: Fact | None) -> dict[str, Any]:
 
 
 async def requeue(router: Router, store: Store, lane: Lane) -> None:
-    while rows := await store.read(lambda db: tables.marked_letters(db, lane.id, _CHUNK)):
+    while rows := await store.read(
+        lambda db: tables.marked_letters(db, lane.id, _CHUNK, _CHUNK_BYTES)
+    ):
         if not router.routes_to(lane):
             return
         await _requeue_chunk(router, store, lane, rows)
@@ -44,18 +47,13 @@ async def _requeue_chunk(
     def plan() -> list[Share]:
         stuck.clear()
         shares = []
-        routes = {route.id: route for route in router.routes_to(lane)}
-        for letter, pipeline, body in rows if routes else ():
-            route = routes.get(pipeline) or next(iter(routes.values()))
+        for letter, pipeline, body in rows if router.routes_to(lane) else ():
             fact = codec.decode(body)
-            reason = _DAMAGED
-            if fact and not fact.is_run and fact.target and pass_again(route.processors, fact):
-                # Today's definition goes in its place, so an old one never overwrites a newer.
-                fact, reason = route.definitions.kept.get(fact.target.id), _NOT_KEPT
-            if fact:
-                shares.append(Share(route, [lane], [fact], is_new=False, letters=[letter]))
+            if share := fact and _second_try(router, lane, pipeline, fact):
+                share.letters = [letter]
+                shares.append(share)
             else:
-                stuck.append((reason, letter))
+                stuck.append((_NOT_KEPT if fact else codec.DAMAGED, letter))
         return shares
 
     def conclude(db: tables.Connection) -> None:
@@ -64,3 +62,18 @@ async def _requeue_chunk(
 
     await router.place(plan)
     await store.write(conclude)
+
+
+def _second_try(router: Router, lane: Lane, pipeline: str, fact: Fact) -> Share | None:
+    routes = router.routes_to(lane)
+    route = next((route for route in routes if route.id == pipeline), routes[0])
+    facts = [fact]
+    if pass_again(router.filters(lane, pipeline), fact) is None:
+        pass  # the lane drops it, and counts it as skipped
+    elif fact.event_type == "RUN_COMPLETE":
+        # A write revives its dataset in the backend, so a DROP that came since follows it.
+        facts += route.definitions.dropped_outputs(fact).values()
+    elif not fact.is_run and fact.target:
+        # Today's definition goes in its place, so an old one never overwrites a newer.
+        facts = list(route.definitions.of([fact.target.id]).values())
+    return Share(route, [lane], facts, is_new=False, pipeline=pipeline) if facts else None

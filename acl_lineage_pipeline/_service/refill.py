@@ -3,15 +3,21 @@
 import asyncio
 from functools import partial
 
+from .._delivery.admission import Share
 from .._delivery.lane import Lane
-from .._delivery.router import Router, Share
+from .._delivery.router import Router
 from ..facts import DatasetId
 
 _CHUNK = 128
 
 
-async def refill(router: Router, lane: Lane) -> int:
-    """Queue every live definition of the pipelines that feed `lane`. Returns how many."""
+def kept_keys(router: Router, lane: Lane) -> dict[str, list[DatasetId]]:
+    """By pipeline. What is defined after this call reaches the lane by itself."""
+    return {route.id: list(route.definitions.kept) for route in router.routes_to(lane)}
+
+
+async def refill(router: Router, lane: Lane, kept: dict[str, list[DatasetId]] | None = None) -> int:
+    """Queue the live definitions of `kept`, by default all that there are. Returns how many."""
     total = planned = 0
 
     def plan(pipeline: str, keys: list[DatasetId]) -> list[Share]:
@@ -25,11 +31,10 @@ async def refill(router: Router, lane: Lane) -> int:
         planned = len(live)
         return [Share(route, [lane], live, is_new=False)]
 
-    for route in router.routes_to(lane):
-        keys = list(route.definitions.kept)
+    for pipeline, keys in (kept_keys(router, lane) if kept is None else kept).items():
         for start in range(0, len(keys), _CHUNK):
             lane.bootstrap = "running"
-            await router.place(partial(plan, route.id, keys[start : start + _CHUNK]))
+            await router.place(partial(plan, pipeline, keys[start : start + _CHUNK]))
             total += planned
             await asyncio.sleep(0)
     if lane.bootstrap == "running":

@@ -7,6 +7,8 @@ import msgspec
 from .._decode.payload import Payload, to_fact, to_payload
 from ..facts import Fact
 
+DAMAGED = "the stored fact is damaged: its checksum does not match"
+
 _read = msgspec.msgpack.Decoder(tuple[int, int | None, str, int, Payload]).decode
 
 
@@ -24,6 +26,6 @@ def decode(stored: object) -> Fact | None:
         return None
     try:
         time_ns, seq, node, size, payload = _read(body)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, ValueError, RecursionError):
         return None
     return to_fact(payload, time_ns, seq, node, size)

@@ -42,14 +42,14 @@ class InUse(ConfigError):
     pass
 
 
-def lock(directory: Path) -> sqlite3.Connection:
+def lock(directory: Path, patience: float = 0.0) -> sqlite3.Connection:
     """Held until the connection closes or the process ends. A forked child does not inherit it."""
     path = directory / "lock"
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not path.exists():  # closing any descriptor of the file would drop this process's lock
             path.touch(mode=0o600)
-        holder = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+        holder = sqlite3.connect(path, patience, isolation_level=None, check_same_thread=False)
     except (OSError, sqlite3.Error) as error:
         raise ConfigError(f"cannot use the storage directory {directory}: {error}") from None
     try:
@@ -68,6 +68,8 @@ def create(directory: Path) -> None:
     path, draft = directory / FILE_NAME, directory / f"{FILE_NAME}.new"
     if path.exists():
         return
+    if size_of_log(directory):
+        raise damaged(path, f"it is missing, and its log {FILE_NAME}-wal is there")
     try:
         draft.unlink(missing_ok=True)
         draft.touch(mode=0o600)
@@ -81,21 +83,24 @@ def create(directory: Path) -> None:
 def connect(directory: Path, *, verify: bool = False, fsync: bool = True) -> sqlite3.Connection:
     path = directory / FILE_NAME
     try:
+        if not path.stat().st_size:  # SQLite would take it for new, and delete its log
+            raise damaged(path, "it is empty")
         uri = f"{path.resolve().as_uri()}?mode=rw"
         db = sqlite3.connect(uri, 10, isolation_level=None, check_same_thread=False, uri=True)
-    except sqlite3.Error as error:
+    except (OSError, sqlite3.Error) as error:
         raise ConfigError(f"cannot open {path}: {error}") from None
     try:
         _check(db, path, verify)
         db.execute("PRAGMA journal_mode = WAL")
         db.execute(f"PRAGMA synchronous = {'FULL' if fsync else 'NORMAL'}")
+        db.execute("PRAGMA secure_delete = FAST")  # zeroing whole pages would double the writes
         db.execute(f"PRAGMA journal_size_limit = {32 << 20}")
     except sqlite3.OperationalError as error:
         db.close()
         raise ConfigError(f"cannot open {path}: {error}") from None
     except sqlite3.Error as error:
         db.close()
-        raise _damaged(path, str(error)) from None
+        raise damaged(path, str(error)) from None
     except ConfigError:
         db.close()
         raise
@@ -104,7 +109,7 @@ def connect(directory: Path, *, verify: bool = False, fsync: bool = True) -> sql
 
 def _check(db: sqlite3.Connection, path: Path, verify: bool) -> None:
     if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-        raise _damaged(path, "it is empty, or another program's")
+        raise damaged(path, "it is another program's, or its header is lost")
     version = db.execute("PRAGMA user_version").fetchone()[0]
     if version > FORMAT_VERSION:
         raise ConfigError(
@@ -112,10 +117,17 @@ def _check(db: sqlite3.Connection, path: Path, verify: bool) -> None:
             "release reads: upgrade acl-lineage-pipeline"
         )
     if verify and (finding := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-        raise _damaged(path, " ".join(finding.split()))
+        raise damaged(path, " ".join(finding.split()))
 
 
-def _damaged(path: Path, cause: str) -> ConfigError:
+def size_of_log(directory: Path) -> int:
+    try:
+        return (directory / f"{FILE_NAME}-wal").stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def damaged(path: Path, cause: str) -> ConfigError:
     return ConfigError(
         f"{path} is damaged ({cause}). The file is kept: restore it from a backup, "
         "or move the directory aside to start empty"

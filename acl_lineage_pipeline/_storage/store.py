@@ -8,7 +8,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,19 +16,22 @@ import attrs
 
 from ..errors import Busy
 from . import database, tables
+from .space import Space
 
 T = TypeVar("T")
 
 _SETTLE_DELAY = 0.05
+_SETTLED_ON_A_FULL_DISK = 32
 _TIDY_SECONDS = 2.0
-_FREED_PER_TIDY = 8192  # pages; more at once would hold up commits
+_LOCK_PATIENCE = 2.0  # a process that was told to stop may still be closing the file
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 @attrs.define
 class _Job:
     call: Callable[[sqlite3.Connection], Any]
     writes: bool
-    grows: bool
+    growth: int
     future: "asyncio.Future[Any]"
     result: Any = None
     error: Busy | None = None
@@ -38,82 +41,93 @@ class Store:
     def __init__(self, directory: Path, max_size: int, fsync: bool, log: logging.Logger) -> None:
         """Blocks while the file is checked."""
         self.directory = directory
-        self.size = 0
         self.last_error: str | None = None
-        self._max_size = max_size
+        self._damage: str | None = None
         self._log = log
-        self._lock = database.lock(directory)
-        try:
+        with contextlib.ExitStack() as opened:
+            opened.callback(database.lock(directory, _LOCK_PATIENCE).close)
             database.create(directory)
             self._db = database.connect(directory, verify=True, fsync=fsync)
-        except BaseException:
-            self._lock.close()
-            raise
-        self.next_id = tables.next_id(self._db)
-        self.dead_letters = tables.count_by_exporter(self._db, "dead_letters")
-        self._measure()
+            opened.callback(self._db.close)
+            try:
+                self.next_id = tables.next_id(self._db)
+                self.dead_letters = tables.count_by_exporter(self._db, "dead_letters")
+                self._space = Space(self._db, directory, max_size)
+            except sqlite3.Error as error:
+                raise database.damaged(directory / database.FILE_NAME, str(error)) from None
+            self._opened = opened.pop_all()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
-        self._removed: list[int] = []
-        self._buried: list[tables.Burial] = []
+        self._settled: dict[int, tables.Settlement] = {}  # in order, until committed
         self._settling: asyncio.TimerHandle | None = None
         self._closed = False
         self._data_version: int | None = None
         self._thread = threading.Thread(target=self._serve, name="acl-lineage-store", daemon=True)
         self._thread.start()
 
+    @property
+    def size(self) -> int:
+        return int(self._space.size)
+
     def read(self, call: Callable[[sqlite3.Connection], T]) -> "asyncio.Future[T]":
-        return self._ask(call, writes=False, grows=False)
+        return self._ask(call, writes=False, growth=0)
 
     def write(
-        self, call: Callable[[sqlite3.Connection], T], *, grows: bool = False
+        self, call: Callable[[sqlite3.Connection], T], *, growth: int = 0
     ) -> "asyncio.Future[T]":
-        """Done once committed; fails with `Busy`. Only what `grows` is refused at `max_size`."""
-        return self._ask(call, writes=True, grows=grows)
+        """Done once committed; fails with `Busy`. Only `growth`, in bytes, is refused early."""
+        return self._ask(call, writes=True, growth=growth)
 
     def _ask(
-        self, call: Callable[[sqlite3.Connection], T], *, writes: bool, grows: bool
+        self, call: Callable[[sqlite3.Connection], T], *, writes: bool, growth: int
     ) -> "asyncio.Future[T]":
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         if self._closed:
             future.set_exception(Busy("the storage is closed"))
         else:
-            self._jobs.put(_Job(call, writes, grows, future))
+            self._jobs.put(_Job(call, writes, growth, future))
         return future
 
     def remove(self, entry: int) -> None:
         """Soon, not now: a crash before then only repeats the fact."""
-        self._removed.append(entry)
+        self._settled[entry] = None
         self._settle_after(_SETTLE_DELAY)
 
     def bury(self, entry: int, outcome: str, reason: str) -> None:
         """Move a queued fact to the dead letters."""
-        self._buried.append((entry, outcome, reason))
+        self._settled[entry] = (outcome, reason)
         self._settle_after(_SETTLE_DELAY)
 
-    def _settle_after(self, delay: float) -> None:
+    def _settle_after(self, delay: float, limit: int | None = None) -> None:
         if self._settling is None and not self._closed:
-            self._settling = asyncio.get_running_loop().call_later(delay, self._settle)
+            self._settling = asyncio.get_running_loop().call_later(delay, self._settle, limit)
 
-    def _settle(self) -> "asyncio.Future[None]":
+    def _settle(self, limit: int | None = None) -> "asyncio.Future[None]":
+        """Oldest first, always: a fact left on disk behind a later one would come again last."""
         if self._settling:
             self._settling.cancel()
             self._settling = None
-        removed, buried = self._removed, self._buried
-        self._removed, self._buried = [], []
+        settled = dict(islice(self._settled.items(), limit))
 
         def settle(db: sqlite3.Connection) -> None:
-            tables.settle(db, removed, buried)
-            if buried:
+            tables.settle(db, settled)
+            if any(settled.values()):
                 self.recount_letters(db)
 
-        def keep_if_failed(future: "asyncio.Future[None]") -> None:
-            if future.exception():
-                self._removed += removed
-                self._buried += buried
-                self._settle_after(1.0)
+        def conclude(future: "asyncio.Future[None]") -> None:
+            failed = future.exception() is not None
+            for entry in () if failed else settled:
+                self._settled.pop(entry, None)
+            if (failed or limit) and self._settled:
+                if self._settling:
+                    self._settling.cancel()
+                    self._settling = None
+                if failed:
+                    self._settle_after(0.25, _SETTLED_ON_A_FULL_DISK)
+                else:
+                    self._settle_after(0, limit and 2 * limit)
 
         future = self.write(settle)
-        future.add_done_callback(keep_if_failed)
+        future.add_done_callback(conclude)
         return future
 
     def recount_letters(self, db: sqlite3.Connection) -> None:
@@ -125,9 +139,13 @@ class Store:
             self._data_version = version
             await self.write(self.recount_letters)
 
+    async def settle(self) -> None:
+        """Commit every outcome so far, or raise `Busy`."""
+        await asyncio.shield(self._settle())
+
     async def sync(self) -> None:
         with contextlib.suppress(Busy):
-            await asyncio.shield(self._settle())
+            await self.settle()
 
     async def close(self) -> None:
         if self._closed:
@@ -141,49 +159,62 @@ class Store:
     def _serve(self) -> None:
         untidy = True
         tidied = time.monotonic()
-        try:
+        patience = _TIDY_SECONDS
+        with self._opened:
             while True:
                 jobs: list[_Job | None] = []
                 with contextlib.suppress(queue.Empty):
-                    jobs.append(self._jobs.get(timeout=_TIDY_SECONDS if untidy else None))
+                    jobs.append(self._jobs.get(timeout=patience if untidy else None))
                     while True:
                         jobs.append(self._jobs.get_nowait())
-                for writes, group in groupby(filter(None, jobs), lambda job: job.writes):
-                    self._run(list(group), writes)
+                for writes, each in groupby(filter(None, jobs), lambda job: job.writes):
+                    group = list(each)
+                    self._run(group)
                     untidy |= writes
+                    with contextlib.suppress(RuntimeError):  # the loop has ended
+                        group[0].future.get_loop().call_soon_threadsafe(_conclude, group)
                 if jobs and jobs[-1] is None:
                     return
-                if untidy and time.monotonic() - tidied >= _TIDY_SECONDS:
+                patience = _TIDY_SECONDS
+                if untidy and (not jobs or time.monotonic() - tidied >= _TIDY_SECONDS):
                     untidy = self._tidy()
                     tidied = time.monotonic()
-        finally:
-            self._db.close()
-            self._lock.close()
+                    patience = 0.05 if untidy else _TIDY_SECONDS
 
-    def _run(self, jobs: list[_Job], writes: bool) -> None:
-        db = self._db
+    def _run(self, jobs: list[_Job]) -> None:
         try:
-            if writes:
-                db.execute("BEGIN IMMEDIATE")
-            for job in jobs:
-                if job.grows and self.size >= self._max_size:
-                    job.error = self._failure(f"it has reached max_size ({self._max_size} bytes)")
-                else:
-                    job.result = job.call(db)
-            if writes:
-                db.execute("COMMIT")
-                self._measure()
-                if any(job.grows and not job.error for job in jobs):
-                    self.last_error = None
+            self._commit(jobs)
         except Exception as error:
             with contextlib.suppress(sqlite3.Error):
-                db.rollback()
-                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # a full disk gets the log's space
-            failure = self._failure(str(error))
-            for job in jobs:
-                job.error = failure
-        with contextlib.suppress(RuntimeError):  # the loop has ended
-            jobs[0].future.get_loop().call_soon_threadsafe(_conclude, jobs)
+                self._db.rollback()
+                self._space.empty_log()  # a full disk gets the log's space
+            if len(jobs) == 1:
+                jobs[0].error = self._failure(self._cause(error))
+            else:  # so that what frees space does not fail with what needs it
+                for job in jobs:
+                    self._run([job])
+
+    def _commit(self, jobs: list[_Job]) -> None:
+        db, writes = self._db, jobs[0].writes
+        if writes:
+            db.execute("BEGIN IMMEDIATE")
+        for job in jobs:
+            refusal = job.growth and (self._damage or self._space.refusal(job.growth))
+            job.error = self._failure(refusal) if refusal else None
+            if not refusal:
+                job.result = job.call(db)
+        if writes:
+            self._space.measure()
+            db.execute("COMMIT")  # last: nothing may report a failure once this has succeeded
+            if any(job.growth and not job.error for job in jobs):
+                self.last_error = None
+
+    def _cause(self, error: Exception) -> str:
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+            # The next start will refuse this file, so nothing more is acknowledged into it.
+            self._damage = str(database.damaged(self.directory / database.FILE_NAME, str(error)))
+            return self._damage
+        return str(error)
 
     def _failure(self, cause: str) -> Busy:
         if self.last_error != cause:
@@ -191,27 +222,16 @@ class Store:
         self.last_error = cause
         return Busy(f"the storage refuses: {cause}")
 
-    def _measure(self) -> None:
-        self.size, self._free_pages = self._db.execute(
-            "SELECT (page_count - freelist_count) * page_size, freelist_count"
-            " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
-        ).fetchone()
-
     def _tidy(self) -> bool:
-        """Give space back. True if there is more to do."""
+        """True if there is more to do."""
+        if self._damage:
+            return False
         try:
             tables.forget_replaced_definitions(self._db)
-            self._measure()
-            if self._free_pages:
-                self._db.executescript(f"PRAGMA incremental_vacuum({_FREED_PER_TIDY})")
-                self._measure()
-            self._db.execute("PRAGMA busy_timeout = 0")  # a reader must not hold up commits
-            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            self._db.execute("PRAGMA busy_timeout = 10000")
-        except sqlite3.Error as error:
-            self._failure(str(error))
+            return self._space.give_back()
+        except (sqlite3.Error, OSError) as error:
+            self._failure(self._cause(error))
             return False
-        return bool(self._free_pages)
 
 
 def _conclude(jobs: list[_Job]) -> None:

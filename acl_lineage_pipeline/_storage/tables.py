@@ -5,9 +5,9 @@ Hot paths use one statement for many rows: each SQLite step has to win the GIL b
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
-from sqlite3 import Connection
+from sqlite3 import Connection, Cursor
 from typing import Any
 
 from ..facts import DatasetId
@@ -18,8 +18,8 @@ QueueRow = tuple[int, str, str, float, bytes]
 """id, exporter, pipeline, admitted, body"""
 DefinitionChange = tuple[str, str, str, int, bytes | None]
 """pipeline, namespace, name, the id at which it holds, body"""
-Burial = tuple[int, str, str]
-"""queue id, outcome, reason"""
+Settlement = tuple[str, str] | None
+"""The outcome and the reason of a dead letter, or `None` for a fact that is just removed."""
 
 _ROWS_PER_INSERT = 128
 _LISTED = "(SELECT value FROM json_each(?))"
@@ -55,29 +55,34 @@ def count_by_exporter(db: Connection, table: str) -> dict[str, int]:
 def page(
     db: Connection, exporter: str, after: int, last: int, count: int, size: int
 ) -> list[tuple[int, str, float, bytes]]:
-    rows = []
     cursor = db.execute(
-        "SELECT id, pipeline, admitted, body FROM queue"
+        "SELECT id, pipeline, admitted, CAST(body AS BLOB) FROM queue"
         " WHERE exporter = ? AND id > ? AND id <= ? ORDER BY id LIMIT ?",
         (exporter, after, last, count),
     )
+    return _rows_up_to(size, cursor)
+
+
+def _rows_up_to(size: int, cursor: Cursor) -> list[Any]:
+    """The last column is a body."""
+    rows = []
     for row in cursor:
         rows.append(row)
-        size -= len(row[3])
+        size -= len(row[-1])
         if size < 0:
             break
     cursor.close()
     return rows
 
 
-def settle(db: Connection, removed: Sequence[int], buried: Sequence[Burial]) -> None:
+def settle(db: Connection, settled: Mapping[int, Settlement]) -> None:
+    """Safe to repeat: a fact that has left the queue is not buried again."""
     db.executemany(
         "INSERT INTO dead_letters (exporter, pipeline, time, outcome, reason, body)"
         " SELECT exporter, pipeline, ?, ?, ?, body FROM queue WHERE id = ?",
-        [(time.time(), outcome, reason, entry) for entry, outcome, reason in buried],
+        [(time.time(), *burial, entry) for entry, burial in settled.items() if burial],
     )
-    ids = [*removed, *(burial[0] for burial in buried)]
-    db.execute(f"DELETE FROM queue WHERE id IN {_LISTED}", (json.dumps(ids),))
+    db.execute(f"DELETE FROM queue WHERE id IN {_LISTED}", (json.dumps(list(settled)),))
 
 
 def change_definitions(db: Connection, changes: Sequence[DefinitionChange]) -> None:
@@ -150,12 +155,21 @@ def mark_letters(db: Connection, exporter: str | None, ids: Sequence[int]) -> in
     return db.execute(f"UPDATE dead_letters SET retry = 1 WHERE {where}", values).rowcount
 
 
-def marked_letters(db: Connection, exporter: str, limit: int) -> list[tuple[int, str, bytes]]:
-    return db.execute(
-        "SELECT id, pipeline, body FROM dead_letters INDEXED BY dead_letters_to_retry"
+def count_letters(db: Connection, exporter: str | None, ids: Sequence[int], last: int) -> int:
+    where, values = _chosen(exporter, ids)
+    query = f"SELECT count(*) FROM dead_letters WHERE {where} AND id <= ?"
+    return int(db.execute(query, (*values, last)).fetchone()[0])
+
+
+def marked_letters(
+    db: Connection, exporter: str, count: int, size: int
+) -> list[tuple[int, str, bytes]]:
+    cursor = db.execute(
+        "SELECT id, pipeline, CAST(body AS BLOB) FROM dead_letters INDEXED BY dead_letters_to_retry"
         " WHERE retry AND exporter = ? ORDER BY id LIMIT ?",
-        (exporter, limit),
-    ).fetchall()
+        (exporter, count),
+    )
+    return _rows_up_to(size, cursor)
 
 
 def unmark_letters(db: Connection, reasons: Sequence[tuple[str, int]]) -> None:
