@@ -6,8 +6,7 @@ from typing import Literal
 import msgspec
 
 from .access import Grant, Sight, grants
-from .graph import Graph, Link, Node, Place, Step
-from .paths import column_of
+from .graph import Graph, Link, Links, Node, Place, Step
 
 Kind = Literal["copy", "transformation", "aggregate"]
 
@@ -78,23 +77,18 @@ class _Moves(dict[Node, list[_Move]]):
         self._graph = graph
         self._where = where
         self._downstream = downstream
-        self._columns: dict[int, dict[str, list[Link]]] = {}
+        self._links: dict[int, Links] = {}
 
     def __missing__(self, node: Node) -> list[_Move]:
-        columns = self._columns_of(node.dataset)
-        links = columns.get(column_of(node.path), []) + columns.get("", [])
+        graph, dataset = self._graph, node.dataset
+        if dataset not in self._links:
+            links = graph.links(dataset, downstream=self._downstream, where=self._where)
+            self._links[dataset] = Links(graph, dataset, links)
         moves = self[node] = [
             _Move(node, near, far, link, self._downstream, _rank(link))
-            for link, near, far in self._graph.follow(node, links)
+            for link, near, far in graph.follow(node, self._links[dataset])
         ]
         return moves
-
-    def _columns_of(self, dataset: int) -> dict[str, list[Link]]:
-        if dataset not in self._columns:
-            columns = self._columns[dataset] = {}
-            for link in self._graph.links(dataset, downstream=self._downstream, where=self._where):
-                columns.setdefault(link.near_column, []).append(link)
-        return self._columns[dataset]
 
 
 def _rank(link: Link) -> int:

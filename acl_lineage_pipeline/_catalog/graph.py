@@ -41,7 +41,6 @@ class Step(msgspec.Struct, frozen=True, gc=False):
 class Link(msgspec.Struct, gc=False):
     """A stored edge, from the end that a walk is at to the far one."""
 
-    near_column: str
     near_field: str
     far: int
     far_field: str
@@ -62,6 +61,23 @@ class Node(msgspec.Struct, eq=False, gc=False):
     path: str
 
 
+class Links:
+    """Some links of one dataset, by the field at their near end."""
+
+    def __init__(self, graph: "Graph", dataset: int, links: list[Link]) -> None:
+        self.at: dict[Key, list[Link]] = {}
+        self.inside: dict[Key, list[Link]] = {}
+        """Those of the field's members, at any depth."""
+        by_path: dict[str, list[Link]] = {}
+        for link in links:
+            by_path.setdefault(link.near_field, []).append(link)
+        for path, found in by_path.items():
+            key = graph.node(dataset, path).key
+            self.at.setdefault(key, []).extend(found)
+            for depth in range(1, min(len(key), _DEEPEST_PATH)):
+                self.inside.setdefault(key[:depth], []).extend(found)
+
+
 class Graph:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database = database
@@ -69,6 +85,7 @@ class Graph:
         self._spellings: dict[tuple[int, str], Node] = {}
         self._datasets: dict[int, tuple[str, str, int]] = {}
         self._fields: dict[int, dict[str, Key]] = {}
+        self._columns: dict[tuple[int, str, bool], Links] = {}
         self._carried: Counter[Node] = Counter()
 
     def fields(self, dataset: int) -> dict[str, Key]:
@@ -101,36 +118,37 @@ class Graph:
     ) -> list[Link]:
         near, far = ("source", "target") if downstream else ("target", "source")
         rows = self.database.execute(
-            f"SELECT {near}_column, {near}_field, {far}, {far}_field, type, subtype, masking,"
+            f"SELECT {near}_field, {far}, {far}_field, type, subtype, masking,"
             f" defined, job, approximate, truncated FROM edges WHERE {near} = :dataset"
             f" AND {where.format(near=near)}",
             {"dataset": dataset, **values},
         )
         return list(starmap(Link, rows))
 
-    def column_links(self, node: Node, *, downstream: bool) -> list[Link]:
-        return self.links(
-            node.dataset,
-            downstream=downstream,
-            where="{near}_column = :column",
-            column=column_of(node.path),
-        )
+    def column_links(self, node: Node, *, downstream: bool) -> Links:
+        column = column_of(node.path)
+        asked = (node.dataset, column, downstream)
+        if asked not in self._columns:
+            where = "{near}_column = :column"
+            links = self.links(node.dataset, downstream=downstream, where=where, column=column)
+            self._columns[asked] = Links(self, node.dataset, links)
+        return self._columns[asked]
 
-    def follow(self, node: Node, links: list[Link]) -> Iterator[tuple[Link, Node, Node]]:
+    def follow(self, node: Node, links: Links) -> Iterator[tuple[Link, Node, Node]]:
         """The links that hold a part of `node`, each with that part at its two ends.
 
         A copied struct keeps its members apart; anything else made from it mixes them.
         """
-        for link in links:
+        for link in links.at.get(node.key, ()):
+            yield link, node, self.node(link.far, link.far_field)
+        for link in links.inside.get(node.key, ()):
             near = self.node(node.dataset, link.near_field)
-            if near is node or near.key[: len(node.key)] == node.key:
-                yield link, near, self.node(link.far, link.far_field)
-            elif node.key[: len(near.key)] == near.key:
+            yield link, near, self.node(link.far, link.far_field)
+        for depth in range(min(len(node.key), _DEEPEST_PATH)):
+            for link in links.at.get(node.key[:depth], ()):
                 far = self.node(link.far, link.far_field)
-                if link.subtype == "IDENTITY" and near.key and far.key:
-                    yield link, node, self._member(far, node, len(near.key))
-                else:
-                    yield link, node, far
+                copied = link.subtype == "IDENTITY" and depth and far.key
+                yield link, node, self._member(far, node, depth) if copied else far
 
     def _member(self, whole: Node, like: Node, depth: int) -> Node:
         key = whole.key + like.key[depth:]

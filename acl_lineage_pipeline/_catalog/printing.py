@@ -19,6 +19,8 @@ _TITLE = f"{style('{}', bold=True)} {style('[{}]', dim=True)}"
 _ALARM = style("{}", fg="red", bold=True)
 _MOST_FIELDS_NAMED = 6
 _UNSAFE_IN_MERMAID = re.compile(r"[^\w .,/-]|(?<![^\W_])_|_(?![^\W_])")
+# Mermaid finds formulas, `\n` and icons even in coded text, so an invisible character splits them.
+_SEEN_THROUGH_CODES = re.compile(r"(?<=[$\\])|(?=:fa-)")
 
 _Branches = dict[Place, dict[Place, list[Step]]]
 
@@ -169,7 +171,6 @@ def _table(header: list[str], rows: list[list[str]], *, coloured_from: int) -> I
 
 
 def _as_mermaid(text: str) -> str:
-    """Entity codes for all that Mermaid might read as syntax, HTML, Markdown or an icon."""
-    # It takes even a coded `$$` for a formula, so an invisible word joiner follows each `$`.
-    text = printable(text).replace("$", "$\N{WORD JOINER}")
+    """Entity codes for all that Mermaid might read as syntax, HTML or Markdown."""
+    text = _SEEN_THROUGH_CODES.sub("\N{WORD JOINER}", printable(text))
     return _UNSAFE_IN_MERMAID.sub(lambda found: f"#{ord(found[0])};", text)

@@ -161,7 +161,7 @@ def test_names_stay_text_in_mermaid():
     lines = ask("lineage", "t.x", "--format", "mermaid", rows=rows).stdout.splitlines()
     text = r"(?:[\w .,/-]|#\d+;)+"
     assert len(lines) == 4
-    assert "#36;#36;" not in lines[2]
+    assert not re.search("#36;#36;|#92;n|fa#58;fa-", lines[2])
     assert re.fullmatch(rf'    n1\["{text}<br>{text}"\]', lines[2])
     assert re.fullmatch(rf'    n1 -->\|"{text}"\| n0', lines[3])
 
