@@ -1,0 +1,3 @@
+from ._exporter import KafkaExporter
+
+__all__ = ["KafkaExporter"]

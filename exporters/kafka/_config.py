@@ -1,0 +1,41 @@
+from typing import Literal
+
+import attrs
+
+from acl_lineage_pipeline.kafka import DEFAULT_TOPIC, ConnectionConfig, topic_name
+from acl_lineage_pipeline.settings import ByteSize, ExporterConfig, QueueConfig, setting
+
+
+@attrs.frozen(kw_only=True)
+class LogsConfig:
+    topic: str = setting(DEFAULT_TOPIC, doc="The topic to write to.", validator=topic_name)
+    encoding: Literal["otlp_proto", "otlp_json", "openlineage"] = setting(
+        "otlp_proto", doc="Facts as OTLP log records, or OpenLineage events."
+    )
+
+
+@attrs.frozen(kw_only=True)
+class ProducerConfig:
+    max_message_bytes: ByteSize = setting(
+        1_000_000,
+        doc="A fact that is larger, before compression, is rejected.",
+        minimum=1000,
+        validator=attrs.validators.le(1_000_000_000),
+    )
+    compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] = setting(
+        "none", doc="Of each batch of messages."
+    )
+
+
+@attrs.frozen(kw_only=True)
+class KafkaQueueConfig(QueueConfig):
+    batch_size: int = setting(1000, doc="Facts that await the brokers' answer at once.", minimum=1)
+
+
+@attrs.frozen(kw_only=True)
+class KafkaExporterConfig(ConnectionConfig, ExporterConfig):
+    logs: LogsConfig = setting(LogsConfig(), doc="Where to, and in what form.")
+    producer: ProducerConfig = setting(ProducerConfig(), doc="Size and compression.")
+    sending_queue: KafkaQueueConfig = setting(
+        KafkaQueueConfig(), doc="The queue before this exporter."
+    )

@@ -1,0 +1,103 @@
+"""The blocking side: an idempotent producer that sends one batch at a time."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from acl_lineage_pipeline.component import require
+from acl_lineage_pipeline.errors import ConfigError, DeliveryError, Rejected, Retryable
+from acl_lineage_pipeline.kafka import Connection
+
+from ._config import KafkaExporterConfig
+
+_BLAMES_THE_CONTENT = ("MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE", "INVALID_RECORD")
+_UNANSWERED = ("_MSG_TIMED_OUT", "_TIMED_OUT", "_PURGE_QUEUE", "_PURGE_INFLIGHT")
+_NO_ANSWER = "no answer"
+_EXPIRY_LAG_SECONDS = 2.0  # librdkafka looks for expired messages once a second
+_MAX_TIMEOUT_MS = 900_000
+
+
+class Message(NamedTuple):
+    key: bytes
+    value: bytes
+
+
+class Producer:
+    def __init__(self, config: KafkaExporterConfig, connection: Connection) -> None:
+        self._config = config
+        self._connection = connection
+        self._client: Any = None
+
+    def open(self) -> Any:
+        config = self._config
+        settings = {
+            "enable.idempotence": True,
+            "partitioner": "murmur2_random",  # as Java clients place a key
+            "compression.type": config.producer.compression,
+            "message.max.bytes": config.producer.max_message_bytes,
+            "message.timeout.ms": min(max(round(config.timeout * 1000), 100), _MAX_TIMEOUT_MS),
+            "linger.ms": 50,  # never waited out, since every batch ends in a flush
+            "queue.buffering.max.messages": 0,  # the lane bounds a batch
+        }
+        client = self._client = self._connection.open("Producer", settings)
+        return client
+
+    def close(self) -> None:
+        client, self._client = self._client, None
+        if client is not None:
+            client.purge()
+            client.poll(0)
+
+    def report(self) -> None:
+        if (client := self._client) is not None:
+            client.poll(0)
+            self._connection.renew_password(client)
+
+    def send(self, messages: Sequence[Message]) -> list[DeliveryError | None]:
+        try:
+            client = self.open() if self._client is None else self._client
+        except ConfigError as error:
+            raise Retryable(str(error)) from None
+        self._connection.renew_password(client)
+        failure = require("confluent_kafka", "kafka").KafkaException
+        outcomes: list[DeliveryError | None] = [Retryable(_NO_ANSWER)] * len(messages)
+        # One object for each cause tells the lane that all of these facts were tried.
+        causes: dict[str, DeliveryError] = {}
+
+        def settle(position: int, error: Any, _message: object = None) -> None:
+            if error is None:
+                outcomes[position] = None
+            else:
+                cause = _NO_ANSWER if error.name() in _UNANSWERED else error.name()
+                outcomes[position] = causes.setdefault(cause, self._outcome(error))
+
+        for position, (key, value) in enumerate(messages):
+            try:
+                client.produce(
+                    self._config.logs.topic, value, key, on_delivery=partial(settle, position)
+                )
+            except failure as error:
+                if error.args[0].name() == "MSG_SIZE_TOO_LARGE":
+                    outcomes[position] = Rejected(
+                        f"{len(key) + len(value)} bytes do not fit in producer.max_message_bytes"
+                    )
+                else:
+                    settle(position, error.args[0])
+        if client.flush(self._config.timeout + _EXPIRY_LAG_SECONDS):
+            client.purge()
+            client.poll(0)
+        if not causes:
+            self._connection.last_error = None
+        if causes.keys() - {_NO_ANSWER, *_BLAMES_THE_CONTENT}:
+            self.close()  # it would remember a fatal error, or a missing topic or right
+        if len(messages) > 1 and causes.keys() & _BLAMES_THE_CONTENT:
+            # A broker refuses a partition's messages together; the lane now tries each alone.
+            raise Retryable("a broker refused a batch", outage=False)
+        return outcomes
+
+    def _outcome(self, error: Any) -> DeliveryError:
+        if error.name() in _UNANSWERED:
+            cause = self._connection.last_error or f"does {self._config.logs.topic} exist?"
+            return Retryable(f"no answer within {self._config.timeout:g} s: {cause}")
+        kind = Rejected if error.name() in _BLAMES_THE_CONTENT else Retryable
+        return kind(self._connection.describe(error))

@@ -1,0 +1,3 @@
+from ._receiver import KafkaReceiver
+
+__all__ = ["KafkaReceiver"]
