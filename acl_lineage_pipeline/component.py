@@ -164,6 +164,9 @@ class Receiver(Component[C]):
     async def stop(self) -> None:
         """Take nothing more in. The queues then drain, and `shutdown` saves the last position."""
 
+    async def flush(self) -> None:
+        """Take in what the source holds now, so that a flush covers it."""
+
     def new_backend(self) -> bool:
         """A reload brought a new backend. True if the source sees to its definitions."""
         return False

@@ -127,13 +127,19 @@ def _show(answer: dict[str, Any]) -> None:
         for name, values in answer[kind].items():
             table.add_row(printable(name), *(f"{values.get(c, 0):,}" for c in columns))
             hidden = (*columns, "queue_fill", "queue_capacity")
-            notes += [f"{name} {k}: {v}" for k, v in values.items() if v and k not in hidden]
+            notes += _notes(name, {k: v for k, v in values.items() if k not in hidden})
         if columns and answer[kind]:
             console.print(table, "")
     if answer["config"]["error"]:
         notes.append(f"the last reload failed: {answer['config']['error']}")
     for note in notes:
         click.echo(printable(note))
+
+
+def _notes(subject: str, value: object) -> list[str]:
+    if isinstance(value, dict):
+        return [note for key, item in value.items() for note in _notes(f"{subject} {key}", item)]
+    return [f"{subject}: {value}"] if value else []
 
 
 @click.command()

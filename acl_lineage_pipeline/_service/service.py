@@ -122,7 +122,9 @@ class Service:
         }
         for lane, names in feeding.items():
             source_resends = bool(names) and resending.issuperset(names)
-            task = self._chore(self._fill(lane, first=not self.ready, needed=not source_resends))
+            # Decided now: what a receiver brings in the next moment reaches the backend anyway.
+            needed = not source_resends and any(route.definitions.kept for route in routes_to(lane))
+            task = self._chore(self._fill(lane, first=not self.ready, needed=needed))
             self._refills.add(task)
             task.add_done_callback(self._refills.discard)
 
@@ -191,8 +193,12 @@ class Service:
 
     async def flush(self, timeout: float | None) -> bool:
         """True if all that was queued has been delivered or counted."""
+        polled = not self.assembly.parts["receivers"]
         try:
             async with asyncio.timeout(timeout):
+                receivers = self.assembly.parts["receivers"].values() if self.ready else ()
+                await asyncio.gather(*(part.component.flush() for part in receivers))
+                polled = True
                 if self._refills:
                     await asyncio.wait(self._refills)
                 lanes = self.assembly.lanes.values()
@@ -201,7 +207,8 @@ class Service:
                     await self.assembly.store.sync()
                 return all(flushed)
         except TimeoutError:
-            return not self._refills and not any(n.fill for n in self.assembly.lanes.values())
+            queued = self._refills or any(lane.fill for lane in self.assembly.lanes.values())
+            return (polled or timeout == 0) and not queued
 
     async def resend(self) -> dict[str, str]:
         """Every definition again: from the nodes, or where there is none, from those kept."""

@@ -1,0 +1,144 @@
+"""Also run against the oldest and the newest SDK, so it imports nothing from `tests`."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+from opentelemetry import context
+
+from acl_lineage_pipeline import Pipeline
+from acl_lineage_pipeline._sink import running_sink
+from acl_lineage_pipeline.errors import InvalidFact
+from acl_lineage_pipeline.exporters.openlineage import OpenLineageExporter
+from acl_lineage_pipeline.openlineage import render
+from acl_lineage_pipeline.records import encode_payload
+from acl_lineage_pipeline.sdk import LineageLogProcessor, emit_row
+from acl_lineage_pipeline.testing import sample_facts
+
+try:
+    from opentelemetry.sdk.logs import LoggerProvider
+except ImportError:
+    from opentelemetry.sdk._logs import LoggerProvider
+
+
+def config(url, **settings):
+    return {
+        "exporters": {"openlineage": {"endpoint": url, **settings}},
+        "service": {"pipelines": {"logs": {"exporters": ["openlineage"]}}},
+    }
+
+
+class Host:
+    def __init__(self, url, **settings):
+        self.pipeline = Pipeline.from_dict(config(url, **settings))
+        self.provider = LoggerProvider(shutdown_on_exit=False)
+        self.provider.add_log_record_processor(LineageLogProcessor(self.pipeline))
+        self.logger = self.provider.get_logger("host")
+
+    def finish(self):
+        assert self.provider.force_flush()
+        self.provider.shutdown()
+        return self.pipeline.status()
+
+
+def same_events(sink):
+    arrived = sorted(sink.events, key=lambda event: event["eventTime"])
+    return arrived == [render(fact) for fact in sample_facts()]
+
+
+def test_rows_among_ordinary_logs_arrive_as_the_same_events():
+    with running_sink() as sink:
+        host = Host(sink.url)
+        for fact in sample_facts():
+            host.logger.emit(body="an ordinary line")
+            emit_row(host.logger, fact)
+        counts = host.finish()["receivers"]["embedded"]
+    assert same_events(sink)
+    assert counts == {"accepted": 22, "refused": 0, "invalid": 0, "ignored": 22}
+
+
+def test_a_mapping_is_copied_before_the_host_can_change_it():
+    with running_sink() as sink:
+        host = Host(sink.url)
+        for fact in sample_facts():
+            body = json.loads(encode_payload(fact))
+            host.logger.emit(body=body, timestamp=fact.time_ns)
+            body.clear()
+        host.finish()
+    assert same_events(sink)
+
+
+def test_nothing_is_raised_into_the_host():
+    cycle = {}
+    cycle["datasets"] = cycle
+    with running_sink() as sink:
+        host = Host(sink.url)
+        for body in (cycle, {"datasets": object()}, "{", None):
+            host.logger.emit(event_name="acl.lineage", body=body)
+        assert host.finish()["receivers"]["embedded"]["invalid"] == 4
+    with pytest.raises(InvalidFact):
+        emit_row(host.logger, {"payload": {}})
+
+
+def test_a_full_queue_drops_and_counts_instead_of_waiting():
+    release = threading.Event()
+    with running_sink(lambda request: release.wait(60) and 201) as sink:
+        host = Host(sink.url, timeout=60, sending_queue={"queue_size": 5})
+        for fact in sample_facts() * 10:
+            emit_row(host.logger, fact)
+        while host.pipeline.status()["exporters"]["openlineage"]["events"] < 220:
+            host.provider.force_flush(20)
+        release.set()
+        books = host.finish()["exporters"]["openlineage"]
+    assert books["sent"] + books["lost_queue"] == 220
+    assert 5 <= books["sent"] <= 16  # an empty queue admits its first batch whole
+
+
+def test_our_own_logs_and_calls_do_not_loop_back(monkeypatch):
+    suppressed = []
+    export = OpenLineageExporter.export
+
+    async def watched(self, delivery):
+        suppressed.append(context.get_value(context._SUPPRESS_INSTRUMENTATION_KEY))
+        await export(self, delivery)
+
+    class Bridge(logging.Handler):
+        def emit(self, record):
+            host.logger.emit(body=record.getMessage())
+
+    monkeypatch.setattr(OpenLineageExporter, "export", watched)
+    with running_sink(lambda request: (400, request.body)) as sink:
+        host = Host(sink.url)
+        monkeypatch.setattr(logging.root, "handlers", [Bridge()])
+        emit_row(host.logger, sample_facts()[0])
+        counts = host.finish()["receivers"]["embedded"]
+    assert (counts["accepted"], counts["ignored"], suppressed) == (1, 1, [True])
+
+
+AUTO_CONFIGURED = """
+from opentelemetry._logs import get_logger
+from opentelemetry.sdk._configuration import _OTelSDKConfigurator
+from acl_lineage_pipeline import sdk, testing
+
+_OTelSDKConfigurator().configure()
+for fact in testing.sample_facts():
+    sdk.emit_row(get_logger("host"), fact)
+get_logger("host").emit(body="an ordinary line")
+"""
+
+
+def test_the_environment_alone_sets_it_up(tmp_path):
+    with running_sink() as sink:
+        (tmp_path / "config.yaml").write_text(json.dumps(config(sink.url)))
+        environment = os.environ | {
+            "OTEL_LOGS_EXPORTER": "acl_lineage",
+            "OTEL_TRACES_EXPORTER": "none",
+            "OTEL_METRICS_EXPORTER": "none",
+            "ACL_LINEAGE_CONFIG": str(tmp_path / "config.yaml"),
+        }
+        subprocess.run([sys.executable, "-c", AUTO_CONFIGURED], env=environment, check=True)
+    assert same_events(sink)

@@ -1,0 +1,40 @@
+"""Validation against the OpenLineage project's JSON schemas, which this project does not ship."""
+
+import functools
+import json
+import os
+from pathlib import Path
+
+import pytest
+from jsonschema import Draft202012Validator
+from referencing import Registry, Resource
+
+from tests.support import ROOT
+
+FOLDER = Path(os.environ.get("OPENLINEAGE_SCHEMAS") or ROOT.parent / "shared" / "openlineage")
+
+needs_schemas = pytest.mark.skipif(
+    not FOLDER.is_dir(), reason="set OPENLINEAGE_SCHEMAS to the OpenLineage project's spec folder"
+)
+
+
+@functools.cache
+def _validator(url):
+    files = [*FOLDER.rglob("*.json"), *(ROOT / "acl_lineage_pipeline" / "schemas").glob("*.json")]
+    schemas = [json.loads(file.read_text()) for file in files]
+    registry = Registry().with_resources(
+        (schema["$id"], Resource.from_contents(schema)) for schema in schemas if "$id" in schema
+    )
+    formats = Draft202012Validator.FORMAT_CHECKER
+    assert {"uri", "uuid", "date-time"} <= set(formats.checkers)
+    return Draft202012Validator({"$ref": url}, registry=registry, format_checker=formats)
+
+
+def validate_event(event):
+    """The event against the whole schema and its own kind, and each facet against its own."""
+    _validator(event["schemaURL"]).validate(event)
+    _validator(event["schemaURL"].partition("#")[0]).validate(event)
+    owners = [event.get(key) for key in ("run", "job", "dataset")]
+    for owner in filter(None, [*owners, *event.get("inputs", ()), *event.get("outputs", ())]):
+        for facet in owner.get("facets", {}).values():
+            _validator(facet["_schemaURL"]).validate(facet)
