@@ -8,15 +8,18 @@ from .._delivery.lane import Lane
 from .._delivery.router import Router
 from ..facts import DatasetId
 
+Kept = dict[str, list[DatasetId]]
+"""By pipeline."""
+
 _CHUNK = 128
 
 
-def kept_keys(router: Router, lane: Lane) -> dict[str, list[DatasetId]]:
-    """By pipeline. What is defined after this call reaches the lane by itself."""
+def kept_keys(router: Router, lane: Lane) -> Kept:
+    """What is defined after this call reaches the lane by itself."""
     return {route.id: list(route.definitions.kept) for route in router.routes_to(lane)}
 
 
-async def refill(router: Router, lane: Lane, kept: dict[str, list[DatasetId]] | None = None) -> int:
+async def refill(router: Router, lane: Lane, kept: Kept | None = None) -> int:
     """Queue the live definitions of `kept`, by default all that there are. Returns how many."""
     total = planned = 0
 

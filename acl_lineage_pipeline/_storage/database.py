@@ -68,8 +68,9 @@ def create(directory: Path) -> None:
     path, draft = directory / FILE_NAME, directory / f"{FILE_NAME}.new"
     if path.exists():
         return
-    if size_of_log(directory):
-        raise damaged(path, f"it is missing, and its log {FILE_NAME}-wal is there")
+    log = directory / f"{FILE_NAME}-wal"
+    if log.exists() and log.stat().st_size:
+        raise damaged(path, f"it is missing, and its log {log.name} is there")
     try:
         draft.unlink(missing_ok=True)
         draft.touch(mode=0o600)
@@ -118,13 +119,6 @@ def _check(db: sqlite3.Connection, path: Path, verify: bool) -> None:
         )
     if verify and (finding := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
         raise damaged(path, " ".join(finding.split()))
-
-
-def size_of_log(directory: Path) -> int:
-    try:
-        return (directory / f"{FILE_NAME}-wal").stat().st_size
-    except FileNotFoundError:
-        return 0
 
 
 def damaged(path: Path, cause: str) -> ConfigError:

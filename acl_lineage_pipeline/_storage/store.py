@@ -187,6 +187,7 @@ class Store:
         except Exception as error:
             with contextlib.suppress(sqlite3.Error):
                 self._db.rollback()
+                self._space.measure()
                 self._space.empty_log()  # a full disk gets the log's space
             if len(jobs) == 1:
                 jobs[0].error = self._failure(self._cause(error))
@@ -197,6 +198,7 @@ class Store:
     def _commit(self, jobs: list[_Job]) -> None:
         db, writes = self._db, jobs[0].writes
         if writes:
+            self._space.before_transaction(sum(job.growth for job in jobs))
             db.execute("BEGIN IMMEDIATE")
         for job in jobs:
             refusal = job.growth and (self._damage or self._space.refusal(job.growth))
@@ -204,7 +206,7 @@ class Store:
             if not refusal:
                 job.result = job.call(db)
         if writes:
-            self._space.measure()
+            self._space.before_commit()
             db.execute("COMMIT")  # last: nothing may report a failure once this has succeeded
             if any(job.growth and not job.error for job in jobs):
                 self.last_error = None
