@@ -5,6 +5,7 @@ python -m benchmarks.peer FACTS URL TRANSPORT CONCURRENCY
 
 import json
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
@@ -15,6 +16,8 @@ from openlineage.client.facet_v2 import column_lineage_dataset as lineage
 from openlineage.client.transport.async_http import AsyncHttpConfig, AsyncHttpTransport
 from openlineage.client.transport.http import HttpConfig, HttpTransport
 from requests import Session
+
+READING = threading.Lock()
 
 
 @attrs.define
@@ -66,22 +69,26 @@ def send_sync(lines, url):
     session = Session()
     session.trust_env = False  # otherwise every request scans the environment for proxies
     transport = HttpTransport(HttpConfig(url=url, session=session))
-    for line in lines:
+    while line := next_line(lines):
         transport.emit(event_of(line))
 
 
+def next_line(lines):
+    with READING:
+        return lines.readline()
+
+
 def main(path, url, kind, concurrency):
-    with open(path) as file:
-        lines = file.readlines()
-    if kind == "http":  # one transport a thread
-        with ThreadPoolExecutor(concurrency) as threads:
-            shares = [lines[i::concurrency] for i in range(concurrency)]
-            list(threads.map(send_sync, shares, [url] * concurrency))
-    else:
-        transport = AsyncHttpTransport(AsyncHttpConfig(url, max_concurrent_requests=concurrency))
-        for line in lines:
-            transport.emit(event_of(line))
-        transport.close(-1)
+    with open(path, "rb") as lines:
+        if kind == "http":  # one transport a thread
+            with ThreadPoolExecutor(concurrency) as threads:
+                list(threads.map(send_sync, [lines] * concurrency, [url] * concurrency))
+        else:
+            config = AsyncHttpConfig(url, max_concurrent_requests=concurrency)
+            transport = AsyncHttpTransport(config)
+            for line in lines:
+                transport.emit(event_of(line))
+            transport.close(-1)
 
 
 if __name__ == "__main__":

@@ -86,7 +86,7 @@ class Assembly:
             # Under the old routes, whose filters are the ones meant for these backends.
             leaving = [lane for name, lane in self.lanes.items() if name not in lanes]
             await asyncio.gather(*(lane.flush(_DRAIN_SECONDS) for lane in leaving))
-            await asyncio.gather(*(lane.close() for lane in leaving))
+            await asyncio.gather(*(lane.retire() for lane in leaving))
             self.parts.update(processors=processors, exporters=exporters)
             return self._take_over(config.service.limits, before, lanes, routes)
         finally:

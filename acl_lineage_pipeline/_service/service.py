@@ -15,13 +15,13 @@ from .._storage import codec, tables
 from .._storage.store import Store, StoredState
 from ..component import Exporter, Extension, in_thread
 from ..errors import Busy, ConfigError
-from ..facts import Fact
+from ..facts import DatasetId, Fact
 from . import dead_letters
 from .assembly import RECEIVER_STOP_SECONDS, SHUTDOWN_SECONDS, Assembly, Leftovers
 from .intake import Intake
 from .logs import ComponentLogger
 from .parts import Part, end
-from .refill import refill
+from .refill import kept_keys, refill
 from .status import status_of
 
 _DRAIN_UNTIL = 1.2  # seconds into a stop; the rest of its two seconds is for shutting down
@@ -123,18 +123,20 @@ class Service:
         for lane, names in feeding.items():
             source_resends = bool(names) and resending.issuperset(names)
             # Decided now: what a receiver brings in the next moment reaches the backend anyway.
-            needed = not source_resends and any(route.definitions.kept for route in routes_to(lane))
-            task = self._chore(self._fill(lane, first=not self.ready, needed=needed))
+            kept = None if source_resends else kept_keys(self.assembly.router, lane)
+            task = self._chore(self._fill(lane, kept, first=not self.ready))
             self._refills.add(task)
             task.add_done_callback(self._refills.discard)
 
-    async def _fill(self, lane: Lane, *, first: bool, needed: bool) -> None:
+    async def _fill(
+        self, lane: Lane, kept: dict[str, list[DatasetId]] | None, *, first: bool
+    ) -> None:
         """With storage, which backend was filled is remembered, so that a restart sends nothing."""
         store, backend = self.assembly.store, (lane.exporter.backend or "").encode()
         filled = StoredState(store, "backends") if store else None
         if first and (filled is None or await filled.get(lane.id) == backend):
             return
-        count = await refill(self.assembly.router, lane) if needed else 0
+        count = 0 if kept is None else await refill(self.assembly.router, lane, kept)
         self._refills.discard(asyncio.current_task())
         if filled and (lane.stored or not count or await lane.flush(None)):
             await filled.put(lane.id, backend)
