@@ -1,0 +1,116 @@
+import attrs
+import pytest
+
+from acl_lineage_pipeline._config.model import Spec
+from acl_lineage_pipeline.component import Processor
+from acl_lineage_pipeline.errors import Busy
+from acl_lineage_pipeline.facts import Parent
+from acl_lineage_pipeline.settings import Limits, NoSettings
+from tests.delivery.rig import NO_SQL, Backend, define, exporter, holding, run, runs
+
+
+def test_a_batch_enters_every_queue_or_none(rig, stored):
+    slow, quick = holding(), Backend()
+    rig.start({"a": exporter(slow, stored=stored, queue_size=3), "b": exporter(quick)}, [NO_SQL])
+    rig.submit(*runs(2))
+    with pytest.raises(Busy, match="the queue of a is full"):
+        rig.submit(*runs(2, start=3))
+    assert quick.got == [1, 2] and rig.books()["events"] == 2
+    status = rig.service.status()
+    assert status["receivers"]["test"]["refused"] == status["processors"]["sql"]["incoming"] == 2
+
+
+def test_an_empty_queue_admits_a_batch_of_any_size(rig, stored):
+    rig.start(exporter(Backend(), stored=stored, queue_size=2, max_size=10))
+    rig.submit(*runs(50))
+    assert rig.counts() == {"sent": 50}
+
+
+def test_a_source_that_can_wait_is_made_to(rig, stored):
+    rig.start(exporter(backend := holding(), stored=stored, queue_size=2))
+    rig.submit(*runs(2))
+    waiting = rig.begin(rig.admit(*runs(2, start=3), when_full="wait"))
+    rig.answer(backend, 1)
+    assert not waiting.done()
+    rig.answer(backend, 2)
+    assert waiting.done() and sorted(backend.held) == [3, 4]
+
+
+def test_a_source_that_must_not_wait_drops_and_counts(rig, stored):
+    rig.start(exporter(holding(), stored=stored, queue_size=3))
+    rig.submit(*runs(2))
+    rig.submit(*runs(3, start=3), when_full="drop")
+    assert rig.counts() == {"queue_fill": 3, "lost_queue": 2}
+
+
+@pytest.mark.parametrize("when_full", ["wait", "refuse"])
+def test_a_dropping_exporter_slows_no_other(rig, stored, when_full):
+    dropper = exporter(holding(), stored=stored, queue_size=2, on_overflow="drop")
+    rig.start({"a": dropper, "b": exporter(Backend())})
+    for fact in runs(5):
+        rig.submit(fact, when_full=when_full)
+    assert rig.counts("a") == {"queue_fill": 2, "lost_queue": 3}
+    assert rig.counts("b") == {"sent": 5}
+
+
+def test_a_queue_is_bounded_in_bytes(rig, stored):
+    sql = "x" * 10_000
+    room = 25_000 if stored else 75_000
+    rig.start(exporter(backend := holding(), stored=stored, max_size=room))
+    for seq in (1, 2):
+        rig.submit(run(seq, sql=sql, size=len(sql)))
+    with pytest.raises(Busy):
+        rig.submit(run(3, sql=sql, size=len(sql)))
+    rig.answer(backend, 1)
+    rig.submit(run(3, sql=sql, size=len(sql)))
+    assert rig.counts() == {"sent": 1, "queue_fill": 2}
+
+
+def test_two_pipelines_into_one_queue_are_measured_together(rig):
+    pipelines = {"logs": ([], ["a"]), "logs/2": ([], ["a"])}
+    rig.start(exporter(holding(), queue_size=3), pipelines=pipelines)
+    rig.submit(run(1))
+    with pytest.raises(Busy):
+        rig.submit(run(2))
+    assert rig.counts() == {"queue_fill": 2}
+
+
+def test_a_position_advances_once_every_exporter_has_delivered_stored_or_counted(rig):
+    memory, done = holding(), []
+    rig.start({"a": exporter(memory), "b": exporter(holding(), stored=True)})
+    rig.submit(*runs(2), done=lambda: done.append(True))
+    rig.answer(memory, 2)
+    assert not done
+    rig.answer(memory, 1)
+    assert done == [True]
+
+
+def test_unusable_parents_are_counted(rig):
+    good, bad = Parent("ns", "job", run(9).run_id), Parent("ns", "job", "not a uuid")
+    rig.start(exporter(Backend()))
+    rig.submit(run(1, parent=good), run(2, parent=Parent(), root_parent=good), run(3))
+    assert rig.books()["parent_dropped"] == 0
+    rig.submit(run(4, parent=bad), run(5, parent=good, root_parent=bad))
+    assert rig.books()["parent_dropped"] == 2 and rig.counts() == {"sent": 5}
+
+
+def test_a_processor_that_breaks_a_fact_costs_only_that_fact(rig, stored):
+    class Breaking(Processor):
+        def process(self, fact):
+            return attrs.evolve(fact, datasets=()) if fact.seq == 2 else fact
+
+    breaking = Spec("processors", "breaking", Breaking, NoSettings())
+    rig.start(exporter(backend := Backend(), stored=stored), [breaking])
+    rig.submit(*runs(3))
+    assert backend.got == [1, 3]
+    assert rig.service.status()["processors"]["breaking"]["failed"] == 1
+
+
+@pytest.mark.parametrize("limit", [{"max_definitions": 2}, {"max_definitions_size": 7000}])
+def test_the_oldest_definitions_make_room(rig, stored, limit):
+    backend = Backend()
+    rig.start(exporter(backend, stored=stored, uses_definitions=True), limits=Limits(**limit))
+    rig.submit(*[define(seq, name, size=1000) for seq, name in enumerate("abac", 1)])
+    rig.submit(run(5, reads="abc"))
+    assert sorted(fact.seq for fact in backend.received[-1].definitions.values()) == [3, 4]
+    assert rig.service.status()["pipelines"]["logs"]["definitions_evicted"] == 1

@@ -1,0 +1,185 @@
+import asyncio
+from itertools import pairwise
+
+import pytest
+
+from acl_lineage_pipeline.errors import KeyUnavailable, Rejected, Retryable, Skipped
+from tests.delivery.rig import Backend, down, exporter, failing, holding, run, runs
+
+
+def waits(backend, seq=1):
+    return [round(later - earlier, 2) for earlier, later in pairwise(backend.tries(seq))]
+
+
+@pytest.mark.parametrize("answer", [down, failing])
+def test_three_retries_at_half_one_and_two_seconds(rig, answer):
+    rig.start(exporter(backend := Backend(answer)))
+    rig.submit(run(1))
+    rig.advance(60)
+    assert waits(backend) == [0.5, 1, 2]
+    assert rig.counts() == {"lost_retries": 1}
+    assert rig.books()["retried"] == 3
+
+
+@pytest.mark.parametrize(("asked", "waited"), [(7, 7), (0.1, 0.5), (86_400, 30)])
+def test_retry_after_is_honoured_up_to_a_bound(rig, stored, asked, waited):
+    rig.start(exporter(backend := Backend(lambda _: Retryable("429", after=asked)), stored=stored))
+    rig.submit(run(1))
+    backend.recover()
+    assert rig.flush()
+    assert waits(backend) == [waited]
+    assert rig.counts() == {"sent": 1}
+
+
+def test_with_retries_off_there_is_one_try(rig):
+    rig.start(exporter(backend := Backend(down), enabled=False))
+    rig.submit(run(1))
+    assert rig.counts() == {"lost_retries": 1} and len(backend.calls) == 1
+
+
+def test_a_rejection_holds_up_nothing(rig, stored):
+    backend = Backend(lambda d: Rejected("HTTP 422: no\nmore") if d.fact.seq == 1 else None)
+    rig.start(exporter(backend, stored=stored, num_consumers=1))
+    rig.submit(run(1, "t"), run(2, "t"), run(3))
+    assert rig.counts() == {"rejected": 1, "sent": 2}
+    assert (rig.books()["retried"], rig.books()["last_error"]) == (0, "HTTP 422: no")
+
+
+def test_skipped_is_no_failure(rig, stored):
+    rig.start(exporter(Backend(lambda _: Skipped("not carried")), stored=stored))
+    rig.submit(run(1))
+    assert rig.flush() and rig.counts() == {"skipped": 1}
+    assert (rig.books()["last_error"], rig.books()["dead_letters"]) == (None, 0)
+
+
+def test_a_missing_key_loses_a_fact_only_in_memory(rig, stored):
+    rig.start(exporter(Backend(lambda _: KeyUnavailable("no key")), stored=stored))
+    rig.submit(run(1))
+    rig.advance(600)
+    assert rig.counts() == {"queue_fill" if stored else "lost_key": 1}
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_stored_queue_waits_out_an_outage(rig, enabled):
+    rig.start(exporter(backend := Backend(down), stored=True, enabled=enabled))
+    rig.submit(run(1))
+    rig.advance(3600)
+    assert waits(backend)[:8] == [0.5, 1, 2, 4, 8, 16, 30, 30] and max(waits(backend)) == 30
+    backend.recover()
+    rig.advance(30)
+    assert rig.counts() == {"sent": 1}
+
+
+@pytest.mark.parametrize("serial", [False, True])
+def test_a_stored_facts_tries_span_minutes_however_often_it_is_flushed(rig, serial):
+    rig.start(exporter(backend := Backend(failing), stored=True, serial=serial))
+    rig.submit(run(1))
+    while not rig.flush(2):
+        pass
+    assert len(backend.calls) == 11 and sum(waits(backend)) == pytest.approx(151.5)
+    assert [letter["outcome"] for letter in rig.letters()] == ["lost_retries"]
+
+
+def test_a_stored_fact_that_fails_frees_its_consumer_but_not_its_dataset(rig):
+    backend = Backend(lambda d: failing(d) if d.fact.seq == 1 else None)
+    rig.start(exporter(backend, stored=True, num_consumers=1))
+    rig.submit(run(1, "t"), run(2, "t"), run(3))
+    assert backend.got == [3]
+    rig.advance(200)
+    assert backend.got == [3, 2]
+
+
+def test_a_flush_tries_a_stored_queue_now(rig):
+    rig.start(exporter(backend := Backend(down), stored=True))
+    rig.submit(run(1))
+    rig.advance(100)
+    backend.recover()
+    assert rig.flush(0.1) and backend.got == [1]
+
+
+def test_the_timeout_bounds_a_whole_attempt(rig):
+    rig.start(exporter(backend := holding(), timeout=5))
+    rig.submit(run(1))
+    rig.advance(60)
+    assert waits(backend) == [5.5, 6, 7]
+    assert rig.books()["last_error"] == "no answer within 5 s"
+
+
+def raising(error):
+    def answer(_):
+        raise error
+
+    return answer
+
+
+@pytest.mark.parametrize(
+    ("answer", "traits"),
+    [
+        (raising(KeyError("x")), {}),
+        (raising(asyncio.CancelledError()), {}),
+        (lambda _: "not an error", {"batches": True}),
+        (failing, {"redact": raising(ValueError())}),
+        (failing, {"order_keys": lambda fact: [["unhashable"]]}),
+    ],
+    ids=["raises", "cancels", "wrong outcome", "broken redact", "broken order_keys"],
+)
+def test_an_exporters_own_bug_is_counted_and_the_lane_goes_on(rig, stored, answer, traits):
+    rig.start(exporter(backend := Backend(answer), stored=stored, **traits))
+    rig.submit(run(1))
+    assert rig.flush()
+    backend.recover()
+    rig.submit(run(2))
+    assert rig.counts() == {"lost_retries": 1, "sent": 1}
+
+
+@pytest.mark.parametrize("private", [{"sql": "SELECT secret FROM t"}, {"subject": "bob"}])
+def test_an_error_that_echoes_any_fact_of_its_batch_is_cut(rig, caplog, private):
+    echo = Retryable(f"HTTP 503: {next(iter(private.values()))} was sent")
+    rig.start(exporter(Backend(raising(echo)), batches=True))
+    rig.submit(run(1, **private), run(2))
+    assert rig.flush()
+    assert rig.books()["last_error"] == "HTTP 503: [REDACTED]"
+    assert "lost_retries" in caplog.text and "was sent" not in caplog.text
+
+
+def test_a_batch_has_an_outcome_for_each_fact(rig):
+    outcomes = {2: Rejected("no"), 3: Skipped(), 4: Retryable("later", outage=False)}
+    backend = Backend(lambda d: outcomes.pop(d.fact.seq, None))
+    rig.start(exporter(backend, batches=True))
+    rig.submit(*runs(5))
+    assert rig.flush()
+    assert [facts for _, facts in backend.calls] == [[1, 2, 3, 4, 5], [4]]
+    assert rig.counts() == {"sent": 3, "rejected": 1, "skipped": 1}
+
+
+def test_what_a_batch_frees_does_not_wait_for_its_retry(rig):
+    backend = Backend(lambda d: down(d) if d.fact.seq == 2 else None)
+    rig.start(exporter(backend, batches=True))
+    rig.submit(run(1, "t"), run(2), run(3, "t"))
+    assert backend.got == [1, 3]
+
+
+def test_a_batch_that_fails_whole_is_tried_fact_by_fact(rig, stored):
+    def answer(delivery):
+        if delivery.fact.seq == 1:
+            raise Rejected("HTTP 400")
+
+    rig.start(exporter(backend := Backend(answer), stored=stored, batches=True))
+    rig.submit(*runs(4))
+    assert sorted(backend.got) == [2, 3, 4] and rig.counts() == {"sent": 3, "rejected": 1}
+
+
+@pytest.mark.parametrize("max_retries", [0, 3])
+def test_facts_behind_a_failure_in_a_serial_batch_spend_no_try(rig, stored, max_retries):
+    backend = Backend(lambda d: failing(d) if d.fact.seq == 2 else None)
+    rig.start(exporter(backend, stored=stored, batches=True, serial=True, max_retries=max_retries))
+    rig.submit(*runs(4))
+    assert rig.flush()
+    assert backend.got == [1, 3, 4] and rig.counts() == {"sent": 3, "lost_retries": 1}
+
+
+def test_batches_are_bounded_by_count_and_by_bytes(rig):
+    rig.start(exporter(backend := Backend(), batches=True, batch_size=3, num_consumers=1))
+    rig.submit(*runs(7))
+    rig.submit(*[run(seq, size=3 << 20) for seq in (8, 9)])
+    assert [len(facts) for _, facts in backend.calls] == [3, 3, 1, 1, 1]
