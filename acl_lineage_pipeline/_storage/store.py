@@ -141,11 +141,13 @@ class Store:
 
     async def settle(self) -> None:
         """Commit every outcome so far, or raise `Busy`."""
-        await asyncio.shield(self._settle())
+        if self._settled:
+            await asyncio.shield(self._settle())
 
     async def sync(self) -> None:
+        """Return once all that was asked before has been committed or has failed."""
         with contextlib.suppress(Busy):
-            await self.settle()
+            await asyncio.shield(self._settle())
 
     async def close(self) -> None:
         if self._closed:

@@ -46,8 +46,8 @@ def facts_of(deliveries):
 def test_its_queue_arrives_with_the_definitions_of_its_time(rig):
     received = start(rig, BACKEND)
     assert facts_of(received) == [LINES[line] for line in QUEUED]
-    known = [fact for delivery in received for fact in delivery.definitions.values()]
-    assert LINES[4] in known and LINES[20] not in known
+    known = [list(delivery.definitions.values()) for delivery in received]
+    assert known == [[LINES[5]], [], [], [], [LINES[18]], []]
 
 
 def test_its_dead_letters_are_listed_and_retried(rig):
