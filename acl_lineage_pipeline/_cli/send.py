@@ -20,6 +20,7 @@ from . import common, inputs
 
 _BATCH_FACTS = 256
 _BATCH_BYTES = 4 << 20
+_READ_AHEAD = 2048
 _OUTAGE_PATIENCE_SECONDS = 15.0
 
 
@@ -66,11 +67,19 @@ async def _send(config: Config, paths: Sequence[str]) -> tuple[dict[str, Any], b
         async def deliver() -> None:
             async for batch in _from_pipe(source) if source.size is None else _from_files(source):
                 await intake.submit(batch)
+                await _keep_pace(service)
             await drain(service)
 
         with _progress(service, source) if sys.stderr.isatty() else contextlib.nullcontext():
             finished = await common.unless_stopped(deliver(), stop)
     return service.status(), finished
+
+
+async def _keep_pace(service: Service) -> None:
+    """Reading far ahead of the fastest backend only spends memory. A stored queue spends none."""
+    lanes = service.assembly.lanes.values()
+    while all(not lane.stored and lane.fill > _READ_AHEAD for lane in lanes):
+        await asyncio.sleep(0.02)
 
 
 async def drain(service: Service) -> None:

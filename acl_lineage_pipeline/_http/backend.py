@@ -15,7 +15,7 @@ from ..errors import DeliveryError, KeyUnavailable, Rejected, Retryable
 from ..text import first_line
 from .config import HttpExporterConfig
 from .keys import Keys, keys_for
-from .transport import Transport
+from .transport import Answer, Transport
 
 _OUTAGES = frozenset((408, 429, 502, 503, 504))
 _URL_SAFE = "/%:@!$&'()*+,;=?"
@@ -43,6 +43,7 @@ class Backend:
             tls=config.tls,
             proxy_url=config.proxy_url,
         )
+        self._last_post = ("", URL(self._base))
         self._may_send_key = self._transport.is_private(URL(config.endpoint))
 
     def open(self) -> None:
@@ -73,30 +74,47 @@ class Backend:
         target = self.url(path)
         if params:
             target += ("&" if "?" in target else "?") + urlencode(params, quote_via=quote)
-        url = URL(target, encoded=True)
         body = content if json is None else msgspec.json.encode(json)
+        answer = await self._call(method, URL(target, encoded=True), headers, body, accept)
+        return answer.as_httpx()
+
+    async def post(
+        self, path: str, content: bytes, headers: Mapping[str, str] | None = None
+    ) -> bytes:
+        """`request` for a hot path: a POST to a fixed `path`, of which only the body is wanted."""
+        if path != self._last_post[0]:
+            self._last_post = (path, URL(self.url(path), encoded=True))
+        return (await self._call("POST", self._last_post[1], headers, content, ())).content
+
+    async def _call(
+        self,
+        method: str,
+        url: URL,
+        headers: Mapping[str, str] | None,
+        body: bytes | None,
+        accept: Container[int],
+    ) -> Answer:
         sent = self._headers
         if headers:
             sent = sent | {name.title(): value for name, value in headers.items()}
         if self.keys is None:
-            response = await self._transport.exchange(method, url, sent, body)
+            answer = await self._transport._exchange(method, url, sent, body)
         else:
-            response = await self._with_key(self.keys, method, url, sent, body)
-        status = response.status_code
-        if (200 <= status < 300 and not _is_web_page(response)) or status in accept:
-            return response
-        raise self.error(response)
+            answer = await self._with_key(self.keys, method, url, sent, body)
+        if (200 <= answer.status < 300 and not _is_web_page(answer)) or answer.status in accept:
+            return answer
+        raise self.error(answer.as_httpx())
 
     async def _with_key(
         self, keys: Keys, method: str, url: URL, headers: dict[str, str], body: bytes | None
-    ) -> httpx.Response:
+    ) -> Answer:
         if not self._may_send_key:
             raise KeyUnavailable("a key is sent only over https, or over http to a loopback host")
         key = await keys.get()
-        exchange = self._transport.exchange
-        response = await exchange(method, url, headers | {"Authorization": f"Bearer {key}"}, body)
-        if response.status_code not in (401, 403):
-            return response
+        exchange = self._transport._exchange
+        answer = await exchange(method, url, headers | {"Authorization": f"Bearer {key}"}, body)
+        if answer.status not in (401, 403):
+            return answer
         key = await keys.instead_of(key)
         self._counters["retried"] += 1
         return await exchange(method, url, headers | {"Authorization": f"Bearer {key}"}, body)
@@ -137,8 +155,8 @@ class Backend:
         return first_line(text)
 
 
-def _is_web_page(response: httpx.Response) -> bool:
-    return response.content[:64].lstrip().lower().startswith((b"<!doctype html", b"<html"))
+def _is_web_page(answer: Answer) -> bool:
+    return answer.content[:64].lstrip().lower().startswith((b"<!doctype html", b"<html"))
 
 
 def _retry_after(response: httpx.Response) -> float | None:

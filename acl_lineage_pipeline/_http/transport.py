@@ -2,7 +2,8 @@
 
 import asyncio
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -11,6 +12,19 @@ from yarl import URL
 
 from ..errors import Retryable
 from .config import TlsConfig, is_loopback
+
+
+class Answer(NamedTuple):
+    """Making an `httpx.Response` costs half as much as the exchange, so it is made on demand."""
+
+    status: int
+    headers: Sequence[tuple[bytes, bytes]]
+    content: bytes
+
+    def as_httpx(self) -> httpx.Response:
+        # Left to itself httpx would inflate the body, with no bound.
+        kept = [pair for pair in self.headers if pair[0].lower() != b"content-encoding"]
+        return httpx.Response(self.status, headers=kept, content=self.content)
 
 
 class Transport(httpx.AsyncBaseTransport):
@@ -72,6 +86,11 @@ class Transport(httpx.AsyncBaseTransport):
     async def exchange(
         self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None
     ) -> httpx.Response:
+        return (await self._exchange(method, url, headers, body)).as_httpx()
+
+    async def _exchange(
+        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None
+    ) -> Answer:
         try:
             async with (
                 asyncio.timeout(self._timeout),
@@ -98,9 +117,7 @@ class Transport(httpx.AsyncBaseTransport):
         except (aiohttp.ClientError, OSError) as error:
             reason = f"no answer: {error}"
         else:
-            # Left to itself httpx would inflate the body, with no bound.
-            kept = [pair for pair in answer.raw_headers if pair[0].lower() != b"content-encoding"]
-            return httpx.Response(answer.status, headers=kept, content=content)
+            return Answer(answer.status, answer.raw_headers, content)
         raise Retryable(reason)
 
     async def _read(self, answer: aiohttp.ClientResponse) -> bytes:

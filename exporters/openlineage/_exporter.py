@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import attrs
-import httpx
 
 from acl_lineage_pipeline.component import Check, Context, Delivery
 from acl_lineage_pipeline.errors import DeliveryError
@@ -50,14 +49,13 @@ class OpenLineageExporter(HttpExporter[OpenLineageConfig]):
     async def export_batch(self, deliveries: Sequence[Delivery]) -> Sequence[DeliveryError | None]:
         events = b",".join([render_json(delivery.fact) for delivery in deliveries])
         answer = await self._post(b"[%b]" % events)
-        return outcomes(answer.content, len(deliveries))
+        return outcomes(answer, len(deliveries))
 
-    async def _post(self, body: bytes) -> httpx.Response:
+    async def _post(self, body: bytes) -> bytes:
         if self.config.compression == "none":
-            return await self.http.request("POST", self._path, content=body)
+            return await self.http.post(self._path, body)
         packed = zlib.compress(body, 1, wbits=31)
-        headers = {"Content-Encoding": "gzip"}
-        return await self.http.request("POST", self._path, content=packed, headers=headers)
+        return await self.http.post(self._path, packed, {"Content-Encoding": "gzip"})
 
     async def check(self) -> Sequence[Check]:
         # An empty event stores nothing. Backends that refuse it answer 400 or 422.
