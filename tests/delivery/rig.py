@@ -73,6 +73,7 @@ class Backend:
     """When, and which facts."""
     received: list = attrs.Factory(list)
     held: dict = attrs.Factory(dict)
+    last_held: dict = attrs.Factory(dict)
 
     @property
     def got(self):
@@ -87,6 +88,7 @@ class Backend:
     async def hold(self, delivery):
         """An answer that the test gives later, through `Rig.answer`."""
         self.held[delivery.fact.seq] = asyncio.get_running_loop().create_future()
+        self.last_held[delivery.fact.seq] = delivery
         try:
             return await self.held[delivery.fact.seq]
         finally:
@@ -270,13 +272,15 @@ class Rig:
         self.call(self.store.sync())
         return self.call(self.service.dead_letters(1000))[::-1]
 
+    def write(self, call):
+        async def write():
+            await self.store.sync()
+            await self.store.write(call)
+
+        self.call(write())
+
     def retry_letters(self):
-        self.call(self.store.sync())
-
-        async def mark():
-            await self.store.write(lambda db: tables.mark_letters(db, None, ()))
-
-        self.call(mark())
+        self.write(lambda db: tables.mark_letters(db, None, ()))
         self.advance(1.1)
 
     def close(self):

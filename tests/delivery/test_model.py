@@ -65,7 +65,9 @@ class InMemory(RuleBasedStateMachine):
             max_interval=WAIT,
         )
 
-    @initialize(strict=st.booleans(), on_overflow=st.sampled_from(["backpressure", "drop"]))
+    @initialize(
+        strict=st.sampled_from([True, False]), on_overflow=st.sampled_from(["backpressure", "drop"])
+    )
     def start(self, strict, on_overflow):
         self.strict, self.on_overflow = strict, on_overflow
         self.rig.start(self.settings_now())
@@ -110,10 +112,6 @@ class InMemory(RuleBasedStateMachine):
                 self.resting.add(seq)
                 return
             answer = "lost_retries"
-        if answer == "sent" and self.strict:
-            given = self.backend.received[-1].definitions.values()
-            assert {fact.seq for fact in given} == self.known[seq]
-        assert answer != "sent" or self.backend.received[-1].fact == self.facts[seq]
         self.books[answer] += 1
         self.queued.remove(seq)
         self.ended.append((seq, answer))
@@ -148,6 +146,14 @@ class InMemory(RuleBasedStateMachine):
             if not any(self.must_wait(fact, earlier) for earlier in queued[:position])
         }
         assert set(self.backend.held) == free - self.resting
+
+    @invariant()
+    def each_goes_as_it_was_admitted(self):
+        for seq in self.backend.held:
+            delivery = self.backend.last_held[seq]
+            assert delivery.fact == self.facts[seq]
+            if self.strict:
+                assert {fact.seq for fact in delivery.definitions.values()} == self.known[seq]
 
     @invariant()
     def the_books_are_right(self):

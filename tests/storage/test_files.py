@@ -38,7 +38,7 @@ def test_the_store_is_capped_and_gives_its_space_back(rig):
         return sum(file.stat().st_size for file in rig.directory.iterdir())
 
     wait_until(lambda: size() < MIB / 2, "space to be given back")
-    assert rows_in(rig.directory, "definitions") == 1
+    wait_until(lambda: rows_in(rig.directory, "definitions") == 1)
     rig.submit(run(1000))
     assert backend.got[-1] == 1000
 

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from acl_lineage_pipeline._storage import tables
 from acl_lineage_pipeline.errors import Busy, Rejected
 from tests.delivery.rig import (
     NO_PHYSICAL,
@@ -77,7 +78,7 @@ def test_order_and_definitions_hold_across_restarts(rig):
     for fact in [*facts, run(6, reads="t"), run(7, "t"), run(8, "t")]:
         rig.start(catalog(Backend(down)))
         rig.submit(fact)
-        rig.store._tidy()
+        rig.write(tables.forget_replaced_definitions)
     rig.start(catalog(backend := Backend()))
     assert rig.flush() and backend.got == [1, 2, 3, 4, 5, 6, 7, 8]
     assert known_to(backend) == {1: [], 2: [1], 3: [], 4: [3], 5: [], 6: [5], 7: [], 8: []}
@@ -227,8 +228,8 @@ def test_filters_tightened_over_a_restart_reach_the_queue_and_the_definitions(ri
 def test_what_a_processor_strips_never_reaches_the_disk(rig):
     rig.start(catalog(Backend(down)), [NO_SQL])
     rig.submit(define(1, "kept", sql="SELECT 'planted'"))
-    files = [path for path in rig.directory.iterdir() if path.name.endswith(("db", "wal"))]
-    everything = b"".join(path.read_bytes() for path in files)
+    rig.stop()
+    everything = b"".join(path.read_bytes() for path in rig.directory.iterdir())
     assert b"kept" in everything and b"planted" not in everything
 
 
