@@ -84,8 +84,9 @@ class Member:
             "auto.commit.interval.ms": round(config.autocommit.interval * 1000),
             "topic.metadata.refresh.interval.ms": 30_000,  # finds new topics and partitions
             # Small, because these count compressed bytes. A larger batch still comes, alone.
-            "fetch.max.bytes": _MIB,
-            "max.partition.fetch.bytes": _MIB // 4,
+            "fetch.max.bytes": _MIB // 2,
+            "message.max.bytes": _MIB // 2,  # which the line above may not be less than
+            "max.partition.fetch.bytes": _MIB // 8,
             "queued.max.messages.kbytes": 8 * 1024,
             "queued.min.messages": 10_000,
             "fetch.queue.backoff.ms": 50,

@@ -82,21 +82,23 @@ class KafkaReceiver(Receiver[KafkaReceiverConfig]):
                 member.taken()
 
     async def _admit(self, batch: list[Fetched]) -> None:
-        facts: list[Fact] = []
-        ends: dict[Partition, int] = {}
-        size = 0
+        """Partitions are submitted apart, so that no offset waits for another partition's facts."""
+        by_partition: dict[Partition, list[Fetched]] = {}
         for fetched in batch:
-            if self._stopping:
-                return
-            if fetched.partition.owned:  # else its new owner reads this
+            by_partition.setdefault(fetched.partition, []).append(fetched)
+        for partition, run in by_partition.items():
+            facts: list[Fact] = []
+            size = 0
+            for fetched in run:
+                if self._stopping or not partition.owned:  # its next owner reads the rest
+                    break
                 facts += self._read(fetched)
-                ends[fetched.partition] = fetched.offset + 1
                 size += len(fetched.message)
-            if len(facts) >= _FACTS_AT_ONCE or size >= _BYTES_AT_ONCE:
-                await self._submit(facts, ends)
-                facts, ends, size = [], {}, 0
-        if ends:
-            await self._submit(facts, ends)
+                if fetched is run[-1] or len(facts) >= _FACTS_AT_ONCE or size >= _BYTES_AT_ONCE:
+                    done = partition.watermark.track(fetched.offset + 1)
+                    await self.intake.submit(facts, done=done)
+                    await asyncio.sleep(0)  # the exporters' turn
+                    facts, size = [], 0
 
     def _read(self, fetched: Fetched) -> list[Fact]:
         partition, offset, message = fetched
@@ -115,16 +117,6 @@ class KafkaReceiver(Receiver[KafkaReceiverConfig]):
             place = f"{partition} offset {offset} {invalid.place}".rstrip()
             self.intake.invalid(place, invalid.reason)
         return decoded.facts
-
-    async def _submit(self, facts: list[Fact], ends: dict[Partition, int]) -> None:
-        marks = [partition.watermark.track(end) for partition, end in ends.items()]
-
-        def done() -> None:
-            for mark in marks:
-                mark()
-
-        await self.intake.submit(facts, done=done)
-        await asyncio.sleep(0)  # the exporters' turn
 
 
 class _WatchingConnection(Connection):
