@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
-from .facts import Dataset, DatasetId, Fact, Field
+from .cache import short_hash
+from .facts import Dataset, DatasetId, Edge, Fact, Field
 
 __all__ = [
     "ROLE_TAG_PREFIX",
@@ -19,7 +20,10 @@ __all__ = [
     "is_dropped",
     "merge_fields",
     "parse_type",
+    "read_paths",
+    "respelled",
     "role_tags",
+    "shortened",
     "split_name",
 ]
 
@@ -60,6 +64,11 @@ def split_name(name: str) -> tuple[str, ...]:
         parts.append(match[2] if match[1] is None else match[1].replace('""', '"'))
         position = match.end() + 1
     return tuple(parts)
+
+
+def shortened(name: str, limit: int) -> str:
+    """`name` if it has at most `limit` characters, or else its start and a hash of the whole."""
+    return name if len(name) <= limit else f"{name[: limit - 17]}-{short_hash(name, 16)}"
 
 
 @attrs.frozen
@@ -116,8 +125,13 @@ def _walk(fields: Iterable[Field], prefix: str, parents: tuple[str, ...]) -> Ite
             yield from _walk(field.fields, f"{flat.path}{lists}.", flat.parts)
 
 
-def field_finder(schema: Iterable[Field]) -> Callable[[str], FlatField | None]:
-    """A look-up from an edge's or tag's path to its field, or else its nearest listed parent."""
+def field_finder(
+    schema: Iterable[Field], *, or_parent: bool = True
+) -> Callable[[str], FlatField | None]:
+    """A look-up from an edge's or tag's path to its field, or else its nearest listed parent.
+
+    Turn `or_parent` off for a tag: what a role sees of a member, it need not see of the struct.
+    """
     fields = flatten(schema)
     by_path = {field.path: field for field in fields}
     by_parts = {tuple(part.lower() for part in field.parts): field for field in reversed(fields)}
@@ -126,10 +140,33 @@ def field_finder(schema: Iterable[Field]) -> Callable[[str], FlatField | None]:
     def find(path: str) -> FlatField | None:
         if path in by_path:
             return by_path[path]
-        parts = tuple(_without_lists(part)[0].lower() for part in split_name(path)[:deepest])
+        parts = tuple(_without_lists(part)[0].lower() for part in split_name(path)[: deepest + 1])
+        if not or_parent:
+            return by_parts.get(parts)
         return next(filter(None, (by_parts.get(parts[:n]) for n in range(len(parts), 0, -1))), None)
 
     return find
+
+
+def read_paths(fact: Fact) -> dict[DatasetId, list[str]]:
+    """For each source, the fields that edges start at, once each."""
+    paths: dict[DatasetId, dict[str, None]] = {source.id: {} for source in fact.sources}
+    for edge in fact.edges:
+        if edge.source_field:
+            paths[fact.datasets[edge.source].id][edge.source_field] = None
+    return {source: list(fields) for source, fields in paths.items()}
+
+
+def respelled(edges: Iterable[Edge], spell: Callable[[int, str], str]) -> tuple[Edge, ...]:
+    """The edges with each field named by `spell(index of its dataset, path)`."""
+    return tuple(
+        attrs.evolve(
+            edge,
+            source_field=edge.source_field and spell(edge.source, edge.source_field),
+            target_field=edge.target_field and spell(edge.target, edge.target_field),
+        )
+        for edge in edges
+    )
 
 
 def merge_fields(known: Sequence[Field], seen: Sequence[Field]) -> tuple[Field, ...]:

@@ -1,4 +1,4 @@
-# export DATAHUB_TOKEN=...
+# export DATAHUB_URL=... DATAHUB_TOKEN=...
 # acl-lineage doctor --config examples/datahub.yaml
 # acl-lineage send examples/sample-facts.jsonl --config examples/datahub.yaml
 receivers:
@@ -12,7 +12,8 @@ processors:
 
 exporters:
   datahub:
-    endpoint: http://localhost:8080   # the metadata service, or https://<frontend>/api/gms
+    # The metadata service, or https://<frontend>/api/gms.
+    endpoint: ${env:DATAHUB_URL:-http://localhost:8080}
     auth: {api_key_env: DATAHUB_TOKEN}
     namespaces:
       # Join the tables that DataHub's own Postgres connector has catalogued.

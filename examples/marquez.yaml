@@ -13,8 +13,7 @@ processors:
 exporters:
   marquez:
     endpoint: ${env:MARQUEZ_URL:-http://localhost:5000}
-    # Only for a proxy in front of Marquez:
-    # auth: {api_key_env: MARQUEZ_API_KEY}
+    auth: {api_key_env: MARQUEZ_TOKEN}  # only a proxy in front of Marquez asks for one
     # Where Airflow, dbt or Spark already report the same tables under other names:
     # namespaces:
     #   postgres://pg.prod:5432: {namespace: "postgres://db.internal:5432"}

@@ -1,4 +1,4 @@
-# export OPENMETADATA_TOKEN=...   (the JWT of a bot that has IngestionBotRole)
+# export OPENMETADATA_URL=... OPENMETADATA_TOKEN=...   (the JWT of a bot that has IngestionBotRole)
 # acl-lineage doctor --config examples/openmetadata.yaml
 # acl-lineage send examples/sample-facts.jsonl --config examples/openmetadata.yaml
 receivers:

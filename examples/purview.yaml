@@ -1,8 +1,7 @@
 # Facts over OTLP to Microsoft Purview. See docs/backends/purview.md.
-#   pip install 'acl-lineage-pipeline[purview]'
-#   export AZURE_CLIENT_SECRET=...
+#   export PURVIEW_URL=https://NAME.purview.azure.com PURVIEW_TOKEN=...
 #   acl-lineage doctor --config examples/purview.yaml
-#   acl-lineage run --config examples/purview.yaml
+#   acl-lineage send examples/sample-facts.jsonl --config examples/purview.yaml
 receivers:
   otlp:
     protocols:
@@ -14,11 +13,14 @@ processors:
 
 exporters:
   purview:
-    endpoint: https://your-account.purview.azure.com
-    entra:
-      credential: client_secret  # or workload_identity, managed_identity
-      tenant_id: your-tenant-id
-      client_id: your-application-id
+    endpoint: ${env:PURVIEW_URL:-https://api.purview-service.microsoft.com}
+    auth: {api_key_env: PURVIEW_TOKEN}
+    # A token lasts about an hour. For a service, install the `purview` extra, set
+    # AZURE_CLIENT_SECRET, and sign in through Entra in place of `auth`:
+    # entra:
+    #   credential: client_secret  # or workload_identity, managed_identity
+    #   tenant_id: your-tenant-id
+    #   client_id: your-application-id
     # Join the tables that Purview's own scan found. Spell the host as the scan does.
     namespaces:
       "postgres://pg.prod:5432":

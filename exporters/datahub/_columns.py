@@ -71,6 +71,10 @@ class Columns:
     def spell(self, path: str) -> str:
         return self.listed(path) or plain(path)
 
+    def own(self, path: str) -> str:
+        """For a tag, which a member's parent must not take."""
+        return path if path in self._exact else self._folded.get(plain(path).lower(), plain(path))
+
 
 def plain(path: str) -> str:
     return ".".join(_parts(path)) or path

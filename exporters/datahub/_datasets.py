@@ -3,7 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from acl_lineage_pipeline.datasets import ROLE_TAG_PREFIX, RoleTag, role_tags, split_name
+from acl_lineage_pipeline.datasets import (
+    ROLE_TAG_PREFIX,
+    RoleTag,
+    read_paths,
+    role_tags,
+    split_name,
+)
 from acl_lineage_pipeline.errors import Skipped
 from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact
 
@@ -88,17 +94,15 @@ class Datasets:
 
     def note_reads(self, fact: Fact) -> None:
         """DataHub draws no edge to a dataset or a column that it does not list."""
-        read: dict[DatasetId, dict[str, str]] = defaultdict(dict)
-        for edge in fact.edges:
-            if edge.source_field:
-                read[fact.datasets[edge.source].id][plain(edge.source_field)] = ""
+        read = read_paths(fact)
         for source in fact.sources:
             asset = self._names.asset(source)
             removed = self._draft.get(asset.urn, "status").get("removed")
             if self._is_ours(source, asset) and not removed:
                 self._describe(source, asset)
                 if self._draft.get(asset.urn, "schemaMetadata").get("hash") != _DEFINED:
-                    self._add_columns(source, asset, read[source.id])
+                    untyped = dict.fromkeys(map(plain, read[source.id]), "")
+                    self._add_columns(source, asset, untyped)
 
     def column_edges(self, fact: Fact) -> list[ColumnEdge]:
         edges = [edge for edge in fact.edges if edge.source_field and edge.target_field]
@@ -198,7 +202,7 @@ class Datasets:
         tagged: dict[str, list[RoleTag]] = defaultdict(list)
         for tag in tags:
             if tag.field:
-                tagged[columns.spell(tag.field)].append(tag)
+                tagged[columns.own(tag.field)].append(tag)
         # A truncated definition can tag or derive a column that its schema no longer lists.
         for path in (
             *tagged,

@@ -5,8 +5,9 @@ from collections import Counter
 
 import attrs
 
-from acl_lineage_pipeline.cache import Cache, digest
+from acl_lineage_pipeline.cache import digest, short_hash
 from acl_lineage_pipeline.component import Delivery
+from acl_lineage_pipeline.datasets import respelled
 from acl_lineage_pipeline.errors import Skipped
 from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact, Field, Job
 from acl_lineage_pipeline.http import Backend
@@ -23,7 +24,6 @@ class OpenLineageRoute:
         self._http = http
         self._names = names
         self._counters = counters
-        self._sent_definitions: Cache[DatasetId, bytes] = Cache()
 
     async def send(self, delivery: Delivery) -> None:
         fact = delivery.fact
@@ -34,12 +34,8 @@ class OpenLineageRoute:
         if fact.event_type == "NAMESPACE" or fact.is_drop:
             raise Skipped("DataHub's OpenLineage endpoint has no event for a source or a DROP")
         target = fact.datasets[fact.outputs[0]]
-        run = self._definition(delivery, target)
-        content = digest((run.datasets, run.inputs, run.edges))
-        if self._sent_definitions.get(target.id) != content:
-            self._sent_definitions.discard(target.id)  # a failed request may still have landed
-            await self._post(run)
-            self._sent_definitions.put(target.id, content)
+        # Even if unchanged: this route cannot ask whether DataHub still has it.
+        await self._post(self._definition(delivery, target))
         self._counters["not_carried"] += len(target.tags)
 
     async def _post(self, run: Fact) -> None:
@@ -56,7 +52,7 @@ class OpenLineageRoute:
             bare = attrs.evolve(fact, inputs=(), outputs=(), edges=())
             return attrs.evolve(bare, job=self._job(fact, " failed"), parent=None, root_parent=None)
         run = self._renamed(delivery, {})
-        lineage = digest((run.datasets, run.inputs, run.edges)).hex()[:8]
+        lineage = short_hash((run.datasets, run.inputs, run.edges))
         return attrs.evolve(run, job=self._job(fact, f" #{lineage}"))
 
     def _definition(self, delivery: Delivery, target: Dataset) -> Fact:
@@ -92,18 +88,7 @@ class OpenLineageRoute:
             definition = None if dataset.id in schemas else delivery.definitions.get(dataset.id)
             defined = definition.target if definition else None
             columns.append(Columns(typed_paths((defined or dataset).schema)))
-
-        def column(index: int, path: str) -> str:
-            return path and escape(columns[index].spell(path))
-
-        edges = tuple(
-            attrs.evolve(
-                edge,
-                source_field=column(edge.source, edge.source_field),
-                target_field=column(edge.target, edge.target_field),
-            )
-            for edge in fact.edges
-        )
+        edges = respelled(fact.edges, lambda index, path: escape(columns[index].spell(path)))
         return attrs.evolve(
             fact, datasets=tuple(datasets), edges=edges, parent=None, root_parent=None
         )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from acl_lineage_pipeline.cache import short_hash
 from acl_lineage_pipeline.component import Check, Context, Delivery
 from acl_lineage_pipeline.datasets import ROLE_TAG_PREFIX
 from acl_lineage_pipeline.errors import DeliveryError
@@ -40,6 +41,11 @@ class DataHubExporter(HttpExporter[DataHubConfig]):
         # Facts about different datasets still share sources, tags and flows. One ordered batch
         # at a time keeps them from undoing each other's conditional writes.
         self.batches = self.serial = config.route == "native"
+
+    @property
+    def backend(self) -> str:
+        naming = [self.config.route, self.config.env, self.config.namespaces]
+        return f"{super().backend} {short_hash(naming)}"
 
     async def export(self, delivery: Delivery) -> None:
         await self._openlineage.send(delivery)

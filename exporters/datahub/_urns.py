@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import attrs
 
-from acl_lineage_pipeline.cache import digest
+from acl_lineage_pipeline.cache import short_hash
 from acl_lineage_pipeline.datasets import RoleTag, split_name
 from acl_lineage_pipeline.facts import Dataset, Fact
 
@@ -38,7 +38,7 @@ def _fit(text: str, room: int) -> str:
     escaped = escape(text)
     if text and _size(escaped) <= room and not text.startswith("urn:li:") and text[-1] > " ":
         return escaped
-    suffix = "-" + digest(text).hex()[:16]
+    suffix = "-" + short_hash(text, 16)
     start = text[:room].replace("urn:li:", "urn_li:")
     while start and (excess := _size(escape(start) + suffix) - room) > 0:
         start = start[: -max(1, excess // 15)]

@@ -78,7 +78,9 @@ class Shaped:
         sources = [self._keys[source.id] for source in fact.sources]
         definition = digest([content, sources, fact.is_drop]).hex()
         key = self._keys[target.id]
-        if (self.after[key].definition, self.after[key].dropped) == (definition, fact.is_drop):
+        stored = self.after[key]
+        is_same = (stored.definition, stored.dropped) == (definition, fact.is_drop)
+        if is_same and not _has_grown(target, stored, facets):
             return None
         inputs = self._inputs([facets])
         output = self._defined(target, facets, definition)
@@ -104,7 +106,7 @@ class Shaped:
         """An edge is stored only if its source column is, so missing ones are sent along."""
         key = self._keys[dataset.id]
         stored, facets = self.after[key], {}
-        if not _is_others(dataset, stored):
+        if not (_is_others(dataset, stored) or self._is_closed(dataset, stored)):
             schema = self._schema(dataset, stored)
             columns = declared(stored, schema) | dict(stored.columns)
             columns = with_paths(stored, columns, paths, known=bool(schema or stored.definition))
@@ -115,6 +117,12 @@ class Shaped:
                 )
         self._finders[dataset.id] = finder(self.after[key].columns)
         return self._mentioned(dataset, facets)
+
+    def _is_closed(self, dataset: Dataset, stored: Stored) -> bool:
+        """A view may go on naming a column that its source's definition has removed."""
+        is_target = any(dataset.id == target.id for target in _targets(self._fact))
+        is_open = dataset.physical or stored.dropped or is_target
+        return bool(stored.definition and stored.columns) and not is_open
 
     def _schema(self, dataset: Dataset, stored: Stored) -> tuple[Field, ...]:
         """What the fact says of the columns, made whole if Marquez lacks the definition."""
@@ -226,6 +234,16 @@ class Shaped:
 
 def _is_others(dataset: Dataset, stored: Stored) -> bool:
     return dataset.physical and stored.has_others_columns
+
+
+def _has_grown(dataset: Dataset, stored: Stored, facets: Event) -> bool:
+    """Since its definition was written, a write has added a column that the definition lacks."""
+    if not dataset.schema or dataset.physical:
+        return False
+    defined = with_paths(
+        stored, declared(stored, dataset.schema), _lineage_fields(facets), known=True
+    )
+    return bool(stored.columns.keys() - defined.keys())
 
 
 def _lineage_fields(facets: Event) -> Event:

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import attrs
 
+from acl_lineage_pipeline.cache import short_hash
 from acl_lineage_pipeline.component import Check, Context, Delivery
 from acl_lineage_pipeline.errors import DeliveryError, Retryable
 from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact
@@ -31,6 +32,10 @@ class MarquezExporter(HttpExporter[MarquezConfig]):
         self._jobs = Jobs(self._api)
         self._readings = Readings(self._api)
 
+    @property
+    def backend(self) -> str:
+        return f"{super().backend} {short_hash(self.config.namespaces)}"
+
     def order_keys(self, fact: Fact) -> Iterable[Hashable]:
         return (fact.job,) if fact.is_run else ()
 
@@ -38,7 +43,8 @@ class MarquezExporter(HttpExporter[MarquezConfig]):
         fact, mapping = delivery.fact, self.config.namespaces
         keys = {dataset.id: dataset_key(dataset.id, mapping) for dataset in datasets_of(fact)}
         target = keys[fact.target.id] if fact.target else None
-        async with self._readings.claim(keys.values()) as claim:
+        # A definition is compared with what Marquez holds now, so that a resend repairs it.
+        async with self._readings.claim(keys.values(), fresh=not fact.is_run) as claim:
             shaped = Shaped(delivery, keys, claim.stored)
             claim.release(
                 key

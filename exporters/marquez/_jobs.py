@@ -1,10 +1,9 @@
 """Marquez draws only the last run of a job, so statements that share a job need one each."""
 
-from acl_lineage_pipeline.cache import Cache
+from acl_lineage_pipeline.cache import Cache, short_hash
 from acl_lineage_pipeline.openlineage import Event
 
 from ._api import Api, JobEdges
-from ._names import short_hash
 
 
 class Jobs:

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from acl_lineage_pipeline.cache import digest
-from acl_lineage_pipeline.datasets import split_name
+from acl_lineage_pipeline.cache import short_hash
+from acl_lineage_pipeline.datasets import shortened, split_name
 from acl_lineage_pipeline.errors import Rejected
 from acl_lineage_pipeline.facts import DatasetId
 from acl_lineage_pipeline.text import first_line
@@ -13,6 +13,7 @@ from ._config import NOT_IN_NAMESPACE, NamespaceConfig
 # A PostgreSQL index entry holds 2,704 bytes, and a URL must fit in Jetty's 8 KiB of headers.
 _MAX_NAME_BYTES = 1024
 _MAX_TYPE_BYTES = 1024
+# Marquez looks a dataset up by its first 255 characters, and fails if two share them.
 _MAX_CHARACTERS = 255
 
 
@@ -22,7 +23,7 @@ def dataset_key(dataset: DatasetId, mapping: Mapping[str, NamespaceConfig]) -> D
         namespace = mapped.namespace
         if mapped.database and len(split_name(name)) == 2:
             name = f"{mapped.database}.{name}"
-    return namespace_name(namespace), checked_name("dataset", _shortened(name))
+    return namespace_name(namespace), checked_name("dataset", shortened(name, _MAX_CHARACTERS))
 
 
 def namespace_name(namespace: str) -> str:
@@ -30,15 +31,7 @@ def namespace_name(namespace: str) -> str:
     safe = NOT_IN_NAMESPACE.sub("_", namespace)
     if safe != namespace:
         safe += f"-{short_hash(namespace)}"
-    return _shortened(safe or "default")
-
-
-def _shortened(name: str) -> str:
-    """Marquez looks a dataset up by its first 255 characters, and fails if two share them."""
-    if len(name) <= _MAX_CHARACTERS:
-        return name
-    ending = f"-{short_hash(name)}"
-    return name[: _MAX_CHARACTERS - len(ending)] + ending
+    return shortened(safe or "default", _MAX_CHARACTERS)
 
 
 def checked_name(kind: str, name: str) -> str:
@@ -63,7 +56,3 @@ def column_type(text: str) -> str:
     if len(encoded) <= _MAX_TYPE_BYTES:
         return text
     return encoded[:_MAX_TYPE_BYTES].decode(errors="ignore") + "…"
-
-
-def short_hash(value: object) -> str:
-    return digest(value).hex()[:8]

@@ -3,10 +3,9 @@
 import asyncio
 import contextlib
 import time
-import weakref
 from collections.abc import AsyncIterator, Iterable
 
-from acl_lineage_pipeline.cache import Cache
+from acl_lineage_pipeline.cache import Cache, Locks
 from acl_lineage_pipeline.facts import DatasetId
 
 from ._api import Api
@@ -35,13 +34,12 @@ class Readings:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._cache: Cache[DatasetId, Stored] = Cache(_MAX_COLUMNS, _MAX_AGE)
-        self._locks: weakref.WeakValueDictionary[DatasetId, asyncio.Lock]
-        self._locks = weakref.WeakValueDictionary()
+        self._locks = Locks()
         self._claims = 0
         self._last_claim_ended = 0.0
 
     @contextlib.asynccontextmanager
-    async def claim(self, keys: Iterable[DatasetId]) -> AsyncIterator[Claim]:
+    async def claim(self, keys: Iterable[DatasetId], *, fresh: bool) -> AsyncIterator[Claim]:
         """If the block ends well, `stored` is remembered for the datasets not yet released."""
         if not self._claims and time.monotonic() - self._last_claim_ended > _PAUSE:
             self._cache.clear()
@@ -49,10 +47,10 @@ class Readings:
         claim = Claim()
         try:
             for key in sorted(set(keys)):  # one order for all, so no two wait for each other
-                lock = self._locks.setdefault(key, asyncio.Lock())
+                lock = self._locks[key]
                 await lock.acquire()
                 claim.locks[key] = lock
-                claim.stored[key] = await self._read(key)
+                claim.stored[key] = await self._read(key, fresh)
             yield claim
             for key in claim.locks:
                 self._remember(key, claim.stored[key])
@@ -65,8 +63,8 @@ class Readings:
             self._claims -= 1
             self._last_claim_ended = time.monotonic()
 
-    async def _read(self, key: DatasetId) -> Stored:
-        stored = self._cache.get(key)
+    async def _read(self, key: DatasetId, fresh: bool) -> Stored:
+        stored = None if fresh else self._cache.get(key)
         if stored is None or time.monotonic() - stored.read_at > _MAX_AGE:
             stored = await self._api.dataset(key)
             self._remember(key, stored)

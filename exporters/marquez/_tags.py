@@ -1,6 +1,7 @@
 """The tags that the exporter owns. A Marquez tag is a bare name, upper-cased on a column."""
 
-from acl_lineage_pipeline.datasets import ROLE_TAG_PREFIX, field_finder, role_tags, split_name
+from acl_lineage_pipeline.cache import short_hash
+from acl_lineage_pipeline.datasets import ROLE_TAG_PREFIX, RoleTag, field_finder, role_tags
 from acl_lineage_pipeline.facts import Dataset
 
 from ._stored import Placed, Stored
@@ -17,21 +18,23 @@ def tags_of_definition(dataset: Dataset, stored: Stored) -> tuple[set[Placed], i
     """The tags to show, and how many have no column to stand on."""
     if dataset.lifecycle == "DROP":
         return {DROPPED}, 0
-    find = field_finder(dataset.schema)
+    find = field_finder(dataset.schema, or_parent=False)
     wanted, homeless = set(), 0
     for tag in role_tags(dataset):
-        name = f"{ROLE_TAG_PREFIX}{tag.role}={tag.value}"
-        column = tag.field
-        # Never the column that the field lies in: what holds for a part need not for the whole.
-        if column and (field := find(column)) and len(field.parts) == len(split_name(column)):
-            column = field.path
+        column = field.path if tag.field and (field := find(tag.field)) else tag.field
         if not column:
-            wanted.add(("", name))
+            wanted.add(("", f"{ROLE_TAG_PREFIX}{tag.role}={tag.value}"))
         elif column in stored.columns:
-            wanted.add((column, name.upper()))
+            wanted.add((column, _on_a_column(tag)))
         else:
             homeless += 1
     return wanted, homeless
+
+
+def _on_a_column(tag: RoleTag) -> str:
+    """A hash keeps `Analyst` apart from `analyst`, once both are upper-cased."""
+    mark = "" if tag.role.upper().lower() == tag.role else f"~{short_hash(tag.role)}"
+    return f"{ROLE_TAG_PREFIX}{tag.role}{mark}={tag.value}".upper()
 
 
 def tags_after_run(stored: Stored) -> set[Placed]:

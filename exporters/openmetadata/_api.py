@@ -1,10 +1,9 @@
 """Calls to OpenMetadata's own API, and the entities that tables and labels hang from."""
 
 import asyncio
-from collections.abc import Container, Hashable, Mapping
-from weakref import WeakValueDictionary
+from collections.abc import Container, Mapping
 
-from acl_lineage_pipeline.cache import Cache
+from acl_lineage_pipeline.cache import Cache, Locks
 from acl_lineage_pipeline.errors import DeliveryError, Rejected, Retryable
 from acl_lineage_pipeline.http import Backend, segment
 
@@ -31,14 +30,14 @@ class Api:
     def __init__(self, http: Backend) -> None:
         self._http = http
         self._ids: Cache[tuple[str, str], str] = Cache()
-        self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+        self._locks = Locks()
 
     def forget(self) -> None:
         self._ids.clear()
 
     def lock(self, *key: str) -> asyncio.Lock:
         """Facts that the lane sends side by side can still share a source, a schema or a tag."""
-        return self._locks.setdefault(key, asyncio.Lock())
+        return self._locks[key]
 
     async def call(
         self,

@@ -71,8 +71,31 @@ def with_write(stored: Upstream, written: Links, details: Json) -> Upstream:
 
 def _is_someone_elses(edge: TableEdge) -> bool:
     return edge.details.get("source") not in (_BY_DEFINITION, _BY_WRITE) or not all(
-        link.function.endswith((_DEFINED, _WRITTEN)) for link in edge.links
+        map(_is_ours, edge.links)
     )
+
+
+def _is_ours(link: Link) -> bool:
+    return link.function.endswith((_DEFINED, _WRITTEN))
+
+
+def without_ours(stored: Upstream) -> Upstream:
+    """What people and connectors drew."""
+    return {
+        source: TableEdge(edge.details, frozenset(x for x in edge.links if not _is_ours(x)))
+        for source, edge in stored.items()
+        if _is_someone_elses(edge)
+    }
+
+
+def links_of_writes(stored: Upstream) -> Links:
+    """What writes drew, by source. A join or filter key leaves an edge with no links."""
+    return {
+        source: links
+        for source, edge in stored.items()
+        if (links := frozenset(x for x in edge.links if x.function.endswith(_WRITTEN)))
+        or edge.details.get("source") == _BY_WRITE
+    }
 
 
 def with_links(stored: Upstream, links: Links) -> Upstream:

@@ -7,7 +7,7 @@ import attrs
 
 from acl_lineage_pipeline.cache import digest
 from acl_lineage_pipeline.component import Delivery
-from acl_lineage_pipeline.datasets import completed, is_dropped, role_tags
+from acl_lineage_pipeline.datasets import completed, is_dropped, respelled, role_tags
 from acl_lineage_pipeline.errors import Rejected, Skipped
 from acl_lineage_pipeline.facts import Dataset, Fact, Field, Job
 from acl_lineage_pipeline.http import Backend
@@ -62,7 +62,7 @@ class OpenLineageRoute:
         def column(dataset: int, path: str) -> str:
             index = indices[dataset]
             names = index.find(path) if index.has(path) else None
-            return path and fqn(*(names or map(escape, path_parts(path))))
+            return fqn(*(names or map(escape, path_parts(path))))
 
         inputs = {
             index
@@ -71,15 +71,7 @@ class OpenLineageRoute:
             and source.type not in _NOT_TABLES
             and not is_dropped(source, definitions)
         }
-        edges = tuple(
-            attrs.evolve(
-                edge,
-                target_field=column(edge.target, edge.target_field),
-                source_field=column(edge.source, edge.source_field),
-            )
-            for edge in fact.edges
-            if edge.source in inputs
-        )
+        edges = respelled((edge for edge in fact.edges if edge.source in inputs), column)
         if not fact.is_run:
             run_id = uuid.UUID(bytes=digest([target.id, fact.time_ns, fact.seq]), version=4)
             job = Job(target.namespace, f"define:{target.name}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from acl_lineage_pipeline.cache import short_hash
 from acl_lineage_pipeline.component import Check, Context, Delivery
 from acl_lineage_pipeline.errors import DeliveryError
 from acl_lineage_pipeline.http import HttpExporter
@@ -31,9 +32,7 @@ class OpenMetadataExporter(HttpExporter[OpenMetadataConfig]):
 
     @property
     def backend(self) -> str:
-        """Another route or mapping needs the kept definitions as much as another server does."""
-        places = sorted((ns, p.service, p.database) for ns, p in self.config.namespaces.items())
-        return f"{super().backend} {self.config.route} {places}"
+        return f"{super().backend} {short_hash([self.config.route, self.config.namespaces])}"
 
     async def export(self, delivery: Delivery) -> None:
         not_carried = await self._route.export(delivery)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from acl_lineage_pipeline.cache import digest
-from acl_lineage_pipeline.datasets import split_name
+from acl_lineage_pipeline.cache import short_hash
+from acl_lineage_pipeline.datasets import shortened, split_name
 from acl_lineage_pipeline.facts import Dataset
 
 from ._config import Place
@@ -19,6 +19,7 @@ _WORDS = {chr(code): f"x{code:02x}" for code in range(32)} | {
     "\n": "newline",
     "\r": "carriage_return",
     "\t": "tab",
+    "__reserved": "word",  # or a name that looks escaped would be taken for another
 }
 _CHARACTERS = {word: character for character, word in _WORDS.items()}
 _FORBIDDEN = re.compile("|".join(map(re.escape, _WORDS)))
@@ -35,10 +36,7 @@ def unescape(name: str) -> str:
 
 
 def entity_name(name: str) -> str:
-    escaped = escape(name)
-    if len(escaped) <= _MAX_NAME:
-        return escaped
-    return f"{escaped[: _MAX_NAME - 17]}_{digest(name)[:8].hex()}"
+    return shortened(escape(name), _MAX_NAME)
 
 
 def fqn(*names: str) -> str:
@@ -50,7 +48,7 @@ def service_name(namespace: str) -> str:
     name = re.sub(r"[^A-Za-z0-9-]+", "_", namespace)
     if _PLAIN_NAMESPACE.fullmatch(namespace):
         return entity_name(name)
-    return f"{name[:100]}_{digest(namespace)[:4].hex()}"
+    return f"{name[:100]}_{short_hash(namespace)}"
 
 
 class TableName(NamedTuple):
@@ -69,5 +67,7 @@ def table_name(dataset: Dataset, places: Mapping[str, Place]) -> TableName:
     is_path = dataset.type == "FILE" or dataset.namespace == "file"
     *parents, table = (dataset.name,) if is_path else split_name(dataset.name)
     database = parents.pop(0) if len(parents) > 1 else place.database
+    if dataset.namespace not in places:  # a connector would not escape them
+        parents = [part.replace("%", "%25").replace("/", "%2F") for part in parents]
     schema = "/".join(parents) or "default"
     return TableName(*map(entity_name, (place.service, database, schema, table)))

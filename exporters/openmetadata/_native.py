@@ -1,5 +1,6 @@
 """The `native` route: what each kind of fact becomes through OpenMetadata's own API."""
 
+import contextlib
 import functools
 from collections.abc import Mapping
 
@@ -61,7 +62,7 @@ class NativeRoute:
             change = functools.partial(with_definition, defined=links, own_table=table.ours)
             await self._edges.change(table.id, change)
         return left_out + sum(
-            not table.ours or bool(tag.field and not table.column(tag.field))
+            not table.ours or bool(tag.field and not table.columns.has(tag.field))
             for tag in role_tags(target)
         )
 
@@ -112,8 +113,10 @@ class NativeRoute:
         for dataset in fact.sources:
             edges = by_source.get(dataset.id, [])
             source = None if table.deleted else await self._source(dataset, edges, delivery)
-            if source is None:
+            if source is None or source.deleted:
                 left_out += len(edges) or 1
+                if source and fact.is_run:
+                    await self._inherit(table, source, edges)
                 continue
             found = set(links.get(source.id, ()))
             for edge in (edge for edge in edges if edge.target_field and edge.source_field):
@@ -127,6 +130,19 @@ class NativeRoute:
                 links[source.id] = frozenset(found)
         return links, left_out
 
+    async def _inherit(self, table: Table, old: Table, edges: list[Edge]) -> None:
+        """A RENAME. A deleted table takes no edges, so those into it go to the new name."""
+        moved = {old.column(edge.source_field): table.column(edge.target_field) for edge in edges}
+        for source, links in self._tables.drawn_before_drop(old).items():
+            kept = frozenset(
+                x._replace(to_column=to) for x in links if (to := moved.get(x.to_column))
+            )
+            change = functools.partial(with_write, written={source: kept}, details={})
+            if source != table.id:
+                # Nothing makes a DROP or an ALTER of that source wait for this fact.
+                with contextlib.suppress(Stale):
+                    await self._edges.change(table.id, change)
+
     async def _source(
         self, dataset: Dataset, edges: list[Edge], delivery: Delivery
     ) -> Table | None:
@@ -134,8 +150,7 @@ class NativeRoute:
             return None
         await self._catch_up(dataset, delivery.definitions)
         paths = dict.fromkeys(edge.source_field for edge in edges if edge.source_field)
-        table = await self._tables.mention(dataset, paths, written=False)
-        return None if table.deleted else table
+        return await self._tables.mention(dataset, paths, written=False)
 
 
 def _edges_into(fact: Fact, target: Dataset) -> list[Edge]:

@@ -4,6 +4,7 @@ A table's `sourceHash` says whose it is. A connector that catalogues the table l
 own hash there, and so takes the table over.
 """
 
+import contextlib
 import functools
 from collections.abc import Collection, Mapping, Sequence
 
@@ -12,7 +13,7 @@ from acl_lineage_pipeline.datasets import RoleTag, role_tags
 from acl_lineage_pipeline.facts import Dataset
 from acl_lineage_pipeline.http import segment
 
-from ._api import TTL, Api, not_stored
+from ._api import TTL, Api, Stale, not_stored
 from ._columns import (
     ColumnIndex,
     Json,
@@ -24,12 +25,13 @@ from ._columns import (
     widened,
 )
 from ._config import Place
-from ._edges import Edges, Links, with_links
+from ._edges import Edges, Links, Upstream, links_of_writes, with_links, without_ours
 from ._names import TableName, entity_name, fqn, place_of, table_name
 from ._tags import ensure_tags, role_labels, set_role_labels
 
 _OURS = "acl-lineage:"
 _INFERRED = f"{_OURS}1:inferred"
+_DROPPED = f"{_OURS}1:dropped"
 _TABLE_TYPES = {
     "VIEW": "View",
     "TABLE_FUNCTION": "View",
@@ -48,6 +50,8 @@ class Table:
         self.deleted = bool(entity.get("deleted"))
         self.ours = (entity.get("sourceHash") or "").startswith(_OURS)
         self.inferred = entity.get("sourceHash") == _INFERRED
+        # Also one that was restored for a new table, and has not got its columns yet.
+        self.dropped = self.deleted or entity.get("sourceHash") == _DROPPED
         self.columns = ColumnIndex(entity.get("columns") or ())
 
     def column(self, path: str) -> str | None:
@@ -65,9 +69,14 @@ class Tables:
         self._places = places
         self._tables: Cache[TableName, Table] = Cache(ttl=TTL)
         self._unlinked: Cache[str, dict[str, Links]] = Cache(1000, ttl=float("inf"))
+        self._drawn_before_drop: Cache[str, Links] = Cache()
 
     def forget(self) -> None:
         self._tables.clear()
+
+    def drawn_before_drop(self, table: Table) -> Links:
+        """What writes had drawn into a table that this process has just dropped."""
+        return self._drawn_before_drop.get(table.id) or {}
 
     async def exists(self, dataset: Dataset) -> bool:
         name = table_name(dataset, self._places)
@@ -92,11 +101,11 @@ class Tables:
         name = table_name(dataset, self._places)
         async with self._api.lock("tables", *name):
             table = self._tables.get(name)
-            if table and not table.deleted and table.has(paths):
+            if table and not table.dropped and table.has(paths):
                 return table
             stored = await self._read(name)
             table = Table(stored) if stored else None
-            if not stored or not table or (table.deleted and table.ours and written):
+            if not stored or not table or (table.dropped and table.ours and written):
                 wanted = {
                     "tableType": _table_type(dataset),
                     "columns": widened(
@@ -123,8 +132,28 @@ class Tables:
                 and not stored.get("deleted")
                 and (Table(stored).ours or not dataset.physical)
             ):
+                await self._clear_lineage(stored["id"])
+                emptied = {
+                    "sourceHash": _DROPPED,
+                    "columns": stored["columns"],
+                    "tags": stored.get("tags"),
+                }
+                set_role_labels(emptied, ())
+                await self._patch(name, stored, emptied)
+                self._tables.discard(name)
                 params = {"hardDelete": "false", "recursive": "true"}
                 await self._api.call("DELETE", f"tables/{segment(stored['id'])}", params=params)
+
+    async def _clear_lineage(self, table: str) -> None:
+        """Or it would come back with the next table of that name. A RENAME still needs it."""
+
+        def clear(stored: Upstream) -> Upstream:
+            # An earlier try may have removed some of it.
+            links = {**links_of_writes(stored), **(self._drawn_before_drop.get(table) or {})}
+            self._drawn_before_drop.put(table, links, 1 + sum(map(len, links.values())))
+            return without_ours(stored)
+
+        await self._edges.change(table, clear)
 
     async def ensure_service(self, namespace: str) -> None:
         name = entity_name(place_of(namespace, self._places).service)
@@ -163,6 +192,7 @@ class Tables:
         if not stored or stored.get("deleted"):
             await self._ensure_schema(dataset.namespace, name)
         if stored and stored.get("deleted"):
+            self._drawn_before_drop.discard(stored["id"])
             await self._api.restore("tables", stored["id"])
             stored = await self._read(name)
         if not stored:
@@ -181,7 +211,8 @@ class Tables:
             table = await self._patch(name, stored, wanted)
             self._edges.forget()  # a column that went took its links along
         for target, links in (self._unlinked.get(table.id) or {}).items():
-            await self._edges.change(target, functools.partial(with_links, links=links))
+            with contextlib.suppress(Stale):  # that table, or its column, has gone since
+                await self._edges.change(target, functools.partial(with_links, links=links))
         self._unlinked.discard(table.id)
         return table
 

@@ -38,7 +38,8 @@ def set_role_labels(table: Json, tags: Iterable[RoleTag]) -> None:
     index = ColumnIndex(table["columns"])
     wanted: dict[tuple[str, ...] | None, set[str]] = {}
     for tag in tags:
-        wanted.setdefault(index.find(tag.field) if tag.field else (), set()).add(_tag_name(tag))
+        if not tag.field or index.has(tag.field):  # a struct must not take its member's label
+            wanted.setdefault(index.find(tag.field) if tag.field else (), set()).add(_tag_name(tag))
     for names, holder in [((), table), *walk(table["columns"])]:
         ours = wanted.get(names, set())
         kept = [x for x in holder.get("tags") or () if not _is_ours(x) or x["tagFQN"] in ours]

@@ -1,6 +1,7 @@
 """The Data Map calls that the exporter makes, each with proof that it took effect."""
 
 import asyncio
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ import msgspec
 from acl_lineage_pipeline.errors import Rejected, Retryable
 from acl_lineage_pipeline.http import Backend, segment
 
-from ._model import TYPES, Entity, Ref
+from ._model import COLUMN, DATASET, PROCESS, TYPES, Entity, Ref
 
 API = "datamap/api/atlas/v2"
 
@@ -19,6 +20,7 @@ _ENTITIES_PER_WRITE = 100
 _GUIDS_PER_DELETE = 40  # they travel in the URL
 _NO_SUCH_TYPE = ("ATLAS-404-00-001", "ATLAS-400-00-014")
 _NO_SUCH_NAME = "ATLAS-404-00-009"
+_OUR_TYPE = re.compile(rf"\b(?:{DATASET}|{COLUMN}|{PROCESS})\b")
 _UNRESOLVED = "ATLAS-404-00-00A"
 
 T = TypeVar("T")
@@ -125,7 +127,7 @@ class DataMap:
     async def read(self, ref: Ref) -> Found | None:
         path = f"{API}/entity/uniqueAttribute/type/{segment(ref.type)}"
         params = {"attr:qualifiedName": ref.qualified_name}
-        response = await self._http.request("GET", path, params=params, accept=(404,))
+        response = await self._http.request("GET", path, params=params, accept=(400, 404))
         if _code(response) == _NO_SUCH_NAME:
             return None
         found = self._decode(response, Found)
@@ -134,7 +136,7 @@ class DataMap:
     async def read_many(self, type_name: str, names: Sequence[str]) -> dict[str, Stored]:
         path = f"{API}/entity/bulk/uniqueAttribute/type/{type_name}"
         params = {f"attr_{number}:qualifiedName": name for number, name in enumerate(names)}
-        response = await self._http.request("GET", path, params=params, accept=(404,))
+        response = await self._http.request("GET", path, params=params, accept=(400, 404))
         if _code(response) == _NO_SUCH_NAME:
             return {}
         entities = self._decode(response, _Many).entities
@@ -150,7 +152,7 @@ class DataMap:
                 f"{API}/entity/bulk",
                 params=self._write_params,
                 json={"entities": [_body(entity, placeholders) for entity in batch]},
-                accept=(404,),
+                accept=(400, 404),
             )
             if _code(response) == _UNRESOLVED:
                 raise Vanished(self._http.describe(response), outage=False)
@@ -177,6 +179,9 @@ class DataMap:
                     raise _not_done(response, "labelled")
 
     def _decode(self, response: httpx.Response, shape: type[T]) -> T:
+        if _code(response) in _NO_SUCH_TYPE and _OUR_TYPE.search(response.text):
+            self._has_types = False
+            raise Vanished(self._http.describe(response), outage=False)
         if not response.is_success:
             raise self._http.error(response)
         try:

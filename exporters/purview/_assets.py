@@ -1,12 +1,10 @@
 """Keeps the assets of datasets in step with the facts, writing only what differs."""
 
-import asyncio
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from weakref import WeakValueDictionary
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
 
-from acl_lineage_pipeline.cache import Cache
+from acl_lineage_pipeline.cache import Cache, Locks
 from acl_lineage_pipeline.datasets import FlatField, diff_tags, field_finder
 from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact, Field
 
@@ -38,8 +36,10 @@ class Asset:
         field = self._find(path)
         return field.path if field else path
 
-    def lacking(self, types: Mapping[str, str]) -> dict[str, str]:
-        if self.state == _SCANNED:
+    def lacking(self, types: Mapping[str, str], *, past_definition: bool) -> dict[str, str]:
+        if self.state == _SCANNED or (
+            self.state == DEFINED and self.columns and not past_definition
+        ):
             return {}
         known = self._find if self.state == DEFINED else self.columns.__contains__
         return {path: data_type for path, data_type in types.items() if not known(path)}
@@ -50,38 +50,41 @@ class Assets:
         self._api = api
         self._scanned = scanned
         self._known: Cache[DatasetId, Asset] = Cache(capacity=200_000)
+        self.written: Cache[Ref, bytes] = Cache()
+        """The digests of the statements' processes that Purview is known to have."""
         # Readers of a dataset run side by side, and must not each create it.
-        self._locks: WeakValueDictionary[DatasetId, asyncio.Lock] = WeakValueDictionary()
+        self._locks = Locks()
 
     def forget(self) -> None:
         self._known.clear()
+        self.written.clear()
 
     async def define(self, dataset: Dataset) -> tuple[Asset, list[str]]:
-        """Make it as defined, or mark it dropped. Also returns the processes that write it."""
-        async with self._lock(dataset):
+        """Make it as defined, or mark it dropped. Also returns the processes that wrote it."""
+        async with self._locks[dataset.id]:
             self._known.discard(dataset.id)
             asset, found = await self._read(dataset)
+            dropped = dataset.lifecycle == "DROP"
             if asset is None or asset.state != _SCANNED:
-                dropped = dataset.lifecycle == "DROP"
                 wanted = _as_dropped(dataset, found) if dropped else tables.definition(dataset)
                 asset = await self._replace(wanted, found)
-            writers = found.entity.links("outputFromProcesses") if found else []
-            ours = [link.guid for link in writers if link.type_name == PROCESS]
-            return self._remember(dataset, asset), ours
+            elif dropped:  # it cannot be marked, so nothing would tell its next life from this one
+                await self._delete_processes(_writers(found))
+            return self._remember(dataset, asset), _writers(found)
 
     async def mention(
         self, dataset: Dataset, paths: Iterable[str], definition: Fact | None, *, written: bool
-    ) -> Asset | None:
-        """Make sure that it is there with these columns. Reading a dropped name gives `None`."""
+    ) -> Asset:
+        """Make sure that it is there with these columns. Only a write revives a dropped name."""
         types = tables.column_types(dataset, paths)
-        async with self._lock(dataset):
+        async with self._locks[dataset.id]:
             asset = self._known.get(dataset.id)
             if asset is None or asset.state == DROPPED:
+                self._known.discard(dataset.id)
                 asset = await self._establish(dataset, types, definition, written)
-                if asset is None:
-                    return None
                 self._remember(dataset, asset)
-            if lacking := asset.lacking(types):
+            # A view may go on naming a column that its source's definition has removed.
+            if lacking := asset.lacking(types, past_definition=written or dataset.physical):
                 await self._api.write(tables.columns(dataset, lacking))
                 grown = attrs.evolve(asset, columns=asset.columns.union(lacking))
                 asset = self._remember(dataset, grown)
@@ -89,16 +92,17 @@ class Assets:
 
     async def _establish(
         self, dataset: Dataset, types: dict[str, str], definition: Fact | None, written: bool
-    ) -> Asset | None:
+    ) -> Asset:
         asset, found = await self._read(dataset)
         if asset and asset.state != DROPPED:
             return asset
         if definition and definition.target and not definition.is_drop:
             return await self._replace(tables.definition(definition.target), found)
-        if (asset or definition) and not written:
-            return None
-        wanted = [tables.table(dataset, REFERENCED), *tables.columns(dataset, types)]
-        return await self._replace(wanted, found, whole=False)
+        if asset and not written:
+            return asset
+        state = DROPPED if definition and not written else REFERENCED
+        wanted = [tables.table(dataset, state), *tables.columns(dataset, types)]
+        return await self._replace(wanted, found)
 
     async def _read(self, dataset: Dataset) -> tuple[Asset | None, Found | None]:
         for scanned in self._scanned.get(dataset.namespace, ()):
@@ -113,34 +117,40 @@ class Assets:
             return Asset(ref, found.entity.guid, state, frozenset(found.columns())), found
         return None, None
 
-    async def _replace(
-        self, wanted: Sequence[Entity], found: Found | None, *, whole: bool = True
-    ) -> Asset:
-        """`wanted` is a table and its columns; when `whole`, its other columns are deleted."""
+    async def _replace(self, wanted: Sequence[Entity], found: Found | None) -> Asset:
+        """`wanted` is a table and all its columns."""
         table, *columns = wanted
-        stored_columns = found.columns() if found else {}
-        names: Collection[str] = [column.attributes["name"] for column in columns]
-        stored = [found.entity if found else None, *map(stored_columns.get, names)]
-        pairs = list(zip(wanted, stored, strict=True))
-        guids = await self._api.write([new for new, old in pairs if not (old and old.has(new))])
+        names = frozenset(column.attributes["name"] for column in columns)
+        state = table.attributes["acl_state"]
+        if found is None:
+            return Asset(table.ref, (await self._api.write(wanted))[table.ref], state, names)
+        if found.entity.text("acl_state") == DROPPED != state:  # a new table under the old name
+            await self._delete_processes(_writers(found))
+        stored = found.columns()
+        await self._api.delete([stored[name].guid for name in sorted(stored.keys() - names)])
+        # The table's state goes last: a second try takes it to mean that the rest is done.
+        pairs = [(column, stored.get(column.attributes["name"])) for column in columns]
+        pairs.append((table, found.entity))
         for new, old in pairs:
             if old:  # labels in a write count only when it creates the asset
                 change = diff_tags(old.labels or (), new.labels, ours=tables.is_our_label)
                 await self._api.relabel(old.guid, *change)
-        if whole:
-            gone = sorted(stored_columns.keys() - names)
-            await self._api.delete([stored_columns[name].guid for name in gone])
-        else:
-            names = {*names, *stored_columns}
-        guid = found.entity.guid if found else guids[table.ref]
-        return Asset(table.ref, guid, table.attributes["acl_state"], frozenset(names))
+        await self._api.write([new for new, old in pairs if not (old and old.has(new))])
+        return Asset(table.ref, found.entity.guid, state, names)
+
+    async def _delete_processes(self, guids: Sequence[str]) -> None:
+        if guids:
+            self.written.clear()
+            await self._api.delete(guids)
 
     def _remember(self, dataset: Dataset, asset: Asset) -> Asset:
         self._known.put(dataset.id, asset, weight=1 + len(asset.columns))
         return asset
 
-    def _lock(self, dataset: Dataset) -> asyncio.Lock:
-        return self._locks.setdefault(dataset.id, asyncio.Lock())
+
+def _writers(found: Found | None) -> list[str]:
+    links = found.entity.links("outputFromProcesses") if found else []
+    return [link.guid for link in links if link.type_name == PROCESS]
 
 
 def _as_dropped(dataset: Dataset, found: Found | None) -> list[Entity]:

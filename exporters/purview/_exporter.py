@@ -2,6 +2,7 @@
 
 import attrs
 
+from acl_lineage_pipeline.cache import short_hash
 from acl_lineage_pipeline.component import Check, Context, Delivery
 from acl_lineage_pipeline.datasets import completed
 from acl_lineage_pipeline.errors import DeliveryError, Rejected
@@ -34,7 +35,8 @@ class PurviewExporter(HttpExporter[PurviewConfig]):
 
     @property
     def backend(self) -> str:
-        return self.http.url(API if self.config.route == "native" else self.config.path)
+        url = self.http.url(API if self.config.route == "native" else self.config.path)
+        return f"{url} {short_hash([self.config.collection, self.config.namespaces])}"
 
     async def start(self) -> None:
         if self._entra:

@@ -1,18 +1,16 @@
 """The native route: one fact as Data Map writes."""
 
-from collections import defaultdict
-from collections.abc import Mapping
-
-from acl_lineage_pipeline.cache import Cache, digest
+from acl_lineage_pipeline.cache import digest
 from acl_lineage_pipeline.component import Delivery
+from acl_lineage_pipeline.datasets import read_paths
 from acl_lineage_pipeline.errors import Skipped
-from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact
+from acl_lineage_pipeline.facts import Dataset, DatasetId
 
 from . import _processes as processes
 from ._api import DataMap, Stored, Vanished
 from ._assets import Asset, Assets
 from ._config import PurviewConfig
-from ._model import PROCESS, Entity, Ref
+from ._model import PROCESS, Entity
 
 _PARTS_PER_READ = 10
 
@@ -21,23 +19,22 @@ class NativeRoute:
     def __init__(self, api: DataMap, config: PurviewConfig) -> None:
         self._api = api
         self._assets = Assets(api, config.namespaces)
-        self._written: Cache[Ref, bytes] = Cache()
 
     async def export(self, delivery: Delivery) -> None:
         fact = delivery.fact
         if fact.event_type not in ("DATASET", "RUN_COMPLETE") or not fact.outputs:
             raise Skipped("Purview has no place for a source, a plain read or a failed run")
         await self._api.ensure_types()
-        send = self._run if fact.is_run else self._drop if fact.is_drop else self._definition
+        send = self._run if fact.is_run else self._definition
         try:
             for index in dict.fromkeys(fact.outputs):
                 await send(delivery, fact.datasets[index])
         except Vanished:
             self._assets.forget()
-            self._written.clear()
             raise
 
     async def _definition(self, delivery: Delivery, target: Dataset) -> None:
+        """A DROP too. It leaves the statements' processes: a RENAME's lineage needs them."""
         output, writers = await self._assets.define(target)
         sources = await self._sources(delivery)
         wanted = processes.of_definition(delivery.fact, target, output, sources)
@@ -66,12 +63,6 @@ class NativeRoute:
                 break
         return parts
 
-    async def _drop(self, _delivery: Delivery, target: Dataset) -> None:
-        _, writers = await self._assets.define(target)
-        if writers:
-            self._written.clear()
-            await self._api.delete(writers)
-
     async def _run(self, delivery: Delivery, target: Dataset) -> None:
         fact = delivery.fact
         paths = [
@@ -81,31 +72,20 @@ class NativeRoute:
         ]
         definition = delivery.definitions.get(target.id)
         output = await self._assets.mention(target, paths, definition, written=True)
-        assert output  # a write revives a dropped name
         sources = await self._sources(delivery)
         wanted = processes.of_run(fact, target, output, sources)
         # With the guids in it, an asset that was deleted and made again is linked again.
         content = digest([wanted, output.guid, sorted(asset.guid for asset in sources.values())])
-        if self._written.get(wanted[0].ref) != content:
-            self._written.discard(wanted[0].ref)
+        if self._assets.written.get(wanted[0].ref) != content:
+            self._assets.written.discard(wanted[0].ref)
             await self._api.write(wanted)
-            self._written.put(wanted[0].ref, content)
+            self._assets.written.put(wanted[0].ref, content)
 
     async def _sources(self, delivery: Delivery) -> dict[DatasetId, Asset]:
-        paths = _read_paths(delivery.fact)
-        sources = {}
-        for source in delivery.fact.sources:
-            definition = delivery.definitions.get(source.id)
-            if asset := await self._assets.mention(
-                source, paths[source.id], definition, written=False
-            ):
-                sources[source.id] = asset
-        return sources
-
-
-def _read_paths(fact: Fact) -> Mapping[DatasetId, list[str]]:
-    paths = defaultdict(list)
-    for edge in fact.edges:
-        if edge.source_field:
-            paths[fact.datasets[edge.source].id].append(edge.source_field)
-    return paths
+        paths, definitions = read_paths(delivery.fact), delivery.definitions
+        return {
+            source.id: await self._assets.mention(
+                source, paths[source.id], definitions.get(source.id), written=False
+            )
+            for source in delivery.fact.sources
+        }

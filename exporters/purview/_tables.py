@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from acl_lineage_pipeline.cache import digest
-from acl_lineage_pipeline.datasets import RoleTag, field_finder, flatten, role_tags, split_name
+from acl_lineage_pipeline.cache import short_hash
+from acl_lineage_pipeline.datasets import RoleTag, field_finder, flatten, role_tags
 from acl_lineage_pipeline.errors import Rejected
 from acl_lineage_pipeline.facts import Dataset
 
@@ -70,14 +70,12 @@ def column_types(dataset: Dataset, paths: Iterable[str] = ()) -> dict[str, str]:
 
 def definition(dataset: Dataset) -> list[Entity]:
     """The table, then its columns."""
-    find, types = field_finder(dataset.schema), column_types(dataset)
+    find, types = field_finder(dataset.schema, or_parent=False), column_types(dataset)
     tags: dict[str, list[RoleTag]] = defaultdict(list)
     for tag in role_tags(dataset):
         path = tag.field
         if path and path not in types:
-            # A parent must not take its child's tag: it would look visible as a whole.
-            field = find(path)
-            path = field.path if field and len(field.parts) == len(split_name(path)) else path
+            path = field.path if (field := find(path)) else path
             types.setdefault(path, "")
         tags[path].append(tag)
     return [table(dataset, DEFINED, tags[""]), *columns(dataset, types, tags)]
@@ -99,7 +97,7 @@ def _label(role: str, value: str) -> str:
     label = f"{_ROLE_LABEL}{role}_{value}"
     if len(label) <= _MAX_LABEL and _plain(label) == label:
         return label
-    ending = f"-{digest([role, value]).hex()[:8]}_{_plain(value)[:12]}"
+    ending = f"-{short_hash([role, value])}_{_plain(value)[:12]}"
     return f"{_ROLE_LABEL}{_plain(role)}"[: _MAX_LABEL - len(ending)] + ending
 
 

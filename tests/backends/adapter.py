@@ -2,6 +2,7 @@
 
 import abc
 import enum
+import os
 from typing import NamedTuple
 
 import attrs
@@ -13,8 +14,9 @@ class Limit(enum.Enum):
     """What a backend cannot do. The scenario asserts a declared limit, so it cannot go stale."""
 
     KEEPS_OLD_COLUMN_EDGES = "a redefined view keeps its old column edges beside the new"
-    FORGETS_DROPS = "after a restart, a read of a dropped name brings the name back"
-    REWRITES_AFTER_RESTART = "the first resend after a restart writes unchanged definitions"
+    KEEPS_EDGES_PAST_A_DROP = "a table that is made again has the edges of the old one's writes"
+    DRAWS_FAILED_RUNS = "the table graph has the inputs of a failed run"
+    KEEPS_EDGES_FROM_THE_DROPPED = "an edge cannot be removed while its source is dropped"
     NO_ANNOTATIONS = "people cannot add tags or descriptions"
     NO_CONNECTORS = "nothing else catalogues tables"
 
@@ -31,12 +33,19 @@ class Grant(NamedTuple):
     column: str = ""
 
 
-def grants(key, value, column=""):
-    """The grants in a tag spelled as facts spell it, in any case."""
-    role, value = key.lower().removeprefix("acl.role."), value.lower()
-    if role.endswith(".rls") and value == "true":
-        return {Grant(role.removesuffix(".rls"), "rls", column)}
-    return {Grant(role, word, column) for word in value.split(",")}
+class OwnServer(NamedTuple):
+    url: str
+    token: str | None
+    #: What the exporter needs to send the token.
+    settings: dict
+
+
+def own_server(exporter):
+    """The server in ACL_LINEAGE_TEST_<EXPORTER>, with the token in that name plus _TOKEN."""
+    variable = f"ACL_LINEAGE_TEST_{exporter.upper()}"
+    token = os.environ.get(f"{variable}_TOKEN")
+    settings = {"auth": {"api_key_env": f"{variable}_TOKEN"}} if token else {}
+    return OwnServer(url, token, settings) if (url := os.environ.get(variable)) else None
 
 
 def _path(text):
@@ -82,6 +91,8 @@ class Backend(abc.ABC):
 
     #: The exporter's id in the config, such as "marquez".
     exporter: str
+    #: The `Double` behind it, if that is what it is.
+    double = None
     limits: frozenset[Limit] = frozenset()
     #: The cases of point 8 that are rejected (a key of `ODD_NAMES`, or "wide"), each with
     #: words that the reason must hold.
@@ -89,6 +100,9 @@ class Backend(abc.ABC):
 
     def __init__(self, world):
         self.world = world
+
+    def close(self):  # noqa: B027
+        """Let go of its connections."""
 
     @abc.abstractmethod
     def config(self) -> dict:

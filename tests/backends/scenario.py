@@ -13,8 +13,9 @@ import contextlib
 import pytest
 
 from acl_lineage_pipeline import Pipeline
+from tests.support import config_for
 
-from .adapter import Backend, Grant, Limit, Seen, grants
+from .adapter import Backend, Grant, Limit, Seen
 from .world import Edge, Key, World
 
 __all__ = [
@@ -26,7 +27,6 @@ __all__ = [
     "Scenario",
     "Seen",
     "World",
-    "grants",
 ]
 
 CUSTOMERS, ORDERS, PROFILES = (
@@ -74,15 +74,16 @@ FAILURES = (
 )
 
 
+def config_of(backend, processors=None, extensions=None, **settings):
+    exporters = {backend.exporter: backend.config() | settings}
+    return config_for(exporters, processors=processors, extensions=extensions)
+
+
 @contextlib.contextmanager
-def started(backend):
+def started(backend, **settings):
     """A new pipeline that remembers nothing. Yields `submit(rows)`, which returns the status."""
     name = backend.exporter
-    config = {
-        "exporters": {name: backend.config()},
-        "service": {"pipelines": {"logs": {"exporters": [name]}}},
-    }
-    with Pipeline.from_dict(config) as pipeline:
+    with Pipeline.from_dict(config_of(backend, **settings)) as pipeline:
 
         def submit(rows):
             pipeline.submit(rows)
@@ -354,7 +355,7 @@ class Scenario:
         dropped, read = world.sample()[17:19]
         deliver(backend, [created, dropped])
         deliver(backend, [read])
-        assert is_gone(backend, RENAMED) == (Limit.FORGETS_DROPS not in backend.limits)
+        assert is_gone(backend, RENAMED)
 
     def test_7_unchanged_definitions_cost_no_writes(self, backend):
         world, sample = backend.world, backend.world.sample()
@@ -366,8 +367,7 @@ class Scenario:
             assert_clean(submit([*map(world.again, current)]), len(sample) + len(current))
         assert backend.writes() == writes
         deliver(backend, [*map(world.again, current)])
-        if writes is not None:
-            assert (backend.writes() > writes) == (Limit.REWRITES_AFTER_RESTART in backend.limits)
+        assert backend.writes() == writes
         assert snapshot(backend) == before
 
     def test_7_two_clusters_do_not_collide(self, backend):

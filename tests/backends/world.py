@@ -87,7 +87,7 @@ class World:
         return self._fact("DATASET", self._dataset(target, lifecycle="DROP"), ())
 
     def run(self, job, target, edges, *, outcome="COMPLETE"):
-        written = dict.fromkeys(edge.column for edge in edges)
+        written = list(dict.fromkeys(edge.column for edge in edges))
         return self._fact(
             f"RUN_{outcome}",
             self._dataset(target, schema=_schema(written)),
@@ -145,4 +145,6 @@ class World:
 
 
 def _schema(columns):
-    return [{"name": column, "type": "VARCHAR"} for column in columns]
+    """From names, or from names and their types."""
+    types = columns if isinstance(columns, dict) else {}
+    return [{"name": column, "type": types.get(column, "VARCHAR")} for column in columns]

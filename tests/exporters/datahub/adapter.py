@@ -5,9 +5,9 @@ from urllib.parse import unquote
 
 import httpx
 
-from tests.backends.scenario import Backend, Edge, Key, Seen, grants
+from tests.backends.scenario import Backend, Edge, Grant, Key, Limit, Seen
 
-TOKEN_VARIABLE = "DATAHUB_TEST_TOKEN"
+TOKEN_VARIABLE = "ACL_LINEAGE_TEST_DATAHUB_TOKEN"
 DATASET_ASPECTS = (
     "status",
     "schemaMetadata",
@@ -20,6 +20,7 @@ DATASET_ASPECTS = (
 
 
 def dataset_urn(platform, name, env="PROD"):
+    name = re.sub("%(?=2[589C])", "%25", name)
     name = re.sub("[,()]", lambda found: f"%{ord(found[0]):X}", name)
     return f"urn:li:dataset:(urn:li:dataPlatform:{platform},{name},{env})"
 
@@ -44,6 +45,7 @@ def connector_schema(columns):
 
 class DataHub(Backend):
     exporter = "datahub"
+    limits = frozenset({Limit.KEEPS_EDGES_PAST_A_DROP})
 
     def __init__(self, world, url, *, token=None, double=None, **settings):
         super().__init__(world)
@@ -57,6 +59,9 @@ class DataHub(Backend):
             base_url=f"{url}/openapi/v3/entity/", headers=headers, timeout=120, trust_env=False
         )
         self.joined = False
+
+    def close(self):
+        self.client.close()
 
     def config(self):
         mapping = {"platform": "postgres", "platform_instance": self.world.id}
@@ -93,10 +98,9 @@ class DataHub(Backend):
             columns=[field["fieldPath"] for field in fields],
             types={field["fieldPath"]: field["nativeDataType"] for field in fields},
             grants={
-                grant
+                Grant(*tag.removeprefix("acl.role.").rsplit(":", 1), column)
                 for column, tag in tags
                 if tag.startswith("acl.role.")
-                for grant in grants(*tag.rsplit(":", 1), column)
             },
             other_tags={(column, tag) for column, tag in tags if not tag.startswith("acl.role.")},
             descriptions={

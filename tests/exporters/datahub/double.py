@@ -4,13 +4,9 @@ It has the OpenAPI v3 entity routes and the OpenLineage endpoint. Where the serv
 unknown member or skips an unknown aspect in silence, the double refuses the request.
 """
 
-import contextlib
 import json
-import threading
-from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, urlsplit
 
+from tests.backends.serving import Double
 from tests.exporters.datahub import converter, models
 
 ENTITIES = "/openapi/v3/entity/"
@@ -19,19 +15,22 @@ WRITE = "/openapi/v3/entity/generic"
 LINEAGE = "/openapi/openlineage/api/v1/lineage"
 
 
-class DataHubDouble:
+class DataHubDouble(Double):
     def __init__(self, token):
-        self.url = ""
+        super().__init__()
         self.token = token
         self.version = "v1.6.0"
-        self.requests = Counter()  # by "read" and "write"
-        self.aspects = {}  # URN -> aspect name -> (value, version)
         self.events = []  # the OpenLineage events that it accepted
         self.refusals = []  # why requests were refused or dropped
         self.read_only = False  # the token lacks the Edit Entity privilege
         self.forgetful = False  # writes are answered with 200 and not stored
         self.before_write = None  # called once, between a client's read and its write
-        self._lock = threading.RLock()
+
+    def wipe(self):
+        self.aspects = {}  # URN -> aspect name -> (value, version)
+
+    def kind(self, request):
+        return "write" if request.path in (WRITE, LINEAGE) else "read"
 
     def value(self, urn, aspect):
         return self.aspects.get(urn, {}).get(aspect, (None,))[0]
@@ -39,35 +38,31 @@ class DataHubDouble:
     def put(self, urn, aspect, value):
         """Write as a person or a connector would."""
         models.check_aspect(urn, aspect, value)
-        with self._lock:
+        with self.lock:
             self._store(urn, aspect, value)
 
-    def answer(self, method, target, headers, body):
-        """Return the status and the JSON of the answer."""
-        url = urlsplit(target)
-        query = parse_qs(url.query)
-        with self._lock:
-            self.requests["write" if url.path in (WRITE, LINEAGE) else "read"] += 1
-            if (method, url.path) == ("GET", "/config"):
-                versions = {"acryldata/datahub": {"version": self.version}}
-                return 200, {"noCode": "true", "versions": versions}
-            if self.token and headers.get("Authorization") != f"Bearer {self.token}":
-                return 401, {"error": "Unauthorized to perform this action."}
-            if method == "GET" and url.path.startswith(ENTITIES):
-                return 200, self._scroll(url.path.removeprefix(ENTITIES), query)
-            route = {READ: self._read, WRITE: self._write, LINEAGE: self._lineage}.get(url.path)
-            if method != "POST" or route is None:
-                return 404, {"error": f"No endpoint {method} {url.path}."}
-            if not headers.get("Content-Type", "").startswith("application/json"):
-                return 415, None
-            try:
-                return route(body, query)
-            except (models.Invalid, ValueError) as error:
-                self.refusals.append(str(error))
-                return 400, {"error": "Validation Error", "message": str(error)}
+    def answer(self, request):
+        method, path = request.method, request.path
+        if (method, path) == ("GET", "/config"):
+            versions = {"acryldata/datahub": {"version": self.version}}
+            return 200, {"noCode": "true", "versions": versions}
+        if self.token and request.token != self.token:
+            return 401, {"error": "Unauthorized to perform this action."}
+        if method == "GET" and path.startswith(ENTITIES):
+            return 200, self._scroll(path.removeprefix(ENTITIES), request.params)
+        route = {READ: self._read, WRITE: self._write, LINEAGE: self._lineage}.get(path)
+        if method != "POST" or route is None:
+            return 404, {"error": f"No endpoint {method} {path}."}
+        if not request.headers.get("Content-Type", "").startswith("application/json"):
+            return 415, None
+        try:
+            return route(request.content, request.params)
+        except (models.Invalid, ValueError) as error:
+            self.refusals.append(str(error))
+            return 400, {"error": "Validation Error", "message": str(error)}
 
     def _read(self, body, query):
-        versioned = query.get("systemMetadata") == ["true"]
+        versioned = query.get("systemMetadata") == "true"
         answer = {}
         for kind, entities in json.loads(body).items():
             found = []
@@ -81,11 +76,12 @@ class DataHubDouble:
 
     def _scroll(self, kind, query):
         urns = sorted(urn for urn in self.aspects if models.entity_type(urn) == kind)
-        if query.get("includeSoftDelete") != ["true"]:
+        if query.get("includeSoftDelete") != "true":
             urns = [urn for urn in urns if self.value(urn, "status") != {"removed": True}]
-        start = int(query.get("scrollId", ["0"])[0])
-        end = start + int(query.get("count", ["10"])[0])
-        page = {"entities": [self._entity(urn, query.get("aspects")) for urn in urns[start:end]]}
+        start = int(query.get("scrollId", 0))
+        end = start + int(query.get("count", 10))
+        names = query.get("aspects", "").split()
+        page = {"entities": [self._entity(urn, names) for urn in urns[start:end]]}
         return page | ({"scrollId": str(end)} if end < len(urns) else {})
 
     def _entity(self, urn, names, versioned=False):
@@ -111,7 +107,7 @@ class DataHubDouble:
                 writes += [(kind, urn, name, aspect) for name, aspect in entity.items()]
         for _, urn, name, aspect in writes:
             models.check_aspect(urn, name, aspect.get("value"))
-        if query.get("async") != ["false"]:
+        if query.get("async") != "false":
             return 202, {}  # queued, and so not to be relied on
         for _, urn, name, aspect in writes:
             actual = str(self.aspects.get(urn, {}).get(name, (None, -1))[1])
@@ -155,40 +151,5 @@ def _urn_of(entity, kind):
     return urn
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def serve(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        status, answer = self.server.double.answer(self.command, self.path, self.headers, body)
-        content = b"" if answer is None else json.dumps(answer).encode()
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
-        self.wfile.write(content)
-
-    do_GET = do_POST = serve
-
-    def log_message(self, *_):
-        pass
-
-
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 128
-
-
-@contextlib.contextmanager
 def running_datahub(token=None):
-    """Yield a double on loopback: `.url`, and `.requests` counted by "read" and "write"."""
-    with _Server(("127.0.0.1", 0), _Handler) as server:
-        server.double = DataHubDouble(token)
-        server.double.url = f"http://127.0.0.1:{server.server_port}"
-        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
-        thread.start()
-        try:
-            yield server.double
-        finally:
-            server.shutdown()
-            thread.join()
+    return DataHubDouble(token).running()

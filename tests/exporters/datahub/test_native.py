@@ -93,7 +93,7 @@ def test_a_fact_that_always_gives_500_costs_no_other(backend, double, monkeypatc
     world, answer = backend.world, double.answer
     backend.settings |= QUICK_RETRIES
     monkeypatch.setattr(
-        double, "answer", lambda *call: (500, None) if b"poison" in call[-1] else answer(*call)
+        double, "answer", lambda call: (500, None) if b"poison" in call.content else answer(call)
     )
     names = ("a", "poison", "b", "c")
     with started(backend) as submit:

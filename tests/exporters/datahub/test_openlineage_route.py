@@ -20,7 +20,7 @@ def test_every_event_is_stored_and_what_cannot_be_is_counted(backend, double):
     assert status["skipped"] == 4  # two ATTACH, a DETACH and a DROP
     tags = sum(len(d.get("tags", ())) for row in sample for d in row["payload"]["datasets"])
     assert status["not_carried"] == tags + 4  # and four runs' parents
-    assert len(double.events) == 15  # a grant changes nothing that this route carries
+    assert len(double.events) == 18
 
 
 def test_defined_datasets_have_their_columns_and_lineage(backend):

@@ -1,14 +1,14 @@
-"""The eight points on the double or, with DATAHUB_TEST_URL, on a server of your own."""
+"""The eight points on the double or, with ACL_LINEAGE_TEST_DATAHUB, on your own server."""
 
-import os
 import time
 
 import pytest
 
+from tests.backends.adapter import own_server
 from tests.backends.scenario import Scenario, World
-from tests.exporters.datahub.adapter import TOKEN_VARIABLE, DataHub
+from tests.exporters.datahub.adapter import DataHub
 
-OWN_SERVER = os.environ.get("DATAHUB_TEST_URL")
+OWN_SERVER = own_server("datahub")
 INDEXING_SECONDS = 5
 
 
@@ -23,6 +23,6 @@ class TestDataHub(Scenario):
 
         @pytest.fixture
         def backend(self):
-            backend = OwnServer(World(), OWN_SERVER, token=os.environ.get(TOKEN_VARIABLE))
+            backend = OwnServer(World(), OWN_SERVER.url, token=OWN_SERVER.token)
             with backend.client:
                 yield backend

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import httpx
 
-from tests.backends.adapter import Backend, Limit, Seen, grants
+from tests.backends.adapter import Backend, Grant, Limit, Seen
 from tests.backends.world import Key
 
 PRODUCER = "https://example.com/another-producer"
@@ -25,16 +25,25 @@ def named(key, columns=None, **facets):
     return {**key._asdict(), "facets": {name: signed | body for name, body in facets.items()}}
 
 
+def _grant(column, tag):
+    """A column's tags are upper-cased."""
+    role, value = (tag.lower() if column else tag).removeprefix("acl.role.").rsplit("=", 1)
+    return Grant(role, value, column)
+
+
 class Marquez(Backend):
     exporter = "marquez"
-    limits = frozenset({Limit.KEEPS_OLD_COLUMN_EDGES})
+    limits = frozenset(
+        {Limit.KEEPS_OLD_COLUMN_EDGES, Limit.KEEPS_EDGES_PAST_A_DROP, Limit.DRAWS_FAILED_RUNS}
+    )
 
-    def __init__(self, world, url, double=None):
+    def __init__(self, world, url, double=None, token=None, **settings):
         super().__init__(world)
-        self.url, self.double = url, double
-        self.http = httpx.Client(
-            base_url=f"{url}/api/v1", headers={"Content-Type": "application/json"}, timeout=120
+        self.url, self.double, self.settings = url, double, settings
+        headers = {"Content-Type": "application/json"} | (
+            {"Authorization": f"Bearer {token}"} if token else {}
         )
+        self.http = httpx.Client(base_url=f"{url}/api/v1", headers=headers, timeout=120)
         self.mapped = {}
 
     def close(self):
@@ -42,10 +51,11 @@ class Marquez(Backend):
 
     def config(self):
         namespaces = {ours: {"namespace": theirs} for ours, theirs in self.mapped.items()}
-        return {"endpoint": self.url, **({"namespaces": namespaces} if namespaces else {})}
+        mapping = {"namespaces": namespaces} if namespaces else {}
+        return {"endpoint": self.url, **self.settings, **mapping}
 
     def writes(self):
-        return self.double and self.double.requests["POST"] + self.double.requests["DELETE"]
+        return self.double and self.double.requests["write"]
 
     def get(self, key):
         response = self.http.get(dataset_path(key))
@@ -87,7 +97,7 @@ class Marquez(Backend):
         return Seen(
             columns=[field["name"] for field in dataset["fields"]],
             types={field["name"]: field["type"] for field in dataset["fields"]},
-            grants={grant for on, tag in roles for grant in grants(*tag.rsplit("=", 1), on)},
+            grants={_grant(on, tag) for on, tag in roles},
             sources=set().union(*self.writers(theirs).values()),
             edges={
                 (column["name"], self._ours(of["namespace"], of["dataset"]), of["field"])

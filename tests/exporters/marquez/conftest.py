@@ -2,8 +2,8 @@ import contextlib
 
 import pytest
 
+from tests.backends.adapter import own_server
 from tests.backends.world import World
-from tests.peers.marquez import OWN_SERVER
 
 from .backend import Marquez
 from .double import running_double
@@ -24,8 +24,9 @@ def doubled(double):
 
 @pytest.fixture
 def backend(request):
-    if OWN_SERVER:
-        with contextlib.closing(Marquez(World(), OWN_SERVER)) as backend:
+    if own := own_server("marquez"):
+        server = Marquez(World(), own.url, token=own.token, **own.settings)
+        with contextlib.closing(server) as backend:
             yield backend
     else:
         yield request.getfixturevalue("doubled")

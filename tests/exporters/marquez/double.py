@@ -1,41 +1,36 @@
 """A double of Marquez's REST API, over `Model`."""
 
-import contextlib
 import json
 import re
-import threading
-from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import unquote
+
+from tests.backends.serving import Double
 
 from .model import UNEXPECTED, Model, Refusal, not_found
 
 
-class Double:
-    """`requests` counts by method. `fault(method, path)` may raise a `Refusal` to answer with."""
+class MarquezDouble(Double):
+    """`fault(method, path)` may raise a `Refusal` to answer with."""
 
     def __init__(self):
-        self.url = ""
-        self.model = Model()
-        self.requests = Counter()
+        super().__init__()
         self.events = []
         self.fault = lambda method, path: None
-        self._lock = threading.Lock()
 
-    def answer(self, method, target, body):
-        url = urlsplit(target)
-        with self._lock:
-            self.requests[method] += 1
-            try:
-                self.fault(method, url.path)
-                return self._route(method, url, body)
-            except Refusal as refusal:
-                return refusal.status, refusal.body
+    def wipe(self):
+        self.model = Model()
 
-    def _route(self, method, url, body):
-        match [method, *map(unquote, url.path.removeprefix("/api/v1/").split("/"))]:
+    def answer(self, request):
+        try:
+            self.fault(request.method, request.path)
+            return self._route(request.method, request)
+        except Refusal as refusal:
+            return refusal.status, refusal.body
+
+    def _route(self, method, request):
+        match [method, *map(unquote, request.path.removeprefix("/api/v1/").split("/"))]:
             case ["POST", "lineage"]:
-                self._ingest(body)
+                self._ingest(request.content)
                 return 201, None
             case ["GET", "namespaces"]:
                 return 200, {"namespaces": [{"name": name} for name in self.model.namespaces]}
@@ -49,9 +44,9 @@ class Double:
                 _tag(self.model.dataset(namespace, name), method == "POST", rest)
                 return 200, {"namespace": namespace, "name": name}
             case ["GET", "lineage"]:
-                return 200, {"graph": self._jobs_around(*_node(url))}
+                return 200, {"graph": self._jobs_around(*_node(request))}
             case ["GET", "column-lineage"]:
-                return 200, {"graph": self._upstream(*_node(url))}
+                return 200, {"graph": self._upstream(*_node(request))}
         raise not_found("HTTP 404")
 
     def _ingest(self, body):
@@ -78,8 +73,8 @@ class Double:
         return [{"data": _source(column)} for column in reached]
 
 
-def _node(url):
-    return re.fullmatch(r"\w+:(.*?):(?!//|\d)(.*)", parse_qs(url.query)["nodeId"][0]).groups()
+def _node(request):
+    return re.fullmatch(r"\w+:(.*?):(?!//|\d)(.*)", request.params["nodeId"]).groups()
 
 
 def _tag(dataset, adding, path):
@@ -130,37 +125,5 @@ def _dataset(dataset):
     }
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    wbufsize = -1
-
-    def _serve(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        status, answer = self.server.double.answer(self.command, self.path, body)
-        content = (json.dumps(answer) if isinstance(answer, dict) else answer or "").encode()
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
-        self.wfile.write(content)
-
-    do_GET = do_POST = do_DELETE = _serve
-
-    def log_message(self, *_):
-        pass
-
-
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 128
-
-
-@contextlib.contextmanager
 def running_double():
-    with _Server(("127.0.0.1", 0), _Handler) as server:
-        server.double = Double()
-        server.double.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield server.double
-        finally:
-            server.shutdown()
+    return MarquezDouble().running()

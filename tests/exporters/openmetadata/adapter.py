@@ -3,13 +3,20 @@
 import re
 from urllib.parse import quote
 
+import httpx
+
 from acl_lineage_pipeline.datasets import split_name
-from tests.backends.adapter import Backend, Grant, Seen
+from tests.backends.adapter import Backend, Grant, Limit, Seen
 from tests.backends.world import Edge, Key
 
 from .store import quoted, walk
 
-_ESCAPES = {"::": "__reserved__colon__", ">": "__reserved__arrow__", '"': "__reserved__quote__"}
+_ESCAPES = {
+    "__reserved": "__reserved__word__",
+    "::": "__reserved__colon__",
+    ">": "__reserved__arrow__",
+    '"': "__reserved__quote__",
+}
 _LABEL = {"source": "Classification", "labelType": "Manual", "state": "Confirmed"}
 
 
@@ -21,7 +28,7 @@ def _escaped(name):
 
 def _parts(fqn):
     parts = split_name(fqn)
-    for character, word in _ESCAPES.items():
+    for character, word in reversed(_ESCAPES.items()):
         parts = [part.replace(word, character) for part in parts]
     return parts
 
@@ -32,20 +39,30 @@ def _path(column_fqn):
 
 class OpenMetadata(Backend):
     exporter = "openmetadata"
+    limits = frozenset({Limit.KEEPS_EDGES_FROM_THE_DROPPED})
 
-    def __init__(self, world, server):
+    def __init__(self, world, url, *, token=None, double=None, **settings):
+        """`token` is a person's; the exporter's is named in `settings`."""
         super().__init__(world)
-        self.server = server
-        self.settings = {}
+        self.double = double
+        self.settings = {"endpoint": url, "timeout": 120, **settings}
+        self.person = httpx.Client(
+            base_url=f"{url.rstrip('/')}/api/v1",
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            timeout=120,
+        )
+
+    def close(self):
+        self.person.close()
 
     def config(self):
-        return self.server.settings | self.settings
+        return self.settings
 
     def writes(self):
-        return self.server.double and self.server.double.requests["write"]
+        return self.double and self.double.requests["write"]
 
     def call(self, method, path, **options):
-        response = self.server.person.request(method, path, **options)
+        response = self.person.request(method, path, **options)
         if response.status_code == 404 and method == "GET":
             return None
         assert response.is_success, response.text
@@ -59,7 +76,10 @@ class OpenMetadata(Backend):
         return found + [s["name"] for s in listed if s.get("displayName") == namespace]
 
     def tables(self, key):
-        names = ["default", *split_name(key.name)][-3:]
+        database, *schemas, table = ["default"] * (key.name.count(".") < 2) + [
+            *split_name(key.name)
+        ]
+        names = database, "/".join(schema.replace("/", "%2F") for schema in schemas), table
         found = []
         for service in self._services(key.namespace):
             fqn = ".".join(quoted(_escaped(name)) for name in (service, *names))

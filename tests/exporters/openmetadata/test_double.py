@@ -37,7 +37,7 @@ def table(backend):
 
 def put_table(backend, table, columns):
     body = {"name": "t", "databaseSchema": table["databaseSchema"]["fullyQualifiedName"]}
-    return backend.server.person.put("tables", json=body | {"columns": columns})
+    return backend.person.put("tables", json=body | {"columns": columns})
 
 
 def put_loop(backend, table, origin, to):

@@ -1,19 +1,18 @@
-import os
+import contextlib
 
 import pytest
 
-from tests.backends.scenario import Scenario
+from tests.backends.adapter import own_server
+from tests.backends.scenario import Scenario, World
 
-from .conftest import OWN_SERVER
-
-
-class TestDouble(Scenario):
-    pass
+from .adapter import OpenMetadata
 
 
-if os.environ.get(OWN_SERVER):
+class TestOpenMetadata(Scenario):
+    if own := own_server("openmetadata"):
 
-    class TestOwnServer(Scenario):
         @pytest.fixture
-        def backend(self, own_backend):
-            return own_backend
+        def backend(self):
+            server = OpenMetadata(World(), self.own.url, token=self.own.token, **self.own.settings)
+            with contextlib.closing(server):
+                yield server

@@ -50,24 +50,26 @@ def _grants(path, entity):
     roles = json.loads(entity["attributes"].get("acl_roles") or "{}")
     found = {Grant(role, value, path) for role, values in roles.items() for value in values}
     labels = {label for label in entity.get("labels", ()) if label.startswith("acl_role_")}
-    assert labels == {f"acl_role_{role}_{value}" for role, value, _ in found}
+    plain = {f"acl_role_{role}_{value}" for role, value, _ in found}
+    assert len(labels) == len(found)
+    assert labels >= {label for label in plain if re.fullmatch(r"[\w-]{1,50}", label, re.ASCII)}
     return found
 
 
 class PurviewBackend(Backend):
     exporter = "purview"
 
-    def __init__(self, world, url, *, requests=None, token=None, **settings):
+    def __init__(self, world, url, *, double=None, token=None, **settings):
         super().__init__(world)
         self.api = sdk_client(url, token).entity
         self.settings = {"endpoint": url, **settings}
-        self._requests = requests
+        self.double = double
 
     def config(self):
         return self.settings
 
     def writes(self):
-        return None if self._requests is None else self._requests["write"]
+        return self.double and self.double.requests["write"]
 
     def copies(self, key):
         own = f"{_escaped(key.namespace, '%#{}')}/{_escaped(key.name, '%#{}/')}"

@@ -15,7 +15,7 @@ def purview():
 
 @pytest.fixture
 def backend(purview):
-    return PurviewBackend(World(), purview.url, requests=purview.requests)
+    return PurviewBackend(World(), purview.url, double=purview)
 
 
 @pytest.fixture(scope="package")

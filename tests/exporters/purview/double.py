@@ -1,83 +1,40 @@
 """A double of Purview's Data Map on loopback.
 
-    with running_purview() as purview:
-        ...  # the exporter's `endpoint` is purview.url
-        purview.requests["read"], purview.requests["write"]
-
 The front has what Purview's docs add to Atlas: the path, the token, `api-version`, the size limits
 and the rewriting of braces. Behind it is the `Store` double or, given its client, a real Atlas.
 """
 
-import contextlib
-import json
 import re
-import threading
-from collections import Counter
-from typing import NamedTuple
-from urllib.parse import parse_qsl, urlsplit
 
-from tests.support import running_sink
+from tests.backends.serving import Double
 
 from .store import Refusal, Store, check_labels
 
 API = "/datamap/api/atlas/v2"
 
 
-class Request(NamedTuple):
-    method: str
-    path: str
-    query: list[tuple[str, str]]
-    headers: dict[str, str]
-    content: bytes
-
-    @property
-    def json(self):
-        return json.loads(self.content)
-
-
-@contextlib.contextmanager
-def serving(answer, tls=None):
-    """Yield the URL of a server that answers with `answer(request) -> (status, JSON value)`."""
-
-    def reply(raw):
-        sink.requests.clear()  # a benchmark sends more than is worth keeping
-        sink.accepted.clear()
-        url, headers = urlsplit(raw.path), {k.lower(): v for k, v in raw.headers.items()}
-        request = Request(raw.method, url.path, parse_qsl(url.query), headers, raw.body)
-        status, value = answer(request)
-        body = b"" if value is None else json.dumps(value).encode()
-        return status, body, {"Content-Type": "application/json"}
-
-    with running_sink(reply, tls=tls) as sink:
-        yield sink.url
-
-
-class Purview:
-    url: str
-
+class PurviewDouble(Double):
     def __init__(self, atlas):
-        self.store = Store()
-        self.requests = Counter()
+        super().__init__()
         self.last_write = None
         #: The bearer tokens that it takes; `None` asks for none.
         self.tokens = None
         #: Sees each request first, and may return a (status, JSON value) in the store's place.
         self.intercept = lambda request: None
         self._atlas = atlas
-        self._lock = threading.Lock()
+
+    def wipe(self):
+        self.store = Store()
 
     def answer(self, request):
-        with self._lock:
-            self.requests["read" if request.method == "GET" else "write"] += 1
-            token = request.headers.get("authorization", "").removeprefix("Bearer ")
-            if self.tokens is not None and token not in self.tokens:
-                return 401, {"error": {"code": "Unauthenticated", "message": "Invalid token"}}
-            if not request.path.startswith(f"{API}/"):
-                return 404, None
-            try:
-                return self.intercept(request) or self._pass_on(request)
-            except Refusal as refusal:
-                return refusal.status, refusal.body
+        if self.tokens is not None and request.token not in self.tokens:
+            return 401, {"error": {"code": "Unauthenticated", "message": "Invalid token"}}
+        if not request.path.startswith(f"{API}/"):
+            return 404, None
+        try:
+            return self.intercept(request) or self._pass_on(request)
+        except Refusal as refusal:
+            return refusal.status, refusal.body
 
     def _pass_on(self, request):
         method, path = request.method, request.path.removeprefix(API)
@@ -138,8 +95,5 @@ def _with_referred(store, node):
     return {"entity": store.show(node), "referredEntities": store.referred(node)}
 
 
-@contextlib.contextmanager
 def running_purview(atlas=None):
-    purview = Purview(atlas)
-    with serving(purview.answer) as purview.url:
-        yield purview
+    return PurviewDouble(atlas).running()

@@ -11,8 +11,8 @@ import trustme
 
 from acl_lineage_pipeline.errors import ConfigError
 from tests.backends.scenario import deliver, started
+from tests.backends.serving import serving
 
-from .double import serving
 from .helpers import doctor, outcome, view
 
 SECRET = "s3cret~of.the_app"
@@ -48,7 +48,8 @@ class Entra:
                 "/app-service": ("x-identity-header", "proof"),
                 "/metadata/identity/oauth2/token": ("metadata", "true"),
             }.get(request.path)
-            return header in request.headers.items() and ("resource", RESOURCE) in request.query
+            sent = [(name.lower(), value) for name, value in request.headers.items()]
+            return header in sent and ("resource", RESOURCE) in request.query
         form = dict(parse_qsl(request.content.decode()))
         asked = (request.path, form["grant_type"], form["client_id"], form["scope"])
         return asked == (
