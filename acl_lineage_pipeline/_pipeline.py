@@ -12,10 +12,11 @@ from typing import Any, Self, TypeVar
 from ._config.loader import NoEndpoint, Source, load
 from ._config.model import Config
 from ._service.assembly import storage_spec
+from ._service.inbox import HOST, Offer
 from ._service.logs import ComponentLogger
-from ._service.runner import HOST, Offer, Runner
+from ._service.runner import CLOSE_SECONDS, Runner
 from ._service.service import without_listeners
-from .errors import Busy, ConfigError, InvalidFact
+from .errors import Busy, InvalidFact
 from .facts import Fact
 from .records import decode, encode_row
 
@@ -23,7 +24,6 @@ T = TypeVar("T")
 Row = Fact | Mapping[str, Any] | str | bytes
 
 _CHUNK = 256
-_CLOSE_SECONDS = 2.0
 
 
 class Pipeline:
@@ -40,7 +40,7 @@ class Pipeline:
         self._off: str | None = None
         self._closed = False
         self._inherited: list[Runner] = []
-        self._fork_locks: dict[int, threading.Lock] = {}
+        self._locks: dict[int, threading.RLock] = {}
         self._turn_on(_sources)
 
     @classmethod
@@ -63,6 +63,7 @@ class Pipeline:
         """Take rows or payloads (mappings or JSON) or facts, waiting for room in the queues.
 
         Returns how many were accepted; the others are counted and logged as invalid.
+        Raises `Busy` once the pipeline is closed.
         """
         return sum(future.result() for future in self._submit(rows))
 
@@ -71,29 +72,35 @@ class Pipeline:
 
     def flush(self, timeout: float = 30.0) -> bool:
         """True once all that is queued now has been delivered or counted."""
-        return self._flush(timeout).result()
+        try:
+            return self._flush(timeout).result()
+        except Busy:
+            return False
 
     async def aflush(self, timeout: float = 30.0) -> bool:
-        return await asyncio.wrap_future(self._flush(timeout))
+        try:
+            return await asyncio.wrap_future(self._flush(timeout))
+        except Busy:
+            return False
 
     def status(self) -> dict[str, Any]:
         """The status object; after `close`, the final one."""
         runner = self._current()
         if runner is None:
             return {"receivers": {}, "processors": {}, "exporters": {}, "off": self._off}
-        with contextlib.suppress(Busy):
-            return runner.call(runner.status).result()
-        runner.close().result()
-        runner.book_hosts_counts()
-        return runner.service.status()
+        return runner.status()
 
     def reload(self, config: Mapping[str, Any] | None = None) -> None:
         """Read the files again, or take `config`. On `ConfigError` the running config stays."""
         sources = self._sources if config is None else (config,)
-        if runner := self._current():
+        runner = self._current()
+        if runner is None:
+            with self._lock():
+                self._refuse_if_closed()
+                if (runner := self._runner) is None:
+                    self._turn_on(sources)
+        if runner:
             runner.call(runner.service.reload, lambda: self._load(sources)).result()
-        elif not self._closed:
-            self._turn_on(sources)
         self._sources = sources
 
     async def areload(self, config: Mapping[str, Any] | None = None) -> None:
@@ -102,10 +109,10 @@ class Pipeline:
     def close(self) -> None:
         """Deliver what it can and count the rest, within two seconds. Safe twice."""
         with contextlib.suppress(TimeoutError):
-            self._close().result(_CLOSE_SECONDS)
+            self._close().result(CLOSE_SECONDS)
 
     async def aclose(self) -> None:
-        await asyncio.wait([asyncio.wrap_future(self._close())], timeout=_CLOSE_SECONDS)
+        await asyncio.wait([asyncio.wrap_future(self._close())], timeout=CLOSE_SECONDS)
 
     def __enter__(self) -> Self:
         return self
@@ -121,11 +128,11 @@ class Pipeline:
 
     def _offer(self, offer: Offer) -> None:
         if runner := self._current():
-            runner.offer(offer)
+            runner.inbox.offer(offer)
 
     def _ignore(self) -> None:
         if self._runner:
-            self._runner.ignore()
+            self._runner.inbox.ignore()
 
     def _load(self, sources: tuple[Source, ...]) -> Config:
         config = load(sources, needs=["exporters"])
@@ -140,10 +147,20 @@ class Pipeline:
             return
         try:
             runner.started.result()
-        except ConfigError:
+        except BaseException:
             runner.close()
             raise
         self._runner = runner
+        if self._closed:  # by another thread, meanwhile
+            runner.close()
+
+    def _lock(self) -> threading.RLock:
+        """One for each process, since a fork copies a lock that is held."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
+
+    def _refuse_if_closed(self) -> None:
+        if self._closed:
+            raise Busy("the pipeline is closed")
 
     def _current(self) -> Runner | None:
         """A forked child has no thread of ours, so its first call starts one."""
@@ -152,13 +169,14 @@ class Pipeline:
             return runner
         if self._closed:
             return None
-        with self._fork_locks.setdefault(pid, threading.Lock()):
+        with self._lock():
             if self._runner is runner:
                 self._inherited.append(runner)  # freeing it would close what the parent uses
                 self._runner = Runner(_for_forked_child(runner.service.config), self._objects)
         return self._runner
 
     def _submit(self, rows: Row | Iterable[Row]) -> Iterator[Future[int]]:
+        self._refuse_if_closed()
         single = isinstance(rows, Fact | Mapping | str | bytes)
         numbered: Iterator[tuple[int, Any]] = enumerate([rows] if single else rows, 1)  # type: ignore[arg-type]
         while (runner := self._current()) and (chunk := list(islice(numbered, _CHUNK))):
@@ -166,8 +184,10 @@ class Pipeline:
 
     def _flush(self, timeout: float) -> Future[bool]:
         runner = self._current()
-        if runner is None or runner.closed:
+        if runner is None:
             return _finished(True)
+        if runner.stopped:
+            return _finished(not any(lane.fill for lane in runner.service.assembly.lanes.values()))
         return runner.call(runner.flush, timeout)
 
     def _close(self) -> Future[None]:
@@ -189,7 +209,7 @@ async def _admit(runner: Runner, rows: list[tuple[int, Row]]) -> int:
         try:
             # A fact built by hand gets the same checks as any other.
             facts.append(decode(encode_row(row) if isinstance(row, Fact) else row, limits))
-        except (InvalidFact, TypeError, ValueError, OverflowError) as error:
+        except Exception as error:
             reason = str(error) if isinstance(error, InvalidFact) else "a field has the wrong type"
             intake.invalid(f"row {number}", reason)
     await intake.submit(facts)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._config.loader import default_config
 from ._pipeline import Pipeline, Row
-from ._service.runner import Offer
+from ._service.inbox import Offer
 from .errors import InvalidFact
 from .facts import Fact
 from .records import EVENT_NAME, _as_json, decode, decode_record, encode_payload

@@ -1,5 +1,7 @@
 """The `acl-lineage` command. A command's module is imported only when it runs."""
 
+import errno
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -7,6 +9,7 @@ import click
 
 from ..errors import ConfigError
 from ..text import printable
+from . import streams
 
 _COMMANDS = {
     "demo": ("demo", "Run the sample facts, with nothing else installed."),
@@ -45,6 +48,20 @@ class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        streams.fill_closed()
+        try:
+            try:
+                return super().main(*arguments, **options)
+            finally:
+                sys.stdout.flush()
+        except OSError as error:
+            streams.discard_unwritable_output()
+            if error.errno != errno.EPIPE:
+                cause = ": ".join(map(str, filter(None, (error.filename, error.strerror))))
+                click.echo(printable(f"Error: cannot read or write: {cause}"), err=True)
+            raise SystemExit(1) from None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

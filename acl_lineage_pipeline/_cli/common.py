@@ -24,6 +24,8 @@ from ..text import printable
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
+_CANCEL_SECONDS = 0.5
+
 
 def config_options(command: F) -> F:
     files = click.option(
@@ -37,6 +39,11 @@ def config_options(command: F) -> F:
 
 def sources(files: Sequence[str]) -> list[Source]:
     return [file.removeprefix("file:") for file in files] or [default_config()]
+
+
+def say_warnings(config: Config) -> None:
+    for warning in config.warnings:
+        say(f"warning: {warning}")
 
 
 def say(message: str) -> None:
@@ -105,17 +112,19 @@ def stop_requested() -> asyncio.Event:
 
 
 @contextlib.asynccontextmanager
-async def serving(config: Config) -> AsyncIterator[Service]:
+async def serving(config: Config, stop: asyncio.Event | None = None) -> AsyncIterator[Service]:
+    """A `stop` that comes during the start aborts the command."""
     set_up_logging(config.service.telemetry.logs)
     service = Service(config)
-    await service.start()
     try:
+        if not await unless_stopped(service.start(), stop or asyncio.Event()):
+            raise click.Abort
         yield service
     finally:
         await service.stop()
 
 
-async def unless_stopped(work: Coroutine[Any, Any, None], stop: asyncio.Event) -> bool:
+async def unless_stopped(work: Coroutine[Any, Any, object], stop: asyncio.Event) -> bool:
     """False if a signal cut the work short."""
     task, stopped = asyncio.create_task(work), asyncio.create_task(stop.wait())
     await asyncio.wait([task, stopped], return_when=asyncio.FIRST_COMPLETED)
@@ -124,6 +133,7 @@ async def unless_stopped(work: Coroutine[Any, Any, None], stop: asyncio.Event) -
         task.result()
         return True
     task.cancel()
+    await asyncio.wait([task], timeout=_CANCEL_SECONDS)
     return False
 
 

@@ -14,8 +14,7 @@ from . import common
 
 def _load(files: Sequence[str], assignments: Sequence[str]) -> Config:
     config = load(common.sources(files), assignments, needs=["exporters"])
-    for warning in config.warnings:
-        common.say(f"warning: {warning}")
+    common.say_warnings(config)
     return config
 
 

@@ -54,7 +54,7 @@ async def _demo(context: click.Context, catalog: Path, serve: bool) -> int:
     catalog.with_name("key").write_text("demo-key")
     facts = sample_facts()
     with running_sink() as sink:
-        async with common.serving(load([_config(sink.url, catalog)], needs=[])) as service:
+        async with common.serving(load([_config(sink.url, catalog)], needs=[]), stop) as service:
             await service.intake("sample").submit(facts)
             await service.flush(60)
             status = service.status()

@@ -1,8 +1,10 @@
 """`acl-lineage status`, `flush` and `resend`: requests to a service's status extension."""
 
+import math
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any, TypeVar
 
 import attrs
 import click
@@ -16,6 +18,8 @@ from ..errors import ConfigError, KeyUnavailable
 from ..http import TlsConfig, base_url, is_loopback, read_secret_file
 from ..text import first_line, printable
 from . import common
+
+T = TypeVar("T")
 
 _TOKEN_VARIABLE = "ACL_LINEAGE_STATUS_TOKEN"
 
@@ -42,7 +46,10 @@ class _Address:
     ca_file: str | None
     cert_file: str | None
 
-    def ask(self, method: str, path: str, seconds: float, **params: float) -> Any:
+    def ask(
+        self, method: str, path: str, seconds: float, read: Callable[[Any], T], **params: float
+    ) -> T:
+        """`read` takes the answer's JSON apart, which fails if some other server gave it."""
         url, token = self._locate()
         headers = {"X-Acl-Lineage": "1"} | ({"Authorization": f"Bearer {token}"} if token else {})
         tls = TlsConfig(ca_file=self.ca_file, cert_file=self.cert_file).context()
@@ -50,13 +57,13 @@ class _Address:
             with httpx.Client(verify=tls, trust_env=False, timeout=seconds) as client:
                 answer = client.request(method, url + path, headers=headers, params=params)
             if answer.is_success:
-                return answer.json()
+                return read(answer.json())
         except httpx.TransportError as error:
             raise click.ClickException(
                 f"no answer from {url} ({type(error).__name__}). Is the service running, "
                 "with `status` in service::extensions?"
             ) from None
-        except ValueError:
+        except (ValueError, LookupError, TypeError, AttributeError, httpx.DecodingError):
             raise click.ClickException(f"{url} is not a status extension") from None
         hint = f" (give the token in {_TOKEN_VARIABLE})" if answer.status_code == 401 else ""
         raise click.ClickException(f"HTTP {answer.status_code}: {first_line(answer.text)}{hint}")
@@ -68,9 +75,12 @@ class _Address:
         token = os.environ.get(_TOKEN_VARIABLE, "").strip() or token
         try:
             base_url(None, None, url)
-        except ValueError as error:
+            host = httpx.URL(url).host
+        except (ValueError, httpx.InvalidURL) as error:
             raise click.UsageError(f"--endpoint: {error}") from None
-        if token and not (url.startswith("https:") or is_loopback(httpx.URL(url).host)):
+        if not (token.isascii() and token.isprintable()):
+            raise click.UsageError("the token has a control or non-ASCII character")
+        if token and not (url.startswith("https:") or is_loopback(host)):
             raise click.UsageError("a token is sent only over https, or to a loopback host")
         return url, token
 
@@ -101,11 +111,17 @@ class _Address:
 @click.option("--json", "as_json", is_flag=True, help="Print the status object.")
 def status(as_json: bool, **address: Any) -> None:
     """Show a running service's counters."""
-    answer = _Address(**address).ask("GET", "/status", 10)
+    answer = _Address(**address).ask("GET", "/status", 10, _status_object)
     if as_json:
         common.print_json(answer)
     else:
         _show(answer)
+
+
+def _status_object(answer: dict[str, Any]) -> dict[str, Any]:
+    if not answer.keys() >= {"receivers", "processors", "exporters", "extensions", "config"}:
+        raise ValueError
+    return answer
 
 
 def _show(answer: dict[str, Any]) -> None:
@@ -147,7 +163,10 @@ def _notes(subject: str, value: object) -> list[str]:
 @click.option("--timeout", type=click.FloatRange(0, 300), default=30.0, help="Seconds to wait.")
 def flush(timeout: float, **address: Any) -> None:
     """Wait until a running service has delivered what is queued now."""
-    if not _Address(**address).ask("POST", "/flush", timeout + 10, timeout=timeout)["flushed"]:
+    if math.isnan(timeout):
+        raise click.UsageError("--timeout is a number of seconds")
+    flushed = itemgetter("flushed")
+    if not _Address(**address).ask("POST", "/flush", timeout + 10, flushed, timeout=timeout):
         raise click.ClickException(f"facts are still queued after {timeout:g} s")
     click.echo("flushed")
 
@@ -156,7 +175,9 @@ def flush(timeout: float, **address: Any) -> None:
 @_address_options
 def resend(**address: Any) -> None:
     """Have a running service send every definition again."""
-    outcomes = _Address(**address).ask("POST", "/resend", 600)
+    outcomes = _Address(**address).ask(
+        "POST", "/resend", 600, lambda answer: {n: str(outcome) for n, outcome in answer.items()}
+    )
     for name, outcome in outcomes.items():
         click.echo(printable(f"{name}: {outcome}"))
     raise SystemExit(int(not all(outcome.startswith("sent") for outcome in outcomes.values())))

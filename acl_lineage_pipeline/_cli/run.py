@@ -8,11 +8,13 @@ from functools import partial
 
 import click
 
+from .._config import tree
 from .._config.loader import load
 from .._config.model import Config
 from .._service.logs import ComponentLogger
 from .._service.service import Service
-from ..errors import ConfigError
+from ..component import in_thread
+from ..errors import Busy, ConfigError
 from . import common
 
 _WATCH_SECONDS = 0.5
@@ -26,59 +28,68 @@ def run(files: Sequence[str], assignments: Sequence[str], watch: bool) -> None:
 
     With no config: OTLP/HTTP on 127.0.0.1:4318, through `sql`, to OPENLINEAGE_URL.
     """
-    read_config = partial(load, common.sources(files), assignments)
-    raise SystemExit(common.run_loop(_serve(read_config, watch)))
+    config_files = _Files(partial(load, common.sources(files), assignments))
+    with contextlib.suppress(click.Abort):  # stopped while it started, so nothing is lost
+        raise SystemExit(common.run_loop(_serve(config_files, watch)))
 
 
-async def _serve(read_config: Callable[[], Config], watch: bool) -> int:
+class _Files:
+    """The config's files, and the version of each that the last load saw, even a failed one."""
+
+    def __init__(self, load: Callable[..., Config]) -> None:
+        self._load = load
+        self.seen: dict[str, object] = {}
+
+    def load(self) -> Config:
+        seen = {}
+
+        def read(path: str) -> str:
+            seen[path] = _version(path)
+            return tree.read_text(path)
+
+        try:
+            return self._load(read=read)
+        finally:
+            self.seen = seen
+
+
+async def _serve(files: _Files, watch: bool) -> int:
     stop, reload = common.stop_requested(), asyncio.Event()
     common.on_signal("SIGHUP", reload.set)
     log = ComponentLogger("service")
-    config = read_config()
-    seen = _versions(config.files)
-    async with common.serving(config) as service:
+    loading = asyncio.create_task(in_thread(files.load))
+    if not await common.unless_stopped(asyncio.wait([loading]), stop):
+        raise click.Abort
+    async with common.serving(loading.result(), stop) as service:
         log.info("ready")
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(_reload_on(reload, service, read_config))]
-            if watch:
-                tasks.append(group.create_task(_watch(service, seen, reload)))
-            await stop.wait()
-            for task in tasks:
-                task.cancel()
-    status = service.status()
-    for name, books in status["exporters"].items():
+        await common.unless_stopped(_keep_reloading(service, files, reload, watch), stop)
+    exporters = {n: b for n, b in service.status()["exporters"].items() if not b.get("retired")}
+    for name, books in exporters.items():
         log.info("stopped: %s sent %d of %d", name, books["sent"], books["events"])
     # What a stored queue still holds is safe, and what went wrong earlier was logged then.
-    return int(any(books["lost_stopped"] for books in status["exporters"].values()))
+    return int(any(books["lost_stopped"] for books in exporters.values()))
 
 
-async def _reload_on(
-    requested: asyncio.Event, service: Service, read_config: Callable[[], Config]
+async def _keep_reloading(
+    service: Service, files: _Files, requested: asyncio.Event, watch: bool
 ) -> None:
-    while await requested.wait():
-        requested.clear()
-        with contextlib.suppress(ConfigError):  # it is in the log and the status
-            await service.reload(read_config)
-            common.set_up_logging(service.config.service.telemetry.logs)
-
-
-async def _watch(service: Service, seen: list[object], reload: asyncio.Event) -> None:
-    last = seen
+    last = files.seen
     while True:
-        await asyncio.sleep(_WATCH_SECONDS)
-        now = _versions(service.config.files)
-        if now == last != seen:  # changed, and no longer being written
-            seen = now
-            reload.set()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_WATCH_SECONDS if watch else None):
+                await requested.wait()
+        now = {path: _version(path) for path in files.seen}
+        if requested.is_set() or now == last != files.seen:  # changed, and no longer being written
+            requested.clear()
+            with contextlib.suppress(ConfigError, Busy):  # it is in the log and the status
+                await service.reload(files.load)
+                common.set_up_logging(service.config.service.telemetry.logs)
         last = now
 
 
-def _versions(files: Sequence[str]) -> list[object]:
-    versions: list[object] = []
-    for file in files:
-        try:
-            stat = os.stat(file)
-            versions.append((stat.st_ino, stat.st_size, stat.st_mtime_ns))
-        except OSError:
-            versions.append(None)
-    return versions
+def _version(path: str) -> object:
+    try:
+        stat = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns

@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from .._http.config import HttpExporterConfig
+from .._http.config import AuthConfig, HttpExporterConfig
 from .._storage.extension import StorageExtension
 from ..component import SecretService
 from ..errors import ConfigError
@@ -22,6 +22,7 @@ from .tree import Node
 Source = str | Path | Mapping[str, Any]
 
 _ID = re.compile(r"([a-zA-Z][0-9a-zA-Z_]{0,62})(?:/[^\s$+<=>^`|~]{1,1024})?")
+_KEY_VARIABLE = "OPENLINEAGE_API_KEY"
 _RENAMED = {"otlphttp": "otlp_http", "filelog": "file_log"}
 
 
@@ -48,10 +49,11 @@ def load(
     *,
     needs: Sequence[str] = ("receivers", "exporters"),
     skips: Sequence[str] = (),
+    read: Callable[[str], str] = tree.read_text,
 ) -> Config:
     """Each pipeline `needs` these kinds of component; the kinds that it `skips` are not loaded."""
-    trees = [*map(_tree, sources), *map(tree.from_assignment, assignments)]
-    references = References()
+    trees = [*(_tree(s, read) for s in sources), *map(tree.from_assignment, assignments)]
+    references = References(read)
     root = references.expand(reduce(tree.merge, [t for t in trees if t.value is not None] or trees))
     reader = Reader(references)
     sections = reader.mapping(root, "", [*plugins.KINDS, "service"])
@@ -72,14 +74,31 @@ def load(
         if _speaks_http(spec):
             spec = _with_secret_service(spec, used["extensions"])
             used["exporters"][name] = _with_defaults(spec, len(http), len(used["exporters"]))
-    files = [str(source) for source in sources if not isinstance(source, Mapping)]
-    return Config(service, used, tuple(references.warnings), (*files, *references.files))
+    warnings = [*references.warnings, *_surprises(defined, used, len(http))]
+    return Config(service, used, tuple(warnings))
 
 
-def _tree(source: Source) -> Node:
+def _tree(source: Source, read: Callable[[str], str]) -> Node:
     if isinstance(source, Mapping):
         return tree.from_python(source, "config")
-    return tree.parse(tree.read_text(source), str(source))
+    return tree.parse(read(str(source)), str(source))
+
+
+def _surprises(
+    defined: dict[str, dict[str, Spec]], used: dict[str, dict[str, Spec]], http_exporters: int
+) -> Iterator[str]:
+    """What is allowed, but is seldom what was meant."""
+    for name, spec in defined.get("processors", {}).items():
+        if name not in used["processors"]:
+            yield f"{spec.place}: the processor `{name}` is in no pipeline, so it does nothing"
+    configs = [spec.config for spec in used["exporters"].values() if _speaks_http(spec)]
+    if (
+        http_exporters > 1
+        and os.environ.get(_KEY_VARIABLE)
+        and all(config.auth.api_key_env != _KEY_VARIABLE for config in configs)
+        and any(config.openlineage_defaults and config.auth == AuthConfig() for config in configs)
+    ):
+        yield f"with several HTTP exporters, {_KEY_VARIABLE} goes only where `auth` names it"
 
 
 def _spec(kind: str, name: str, node: Node, reader: Reader, warnings: list[str]) -> Spec:
@@ -95,8 +114,11 @@ def _spec(kind: str, name: str, node: Node, reader: Reader, warnings: list[str])
         raise node.error(path, str(error)) from None
     try:
         return Spec(kind, name, plugin, reader.section(plugin.Config, node, path), node.place)
-    except (TypeError, NameError, attrs.exceptions.NotAnAttrsClassError) as error:
-        raise node.error(path, f"the plugin's Config class is broken: {error}") from None
+    except ConfigError:
+        raise
+    except Exception as error:
+        cause = error if isinstance(error, TypeError | NameError) else type(error).__name__
+        raise node.error(path, f"the plugin's Config class is broken: {cause}") from None
 
 
 def _used(
@@ -173,7 +195,7 @@ def _with_defaults(spec: Spec, http_exporters: int, exporters: int) -> Spec:
     # With several backends, one's key must never reach another.
     takes_defaults = http_exporters == 1 and config.openlineage_defaults
     if takes_defaults and config.auth == type(config.auth)():
-        config = attrs.evolve(config, auth=type(config.auth)(api_key_env="OPENLINEAGE_API_KEY"))
+        config = attrs.evolve(config, auth=type(config.auth)(api_key_env=_KEY_VARIABLE))
     if takes_defaults and not config.endpoint:
         try:
             config = attrs.evolve(config, endpoint=os.environ.get("OPENLINEAGE_URL", "").strip())

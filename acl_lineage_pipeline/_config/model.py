@@ -50,5 +50,3 @@ class Config:
     components: dict[str, dict[str, Spec]]
     """By kind and id: those that the service lists."""
     warnings: tuple[str, ...] = ()
-    files: tuple[str, ...] = ()
-    """Every file that was read, for `--watch`."""

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
+import attrs
 from stevedore import NamedExtensionManager
 
 from ..component import Component, Exporter, Extension, Processor, Receiver
 from ..errors import ConfigError
 from ..settings import ExporterConfig
+from .habits import instead_of_component
 from .structure import suggestion
 
 KINDS: dict[str, type] = {
@@ -43,7 +45,8 @@ def load(kind: str, name: str) -> type[Component[Any]]:
         raise ConfigError(f"the {what} failed to load: {type(failures[0]).__name__}: {failures[0]}")
     plugins = [extension.plugin for extension in manager.extensions]
     if not plugins:
-        raise ConfigError(f"unknown {what}; {suggestion(name, installed(kind))}")
+        hint = instead_of_component(kind, name) or suggestion(name, installed(kind))
+        raise ConfigError(f"unknown {what}; {hint}")
     if len(set(plugins)) > 1:
         raise ConfigError(f"several installed packages provide the {what}; uninstall one")
     plugin = plugins[0]
@@ -51,6 +54,8 @@ def load(kind: str, name: str) -> type[Component[Any]]:
         raise ConfigError(f"the {what} is not a component class")
     if not issubclass(plugin, KINDS[kind]):
         raise ConfigError(f"the {what} does not extend {KINDS[kind].__name__}")
+    if not (isinstance(plugin.Config, type) and attrs.has(plugin.Config)):
+        raise ConfigError(f"the Config of the {what} is not an attrs class")
     if kind == "exporters" and not issubclass(plugin.Config, ExporterConfig):
         raise ConfigError(f"the Config of the {what} does not extend ExporterConfig")
     return plugin

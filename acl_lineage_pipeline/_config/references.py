@@ -2,9 +2,10 @@
 
 import os
 import re
+from collections.abc import Callable
 
 from ..errors import ConfigError
-from .tree import Node, parse, read_text
+from .tree import Node, parse
 
 _TOKEN = re.compile(r"(\$\$|\$\{|\})")
 _VARIABLE = re.compile(r"(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-(.*))?", re.DOTALL)
@@ -13,9 +14,9 @@ _MAX_CHARACTERS = 8 << 20
 
 
 class References:
-    def __init__(self) -> None:
+    def __init__(self, read: Callable[[str], str]) -> None:
         self.warnings: list[str] = []
-        self.files: list[str] = []
+        self._read = read
         self._count = 0
         self._characters = 0
 
@@ -56,9 +57,8 @@ class References:
         if self._count > _MAX_REFERENCES or self._characters > _MAX_CHARACTERS:
             raise node.error("", "references expand without end")
         if reference.startswith("file:"):
-            self.files.append(reference.removeprefix("file:"))
             try:
-                text = read_text(self.files[-1]).rstrip("\r\n")
+                text = self._read(reference.removeprefix("file:")).rstrip("\r\n")
             except ConfigError as error:
                 raise node.error("", str(error)) from None
         elif match := _VARIABLE.fullmatch(reference):

@@ -1,12 +1,14 @@
 """From the tree to config classes. No message quotes a value, since any could be a secret."""
 
 import difflib
+import os
 import re
 from collections.abc import Callable, Collection
 from typing import Any
 
 import attrs
 
+from .habits import instead_of_key
 from .kinds import Kind, fields_of
 from .references import References
 from .tree import Node
@@ -59,12 +61,10 @@ class Reader:
             raise node.error(path, "expected a mapping of `key: value`")
         for key, child in value.items():
             if keys is not None and key not in keys:
-                hint = suggestion(key, keys)
+                hint = instead_of_key(path, key) or suggestion(key, keys)
                 if _SECRET_KEYS.fullmatch(key):
                     sources = [k for k in keys if k.endswith(("_env", "_file"))] or ["auth"]
                     hint = f"a key is never a setting: name its source in {' or '.join(sources)}"
-                elif (path, key) == ("service::telemetry", "metrics"):
-                    hint = "metrics come from the `telemetry` extension"
                 raise child.error(path, f"unknown key `{key}`; {hint}")
         return value
 
@@ -74,6 +74,7 @@ class Reader:
         values = {}
         for name, (field, kind) in fields.items():
             if name in given and not self._is_unset(kind, given[name]):
+                _check_names_its_source(name, given[name], f"{path}::{name}")
                 values[name] = self.read(kind, given[name], f"{path}::{name}")
             elif field.default is attrs.NOTHING:
                 raise node.error(path, f"`{name}` is required")
@@ -117,6 +118,17 @@ class Reader:
             return _READERS[kind.name](value.strip())
         except ValueError as error:
             raise node.error(path, str(error)) from None
+
+
+def _check_names_its_source(name: str, node: Node, path: str) -> None:
+    """`api_key_env: ${env:KEY}` would put the key itself where it is printed and logged."""
+    text = node.value
+    if not (node.from_reference and text and isinstance(text, str)):
+        return
+    if name.endswith("_env") and text not in os.environ:
+        raise node.error(path, "the reference gives no variable's name; write NAME, without `${}`")
+    if name.endswith("_file") and not (os.path.isabs(text) or os.path.exists(text)):
+        raise node.error(path, "the reference gives no file's path; write PATH, without `${}`")
 
 
 def _is_refused(field: "attrs.Attribute[Any]", value: object) -> bool:

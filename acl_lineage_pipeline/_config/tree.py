@@ -18,6 +18,8 @@ _MAX_NODES = 50_000
 _MAX_DEPTH = 64
 _NULLS = ("", "~", "null", "Null", "NULL")
 _ODD_INDENT = re.compile(r"^[ \u00a0]+", re.MULTILINE)
+_ODD_SPACE_AFTER_KEY = re.compile(r"(?<=\w:)\u00a0")
+_NO_SPACE_AFTER_KEY = re.compile(r"([\w-]+):(?!//)")
 
 
 @attrs.frozen
@@ -52,6 +54,7 @@ def read_text(path: str | Path) -> str:
 def parse(text: str, name: str, *, lines: bool = True) -> Node:
     # Pasting from a web page leaves no-break spaces; old Windows tools end a file with Ctrl-Z.
     text = _ODD_INDENT.sub(lambda indent: " " * len(indent[0]), text.rstrip("\x1a"))
+    text = _ODD_SPACE_AFTER_KEY.sub(" ", text)
     text = re.sub(r"(?<![ \t])[ \t]+(?=\r?\n|\Z)", "", text)
     builder = _Builder(name, lines)
     try:
@@ -63,6 +66,8 @@ def parse(text: str, name: str, *, lines: bool = True) -> Node:
         raise Node(None, builder.place(line)).error("", _explained(error, text, line)) from None
     except yaml.YAMLError:
         raise ConfigError(f"{name}: not YAML: it holds a control character") from None
+    except (ValueError, OverflowError):
+        raise ConfigError(f"{name}: not YAML: an escape such as \\U names no character") from None
     documents = [document for document in documents if document.value is not None]
     if len(documents) > 1:
         raise documents[1].error("", "a second YAML document; give each as its own --config")
@@ -71,14 +76,19 @@ def parse(text: str, name: str, *, lines: bool = True) -> Node:
 
 def _explained(error: yaml.MarkedYAMLError, text: str, line: int) -> str:
     source = "".join(text.splitlines()[line : line + 1])
+    problem = error.problem or ""
     hint = ""
-    if "\t" in source:
+    if "alias" in problem or "tag" in problem:  # these would quote the value
+        problem, hint = "an unknown alias or tag", " (quote a value that starts with * or !)"
+    elif source.startswith("```"):
+        hint = " (remove the ``` lines)"
+    elif "\t" in source:
         hint = " (YAML takes spaces, not tabs)"
     elif "${" in source:
         hint = " (inside {...} or [...], put a ${...} reference in quotes)"
-    elif "escape" in (error.problem or ""):
+    elif "escape" in problem:
         hint = " (put a Windows path in single quotes)"
-    return f"not YAML: {error.problem}{hint}"
+    return f"not YAML: {problem}{hint}"
 
 
 class _Builder:
@@ -109,6 +119,8 @@ class _Builder:
         place = place or self.place(node.start_mark.line)
         self._nodes += 1
         self._within_limits(place, depth, self._nodes)
+        if not node.tag.startswith("tag:yaml.org,2002:"):
+            raise ConfigError(f"{place}: tags are not read; use ${{...}}, or quote a leading `!`")
         if isinstance(node, yaml.SequenceNode):
             return Node([self.build(item, depth + 1) for item in node.value], place)
         if isinstance(node, yaml.MappingNode):
@@ -126,6 +138,12 @@ class _Builder:
             child = self.build(value, depth + 1, self.place(key.start_mark.line))
             if not isinstance(key, yaml.ScalarNode):
                 raise child.error("", "a key must be plain text")
+            if (
+                child.value is None
+                and not key.style
+                and (m := _NO_SPACE_AFTER_KEY.match(key.value))
+            ):
+                raise child.error(m[1], "put a space after the colon")
             if key.value == "<<":
                 for base in child.value if isinstance(child.value, list) else [child]:
                     if not isinstance(base.value, dict):

@@ -22,7 +22,7 @@ from .._delivery.stored_lane import StoredLane
 from .._storage import codec, tables
 from .._storage.extension import StorageExtension
 from .._storage.store import Store
-from ..component import Host
+from ..component import Host, SecretService
 from ..errors import ConfigError
 from ..facts import Fact
 from ..settings import Limits
@@ -52,6 +52,7 @@ class Assembly:
         self.storage: Part | None = None
         self.store: Store | None = None
         self.router = Router(None, Limits())
+        self.stopping = False
         self._host = host
         self._objects = objects
         self._on_sent = on_sent
@@ -63,31 +64,38 @@ class Assembly:
     async def open_storage(self, config: Config) -> None:
         if spec := storage_spec(config):
             self.storage = self.factory(config.service.limits).build(spec)
-            await self.storage.start()
+            await self.storage.start(timeout=None)  # checking a large store takes its time
             self.store = self.storage.component.store
             self.router = Router(self.store, config.service.limits)
 
     async def change_to(self, config: Config) -> Leftovers:
         self._check_no_restart_needed(config)
-        factory = self.factory(config.service.limits)
+        factory, specs = self.factory(config.service.limits), config.components
         before = {kind: dict(parts) for kind, parts in self.parts.items()}
         try:
             async with contextlib.AsyncExitStack() as undo:
-                await self._replace_in_turn("extensions", config, factory, undo)
-                processors = await self._start_beside("processors", config, factory, undo)
-                exporters = await self._start_beside("exporters", config, factory, undo)
+                extensions = await self._change_extensions(config, factory, undo)
+                processors = await self._start_beside(specs["processors"], factory, undo)
+                exporters = await self._start_beside(specs["exporters"], factory, undo)
                 lanes = {name: await self._lane(part) for name, part in exporters.items()}
+                definitions = await self._definitions(config)
                 routes = {
-                    n: await self._route(n, config, processors, lanes)
-                    for n in config.service.pipelines
+                    name: Route(
+                        name,
+                        pipeline.receivers,
+                        [processors[processor].component for processor in pipeline.processors],
+                        [lanes[exporter] for exporter in pipeline.exporters],
+                        definitions[name],
+                    )
+                    for name, pipeline in config.service.pipelines.items()
                 }
-                await self._replace_in_turn("receivers", config, factory, undo)
+                await self._replace_in_turn("receivers", specs["receivers"], factory, undo)
+                # Under the old routes, whose filters are the ones meant for these backends.
+                leaving = [lane for name, lane in self.lanes.items() if name not in lanes]
+                await asyncio.gather(*(lane.flush(_DRAIN_SECONDS) for lane in leaving))
+                await asyncio.gather(*(lane.retire() for lane in leaving))
                 undo.pop_all()
-            # Under the old routes, whose filters are the ones meant for these backends.
-            leaving = [lane for name, lane in self.lanes.items() if name not in lanes]
-            await asyncio.gather(*(lane.flush(_DRAIN_SECONDS) for lane in leaving))
-            await asyncio.gather(*(lane.retire() for lane in leaving))
-            self.parts.update(processors=processors, exporters=exporters)
+            self.parts.update(extensions=extensions, processors=processors, exporters=exporters)
             return self._take_over(config.service.limits, before, lanes, routes)
         finally:
             self.router.open.set()
@@ -103,13 +111,31 @@ class Assembly:
     def _is_kept(self, part: Part | None, spec: Spec | None, factory: Factory) -> bool:
         return part is not None and part.spec == spec and part.context.limits == factory.limits
 
+    async def _change_extensions(
+        self, config: Config, factory: Factory, undo: contextlib.AsyncExitStack
+    ) -> dict[str, Part]:
+        """Exporters ask for keys at any moment, so a secrets service is never away."""
+        running = self.parts["extensions"]
+        specs = {
+            n: s for n, s in config.components["extensions"].items() if s != storage_spec(config)
+        }
+        secrets = {name: spec for name, spec in specs.items() if _holds_secrets(spec)}
+        for name, part in (await self._start_beside(secrets, factory, undo)).items():
+            if name in running:
+                undo.callback(running.__setitem__, name, running[name])
+            else:
+                undo.callback(running.pop, name)
+            running[name] = part
+        await self._replace_in_turn("extensions", specs, factory, undo)
+        return {name: running[name] for name in specs}
+
     async def _start_beside(
-        self, kind: str, config: Config, factory: Factory, undo: contextlib.AsyncExitStack
+        self, specs: dict[str, Spec], factory: Factory, undo: contextlib.AsyncExitStack
     ) -> dict[str, Part]:
         """The old component works on until the new routes take over."""
         parts = {}
-        for name, spec in config.components[kind].items():
-            old = self.parts[kind].get(name)
+        for name, spec in specs.items():
+            old = self.parts[spec.kind].get(name)
             if old and self._is_kept(old, spec, factory):
                 parts[name] = old
             else:
@@ -119,12 +145,15 @@ class Assembly:
         return parts
 
     async def _replace_in_turn(
-        self, kind: str, config: Config, factory: Factory, undo: contextlib.AsyncExitStack
+        self, kind: str, specs: dict[str, Spec], factory: Factory, undo: contextlib.AsyncExitStack
     ) -> None:
         """The old component goes first, because the new one may need its port."""
         running = self.parts[kind]
-        specs = {n: s for n, s in config.components[kind].items() if s != storage_spec(config)}
-        old = {n: p for n, p in running.items() if not self._is_kept(p, specs.get(n), factory)}
+        old = {
+            name: part
+            for name, part in running.items()
+            if not (self._is_kept(part, specs.get(name), factory) or _holds_secrets(part.spec))
+        }
         await self._retire(kind, list(old.values()), drain=True)
         for part in old.values():
             undo.push_async_callback(self._bring_back, part)
@@ -147,6 +176,8 @@ class Assembly:
             del self.parts[kind][part.spec.id]
 
     async def _bring_back(self, old: Part) -> None:
+        if self.stopping:
+            return
         try:
             part = self.factory(old.context.limits).build(old.spec, old)
             await part.start()
@@ -164,18 +195,16 @@ class Assembly:
         await lane.restore()
         return lane
 
-    async def _route(
-        self, name: str, config: Config, processors: dict[str, Part], lanes: dict[str, Lane]
-    ) -> Route:
-        pipeline = config.service.pipelines[name]
-        old = self.router.routes.get(name)
-        return Route(
-            name,
-            pipeline.receivers,
-            [processors[processor].component for processor in pipeline.processors],
-            [lanes[exporter] for exporter in pipeline.exporters],
-            old.definitions if old else await self._stored_definitions(name, config),
-        )
+    async def _definitions(self, config: Config) -> dict[str, Definitions]:
+        """By pipeline. One that was only renamed keeps what it had."""
+        routes, pipelines = self.router.routes, config.service.pipelines
+        gone = {_source_of(route): route for route in routes.values() if route.id not in pipelines}
+        found = {}
+        for name, pipeline in pipelines.items():
+            source = (frozenset(pipeline.receivers), pipeline.processors)
+            old = routes.get(name) or gone.pop(source, None)
+            found[name] = old.definitions if old else await self._stored_definitions(name, config)
+        return found
 
     async def _stored_definitions(self, pipeline: str, config: Config) -> Definitions:
         definitions = Definitions()
@@ -199,11 +228,14 @@ class Assembly:
             router.generation += 1
             for route in routes.values():
                 route.definitions.refilter(partial(pass_again, route.processors))
+        for route in routes.values():
+            if self.store and route.id not in router.routes and self.lanes:
+                route.definitions.save_later(route.definitions.kept, limits)  # under its new name
         new_backends = []
         for name, lane in lanes.items():
             exporter = self.parts["exporters"][name].component
-            fed_by = {route.id for route in routes.values() if lane in route.lanes}
-            is_new = not fed_by <= {route.id for route in router.routes_to(lane)}
+            fed_by = {route.definitions for route in routes.values() if lane in route.lanes}
+            is_new = not fed_by <= {route.definitions for route in router.routes_to(lane)}
             if exporter.backend and (is_new or exporter.backend != lane.exporter.backend):
                 new_backends.append(lane)
             if exporter is not lane.exporter:
@@ -216,9 +248,10 @@ class Assembly:
                 lane.resume()
         replaced = [
             part
-            for kind in ("processors", "exporters")
-            for name, part in before[kind].items()
+            for kind, parts in before.items()
+            for name, part in parts.items()
             if self.parts[kind].get(name) is not part
+            and (kind in ("processors", "exporters") or _holds_secrets(part.spec))
         ]
         return Leftovers(new_backends, removed, replaced)
 
@@ -230,3 +263,11 @@ def storage_spec(config: Config) -> Spec | None:
 
 def _filters(routes: dict[str, Route]) -> list[Any]:
     return [(route.id, route.processors, route.lanes) for route in routes.values()]
+
+
+def _holds_secrets(spec: Spec) -> bool:
+    return issubclass(spec.plugin, SecretService)
+
+
+def _source_of(route: Route) -> tuple[frozenset[str], tuple[str, ...]]:
+    return frozenset(route.receivers), tuple(p.context.id for p in route.processors)

@@ -41,6 +41,16 @@ class Intake:
             for lane in route.lanes:
                 lane.overflow(count)
 
+    def abandoned(self, count: int) -> None:
+        """The stop came before these reached a queue."""
+        self.counters["accepted"] += count
+        for route in self._router.routes_from(self._receiver):
+            for lane in route.lanes:
+                lane.books["events"] += count
+                lane.books["lost_stopped"] += count
+        if count:
+            self._log.error("lost_stopped: %d facts were not taken in before the stop", count)
+
     def invalid(self, place: str, reason: str) -> None:
         self.counters["invalid"] += 1
         self._log.warning("invalid: %s: %s", place, reason)

@@ -26,7 +26,10 @@ class ComponentLogger(logging.Logger):
     def handle(self, record: logging.LogRecord) -> None:
         now, template = time.monotonic(), str(record.msg)
         since, count = self._repeats.get(template, (now, 0))
-        message = record.getMessage()
+        try:
+            message = record.getMessage()
+        except (TypeError, ValueError):  # as in `logging`, a wrong format is never raised
+            message = template
         if now - since >= _WINDOW_SECONDS:
             if count > _BURST:
                 message += f" ({count - _BURST} like it were not logged)"

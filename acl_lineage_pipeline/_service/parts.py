@@ -16,6 +16,8 @@ from ..settings import Limits
 from .intake import Intake
 from .logs import ComponentLogger
 
+_START_SECONDS = 30.0
+
 
 @attrs.frozen
 class Part:
@@ -27,12 +29,16 @@ class Part:
         context: Context = self.component.context
         return context
 
-    async def start(self) -> None:
+    async def start(self, timeout: float | None = _START_SECONDS) -> None:
         try:
-            await self.component.start()
-        except Exception as error:
-            await end([self], "shutdown", 0.3)
-            raise _blame(self.spec, error) from None
+            async with asyncio.timeout(timeout) as limit:
+                await self.component.start()
+        except (Exception, asyncio.CancelledError) as error:
+            await end([self], "shutdown", 0.2)
+            if isinstance(error, asyncio.CancelledError):
+                raise
+            late = ConfigError(f"it did not start within {timeout} s")
+            raise _blame(self.spec, late if limit.expired() else error) from None
 
     def status(self) -> dict[str, Any]:
         try:

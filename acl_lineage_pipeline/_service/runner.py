@@ -1,37 +1,25 @@
 """A service on a thread of its own, inside someone else's program."""
 
 import asyncio
+import contextlib
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-import attrs
 from opentelemetry import context as otel_context
 
 from .._config.model import Config
-from ..errors import Busy, InvalidFact
-from ..facts import Fact
+from ..errors import Busy, ConfigError
+from .inbox import Inbox
 from .loops import new_loop
 from .service import Service
 
 T = TypeVar("T")
 
-HOST = "embedded"
-_INBOX_ITEMS = 10_000
-_INBOX_BYTES = 64 << 20
-_CHUNK = 16  # decoding holds the GIL, which the host's threads also want
-_GATHER_SECONDS = 0.005
-
-
-@attrs.frozen
-class Offer:
-    """What a host's thread hands over without waiting. It is decoded on our thread."""
-
-    decode: Callable[..., Fact | None]
-    size: int
+CLOSE_SECONDS = 2.0
+_INBOX_DRAIN_SECONDS = 1.0
 
 
 def _suppress_instrumentation() -> None:
@@ -44,18 +32,15 @@ class Runner:
     def __init__(self, config: Config, objects: Mapping[str, object] | None) -> None:
         self.pid = os.getpid()
         self.service = Service(config, objects)
+        self.inbox = Inbox(self.service, lambda: self._schedule(self.inbox.empty))
         self._loop = new_loop()
-        self._lock = threading.Lock()
-        self._inbox: deque[Offer] = deque()
-        self._inbox_bytes = 0
-        self._overflowed = 0
-        self._ignored = 0
-        self._emptying = False
-        self._emptier: asyncio.Task[None] | None = None
+        self._lock = threading.RLock()  # a signal handler may close while its thread holds it
+        self._reading_status = threading.RLock()
+        self._start_ended = asyncio.Event()
         self._closing: Future[None] | None = None
         self._thread = threading.Thread(target=self._run, name="acl-lineage", daemon=True)
         self._thread.start()
-        self.started = self.call(self.service.start)
+        self.started = asyncio.run_coroutine_threadsafe(self._start(), self._loop)
 
     def _run(self) -> None:
         loop = self._loop
@@ -69,85 +54,70 @@ class Runner:
         finally:
             loop.close()
 
-    def call(self, function: Callable[..., Coroutine[Any, Any, T]], *arguments: Any) -> Future[T]:
-        async def suppressed() -> T:
-            _suppress_instrumentation()
-            return await function(*arguments)
+    async def _start(self) -> None:
+        _suppress_instrumentation()
+        try:
+            await self.service.start()
+        except ConfigError as error:
+            self.service.reload_error = str(error)  # a forked child has no caller to raise it to
+            raise
+        finally:
+            self._start_ended.set()
 
+    def call(self, function: Callable[..., Coroutine[Any, Any, T]], *arguments: Any) -> Future[T]:
+        """Raises `Busy`, now or through the future, if a close comes first."""
+        if threading.current_thread() is self._thread:
+            raise RuntimeError("the pipeline's own thread cannot wait for it")
         with self._lock:
             if self._closing:
                 raise Busy("the pipeline is closed")
-            return asyncio.run_coroutine_threadsafe(suppressed(), self._loop)
+            return self._schedule(function, *arguments)
 
-    def offer(self, offer: Offer) -> None:
-        with self._lock:
-            full = len(self._inbox) >= _INBOX_ITEMS or self._inbox_bytes >= _INBOX_BYTES
-            if self._closing or full:
-                self._overflowed += 1
-            else:
-                self._inbox.append(offer)
-                self._inbox_bytes += offer.size
-            if not self._emptying and not self._closing:
-                self._emptying = True
-                self._loop.call_soon_threadsafe(self._start_emptying)
-
-    def ignore(self) -> None:
-        self._ignored += 1
-
-    def _start_emptying(self) -> None:
-        self._emptier = self._loop.create_task(self._empty_inbox())
-
-    async def _empty_inbox(self) -> None:
-        _suppress_instrumentation()
-        intake = self.service.intake(HOST)
-        while True:
-            with self._lock:
-                offers = [self._inbox.popleft() for _ in range(min(_CHUNK, len(self._inbox)))]
-                self._inbox_bytes -= sum(offer.size for offer in offers)
-                self._emptying = bool(offers)
-            self.book_hosts_counts()
-            if not offers:
-                return
-            facts = []
-            for offer in offers:
-                try:
-                    if fact := offer.decode(self.service.config.service.limits):
-                        facts.append(fact)
-                    else:
-                        intake.ignored()
-                except InvalidFact as error:
-                    intake.invalid("a log record", str(error))
+    def _schedule(
+        self, function: Callable[..., Coroutine[Any, Any, T]], *arguments: Any
+    ) -> Future[T]:
+        async def once_started() -> T:
+            _suppress_instrumentation()
             try:
-                await intake.admit(facts, "drop")
-            except Busy:
-                intake.overflowed(len(facts))
-            # Staying awake a moment saves the host's thread the cost of waking this one.
-            await asyncio.sleep(0 if self._inbox else _GATHER_SECONDS)
+                await self._start_ended.wait()
+                return await function(*arguments)
+            except asyncio.CancelledError:
+                if self.stopped:  # or the cancellation would land in a task of the host's
+                    raise Busy("the pipeline is closed") from None
+                raise
 
-    def book_hosts_counts(self) -> None:
-        with self._lock:
-            count, self._overflowed = self._overflowed, 0
-        ignored, self._ignored = self._ignored, 0
-        if count or ignored:
-            self.service.intake(HOST).overflowed(count)
-            self.service.intake(HOST).ignored(ignored)
+        return asyncio.run_coroutine_threadsafe(once_started(), self._loop)
 
     async def flush(self, timeout: float | None) -> bool:
         deadline = None if timeout is None else self._loop.time() + timeout
-        if not await self._inbox_emptied(timeout):
+        if not await self.inbox.passed_on(timeout):
             return False
         return await self.service.flush(deadline and max(0.0, deadline - self._loop.time()))
 
-    async def _inbox_emptied(self, timeout: float | None) -> bool:
-        if self._emptier and not self._emptier.done():
-            await asyncio.wait([self._emptier], timeout=timeout)
-        return not self._inbox
+    def status(self) -> dict[str, Any]:
+        """Read on our thread, where the books hold still, unless that has ended or is stuck."""
 
-    async def status(self) -> dict[str, Any]:
-        self.book_hosts_counts()
-        return self.service.status()
+        def read() -> dict[str, Any]:
+            self.inbox.book()
+            return self.service.status()
+
+        async def read_there() -> dict[str, Any]:
+            return read()
+
+        if threading.current_thread() is self._thread:
+            return read()
+        with contextlib.suppress(TimeoutError):
+            try:
+                return self.call(read_there).result(CLOSE_SECONDS)
+            except Busy:
+                self.close().result(CLOSE_SECONDS)
+        if not self.stopped:
+            return self.service.status()
+        with self._reading_status:
+            return read()
 
     def close(self) -> Future[None]:
+        self.inbox.close()
         with self._lock:
             if self._closing is None:
                 self._closing = asyncio.run_coroutine_threadsafe(self._stop(), self._loop)
@@ -157,13 +127,15 @@ class Runner:
             return self._closing
 
     @property
-    def closed(self) -> bool:
-        return self._closing is not None
+    def stopped(self) -> bool:
+        return self._closing is not None and self._closing.done()
 
     async def _stop(self) -> None:
-        await self._inbox_emptied(0.2)
-        with self._lock:
-            self._overflowed += len(self._inbox)
-            self._inbox.clear()
-        self.book_hosts_counts()
-        await self.service.stop()
+        _suppress_instrumentation()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._start_ended.wait(), _INBOX_DRAIN_SECONDS)
+        if self._start_ended.is_set():
+            await self.service.stop(self.inbox.drain(_INBOX_DRAIN_SECONDS))
+        else:
+            self.started.cancel()  # which stops what has started
+            await self._start_ended.wait()

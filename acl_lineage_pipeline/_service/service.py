@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import attrs
@@ -12,19 +12,21 @@ import attrs
 from .._config.model import Config
 from .._delivery.lane import Lane
 from .._storage import codec, tables
-from .._storage.store import Store, StoredState
+from .._storage.store import Store
 from ..component import Exporter, Extension, in_thread
 from ..errors import Busy, ConfigError
-from ..facts import DatasetId, Fact
+from ..facts import Fact
 from . import dead_letters
 from .assembly import RECEIVER_STOP_SECONDS, SHUTDOWN_SECONDS, Assembly, Leftovers
+from .backfill import Backfill
+from .chores import Chores
 from .intake import Intake
 from .logs import ComponentLogger
 from .parts import Part, end
-from .refill import kept_keys, refill
 from .status import status_of
 
 _DRAIN_UNTIL = 1.2  # seconds into a stop; the rest of its two seconds is for shutting down
+_UNDO_SECONDS = 0.3
 _STORE_CLOSE_SECONDS = 0.4
 _LETTERS_POLL_SECONDS = 1.0
 _RETIRED_SHOWN = 100
@@ -44,16 +46,17 @@ class Service:
         """The last books of exporters that a reload removed."""
         self._log = ComponentLogger("service")
         self._observers: list[Callable[[str, Fact], None]] = []
-        self._chores: set[asyncio.Task[None]] = set()
-        self._refills: set[asyncio.Task[Any]] = set()
+        self._chores = Chores(self._log)
+        self._reloads = Chores(self._log)
+        self._backfill = Backfill(self.assembly, self._chores)
         self._replaced: list[Part] = []
         self._changing = asyncio.Lock()
         self._requeueing: dict[Lane, asyncio.Task[None]] = {}
-        self._stopped = False
 
     @property
     def extensions(self) -> Mapping[str, Extension[Any]]:
-        return {name: p.component for name, p in self.assembly.parts["extensions"].items()}
+        parts = [*self.assembly.parts["extensions"].values(), self.assembly.storage]
+        return {part.spec.id: part.component for part in parts if part}
 
     @property
     def exporters(self) -> Mapping[str, Exporter[Any]]:
@@ -69,27 +72,42 @@ class Service:
         try:
             await self.assembly.open_storage(self.config)
             await self._change_to(self.config)
-        except BaseException:
+        except BaseException as error:
             await self.stop()
+            if isinstance(error, Busy):
+                raise ConfigError(f"cannot read the storage: {error}") from None
             raise
         if self.assembly.store:
-            self._chore(self._watch_dead_letters(self.assembly.store))
+            self._chores.start(self._watch_dead_letters(self.assembly.store))
         self.ready = True
 
     async def reload(self, load: Callable[[], Config]) -> None:
-        """On `ConfigError` the running config stays, and the status shows the error."""
+        """On `ConfigError` the running config stays, and the status shows the error.
+
+        Only a stop cuts it short, and it then raises `Busy`.
+        """
+        if self.assembly.stopping:
+            raise Busy("the service is stopping")
+        change = self._reloads.start(self._reload(load))
+        await asyncio.wait([change])
+        if change.cancelled():
+            raise Busy("the service is stopping")
+        if error := change.result():
+            raise ConfigError(error)
+
+    async def _reload(self, load: Callable[[], Config]) -> str | None:
         async with self._changing:
             try:
-                if self._stopped:
-                    raise ConfigError("the service has stopped")
                 await self._change_to(await in_thread(load))
-            except (ConfigError, Busy) as error:
-                self.reload_error = str(error)
-                self._log.error("reload failed; the running config stays: %s", error)
-                raise ConfigError(str(error)) from None
-            self.reloads += 1
-            self.reload_error = None
-            self._log.info("config reloaded")
+            except Exception as error:
+                known = isinstance(error, ConfigError | Busy)
+                self.reload_error = str(error) if known else f"unexpected {type(error).__name__}"
+                self._log.error("reload failed; the running config stays: %s", self.reload_error)
+            else:
+                self.reloads += 1
+                self.reload_error = None
+                self._log.info("config reloaded")
+            return self.reload_error
 
     async def _change_to(self, config: Config) -> None:
         for warning in config.warnings:
@@ -97,7 +115,8 @@ class Service:
         leftovers = await self.assembly.change_to(config)
         self.config = config
         self._see_to(leftovers)
-        await self._report_orphans()
+        with contextlib.suppress(Busy):  # the change stands, and the store reports its own trouble
+            await self._report_orphans()
 
     def _see_to(self, leftovers: Leftovers) -> None:
         for lane in leftovers.removed_lanes:
@@ -106,40 +125,8 @@ class Service:
             del self.retired[next(iter(self.retired))]
         for part in leftovers.replaced:
             self._replaced.append(part)
-            self._chore(self._shut_down_when_idle(part))
-        routes_to = self.assembly.router.routes_to
-        receivers = self.assembly.parts["receivers"]
-        feeding = {
-            lane: [
-                name for route in routes_to(lane) for name in route.receivers if name in receivers
-            ]
-            for lane in leftovers.new_backends
-        }
-        resending = {
-            name
-            for name in {name for names in feeding.values() for name in names}
-            if self.ready and receivers[name].component.new_backend()
-        }
-        for lane, names in feeding.items():
-            source_resends = bool(names) and resending.issuperset(names)
-            # Decided now: what a receiver brings in the next moment reaches the backend anyway.
-            kept = None if source_resends else kept_keys(self.assembly.router, lane)
-            task = self._chore(self._fill(lane, kept, first=not self.ready))
-            self._refills.add(task)
-            task.add_done_callback(self._refills.discard)
-
-    async def _fill(
-        self, lane: Lane, kept: dict[str, list[DatasetId]] | None, *, first: bool
-    ) -> None:
-        """With storage, which backend was filled is remembered, so that a restart sends nothing."""
-        store, backend = self.assembly.store, (lane.exporter.backend or "").encode()
-        filled = StoredState(store, "backends") if store else None
-        if first and (filled is None or await filled.get(lane.id) == backend):
-            return
-        count = 0 if kept is None else await refill(self.assembly.router, lane, kept)
-        self._refills.discard(asyncio.current_task())
-        if filled and (lane.stored or not count or await lane.flush(None)):
-            await filled.put(lane.id, backend)
+            self._chores.start(self._shut_down_when_idle(part))
+        self._backfill.begin(leftovers.new_backends, first=not self.ready)
 
     async def _shut_down_when_idle(self, part: Part) -> None:
         while (lane := self.assembly.lanes.get(part.spec.id)) and lane.is_using(part.component):
@@ -178,20 +165,8 @@ class Service:
         for lane in self.assembly.lanes.values():
             if store and lane.stored and store.dead_letters and lane not in self._requeueing:
                 requeue = dead_letters.requeue(self.assembly.router, store, lane)
-                self._requeueing[lane] = self._chore(requeue)
+                self._requeueing[lane] = self._chores.start(requeue)
         return list(self._requeueing.values())
-
-    def _chore(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        def finished(task: asyncio.Task[None]) -> None:
-            self._chores.discard(task)
-            work.close()
-            if not task.cancelled() and (error := task.exception()) and not self._stopped:
-                self._log.error("%s failed: %s", work.__name__, error)  # type: ignore[attr-defined]
-
-        task = asyncio.create_task(work)
-        self._chores.add(task)
-        task.add_done_callback(finished)
-        return task
 
     async def flush(self, timeout: float | None) -> bool:
         """True if all that was queued has been delivered or counted."""
@@ -201,30 +176,22 @@ class Service:
                 receivers = self.assembly.parts["receivers"].values() if self.ready else ()
                 await asyncio.gather(*(part.component.flush() for part in receivers))
                 polled = True
-                if self._refills:
-                    await asyncio.wait(self._refills)
+                if self._backfill.under_way:
+                    await asyncio.wait(self._backfill.under_way)
                 lanes = self.assembly.lanes.values()
                 flushed = await asyncio.gather(*(lane.flush(None) for lane in lanes))
                 if self.assembly.store:
                     await self.assembly.store.sync()
                 return all(flushed)
         except TimeoutError:
-            queued = self._refills or any(lane.fill for lane in self.assembly.lanes.values())
-            return (polled or timeout == 0) and not queued
+            queued = any(lane.fill for lane in self.assembly.lanes.values())
+            return (polled or timeout == 0) and not (queued or self._backfill.under_way)
+        except Busy:
+            return False
 
     async def resend(self) -> dict[str, str]:
         """Every definition again: from the nodes, or where there is none, from those kept."""
-        outcomes = {}
-        for name, part in list(self.assembly.parts["receivers"].items()):
-            if (outcome := await part.component.resend()) is not None:
-                outcomes[name] = outcome
-        asked = set(outcomes)
-        router = self.assembly.router
-        for name, lane in self.assembly.lanes.items():
-            routes = router.routes_to(lane)
-            if not all(route.receivers and asked.issuperset(route.receivers) for route in routes):
-                outcomes[name] = f"sent {await refill(router, lane)}"
-        return outcomes
+        return await self._backfill.resend()
 
     async def dead_letters(self, limit: int) -> list[dict[str, Any]]:
         if self.assembly.store is None:
@@ -254,21 +221,19 @@ class Service:
     def status(self) -> dict[str, Any]:
         return status_of(self)
 
-    async def stop(self) -> None:
-        """Within two seconds, whatever the backends do."""
-        if self._stopped:
-            return
-        self._stopped, self.ready = True, False
-        deadline = time.monotonic() + _DRAIN_UNTIL
-        with contextlib.suppress(TimeoutError):  # a reload under way may get this long to end
-            await asyncio.wait_for(self._changing.acquire(), 0.3)
-            self._changing.release()
+    async def stop(self, *last_intake: Awaitable[object]) -> None:
+        """Within two seconds, whatever the backends do. `last_intake` may still submit facts."""
         assembly = self.assembly
-        await end(assembly.parts["receivers"].values(), "stop", RECEIVER_STOP_SECONDS)
+        if assembly.stopping:
+            await asyncio.gather(*last_intake)
+            return
+        assembly.stopping, self.ready = True, False
+        deadline = time.monotonic() + _DRAIN_UNTIL
+        self._reloads.cancel()
+        await asyncio.gather(self._stop_receivers(), *last_intake)
         assembly.router.close()
-        for chore in self._chores:
-            chore.cancel()
-        with contextlib.suppress(TimeoutError):
+        self._chores.cancel()
+        with contextlib.suppress(TimeoutError, Busy):
             async with asyncio.timeout(max(0.05, deadline - time.monotonic())):
                 if assembly.store:
                     await assembly.store.sync()  # admissions under way reach their lanes
@@ -277,6 +242,10 @@ class Service:
         parts = [part for parts in assembly.parts.values() for part in parts.values()]
         await end([*parts, *self._replaced], "shutdown", SHUTDOWN_SECONDS)
         await end(filter(None, [assembly.storage]), "shutdown", _STORE_CLOSE_SECONDS)
+
+    async def _stop_receivers(self) -> None:
+        await self._reloads.wait(_UNDO_SECONDS)
+        await end(self.assembly.parts["receivers"].values(), "stop", RECEIVER_STOP_SECONDS)
 
 
 def without_listeners(config: Config) -> Config:

@@ -66,6 +66,7 @@ def with_setting(line):
         YAML.replace("\n  ", "\n\u00a0\u00a0"),
         f"---\n{YAML}---\n",
         YAML + "\x1a",
+        YAML.replace(": ", ":\u00a0"),
     ],
 )
 def test_a_file_as_people_save_it(loaded, saved):
@@ -97,6 +98,17 @@ def test_a_file_as_people_save_it(loaded, saved):
         (YAML.replace("logs:", "traces:"), "`logs` or `logs/name`"),
         (YAML.replace("  sql:", "  sql/a b:"), "an id is"),
         (YAML + "---\na: b", "a second YAML document"),
+        (f"```yaml\n{YAML}```", "remove the ``` lines"),
+        (with_setting('path: "\\Uaaaaaaaa"'), "names no character"),
+        (with_setting("path: !include x"), "0.yaml:10: tags are not read"),
+        (with_setting("tls: {ca_file:x}"), "0.yaml:10: ca_file: put a space after the colon"),
+        (with_setting("tls: {insecure: true}"), "an `http://` endpoint uses no TLS"),
+        (with_setting("retry_on_failure: {max_elapsed_time: 0}"), "use `max_retries`"),
+        (with_setting("retry_on_failure: {randomization_factor: 0}"), "remove it"),
+        (with_setting("sending_queue: {enabled: true}"), "there is always a queue"),
+        (YAML.replace("  sql:", "  batch:"), "batching is `batch_size`"),
+        (YAML + "extensions: {health_check: }", "use `status`"),
+        (YAML + "  telemetry: {metrics: {level: none}}", "the `telemetry` extension"),
         ("", "there is no pipeline"),
         ("- a", "expected a mapping"),
     ],
@@ -116,10 +128,17 @@ def test_an_error_names_the_place_and_the_cause(loaded, text, message):
         "headers: {AUTHORIZATION: Bearer hunter2}",
         'headers: {X-A: "hunter2\\r\\nB: c"}',
         "headers: {X-A: hunter2: b}",
+        "headers: {X-A:hunter2}",
+        "headers: {X-A: *hunter2}",
+        "headers: {X-A: !hunter2!x y}",
+        "auth: {api_key:hunter2}",
+        'auth: {api_key_env: "${env:KEY}"}',
+        'auth: {api_key_file: "${env:KEY}"}',
         "proxy_url: ftp://me:hunter2@proxy",
     ],
 )
-def test_a_key_in_the_config_is_refused_and_not_repeated(loaded, line):
+def test_a_key_in_the_config_is_refused_and_not_repeated(loaded, monkeypatch, line):
+    monkeypatch.setenv("KEY", "hunter2")
     with pytest.raises(ConfigError) as raised:
         loaded(with_setting(line))
     assert "hunter2" not in str(raised.value)
@@ -172,12 +191,27 @@ def test_an_unset_variable_warns(loaded):
     assert exporter(config).timeout == 5
 
 
+def test_a_processor_in_no_pipeline_warns(loaded):
+    [warning] = loaded(YAML.replace("[sql]", "[]")).warnings
+    assert warning == "0.yaml:6: the processor `sql` is in no pipeline, so it does nothing"
+
+
+def test_a_default_key_that_a_second_exporter_turns_off_warns(monkeypatch):
+    def warnings(**settings_):
+        named = {"endpoint": "https://lineage.example.com"}
+        both = config_for({"openlineage": named | settings_, "marquez": named})
+        return " ".join(load([both], needs=[]).warnings)
+
+    monkeypatch.setenv("OPENLINEAGE_API_KEY", "k")
+    assert "goes only where `auth` names it" in warnings()
+    assert not warnings(auth={"api_key_env": "OPENLINEAGE_API_KEY"})
+
+
 def test_a_file_can_be_a_whole_section(loaded, tmp_path):
     (tmp_path / "queue.yaml").write_text("queue_size: 7\nmax_size: 1.5MiB\n")
     config = loaded(with_setting("sending_queue: ${file:queue.yaml}"))
     queue = exporter(config).sending_queue
     assert (queue.queue_size, queue.max_size) == (7, 1_572_864)
-    assert config.files == ("0.yaml", "queue.yaml")
 
 
 def test_a_file_that_includes_itself_is_refused(loaded, tmp_path):

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import logging
 import subprocess
 import sys
 import textwrap
@@ -163,3 +164,73 @@ def test_it_works_after_a_fork_and_the_parent_goes_on(sink, tmp_path):
     """
     assert run_program(program, json.dumps(config)).split() == ["5", "7", "15"]
     assert by_time(sink.events) == sample_events()
+
+
+def test_a_fact_built_with_any_wrong_type_costs_no_other(sink):
+    wrong = [attrs.evolve(sample_facts()[9], **field) for field in ({"job": "x"}, {"edges": [1]})]
+    with Pipeline.from_dict(to(sink)) as pipeline:
+        assert pipeline.submit([*wrong, sample_rows()[0]]) == 1
+
+
+def test_a_closed_pipeline_refuses_even_if_it_was_off(sink):
+    with Pipeline.from_dict(config_for({"openlineage": None})) as pipeline:
+        pass
+    with pytest.raises(Busy):
+        pipeline.submit(sample_rows())
+    with pytest.raises(Busy):
+        pipeline.reload(to(sink))
+
+
+def test_a_log_handler_may_read_the_status(sink, monkeypatch):
+    seen = []
+
+    class Reading(logging.Handler):
+        def emit(self, record):
+            seen.append(pipeline.status()["receivers"]["embedded"]["invalid"])
+
+    with Pipeline.from_dict(to(sink)) as pipeline:
+        monkeypatch.setattr(logging.root, "handlers", [Reading()])
+        pipeline.submit("{")
+    assert seen == [1]
+
+
+def test_forks_under_load_while_off_and_when_closed(sink):
+    program = """
+        import json, os, sys, threading
+        from acl_lineage_pipeline import Pipeline, testing
+        from acl_lineage_pipeline.errors import Busy
+        config, facts = json.loads(sys.argv[1]), testing.sample_facts()
+
+        def in_child(look):
+            if os.fork() == 0:
+                try:
+                    print(look(), flush=True)
+                except Busy:
+                    print("closed", flush=True)
+                os._exit(0)
+            assert os.wait()[1] == 0
+
+        def sent():
+            fresh = pipeline.status()["exporters"]["openlineage"]["events"] == 0
+            return fresh and pipeline.submit(facts) and pipeline.flush()
+
+        def load():
+            while loading:
+                pipeline.submit(facts)
+                pipeline.flush()
+
+        pipeline = Pipeline.from_dict(config | {"exporters": {"openlineage": None}})
+        in_child(lambda: pipeline.submit(facts))
+        pipeline.reload(config)
+        pipeline.submit(facts)
+        pipeline.flush()
+        loading, loader = True, threading.Thread(target=load)
+        loader.start()
+        for _ in range(4):
+            in_child(sent)
+        loading = False
+        loader.join()
+        pipeline.close()
+        in_child(lambda: pipeline.submit(facts))
+    """
+    assert run_program(program, json.dumps(to(sink))).split() == ["0", *["True"] * 4, "closed"]

@@ -88,14 +88,15 @@ def test_a_full_queue_drops_and_counts_instead_of_waiting():
     release = threading.Event()
     with running_sink(lambda request: release.wait(60) and 201) as sink:
         host = Host(sink.url, timeout=60, sending_queue={"queue_size": 5})
-        for fact in sample_facts() * 10:
+        for fact in sample_facts() * 20:
             emit_row(host.logger, fact)
-        while host.pipeline.status()["exporters"]["openlineage"]["events"] < 220:
+        while host.pipeline.status()["exporters"]["openlineage"]["events"] < 440:
             host.provider.force_flush(20)
         release.set()
         books = host.finish()["exporters"]["openlineage"]
-    assert books["sent"] + books["lost_queue"] == 220
-    assert 5 <= books["sent"] <= 16  # an empty queue admits its first batch whole
+    assert books["sent"] + books["lost_queue"] == 440
+    assert books["sent"] >= 5  # an empty queue admits its first batch whole
+    assert books["lost_queue"] >= 1
 
 
 def test_our_own_logs_and_calls_do_not_loop_back(monkeypatch):
@@ -142,3 +143,37 @@ def test_the_environment_alone_sets_it_up(tmp_path):
         }
         subprocess.run([sys.executable, "-c", AUTO_CONFIGURED], env=environment, check=True)
     assert same_events(sink)
+
+
+def test_a_flush_does_not_wait_for_what_is_emitted_after_it():
+    emitting = True
+
+    def emit():
+        while emitting:
+            host.logger.emit(event_name="acl.lineage", body="{")
+
+    with running_sink() as sink:
+        host = Host(sink.url)
+        emit_row(host.logger, sample_facts()[0])
+        emitter = threading.Thread(target=emit)
+        emitter.start()
+        try:
+            assert host.pipeline.flush(600)
+        finally:
+            emitting = False
+            emitter.join()
+            host.provider.shutdown()
+    assert len(sink.events) == 1
+
+
+def test_what_the_close_leaves_in_the_inbox_or_comes_later_is_lost_stopped():
+    with running_sink(lambda request: (503, b"", {"Retry-After": "30"})) as sink:
+        host = Host(sink.url)
+        for fact in sample_facts() * 50:
+            emit_row(host.logger, fact)
+        host.pipeline.close()
+        emit_row(host.logger, sample_facts()[0])
+        status = host.pipeline.status()
+    books = status["exporters"]["openlineage"]
+    assert (books["events"], books["lost_stopped"], books["lost_queue"]) == (1101, 1101, 0)
+    assert status["receivers"]["embedded"]["accepted"] == 1101

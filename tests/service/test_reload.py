@@ -170,3 +170,45 @@ def test_a_first_start_does_not_refill_with_what_it_has_just_read(sink, tmp_path
             wait_until(lambda: books(pipeline)["sent"] >= 22)
             assert pipeline.flush()
             assert books(pipeline)["events"] == 22
+
+
+def test_a_renamed_pipeline_keeps_its_definitions_and_sends_none_again(sink, tmp_path):
+    def named(name, url):
+        made = config_for(
+            {"openlineage": {"endpoint": url}}, extensions={"file_storage": {"directory": tmp_path}}
+        )
+        made["service"]["pipelines"] = {name: made["service"]["pipelines"]["logs"]}
+        return made
+
+    with Pipeline.from_dict(named("logs", sink.url)) as pipeline:
+        pipeline.submit(sample_rows())
+        pipeline.reload(named("logs/new", sink.url))
+        pipeline.submit(write(dataset("c.s.t", "id")))
+        assert pipeline.flush()
+    with running_sink() as new, Pipeline.from_dict(named("logs/new", new.url)) as pipeline:
+        assert pipeline.flush()
+    assert (len(sink.events), len(new.events)) == (23, 8)
+
+
+def test_a_changed_file_log_and_status_go_on_where_they_were(sink, tmp_path):
+    file, port = tmp_path / "facts.jsonl", free_port()
+    file.write_text(SAMPLE.read_text())
+
+    def version(number):
+        status = {"endpoint": f"127.0.0.1:{port}", "max_connections": 10 + number}
+        file_log = {"include": [file], "poll_interval": f"{number}0ms", "storage": "file_storage"}
+        return config_for(
+            {"openlineage": {"endpoint": sink.url}},
+            receivers={"file_log": file_log},
+            extensions={"file_storage": {"directory": tmp_path / "state"}, "status": status},
+        )
+
+    with Pipeline.from_dict(version(1)) as pipeline:
+        for number in (2, 3):
+            pipeline.reload(version(number))
+        with file.open("a") as appended:
+            appended.write(json.dumps(sample_rows()[0]) + "\n")
+        wait_until(lambda: len(sink.events) >= 23)
+        assert pipeline.flush()
+        status = httpx.get(f"http://127.0.0.1:{port}/status").json()
+    assert status["exporters"]["openlineage"]["events"] == 23

@@ -31,7 +31,7 @@ _COLLECTOR: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "extensions": {},
 }
-_GAUGES = ("_size", "_capacity", "_fill", "_age", "_dead_letters")
+_GAUGES = ("_size", "_capacity", "_fill", "_age", "_dead_letters", "_files", "_in_flight")
 _LAG_BOUNDS = [0.005, 0.02, 0.1, 0.5, 2.0, 10.0, 60.0, 600.0, 3600.0]
 
 

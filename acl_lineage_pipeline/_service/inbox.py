@@ -1,0 +1,143 @@
+"""Where a host's threads leave log records, without ever waiting."""
+
+import asyncio
+import threading
+from collections import Counter, deque
+from collections.abc import Callable
+
+import attrs
+
+from ..errors import Busy, InvalidFact
+from ..facts import Fact
+from ..settings import Limits
+from .intake import Intake
+from .service import Service
+
+HOST = "embedded"
+_MAX_ITEMS = 10_000
+_MAX_BYTES = 64 << 20
+_DECODED_AT_ONCE = 16  # decoding holds the GIL, which the host's threads also want
+_ADMITTED_AT_ONCE = 256  # with storage, each admission waits for a commit
+_GATHER_SECONDS = 0.005
+
+
+@attrs.frozen
+class Offer:
+    """A record, to be decoded on our thread."""
+
+    decode: Callable[[Limits], Fact | None]
+    size: int
+
+
+class Inbox:
+    """`offer` and `ignore` are for any thread; the rest runs on the service's loop."""
+
+    def __init__(self, service: Service, wake: Callable[[], object]) -> None:
+        """`wake` has the service's loop run `empty`."""
+        self._service = service
+        self._wake = wake
+        self._lock = threading.RLock()  # a signal handler may emit while its thread holds it
+        self._offers: deque[Offer] = deque()
+        self._bytes = 0
+        self._taken = 0
+        self._passed_on = 0
+        self._ignored = 0
+        self._lost: Counter[str] = Counter()
+        self._awake = False
+        self._closed = False
+
+    @property
+    def _intake(self) -> Intake:
+        return self._service.intake(HOST)
+
+    def offer(self, offer: Offer) -> None:
+        with self._lock:
+            if self._closed:
+                self._lost["stopped"] += 1
+                return
+            if len(self._offers) >= _MAX_ITEMS or self._bytes >= _MAX_BYTES:
+                self._lost["full"] += 1
+            else:
+                self._offers.append(offer)
+                self._bytes += offer.size
+                self._taken += 1
+            if not self._awake:
+                self._awake = True
+                self._wake()
+
+    def ignore(self) -> None:
+        self._ignored += 1
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+
+    async def empty(self) -> None:
+        facts: list[Fact] = []
+        count = 0
+        while offers := self._next_offers():
+            facts += filter(None, map(self._decoded, offers))
+            count += len(offers)
+            if count >= _ADMITTED_AT_ONCE or not self._offers:
+                await self._admit(facts, count)
+                facts, count = [], 0
+            # Staying awake a moment saves the host's thread the cost of waking this one.
+            await asyncio.sleep(0 if self._offers else _GATHER_SECONDS)
+        if count:  # a stop has taken the rest
+            await self._admit(facts, count)
+
+    def _next_offers(self) -> list[Offer]:
+        with self._lock:
+            count = min(_DECODED_AT_ONCE, len(self._offers))
+            offers = [self._offers.popleft() for _ in range(count)]
+            self._bytes -= sum(offer.size for offer in offers)
+            self._awake = bool(offers)
+        self.book()
+        return offers
+
+    def _decoded(self, offer: Offer) -> Fact | None:
+        try:
+            if fact := offer.decode(self._service.config.service.limits):
+                return fact
+            self._intake.ignored()
+        except Exception as error:
+            known = isinstance(error, InvalidFact)
+            self._intake.invalid("a log record", str(error) if known else type(error).__name__)
+        return None
+
+    async def _admit(self, facts: list[Fact], offers: int) -> None:
+        try:
+            await self._intake.admit(facts, "drop")
+        except Busy:  # nobody will send them again, so they are lost rather than refused
+            self._intake.counters["refused"] -= len(facts)
+            self._intake.abandoned(len(facts))
+        self._passed_on += offers
+
+    async def passed_on(self, timeout: float | None) -> bool:
+        """Wait for what is here now; what comes later does not hold it up."""
+        last = self._taken
+        try:
+            async with asyncio.timeout(timeout):
+                while self._passed_on < last:
+                    await asyncio.sleep(_GATHER_SECONDS)
+        except TimeoutError:
+            return False
+        return True
+
+    async def drain(self, timeout: float) -> None:
+        """After `close`. What it cannot pass on in time is counted."""
+        await self.passed_on(timeout)
+        with self._lock:
+            self._lost["stopped"] += len(self._offers)
+            self._offers.clear()
+        self.book()
+
+    def book(self) -> None:
+        """Move what the host's threads have counted into the service's books."""
+        with self._lock:
+            full, stopped = self._lost.pop("full", 0), self._lost.pop("stopped", 0)
+            ignored, self._ignored = self._ignored, 0
+        if full or stopped or ignored:
+            self._intake.overflowed(full)
+            self._intake.abandoned(stopped)
+            self._intake.ignored(ignored)
