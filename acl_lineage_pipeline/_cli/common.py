@@ -93,6 +93,7 @@ def run_loop(work: Coroutine[Any, Any, T]) -> T:
                 task.cancel()
             loop.run_until_complete(asyncio.wait(tasks, timeout=0.05))
         loop.close()
+        gc.freeze()  # the exit, which counts toward a stop's two seconds, need not scan them
 
 
 def on_signal(name: str, react: Callable[[], None]) -> None:

@@ -1,5 +1,6 @@
 """Components' loggers. They hang under `acl_lineage_pipeline`, whose set-up is the host's."""
 
+import contextlib
 import logging
 import time
 
@@ -39,4 +40,5 @@ class ComponentLogger(logging.Logger):
         self._repeats[template] = (since, count + 1)
         if count < _BURST:
             record.msg, record.args = printable(message), ()
-            super().handle(record)
+            with contextlib.suppress(Exception):  # a host's broken handler must not stop a lane
+                super().handle(record)

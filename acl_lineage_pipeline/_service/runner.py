@@ -19,7 +19,7 @@ from .service import Service
 T = TypeVar("T")
 
 CLOSE_SECONDS = 2.0
-_INBOX_DRAIN_SECONDS = 1.0
+_INBOX_DRAIN_SECONDS = 0.8
 
 
 def _suppress_instrumentation() -> None:
@@ -32,7 +32,7 @@ class Runner:
     def __init__(self, config: Config, objects: Mapping[str, object] | None) -> None:
         self.pid = os.getpid()
         self.service = Service(config, objects)
-        self.inbox = Inbox(self.service, lambda: self._schedule(self.inbox.empty))
+        self.inbox = Inbox(self.service, self._wake_inbox)
         self._loop = new_loop()
         self._lock = threading.RLock()  # a signal handler may close while its thread holds it
         self._reading_status = threading.RLock()
@@ -63,6 +63,10 @@ class Runner:
             raise
         finally:
             self._start_ended.set()
+
+    def _wake_inbox(self) -> None:
+        """On a host's thread, so even the task is made on ours."""
+        self._loop.call_soon_threadsafe(self._schedule, self.inbox.empty)
 
     def call(self, function: Callable[..., Coroutine[Any, Any, T]], *arguments: Any) -> Future[T]:
         """Raises `Busy`, now or through the future, if a close comes first."""

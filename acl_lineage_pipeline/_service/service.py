@@ -25,7 +25,7 @@ from .logs import ComponentLogger
 from .parts import Part, end
 from .status import status_of
 
-_DRAIN_UNTIL = 1.2  # seconds into a stop; the rest of its two seconds is for shutting down
+_DRAIN_UNTIL = 1.0  # seconds into a stop; the rest of its two seconds is for shutting down
 _UNDO_SECONDS = 0.3
 _STORE_CLOSE_SECONDS = 0.4
 _LETTERS_POLL_SECONDS = 1.0

@@ -181,16 +181,17 @@ def test_a_closed_pipeline_refuses_even_if_it_was_off(sink):
         pipeline.reload(to(sink))
 
 
-def test_a_log_handler_may_read_the_status(sink, monkeypatch):
+def test_a_log_handler_may_read_the_status_and_may_raise(sink, monkeypatch):
     seen = []
 
     class Reading(logging.Handler):
         def emit(self, record):
             seen.append(pipeline.status()["receivers"]["embedded"]["invalid"])
+            raise OSError
 
     with Pipeline.from_dict(to(sink)) as pipeline:
         monkeypatch.setattr(logging.root, "handlers", [Reading()])
-        pipeline.submit("{")
+        assert pipeline.submit(["{", sample_rows()[0]]) == 1
     assert seen == [1]
 
 
