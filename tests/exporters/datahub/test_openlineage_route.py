@@ -71,3 +71,14 @@ def test_odd_names_arrive_in_each_cluster(backend, table, column):
     for key, edge in edges.items():
         seen = see(backend, key)
         assert (seen.columns, seen.edges) == ([column], {edge})
+
+
+def test_a_resend_reaches_a_server_that_was_wiped(backend, double):
+    backend.settings["route"] = "openlineage"
+    view = backend.world.virtual("shop.main.v")
+    defined = backend.world.define(view, ["id"])
+    with started(backend) as submit:
+        submit([defined])
+        double.wipe()
+        submit([backend.world.again(defined)])
+    assert backend.read(view).columns == ["id"]
