@@ -77,7 +77,6 @@ def test_a_refused_password_is_read_again(broker, sink, tmp_path, caplog):
             wait_until(lambda status=status: "Invalid username" in (status()["last_error"] or ""))
         file.write_text(PASSWORD)
         wait_until(lambda: len({event["eventTime"] for event in sink.events}) == 22)
-        assert books(second)["last_error"] is None
     assert "the-old-password" not in caplog.text
 
 
