@@ -95,28 +95,32 @@ def _hand_over(pipeline: Pipeline, wrapped: Any) -> None:
     """On the host's thread: only look and copy. Nothing here logs, so nothing can loop."""
     try:
         record = wrapped.log_record
-        attributes = record.attributes or {}
-        name = record.event_name or attributes.get("event.name")
-        body = record.body
+        attributes, body = record.attributes, record.body
+        name = record.event_name or (attributes.get("event.name") if attributes else None)
         if not (name == EVENT_NAME if name else _may_be_fact(body)):
             pipeline._ignore()
             return
-        if isinstance(body, Mapping):
+        if not isinstance(body, str) and isinstance(body, Mapping):
             body = _as_json(body)  # the host may change its mapping once we return
-        resource = wrapped.resource.attributes if wrapped.resource else {}
-        read = partial(
-            decode_record,
-            name,
-            body,
-            time_ns=record.timestamp or record.observed_timestamp,
-            seq=attributes.get("acl.seq"),
-            node=attributes.get("acl.node") or resource.get("service.instance.id"),
-        )
-        offer = Offer(read, len(body) if isinstance(body, str | bytes) else 0)
+        time_ns = record.timestamp or record.observed_timestamp
+        read = partial(_decode, name, body, time_ns, attributes, wrapped.resource)
+        offer = Offer(read, len(body) if isinstance(body, (str, bytes)) else 0)
     except Exception as error:
         offer = Offer(partial(_unreadable, type(error).__name__), 0)
     with contextlib.suppress(Exception):  # the interpreter is exiting
         pipeline._offer(offer)
+
+
+def _decode(
+    name: str | None, body: Any, time_ns: int, attributes: Any, resource: Any, limits: Limits
+) -> Fact | None:
+    """On our thread, since the SDK's attributes are slow to look into."""
+    attributes = attributes or {}
+    instance = resource.attributes.get("service.instance.id") if resource else None
+    node = attributes.get("acl.node") or instance
+    return decode_record(
+        name, body, limits, time_ns=time_ns, seq=attributes.get("acl.seq"), node=node
+    )
 
 
 def _may_be_fact(body: object) -> bool:

@@ -21,7 +21,7 @@ _ADMITTED_AT_ONCE = 256  # with storage, each admission waits for a commit
 _GATHER_SECONDS = 0.005
 
 
-@attrs.frozen
+@attrs.define  # not frozen, which costs the host's thread more
 class Offer:
     """A record, to be decoded on our thread."""
 
