@@ -98,6 +98,10 @@ class Tables:
 
     async def mention(self, dataset: Dataset, paths: Collection[str], *, written: bool) -> Table:
         """The table that a fact reads or writes at `paths`, inferred if nothing has defined it."""
+        table = await self._mention(dataset, paths, written)
+        return await self._relink(table) if written else table  # an earlier try may have retyped
+
+    async def _mention(self, dataset: Dataset, paths: Collection[str], written: bool) -> Table:
         name = table_name(dataset, self._places)
         async with self._api.lock("tables", *name):
             table = self._tables.get(name)
@@ -210,6 +214,9 @@ class Tables:
             await self._save_links(stored, wanted)
             table = await self._patch(name, stored, wanted)
             self._edges.forget()  # a column that went took its links along
+        return await self._relink(table)
+
+    async def _relink(self, table: Table) -> Table:
         for target, links in (self._unlinked.get(table.id) or {}).items():
             with contextlib.suppress(Stale):  # that table, or its column, has gone since
                 await self._edges.change(target, functools.partial(with_links, links=links))

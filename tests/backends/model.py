@@ -126,7 +126,7 @@ class Model:
             assert (key.name, seen.columns) == (key.name, sorted(table.columns))
             assert (key.name, seen.grants) == (key.name, table.grants)
             needed = {edge for edge in table.edges - table.loose if self._can_draw(key, edge)}
-            assert not needed - seen.edges, f"{key.name} lacks edges"
+            assert not needed - seen.edges, f"{key.name} lacks {needed - seen.edges}"
             assert not {edge.source for edge in needed} - seen.sources, f"{key.name} lacks sources"
             allowed = table.edges | table.inherited
             if Limit.KEEPS_EDGES_PAST_A_DROP in backend.limits:

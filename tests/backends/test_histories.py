@@ -106,11 +106,12 @@ def test_a_change_of_type_survives_an_outage_in_which_a_reader_is_dropped(double
 def test_an_outage_at_any_write_of_a_revival_leaves_no_trace_of_the_old_table(doubled, outage):
     world, double = doubled.world, doubled.double
     for failing in itertools.count(1):
-        (table,) = tables(doubled, f"t{failing}")
+        table, view = tables(doubled, f"t{failing}", f"v{failing}")
         old = copy_of(world.pg("old"), "id", "ssn")
-        defined = world.define(table, ["id", "ssn"], old, tags=[("etl", "masked", "id")])
+        columns = {"id": "INTEGER", "ssn": "VARCHAR"}  # the write gives `id` another type
+        defined = world.define(table, columns, old, tags=[("etl", "masked", "id")])
         with started(doubled, retry_on_failure=QUICK_RETRIES) as submit:
-            submit([defined])
+            submit([defined, world.define(view, ["id"], copy_of(table, "id"))])
             at = double.requests["write"] + failing
             double.outage = lambda request, at=at: (
                 outage
@@ -118,10 +119,11 @@ def test_an_outage_at_any_write_of_a_revival_leaves_no_trace_of_the_old_table(do
                 else None
             )
             rows = [world.drop(table), world.run("load", table, copy_of(world.pg("new"), "id"))]
-            scenario.assert_clean(submit(rows), 3)
+            scenario.assert_clean(submit(rows), 4)
         double.outage = lambda _request: None
         seen = see(doubled, table)
         assert (seen.columns, seen.grants, seen.sources) == (["id"], set(), {world.pg("new")})
+        assert see(doubled, view).edges == set(copy_of(table, "id"))
         if double.requests["write"] < at:
             break
 
