@@ -37,6 +37,7 @@ class Model:
         self.live = {}
         self.ever_defined = {key: set() for key in self.keys}
         self.ever_written = {key: set() for key in self.keys}
+        self.ever_inherited = {key: set() for key in self.keys}
         self.ever_failed = {key: set() for key in self.keys}
         self.ever_dropped = set()
         self.story = []
@@ -97,7 +98,7 @@ class Model:
         rows = self.drop(old)
         inherited = table.written_edges | table.inherited
         self.live[new] = Table(dict(table.columns), inherited=inherited)
-        self.ever_written[new] |= {edge for edge in inherited if edge.source in self.keys}
+        self.ever_inherited[new] |= self.ever_written[old] | self.ever_inherited[old]
         self._loosen(new)
         rows += self._run(new, {Edge(column, old, column) for column in table.columns})
         return rows + (self._definition(new, "CREATE") if self._chance(0.7) else [])
@@ -132,7 +133,7 @@ class Model:
             if Limit.KEEPS_EDGES_PAST_A_DROP in backend.limits:
                 allowed |= self.ever_written[key]
             if Limit.KEEPS_EDGES_FROM_THE_DROPPED in backend.limits:
-                ever = self.ever_written[key] | self.ever_defined[key]
+                ever = self.ever_written[key] | self.ever_defined[key] | self.ever_inherited[key]
                 allowed |= {edge for edge in ever if edge.source in self.ever_dropped}
             stale = seen.sources - {edge.source for edge in allowed}
             if Limit.DRAWS_FAILED_RUNS in backend.limits:
