@@ -17,6 +17,7 @@ QUICK = {
     "sdk": latency.sdk,
     "wide": footprint.wide,
     "idle": footprint.idle,
+    "stop": footprint.stop,
     "help": footprint.help_time,
 }
 BY_NAME = {

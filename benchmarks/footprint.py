@@ -82,3 +82,20 @@ def help_time():
 
     program = Path(sys.executable).with_name("acl-lineage")
     print(f"--help: {statistics.median(once() for _ in range(15)):.3f} s")
+
+
+def stop():
+    """From SIGTERM to the exit, with a full queue and a backend that never answers."""
+    with tempfile.TemporaryDirectory() as folder, nginx(delay=600) as sink:
+        facts = write_file(Path(folder, "facts.jsonl"), writes(20_000))
+        exporter = {"endpoint": sink.url, "timeout": 600}
+        config = config_file(folder, exporter, receivers={"file_log": {"include": [str(facts)]}})
+        log = Path(folder, "log")
+        command = [*COMMAND, "run", "--config", config]
+        with running(command, log=log, ready=lambda: "ready" in log.read_text()) as service:
+            time.sleep(5)
+            peak, start = peak_mb(service.pid), time.perf_counter()
+            service.terminate()
+            service.wait()
+            print(f"{time.perf_counter() - start:.2f} s; {peak:.0f} MB with the queue full")
+        print(log.read_text().splitlines()[-2])

@@ -97,7 +97,9 @@ def open_for_writing(path: Path, timeout: float) -> sqlite3.Connection:
         # Never opened if it exists: closing it would release this process's locks on it.
         with contextlib.suppress(FileExistsError):
             os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        database = sqlite3.connect(path, timeout, isolation_level=None, check_same_thread=False)
+        database = sqlite3.connect(
+            path, timeout=timeout, isolation_level=None, check_same_thread=False
+        )
         on_error.callback(database.close)
         with transaction(database):
             if not database.execute("SELECT 1 FROM sqlite_master").fetchone():

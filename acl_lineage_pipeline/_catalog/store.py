@@ -122,7 +122,13 @@ class Store:
         for index in dict.fromkeys(fact.outputs):
             dataset = fact.datasets[index]
             row = targets[dataset.id] = self._live(dataset)
+            changes = self._database.total_changes
             self._add_fields(row, dataset)
+            if self._database.total_changes != changes:  # so that the same definition undoes it
+                self._execute(
+                    "UPDATE datasets SET definition = x'' WHERE id = ? AND definition NOT NULL",
+                    (row,),
+                )
         self._add_edges(fact, targets)
 
     def _add_fields(self, row: int, dataset: Dataset) -> None:

@@ -123,7 +123,7 @@ def _report_missing(ids: Sequence[int], found: int) -> bool:
 
 async def _deliver(config: Config) -> dict[str, Any]:
     stop = common.stop_requested()
-    async with common.serving(config) as service:
+    async with common.serving(config, stop) as service:
 
         async def work() -> None:
             await asyncio.gather(*service.requeue_dead_letters())

@@ -60,7 +60,7 @@ def send(
 
 async def _send(config: Config, paths: Sequence[str]) -> tuple[dict[str, Any], bool]:
     stop = common.stop_requested()
-    async with common.serving(config) as service:
+    async with common.serving(config, stop) as service:
         intake = service.intake("send")
         source = inputs.Inputs(paths, config.service.limits, intake.counters)
 

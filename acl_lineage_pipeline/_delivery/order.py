@@ -25,7 +25,8 @@ class Order:
     def add(self, entry: Entry, extra_keys: Iterable[Hashable], *, strict: bool) -> bool:
         """True if nothing holds `entry` up."""
         fact = entry.fact
-        defines = not fact.is_run
+        # A run that reads a dropped name is a RENAME, which makes its target exist.
+        defines = not fact.is_run or any(kept.is_drop for kept in entry.definitions.values())
         outputs = (0,) if fact.event_type == "NAMESPACE" else fact.outputs
         written: set[Hashable] = {fact.datasets[i].id for i in outputs}
         read = {dataset.id for dataset in fact.datasets} - written

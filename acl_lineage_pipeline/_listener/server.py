@@ -1,6 +1,7 @@
 """Accepting connections and passing their requests to aiohttp routes."""
 
 import asyncio
+import contextlib
 import logging
 import socket
 import ssl
@@ -91,6 +92,8 @@ class Listener:
         try:
             accepting.cancel()
             await asyncio.wait([accepting])
+            with contextlib.suppress(OSError):  # a forked child's copy must stop listening too
+                self._socket.shutdown(socket.SHUT_RDWR)
             self._socket.close()
             self._server.pre_shutdown()
             await self._server.shutdown(grace)

@@ -49,7 +49,9 @@ def lock(directory: Path, patience: float = 0.0) -> sqlite3.Connection:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not path.exists():  # closing any descriptor of the file would drop this process's lock
             path.touch(mode=0o600)
-        holder = sqlite3.connect(path, patience, isolation_level=None, check_same_thread=False)
+        holder = sqlite3.connect(
+            path, timeout=patience, isolation_level=None, check_same_thread=False
+        )
     except (OSError, sqlite3.Error) as error:
         raise ConfigError(f"cannot use the storage directory {directory}: {error}") from None
     try:
@@ -87,7 +89,9 @@ def connect(directory: Path, *, verify: bool = False, fsync: bool = True) -> sql
         if not path.stat().st_size:  # SQLite would take it for new, and delete its log
             raise damaged(path, "it is empty")
         uri = f"{path.resolve().as_uri()}?mode=rw"
-        db = sqlite3.connect(uri, 10, isolation_level=None, check_same_thread=False, uri=True)
+        db = sqlite3.connect(
+            uri, timeout=10, isolation_level=None, check_same_thread=False, uri=True
+        )
     except (OSError, sqlite3.Error) as error:
         raise ConfigError(f"cannot open {path}: {error}") from None
     try:

@@ -57,7 +57,6 @@ def test_lineage_reaches_a_table_that_is_built_under_another_name_and_swapped_in
     assert is_gone(backend, backup.name)
 
 
-@pytest.mark.xfail(reason="the lane does not yet make a reader wait for a RENAME")
 def test_a_reader_does_not_overtake_the_rename_that_makes_its_source(doubled):
     world, (old, new, reader) = doubled.world, tables(doubled, "old", "new", "reader")
     with started(doubled, retry_on_failure={"initial_interval": 0.2}) as submit:
@@ -81,8 +80,6 @@ def test_a_stale_view_brings_no_column_back_to_its_source(backend):
 
 
 def test_a_definition_removes_the_column_that_a_late_write_brought_back(backend):
-    if backend.exporter == "catalog":
-        pytest.skip("the catalog takes the definition for unchanged, and keeps the column")
     world, (table,) = backend.world, tables(backend, "t")
     late = world.run("load", table, copy_of(world.pg("p"), "old"))
     defined = world.define(table, ["id"], kind="TABLE")

@@ -16,20 +16,6 @@ SEEDS = range(int(os.environ.get("ACL_LINEAGE_TEST_SEEDS", "3")))
 PATIENT = {"initial_interval": 0.001, "max_interval": 0.002, "max_retries": 1000}
 
 
-def in_turn(submit):
-    """The lane does not yet make a reader wait for a RENAME, so here each run is waited for."""
-
-    def send(rows):
-        start = 0
-        for end, row in enumerate(rows, 1):
-            if row["payload"]["run_id"]:
-                submit(rows[start:end])
-                start = end
-        return submit(rows[start:])
-
-    return send
-
-
 def send_through_outages(backend, submit, rows, chance):
     if backend.double is None:
         return submit(rows)
@@ -51,20 +37,18 @@ def test_a_random_history_reads_back_as_the_model_says(backend, seed):
         for _restart in range(4):
             with started(backend, retry_on_failure=PATIENT) as submit:
                 count = len(unsent)
-                assert_clean(in_turn(submit)(unsent), count)
+                assert_clean(submit(unsent), count)
                 for _batch in range(2):
                     rows = [row for _ in range(chance.randint(1, 3)) for row in model.step()]
                     rows = [row for row in rows for _ in range(chance.choice([1, 1, 1, 1, 2]))]
                     count += len(rows)
-                    assert_clean(
-                        send_through_outages(backend, in_turn(submit), rows, chance), count
-                    )
+                    assert_clean(send_through_outages(backend, submit, rows, chance), count)
                     model.story.append("-- read back")
                     model.check(backend)
                 # The restart falls inside a step, such as between the parts of a RENAME.
                 rows = model.step()
                 cut = chance.randint(0, len(rows))
-                assert_clean(in_turn(submit)(rows[:cut]), count + cut)
+                assert_clean(submit(rows[:cut]), count + cut)
                 unsent = rows[cut:]
             model.story.append(f"-- restart, {len(unsent)} facts ago")
     except AssertionError as failure:

@@ -11,7 +11,7 @@ import pytest
 
 from acl_lineage_pipeline import Pipeline
 from acl_lineage_pipeline.errors import Busy
-from tests.peers.process import wait_until
+from tests.peers.process import free_port, wait_until
 from tests.support import (
     ROOT,
     by_time,
@@ -235,3 +235,22 @@ def test_forks_under_load_while_off_and_when_closed(sink):
         in_child(lambda: pipeline.submit(facts))
     """
     assert run_program(program, json.dumps(to(sink))).split() == ["0", *["True"] * 4, "closed"]
+
+
+def test_a_forked_child_does_not_keep_the_parents_port(sink):
+    receivers = {"otlp": {"protocols": {"http": {"endpoint": f"127.0.0.1:{free_port()}"}}}}
+    program = """
+        import json, os, sys
+        from acl_lineage_pipeline import Pipeline
+        config = json.loads(sys.argv[1])
+        until, parent_ended = os.pipe()
+        with Pipeline.from_dict(config):
+            if os.fork() == 0:
+                os.close(parent_ended)
+                os.read(until, 1)
+                os._exit(0)
+        Pipeline.from_dict(config).close()
+        print("bound again")
+    """
+    config = config_for(to(sink)["exporters"], receivers=receivers)
+    assert run_program(program, json.dumps(config)) == "bound again\n"
