@@ -1,13 +1,13 @@
 """Rendering a fact as an OpenLineage 2-0-2 event. The same fact always gives the same bytes."""
 
-from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import quote
 
 import msgspec
 
-from .facts import Dataset, Fact, Field, Parent
+from ._columns import columns, schema_fields
+from .facts import Dataset, Fact, Parent
 
 __all__ = ["PRODUCER", "Event", "event_time", "facet", "render", "render_json"]
 
@@ -44,7 +44,12 @@ _EPOCH = datetime(1970, 1, 1)
 
 
 def render(fact: Fact) -> Event:
-    """A new event, which the caller may change."""
+    """A new event, of plain dicts and lists, which the caller may change."""
+    event: Event = msgspec.json.decode(render_json(fact))
+    return event
+
+
+def render_json(fact: Fact) -> bytes:
     event: Event = {"eventTime": event_time(fact), "producer": PRODUCER}
     if fact.is_run:
         event["schemaURL"] = _RUN_EVENT
@@ -56,11 +61,7 @@ def render(fact: Fact) -> Event:
     else:
         event["schemaURL"] = _DATASET_EVENT
         event["dataset"] = _source(fact) if fact.event_type == "NAMESPACE" else _definition(fact)
-    return event
-
-
-def render_json(fact: Fact) -> bytes:
-    return msgspec.json.encode(render(fact))
+    return msgspec.json.encode(event)
 
 
 def event_time(fact: Fact) -> str:
@@ -139,7 +140,7 @@ def _input_facets(dataset: Dataset) -> Event:
 def _output_facets(dataset: Dataset) -> Event:
     facets = _input_facets(dataset)
     if dataset.schema:
-        facets["schema"] = facet("SchemaDatasetFacet", fields=_fields(dataset.schema))
+        facets["schema"] = facet("SchemaDatasetFacet", fields=schema_fields(dataset.schema))
     if dataset.lifecycle in _LIFECYCLES:
         facets["lifecycleStateChange"] = _lifecycle(dataset)
     return facets
@@ -147,19 +148,6 @@ def _output_facets(dataset: Dataset) -> Event:
 
 def _lifecycle(dataset: Dataset) -> Event:
     return facet("LifecycleStateChangeDatasetFacet", lifecycleStateChange=dataset.lifecycle)
-
-
-def _fields(fields: Iterable[Field]) -> list[Event]:
-    rendered: dict[str, Event] = {}
-    for field in fields:
-        if field.name not in rendered:
-            entry: Event = {"name": field.name}
-            if field.type:
-                entry["type"] = field.type
-            if field.fields:
-                entry["fields"] = _fields(field.fields)
-            rendered[field.name] = entry
-    return list(rendered.values())
 
 
 def _tags(dataset: Dataset) -> Event:
@@ -172,45 +160,13 @@ def _tags(dataset: Dataset) -> Event:
 
 
 def _column_lineage(fact: Fact, target: Dataset) -> Event | None:
-    ids = [dataset.id for dataset in fact.datasets]
-    target_id = target.id
-    fields: dict[str, Event] = {}
-    transformations: dict[object, list[Event]] = {}
-    seen = set()
-    for edge in fact.edges:
-        if not edge.source_field or ids[edge.target] != target_id:
-            continue
-        source = ids[edge.source]
-        pair = (edge.target_field, source, edge.source_field)
-        step = (pair, edge.type, edge.subtype, edge.masking)
-        if step in seen:
-            continue
-        seen.add(step)
-        transformation: Event = {"type": edge.type}
-        if edge.subtype:
-            transformation["subtype"] = edge.subtype
-        if edge.masking:
-            transformation["masking"] = True
-        if pair in transformations:
-            transformations[pair].append(transformation)
-            continue
-        steps = transformations[pair] = [transformation]
-        entry = {
-            "namespace": source[0],
-            "name": source[1],
-            "field": edge.source_field,
-            "transformations": steps,
-        }
-        if edge.target_field in fields:
-            fields[edge.target_field]["inputFields"].append(entry)
-        else:
-            fields[edge.target_field] = {"inputFields": [entry]}
+    fields = columns(fact, target)
     if not fields:
         return None
     whole_target = fields.pop("", None)
     lineage = facet("ColumnLineageDatasetFacet", fields=fields)
     if whole_target:
-        lineage["dataset"] = whole_target["inputFields"]
+        lineage["dataset"] = whole_target.input_fields
     return lineage
 
 

@@ -148,7 +148,7 @@ def _plain(value: object) -> object:
 
 
 def _read_strictly(data: bytes, limits: Limits) -> tuple[Payload, _Row] | None:
-    if b"\\u0000" in data:
+    if b"\\" in data and b"\\u0000" in data:  # the first search is far quicker
         return None
     try:
         row = _read_row(data)

@@ -30,7 +30,7 @@ def wide():
         with Pipeline.from_yaml(config_file(folder, {"endpoint": sink.url})) as pipeline:
             for edges in (4_096, 40_960):
                 text = json.dumps(write(1, columns=edges), separators=(",", ":")).encode()
-                seconds = statistics.median(deliver(text) for _ in range(15))
+                seconds = statistics.mean(deliver(text) for _ in range(15))
                 tracemalloc.start()
                 deliver(text)
                 results.append((seconds, tracemalloc.get_traced_memory()[1]))

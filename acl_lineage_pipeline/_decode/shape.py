@@ -6,6 +6,7 @@ from ..errors import InvalidFact
 from ..settings import Limits
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_NOT_OPENERS = bytes(set(range(256)) - set(b"[{"))
 _ONE_KIND = bytes.maketrans(b"{}", b"[]")
 _STRING = re.compile(rb'"[^"]*"?')
 _ENVELOPE_DEPTH = 6  # row, payload, datasets, dataset, and the innermost empty list
@@ -19,6 +20,8 @@ def check_size(size: int, limits: Limits) -> None:
 def check_shape(data: bytes, limits: Limits) -> None:
     """Refuse text that would take too much memory or stack to parse."""
     check_size(len(data), limits)
+    if len(data.translate(None, _NOT_OPENERS)) <= min(2 * limits.max_depth, 100):
+        return  # most facts: too few brackets to be over any limit, wherever they stand
     if b"\\" in data:
         data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     brackets = data.translate(_ONE_KIND, _NOT_STRUCTURE).replace(b'""', b"")

@@ -11,10 +11,11 @@ import attrs
 from ..component import Exporter
 from ..facts import Fact, Parent
 from .dispatch import Dispatcher
-from .entry import Entry
+from .entry import Entry, share_text
 
 OUTCOMES = ("sent", "skipped", "rejected", "lost_queue", "lost_retries", "lost_key", "lost_stopped")
 _UNDECLARED = Parent()
+_DEEP = 4096  # past this many facts in memory, saving memory is worth a little time
 
 
 @attrs.define
@@ -118,6 +119,9 @@ class Lane:
             self._accept(entries)
 
     def _accept(self, entries: Sequence[Entry]) -> None:
+        if len(self._open) > _DEEP:
+            for entry in entries:
+                share_text(entry.fact)
         self._open.update((entry.id, entry) for entry in entries)
         self._dispatcher.add(entries)
 
