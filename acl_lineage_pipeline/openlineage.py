@@ -174,12 +174,13 @@ def _approximate(fact: Fact) -> bool:
     return fact.approximate or "" in [edge.source_field for edge in fact.edges]
 
 
+_JOB_TYPE = facet(
+    "JobTypeJobFacet", processingType="BATCH", integration="DUCKDB_ACL", jobType="QUERY"
+)
+
+
 def _job(fact: Fact) -> Event:
-    facets = {
-        "jobType": facet(
-            "JobTypeJobFacet", processingType="BATCH", integration="DUCKDB_ACL", jobType="QUERY"
-        )
-    }
+    facets = {"jobType": _JOB_TYPE}
     if fact.sql:
         facets["sql"] = facet("SQLJobFacet", query=fact.sql, dialect=fact.dialect or "duckdb")
     return {"namespace": fact.job.namespace, "name": fact.job.name, "facets": facets}

@@ -17,7 +17,7 @@ def parse_time(value: object) -> int:
         text = value.strip()
         nanoseconds = _from_epoch(Decimal(text)) if _NUMBER.fullmatch(text) else _from_iso(text)
     elif isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 2**63:
-        nanoseconds = _from_epoch(Decimal(repr(value)))
+        nanoseconds = _from_epoch(value if isinstance(value, int) else Decimal(repr(value)))
     else:
         raise InvalidFact("`ts` is not a time")
     return checked_time(nanoseconds)
@@ -29,7 +29,7 @@ def checked_time(nanoseconds: int) -> int:
     return nanoseconds
 
 
-def _from_epoch(number: Decimal) -> int:
+def _from_epoch(number: int | Decimal) -> int:
     # Seconds, milli-, micro- or nanoseconds: after 1973 their ranges do not overlap.
     for below, scale in ((10**11, 10**9), (10**14, 10**6), (10**17, 10**3)):
         if number < below:

@@ -77,7 +77,7 @@ class IdentityProcessor(Processor[IdentityConfig]):
             datasets = tuple(map(_without_role_tags, fact.datasets))
             if datasets != fact.datasets:
                 changes["datasets"] = datasets
-        return attrs.evolve(fact, **changes) if changes else fact
+        return fact.replace(**changes) if changes else fact
 
     def _identity_changes(self, fact: Fact) -> dict[str, Any]:
         match self.config.level:

@@ -35,7 +35,7 @@ class SqlProcessor(Processor[SqlConfig]):
         sql = self._normalized(fact) if self.config.mode == "normalize" else ""
         if sql == fact.sql:
             return fact
-        return attrs.evolve(fact, sql=sql, dialect=fact.dialect if sql else "")
+        return fact.replace(sql=sql, dialect=fact.dialect if sql else "")
 
     def _normalized(self, fact: Fact) -> str:
         sql = normalize(fact.sql) if fact.dialect.lower() in _READABLE_DIALECTS else None

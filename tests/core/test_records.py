@@ -199,3 +199,14 @@ def test_any_changed_bytes_are_a_fact_or_invalid(number, at, inserted, removed):
     with contextlib.suppress(InvalidFact):
         fact = decode(line[:at] + inserted + line[at + removed :])
         assert decode(encode_row(fact)).datasets == fact.datasets
+
+
+def test_replace_copies_a_fact_and_refuses_an_unknown_field():
+    fact = sample_facts()[9]
+    changed = fact.replace(sql="")
+    assert (changed.sql, changed.replace(sql=fact.sql)) == ("", fact)
+    assert fact.sql
+    with pytest.raises(TypeError, match="no sqll"):
+        fact.replace(sqll="")
+    with pytest.raises(AttributeError):
+        changed.sql = "x"

@@ -128,12 +128,17 @@ class InMemory(RuleBasedStateMachine):
         self.rig.reload(self.settings_now())
         self.resting.clear()
 
+    def defines(self, fact):
+        """A RENAME's run reads a dropped name, and counts as the definition of its target."""
+        renames = self.strict and any(self.facts[seq].is_drop for seq in self.known[fact.seq])
+        return not fact.is_run or renames
+
     def must_wait(self, later, earlier):
         name = later.target.name
-        overtakes_a_reader = later.is_drop or (self.strict and not later.is_run)
+        overtakes_a_reader = later.is_drop or (self.strict and self.defines(later))
         return (
             name == earlier.target.name
-            or (not earlier.is_run and earlier.target.name in reads(later))
+            or (self.defines(earlier) and earlier.target.name in reads(later))
             or (overtakes_a_reader and name in reads(earlier))
         )
 
