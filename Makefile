@@ -19,7 +19,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	rm -rf build/lint && mkdir -p build/lint && cp -R acl_lineage_pipeline build/lint/
 	cp -R receivers processors exporters build/lint/acl_lineage_pipeline/
-	cd build/lint && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/lint && $(BIN)/lint-imports --no-cache ../../pyproject.toml
 
 peers: $(VENV)/installed-models
 	$(BIN)/pytest -q -m peers

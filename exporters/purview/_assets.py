@@ -77,14 +77,20 @@ class Assets:
     ) -> Asset:
         """Make sure that it is there with these columns. Only a write revives a dropped name."""
         types = tables.column_types(dataset, paths)
+        # A view may go on naming a column that its source's definition has removed.
+        may_grow = written or dataset.physical
         async with self._locks[dataset.id]:
             asset = self._known.get(dataset.id)
-            if asset is None or asset.state == DROPPED:
+            # Read before adding a column: another instance may have defined it since.
+            if (
+                asset is None
+                or asset.state == DROPPED
+                or asset.lacking(types, past_definition=may_grow)
+            ):
                 self._known.discard(dataset.id)
                 asset = await self._establish(dataset, types, definition, written)
                 self._remember(dataset, asset)
-            # A view may go on naming a column that its source's definition has removed.
-            if lacking := asset.lacking(types, past_definition=written or dataset.physical):
+            if lacking := asset.lacking(types, past_definition=may_grow):
                 await self._api.write(tables.columns(dataset, lacking))
                 grown = attrs.evolve(asset, columns=asset.columns.union(lacking))
                 asset = self._remember(dataset, grown)

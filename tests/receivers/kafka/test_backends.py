@@ -98,8 +98,7 @@ def test_a_reader_of_what_another_instance_defined_meanwhile(backend):
         deliver(backend, [world.define(table, COLUMNS, tags=TAGS)])
         reader([world.run("two", second, [Edge("b", table, "b")])])
         reader([world.run("one", first, [Edge("a", table, "a")])])
-    edge = {"role tags"} if backend.exporter == "purview" else set()  # see docs/kafka.md
-    assert damage(backend, table) <= edge
+    assert damage(backend, table) == set()
     assert see(backend, first).edges == {Edge("a", table, "a")}
     assert see(backend, second).edges == {Edge("b", table, "b")}
 
