@@ -25,8 +25,7 @@ def pruned(fact: Fact, datasets: Sequence[Dataset | None]) -> Fact:
         for edge in fact.edges
         if edge.source in moved and edge.target in moved
     ]
-    return attrs.evolve(
-        fact,
+    return fact.replace(
         datasets=tuple(kept),
         inputs=tuple([moved[index] for index in fact.inputs if index in moved]),
         outputs=tuple([moved[index] for index in fact.outputs if index in moved]),

@@ -28,8 +28,7 @@ def without_mentions(fact: Fact, removed: Iterable[DatasetId]) -> Fact:
         tags = [Tag(hide(tag.key), hide(tag.value), tag.field) for tag in dataset.tags]
         return attrs.evolve(dataset, tags=tuple(tags))
 
-    return attrs.evolve(
-        fact,
+    return fact.replace(
         job=Job(hide(fact.job.namespace), hide(fact.job.name)),
         parent=parent(fact.parent),
         root_parent=parent(fact.root_parent),
