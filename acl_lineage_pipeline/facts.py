@@ -4,7 +4,18 @@ import re
 
 import attrs
 
-__all__ = ["Dataset", "DatasetId", "Edge", "Fact", "Field", "Job", "Parent", "Symlink", "Tag"]
+__all__ = [
+    "Dataset",
+    "DatasetId",
+    "Edge",
+    "Fact",
+    "Field",
+    "Job",
+    "Origin",
+    "Parent",
+    "Symlink",
+    "Tag",
+]
 
 DatasetId = tuple[str, str]
 """A dataset's namespace and name."""
@@ -83,6 +94,26 @@ class Parent:
         return bool(self.job and _UUID.fullmatch(self.run_id))
 
 
+@attrs.frozen(kw_only=True, weakref_slot=False)
+class Origin:
+    """The OpenLineage producer, other than a node, whose event a fact was read from."""
+
+    producer: str = ""
+    processing_type: str = ""
+    """BATCH or STREAMING, from the `jobType` facet, as are the next two."""
+    integration: str = ""
+    job_type: str = ""
+
+
+@attrs.frozen(weakref_slot=False)
+class _Conclusion:
+    """What a first tier's model concluded about a fact, for a reader that sees only some facts."""
+
+    verdict: str
+    inherited: "tuple[Fact, ...]" = ()
+    """After a RENAME, the writes that the new name takes over."""
+
+
 @attrs.frozen(kw_only=True, slots=False)  # a dict is quicker to fill and copy
 class Fact:
     """Immutable: `replace` gives a changed copy. `inputs` and `outputs` index `datasets`."""
@@ -109,6 +140,9 @@ class Fact:
     subject: str = ""
     node_group: str = ""
     roles: tuple[str, ...] = ()
+    origin: Origin | None = None
+    """`None` for a node's fact."""
+    _conclusion: _Conclusion | None = attrs.field(default=None, eq=False, repr=False)
     _size: int = attrs.field(default=0, eq=False, repr=False)
     """Bytes as JSON when it was decoded; queues and caches are bounded by it."""
 

@@ -1,0 +1,1 @@
+"""Helpers that built-in components may import, and that plugins may not rely on."""
