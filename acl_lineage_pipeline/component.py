@@ -13,7 +13,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
 import attrs
 
@@ -21,6 +21,9 @@ from .errors import ConfigError, DeliveryError
 from .facts import DatasetId, Fact
 from .settings import ExporterConfig, Limits, NoSettings
 from .text import first_line
+
+if TYPE_CHECKING:
+    from ._model import Effect, View
 
 __all__ = [
     "Check",
@@ -64,6 +67,12 @@ class Delivery:
     """For the datasets that the fact reads or writes, the definition (perhaps a DROP) that was
     current when it was admitted. Filled where the exporter sets `uses_definitions`. It is no
     proof that the backend has that definition."""
+    _effect: "Effect | None" = attrs.field(default=None, kw_only=True, eq=False, repr=False)
+    """What the fact did to its pipeline's state."""
+    _view: "View | None" = attrs.field(default=None, kw_only=True, eq=False, repr=False)
+    """That state as it is now, behind today's filters."""
+    _admitted: float = attrs.field(default=0.0, kw_only=True, eq=False, repr=False)
+    """When the fact was queued, as `time.time()`."""
 
 
 class State(Protocol):
@@ -135,7 +144,11 @@ class Context:
 
 
 class Component(Generic[C]):
+    """What all four kinds have in common: a config, a context and a lifecycle."""
+
     Config: ClassVar[type] = NoSettings
+    gauges: ClassVar[Mapping[str, str]] = {}
+    """The numbers in `status()` that are also metrics: each one's key, and its description."""
 
     def __init__(self, config: C, context: Context) -> None:
         self.config = config
@@ -157,6 +170,11 @@ class Component(Generic[C]):
 
 
 class Receiver(Component[C]):
+    """Takes facts from a source and submits them to its `intake`."""
+
+    shares_source: bool = False
+    """Other instances read the same source, so this one sees only some of its facts."""
+
     def __init__(self, config: C, context: Context, intake: Intake) -> None:
         super().__init__(config, context)
         self.intake = intake
@@ -177,6 +195,10 @@ class Receiver(Component[C]):
 
 
 class Processor(Component[C], abc.ABC):
+    """Changes or drops facts before they reach any queue."""
+
+    all_event_types: ClassVar[bool] = False
+    """It knows RUN_START, RUN_RUNNING, RUN_OTHER and JOB. If not, it sees them as RUN_COMPLETE."""
     idempotent: ClassVar[bool] = False
     """If so, queued facts, definitions and dead letters pass it again after a config change."""
 
@@ -189,6 +211,11 @@ class Exporter(Component[E]):
     """Talks to one backend. Queue, order, retries and counters belong to the lane before it."""
 
     Config: ClassVar[type] = ExporterConfig
+    all_event_types: bool = False
+    """It knows RUN_START, RUN_RUNNING, RUN_OTHER and JOB. If not, those are `skipped`, and a
+    run's last event carries what the earlier ones said."""
+    follows_state: bool = False
+    """It makes its backend match the pipeline's state, as the built-in catalog exporters do."""
     uses_definitions: bool = False
     """Fill `Delivery.definitions`; a definition then also waits for earlier readers."""
     batches: bool = False
@@ -216,7 +243,13 @@ class Exporter(Component[E]):
         raise NotImplementedError
 
     async def export_batch(self, deliveries: Sequence[Delivery]) -> Sequence[DeliveryError | None]:
-        """One outcome for each delivery, `None` for sent. Raising fails them all."""
+        """Deliver several facts, and return one outcome for each, in their order.
+
+        `None` is sent, `NotTried` goes again without spending a retry, and any other error means
+        what it does from `export`. Raising fails the whole batch, which is then tried in halves,
+        so that one bad fact does not hold up the rest. A `serial` exporter stops at the first
+        fact that must be retried, and returns `NotTried` for those after it.
+        """
         raise NotImplementedError
 
 

@@ -7,8 +7,10 @@ Busy                 the pipeline cannot take this batch now; ask the sender to 
 DeliveryError        raised by an exporter
   Retryable          try again
   Rejected           the backend will never take this fact
+    KeyRefused       it answered 401 or 403
   KeyUnavailable     the key cannot be read, or may not be sent
   Skipped            this route cannot carry the fact, by design; no failure
+  NotTried           an earlier fact of the batch failed, so this one was not sent
 """
 
 __all__ = [
@@ -16,8 +18,10 @@ __all__ = [
     "ConfigError",
     "DeliveryError",
     "InvalidFact",
+    "KeyRefused",
     "KeyUnavailable",
     "NotAFact",
+    "NotTried",
     "Rejected",
     "Retryable",
     "Skipped",
@@ -25,27 +29,27 @@ __all__ = [
 
 
 class ConfigError(Exception):
-    pass
+    """The call or the config is wrong. A command exits 2."""
 
 
 class InvalidFact(ValueError):
-    pass
+    """One input is wrong. It is counted as `invalid`, and costs no other fact."""
 
 
 class NotAFact(InvalidFact):
-    pass
+    """An input that does not claim to be a fact, such as another kind of log record."""
 
 
 class Busy(Exception):
-    pass
+    """The pipeline cannot take a batch now. Nothing of it was admitted, so send it again."""
 
 
 class DeliveryError(Exception):
-    pass
+    """The base of what an exporter raises to say what should become of a fact."""
 
 
 class Retryable(DeliveryError):
-    """`after` is the wait in seconds that the backend asked for.
+    """A failure that another try may mend. `after` is the seconds that the backend asked to wait.
 
     An `outage` is no fault of this fact, so a stored queue waits it out without end.
     Other failures get a bounded number of tries.
@@ -58,12 +62,23 @@ class Retryable(DeliveryError):
 
 
 class Rejected(DeliveryError):
-    pass
+    """The backend will never take this fact. With `storage` it becomes a dead letter."""
+
+
+class KeyRefused(Rejected):
+    """The backend refused the key. With `on_refused_key: wait` this is an outage instead."""
 
 
 class KeyUnavailable(DeliveryError):
-    pass
+    """The key cannot be read, or may not be sent. A stored queue waits for it."""
 
 
 class Skipped(DeliveryError):
-    pass
+    """The exporter cannot carry this fact, by design. It is no failure."""
+
+
+class NotTried(DeliveryError):
+    """An outcome of `export_batch`: this fact was not sent, so it spends none of its retries."""
+
+    def __init__(self, message: str = "not tried") -> None:
+        super().__init__(message)

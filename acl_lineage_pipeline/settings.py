@@ -52,11 +52,13 @@ def setting(
 
 @attrs.frozen(kw_only=True)
 class NoSettings:
-    pass
+    """The config of a component that has no settings."""
 
 
 @attrs.frozen(kw_only=True)
 class Limits:
+    """The bounds on input and on what is kept: `service.limits`."""
+
     max_request_size: ByteSize = setting(
         20 * _MIB, doc="One request or message, after decompression.", minimum=1
     )
@@ -65,6 +67,13 @@ class Limits:
         64, doc="Nesting of a schema or a body.", minimum=8, validator=attrs.validators.le(100)
     )
     max_items: int = setting(100_000, doc="Edges, fields or tags in one fact, each.", minimum=1)
+    max_name_length: int = setting(
+        4096, doc="Characters in the name of a namespace, dataset, field or job.", minimum=1
+    )
+    max_tag_value_length: int = setting(65_536, doc="Characters in a tag's value.", minimum=1)
+    max_rendered_size: ByteSize = setting(
+        64 * _MIB, doc="One fact, as the OpenLineage events that it expands to.", minimum=1
+    )
     max_answer_size: ByteSize = setting(16 * _MIB, doc="A backend's answer.", minimum=1)
     max_definitions: int = setting(100_000, doc="Definitions kept for one pipeline.", minimum=1)
     max_definitions_size: ByteSize = setting(
@@ -74,6 +83,8 @@ class Limits:
 
 @attrs.frozen(kw_only=True)
 class RetryConfig:
+    """An exporter's `retry_on_failure`."""
+
     enabled: bool = setting(True, doc="Off: one try. A stored queue still waits out an outage.")
     max_retries: int | None = setting(
         None, doc="Tries after the first: 3 in memory, 10 with `storage`.", minimum=0
@@ -83,10 +94,17 @@ class RetryConfig:
     max_interval: Duration = setting(
         30.0, doc="The longest wait, `Retry-After` included.", minimum=0.001
     )
+    on_refused_key: Literal["reject", "wait"] = setting(
+        "reject",
+        doc="On 401, 403 or an unreadable key: `wait` holds the queue until a key works, "
+        "even in memory.",
+    )
 
 
 @attrs.frozen(kw_only=True)
 class QueueConfig:
+    """An exporter's `sending_queue`."""
+
     queue_size: int | None = setting(
         None, doc="Facts held: 10,000 in memory, 1,000,000 with `storage`.", minimum=1
     )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any
 
 from ..component import Delivery, Exporter
-from ..errors import DeliveryError, Rejected, Retryable, Skipped
+from ..errors import DeliveryError, NotTried, Rejected, Retryable, Skipped
 from .entry import Entry
 from .order import Order
 from .reasons import reason_for
@@ -244,6 +244,9 @@ class Dispatcher:
         for entry, error in zip(batch, outcomes, strict=True):
             if error is None or isinstance(error, Skipped):
                 self._finish(entry, "skipped" if error else "sent")
+                continue
+            if isinstance(error, NotTried):
+                again.append(entry)
                 continue
             if first_failure is None and not isinstance(error, Rejected):
                 first_failure = error
