@@ -126,3 +126,33 @@ class Backend(abc.ABC):
     def writes(self) -> int | None:
         """A count that grows with each write that the exporter makes; None if unknown."""
         return None
+
+    # Damage, done behind the exporter's back through the backend's own API, as a person or
+    # another program would. One that a backend cannot suffer raises `NotImplementedError`.
+
+    def wipe(self, keys: list[Key]) -> None:
+        """Lose everything. A real server loses `keys`, if they exist, and the jobs into them."""
+        if self.double is None:
+            raise NotImplementedError
+        with self.double.lock:
+            self.double.wipe()
+
+    def remove_role_tag(self, key: Key, grant: Grant) -> None:
+        """Take away a role tag that `read` shows. Hashes and markers stay as they are."""
+        raise NotImplementedError
+
+    def add_role_tag(self, key: Key, grant: Grant) -> None:
+        """Add a role tag, spelled as the exporter would, that no fact gave."""
+        raise NotImplementedError
+
+    def remove_edges(self, key: Key, source: Key) -> None:
+        """Remove the lineage from `source` into `key`. Other lineage into `key` may go with it."""
+        raise NotImplementedError
+
+    def soft_delete(self, key: Key) -> None:
+        """Delete the dataset as the backend's own page does."""
+        raise NotImplementedError
+
+    def take_over(self, key: Key) -> None:
+        """As a connector that finds the same asset would, write its columns with other types."""
+        raise NotImplementedError

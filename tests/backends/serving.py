@@ -5,6 +5,7 @@ import contextlib
 import enum
 import json
 import threading
+import time
 from collections import Counter
 from email.message import Message
 from typing import NamedTuple
@@ -61,13 +62,21 @@ class Outage(enum.Enum):
 
 
 class Double(abc.ABC):
-    """One request at a time. `requests` counts them by "read" and "write"."""
+    """A backend's stand-in. It takes requests side by side and counts them by "read" and "write".
+
+    Each `answer` is one transaction, unless it gives way to others with `meanwhile`.
+    """
 
     def __init__(self):
         self.url = ""
         self.requests = Counter()
         #: Sees each request first, and may return an `Outage`.
         self.outage = lambda request: None
+        #: Called with a request "before", "during" and "after" its effect. It may block it alone.
+        self.hold = lambda request, moment: None
+        #: The most requests that were open at one time.
+        self.most_at_once = 0
+        self._open = 0
         self.lock = threading.RLock()
         self.wipe()
 
@@ -88,7 +97,32 @@ class Double(abc.ABC):
         with serving(self._serve) as self.url:
             yield self
 
+    def shuffle(self, chance):
+        """Delay some requests a little, so that those that are open together swap places."""
+        self.hold = lambda request, moment: time.sleep(chance.choice([0, 0, 0, 0.001, 0.004]))
+
+    def meanwhile(self, request):
+        """For `answer`, between steps that the server does not take in one transaction."""
+        self.lock.release()
+        try:
+            self.hold(request, "during")
+        finally:
+            self.lock.acquire()
+
     def _serve(self, request):
+        with self.lock:
+            self._open += 1
+            self.most_at_once = max(self.most_at_once, self._open)
+        try:
+            self.hold(request, "before")
+            reply = self._take(request)
+            self.hold(request, "after")
+            return reply
+        finally:
+            with self.lock:
+                self._open -= 1
+
+    def _take(self, request):
         with self.lock:
             if kind := self.kind(request):
                 self.requests[kind] += 1
