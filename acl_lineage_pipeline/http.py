@@ -38,12 +38,16 @@ H = TypeVar("H", bound=HttpExporterConfig)
 
 
 class HttpExporter(Exporter[H]):
+    """An exporter with a `Backend` as `self.http`, to which it hands on `transport`."""
+
     Config: ClassVar[type] = HttpExporterConfig
     bounds_own_time = True
 
-    def __init__(self, config: H, context: Context) -> None:
+    def __init__(
+        self, config: H, context: Context, *, transport: httpx.AsyncBaseTransport | None = None
+    ) -> None:
         super().__init__(config, context)
-        self.http = Backend(config, context, self.keys())
+        self.http = Backend(config, context, self.keys(), transport=transport)
 
     def keys(self) -> Keys | None:
         """Override to sign in some other way than `auth` says."""
@@ -69,11 +73,19 @@ class HttpExporter(Exporter[H]):
         return self.http.quote(text)
 
     async def probe(
-        self, method: str, path: str, *, json: object = None, expect: Container[int] = (200,)
+        self,
+        method: str,
+        path: str,
+        *,
+        json: object = None,
+        expect: Container[int] = (200,),
+        reads: bool = False,
     ) -> tuple[list[Check], httpx.Response | None]:
         """For `check`: one request, judged for reach, TLS and key. The answer, if all is well."""
         try:
-            response = await self.http.request(method, path, json=json, accept=range(600))
+            response = await self.http.request(
+                method, path, json=json, accept=range(600), reads=reads
+            )
         except KeyUnavailable as error:
             return [Check("key", False, str(error), "check `auth` and the URL's scheme")], None
         except DeliveryError as error:

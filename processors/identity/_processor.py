@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 import attrs
 
-from acl_lineage_pipeline.component import Check, Processor, in_thread
+from acl_lineage_pipeline._shared.processors import Remover
+from acl_lineage_pipeline.component import Check, in_thread
 from acl_lineage_pipeline.datasets import ROLE_TAG_PREFIX
 from acl_lineage_pipeline.errors import ConfigError, KeyUnavailable
 from acl_lineage_pipeline.facts import Dataset, Fact
@@ -31,11 +32,10 @@ class IdentityConfig:
     key_file: str | None = setting(None, doc="A file that holds the key; wins over `key_env`.")
 
 
-class IdentityProcessor(Processor[IdentityConfig]):
+class IdentityProcessor(Remover[IdentityConfig]):
     """Removes or disguises the subject, the client and the roles."""
 
     Config = IdentityConfig
-    idempotent = True
     _key: bytes
 
     async def start(self) -> None:

@@ -2,7 +2,7 @@
 
 import attrs
 
-from acl_lineage_pipeline.component import Processor
+from acl_lineage_pipeline._shared.processors import Remover
 from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact
 from acl_lineage_pipeline.pruning import pruned
 from acl_lineage_pipeline.settings import setting
@@ -15,11 +15,10 @@ class PhysicalConfig:
     keep: bool = setting(False, doc="Let physical datasets through: the processor does nothing.")
 
 
-class PhysicalProcessor(Processor[PhysicalConfig]):
+class PhysicalProcessor(Remover[PhysicalConfig]):
     """Removes physical datasets, and whatever else could name them."""
 
     Config = PhysicalConfig
-    idempotent = True
 
     def process(self, fact: Fact) -> Fact | None:
         if self.config.keep:

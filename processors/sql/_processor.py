@@ -4,7 +4,7 @@ from typing import Literal
 
 import attrs
 
-from acl_lineage_pipeline.component import Processor
+from acl_lineage_pipeline._shared.processors import Remover
 from acl_lineage_pipeline.facts import Fact
 from acl_lineage_pipeline.settings import setting
 from acl_lineage_pipeline.sqltext import normalize
@@ -20,11 +20,10 @@ class SqlConfig:
     )
 
 
-class SqlProcessor(Processor[SqlConfig]):
+class SqlProcessor(Remover[SqlConfig]):
     """Removes the constants and comments of a statement, or all of it."""
 
     Config = SqlConfig
-    idempotent = True
 
     async def start(self) -> None:
         self.context.counters["unreadable"] += 0  # shown from the start

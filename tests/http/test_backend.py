@@ -139,10 +139,10 @@ def test_a_redirect_is_a_rejection_that_names_its_target(sink):
     assert books["last_error"] == f"HTTP 307: redirected to {sink.url}/new"
 
 
-def test_an_answer_is_read_up_to_the_limit():
+def test_a_write_whose_answer_is_past_the_limit_is_sent_once():
     with running_sink(lambda request: (200, b"x" * 5000)) as sink:
         books = deliver(endpoint=sink.url, limits={"max_answer_size": 1000})
-    assert "max_answer_size" in books["last_error"]
+    assert (books["sent"], books["answers_too_large"], len(sink.requests)) == (1, 1, 1)
 
 
 def test_a_ca_file_and_a_client_certificate(tmp_path, key):
