@@ -1,17 +1,23 @@
 """A strict, stateful double of DataHub 1.6's metadata service, modelled on its source.
 
-It has the OpenAPI v3 entity routes and the OpenLineage endpoint. Where the server trims an
-unknown member or skips an unknown aspect in silence, the double refuses the request.
+It has the OpenAPI v3 entity routes, the graph and the OpenLineage endpoint. Where the server trims
+an unknown member or skips an unknown aspect in silence, the double refuses the request.
 """
 
 import json
+import re
+from urllib.parse import unquote
 
 from tests.backends.serving import Double
 from tests.exporters.datahub import converter, models
+from tests.exporters.datahub.index import Index
 
 ENTITIES = "/openapi/v3/entity/"
 READ = "/openapi/v3/entity/generic/batchGet"
 WRITE = "/openapi/v3/entity/generic"
+SCROLL = "/openapi/v3/entity/scroll"
+RELATIONSHIPS = "/openapi/relationships/v1/"
+MAX_CHANGE_EVENT = 5 << 20
 LINEAGE = "/openapi/openlineage/api/v1/lineage"
 
 
@@ -23,14 +29,18 @@ class DataHubDouble(Double):
         self.events = []  # the OpenLineage events that it accepted
         self.refusals = []  # why requests were refused or dropped
         self.read_only = False  # the token lacks the Edit Entity privilege
+        self.create_only = False  # it has Create Entity, which from 1.7 cannot overwrite
+        self.kafka_failures = 0  # so many writes are stored, not published, and answered with 500
         self.forgetful = False  # writes are answered with 200 and not stored
         self.before_write = None  # called once, between a client's read and its write
 
     def wipe(self):
         self.aspects = {}  # URN -> aspect name -> (value, version)
+        self.index = Index()
 
     def kind(self, request):
-        return "write" if request.path in (WRITE, LINEAGE) else "read"
+        writes = request.path in (WRITE, LINEAGE) or request.method == "DELETE"
+        return "write" if writes else "read"
 
     def value(self, urn, aspect):
         return self.aspects.get(urn, {}).get(aspect, (None,))[0]
@@ -49,8 +59,14 @@ class DataHubDouble(Double):
         if self.token and request.token != self.token:
             return 401, {"error": "Unauthorized to perform this action."}
         if method == "GET" and path.startswith(ENTITIES):
-            return 200, self._scroll(path.removeprefix(ENTITIES), request.params)
-        route = {READ: self._read, WRITE: self._write, LINEAGE: self._lineage}.get(path)
+            kind, names = path.removeprefix(ENTITIES), request.params.get("aspects", "").split()
+            return 200, self._page(self.index.documents, [kind], names, request.params)
+        if (method, path) == ("GET", RELATIONSHIPS):
+            return 200, self._related(request.params)
+        if method == "DELETE" and path.startswith(ENTITIES):
+            return self._delete(unquote(path.rpartition("/")[2]))
+        routes = {READ: self._read, WRITE: self._write, SCROLL: self._scroll}
+        route = (routes | {LINEAGE: self._lineage}).get(path)
         if method != "POST" or route is None:
             return 404, {"error": f"No endpoint {method} {path}."}
         if not request.headers.get("Content-Type", "").startswith("application/json"):
@@ -74,15 +90,41 @@ class DataHubDouble(Double):
             answer[kind] = [entity for entity in found if len(entity) > 1]
         return 200, answer
 
-    def _scroll(self, kind, query):
-        urns = sorted(urn for urn in self.aspects if models.entity_type(urn) == kind)
+    def _is_before(self, *version):
+        return tuple(map(int, re.findall(r"\d+", self.version))) < version
+
+    def _scroll(self, body, query):
+        request = json.loads(body)
+        if self._is_before(1, 3):
+            request.pop("filter", None)  # an unknown member, which it passes over
+        found = self.index.search(request.get("filter", {"and": [{"criteria": []}]}))
+        return 200, self._page(found, request["entities"], request.get("aspects", ["-"]), query)
+
+    def _page(self, found, kinds, names, query):
+        """The index says which entities; their aspects come from the store."""
+        urns = sorted(urn for urn in found if models.entity_type(urn) in kinds)
         if query.get("includeSoftDelete") != "true":
-            urns = [urn for urn in urns if self.value(urn, "status") != {"removed": True}]
+            urns = [urn for urn in urns if not self.index.is_removed(urn)]
         start = int(query.get("scrollId", 0))
         end = start + int(query.get("count", 10))
-        names = query.get("aspects", "").split()
         page = {"entities": [self._entity(urn, names) for urn in urns[start:end]]}
         return page | ({"scrollId": str(end)} if end < len(urns) else {})
+
+    def _related(self, query):
+        edges = self.index.outgoing if query["direction"] == "OUTGOING" else self.index.incoming
+        found = [
+            {"relationshipType": kind, "urn": urn}
+            for kind, urn in sorted(edges.get(query["urn"], ()))
+            if kind == query["relationshipTypes"]
+        ]
+        return {"start": 0, "total": len(found), "entities": found[: int(query.get("count", 200))]}
+
+    def _delete(self, urn):
+        if self.read_only:
+            return 403, {"error": "urn:li:corpuser:reader is unauthorized to DELETE entities."}
+        self.aspects.pop(urn, None)
+        self.index.remove(urn)
+        return 200, None
 
     def _entity(self, urn, names, versioned=False):
         entity = {"urn": urn}
@@ -107,6 +149,9 @@ class DataHubDouble(Double):
                 writes += [(kind, urn, name, aspect) for name, aspect in entity.items()]
         for _, urn, name, aspect in writes:
             models.check_aspect(urn, name, aspect.get("value"))
+        exists = any(urn in self.aspects for _, urn, _, _ in writes)
+        if self.create_only and exists and not self._is_before(1, 7):
+            return 403, {"error": "urn:li:corpuser:creator is unauthorized to UPDATE entities."}
         if query.get("async") != "false":
             return 202, {}  # queued, and so not to be relied on
         for _, urn, name, aspect in writes:
@@ -115,18 +160,32 @@ class DataHubDouble(Double):
             if expected != actual:
                 message = f"Expected version {expected}, actual version {actual}"
                 return 412, {"error": "Precondition Error", "message": message}
-        stored = {kind: {} for kind in request}
+        published = not self.kafka_failures and not any(
+            len(json.dumps([self.value(urn, name), aspect["value"]])) > MAX_CHANGE_EVENT
+            for _, urn, name, aspect in writes
+        )
+        self.kafka_failures = max(0, self.kafka_failures - 1)
+        changed = {kind: {} for kind in request}
         for kind, urn, name, aspect in writes:
             # A write that changes nothing need not be listed in the answer.
-            if not self.forgetful and self._store(urn, name, aspect["value"]):
-                stored[kind].setdefault(urn, {"urn": urn})[name] = {"value": aspect["value"]}
-        return 200, {kind: list(entities.values()) for kind, entities in stored.items()}
+            if not self.forgetful and self._store(urn, name, aspect["value"], published):
+                changed[kind].setdefault(urn, []).append(name)
+        if not published:
+            return 500, {"error": "Internal server error occurred"}
+        versioned = query.get("systemMetadata") == "true"
+        return 200, {
+            kind: [self._entity(urn, names, versioned) for urn, names in entities.items()]
+            for kind, entities in changed.items()
+        }
 
-    def _store(self, urn, name, value):
+    def _store(self, urn, name, value, published=True):
+        """A write that changes nothing publishes nothing."""
         aspects = self.aspects.setdefault(urn, {})
         old, version = aspects.get(name, (None, 0))
         if old != value:
             aspects[name] = (value, version + 1)
+            if published:
+                self.index.publish(urn, name, old, value)
         return old != value
 
     def _lineage(self, body, _query):

@@ -23,14 +23,20 @@ _ROUTES = [
     ("POST", _ANY, "Create", "_create"),
     ("PUT", _ANY, "Create", "_create"),
     ("PUT", f"{_ANY}/restore", "EditAll", "_restore"),
-    ("PATCH", f"tables/{_PART}", "EditAll", "_patch"),
+    ("PUT", "tables/bulk", "Create", "_create_tables"),
+    ("PATCH", f"{_ANY}/{_PART}", "EditAll", "_patch"),
     ("DELETE", f"{_ANY}/{_PART}", "Delete", "_delete"),
     ("PUT", f"pipelines/{_PART}/status", "EditAll", "_put_status"),
+    ("PUT", f"pipelines/{_PART}/status/bulk", "EditAll", "_put_statuses"),
+    ("PUT", f"lineage/table/name/{_PART}/table/name/{_PART}", "EditLineage", "_put_edge_by_name"),
+    ("GET", f"lineage/table/name/{_PART}", "ViewAll", "_lineage_by_name"),
     ("PUT", "lineage", "EditLineage", "_put_edge"),
     ("GET", f"lineage/table/{_PART}", "ViewAll", "_lineage"),
     ("DELETE", f"lineage/table/{_PART}/table/{_PART}", "EditLineage", "_delete_edge"),
     ("POST", "openlineage/lineage", "EditLineage", "_openlineage"),
 ]
+_SINCE = {"_openlineage": (1, 12), "_put_edge_by_name": (2, 0)}
+_FILTERS = ("service", "database", "databaseSchema", "parent")
 
 
 def _body(request, media_type="application/json"):
@@ -45,6 +51,9 @@ def _body(request, media_type="application/json"):
 class OpenMetadataDouble(Double):
     def __init__(self, open_access):
         super().__init__()
+        self.version = "2.0.7"
+        self.reindexed = 0
+        """How often it has reindexed all that names a pipeline, as one status does."""
         self.services = {}
         """The OpenLineage endpoint's own `namespaceToServiceMapping`."""
         self.intercept = lambda request: None
@@ -65,10 +74,10 @@ class OpenMetadataDouble(Double):
 
     def _route(self, request):
         if request.path == "/api/v1/system/version":
-            return 200, {"version": "2.0.7", "revision": "double", "timestamp": 0}
+            return 200, {"version": self.version, "revision": "double", "timestamp": 0}
         for method, pattern, operation, handler in _ROUTES:
             match = method == request.method and re.fullmatch(f"/api/v1/{pattern}", request.path)
-            if not match:
+            if not match or self._is_before(_SINCE.get(handler, ())):
                 continue
             if request.token not in _RIGHTS or not (request.token or self._open_access):
                 raise Refusal(401, "Not Authorized! Invalid token")
@@ -76,6 +85,9 @@ class OpenMetadataDouble(Double):
                 raise Refusal(403, f"operations [{operation}] not allowed")
             return getattr(self, handler)(request, *map(unquote, match.groups()))
         raise Refusal(404, "HTTP 404 Not Found")
+
+    def _is_before(self, version):
+        return tuple(map(int, re.findall(r"\d+", self.version))) < version
 
     def _user(self, request):
         bot = request.token != PERSON
@@ -90,39 +102,102 @@ class OpenMetadataDouble(Double):
 
     def _get(self, request, collection, fqn):
         entity = self.store.find(collection, fqn, request.params.get("include"))
-        hidden = {"tags", "sourceHash"} - set(request.params.get("fields", "").split(","))
-        return 200, _without(entity, hidden)
+        return 200, _projected(entity, request)
 
     def _list(self, request, collection):
-        live = [e for e in self.store.entities[collection].values() if not e["deleted"]]
-        return 200, {"data": live[: int(request.params.get("limit", 10))]}
+        query = request.params
+        prefixes = [query[key] + "." for key in _FILTERS if key in query]
+        names = sorted(
+            fqn
+            for fqn, entity in self.store.entities[collection].items()
+            if all(map(fqn.startswith, prefixes))
+            and (query.get("include") == "all" or not entity["deleted"])
+        )
+        rest = [fqn for fqn in names if fqn > bytes.fromhex(query.get("after", "")).decode()]
+        page = rest[: int(query.get("limit", 10))]
+        paging = {"after": page[-1].encode().hex()} if page != rest else {}
+        data = [_projected(self.store.entities[collection][fqn], request) for fqn in page]
+        return 200, {"data": data, "paging": paging | {"total": len(names)}}
 
     def _create(self, request, collection):
         update, bot = request.method == "PUT", request.token != PERSON
         return self.store.create(collection, _body(request), update=update, bot=bot)
 
+    def _create_tables(self, request):
+        """It answers 200 whatever becomes of the rows, and gives no ids."""
+        if request.params.get("async", "false") != "false":
+            return 202, {}
+        passed, failed = [], []
+        for body in _body(request):
+            try:
+                table = self.store.create("tables", body, update=True)[1]
+                passed.append({"request": table["fullyQualifiedName"], "status": 200})
+            except Refusal as refusal:
+                failed.append({"request": body["name"], "message": str(refusal), "status": 400})
+        result = {
+            "status": "success" if not failed else "partialSuccess" if passed else "failure",
+            "numberOfRowsProcessed": len(passed) + len(failed),
+            "numberOfRowsPassed": len(passed),
+            "numberOfRowsFailed": len(failed),
+            "successRequest": passed,
+            "failedRequest": failed,
+        }
+        models.check("BulkOperationResult", result)
+        return 200, result
+
     def _restore(self, request, collection):
         models.check("RestoreEntity", _body(request))
         entity = self.store.by_id(collection, _body(request)["id"], "all")
-        return 200, _without(self.store.set_deleted(entity, False), {"tags"})
+        return 200, _without(self.store.set_deleted(collection, entity, False), {"tags"})
 
-    def _patch(self, request, id):
+    def _patch(self, request, collection, id):
         operations = _body(request, "application/json-patch+json")
-        return 200, self.store.patch(id, operations, request.headers.get("If-Match"))
+        if request.token != PERSON and any(x["path"] == "/displayName" for x in operations):
+            raise Refusal(403, "operations [EditDisplayName] denied by IngestionBotPolicy")
+        return 200, self.store.patch(
+            id,
+            operations,
+            request.headers.get("If-Match"),
+            collection=collection,
+            drops_columns=collection == "tables" and self._is_before((1, 13, 2)),
+        )
 
     def _delete(self, request, collection, id):
-        if request.params.get("hardDelete") == "true":
-            raise Refusal(400, "the double only deletes softly")
-        return 200, self.store.set_deleted(self.store.by_id(collection, id), True)
+        hard = request.params.get("hardDelete") == "true"
+        entity = self.store.by_id(collection, id, "all" if hard else "non-deleted")
+        if request.params.get("recursive") != "true" and any(
+            self.store.contents(collection, entity)
+        ):
+            raise Refusal(400, f"{COLLECTIONS[collection][0]} is not empty")
+        if hard:
+            return 200, self.store.purge(collection, entity)
+        return 200, self.store.set_deleted(collection, entity, True)
 
     def _put_status(self, request, fqn):
-        status = _body(request)
-        models.check("PipelineStatus", status)
-        pipeline = self.store.find("pipelines", fqn)
-        if status.get("taskStatus"):
-            raise Refusal(400, "Invalid task name")
-        self.store.statuses.setdefault(fqn, {})[status["timestamp"]] = status
-        return 200, pipeline | {"pipelineStatus": status}
+        self.reindexed += 1
+        return self._store_statuses(fqn, [_body(request)])
+
+    def _put_statuses(self, request, fqn):
+        if len(_body(request)) > 1000:
+            raise Refusal(400, "size must be between 1 and 1000")
+        return self._store_statuses(fqn, _body(request))
+
+    def _store_statuses(self, fqn, statuses):
+        for status in statuses:
+            models.check("PipelineStatus", status)
+            self.store.put_status(fqn, status)
+        return 200, self.store.find("pipelines", fqn) | {"pipelineStatus": statuses[-1]}
+
+    def _put_edge_by_name(self, request, *names):
+        ids = [self.store.find("tables", fqn)["id"] for fqn in names]
+        source, target = ({"id": id, "type": "table"} for id in ids)
+        edge = {"fromEntity": source, "toEntity": target, "lineageDetails": _body(request)}
+        models.check("AddLineageRequest", {"edge": edge})
+        self.store.put_edge(*ids, _body(request))
+        return 200, None
+
+    def _lineage_by_name(self, request, fqn):
+        return self._lineage(request, self.store.find("tables", fqn)["id"])
 
     def _put_edge(self, request):
         models.check("AddLineageRequest", _body(request))
@@ -147,8 +222,13 @@ class OpenMetadataDouble(Double):
         return 200, endpoint.receive(self.store, _body(request), self.services)
 
 
-def _without(value, keys):
+def _projected(entity, request):
     """A GET leaves out, at every depth, the fields that it was not asked for."""
+    optional = {"columns", "extension", "sourceHash", "tags", "tasks"}
+    return _without(entity, optional - set(request.params.get("fields", "").split(",")))
+
+
+def _without(value, keys):
     if isinstance(value, list):
         return [_without(item, keys) for item in value]
     if isinstance(value, dict):

@@ -12,6 +12,7 @@ import types
 
 _MODULES = {
     "AddLineageRequest": "api.lineage.addLineage",
+    "BulkOperationResult": "type.bulkOperationResult",
     "CreateClassificationRequest": "api.classification.createClassification",
     "CreateDatabaseRequest": "api.data.createDatabase",
     "CreateDatabaseSchemaRequest": "api.data.createDatabaseSchema",
@@ -22,6 +23,7 @@ _MODULES = {
     "CreateTagRequest": "api.classification.createTag",
     "EntityLineage": "type.entityLineage",
     "OpenLineageRunEvent": "api.lineage.openlineage.openLineageRunEvent",
+    "Pipeline": "entity.data.pipeline",
     "PipelineStatus": "entity.data.pipeline",
     "RestoreEntity": "api.data.restoreEntity",
     "Table": "entity.data.table",

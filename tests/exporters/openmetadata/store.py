@@ -1,6 +1,7 @@
 """The double's entities and edges, under the rules that the makers' models do not check."""
 
 import copy
+import itertools
 import re
 import uuid
 
@@ -45,6 +46,8 @@ class Store:
         self.entities = {collection: {} for collection in COLLECTIONS}
         self.edges = {}  # to id: {from id: details}
         self.statuses = {}  # pipeline: {timestamp: status}
+        self.cached_lineage = None
+        """With Redis, a dict: answers that only a change of an edge, or a minute, takes away."""
         self._ids = {}
 
     def find(self, collection, fqn, include="non-deleted"):
@@ -77,7 +80,7 @@ class Store:
             self._prepare(entity)
         stored = self.entities[collection].get(fqn)
         if stored is None:
-            entity |= {"id": str(uuid.uuid4()), "version": 0.1}
+            entity |= {"id": self._new_id(collection, fqn), "version": 0.1}
             self.entities[collection][fqn] = entity
             self._ids[entity["id"]] = fqn
             return 201, entity
@@ -86,27 +89,43 @@ class Store:
         self._keep_metadata(stored, entity, bot)
         return 200, self._update(collection, stored, entity)
 
+    def _new_id(self, collection, fqn):
+        """The same in each store, so that recorded requests can be played again."""
+        ids = (uuid.uuid5(uuid.NAMESPACE_URL, f"{collection}/{fqn}/{n}") for n in itertools.count())
+        return next(id for id in map(str, ids) if id not in self._ids)
+
     def _keep_metadata(self, stored, given, bot):
-        """A PUT never removes a tag, and a bot's never changes a description."""
+        """A PUT never removes a tag, and a bot's never changes a description or a shown name."""
         given["tags"] = _merged(stored.get("tags", []), given.get("tags", []))
-        if bot and stored.get("description"):
-            given["description"] = stored["description"]
+        for key in ("description", "displayName"):
+            if bot and stored.get(key):
+                given[key] = stored[key]
         for key in ("columns", "children"):
             before = {_identity(column): column for column in stored.get(key) or ()}
             for column in given.get(key) or ():
                 if _identity(column) in before:
                     self._keep_metadata(before[_identity(column)], column, bot)
 
-    def patch(self, id, operations, if_match):
-        stored = self.by_id("tables", id)
+    def patch(self, id, operations, if_match, *, collection="tables", drops_columns=False):
+        """With `drops_columns`, a guarded patch echoes its column changes and stores none."""
+        stored = self.by_id(collection, id)
         if if_match not in (None, f'W/"{stored["version"]}"'):
             raise Refusal(412, "The entity has been modified by another user")
-        table = copy.deepcopy(stored)
+        entity = copy.deepcopy(stored)
         for operation in operations:
-            _apply(table, operation)
-        check("Table", table)
-        self._prepare(table)
-        return self._update("tables", stored, table)
+            _apply(entity, operation)
+        if collection == "pipelines":
+            check("Pipeline", entity)
+        if collection == "tables":
+            check("Table", entity)
+            self._prepare(entity)
+        if if_match and drops_columns:
+            return entity | {
+                "version": self._update(
+                    collection, stored, entity | {"columns": stored["columns"]}
+                )["version"]
+            }
+        return self._update(collection, stored, entity)
 
     def _update(self, collection, stored, entity):
         entity |= {"id": stored["id"], "version": stored["version"]}
@@ -116,7 +135,10 @@ class Store:
         if gone := set(self._replace_columns(stored.get("columns"), entity.get("columns"))):
             for sources in self.edges.values():
                 for details in sources.values():
+                    before = details["columnsLineage"]
                     _filter_links(details, lambda column: column not in gone)
+                    if details["columnsLineage"] != before:
+                        details.pop("sqlQuery", None)  # it gets the table's `schemaDefinition`
         return entity
 
     def _replace_columns(self, before, after):
@@ -130,6 +152,7 @@ class Store:
             yield from (column["fullyQualifiedName"] for column in walk([old]))
             if new := named.get(old["name"]):
                 new["tags"] = new["tags"] or old["tags"]
+                new.pop("extension", None)
                 if "description" in old:
                     new.setdefault("description", old["description"])
 
@@ -151,9 +174,40 @@ class Store:
             column["dataTypeDisplay"] = column.get("dataTypeDisplay", column["dataType"]).lower()
             self._prepare_columns(column.get("children") or [], column["fullyQualifiedName"])
 
-    def set_deleted(self, entity, deleted):
-        entity |= {"deleted": deleted, "version": round(entity["version"] + 0.1, 1)}
+    def contents(self, collection, entity):
+        """The entities that this one holds, at any depth, each with its collection."""
+        prefix = entity["fullyQualifiedName"] + "."
+        for inner, (_, _, parents) in COLLECTIONS.items():
+            if collection in parents.values():
+                for fqn, held in list(self.entities[inner].items()):
+                    if fqn.startswith(prefix):
+                        yield inner, held
+                        if inner != collection:
+                            yield from self.contents(inner, held)
+
+    def set_deleted(self, collection, entity, deleted):
+        """A restore brings back all that the entity holds, whenever that was deleted."""
+        for _, each in [(collection, entity), *self.contents(collection, entity)]:
+            if each["deleted"] != deleted:
+                each |= {"deleted": deleted, "version": round(each["version"] + 0.1, 1)}
         return entity
+
+    def purge(self, collection, entity):
+        for inner, each in [(collection, entity), *self.contents(collection, entity)]:
+            self.entities[inner].pop(each["fullyQualifiedName"], None)
+            self.edges.pop(each["id"], None)
+            if inner == "pipelines":
+                self.statuses.pop(each["fullyQualifiedName"], None)
+            for sources in self.edges.values():
+                sources.pop(each["id"], None)
+        return entity
+
+    def put_status(self, fqn, status):
+        tasks = {task["name"] for task in self.find("pipelines", fqn).get("tasks") or ()}
+        for row in status.get("taskStatus") or ():
+            if row["name"] not in tasks:
+                raise Refusal(400, f"Invalid task name {row['name']}")
+        self.statuses.setdefault(fqn, {})[status["timestamp"]] = status
 
     def put_edge(self, source_id, target_id, details):
         """One edge a pair, replaced whole. Unknown columns are dropped without a word."""
@@ -168,14 +222,26 @@ class Store:
         )
         _filter_links(details, from_columns.__contains__, to_columns.__contains__)
         self.edges.setdefault(target_id, {})[source_id] = details
+        self._invalidate(source_id, target_id)
+
+    def _invalidate(self, *ids):
+        for key in [key for key in self.cached_lineage or () if key[0] in ids]:
+            del self.cached_lineage[key]
 
     def delete_edge(self, source_id, target_id):
         for id in (source_id, target_id):
-            self.by_id("tables", id)
+            self.by_id("tables", id, "all")
+        self._invalidate(source_id, target_id)
         if self.edges.get(target_id, {}).pop(source_id, None) is None:
             raise Refusal(404, "Lineage edge not found")
 
     def lineage(self, table, upstream, downstream):
+        if self.cached_lineage is None:
+            return self._lineage(table, upstream, downstream)
+        fresh = copy.deepcopy(self._lineage(table, upstream, downstream))
+        return self.cached_lineage.setdefault((table["id"], upstream, downstream), fresh)
+
+    def _lineage(self, table, upstream, downstream):
         id = table["id"]
         sources = list(self.edges.get(id, ())) if upstream else []
         targets = [to for to, known in self.edges.items() if id in known] if downstream else []
