@@ -8,7 +8,7 @@ import yaml
 from .._config.describe import as_data
 from .._config.loader import load
 from .._config.model import Config
-from .._service.service import Service
+from .._service.standalone import Standalone
 from . import common
 
 
@@ -23,10 +23,10 @@ def _load(files: Sequence[str], assignments: Sequence[str]) -> Config:
 def validate(files: Sequence[str], assignments: Sequence[str]) -> None:
     """Check a config without starting it."""
     config = _load(files, assignments)
-    factory = Service(config).assembly.factory(config.service.limits)
+    components = Standalone(config)
     for specs in config.components.values():
         for spec in specs.values():
-            factory.build(spec)
+            components.build(spec)
     for name, pipeline in config.service.pipelines.items():
         if not pipeline.receivers:
             common.say(f"note: {name} has no receiver, so it serves `send` or a host, not `run`")

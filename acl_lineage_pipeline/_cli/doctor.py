@@ -8,9 +8,7 @@ import click
 
 from .._config.loader import load
 from .._config.model import Config, Spec
-from .._service.assembly import storage_spec
-from .._service.parts import Part, end
-from .._service.service import Service
+from .._service.standalone import Standalone
 from ..component import Check
 from ..errors import ConfigError
 from ..text import first_line, printable
@@ -45,31 +43,25 @@ def doctor(files: Sequence[str], assignments: Sequence[str], as_json: bool) -> N
 
 
 async def _examine(config: Config) -> dict[str, Sequence[Check]]:
-    assembly = Service(config).assembly
-    factory = assembly.factory(config.service.limits)
-    started: list[Part] = []
-
-    async def examine(spec: Spec) -> Sequence[Check]:
-        takes_over = spec.kind == "receivers" or spec == storage_spec(config)
-        try:
-            async with asyncio.timeout(_CHECK_SECONDS):
-                part = assembly.parts[spec.kind][spec.id] = factory.build(spec)
-                if not (takes_over or getattr(spec.plugin, "listens", False)):
-                    await part.start()
-                    started.append(part)
-                return await part.component.check() or [Check("config", True)]
-        except ConfigError as error:
-            return [Check("start", False, str(error))]
-        except TimeoutError:
-            return [Check("check", False, f"no result within {_CHECK_SECONDS:g} s")]
-        except Exception as error:
-            redact = getattr(part.component, "redact", first_line)
-            return [Check("check", False, redact(f"{type(error).__name__}: {error}"))]
-
     findings: dict[str, Sequence[Check]] = {}
-    for kinds in (["extensions"], ["receivers", "processors", "exporters"]):
-        specs = [spec for kind in kinds for spec in config.components[kind].values()]
-        results = await asyncio.gather(*map(examine, specs))
-        findings.update(zip([f"{s.kind}::{s.id}" for s in specs], results, strict=True))
-    await end(started, "shutdown", 1.0)
+    async with Standalone(config) as components:
+        for kinds in (["extensions"], ["receivers", "processors", "exporters"]):
+            specs = [spec for kind in kinds for spec in config.components[kind].values()]
+            results = await asyncio.gather(*(_checks_of(spec, components) for spec in specs))
+            findings.update(zip([f"{s.kind}::{s.id}" for s in specs], results, strict=True))
     return findings
+
+
+async def _checks_of(spec: Spec, components: Standalone) -> Sequence[Check]:
+    component = None
+    try:
+        async with asyncio.timeout(_CHECK_SECONDS):
+            component = await components.start(spec)
+            return await component.check() or [Check("config", True)]
+    except ConfigError as error:
+        return [Check("start", False, str(error))]
+    except TimeoutError:
+        return [Check("check", False, f"no result within {_CHECK_SECONDS:g} s")]
+    except Exception as error:
+        redact = getattr(component, "redact", first_line)
+        return [Check("check", False, redact(f"{type(error).__name__}: {error}"))]

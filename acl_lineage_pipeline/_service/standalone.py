@@ -1,0 +1,96 @@
+"""A config's components without a service, for commands that look and deliver nothing."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from .._chain import Chain
+from .._config.model import Config, Spec
+from .._delivery.router import Router
+from ..component import Exporter, Extension
+from ..facts import Fact
+from .assembly import storage_spec
+from .parts import Factory, Part, end
+
+_SHUTDOWN_SECONDS = 1.0
+
+
+class Standalone:
+    """Builds and starts components one by one, and is their host.
+
+    It has no queues, opens no store and no port, and so is safe beside a running service.
+    As a context manager it shuts down what it started.
+    """
+
+    ready = False
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        limits = config.service.limits
+        self._factory = Factory(self, Router(None, limits), None, limits, {})
+        self._built: dict[tuple[str, str], Part] = {}
+        self._started: dict[tuple[str, str], Part] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await end(self._started.values(), "shutdown", _SHUTDOWN_SECONDS)
+
+    def build(self, spec: Spec) -> Any:
+        """The component, not started. Raises `ConfigError`."""
+        key = spec.kind, spec.id
+        if key not in self._built:
+            self._built[key] = self._factory.build(spec)
+        return self._built[key].component
+
+    async def start(self, spec: Spec) -> Any:
+        """The component, started unless it would take a source, a port or the store."""
+        component, key = self.build(spec), (spec.kind, spec.id)
+        exclusive = spec.kind == "receivers" or spec == storage_spec(self._config)
+        if not (exclusive or getattr(spec.plugin, "listens", False) or key in self._started):
+            await self._built[key].start()
+            self._started[key] = self._built[key]
+        return component
+
+    async def exporter(self, name: str) -> Exporter[Any]:
+        """A started exporter, with the extensions that it may ask for its key."""
+        for spec in self._config.components["extensions"].values():
+            await self.start(spec)
+        exporter: Exporter[Any] = await self.start(self._config.components["exporters"][name])
+        return exporter
+
+    async def chain(self, pipeline: str) -> Chain:
+        """A pipeline's processors, started."""
+        specs = self._config.components["processors"]
+        names = self._config.service.pipelines[pipeline].processors
+        return Chain([await self.start(specs[name]) for name in names])
+
+    def _of_kind(self, kind: str) -> dict[str, Any]:
+        return {name: built.component for (of, name), built in self._built.items() if of == kind}
+
+    # The rest is what `Host` asks for.
+
+    @property
+    def extensions(self) -> Mapping[str, Extension[Any]]:
+        return self._of_kind("extensions")
+
+    @property
+    def exporters(self) -> Mapping[str, Exporter[Any]]:
+        return self._of_kind("exporters")
+
+    def status(self) -> dict[str, Any]:
+        kinds = ("receivers", "processors", "exporters", "extensions", "pipelines")
+        empty: dict[str, Any] = {kind: {} for kind in kinds}
+        return empty | {"config": {"reloads": 0, "error": None}, "uptime": 0.0}
+
+    async def flush(self, timeout: float) -> bool:
+        return True
+
+    async def resend(self) -> dict[str, str]:
+        return {}
+
+    async def dead_letters(self, limit: int) -> list[dict[str, Any]]:
+        return []
+
+    def watch(self, observer: Callable[[str, Fact], None]) -> Callable[[], None]:
+        return lambda: None
