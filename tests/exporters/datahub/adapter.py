@@ -93,7 +93,7 @@ class DataHub(Backend):
             for part in (whole, *fields, *edited)
             for tag in part.get("globalTags", {}).get("tags", [])
         ]
-        sources, column_lineage = self._lineage(urn, aspects.get("upstreamLineage", {}))
+        sources, column_lineage = self._lineage(key, aspects.get("upstreamLineage", {}))
         return Seen(
             columns=[field["fieldPath"] for field in fields],
             types={field["fieldPath"]: field["nativeDataType"] for field in fields},
@@ -109,7 +109,7 @@ class DataHub(Backend):
                 if "description" in part
             },
             sources=map(self._key, sources),
-            edges=self._edges(urn, column_lineage),
+            edges=self._edges(urn, column_lineage, sources),
             dropped=aspects.get("status", {}).get("removed", False),
             copies=sum(bool(self._get(copy)) for copy in {urn, default_urn(key)}),
         )
@@ -134,45 +134,89 @@ class DataHub(Backend):
             datasetProperties={"description": description},
         )
 
-    def _get(self, urn):
-        wanted = {"dataset": [{"urn": urn} | {name: {} for name in DATASET_ASPECTS}]}
+    def remove_role_tag(self, key, grant):
+        self._retag(key, grant, lambda tags, tag: [each for each in tags if each["tag"] != tag])
+
+    def add_role_tag(self, key, grant):
+        self._retag(key, grant, lambda tags, tag: [*tags, {"tag": tag}])
+
+    def _retag(self, key, grant, change):
+        urn, name = self.urn(key), "schemaMetadata" if grant.column else "globalTags"
+        aspect = holder = self._get(urn).get(name, {})
+        if grant.column:
+            (field,) = (f for f in aspect["fields"] if f["fieldPath"] == grant.column)
+            holder = field.setdefault("globalTags", {})
+        tag = f"urn:li:tag:acl.role.{grant.role}:{grant.value}"
+        holder["tags"] = change(holder.get("tags", []), tag)
+        self._put(urn, **{name: aspect})
+
+    def remove_edges(self, key, source):
+        """As the lineage editor does, which leaves the column lineage in the aspect."""
+        urn, gone = self.urn(key), self.urn(source)
+        if lineage := self._get(urn).get("upstreamLineage"):
+            upstreams = [each for each in lineage["upstreams"] if each["dataset"] != gone]
+            self._put(urn, upstreamLineage=lineage | {"upstreams": upstreams})
+        for task in self.tasks(key):
+            lineage = self._get(task, "dataJobInputOutput")["dataJobInputOutput"]
+            inputs = [e for e in lineage["inputDatasetEdges"] if e["destinationUrn"] != gone]
+            self._put(task, dataJobInputOutput=lineage | {"inputDatasetEdges": inputs})
+
+    def soft_delete(self, key):
+        """As `datahub delete` does to a platform: its tasks go too."""
+        for urn in (self.urn(key), *self.tasks(key)):
+            self._put(urn, status={"removed": True})
+
+    def take_over(self, key):
+        fields = self._get(self.urn(key)).get("schemaMetadata", {}).get("fields", [])
+        schema = connector_schema([field["fieldPath"] for field in fields])
+        self._put(self.urn(key), status={"removed": False}, schemaMetadata=schema)
+
+    def _get(self, urn, *names):
+        kind = urn.split(":")[2]
+        wanted = {kind: [{"urn": urn} | {name: {} for name in names or DATASET_ASPECTS}]}
         found = self.client.post("generic/batchGet", json=wanted).raise_for_status().json()
         return {
             name: aspect["value"]
-            for entity in found["dataset"]
+            for entity in found[kind]
             for name, aspect in entity.items()
             if name != "urn"
         }
 
     def _put(self, urn, **aspects):
         entity = {"urn": urn} | {name: {"value": value} for name, value in aspects.items()}
-        self.client.post("generic?async=false", json={"dataset": [entity]}).raise_for_status()
+        body = {urn.split(":")[2]: [entity]}
+        self.client.post("generic?async=false", json=body).raise_for_status()
 
-    def _tasks(self):
-        """Every task's inputs and outputs, from the search index."""
-        query = {"aspects": "dataJobInputOutput", "count": 500, "skipCache": "true"}
-        while True:
-            page = self.client.get("dataJob", params=query).raise_for_status().json()
-            for entity in page.get("entities", []):
-                yield entity.get("dataJobInputOutput", {}).get("value", {})
-            if not page.get("scrollId"):
-                return
-            query["scrollId"] = page["scrollId"]
+    def related(self, urn, relationship, direction="OUTGOING"):
+        """Neighbours in the graph, which knows only what was published."""
+        query = {"urn": urn, "relationshipTypes": relationship, "direction": direction}
+        url = f"{self.settings['endpoint']}/openapi/relationships/v1/"
+        found = self.client.get(url, params=query | {"count": 10_000}).raise_for_status().json()
+        return [entity["urn"] for entity in found["entities"]]
 
-    def _lineage(self, urn, own):
-        sources = [upstream["dataset"] for upstream in own.get("upstreams", [])]
+    def is_removed(self, urn):
+        return self._get(urn, "status").get("status", {}).get("removed", False)
+
+    def tasks(self, key):
+        """The tasks that the lineage view shows as writing the dataset."""
+        found = self.related(self.urn(key), "Produces", "INCOMING")
+        return [task for task in found if not self.is_removed(task)]
+
+    def _lineage(self, key, own):
+        """Table lineage is drawn from the graph, and column lineage along it from the store."""
+        sources = self.related(self.urn(key), "DownstreamOf")
         column_lineage = list(own.get("fineGrainedLineages", []))
-        for task in self._tasks():
-            if urn in [edge["destinationUrn"] for edge in task.get("outputDatasetEdges", [])]:
-                sources += [edge["destinationUrn"] for edge in task["inputDatasetEdges"]]
-                column_lineage += task["fineGrainedLineages"]
-        return sources, column_lineage
+        for task in self.tasks(key):
+            sources += self.related(task, "Consumes")
+            lineage = self._get(task, "dataJobInputOutput")["dataJobInputOutput"]
+            column_lineage += lineage.get("fineGrainedLineages", [])
+        return set(sources), column_lineage
 
-    def _edges(self, urn, column_lineage):
+    def _edges(self, urn, column_lineage, sources):
         for lineage in column_lineage:
             for dataset, column in map(_field, lineage["downstreams"]):
                 for source, source_column in map(_field, lineage["upstreams"]):
-                    if dataset == urn:
+                    if dataset == urn and source in sources:
                         yield Edge(column, self._key(source), source_column)
 
     def _key(self, urn):

@@ -140,8 +140,53 @@ class OpenMetadata(Backend):
             {"op": "add", "path": f"{at}/tags/0", "value": {"tagFQN": f"{group}.{tag}", **_LABEL}},
             {"op": "add", "path": f"{at}/description", "value": description},
         ]
+        self.patch(table, patch)
+
+    def patch(self, table, operations):
         headers = {"Content-Type": "application/json-patch+json"}
-        self.call("PATCH", f"tables/{table['id']}", json=patch, headers=headers)
+        self.call("PATCH", f"tables/{table['id']}", json=operations, headers=headers)
+
+    def remove_role_tag(self, key, grant):
+        self._relabel(key, grant, lambda labels, tag: [x for x in labels if x["tagFQN"] != tag])
+
+    def add_role_tag(self, key, grant):
+        tag = {"classification": "acl_role", "description": "Made by hand"}
+        parent = f"acl_role.{quoted(grant.role)}"
+        for collection, name, body in (
+            ("classifications", "acl_role", {"name": "acl_role", "description": "Made by hand"}),
+            ("tags", parent, tag | {"name": grant.role}),
+            ("tags", f"{parent}.{grant.value}", tag | {"name": grant.value, "parent": parent}),
+        ):
+            if not self.call("GET", f"{collection}/name/{quote(name, safe='')}"):
+                self.call("POST", collection, json=body)
+        self._relabel(key, grant, lambda labels, tag: [*labels, {"tagFQN": tag, **_LABEL}])
+
+    def _relabel(self, key, grant, change):
+        table = self.tables(key)[0]
+        columns = {_path(c["fullyQualifiedName"]): c for c in walk(table["columns"])}
+        holder = columns[grant.column] if grant.column else table
+        holder["tags"] = change(holder["tags"], f"acl_role.{quoted(grant.role)}.{grant.value}")
+        self.patch(
+            table, [{"op": "add", "path": f"/{k}", "value": table[k]} for k in ("columns", "tags")]
+        )
+
+    def remove_edges(self, key, source):
+        origin, target = (self.tables(each)[0]["id"] for each in (source, key))
+        self.call("DELETE", f"lineage/table/{origin}/table/{target}")
+
+    def soft_delete(self, key):
+        self.call("DELETE", f"tables/{self.tables(key)[0]['id']}")
+
+    def take_over(self, key):
+        """The server deletes the links of each column that this retypes."""
+        table = self.tables(key)[0]
+        columns = [{"name": column["name"], "dataType": "TEXT"} for column in table["columns"]]
+        schema = table["databaseSchema"]["fullyQualifiedName"]
+        for new, old in zip(columns, table["columns"], strict=True):
+            new["children"] = old.get("children", [])
+        body = {"name": table["name"], "databaseSchema": schema, "sourceHash": "0" * 32}
+        notes = {"description": table["description"]} if "description" in table else {}
+        self.call("PUT", "tables", json=body | notes | {"columns": columns})
 
     def catalogue(self, key, columns, description):
         service = "connector_" + re.sub(r"\W", "_", key.namespace)

@@ -230,7 +230,7 @@ def test_a_table_loops_only_when_data_moves_between_its_columns(backend, world, 
 def test_a_deleted_service_of_a_connector_is_not_restored(backend, world, double, view):
     backend.catalogue(world.pg("other"), [], "")
     (service,) = double.store.entities["services/databaseServices"].values()
-    backend.call("DELETE", f"services/databaseServices/{service['id']}")
+    backend.call("DELETE", f"services/databaseServices/{service['id']}?recursive=true")
     with started(backend) as submit:
         status = submit([world.define(view, ["id"], [Edge("id", world.pg("orders"), "id")])])
     assert (status["rejected"], service["deleted"]) == (1, True)
