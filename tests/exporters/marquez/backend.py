@@ -75,6 +75,17 @@ class Marquez(Backend):
             if key._asdict() in job["outputs"]
         }
 
+    def card(self, key):
+        """The columns that the table graph lists for the dataset."""
+        graph = self.graph("/lineage", f"dataset:{key.namespace}:{key.name}")
+        cards = [node["data"] for node in graph if node["type"] == "DATASET"]
+        [card] = [each for each in cards if (each["namespace"], each["name"]) == key]
+        return [field["name"] for field in card["fields"]]
+
+    def hide_job(self, *key):
+        path = "/namespaces/{}/jobs/{}".format(*(quote(part, safe="") for part in key))
+        self.http.delete(path).raise_for_status()
+
     def post(self, **event):
         now = datetime.datetime.now(datetime.UTC).isoformat()
         return self.http.post("/lineage", json={"eventTime": now, "producer": PRODUCER, **event})

@@ -30,39 +30,67 @@ class MarquezDouble(Double):
     def _route(self, method, request):
         match [method, *map(unquote, request.path.removeprefix("/api/v1/").split("/"))]:
             case ["POST", "lineage"]:
-                self._ingest(request.content)
+                self._ingest(request)
                 return 201, None
             case ["GET", "namespaces"]:
-                return 200, {"namespaces": [{"name": name} for name in self.model.namespaces]}
-            case ["GET", "namespaces", namespace, "datasets", name]:
-                return 200, _dataset(self.model.dataset(namespace, name))
-            case ["GET", "namespaces", namespace, "jobs", name]:
-                if (namespace, name) not in self.model.jobs:
-                    raise not_found(f"Job '{name}'")
-                return 200, _job((namespace, name), self.model.jobs[namespace, name])
+                names = _page(sorted(self.model.namespaces), request)
+                return 200, {"namespaces": [{"name": name} for name in names]}
+            case ["GET", "namespaces", namespace, "datasets"]:
+                return 200, self._datasets(namespace, request)
+            case ["GET" | "DELETE", "namespaces", namespace, "datasets", name]:
+                dataset = self.model.dataset(namespace, name)
+                dataset.hidden = method == "DELETE"
+                return 200, _dataset(dataset)
+            case ["PUT", "namespaces", namespace, "datasets", name]:
+                return 200, _dataset(self.model.put((namespace, name), request.json))
+            case ["GET" | "DELETE", "namespaces", namespace, "jobs", name]:
+                job = self.model.job(namespace, name)
+                job.hidden = method == "DELETE"
+                return 200, self._job((namespace, name), job)
             case ["POST" | "DELETE", "namespaces", namespace, "datasets", name, *rest] if rest:
                 _tag(self.model.dataset(namespace, name), method == "POST", rest)
                 return 200, {"namespace": namespace, "name": name}
             case ["GET", "lineage"]:
-                return 200, {"graph": self._jobs_around(*_node(request))}
+                return 200, {"graph": self._around(*_node(request))}
             case ["GET", "column-lineage"]:
                 return 200, {"graph": self._upstream(*_node(request))}
         raise not_found("HTTP 404")
 
-    def _ingest(self, body):
+    def _ingest(self, request):
         try:
-            event = json.loads(body)
+            event = json.loads(request.content)
         except ValueError as error:
             raise Refusal(500, {"code": 400, "message": str(error)}) from None
         self.events = [*self.events[-99:], event]
-        self.model.ingest(event)
+        self.model.ingest(event, lambda: self.meanwhile(request))
 
-    def _jobs_around(self, namespace, name):
-        key = self.model.dataset(namespace, name).key
-        return [
-            {"type": "JOB", "data": _job(job_key, job)}
-            for job_key, job in self.model.jobs.items()
-            if key in job.inputs or key in job.outputs
+    def _datasets(self, namespace, request):
+        if namespace not in self.model.namespaces:
+            raise not_found(f"Namespace '{namespace}'")
+        datasets = self.model.datasets
+        keys = sorted(key for key in datasets if key[0] == namespace and not datasets[key].hidden)
+        page = [_dataset(datasets[key]) for key in _page(keys, request)]
+        for dataset in page[10:]:  # its query reads the facets of ten, whatever the limit
+            dataset["facets"] = {}
+        return {"datasets": page, "totalCount": len(keys)}
+
+    def _job(self, key, job):
+        def shown(keys):
+            return [_named(key) for key in keys if not self.model.datasets[key].hidden]
+
+        return _named(key) | {
+            "inputs": shown(job.inputs),
+            "outputs": shown(job.outputs),
+            "facets": job.facets,
+        }
+
+    def _around(self, namespace, name):
+        dataset = self.model.dataset(namespace, name)
+        card = [{"name": column} for column in (dataset.current.card if dataset.current else ())]
+        return [{"type": "DATASET", "data": _named(dataset.key) | {"fields": card}}] + [
+            {"type": "JOB", "data": self._job(key, job) | {"facets": {}}}
+            for key, job in self.model.jobs.items()
+            if not job.hidden and (dataset.key in job.inputs or dataset.key in job.outputs)
         ]
 
     def _upstream(self, namespace, name_and_field):
@@ -74,7 +102,15 @@ class MarquezDouble(Double):
 
 
 def _node(request):
-    return re.fullmatch(r"\w+:(.*?):(?!//|\d)(.*)", request.params["nodeId"]).groups()
+    """A colon that a digit follows is taken for a port's, so such a name has no graph."""
+    if match := re.fullmatch(r"\w+:(.*?):(?!//|\d)(.*)", request.params["nodeId"], re.DOTALL):
+        return match.groups()
+    raise Refusal(500, UNEXPECTED)
+
+
+def _page(items, request):
+    start = int(request.params.get("offset", 0))
+    return items[start : start + int(request.params.get("limit", 100))]
 
 
 def _tag(dataset, adding, path):
@@ -96,18 +132,15 @@ def _source(column):
     return {"namespace": namespace, "dataset": name, "field": column.name}
 
 
-def _job(key, job):
-    def named(keys):
-        return [{"namespace": namespace, "name": name} for namespace, name in keys]
-
-    return {**named([key])[0], "inputs": named(job.inputs), "outputs": named(job.outputs)}
+def _named(key):
+    return {"namespace": key[0], "name": key[1]}
 
 
 def _dataset(dataset):
     version = dataset.current
     return {
-        "namespace": dataset.key[0],
-        "name": dataset.key[1],
+        **_named(dataset.key),
+        "sourceName": dataset.source,
         "description": dataset.description,
         "deleted": dataset.deleted,
         "tags": sorted(dataset.tags),

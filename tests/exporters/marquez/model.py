@@ -7,6 +7,7 @@ import attrs
 
 _NAMESPACE = re.compile(r"[a-zA-Z0-9:;=/_.@+-]{1,1024}")
 _INDEX_BYTES = 2704
+_OWNERS = {"DatasetEvent": ["dataset"], "JobEvent": ["job"]}
 UNEXPECTED = {"code": 500, "message": "There was an error processing your request."}
 
 
@@ -31,6 +32,7 @@ class Column:
 
 @attrs.define(eq=False)
 class Version:
+    card: tuple = ()  # the columns that it was made with, which the table graph lists
     columns: dict = attrs.Factory(dict)  # used as an ordered set
     facets: dict = attrs.Factory(dict)  # name: (event time, body)
 
@@ -40,6 +42,8 @@ class Dataset:
     key: tuple
     description: str | None = None
     deleted: bool = False
+    hidden: bool = False
+    source: str = "default"
     tags: set = attrs.Factory(set)
     columns: dict = attrs.Factory(dict)
     versions: dict = attrs.Factory(dict)
@@ -63,37 +67,76 @@ class Dataset:
 class Job:
     inputs: list = attrs.Factory(list)
     outputs: list = attrs.Factory(list)
+    hidden: bool = False
+    facets: dict = attrs.Factory(dict)
+    runs: dict = attrs.Factory(dict)  # id: state
 
 
 class Model:
     def __init__(self):
         self.namespaces = {"default"}
         self.datasets = {}
+        self.sources = set()
         self.jobs = defaultdict(Job)
 
+    def job(self, namespace, name):
+        if (namespace, name) not in self.jobs or self.jobs[namespace, name].hidden:
+            raise not_found(f"Job '{name}'")
+        return self.jobs[namespace, name]
+
     def dataset(self, namespace, name):
-        if (namespace, name) not in self.datasets:
+        if (namespace, name) not in self.datasets or self.datasets[namespace, name].hidden:
             raise not_found(f"Dataset '{name}'")
         if len(name) > 255 and sum(n.startswith(name[:255]) for _, n in self.datasets) > 1:
             raise Refusal(500, UNEXPECTED)
         return self.datasets[namespace, name]
 
-    def ingest(self, event):
-        is_dataset_event = event.get("schemaURL", "").endswith("/DatasetEvent")
-        _validate(event, is_dataset_event)
-        if is_dataset_event:
+    def put(self, key, meta):
+        """The deprecated route: one transaction, which adds tags and makes a bare version."""
+        if key[0] not in self.namespaces:
+            raise not_found(f"Namespace '{key[0]}'")
+        if meta["sourceName"] not in self.sources:
+            raise not_found(f"Source '{meta['sourceName']}'")
+        dataset = self.datasets.get(key) or Dataset(key, source=meta["sourceName"])
+        if meta.get("description") is not None:
+            dataset.description, dataset.deleted, dataset.hidden = meta["description"], False, False
+        if dataset.hidden:
+            raise Refusal(500, UNEXPECTED)
+        self.datasets[key] = dataset
+        dataset.tags.update(meta.get("tags", ()))
+        fields = [(f["name"], f.get("type"), f.get("description")) for f in meta["fields"]]
+        columns = [dataset.column(*field) for field in fields]
+        for column, field in zip(columns, meta["fields"], strict=True):
+            column.tags.update(field.get("tags", ()))
+        dataset.current = _version(dataset, fields, None, None)
+        dataset.current.columns.update(dict.fromkeys(columns))
+        return dataset
+
+    def ingest(self, event, give_way):
+        """An event is not one transaction: other requests come in at each `give_way()`."""
+        kind = event.get("schemaURL", "").rpartition("/")[2]
+        _validate(event, kind)
+        named = [*event.get("inputs", ()), *event.get("outputs", ())]
+        named += [event["dataset"]] if kind == "DatasetEvent" else []
+        new = {(each["namespace"], each["name"]) for each in named} - self.datasets.keys()
+        give_way()
+        if new & self.datasets.keys():  # both made its row, and only one can have the name
+            raise Refusal(500)
+        if kind == "DatasetEvent":
             dataset, version, _ = self._mention(event["dataset"], event["eventTime"], None)
             dataset.current = version
         else:
-            self._run(event)
+            self._run(event, None if kind == "JobEvent" else event["run"]["runId"])
 
-    def _run(self, event):
-        time, run_id = event["eventTime"], event["run"]["runId"]
+    def _run(self, event, run_id):
+        time = event["eventTime"]
         readable, inputs, outputs = {}, [], []
         for named in event.get("inputs", ()):
             dataset, version, _ = self._mention(named, time, run_id, is_input=True)
-            dataset.current = version
             inputs.append(dataset.key)
+            if run_id is None:
+                continue
+            dataset.current = version
             for column in version.columns:
                 readable.setdefault((*dataset.key, column.name), []).append(column)
         for named in event.get("outputs", ()):
@@ -108,13 +151,16 @@ class Model:
             if event.get("eventType") == "COMPLETE":
                 dataset.current = version
         job = self.jobs[self._job_key(event)]
-        job.inputs, job.outputs = inputs, outputs
+        job.inputs, job.outputs, job.hidden = inputs, outputs, False
+        job.facets = event["job"].get("facets", {})
+        if run_id:
+            job.runs[run_id] = event.get("eventType")
 
     def _job_key(self, event):
         namespace = re.sub(r"[^a-zA-Z0-9:/_.@+-]", "_", event["job"]["namespace"])
         self.namespaces.add(namespace)
         name = event["job"]["name"]
-        if parent := event["run"].get("facets", {}).get("parent"):
+        if parent := event.get("run", {}).get("facets", {}).get("parent"):
             prefix = parent["job"]["name"] + "."
             name = prefix + name.removeprefix(prefix)
         return namespace, name
@@ -124,11 +170,13 @@ class Model:
         self.namespaces.add(key[0])
         if not _NAMESPACE.fullmatch(key[0]) or not key[1].strip():
             raise Refusal(400)
-        dataset = self.datasets.setdefault(key, Dataset(key))
+        source = facets.get("dataSource", {"name": "default"})["name"]
+        self.sources.add(source)
+        dataset = self.datasets.setdefault(key, Dataset(key, source=source))
         for link in facets.get("symlinks", {}).get("identifiers", ()):
             self.datasets.setdefault((link["namespace"], link["name"]), dataset)
         lifecycle = facets.get("lifecycleStateChange", {}).get("lifecycleStateChange")
-        dataset.deleted = lifecycle == "DROP"
+        dataset.deleted, dataset.hidden = lifecycle == "DROP", False
         dataset.description = facets.get("documentation", {}).get("description")
         fields = [
             (field["name"], field.get("type"), field.get("description"))
@@ -137,8 +185,8 @@ class Model:
         if any(len(n) > 255 or len(f"{n}{t}".encode()) > _INDEX_BYTES for n, t, _ in fields):
             raise Refusal(500, "<html>\n<title>Error 500 Internal Server Error</title>")
         columns = [dataset.column(*field) for field in fields]
-        version = (is_input and dataset.current) or dataset.versions.setdefault(
-            (frozenset(fields), lifecycle, run_id), Version()
+        version = (is_input and dataset.current) or _version(
+            dataset, fields, lifecycle or "", run_id
         )
         version.columns.update(dict.fromkeys(columns))
         for name, body in facets.items():
@@ -147,8 +195,13 @@ class Model:
         return dataset, version, columns
 
 
-def _validate(event, is_dataset_event):
-    required = ("eventTime", "producer", *(["dataset"] if is_dataset_event else ["job", "run"]))
+def _version(dataset, fields, lifecycle, run_id):
+    made = Version(card=tuple(name for name, *_ in fields))
+    return dataset.versions.setdefault((frozenset(fields), lifecycle, run_id), made)
+
+
+def _validate(event, kind):
+    required = ("eventTime", "producer", *_OWNERS.get(kind, ["job", "run"]))
     errors = [f"{name} must not be null" for name in required if name not in event]
     if not errors:
         owners = [event[name] for name in required[2:]]

@@ -95,3 +95,61 @@ def test_the_answers_to_bad_events(backend, table):
     assert (unparsable.status_code, unparsable.json()["code"]) == (500, 400)
     too_long = backend.post_dataset(named(table, [("c" * 256, "")]))
     assert (too_long.status_code, too_long.text[:6]) == (500, "<html>")
+
+
+def put(backend, key, *fields, **more):
+    meta = {"type": "DB_TABLE", "physicalName": key.name, "sourceName": "default"}
+    return backend.http.put(dataset_path(key), json=meta | {"fields": fields, **more})
+
+
+def test_the_bulk_route_adds_tags_and_keeps_edges_but_shows_no_facets(backend, table, source):
+    tagged = {"name": "id", "type": "INTEGER", "tags": ["as_spelled"]}
+    assert put(backend, table, tagged).status_code == 404  # no such namespace yet
+    backend.post_run([named(source, ID)], [derived(table, source)])
+    backend.http.post(f"{dataset_path(table)}/fields/id/tags/pii")
+    answer = put(backend, table, tagged, tags=["gold"]).json()
+    assert (sorted(answer["fields"][0]["tags"]), answer["facets"]) == (["PII", "as_spelled"], {})
+    seen = backend.read(table)
+    assert (("", "gold") in seen.other_tags, seen.edges) == (True, {("id", source, "id")})
+
+
+def test_a_hidden_dataset_fails_the_bulk_route_and_comes_back_with_its_facets(backend, table):
+    about = {"description": "Orders"}
+    backend.post_dataset(named(table, [("id", "INTEGER", "A key")], documentation=about))
+    backend.http.delete(dataset_path(table)).raise_for_status()
+    assert (backend.get(table), put(backend, table).status_code) == (None, 500)
+    job = {"namespace": table.namespace, "name": "reader"}
+    backend.post(schemaURL="urn:spec#/$defs/JobEvent", job=job, inputs=[named(table)])
+    assert backend.read(table).descriptions == {"id": "A key"}
+    assert backend.get(table)["facets"]["documentation"]["description"] == "Orders"
+
+
+def test_a_hidden_job_leaves_the_table_graph_but_not_the_column_graph(backend, table, source):
+    backend.post_run([named(source, ID)], [derived(table, source)])
+    backend.hide_job(backend.world.cluster, "job")
+    seen = backend.read(table)
+    assert (seen.sources, seen.edges) == (set(), {("id", source, "id")})
+    backend.post_run([named(source)], [named(table, ID)])
+    assert backend.read(table).sources == {source}
+
+
+def test_a_card_in_the_table_graph_lacks_the_columns_that_readers_added(backend, table, source):
+    for columns in (ID, [*ID, ("total", "DOUBLE")]):
+        backend.post_run([named(source, columns)], [named(table)])
+    assert (backend.read(source).columns, backend.card(source)) == (["id", "total"], ["id"])
+
+
+def test_a_name_that_starts_with_a_digit_is_stored_but_has_no_graph(backend):
+    key = backend.world.virtual("2024.main.t")
+    backend.post_dataset(named(key, ID))
+    node = {"nodeId": f"dataset:{key.namespace}:{key.name}"}
+    assert backend.get(key)
+    assert backend.http.get("/lineage", params=node).status_code == 500
+
+
+def test_a_listing_has_the_facets_of_its_first_ten_datasets_only(backend):
+    keys = [backend.world.virtual(f"t{number:02}") for number in range(12)]
+    for key in keys:
+        backend.post_dataset(named(key, ID))
+    listed = backend.http.get(dataset_path(keys[0]).rpartition("/")[0]).json()["datasets"]
+    assert [bool(dataset["facets"]) for dataset in listed] == [True] * 10 + [False] * 2

@@ -50,6 +50,9 @@ BUILTIN_TYPES = {
         ),
         _entity("postgresql_table", "DataSet"),
         _entity("postgresql_table_column", "DataSet", _attribute("data_type")),
+        _entity("azure_blob_path", "DataSet"),
+        _entity("tabular_schema", "Asset"),
+        _entity("column", "DataSet"),
     ],
     "relationshipDefs": [
         _relationship(
@@ -69,6 +72,20 @@ BUILTIN_TYPES = {
             "COMPOSITION",
             ("postgresql_table", "columns"),
             ("postgresql_table_column", "table"),
+            "SINGLE",
+        ),
+        _relationship(
+            "tabular_schema_datasets",
+            "AGGREGATION",
+            ("tabular_schema", "associatedDataSets"),
+            ("azure_blob_path", "tabular_schema"),
+            "SINGLE",
+        ),
+        _relationship(
+            "tabular_schema_columns",
+            "COMPOSITION",
+            ("tabular_schema", "columns"),
+            ("column", "composeSchema"),
             "SINGLE",
         ),
     ],

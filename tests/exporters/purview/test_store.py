@@ -122,3 +122,38 @@ def test_a_delete_takes_the_columns_and_a_write_to_its_guid_is_lost_with_200(cal
     assert calls.linked("p", "Process", "outputs") == []
     assert calls.write(calls.entity(TABLE, "t", guid, owner="me"))["guidAssignments"] == {}
     assert refusal(calls.read, "t") == "404-00-009"
+
+
+def test_a_read_can_leave_out_the_details_of_columns_or_every_link(calls):
+    labelled = calls.column("a") | {"labels": ["x"]}
+    guid = calls.write(calls.entity(TABLE, "t", "-1"), labelled)["guidAssignments"]["-1"]
+
+    def read(**options):
+        answer = calls.client.entity.get_by_ids(guid=[guid], **options).as_dict()
+        links = answer["entities"][0].get("relationshipAttributes", {}).get("columns", ())
+        columns = answer.get("referredEntities", {}).values()
+        return [x["displayText"] for x in links], [each.get("labels", []) for each in columns]
+
+    assert read() == (["a"], [["x"]])
+    assert read(min_ext_info=True) == (["a"], [[]])
+    assert read(ignore_relationships=True) == ([], [])
+
+
+def test_a_deleted_entity_is_read_by_its_guid_but_not_by_its_name(calls):
+    guid = calls.write(calls.entity(TABLE, "t", "-1", owner="me"))["guidAssignments"]["-1"]
+    calls.client.entity.batch_delete(guid=[guid])
+    assert calls.client.entity.get_by_ids(guid=[guid]).entities[0].status == "DELETED"
+    calls.write(calls.entity(TABLE, "t"))
+    again = calls.read("t")
+    assert (again["guid"] != guid, again["attributes"].get("owner")) == (True, None)
+
+
+def test_search_lists_a_type_page_by_page(calls):
+    calls.write(*(calls.entity("azure_blob_path", name) for name in "abc"))
+    names, token = [], None
+    while token is not False:
+        query = {"limit": 2, "filter": {"entityType": "azure_blob_path"}}
+        page = calls.client.discovery.query(query | {"continuationToken": token})
+        names += [each.name for each in page.value if each.qualified_name.startswith(calls.prefix)]
+        token = page.continuation_token or False
+    assert sorted(names) == ["a", "b", "c"]
