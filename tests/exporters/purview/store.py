@@ -233,10 +233,10 @@ class Store:
         }
 
     def referred(self, node, *, minimal=False):
-        """What it owns. With `minExtInfo`, that comes without labels and links."""
+        """What it owns. With `minExtInfo`, that comes without links and most attributes."""
         show = self._brief if minimal else self.show
         owning = [name for name, end in self._ends_of(node.type).items() if end.owns]
         return {other.guid: show(other) for name in owning for other in node.links[name]}
 
     def _brief(self, node):
-        return self._header(node) | {"status": node.status}
+        return self._header(node) | {"status": node.status, "labels": sorted(node.labels)}

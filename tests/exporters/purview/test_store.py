@@ -132,10 +132,12 @@ def test_a_read_can_leave_out_the_details_of_columns_or_every_link(calls):
         answer = calls.client.entity.get_by_ids(guid=[guid], **options).as_dict()
         links = answer["entities"][0].get("relationshipAttributes", {}).get("columns", ())
         columns = answer.get("referredEntities", {}).values()
-        return [x["displayText"] for x in links], [each.get("labels", []) for each in columns]
+        return [x["displayText"] for x in links], [
+            (each["labels"], bool(each.get("relationshipAttributes"))) for each in columns
+        ]
 
-    assert read() == (["a"], [["x"]])
-    assert read(min_ext_info=True) == (["a"], [[]])
+    assert read() == (["a"], [(["x"], True)])
+    assert read(min_ext_info=True) == (["a"], [(["x"], False)])
     assert read(ignore_relationships=True) == ([], [])
 
 
