@@ -10,28 +10,26 @@ from pyarrow import flight
 
 _COOKIE = "acl_session"
 _PREFIX = "ACL NATIVE "
+_DRAINING = "acl: node is draining - not accepting new sessions"
 _QUERY = "arrow.flight.protocol.sql.CommandStatementQuery"
 
 
 class Door:
     """Serves `node` on loopback to the holders of a token that `accepts` takes.
 
-    With a trustme `authority` it speaks TLS. `statements` lists what was run.
+    With a trustme `authority` it speaks TLS. `statements` lists what was run. `scope` is the
+    admin bundle of the token's roles, and `group` a resource group that they are not in.
     """
 
     def __init__(self, node, *, authority=None, accepts=lambda token: token == "node-token"):
         self.node = node
         self.accepts = accepts
-        self.passthrough = True
-        self.draining = False
+        self.scope = "passthrough"
+        self.group = None
         self.sessions = set()
         self.statements = []
+        self.authority = authority
         self._scheme = "grpc+tls" if authority else "grpc"
-        self._certificates = []
-        if authority:
-            leaf = authority.issue_cert("127.0.0.1")
-            pair = leaf.cert_chain_pems[0].bytes(), leaf.private_key_pem.bytes()
-            self._certificates.append(flight.CertKeyPair(*pair))
         self._port = 0
         self._server = None
 
@@ -47,10 +45,15 @@ class Door:
         self.close()
 
     def open(self):
+        certificates = []
+        if self.authority:
+            leaf = self.authority.issue_cert("127.0.0.1")
+            pair = leaf.cert_chain_pems[0].bytes(), leaf.private_key_pem.bytes()
+            certificates.append(flight.CertKeyPair(*pair))
         self._server = _Server(
             self,
             location=self.endpoint,
-            tls_certificates=self._certificates,
+            tls_certificates=certificates,
             middleware={"session": _Sessions(self)},
         )
         self._port = self._server.port
@@ -81,8 +84,13 @@ class _Sessions(flight.ServerMiddlewareFactory):
             raise flight.FlightServerError("acl: this session is no longer usable - reconnect")
         if cookie:
             return _Session(cookie.value)
-        if door.draining:
-            raise flight.FlightUnavailableError("acl: node is draining")
+        if door.node.draining:
+            raise flight.FlightUnavailableError(_DRAINING)
+        if door.group:
+            raise flight.FlightUnavailableError(
+                f'acl: this node serves resource group "{door.group}" - '
+                "no resource group serves your roles (and there is no default group)"
+            )
         door.sessions.add(session := secrets.token_hex(8))
         return _Session(session)
 
@@ -108,7 +116,11 @@ class _Server(flight.FlightServerBase):
         sql = wrappers_pb2.StringValue.FromString(command.value).value
         if not sql.startswith(_PREFIX):
             raise flight.FlightServerError("acl: this function is not allowed")
-        if not self._door.passthrough:
+        if not self._door.scope:
+            raise flight.FlightServerError(
+                "acl admin: the principal has no ACL administration scope"
+            )
+        if self._door.scope != "passthrough":
             raise flight.FlightServerError(
                 "acl admin: native SQL outside the virtual catalog requires a passthrough scope"
             )
@@ -121,6 +133,8 @@ class _Server(flight.FlightServerBase):
         sql = ticket.ticket.decode()
         table = self._run(sql)
         self._door.statements.append(sql)
+        if 0 < (cap := self._door.node.max_result_rows) < len(table):
+            raise flight.FlightServerError(f"acl: the result exceeds acl_max_result_rows ({cap})")
         return flight.RecordBatchStream(table)
 
     def do_action(self, context, action):

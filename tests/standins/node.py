@@ -1,5 +1,6 @@
 """A stand-in for a duckdb-acl node: a real DuckDB with the node's lineage functions and ring."""
 
+import contextlib
 import json
 import queue
 import threading
@@ -18,6 +19,13 @@ CREATE MACRO acl_metrics() AS TABLE
     SELECT 'acl.lineage.events' AS name, json_object('event_type', event_type) AS attributes, value
     FROM made
     UNION ALL SELECT 'acl.lineage.dropped', '{}', node_dropped() WHERE node_dropped() > 0
+    UNION ALL SELECT * FROM (VALUES
+        ('acl.lineage.errors', '{}', node_number('errors')),
+        ('acl.audit.dropped', '{"where":"queue"}', node_number('audit_queue_dropped')),
+        ('acl.audit.dropped', '{"where":"ring"}', node_number('audit_ring_dropped'))
+    ) counters(name, attributes, value) WHERE value > 0
+    UNION ALL SELECT 'acl.node.draining', '{}', node_number('draining')
+    UNION ALL SELECT 'acl.policy.version', '{}', node_number('policy_version')
     UNION ALL SELECT 'acl.node.uptime', '{}', node_uptime();
 CREATE MACRO acl_catalogs() AS TABLE SELECT unnest(map_keys(node_catalogs())) AS vcat;
 CREATE MACRO acl_relations() AS TABLE SELECT key AS vcat, unnest(range(value)) AS vname
@@ -43,12 +51,17 @@ def write(name):
     }
 
 
-def definition(name):
+def definition(name, **members):
+    """The payload of a definition. A name that ends in `()` is a table function's."""
+    if name.endswith("()"):
+        name, members = name.removesuffix("()"), members | {"type": "TABLE_FUNCTION"}
+    if members.get("lifecycle") != "DROP":
+        members["schema"] = [{"name": "id", "type": "INTEGER"}]
     return {
         "event_type": "DATASET",
         "run_id": "",
         "job": {"namespace": "", "name": ""},
-        "datasets": [_table(name) | {"schema": [{"name": "id", "type": "INTEGER"}]}],
+        "datasets": [_table(name) | members],
         "inputs": [],
         "outputs": [0],
         "edges": [],
@@ -59,10 +72,15 @@ def _table(name):
     return {"namespace": "acl://prod", "name": name, "type": "TABLE", "physical": False}
 
 
+def _quoted(part):
+    return '"' + part.replace('"', '""') + '"' if {".", '"'} & {*part} else part
+
+
 class Node:
     """Its attributes are the node's settings, and may be changed while it runs.
 
-    `catalogs` maps a virtual catalog to its number of objects; None is "no policy catalog".
+    `catalogs` maps a virtual catalog to its objects' names, or to their number; None is "no policy
+    catalog". Change it within `policy_change`, as a statement would.
     A resend puts `resend_burst` definitions into the ring at once, then calls `between_bursts`.
     """
 
@@ -72,6 +90,8 @@ class Node:
         self.level = "on"
         self.namespace = "acl://prod"
         self.catalogs = None if catalogs is None else dict(catalogs)
+        self.policy_version = 1
+        self.max_result_rows = 0
         self.resend_burst = 100
         self.between_bursts = lambda: None
         self.resends = []
@@ -126,6 +146,14 @@ class Node:
                 COMMIT
             """)
 
+    @contextlib.contextmanager
+    def policy_change(self, *payloads):
+        """One write to the policy. Its facts, if it makes any, follow through the worker."""
+        yield
+        if payloads:
+            self._jobs.put(payloads)
+        self.policy_version += 1
+
     def take_seq(self):
         """The next `seq`; audit events take some between facts. Emit it later for a late row."""
         with self._lock:
@@ -142,7 +170,9 @@ class Node:
         return "on" if self.namespace else NO_NAMESPACE
 
     def _boot(self):
-        self._seq = self._arrived = self.dropped = 0
+        self._seq = self._arrived = self.dropped = self.errors = 0
+        self.audit_queue_dropped = self.audit_ring_dropped = 0
+        self.draining = False
         self.started = time.monotonic()
         self.connection = duckdb.connect(config={"threads": 1})
         self.connection.execute("""
@@ -153,7 +183,8 @@ class Node:
             ("node_status", lambda: self.status(), [], "TEXT"),
             ("node_uptime", lambda: int(time.monotonic() - self.started), [], "BIGINT"),
             ("node_dropped", lambda: self.dropped, [], "BIGINT"),
-            ("node_catalogs", lambda: self._policy(), [], "MAP(TEXT, BIGINT)"),
+            ("node_number", lambda name: int(getattr(self, name)), ["TEXT"], "BIGINT"),
+            ("node_catalogs", lambda: self._sizes(), [], "MAP(TEXT, BIGINT)"),
             ("node_flush", lambda: self.flush(), [], "BOOLEAN"),
             ("node_resend", lambda catalog: self._resend(catalog), ["TEXT"], "BIGINT"),
             ("node_setting", lambda name: self._setting(name), ["TEXT"], "TEXT"),
@@ -167,23 +198,29 @@ class Node:
     def _policy(self):
         if self.catalogs is None:
             raise ValueError(NO_POLICY_CATALOG)
-        return self.catalogs
+        return {
+            catalog: [f"object_{n}" for n in range(objects)] if type(objects) is int else objects
+            for catalog, objects in self.catalogs.items()
+        }
+
+    def _sizes(self):
+        return {catalog: len(objects) for catalog, objects in self._policy().items()}
 
     def _resend(self, only):
         names = [
-            f"{catalog}.main.object_{number}"
-            for catalog, size in self._policy().items()
+            f"{_quoted(catalog)}.main.{name}"
+            for catalog, objects in self._policy().items()
             if only in ("", catalog)
-            for number in range(size)
+            for name in objects
         ]
         self.resends.append(only)
         if self.status() == "on":  # like the node, it gives the count even when it makes nothing
-            self._jobs.put(names)
+            self._jobs.put([*map(definition, names)])
         return len(names)
 
     def _work(self):
-        while (names := self._jobs.get()) is not None:
-            for start in range(0, len(names), self.resend_burst):
-                self.emit(map(definition, names[start : start + self.resend_burst]))
+        while (payloads := self._jobs.get()) is not None:
+            for start in range(0, len(payloads), self.resend_burst):
+                self.emit(payloads[start : start + self.resend_burst])
                 self.between_bursts()
             self._jobs.task_done()
