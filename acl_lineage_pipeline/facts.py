@@ -1,4 +1,4 @@
-"""The fact: what a node says about one definition, grant, run or source."""
+"""The fact: what a node or another producer says about one definition, grant, run or source."""
 
 import re
 
@@ -25,6 +25,8 @@ _UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 @attrs.frozen(weakref_slot=False)
 class Field:
+    """A column, or a member of a struct. An empty `type` is unknown."""
+
     name: str
     type: str = ""
     fields: "tuple[Field, ...]" = ()
@@ -32,6 +34,8 @@ class Field:
 
 @attrs.frozen(weakref_slot=False)
 class Tag:
+    """A label on a dataset or a field. A node states grants as `acl.role.*` tags."""
+
     key: str
     value: str
     field: str = ""
@@ -40,6 +44,8 @@ class Tag:
 
 @attrs.frozen(weakref_slot=False)
 class Symlink:
+    """Another name of the same dataset."""
+
     namespace: str
     name: str
     type: str = ""
@@ -47,6 +53,8 @@ class Symlink:
 
 @attrs.frozen(kw_only=True, weakref_slot=False)
 class Dataset:
+    """A table, view, function or file. It is `physical` unless a node's catalog defines it."""
+
     namespace: str
     name: str
     type: str = ""
@@ -58,12 +66,30 @@ class Dataset:
 
     @property
     def id(self) -> DatasetId:
+        """The namespace and the name."""
         return self.namespace, self.name
+
+
+@attrs.frozen(weakref_slot=False)
+class _KeptFacet:
+    """A facet that we do not read, and pass on because `keep_facets` names it."""
+
+    slot: str
+    """`run` or `job`; on a dataset `facets`, `inputFacets` or `outputFacets`."""
+    name: str
+    json: str
+
+
+@attrs.frozen(kw_only=True, weakref_slot=False)
+class _DatasetWithFacets(Dataset):
+    """A dataset with kept facets, which so follow it through a `rename` and leave with it."""
+
+    _facets: tuple[_KeptFacet, ...] = ()
 
 
 @attrs.frozen(kw_only=True, weakref_slot=False)
 class Edge:
-    """`target` and `source` index the fact's datasets."""
+    """One step of column lineage. `target` and `source` index the fact's datasets."""
 
     target: int
     target_field: str = ""
@@ -78,19 +104,23 @@ class Edge:
 
 @attrs.frozen(weakref_slot=False)
 class Job:
+    """What a run is one execution of: a statement, a model or a task."""
+
     namespace: str = ""
     name: str = ""
 
 
 @attrs.frozen(weakref_slot=False)
 class Parent:
+    """The run that another run is a step of."""
+
     namespace: str = ""
     job: str = ""
     run_id: str = ""
 
     @property
     def usable(self) -> bool:
-        """A strict backend refuses a whole event over a parent that is not."""
+        """Whether it has a job and a UUID. A strict backend refuses an event over any other."""
         return bool(self.job and _UUID.fullmatch(self.run_id))
 
 
@@ -103,6 +133,10 @@ class Origin:
     """BATCH or STREAMING, from the `jobType` facet, as are the next two."""
     integration: str = ""
     job_type: str = ""
+    _facets: tuple[_KeptFacet, ...] = attrs.field(default=(), repr=False)
+    """The kept facets of the run and the job."""
+    _facets_dropped: int = attrs.field(default=0, eq=False, repr=False)
+    """How many facets decoding left out. It is not stored or sent on, so it is counted once."""
 
 
 @attrs.frozen(weakref_slot=False)
@@ -116,10 +150,15 @@ class _Conclusion:
 
 @attrs.frozen(kw_only=True, slots=False)  # a dict is quicker to fill and copy
 class Fact:
-    """Immutable: `replace` gives a changed copy. `inputs` and `outputs` index `datasets`."""
+    """One definition, grant, run or attached source.
+
+    It is immutable: `replace` gives a changed copy. `inputs` and `outputs` index `datasets`.
+    """
 
     event_type: str
-    """RUN_COMPLETE, RUN_FAIL, RUN_ABORT, DATASET or NAMESPACE."""
+    """RUN_COMPLETE, RUN_FAIL, RUN_ABORT, DATASET or NAMESPACE.
+
+    With an `origin` also RUN_START, RUN_RUNNING, RUN_OTHER and JOB, and never NAMESPACE."""
     time_ns: int
     seq: int | None = None
     node: str = ""
@@ -145,17 +184,27 @@ class Fact:
     _conclusion: _Conclusion | None = attrs.field(default=None, eq=False, repr=False)
     _size: int = attrs.field(default=0, eq=False, repr=False)
     """Bytes as JSON when it was decoded; queues and caches are bounded by it."""
+    _made_up_namespace: bool = attrs.field(default=False, eq=False, repr=False)
+    """The sender gave no job namespace, so we made one up that ends in the `client`."""
+    # No copy inherits these two, whether `replace` or `attrs.evolve` makes it.
+    _checked: object = attrs.field(default=None, init=False, eq=False, repr=False)
+    """The limits that this very object has passed."""
+    _verbatim: str = attrs.field(default="", init=False, eq=False, repr=False)
+    """The event as it came, for a relay."""
 
     def replace(self, **changes: object) -> "Fact":
-        """As `attrs.evolve`, in a fifth of the time."""
-        copy = object.__new__(Fact)
-        copy.__dict__.update(self.__dict__, **changes)
-        if len(copy.__dict__) != len(self.__dict__):
+        """A changed copy, as from `attrs.evolve` but in a fifth of the time."""
+        values = self.__dict__.copy()
+        values["_checked"] = None
+        values["_verbatim"] = ""
+        values.update(changes)
+        if len(values) != len(self.__dict__):
             raise TypeError(f"a fact has no {', '.join(changes.keys() - self.__dict__.keys())}")
-        return copy
+        return _from_values(values)
 
     @property
     def is_run(self) -> bool:
+        """Whether it is an event of a run, at any stage."""
         return self.event_type.startswith("RUN_")
 
     @property
@@ -167,8 +216,8 @@ class Fact:
 
     @property
     def is_drop(self) -> bool:
-        """A DROP or a DETACH."""
-        target = None if self.is_run else self.target
+        """Whether it is a DROP or a DETACH."""
+        target = self.target if self.event_type in ("DATASET", "NAMESPACE") else None
         return target is not None and target.lifecycle == "DROP"
 
     @property
@@ -177,6 +226,13 @@ class Fact:
         datasets = self.datasets
         indices = dict.fromkeys([*self.inputs, *[edge.source for edge in self.edges]])
         return tuple({datasets[i].id: datasets[i] for i in indices}.values())
+
+
+def _from_values(values: dict[str, object]) -> Fact:
+    """A fact that takes over `values`, which has every field. `Fact(...)` is far slower."""
+    fact = object.__new__(Fact)
+    object.__setattr__(fact, "__dict__", values)
+    return fact
 
 
 attrs.resolve_types(Field)

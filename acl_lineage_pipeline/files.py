@@ -1,6 +1,7 @@
 """Facts from a file or a pipe, in whichever form its content shows.
 
-JSON Lines, a JSON array, OTLP JSON, CSV and Parquet are read, gzipped or not.
+JSON Lines, a JSON array, OTLP JSON, CSV and Parquet are read, gzipped or not. JSON may mix a
+node's rows with OpenLineage events.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from ._files.csv_text import CsvText, find_header
 from ._files.json_text import JsonText
 from ._files.outcomes import Elements, Outcome
 from ._files.window import Window
+from ._shared.reading import EventSettings, FileEvents
 from .records import Invalid
 from .settings import Limits
 
@@ -44,6 +46,7 @@ class Position:
 
 
 _BEGINNING = Position()
+_DEFAULT_EVENTS = EventSettings()
 
 
 class FileReader:
@@ -57,7 +60,13 @@ class FileReader:
         *,
         position: Position = _BEGINNING,
         may_grow: Callable[[], bool] = bool,
+        events: EventSettings = _DEFAULT_EVENTS,
     ) -> None:
+        self._events = FileEvents(
+            keep_facets=events.keep_facets,
+            from_node=events.from_node,
+            node_namespaces=events.node_namespaces,
+        )
         self._stream = stream
         self._name = name
         self._limits = limits
@@ -118,6 +127,6 @@ class FileReader:
             yield from CsvText(window, self._name, self._limits, header).elements()
         else:
             self._plain_json = window if plain else None
-            yield from JsonText(window, self._name, self._limits).elements()
+            yield from JsonText(window, self._name, self._limits, self._events).elements()
         if window.failure:
             raise window.failure

@@ -1,17 +1,16 @@
-"""Rows, payloads and log records to facts, and back."""
+"""Rows, payloads, log records and OpenLineage events to facts, and back."""
 
-import json
 import time
-from collections.abc import Mapping
-from typing import Any
 
 import attrs
 import msgspec
 
-from ._decode import lenient
-from ._decode.payload import Payload, check_and_complete, to_fact, to_payload
-from ._decode.shape import check_shape
+from ._decode import rows
+from ._decode.events import decode_event
+from ._decode.payload import Payload, to_payload
+from ._decode.rules import valid_fact
 from ._decode.times import checked_time, parse_time
+from ._shared.reading import EventSettings, NoLineage
 from .errors import InvalidFact, NotAFact
 from .facts import Fact
 from .openlineage import event_time
@@ -29,6 +28,7 @@ __all__ = [
 
 EVENT_NAME = "acl.lineage"
 _DEFAULT_LIMITS = Limits()
+_DEFAULT_EVENTS = EventSettings()
 
 
 @attrs.frozen
@@ -48,14 +48,10 @@ class Ignored:
 
 
 class _Row(msgspec.Struct, gc=False):
-    ts: Any = None
-    seq: Any = None
-    node: Any = None
-    payload: Payload | str | None = None
-
-
-_read_row = msgspec.json.Decoder(_Row).decode
-_read_payload = msgspec.json.Decoder(Payload).decode
+    ts: str
+    seq: int | None
+    node: str
+    payload: Payload
 
 
 def decode(
@@ -65,30 +61,29 @@ def decode(
     time_ns: int | None = None,
     seq: object = None,
     node: object = None,
+    events: EventSettings | None = _DEFAULT_EVENTS,
 ) -> Fact:
-    """A fact from a row or a bare payload, as JSON text, JSON bytes or a mapping.
+    """A fact from a row, a bare payload or an OpenLineage event, as JSON or a mapping.
 
-    A row's own `ts`, `seq` and `node` win over the arguments. Raises `InvalidFact`, or its
-    subclass `NotAFact` where the input does not claim to be one.
+    A row's own `ts`, `seq` and `node` win over the arguments. `events` says how to read an
+    event; with `None` an event is not a fact. Raises `InvalidFact`, or its subclass `NotAFact`
+    where the input does not claim to be a fact or holds no lineage.
     """
     data = _as_json(source)
-    try:
-        check_shape(data, limits)
-    except InvalidFact as error:
-        raise (InvalidFact if lenient.looks_like_fact(data) else NotAFact)(str(error)) from None
-    payload, row = _read_strictly(data, limits) or _read_leniently(data, limits)
-    check_and_complete(payload, limits)
-    if row.ts not in (None, ""):
+    payload, row = rows.read(data, limits)
+    if payload is None:
+        if events is None:
+            raise NotAFact("an OpenLineage event, which the `openlineage` receiver takes")
+        return decode_event(data, limits, events)
+    if not payload.datasets and _is_an_operators(payload):
+        raise NoLineage("an operator's statement with no datasets")
+    if row.ts is not None and row.ts != "":
         time_ns = parse_time(row.ts)
     else:
         time_ns = checked_time(time_ns) if time_ns else time.time_ns()
-    return to_fact(
-        payload,
-        time_ns,
-        _sequence_number(seq if row.seq is None else row.seq),
-        _node_name(row.node or node),
-        len(data),
-    )
+    seq = rows.sequence_number(seq if row.seq is None else row.seq)
+    name = rows.node_name(row.node or node, limits)
+    return valid_fact(payload, time_ns, seq, name, len(data), limits)
 
 
 def decode_record(
@@ -106,7 +101,9 @@ def decode_record(
     if not event_name and isinstance(body, str) and body.lstrip("\ufeff \t\r\n")[:1] != "{":
         return None
     try:
-        return decode(body, limits, time_ns=time_ns, seq=seq, node=node)
+        return decode(body, limits, time_ns=time_ns, seq=seq, node=node, events=None)
+    except NoLineage:
+        return None
     except NotAFact as error:
         if event_name:
             raise InvalidFact(str(error)) from None
@@ -123,67 +120,13 @@ def encode_row(fact: Fact) -> bytes:
     return msgspec.json.encode(_Row(event_time(fact), fact.seq, fact.node, to_payload(fact)))
 
 
-def _as_json(source: object) -> bytes:
-    if isinstance(source, bytes):
-        return source
-    if isinstance(source, str):
-        try:
-            return source.encode()
-        except UnicodeEncodeError:
-            return lenient.clean_text(source).encode()
-    if not isinstance(source, Mapping):
-        raise NotAFact("not a JSON object")
-    try:
-        try:
-            return msgspec.json.encode(source)
-        except (TypeError, UnicodeEncodeError):
-            return json.dumps(source, default=_plain).encode()
-    except (TypeError, ValueError, RecursionError):
-        kind = InvalidFact if "payload" in source or "datasets" in source else NotAFact
-        raise kind("not JSON values, or nested deeper than max_depth") from None
+def _is_an_operators(payload: Payload) -> bool:
+    """A node with `acl_lineage_physical = false` still makes these facts, and empties them."""
+    if payload.inputs or payload.outputs or payload.edges:
+        return False
+    if payload.event_type in ("RUN_COMPLETE", "RUN_FAIL", "RUN_ABORT") and payload.job:
+        return payload.job.name.startswith("physical:")
+    return payload.event_type == "DATASET"
 
 
-def _plain(value: object) -> object:
-    return dict(value) if isinstance(value, Mapping) else msgspec.to_builtins(value)
-
-
-def _read_strictly(data: bytes, limits: Limits) -> tuple[Payload, _Row] | None:
-    if b"\\" in data and b"\\u0000" in data:  # the first search is far quicker
-        return None
-    try:
-        row = _read_row(data)
-        if row.payload is None:
-            return _read_payload(data), _Row()
-        if isinstance(row.payload, str):
-            inner = row.payload.encode()
-            check_shape(inner, limits)
-            return _read_payload(inner), row
-        return row.payload, row
-    except (msgspec.DecodeError, ValueError, RecursionError):
-        return None
-
-
-def _read_leniently(data: bytes, limits: Limits) -> tuple[Payload, _Row]:
-    payload, row = lenient.read(data, limits)
-    return payload, _Row(row.get("ts"), row.get("seq"), row.get("node"))
-
-
-def _sequence_number(value: object) -> int | None:
-    if value is None or value == "":
-        return None
-    if isinstance(value, str) and value.strip().isdecimal() and len(value) < 24:
-        value = int(value)
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if type(value) is not int or not 0 <= value < 2**63:
-        raise InvalidFact("`seq` is not a whole number from 0 to 2^63")
-    return value
-
-
-def _node_name(value: object) -> str:
-    if value is None:
-        return ""
-    if not isinstance(value, str | int):
-        raise InvalidFact("`node` is not text")
-    name = str(value)
-    return name if name.isprintable() else lenient.clean_text(name)
+_as_json = rows.as_json

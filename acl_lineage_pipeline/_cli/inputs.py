@@ -55,6 +55,8 @@ class Inputs:
     def _facts(self, stream: BinaryIO, name: str) -> Iterator[Fact]:
         for item in read_facts(stream, name, self._limits):
             if isinstance(item, Fact):
+                if item.origin and item.origin._facets_dropped:
+                    self._counters["facets_dropped"] += item.origin._facets_dropped
                 yield item
             elif isinstance(item, Ignored) and not item.reason:
                 self._counters["ignored"] += 1

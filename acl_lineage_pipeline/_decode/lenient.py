@@ -8,14 +8,15 @@ import msgspec
 
 from ..errors import InvalidFact, NotAFact
 from ..settings import Limits
-from .payload import EVENT_TYPES, Payload
+from .payload import FOREIGN_PREFIX, WIRE_TYPES, Payload
 from .shape import check_shape
 
 _UNSENDABLE = re.compile("[\0\ud800-\udfff]")
 _ESCAPED_QUOTE = rb'\\{0,3}"'
 _LOOKS_LIKE_FACT = re.compile(
     rb'"event_type%b\s*:\s*%b(?:%b)%b'
-    % (_ESCAPED_QUOTE, _ESCAPED_QUOTE, "|".join(EVENT_TYPES).encode(), _ESCAPED_QUOTE)
+    % (_ESCAPED_QUOTE, _ESCAPED_QUOTE, "|".join(WIRE_TYPES).encode(), _ESCAPED_QUOTE)
+    + rb'|"schemaURL"\s*:\s*"[^"]{0,200}OpenLineage|"runId"\s*:'
 )
 
 
@@ -23,26 +24,34 @@ def clean_text(text: str) -> str:
     return _UNSENDABLE.sub("\ufffd", text)
 
 
+def is_clean(text: str) -> bool:
+    return "\0" not in text if text.isascii() else not _UNSENDABLE.search(text)
+
+
+def has_escaped_nul(data: bytes) -> bool:
+    """The strict decoder lets it through, and no backend takes it."""
+    return b"\\" in data and b"\\u0000" in data  # the first search is far quicker
+
+
 def looks_like_fact(data: bytes) -> bool:
     """For text that cannot be parsed: was it meant as a fact?"""
     return bool(_LOOKS_LIKE_FACT.search(data))
 
 
-def read(data: bytes, limits: Limits) -> tuple[Payload, dict[str, Any]]:
-    """The payload, and the row around it (empty for a bare payload)."""
-    value = _parse(data)
+def read(value: object, limits: Limits) -> tuple[Payload, dict[str, Any]]:
+    """From what `parse` gave: the payload, and the row around it (empty for a bare payload)."""
     if not isinstance(value, dict):
         raise NotAFact("not a JSON object")
     row = {key.lower(): item for key, item in value.items()}
     if "payload" not in row or "datasets" in row:
         return _convert(value, claimed=False), {}
-    claimed = row.get("event_type") in EVENT_TYPES or row.keys() >= {"ts", "seq", "node"}
+    claimed = row.get("event_type") in WIRE_TYPES or row.keys() >= {"ts", "seq", "node"}
     payload = row["payload"]
     if isinstance(payload, str):
         inner = payload.encode()
         try:
             check_shape(inner, limits)
-            payload = _parse(inner)
+            payload = parse(inner)
         except InvalidFact as error:
             kind = InvalidFact if claimed or looks_like_fact(inner) else NotAFact
             raise kind(f"in `payload`: {error}") from None
@@ -51,7 +60,8 @@ def read(data: bytes, limits: Limits) -> tuple[Payload, dict[str, Any]]:
     return _convert(payload, claimed=claimed), row
 
 
-def _parse(data: bytes) -> Any:
+def parse(data: bytes) -> Any:
+    """JSON values with unsendable characters replaced and null members left out."""
     try:
         return _mend(json.loads(data.decode("utf-8-sig", "replace"), strict=False))
     except json.JSONDecodeError as error:
@@ -74,10 +84,12 @@ def _mend(value: Any) -> Any:
 
 
 def _convert(value: dict[str, Any], *, claimed: bool) -> Payload:
+    if not str(value.get("event_type")).startswith(FOREIGN_PREFIX):
+        value.pop("openlineage", None)  # in a node's payload it is one more unknown key
     try:
         return msgspec.convert(value, Payload)
     except msgspec.ValidationError as error:
-        if claimed or value.get("event_type") in EVENT_TYPES:
+        if claimed or value.get("event_type") in WIRE_TYPES:
             raise InvalidFact(str(error)) from None
         if value.keys() >= {"event_type", "datasets"}:
             raise InvalidFact(str(error)) from None

@@ -1,4 +1,4 @@
-"""A row's `ts`, in each spelling that it comes in."""
+"""A row's `ts` or an event's `eventTime`, in each spelling that it comes in."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -11,15 +11,16 @@ _MICROSECOND = timedelta(microseconds=1)
 _NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]{1,20})?")
 
 
-def parse_time(value: object) -> int:
-    """Nanoseconds since 1970."""
+def parse_time(value: object, member: str = "ts") -> int:
+    """Nanoseconds since 1970. `member` names the value in an error."""
     if isinstance(value, str):
         text = value.strip()
-        nanoseconds = _from_epoch(Decimal(text)) if _NUMBER.fullmatch(text) else _from_iso(text)
+        is_number = text[4:5] != "-" and _NUMBER.fullmatch(text)
+        nanoseconds = _from_epoch(Decimal(text)) if is_number else _from_iso(text, member)
     elif isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 2**63:
         nanoseconds = _from_epoch(value if isinstance(value, int) else Decimal(repr(value)))
     else:
-        raise InvalidFact("`ts` is not a time")
+        raise InvalidFact(f"`{member}` is not a time")
     return checked_time(nanoseconds)
 
 
@@ -37,12 +38,13 @@ def _from_epoch(number: int | Decimal) -> int:
     return int(number)
 
 
-def _from_iso(text: str) -> int:
+def _from_iso(text: str, member: str) -> int:
     try:
         moment = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
     except ValueError:
         raise InvalidFact(
-            "`ts` is not a time: write it as 2026-11-03 09:15:00+00, ISO 8601 or an epoch number"
+            f"`{member}` is not a time: write it as 2026-11-03 09:15:00+00, ISO 8601 or an "
+            "epoch number"
         ) from None
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=UTC)

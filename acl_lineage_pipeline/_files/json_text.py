@@ -10,6 +10,7 @@ from functools import cache
 
 import msgspec
 
+from .._shared.reading import EventSettings
 from ..errors import InvalidFact
 from ..facts import Fact
 from ..records import Ignored, Invalid, decode
@@ -22,7 +23,8 @@ _GAP = re.compile(rb"(?:[\s,\]\0\x1a]++|\xef\xbb\xbf|\[(?=[ \t]*+(?:[{\]\r\n]|\Z
 _PART_OF_A_MARK = (b"\xef", b"\xef\xbb")
 _OTLP = re.compile(rb'\{\s*+"resource_?(?:(?P<logs>[lL]ogs)|[sS]pans|[mM]etrics)"')
 _FACT_START = (
-    rb'\{\s{0,128}+"(?:(?P<row>ts|seq|node|resourceLogs)|event_type|approximate)"\s{0,8}+:'
+    rb'\{\s{0,128}+"(?:(?P<row>ts|seq|node|resourceLogs|eventTime|eventType)'
+    rb'|event_type|approximate)"\s{0,8}+:'
 )
 _LIKE_A_FACT = re.compile(_FACT_START)
 _END_OF_OTHER_TEXT = re.compile(rb"\n|, ?" + _FACT_START)
@@ -40,7 +42,8 @@ def _way_back_in(indent: int) -> re.Pattern[bytes]:
 
 
 class JsonText:
-    def __init__(self, window: Window, name: str, limits: Limits) -> None:
+    def __init__(self, window: Window, name: str, limits: Limits, events: EventSettings) -> None:
+        self._events = events
         self._window = window
         self._name = name
         self._limits = limits
@@ -74,7 +77,7 @@ class JsonText:
             outcomes: list[Outcome] | None = None
             if not text.startswith(b'{"resource'):
                 try:
-                    outcomes = [decode(text, limits)]
+                    outcomes = [decode(text, limits, events=self._events)]
                 except InvalidFact as error:
                     if not _OTLP.match(text) and _is_json(text):
                         outcomes = [refusal(error, f"{self._name}:{line}")]
@@ -200,7 +203,7 @@ class JsonText:
         if signal := _OTLP.match(text):
             return from_otlp(text, place, self._limits) if signal["logs"] else [Ignored()]
         try:
-            return [decode(text, self._limits)]
+            return [decode(text, self._limits, events=self._events)]
         except InvalidFact as error:
             return [refusal(error, place)]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from .._shared.reading import NoLineage
 from ..errors import InvalidFact, NotAFact
 from ..facts import Fact
 from ..records import Ignored, Invalid, decode
@@ -18,6 +19,8 @@ def is_remark(line: bytes) -> bool:
 
 
 def refusal(error: InvalidFact, place: str) -> Invalid | Ignored:
+    if isinstance(error, NoLineage):
+        return Ignored(place)
     return (Ignored if isinstance(error, NotAFact) else Invalid)(place, str(error))
 
 
@@ -28,7 +31,9 @@ def too_large(place: str, limits: Limits, key: str = "max_fact_size") -> Invalid
 def from_row(row: Mapping[str, object], place: str, limits: Limits) -> Outcome:
     """A table has no ordinary log lines: each of its rows claims to be a fact."""
     try:
-        return decode(row, limits)
+        return decode(row, limits, events=None)
+    except NoLineage:
+        return Ignored(place)
     except InvalidFact as error:
         return Invalid(place, str(error))
 

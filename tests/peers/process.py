@@ -6,10 +6,11 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 from pathlib import Path
 
-CACHE = Path(os.environ.get("ACL_LINEAGE_PEERS") or Path(__file__).parents[2] / ".peers")
+CACHE = Path(os.environ.get("ACL_LINEAGE_PEERS") or Path(__file__).parents[2] / ".peers").resolve()
 
 
 def free_port():
@@ -85,3 +86,14 @@ def maven_classpath(name, *artifacts, extra_xml=""):
         goal = ["dependency:build-classpath", f"-Dmdep.outputFile={classpath}"]
         subprocess.run(["mvn", "-q", "-B", *goal], cwd=home, check=True)
     return classpath.read_text().strip()
+
+
+def python_environment(name, *requirements):
+    """The `bin` folder of a virtual environment of its own that holds `requirements`."""
+    home = CACHE / f"{name}-{hashlib.sha256(' '.join(requirements).encode()).hexdigest()[:8]}"
+    if not (home / "installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
+        install = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]
+        subprocess.run([home / "bin" / "python", *install, *requirements], check=True)
+        (home / "installed").touch()
+    return home / "bin"
