@@ -78,7 +78,7 @@ TABLE = payload()["datasets"][0]
         (payload(edges=[EDGE | {"target": "2"}]), "$.edges[0].target"),
         (payload(datasets=[TABLE | {"name": " "}]), "datasets[0] has no name"),
         (payload(datasets=[{"namespace": "a", "name": "b"}]), "`physical`"),
-        (payload(datasets=[TABLE | {"schema": [{"name": ""}]}]), "a field with no name"),
+        (payload(datasets=[TABLE | {"schema": [{"name": ""}]}] * 3), "a field with no name"),
         (payload(run_id="7"), "`run_id` is not a UUID"),
         (payload(event_type="DATASET", outputs=[]), "needs `outputs`"),
         (payload(event_type="NAMESPACE", datasets=[]), "needs the source"),
