@@ -1,19 +1,24 @@
-"""The files that `send` and `render` read."""
+"""The files that commands read, and a pipeline's processors on their facts."""
 
 import contextlib
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import BinaryIO
 
 import click
 
+from .._chain import Tally
+from .._config.loader import load
+from .._config.model import Config
+from .._config.structure import suggestion
+from .._service.standalone import Standalone
 from ..facts import Fact
 from ..files import read_facts
 from ..records import Ignored
 from ..settings import Limits
-from .common import say
+from .common import run_loop, say, set_up_logging, sources
 
 argument = click.argument(
     "paths",
@@ -25,7 +30,7 @@ argument = click.argument(
 
 
 class Inputs:
-    """Yields the facts. Every bad one is counted and reported, with no limit on repeats."""
+    """The facts in some files. Every bad one is counted and reported, with no limit on repeats."""
 
     def __init__(self, paths: Sequence[str], limits: Limits, counters: Counter[str]) -> None:
         self._paths = paths
@@ -66,6 +71,39 @@ class Inputs:
     def _invalid(self, place: str, reason: str) -> None:
         self._counters["invalid"] += 1
         say(f"invalid: {place}: {reason}")
+
+
+def processors_of(
+    files: Sequence[str], assignments: Sequence[str] = (), pipeline: str | None = None
+) -> tuple[Config, str]:
+    """The config of `--config` and `--set`, with only its processors, and the pipeline to use."""
+    skips = ["receivers", "exporters", "extensions"]
+    config = load(sources(files), assignments, needs=[], skips=skips)
+    pipelines = config.service.pipelines
+    name = pipeline or next(iter(pipelines))
+    if name not in pipelines:
+        raise click.UsageError(f"no such pipeline; {suggestion(name, pipelines)}")
+    if pipeline is None and len(pipelines) > 1:
+        say(f"using the processors of {name}; choose another with --pipeline")
+    return config, name
+
+
+def process(
+    facts: Iterable[Fact], config: Config, pipeline: str, take: Callable[[Fact], None]
+) -> int:
+    """Give `take` each fact that passes the processors. Returns how many they failed on."""
+    tally: Tally = Counter()
+
+    async def run() -> None:
+        async with Standalone(config) as components:
+            chain = await components.chain(pipeline)
+            for fact in facts:
+                for kept in chain.process([fact], tally):
+                    take(kept)
+
+    set_up_logging(config.service.telemetry.logs)
+    run_loop(run())
+    return sum(count for (_, counter), count in tally.items() if counter == "failed")
 
 
 def _opened(path: str) -> contextlib.AbstractContextManager[BinaryIO]:

@@ -4,14 +4,9 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 
-import attrs
 import click
 
-from .._config.loader import load
-from .._config.model import Config, PipelineConfig
-from .._config.structure import suggestion
-from .._delivery.route import Tally
-from .._service.service import without_listeners
+from ..facts import Fact
 from ..openlineage import render_json
 from . import common, inputs
 
@@ -27,30 +22,16 @@ def render(
 
     Nothing is sent.
     """
-    skips = ["receivers", "exporters", "extensions"]
-    config = without_listeners(load(common.sources(files), assignments, needs=[], skips=skips))
-    pipelines = config.service.pipelines
-    name = pipeline or next(iter(pipelines))
-    if name not in pipelines:
-        raise click.UsageError(f"no such pipeline; {suggestion(name, pipelines)}")
-    if pipeline is None and len(pipelines) > 1:
-        common.say(f"using the processors of {name}; choose another with --pipeline")
-    only = {name: PipelineConfig(processors=pipelines[name].processors)}
-    config = attrs.evolve(config, service=attrs.evolve(config.service, pipelines=only))
-    raise SystemExit(common.run_loop(_render(config, name, paths)))
-
-
-async def _render(config: Config, pipeline: str, paths: Sequence[str]) -> int:
+    config, pipeline = inputs.processors_of(files, assignments, pipeline)
     counters: Counter[str] = Counter()
-    tally: Tally = Counter()
-    async with common.serving(config) as service:
-        route = service.assembly.router.routes[pipeline]
-        source = inputs.Inputs(paths, config.service.limits, counters)
-        for fact in source:
-            for kept in route.process([fact], tally):
-                sys.stdout.buffer.write(render_json(kept) + b"\n")
-            if source.size is None:
-                sys.stdout.buffer.flush()
-    sys.stdout.buffer.flush()
-    failed = any(count for (_, counter), count in tally.items() if counter == "failed")
-    return int(bool(counters["invalid"] or failed))
+    source = inputs.Inputs(paths, config.service.limits, counters)
+    output = sys.stdout.buffer
+
+    def show(fact: Fact) -> None:
+        output.write(render_json(fact) + b"\n")
+        if source.size is None:
+            output.flush()
+
+    withheld = inputs.process(source, config, pipeline, show)
+    output.flush()
+    raise SystemExit(int(bool(counters["invalid"] or withheld)))
