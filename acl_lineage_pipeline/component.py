@@ -224,6 +224,8 @@ class Exporter(Component[E]):
     """One call at a time, in the order received; a batch is then an ordered run of facts."""
     bounds_own_time: bool = False
     """The exporter applies `timeout` itself, so the lane does not."""
+    _lets_others_pass: bool = False
+    """Although `serial`, facts of other datasets may pass one that keeps failing."""
 
     @property
     def backend(self) -> str | None:

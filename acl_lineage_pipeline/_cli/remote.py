@@ -24,7 +24,7 @@ T = TypeVar("T")
 _TOKEN_VARIABLE = "ACL_LINEAGE_STATUS_TOKEN"
 
 
-def _address_options(command: common.F) -> common.F:
+def address_options(command: common.F) -> common.F:
     for option in (
         click.option("--cert-file", metavar="FILE", help="A client certificate with its key."),
         click.option("--ca-file", metavar="FILE", help="The CA of the service's certificate."),
@@ -40,7 +40,9 @@ def _address_options(command: common.F) -> common.F:
 
 
 @attrs.frozen
-class _Address:
+class Address:
+    """Where a running service's `status` extension is, as the options of a command say."""
+
     files: Sequence[str]
     endpoint: str | None
     ca_file: str | None
@@ -50,14 +52,33 @@ class _Address:
         self, method: str, path: str, seconds: float, read: Callable[[Any], T], **params: float
     ) -> T:
         """`read` takes the answer's JSON apart, which fails if some other server gave it."""
+        return self._request(method, path, seconds, lambda answer: read(answer.json()), params)
+
+    def post(self, path: str, body: bytes, seconds: float) -> bytes:
+        """Send JSON, and return the answer's body."""
+        return self._request("POST", path, seconds, lambda answer: answer.content, {}, body)
+
+    def _request(
+        self,
+        method: str,
+        path: str,
+        seconds: float,
+        read: Callable[[httpx.Response], T],
+        params: dict[str, float],
+        body: bytes | None = None,
+    ) -> T:
         url, token = self._locate()
         headers = {"X-Acl-Lineage": "1"} | ({"Authorization": f"Bearer {token}"} if token else {})
+        if body is not None:
+            headers["Content-Type"] = "application/json"
         tls = TlsConfig(ca_file=self.ca_file, cert_file=self.cert_file).context()
         try:
             with httpx.Client(verify=tls, trust_env=False, timeout=seconds) as client:
-                answer = client.request(method, url + path, headers=headers, params=params)
+                answer = client.request(
+                    method, url + path, headers=headers, params=params, content=body
+                )
             if answer.is_success:
-                return read(answer.json())
+                return read(answer)
         except httpx.TransportError as error:
             raise click.ClickException(
                 f"no answer from {url} ({type(error).__name__}). Is the service running, "
@@ -107,11 +128,11 @@ class _Address:
 
 
 @click.command()
-@_address_options
+@address_options
 @click.option("--json", "as_json", is_flag=True, help="Print the status object.")
 def status(as_json: bool, **address: Any) -> None:
     """Show a running service's counters."""
-    answer = _Address(**address).ask("GET", "/status", 10, _status_object)
+    answer = Address(**address).ask("GET", "/status", 10, _status_object)
     if as_json:
         common.print_json(answer)
     else:
@@ -127,8 +148,11 @@ def _status_object(answer: dict[str, Any]) -> dict[str, Any]:
 def _show(answer: dict[str, Any]) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     losses = [name for name in OUTCOMES if name.startswith("lost_")]
-    for books in answer["exporters"].values():
-        books |= {"queued": books["queue_fill"], "lost": sum(books[name] for name in losses)}
+    for counters in answer["exporters"].values():
+        counters |= {
+            "queued": counters["queue_fill"],
+            "lost": sum(counters[name] for name in losses),
+        }
     notes = []
     for kind, columns in (
         ("receivers", ("accepted", "refused", "invalid", "ignored")),
@@ -159,23 +183,23 @@ def _notes(subject: str, value: object) -> list[str]:
 
 
 @click.command()
-@_address_options
+@address_options
 @click.option("--timeout", type=click.FloatRange(0, 300), default=30.0, help="Seconds to wait.")
 def flush(timeout: float, **address: Any) -> None:
     """Wait until a running service has delivered what is queued now."""
     if math.isnan(timeout):
         raise click.UsageError("--timeout is a number of seconds")
     flushed = itemgetter("flushed")
-    if not _Address(**address).ask("POST", "/flush", timeout + 10, flushed, timeout=timeout):
+    if not Address(**address).ask("POST", "/flush", timeout + 10, flushed, timeout=timeout):
         raise click.ClickException(f"facts are still queued after {timeout:g} s")
     click.echo("flushed")
 
 
 @click.command()
-@_address_options
+@address_options
 def resend(**address: Any) -> None:
     """Have a running service send every definition again."""
-    outcomes = _Address(**address).ask(
+    outcomes = Address(**address).ask(
         "POST", "/resend", 600, lambda answer: {n: str(outcome) for n, outcome in answer.items()}
     )
     for name, outcome in outcomes.items():
