@@ -1,3 +1,3 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.backends.model", "tests.backends.scenario")
+pytest.register_assert_rewrite("tests.backends.scenario")
