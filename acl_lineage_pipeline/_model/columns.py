@@ -1,0 +1,156 @@
+"""Columns and the paths that name them.
+
+A path is spelled as the node spells it: `address.city`, `items[].price`, and `"a.b"` for a column
+with a dot in its name.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+
+from ..datasets import FlatField, parse_type
+from ..facts import Field
+from .names import fold, quoted
+
+Parts = tuple[str, ...]
+
+_STEP = re.compile(r'(?:"((?:[^"]|"")*+)"((?:\[\d*\])*+)(?=\.|\Z)|([^.]*))')
+_LIST_MARKS = re.compile(r"(?:\[\d*\]){1,64}\Z")
+_MAX_DEPTH = 64
+
+
+def _steps(path: str) -> list[tuple[str, int]]:
+    """Each name on the path, and how many lists deep its members are."""
+    steps: list[tuple[str, int]] = []
+    position = 0
+    while position <= len(path) and len(steps) < _MAX_DEPTH:
+        match = _STEP.match(path, position)
+        assert match  # the second branch matches anywhere
+        if match[1] is not None:
+            steps.append((match[1].replace('""', '"'), match[2].count("[")))
+        elif match[3].endswith("]") and (marks := _LIST_MARKS.search(match[3], 1)):
+            steps.append((match[3][: marks.start()], marks[0].count("[")))
+        else:
+            steps.append((match[3], 0))
+        position = match.end() + 1
+    return steps
+
+
+@lru_cache(maxsize=8192)
+def parts_of(path: str) -> Parts:
+    """The names on a path, in the form in which they are compared."""
+    return tuple(fold(name) for name, _ in _steps(path)) if path else ()
+
+
+def members_below(path: str, depth: int) -> str:
+    """The rest of a path after its first `depth` names: `[].price`, of `items[].price`."""
+    steps = _steps(path)
+    return "".join(
+        f"{'[]' * steps[at - 1][1]}.{quoted(steps[at][0])}" for at in range(depth, len(steps))
+    )
+
+
+class Columns:
+    """A dataset's fields at every depth, a parent before its members, found by any spelling."""
+
+    def __init__(self, fields: Iterable[Field]) -> None:
+        self.by_path: dict[str, FlatField] = {}
+        self._by_parts: dict[Parts, FlatField] = {}
+        self._members: dict[str, list[FlatField]] = {}
+        self._add(fields, "", (), ())
+
+    def _add(self, fields: Iterable[Field], prefix: str, above: Parts, folded: Parts) -> None:
+        for field in fields:
+            flat = FlatField(prefix + quoted(field.name), (*above, field.name), field.type)
+            if self.by_path.setdefault(flat.path, flat) is not flat:
+                continue
+            parts = (*folded, fold(field.name))
+            self._by_parts.setdefault(parts, flat)
+            if above:
+                self._members.setdefault(self._by_parts[folded].path, []).append(flat)
+            if field.fields:
+                lists = "[]" * parse_type(field.type).list_depth
+                self._add(field.fields, f"{flat.path}{lists}.", flat.parts, parts)
+
+    def __iter__(self) -> Iterator[FlatField]:
+        return iter(self.by_path.values())
+
+    def find(self, path: str) -> FlatField | None:
+        return (
+            self.by_path.get(path)
+            or self._by_parts.get(parts_of(path))
+            or self._by_parts.get((fold(path),))  # a name with a dot, which its sender left bare
+        )
+
+    def nearest(self, path: str) -> FlatField | None:
+        """The field, or else the nearest struct above it that is listed."""
+        if found := self.find(path):
+            return found
+        parts = parts_of(path)
+        above = (self._by_parts.get(parts[:depth]) for depth in range(len(parts) - 1, 0, -1))
+        return next(filter(None, above), None)
+
+    def spell(self, path: str) -> str:
+        found = self.find(path) if path else None
+        return found.path if found else path
+
+    def members(self, path: str) -> Iterator[FlatField]:
+        """The fields below one, at every depth."""
+        for member in self._members.get(path, ()):
+            yield member
+            yield from self.members(member.path)
+
+
+def distinct(fields: Iterable[Field]) -> tuple[Field, ...]:
+    """A repeated name once."""
+    once: dict[str, Field] = {}
+    for field in fields:
+        if field.name and field.name not in once:
+            members = distinct(field.fields) if field.fields else ()
+            once[field.name] = Field(field.name, field.type, members) if members else field
+    return tuple(once.values())
+
+
+def merged(known: tuple[Field, ...], seen: Sequence[Field]) -> tuple[Field, ...]:
+    """`known`, with what only `seen` has. Nothing shrinks, and only an unknown type changes."""
+    fields = list(known)
+    place = {fold(field.name): at for at, field in enumerate(known)}
+    for field in seen:
+        if not field.name:
+            continue
+        at = place.setdefault(fold(field.name), len(fields))
+        if at == len(fields):
+            fields.append(Field(field.name, field.type, merged((), field.fields)))
+        elif field.fields or (field.type and not fields[at].type):
+            old = fields[at]
+            members = merged(old.fields, field.fields) if field.fields else old.fields
+            fields[at] = Field(old.name, old.type or field.type, members)
+    return tuple(fields)
+
+
+def with_paths(
+    known: tuple[Field, ...], paths: Iterable[str], *, nested: bool
+) -> tuple[Field, ...]:
+    """`known`, with an untyped field for each path that it does not cover.
+
+    Only a node marks a dot in a name, so without `nested` a dot makes no new struct.
+    """
+    columns = Columns(known)
+    new = []
+    for path in dict.fromkeys(paths):
+        if not path or columns.find(path):
+            continue
+        if parent := columns.nearest(path):
+            if any(columns.members(parent.path)):  # or else the struct stands for its members
+                new.append(_field_at(path))
+        else:
+            new.append(_field_at(path) if nested else Field(path))
+    return merged(known, new) if new else known
+
+
+def _field_at(path: str) -> Field:
+    *above, (name, _) = _steps(path)
+    field = Field(name)
+    for name, lists in reversed(above):
+        field = Field(name, "STRUCT" + "[]" * lists, (field,))
+    return field

@@ -1,0 +1,227 @@
+"""How a life begins and ends, and what its readers keep of it."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+
+import attrs
+from msgspec.structs import replace
+
+from ..facts import Dataset, Fact
+from . import past, withheld
+from .columns import Columns
+from .lineage import as_fact, joined_inputs, present_names
+from .names import ALIAS, named
+from .state import DatasetState, Ending, Input, Key, Keys, Lineage, Past, Version, is_dataset
+from .transaction import Transaction, ended_key
+
+
+def new_state(key: Key, dataset: Dataset, fact: Fact) -> DatasetState:
+    return DatasetState(
+        key,
+        dataset.name,
+        dataset.type,
+        dataset.physical,
+        named_by_node=fact.origin is None,
+        born_ns=fact.time_ns,
+    )
+
+
+def mention(txn: Transaction, key: Key, dataset: Dataset, fact: Fact) -> DatasetState:
+    """The dataset's state, made if it is new. Another producer's symlinks become its names."""
+    state = txn.dataset(key)
+    if state is None:
+        txn.save(new_state(key, dataset, fact), added=set())
+        txn.forget_in_turn(key)
+        state = txn.dataset(key)
+        assert state
+    if fact.origin is None:
+        if not state.named_by_node:
+            txn.put(key, state := replace(state, named_by_node=True))
+    elif new := [link for link in dataset.symlinks if link not in state.symlinks]:
+        new = new[: max(0, _MAX_SYMLINKS - len(state.symlinks))]
+        for link in new:
+            txn.put((ALIAS, link.namespace, link.name), Keys((key,)))
+        txn.save(state := replace(state, symlinks=(*state.symlinks, *new)), added=set())
+    return state
+
+
+_MAX_SYMLINKS = 16
+
+
+def alive(txn: Transaction, state: DatasetState, time_ns: int) -> DatasetState:
+    """The state of a dataset that is defined or written: a dropped one starts a new life."""
+    if state.standing == "dropped":
+        txn.touch_readers(state.key)  # views follow the name, and copies of the old life must not
+        return replace(state, standing="live", life=state.life + 1, lifecycle="", born_ns=time_ns)
+    return state if state.standing == "live" else replace(state, standing="live")
+
+
+def end(txn: Transaction, old: DatasetState, version: Version, renamed_to: Key | None) -> None:
+    """A DROP. Writes that are newer than it, though they came first, are a new life's."""
+    later = [write for write in old.writes if write.since_ns > version.time_ns]
+    if old.standing != "dropped":
+        life = past.with_writes(old, (w for w in old.writes if w.since_ns <= version.time_ns))
+        hand_down(txn, life, "dropped", heir=renamed_to, before_ns=version.time_ns)
+        txn.save(replace(life, key=ended_key(old.key), withheld=(), standing="dropped"))
+    new = DatasetState(
+        old.key,
+        old.name,
+        old.type,
+        old.physical,
+        "dropped",
+        old.life,
+        version=version,
+        ended=version,
+        writes_complete=True,
+        lifecycle="DROP",
+        former_names=old.former_names,
+        clashes=old.clashes,
+        named_by_node=old.named_by_node,
+        revision=old.revision + 1,
+        born_ns=old.born_ns,
+    )
+    new = replace(new, withheld=withheld.remember(txn, old, new, version.time_ns))
+    if later:
+        filled = Columns(old.columns)
+        links = (link for write in later for source in write.inputs for link in source.links)
+        names = {found.parts[0] for link in links if (found := filled.nearest(link.target_field))}
+        new = past.with_writes(alive(txn, new, later[0].since_ns), later, old.past)
+        new = replace(new, columns=tuple(field for field in old.columns if field.name in names))
+    txn.save(new)
+    txn.forget_in_turn(old.key)
+    txn.settle(old.key)
+
+
+def hand_down(
+    txn: Transaction,
+    life: DatasetState,
+    ending: Ending,
+    *,
+    heir: Key | None = None,
+    is_gone: Callable[[str], bool] | None = None,
+    before_ns: int | None = None,
+) -> None:
+    """Let what was written from `life`, or from its columns that go, keep its path through it.
+
+    A view reads a name, so it follows the name; but what was written from the view keeps the path.
+    """
+    if txn.follows:
+        return
+    waiting, seen = deque([(life, ending)]), {life.key}
+    while waiting:
+        source, how = waiting.popleft()
+        for reader in txn.readers(source.key):
+            own = source is life
+            ends = "renamed" if own and reader.key == heir else how
+            if reader.key != source.key or how != "dropped":
+                _inherit(txn, reader, source, ends, is_gone if own else None, before_ns)
+            if own and how != "redefined":
+                txn.touch(reader.key)
+            if reader.key not in seen and source.lineages and (view := _as_it_was(reader, source)):
+                seen.add(reader.key)
+                waiting.append((view, "redefined"))
+
+
+def _inherit(
+    txn: Transaction,
+    reader: DatasetState,
+    life: DatasetState,
+    ending: Ending,
+    is_gone: Callable[[str], bool] | None,
+    before_ns: int | None,
+) -> None:
+    def change(source: Input, known: dict[str, Past]) -> Sequence[Input]:
+        if source.key != life.key or source.past:
+            return [source]
+        if ending == "redefined":
+            earlier = past.remember(source, [life], ending, known)
+            return [source, earlier] if known[earlier.past].lineage else [source]
+        if is_gone is None:
+            return [past.remember(source, [life], ending, known)]
+        gone = tuple(link for link in source.links if is_gone(link.source_field))
+        if not gone:
+            return [source]
+        staying = tuple(link for link in source.links if not is_gone(link.source_field))
+        ended = past.remember(replace(source, links=gone), [life], ending, known)
+        return [replace(source, links=staying), ended] if staying else [ended]
+
+    later = [w for w in reader.writes if before_ns is not None and w.since_ns > before_ns]
+    if later and any(write.since_ns > (before_ns or 0) for write in life_writes(txn, life.key)):
+        earlier = replace(reader, writes=tuple(w for w in reader.writes if w not in later))
+        new = past.rewritten(earlier, change)
+        new = past.with_writes(new, (*new.writes, *later), reader.past | new.past)
+    else:
+        new = past.rewritten(reader, change)
+    if new is not reader:
+        if ending != "redefined":
+            kept = set(map(id, reader.writes))
+            tell_second_tier(txn, new, [write for write in new.writes if id(write) not in kept])
+        txn.save(folded(txn, new))
+
+
+def life_writes(txn: Transaction, key: Key) -> tuple[Lineage, ...]:
+    state = txn.dataset(key)
+    return state.writes if state else ()
+
+
+def _as_it_was(view: DatasetState, source: DatasetState) -> DatasetState | None:
+    """A view whose definition is tied to `source` as it is now; `None` if it does not read it."""
+    definition = view.definition
+    if not (definition and is_dataset(view.key)):
+        return None
+    known: dict[str, Past] = {}
+    inputs = tuple(
+        past.remember(each, [source], "redefined", known) if each.key == source.key else each
+        for each in definition.inputs
+    )
+    if not any(life.lineage for life in known.values()):
+        return None
+    return replace(view, definition=replace(definition, inputs=inputs), writes=(), past=known)
+
+
+_MAX_WRITES_FROM_ENDED = 100
+_FOLDED_JOB = "earlier writes"
+
+
+def folded(txn: Transaction, state: DatasetState) -> DatasetState:
+    """With its oldest writes from ended lives as one, so that staging tables cannot pile up."""
+    if len(state.writes) <= _MAX_WRITES_FROM_ENDED:
+        return state
+    historic = [write for write in state.writes if any(source.past for source in write.inputs)]
+    if len(historic) <= _MAX_WRITES_FROM_ENDED:
+        return state
+    going = historic[: _MAX_WRITES_FROM_ENDED // 2]
+    lives = past.reachable(going, state.past)
+    behind = [*going, *(lineage for life in lives.values() for lineage in life.lineage)]
+    names = (txn.dataset(each.key) for lineage in behind for each in lineage.inputs if each.past)
+    unsure = any(name and name.withheld for name in names)
+    going += (write for write in state.writes if write.job and write.job.name == _FOLDED_JOB)
+    bridge = past.Bridge(state.past, through=("dropped", "renamed", "column", "redefined"))
+    assert going[0].job
+    summary = Lineage(
+        joined_inputs(source for write in going for source in bridge.inputs(write.inputs)),
+        attrs.evolve(going[0].job, name=_FOLDED_JOB),
+        approximate=any(write.approximate for write in (*going, *behind)),
+        truncated=unsure or any(write.truncated for write in (*going, *behind)),
+        since_ns=min(write.since_ns for write in going),
+    )
+    gone = set(map(id, going))
+    return past.with_writes(state, [summary, *(w for w in state.writes if id(w) not in gone)])
+
+
+def tell_second_tier(txn: Transaction, state: DatasetState, writes: Sequence[Lineage]) -> None:
+    """State these writes with their ended sources marked DROP, and the sources behind those."""
+    bridge = past.Bridge(state.past)
+    for write in writes if is_dataset(state.key) else ():
+        ended = [
+            Input(source.key, attrs.evolve(source.dataset, lifecycle="DROP"))
+            for source in write.inputs
+            if source.past and state.past[source.past].ending in ("dropped", "renamed")
+        ]
+        inputs = [source for source in bridge.inputs(write.inputs) if not source.suspected]
+        filled = {link.target_field for source in inputs for link in source.links}
+        columns = Columns(state.columns)
+        names = {found.parts[0] for path in filled if (found := columns.nearest(path))}
+        schema = tuple(field for field in state.columns if field.name in names)
+        target = attrs.evolve(named(state), schema=schema)
+        txn.inherited.append(as_fact(write, target, present_names([*inputs, *ended], txn.dataset)))

@@ -1,0 +1,155 @@
+"""Ended lives, as their readers remember them, and the paths that run through them.
+
+A reader keeps its own copy of what it used of an ended life, under a digest of the content. Two
+builds of one model therefore leave one copy, and a copy goes when its last user does.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from ..cache import digest
+from .columns import members_below, parts_of
+from .lineage import joined_inputs, with_links, without_repeats
+from .state import DatasetState, Ending, Input, Lineage, Link, Past
+
+_MAX_LIVES_BEHIND = 64
+_STRENGTH = {"IDENTITY": 0, "": 1, "TRANSFORMATION": 2, "AGGREGATION": 3}
+
+
+def remember(
+    source: Input, lives: Sequence[DatasetState], ending: Ending, into: dict[str, Past]
+) -> Input:
+    """`source`, as a reader of `lives` that have ended. What it needs of them is put `into`."""
+    read = {parts_of(link.source_field)[:1] for link in source.links}
+    whole = not read or () in read
+
+    def is_used(link: Link) -> bool:
+        return whole or not link.target_field or parts_of(link.target_field)[:1] in read
+
+    used: list[Lineage] = []
+    known: dict[str, Past] = {}
+    for life in lives:
+        known |= life.past
+        for lineage in life.lineages:
+            # A write that is not sure of its edges may have filled any column.
+            kept = lineage if lineage.approximate or lineage.truncated else None
+            kept = kept or with_links(lineage, is_used)
+            if kept and kept.inputs:
+                used.append(replace(kept, sql="", dialect="", since_ns=0, shape=b""))
+    behind = reachable(used, known)
+    if len(behind) > _MAX_LIVES_BEHIND:  # such as a table that is made anew from itself each night
+        bridge = Bridge(known)
+        used = [replace(each, inputs=bridge.inputs(each.inputs), truncated=True) for each in used]
+        behind = {}
+    into.update(behind)
+    return replace(source, past=intern(Past(ending, without_repeats(used)), into))
+
+
+def intern(past: Past, into: dict[str, Past]) -> str:
+    name = digest(past).hex()[:20]
+    into[name] = past
+    return name
+
+
+def reachable(lineages: Iterable[Lineage], known: Mapping[str, Past]) -> dict[str, Past]:
+    """Those of `known` that `lineages` lead to."""
+    found: dict[str, Past] = {}
+    waiting = list(lineages) if known else []
+    while waiting:
+        for source in waiting.pop().inputs:
+            if source.past and source.past not in found and (past := known.get(source.past)):
+                found[source.past] = past
+                waiting += past.lineage
+    return found
+
+
+def with_writes(
+    state: DatasetState, writes: Iterable[Lineage], known: Mapping[str, Past] | None = None
+) -> DatasetState:
+    """With these writes in place of its own, and only the ended lives that they need."""
+    writes = tuple(writes)
+    return replace(state, writes=writes, past=reachable(writes, known or state.past))
+
+
+def rewritten(
+    state: DatasetState, change: Callable[[Input, dict[str, Past]], Sequence[Input]]
+) -> DatasetState:
+    """With `change` made to every input of its writes, in its ended lives too."""
+    known = dict(state.past)
+    renamed: dict[str, str] = {}
+
+    def inside(source: Input) -> Input:
+        if not source.past or (past := state.past.get(source.past)) is None:
+            return source
+        if source.past not in renamed:
+            lineages = tuple(map(rewrite, past.lineage))
+            same = lineages == past.lineage
+            renamed[source.past] = (
+                source.past if same else intern(Past(past.ending, without_repeats(lineages)), known)
+            )
+        name = renamed[source.past]
+        return source if name == source.past else replace(source, past=name)
+
+    def rewrite(lineage: Lineage) -> Lineage:
+        inputs = tuple(new for source in lineage.inputs for new in change(inside(source), known))
+        if inputs == lineage.inputs:
+            return lineage
+        return replace(lineage, inputs=joined_inputs(inputs), shape=b"")
+
+    writes = tuple(map(rewrite, state.writes))
+    return state if writes == state.writes else with_writes(state, without_repeats(writes), known)
+
+
+class Bridge:
+    """Replaces each ended life among a write's inputs by the present sources behind it."""
+
+    def __init__(self, known: Mapping[str, Past], *, through: Iterable[Ending] = ()) -> None:
+        self._known = known
+        self._through = set(through) or {"dropped", "renamed", "column"}
+        self._behind: dict[str, tuple[Input, ...]] = {}
+
+    def inputs(self, inputs: Iterable[Input]) -> tuple[Input, ...]:
+        found = []
+        for source in inputs:
+            if not source.past:
+                found.append(source)
+            elif (past := self._known.get(source.past)) and past.ending in self._through:
+                if source.past not in self._behind:
+                    inner = (each for lineage in past.lineage for each in lineage.inputs)
+                    self._behind[source.past] = self.inputs(inner)
+                found += _composed(source, self._behind[source.past])
+        return joined_inputs(found)
+
+
+def _composed(outer: Input, inners: Iterable[Input]) -> Iterable[Input]:
+    by_column: dict[tuple[str, ...], list[Link]] = {}
+    for link in outer.links:
+        by_column.setdefault(parts_of(link.source_field)[:1], []).append(link)
+    for inner in inners:
+        links = [link for link in inner.links if not link.target_field and outer.links]
+        for first in inner.links:
+            seconds = by_column.get(parts_of(first.target_field)[:1], ())
+            links += filter(None, (_in_a_row(first, s) for s in seconds if first.target_field))
+        if links or not inner.links or not outer.links or () in by_column:
+            suspected = inner.suspected or outer.suspected
+            yield replace(inner, links=tuple(links), suspected=suspected)
+
+
+def _in_a_row(first: Link, second: Link) -> Link | None:
+    """The one link that stands for `first` into a column and `second` out of it."""
+    filled, read = parts_of(first.target_field), parts_of(second.source_field)
+    depth = min(len(filled), len(read))
+    if filled[:depth] != read[:depth]:
+        return None
+    source, target = first.source_field, second.target_field
+    if len(read) > depth and source and first.subtype == "IDENTITY":
+        source += members_below(second.source_field, depth)
+    if len(filled) > depth and target and second.subtype == "IDENTITY":
+        target += members_below(first.target_field, depth)
+    indirect = [link for link in (second, first) if link.type == "INDIRECT"]
+    kind = (
+        indirect[0] if indirect else max(first, second, key=lambda x: _STRENGTH.get(x.subtype, 2))
+    )
+    masking, was_masked = first.masking or second.masking, first.was_masked or second.was_masked
+    return Link(target, source, kind.type, kind.subtype, masking, was_masked)

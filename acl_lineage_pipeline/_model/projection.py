@@ -1,0 +1,255 @@
+"""From the state to what a backend should show; `wanted.py` has the rules."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import attrs
+
+from ..datasets import RoleTag
+from ..facts import Dataset, DatasetId, Edge, Fact
+from . import past
+from .columns import Columns, members_below, parts_of, with_paths
+from .grants import grants_of, role_tags_of
+from .lineage import as_fact, present_names
+from .names import named
+from .rules import keys_of
+from .state import SOURCE, DatasetState, Input, Key, Lineage
+from .wanted import ShownEdge, ShownLineage, Trust, Wanted
+
+if TYPE_CHECKING:
+    from .view import View
+
+
+class Projection:
+    """Reads the state for one moment, and gathers the sources that it comes across."""
+
+    def __init__(self, view: "View") -> None:
+        self._view = view
+        self._is_shared = view.trust is Trust.SHARED
+        self.sources: dict[DatasetId, Wanted] = {}
+        """Each without its own lineage, and with nothing that may be removed."""
+        self._by_key: dict[Key, DatasetId] = {}
+        self._homeless = 0
+
+    def wanted(self, key: Key, *, settled: bool) -> Wanted | None:
+        """`None` if it is unknown or filtered out."""
+        view = self._view
+        state = view.unfiltered(key)
+        if state is None or key[0] == SOURCE or (described := self._described(state)) is None:
+            return None
+        wanted, fact = described
+        if state.standing == "dropped":
+            return attrs.evolve(
+                wanted,
+                grants_complete=True,
+                definition_complete=True,
+                writes_complete=True,
+                leaves_a_marker=self._is_shared,
+            )
+        self._homeless = wanted.homeless
+        is_current = settled or not self._is_shared
+        is_defined = fact.event_type == "DATASET" and is_current
+        knows_writes = state.writes_complete and (settled or view.trust is Trust.WHOLE)
+        definition = state.definition if is_defined else None
+        shown = self._shown(definition, state, wanted) if definition else None
+        writes = tuple(filter(None, (self._shown(write, state, wanted) for write in state.writes)))
+        ended, dropped = self._endings(state)
+        is_new_life = knows_writes and state.ended is not None
+        return attrs.evolve(
+            wanted,
+            role_tags=wanted.role_tags if is_current else frozenset(),
+            definition=shown,
+            writes=writes,
+            homeless=self._homeless,
+            columns_complete=is_current
+            and bool(wanted.columns)
+            and (state.columns_complete or (is_new_life and not state.defined_by)),
+            grants_complete=(is_defined and state.grants is not None) or is_new_life,
+            roles_with_unknown_fields=frozenset(
+                grant.role for grant in state.grants or () if grant.fields is None
+            ),
+            definition_complete=(is_defined and state.definition_complete) or is_new_life,
+            writes_complete=knows_writes,
+            ended_sources=frozenset(ended),
+            dropped_sources=frozenset(dropped),
+        )
+
+    def former_names(self, key: Key) -> list[Wanted]:
+        """Its earlier spellings, as dropped datasets."""
+        state = self._view.unfiltered(key)
+        names = state.former_names if state else ()
+        return [
+            attrs.evolve(_bare(named(state)), id=(key[1], name), standing="dropped").renewed()
+            for name in names
+            if state
+        ]
+
+    def _described(self, state: DatasetState) -> tuple[Wanted, Fact] | None:
+        view = self._view
+        fact = view.definition(state.key) or view.as_written(state)
+        if fact is None or (target := fact.target) is None:
+            return None
+        columns = target.schema
+        if not columns and state.columns and (written := view.as_written(state)):
+            columns = written.target.schema if written.target else ()
+        paths = Columns(columns)
+        tags = role_tags_of(grants_of(target.tags, paths))
+        placed = [tag for tag in tags if not tag.field or tag.field in paths.by_path]
+        wanted = Wanted(
+            id=state.shown_id,
+            type=state.type,
+            physical=state.physical,
+            standing=state.standing,
+            defined_by=state.defined_by if fact.event_type == "DATASET" else "",
+            columns=columns,
+            role_tags=frozenset[RoleTag](placed),
+            tags=tuple(tag for tag in target.tags if not tag.key.startswith("acl.role.")),
+            symlinks=target.symlinks,
+            time_ns=fact.time_ns,
+            homeless=len(tags) - len(placed),
+        )
+        return wanted, fact
+
+    def source(self, key: Key, dataset: Dataset, paths: Iterable[str] = ()) -> Wanted:
+        """A source that has passed the filters, with the columns that `paths` need if it may."""
+        state = self._view.unfiltered(key)
+        if key not in self._by_key:
+            described = state and self._described(state)
+            wanted = described[0] if described else _bare(dataset)
+            if state and self._is_shared:  # another instance may know better
+                wanted = attrs.evolve(wanted, standing="mentioned", role_tags=frozenset())
+            self._by_key[key] = wanted.id
+            self.sources.setdefault(wanted.id, attrs.evolve(wanted, homeless=0))
+        wanted = self.sources[self._by_key[key]]
+        if not (state and state.columns_complete and wanted.columns and not self._is_shared):
+            missing = [path for path in paths if path and not wanted.paths.find(path)]
+            if missing and (columns := with_paths(wanted.columns, missing, nested=True)):
+                wanted = self.sources[wanted.id] = attrs.evolve(wanted, columns=columns)
+        return wanted
+
+    def _shown(self, lineage: Lineage, state: DatasetState, target: Wanted) -> ShownLineage | None:
+        inputs, direct = self._inputs(lineage, state)
+        fact = self._view.recheck(as_fact(lineage, named(state), inputs))
+        if fact is None or fact.target is None:
+            return None
+        keys = {source.dataset.id: source.key for source in inputs}
+        by_source: dict[DatasetId, list[Edge]] = {dataset.id: [] for dataset in fact.sources}
+        for edge in fact.edges:
+            by_source[fact.datasets[edge.source].id].append(edge)
+        sources: dict[DatasetId, None] = {}
+        edges: dict[ShownEdge, None] = {}
+        for dataset in fact.sources:
+            key, own = keys.get(dataset.id), by_source[dataset.id]
+            if key is None:
+                continue
+            source = self.source(key, dataset, (edge.source_field for edge in own))
+            if source.standing == "dropped":
+                continue
+            sources[source.id] = None
+            for edge in own:
+                which = (key, edge.source_field, edge.target_field)
+                bridged = direct is not None and which not in direct
+                edges.update(dict.fromkeys(self._edges(edge, source, target, bridged)))
+        return ShownLineage(
+            job=lineage.job and fact.job,
+            origin=fact.origin,
+            sources=tuple(sources),
+            edges=tuple(edges),
+            approximate=lineage.approximate or not all(e.source_field for e in fact.edges),
+            truncated=lineage.truncated,
+            sql=fact.sql,
+            dialect=fact.dialect,
+            time_ns=lineage.since_ns,
+        )
+
+    def _inputs(
+        self, lineage: Lineage, state: DatasetState
+    ) -> tuple[list[Input], set[tuple[Key, str, str]] | None]:
+        """Its present sources, and which links are not bridged if any is."""
+        inputs, direct = lineage.inputs, None
+        if any(source.past for source in inputs):
+            unbridged = past.Bridge(state.past, through=["renamed"]).inputs(inputs)
+            direct = {(s.key, x.source_field, x.target_field) for s in unbridged for x in s.links}
+            # A table whose column has gone is still a source.
+            tables = [
+                Input(source.key, source.dataset)
+                for source in inputs
+                if source.past and state.past[source.past].ending == "column"
+            ]
+            inputs = past.Bridge(state.past).inputs([*inputs, *tables])
+        shown = (source for source in inputs if not source.suspected)
+        return present_names(shown, self._view.unfiltered), direct
+
+    def _edges(
+        self, edge: Edge, source: Wanted, target: Wanted, bridged: bool
+    ) -> Iterable[ShownEdge]:
+        if not edge.source_field:
+            return
+        read = source.paths.nearest(edge.source_field)
+        filled = target.paths.nearest(edge.target_field) if edge.target_field else None
+        if read is None or (edge.target_field and filled is None):
+            self._homeless += 1
+            return
+        kind = (edge.type, edge.subtype, edge.masking, bridged)
+        yield ShownEdge(filled.path if filled else "", source.id, read.path, *kind)
+        if filled and edge.type == "DIRECT" and edge.subtype in ("IDENTITY", ""):
+            is_whole = target.paths.find(edge.target_field) is filled
+            for member in target.paths.members(filled.path) if is_whole else ():
+                below = members_below(member.path, len(filled.parts))
+                origin = source.paths.nearest(edge.source_field + below) or read
+                yield ShownEdge(member.path, source.id, origin.path, *kind)
+
+    def _endings(
+        self, state: DatasetState
+    ) -> tuple[set[tuple[DatasetId, tuple[str, ...]]], set[DatasetId]]:
+        """The sources whose edges must go, and the dropped ones whose edges are left."""
+        ended: set[tuple[DatasetId, tuple[str, ...]]] = set()
+        dropped: set[DatasetId] = set()
+        behind = (lineage for life in state.past.values() for lineage in life.lineage)
+        for source in (each for lineage in (*state.lineages, *behind) for each in lineage.inputs):
+            known = self._view.unfiltered(source.key)
+            name = known.shown_id if known else source.dataset.id
+            ending = state.past[source.past].ending if source.past else None
+            if known:
+                ended.update(((name[0], former), ()) for former in known.former_names)
+                if known.clashes:
+                    ended.add((known.id, ()))
+            if known and known.standing == "dropped" and ending != "renamed":
+                dropped.add(name)
+            elif ending == "column":
+                ended.update((name, parts_of(link.source_field)) for link in source.links)
+            elif ending in ("dropped", "renamed"):
+                ended.add((name, ()))
+        return ended, dropped - {name for name, parts in ended if not parts}
+
+    def run(self, fact: Fact) -> Fact:
+        """A run with its datasets and fields spelled as the backend has them."""
+        keys = keys_of(self._view.records, fact)
+        read: list[list[str]] = [[] for _ in keys]
+        for edge in fact.edges if fact.event_type not in ("RUN_FAIL", "RUN_ABORT") else ():
+            read[edge.source].append(edge.source_field)
+        shown = [self.source(*each) for each in zip(keys, fact.datasets, read, strict=True)]
+        return fact.replace(
+            datasets=tuple(
+                attrs.evolve(dataset, namespace=wanted.id[0], name=wanted.id[1])
+                for dataset, wanted in zip(fact.datasets, shown, strict=True)
+            ),
+            edges=tuple(
+                attrs.evolve(
+                    edge,
+                    target_field=shown[edge.target].paths.spell(edge.target_field),
+                    source_field=shown[edge.source].paths.spell(edge.source_field),
+                    type=edge.type.upper(),
+                    subtype=edge.subtype.upper(),
+                )
+                for edge in fact.edges
+            ),
+        )
+
+
+def _bare(dataset: Dataset) -> Wanted:
+    return Wanted(id=dataset.id, type=dataset.type, physical=dataset.physical, standing="mentioned")
+
+
+def forgotten(dataset: Dataset) -> Wanted:
+    return attrs.evolve(_bare(dataset), standing="forgotten").renewed()

@@ -1,0 +1,136 @@
+"""`apply`: the one place that says what a fact means."""
+
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from ..facts import Fact
+from . import definitions, ingests, lives, past, runs, writes
+from .columns import Columns, merged
+from .effect import ENDED, INHERITED, Bounds, Change
+from .lineage import lineage_of, without_repeats
+from .names import bare, existing_key_of, key_of
+from .renames import Renames
+from .sources import Sources
+from .state import Input, Key, Past, Records
+from .transaction import Transaction
+
+_DEFAULT_BOUNDS = Bounds()
+
+
+def apply(
+    records: Records, fact: Fact, bounds: Bounds = _DEFAULT_BOUNDS, now_ns: int | None = None
+) -> Change:
+    """What one fact changes. `records` is only read; `now_ns` tells a time that is far ahead."""
+    now_ns = time.time_ns() if now_ns is None else now_ns
+    conclusion = fact._conclusion
+    txn = Transaction(records, bounds, follows=conclusion is not None)
+    verdict = conclusion.verdict if conclusion else ""
+    if verdict == INHERITED:
+        _inherit(txn, fact)
+        txn.verdict = INHERITED
+        return txn.finish(held=True)
+    run = fact
+    if fact.origin is not None and fact.is_run:
+        run, is_due = runs.joined(txn, fact)
+        if not is_due:
+            return txn.finish(held=True)
+    inherited = conclusion.inherited if conclusion else ()
+    is_restated = bool(inherited) and fact.is_run and fact.origin is None
+    if verdict == ENDED:
+        txn.verdict = ENDED
+    elif is_restated and any(_same_target(fact, each) for each in inherited):
+        _apply(txn, run.replace(inputs=(), edges=()), now_ns)
+    else:
+        _apply(txn, run, now_ns)
+    for each in inherited:
+        _inherit(txn, each)
+    return txn.finish(run=None if run is fact else run)
+
+
+def keys_of(records: Records, fact: Fact) -> list[Key]:
+    """The key of each of a fact's datasets."""
+    from_node = fact.origin is None
+    defined = set(() if fact.is_drop else fact.outputs)
+    return [
+        (key_of if index in defined else existing_key_of)(records, dataset, from_node=from_node)
+        for index, dataset in enumerate(fact.datasets)
+    ]
+
+
+def _apply(txn: Transaction, fact: Fact, now_ns: int) -> None:
+    renames = Renames(txn, fact)
+    if fact.event_type == "NAMESPACE":
+        definitions.attach(txn, fact, now_ns)
+    elif fact.event_type == "DATASET":
+        _define_or_drop(txn, fact, keys_of(txn, fact), renames, now_ns)
+    elif fact.outputs and fact.event_type not in ("RUN_FAIL", "RUN_ABORT"):
+        writes.write(txn, fact, keys_of(txn, fact), renames, now_ns)
+    else:
+        keys = keys_of(txn, fact)
+        for key, dataset in zip(keys, fact.datasets, strict=True):
+            lives.mention(txn, key, dataset, fact)
+        if fact.event_type == "RUN_COMPLETE" and fact.origin is None:
+            ingests.note_read(txn, fact, keys)
+    renames.save()
+
+
+def _define_or_drop(
+    txn: Transaction, fact: Fact, keys: Sequence[Key], renames: Renames, now_ns: int
+) -> None:
+    for index in dict.fromkeys(fact.outputs):
+        key, target = keys[index], fact.datasets[index]
+        before = txn.dataset(key)
+        in_force = before.version if before else None
+        is_repeat = in_force == (fact.time_ns, fact.node, fact.seq) and fact.seq is not None
+        if target.lifecycle == "DROP":
+            heir = renames.heir_of(key)
+            is_late = in_force is not None and fact.time_ns < in_force.time_ns
+            if not (is_repeat or is_late):
+                renames.before_drop(key)
+            if definitions.drop(txn, fact, key, target, now_ns, heir) and heir is None:
+                renames.dropped = key
+        elif definitions.define(txn, fact, keys, index, now_ns):
+            is_new = target.lifecycle == "CREATE" and not is_repeat
+            if is_new and (created := txn.dataset(key)):
+                renames.created(created)
+        if is_repeat or txn.stale:
+            # Its first coming may have changed the state and then been lost from a memory queue.
+            txn.touch(key)
+            if target.lifecycle == "DROP":
+                txn.touch_readers(key)
+            renames.is_a_repeat()
+
+
+def _same_target(fact: Fact, other: Fact) -> bool:
+    if fact.target is None or other.target is None:
+        return False
+    return key_of({}, fact.target) == key_of({}, other.target)
+
+
+def _inherit(txn: Transaction, fact: Fact) -> None:
+    """Take a write from a first tier: its sources marked DROP have ended, and the rest stand."""
+    if (target := fact.target) is None:
+        return
+    keys = keys_of(txn, fact)
+    key = keys[fact.outputs[0]]
+    ended = {keys[at]: fact.datasets[at] for at in fact.inputs if fact.datasets[at].lifecycle}
+    standing = tuple(at for at in fact.inputs if not fact.datasets[at].lifecycle)
+    sources = Sources(txn, fact.replace(inputs=standing), keys, fact.edges)
+    state = lives.alive(txn, lives.mention(txn, key, target, fact), fact.time_ns)
+    state = replace(state, columns=merged(state.columns, target.schema))
+    known = dict(state.past)
+    nothing = past.intern(Past("renamed"), known)
+    gone = tuple(Input(each, bare(dataset), past=nothing) for each, dataset in ended.items())
+    lineage = lineage_of(fact, keys, fact.edges, standing, Columns(state.columns), sources.about)
+    earlier = []
+    for write in state.writes:
+        inputs = tuple(each for each in write.inputs if each.past or each.key not in ended)
+        if inputs == write.inputs:
+            earlier.append(write)
+        elif inputs:
+            earlier.append(replace(write, inputs=inputs, shape=b""))
+    lineages = without_repeats([*earlier, replace(lineage, inputs=lineage.inputs + gone)])
+    txn.save(lives.folded(txn, past.with_writes(state, lineages, known)))
+    txn.touch(key)

@@ -1,0 +1,58 @@
+"""The datasets that a definition or a completed write reads."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from ..facts import Edge, Fact, Field
+from . import lives
+from .columns import Columns, merged, with_paths
+from .grants import Masks
+from .lineage import paths_read
+from .state import DatasetState, Key
+from .transaction import Transaction, ended_key
+
+
+class Sources:
+    """Mentions each source, notes the columns that were read, and answers questions on them."""
+
+    def __init__(
+        self,
+        txn: Transaction,
+        fact: Fact,
+        keys: Sequence[Key],
+        edges: Iterable[Edge],
+        *,
+        skip: Key | None = None,
+        ended: Iterable[Key] = (),
+    ) -> None:
+        self._txn = txn
+        self._roles = fact.roles if fact.is_run else ()
+        self._ended = set(ended)
+        self._about: dict[Key, tuple[Columns, Masks]] = {}
+        edges = list(edges)
+        paths = paths_read(edges, keys)
+        for index in dict.fromkeys([*fact.inputs, *(edge.source for edge in edges)]):
+            key, dataset = keys[index], fact.datasets[index]
+            if key == skip:
+                continue
+            state = lives.mention(txn, key, dataset, fact)
+            if state.standing != "dropped" and key not in self._ended:
+                self._note(state, dataset.schema, paths.get(key, ()), nested=fact.origin is None)
+
+    def _note(
+        self, state: DatasetState, schema: Sequence[Field], paths: Iterable[str], *, nested: bool
+    ) -> None:
+        if not state.columns_complete:
+            columns = with_paths(merged(state.columns, schema), paths, nested=nested)
+            if columns != state.columns:
+                self._txn.save(replace(state, columns=columns), added=set())
+
+    def about(self, key: Key) -> tuple[Columns, Masks]:
+        if key not in self._about:
+            state = self._txn.dataset(ended_key(key) if key in self._ended else key)
+            self._about[key] = (
+                Columns(state.columns if state else ()),
+                Masks(state.grants if state else None, self._roles),
+            )
+        return self._about[key]

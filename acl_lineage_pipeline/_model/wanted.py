@@ -1,0 +1,162 @@
+"""What a backend with one entity for each name should show of a dataset.
+
+- A dropped dataset has no grants and no edges into it. Its columns are left as they are.
+- What was written from an ended life, or from a column that has gone, has edges straight from the
+  sources behind it. While the name is dropped, an edge from the name itself may stay. Once the name
+  is live again, or if it was renamed, that edge must go.
+- A view's edges follow the name.
+- A copied struct has an edge for each of its members.
+"""
+
+import enum
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import attrs
+
+from ..datasets import RoleTag
+from ..facts import Dataset, DatasetId, Field, Job, Origin, Symlink, Tag
+from .columns import Columns, parts_of
+
+
+class Trust(enum.Enum):
+    """How much of the history a state has seen."""
+
+    WHOLE = "whole"
+    """All of it since the state began."""
+    PARTIAL = "partial"
+    """It is in memory, or something was evicted."""
+    SHARED = "shared"
+    """Other instances see other facts, so even what it holds may be out of date."""
+
+
+class ShownEdge(NamedTuple):
+    """A column edge. Both paths are keys of `Wanted.paths.by_path`, of their own datasets."""
+
+    target_field: str
+    """Empty for the whole target: a join, filter or group key."""
+    source: DatasetId
+    source_field: str
+    type: str
+    subtype: str
+    masking: bool
+    bridged: bool = False
+    """It stands for a path through a life that has ended, other than by a RENAME."""
+
+
+@attrs.frozen(kw_only=True)
+class ShownLineage:
+    """A definition's lineage, or that of one statement that writes the dataset."""
+
+    job: Job | None = None
+    """`None` for a definition. One job may have several statements."""
+    origin: Origin | None = None
+    sources: tuple[DatasetId, ...] = ()
+    """With or without column edges. None is dropped, and each is in `Work.sources`."""
+    edges: tuple[ShownEdge, ...] = ()
+    approximate: bool = False
+    """Also when a source is opaque."""
+    truncated: bool = False
+    sql: str = ""
+    dialect: str = ""
+    time_ns: int = 0
+    """When it was first seen."""
+
+
+@attrs.frozen(kw_only=True)
+class Wanted:
+    """One dataset. Show all that it has, and remove only what a `may_remove_…` method allows."""
+
+    id: DatasetId
+    type: str
+    physical: bool
+    standing: Literal["mentioned", "live", "dropped", "forgotten"]
+    """Mentioned: make it if it is missing, but never bring a dropped one back. Live: also bring
+    it back, as `renewed()`. Forgotten: remove all that we wrote of it, and our edges from it."""
+    defined_by: Literal["", "node", "other"] = ""
+    columns: tuple[Field, ...] = ()
+    role_tags: frozenset[RoleTag] = frozenset()
+    """Each is on the dataset, or on a key of `paths.by_path`."""
+    tags: tuple[Tag, ...] = ()
+    """Those that are not role tags."""
+    symlinks: tuple[Symlink, ...] = ()
+    definition: ShownLineage | None = None
+    writes: tuple[ShownLineage, ...] = ()
+    time_ns: int = 0
+    """Of its definition or DROP, or else of when it was first seen."""
+    leaves_a_marker: bool = False
+    """If it is dropped and the backend lacks it, make it as dropped: another instance may yet
+    mention it."""
+    homeless: int = 0
+    """Edges and tags that name a column which the dataset does not have."""
+
+    columns_complete: bool = False
+    grants_complete: bool = False
+    roles_with_unknown_fields: frozenset[str] = frozenset()
+    definition_complete: bool = False
+    writes_complete: bool = False
+    ended_sources: frozenset[tuple[DatasetId, tuple[str, ...]]] = frozenset()
+    """Each with the parts of a column that has ended, or with none if all of it has."""
+    dropped_sources: frozenset[DatasetId] = frozenset()
+    """An edge from one of these is left as it is."""
+
+    @cached_property
+    def paths(self) -> Columns:
+        return Columns(self.columns)
+
+    @property
+    def dataset(self) -> Dataset:
+        return Dataset(
+            namespace=self.id[0],
+            name=self.id[1],
+            type=self.type,
+            physical=self.physical,
+            schema=self.columns,
+            tags=self.tags,
+            symlinks=self.symlinks,
+        )
+
+    @property
+    def lineages(self) -> tuple[ShownLineage, ...]:
+        return (self.definition, *self.writes) if self.definition else self.writes
+
+    def renewed(self) -> "Wanted":
+        """For a backend that shows it as dropped: nothing of that life is to stay."""
+        return attrs.evolve(
+            self,
+            columns_complete=bool(self.columns),
+            grants_complete=True,
+            definition_complete=True,
+            writes_complete=True,
+        )
+
+    def may_remove_column(self, path: str) -> bool:
+        return self.columns_complete and self.paths.find(path) is None
+
+    def may_remove_tag(self, role: str, *, on_field: bool) -> bool:
+        """For a role tag that the backend shows and `role_tags` lacks."""
+        return self.grants_complete and not (on_field and role in self.roles_with_unknown_fields)
+
+    def may_remove_edge(
+        self,
+        source: DatasetId | None,
+        source_field: str = "",
+        target_field: str = "",
+        *,
+        defined: bool | None,
+    ) -> bool:
+        """For an edge of ours that the backend shows and `lineages` lack.
+
+        Leave the fields empty for a table edge. `defined` says whether a definition or a write
+        made it, and is `None`, like `source`, where the backend cannot tell.
+        """
+        if target_field and self.columns_complete and not self.paths.nearest(target_field):
+            return True
+        if source in self.dropped_sources:
+            return False
+        parts = parts_of(source_field)
+        has_ended = any((source, parts[:n]) in self.ended_sources for n in range(len(parts) + 1))
+        as_written = self.writes_complete or has_ended
+        if defined is None:
+            return as_written and (self.definition_complete or not self.defined_by)
+        return self.definition_complete if defined else as_written

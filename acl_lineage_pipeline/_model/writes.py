@@ -1,0 +1,302 @@
+"""What a completed write means."""
+
+import hashlib
+from collections.abc import Sequence
+from operator import attrgetter
+
+import msgspec
+from msgspec.structs import replace
+
+from ..facts import Dataset, Edge, Fact
+from . import definitions, ingests, lives, past
+from .columns import Columns, distinct, merged, with_paths
+from .effect import ENDED
+from .lineage import edges_by_target, identity, lineage_of, without_repeats
+from .names import is_file
+from .renames import Renames, copy_in
+from .sources import Sources
+from .state import DatasetState, Ending, Input, Key, Lineage, Past, PendingRename, Version
+from .transaction import Transaction, ended_key, waiting_key
+
+_MAX_WRITES = 2000
+_MAX_WRITES_FROM_FILES = 100
+_MAX_TABLE_EDGES = 100_000
+_STARTS_AFRESH = ("OVERWRITE", "TRUNCATE", "CREATE")
+
+_edge_values = attrgetter(
+    "target", "target_field", "source", "source_field", "type", "subtype", "masking"
+)
+_field_values = attrgetter("name", "type", "fields")
+_pack = msgspec.msgpack.Encoder().encode
+
+
+def write(txn: Transaction, fact: Fact, keys: Sequence[Key], renames: Renames, now_ns: int) -> None:
+    copy = copy_in(fact, keys)
+    shape = _shape(txn, fact, keys) if len(fact.outputs) == 1 else b""
+    is_usual = not (renames.pending or renames.before.dropped or fact.parent or fact.root_parent)
+    if shape and is_usual and fact.origin is None:
+        target = txn.dataset(keys[fact.outputs[0]])
+        for known in target.writes if target else ():
+            if known.shape == shape:
+                txn.touched[keys[fact.outputs[0]]] = None
+                renames.copied = copy
+                return
+    _Write(txn, fact, keys, renames, now_ns, shape).apply(copy)
+
+
+def _shape(txn: Transaction, fact: Fact, keys: Sequence[Key]) -> bytes:
+    """A digest of all that decides a write's lineage; empty if its time may matter too."""
+    revisions = []
+    for key in keys:
+        state = txn.dataset(key)
+        if state and state.ended and state.ended.time_ns >= fact.time_ns:
+            return b""
+        revisions.append((state.revision, state.life) if state else (0, 1))
+    job = fact.job
+    values = (
+        (job.namespace, job.name, fact.roles, fact.approximate, fact.truncated),
+        (keys, revisions, fact.inputs, fact.outputs),
+        list(map(_edge_values, fact.edges)),
+        list(map(_field_values, fact.datasets[fact.outputs[0]].schema)),
+    )
+    return hashlib.blake2b(_pack(values), digest_size=12).digest()
+
+
+class _Write:
+    """Works out which lives a write reads and fills, and adds its lineage to them."""
+
+    def __init__(
+        self,
+        txn: Transaction,
+        fact: Fact,
+        keys: Sequence[Key],
+        renames: Renames,
+        now_ns: int,
+        shape: bytes,
+    ) -> None:
+        self._txn, self._fact, self._keys, self._renames = txn, fact, keys, renames
+        self._now_ns, self._shape = now_ns, shape
+        self._version = Version(fact.time_ns, fact.node, fact.seq)
+        self._is_from_the_future = definitions.is_from_the_future(fact, now_ns)
+
+    def apply(self, copy: tuple[Key, Key] | None) -> None:
+        txn, fact, keys, renames = self._txn, self._fact, self._keys, self._renames
+        read = {keys[index] for index in (*fact.inputs, *(edge.source for edge in fact.edges))}
+        ended: dict[Key, Ending] = {key: "dropped" for key in read if self._reads_ended_life(key)}
+        txn.renames = bool(ended)
+        joined = None
+        if copy and copy[0] in ended:
+            pending = renames.waiting_for(copy[0])
+            joined = pending if pending and pending.new == copy[1] else None
+            if joined or renames.before.dropped == copy[0] or self._was_renamed(*copy):
+                ended[copy[0]] = "renamed"
+        elif copy:
+            renames.copied = copy
+        sources = Sources(txn, fact, keys, fact.edges, ended=ended)
+        edges = edges_by_target(fact, keys)
+        outputs = {keys[index]: fact.datasets[index] for index in fact.outputs}
+        unlinked = self._table_edges(len(outputs))
+        for key, dataset in outputs.items():
+            own = edges.get(key, [])
+            if dataset.lifecycle == "DROP" and fact.origin:
+                definitions.drop(txn, fact, key, dataset, self._now_ns, None)
+            else:
+                # Column edges tell the outputs apart; without them any input may be in any output.
+                tables = fact.inputs if len(outputs) == 1 else () if own else unlinked
+                self._fill(self._life(key, dataset, joined), dataset, own, tables, sources, ended)
+        if joined:
+            renames.join(joined)
+
+    def _table_edges(self, outputs: int) -> Sequence[int]:
+        inputs = self._fact.inputs
+        return inputs[: _MAX_TABLE_EDGES // outputs] if outputs > 1 else inputs
+
+    def _is_before_the_end(self, state: DatasetState) -> bool:
+        if state.ended is None or self._is_from_the_future:
+            return False
+        return self._version.is_before(state.ended) or self._version.is_same_fact(state.ended)
+
+    def _reads_ended_life(self, key: Key) -> bool:
+        state = self._txn.dataset(key)
+        if state is None or self._txn.follows:
+            return False
+        if self._is_before_the_end(state):
+            return True
+        rename = self._renames.waiting_for(key)
+        if rename is not None:
+            return True
+        # A statement that reads and writes one name has found it there again.
+        written = any(self._keys[index] == key for index in self._fact.outputs)
+        return state.standing == "dropped" and not written
+
+    def _was_renamed(self, old: Key, new: Key) -> bool:
+        """True if this run is a repeat of the one that was taken for a RENAME."""
+        state = self._txn.dataset(new)
+        return state is not None and any(
+            source.key == old and source.past and state.past[source.past].ending == "renamed"
+            for known in state.writes
+            for source in known.inputs
+        )
+
+    def _life(self, key: Key, dataset: Dataset, joined: PendingRename | None) -> DatasetState:
+        """The state of the life that this write fills."""
+        txn = self._txn
+        state = lives.mention(txn, key, dataset, self._fact)
+        txn.touch(key)
+        rename = self._renames.waiting_for(key)
+        has_ended = state.standing == "dropped" or (joined and joined.new_life != state.life)
+        if self._is_before_the_end(state) or (joined and has_ended and not rename):
+            aside = ended_key(key)
+        elif rename and (not joined or has_ended):
+            self._renames.held_a_write(rename)
+            aside = waiting_key(key)
+        else:
+            return lives.alive(txn, state, self._time_ns(state))
+        txn.verdict = ENDED
+        return txn.dataset(aside) or replace(lives.new_state(aside, dataset, self._fact), life=0)
+
+    def _time_ns(self, state: DatasetState) -> int:
+        if self._is_from_the_future:
+            return state.version.time_ns if state.version else 0
+        return self._fact.time_ns
+
+    def _fill(
+        self,
+        state: DatasetState,
+        dataset: Dataset,
+        edges: Sequence[Edge],
+        tables: Sequence[int],
+        sources: Sources,
+        ended: dict[Key, Ending],
+    ) -> None:
+        txn, fact = self._txn, self._fact
+        if fact.origin and fact.time_ns < state.overwritten_ns:
+            return
+        old = state
+        columns = merged(state.columns, dataset.schema)
+        paths = (edge.target_field for edge in edges)
+        state = replace(state, columns=with_paths(columns, paths, nested=fact.origin is None))
+        if fact.origin:
+            state = _with_foreign_tags(state, dataset)
+        lineage = lineage_of(fact, self._keys, edges, tables, Columns(state.columns), sources.about)
+        known: dict[str, Past] = {}
+        inputs = tuple(self._as_it_was(source, ended, known) for source in lineage.inputs)
+        lineage = replace(
+            lineage,
+            inputs=inputs,
+            since_ns=self._time_ns(state),
+            shape=b"" if known else self._shape,
+        )
+        if fact.origin and dataset.lifecycle in _STARTS_AFRESH and state.defined_by != "node":
+            state = self._overwritten(old, state, dataset, lineage, known)
+        else:
+            state = add(txn, state, ingests.with_suspects(txn, fact, state.key, lineage), known)
+        if known:
+            lives.tell_second_tier(txn, replace(state, past=state.past | known), [lineage])
+        if state.key[0].startswith("ended"):
+            _reach_heirs(txn, state, lineage, known)
+        elif fact.origin and edges:
+            ingests.explain(txn, fact, state.key)
+        if Columns(state.columns).by_path.keys() != Columns(old.columns).by_path.keys() and any(
+            field.fields for field in state.columns
+        ):
+            txn.touch_readers(state.key)  # a copied struct has new members
+
+    def _as_it_was(self, source: Input, ended: dict[Key, Ending], known: dict[str, Past]) -> Input:
+        if source.key not in ended:
+            return source
+        held = (ended_key(source.key), waiting_key(source.key))
+        life = list(filter(None, map(self._txn.dataset, held)))
+        return past.remember(source, life, ended[source.key], known)
+
+    def _overwritten(
+        self,
+        old: DatasetState,
+        state: DatasetState,
+        dataset: Dataset,
+        lineage: Lineage,
+        known: dict[str, Past],
+    ) -> DatasetState:
+        txn, own = self._txn, identity(lineage)
+        same = [each for each in state.writes if identity(each) == own]
+        later = [each for each in state.writes if each.since_ns > lineage.since_ns]
+        writes = without_repeats([*(same or [lineage]), *later])
+        new = replace(past.with_writes(state, writes, state.past | known), writes_complete=True)
+        if dataset.schema and dataset.lifecycle != "TRUNCATE" and not later:
+            paths = (link.target_field for source in lineage.inputs for link in source.links)
+            new = replace(new, columns=with_paths(distinct(dataset.schema), paths, nested=False))
+            txn.save(replace(old, writes=new.writes, past=new.past, standing="live"))
+            new = definitions.with_all_columns(txn, old, new)
+        definitions.keep_replaced_paths(txn, old, new)
+        txn.save(new)
+        txn.put(new.key, new := replace(new, overwritten_ns=lineage.since_ns))
+        txn.settle(new.key)
+        return new
+
+
+def add(
+    txn: Transaction, state: DatasetState, lineage: Lineage, known: dict[str, Past]
+) -> DatasetState:
+    """Save `state` with one more write, unless it has that one already."""
+    own = identity(lineage)
+    sources = {source.key for source in lineage.inputs}
+    for at, each in enumerate(state.writes):
+        first = each.inputs[0].key if each.inputs else None
+        if each.job == lineage.job and (not first or first in sources) and identity(each) == own:
+            txn.save(state, added=set())
+            if each.shape != lineage.shape:
+                writes = (*state.writes[:at], replace(each, shape=lineage.shape))
+                txn.put(state.key, state := replace(state, writes=writes + state.writes[at + 1 :]))
+            return state
+    writes = (*state.writes, lineage)
+    if known or len(writes) > _MAX_WRITES or any(is_file(s.dataset) for s in lineage.inputs):
+        state = _bounded(lives.folded(txn, past.with_writes(state, writes, state.past | known)))
+        txn.save(state)
+    else:
+        txn.save(state := replace(state, writes=writes), added=sources)
+    return state
+
+
+def _bounded(state: DatasetState) -> DatasetState:
+    """Less its oldest writes from files, of which only the files go, and then its oldest of all."""
+    writes = list(state.writes)
+    from_files = [at for at, w in enumerate(writes) if any(is_file(s.dataset) for s in w.inputs)]
+    if len(from_files) > _MAX_WRITES_FROM_FILES:
+        oldest = writes[from_files[0]]
+        rest = tuple(source for source in oldest.inputs if not is_file(source.dataset))
+        writes[from_files[0] : from_files[0] + 1] = (
+            [replace(oldest, inputs=rest, shape=b"")] if rest else []
+        )
+        state = past.with_writes(state, without_repeats(writes) if rest else writes)
+    if len(state.writes) > _MAX_WRITES:
+        state = past.with_writes(state, state.writes[-_MAX_WRITES:])
+        state = replace(state, writes_complete=False, writes_lost=True)
+    return state
+
+
+def _with_foreign_tags(state: DatasetState, dataset: Dataset) -> DatasetState:
+    tags = tuple(tag for tag in dataset.tags if not tag.key.startswith("acl.role."))
+    return replace(state, tags=tags) if tags and state.defined_by != "node" else state
+
+
+def _reach_heirs(
+    txn: Transaction, life: DatasetState, lineage: Lineage, known: dict[str, Past]
+) -> None:
+    """A write that comes after its life has ended is also part of what was made from that life."""
+    key = (life.key[0].removeprefix("ended "), life.key[1], life.key[2])
+    late = replace(life, definition=None, writes=(lineage,), past=known)
+
+    def change(source: Input, lives_known: dict[str, Past]) -> Sequence[Input]:
+        before = lives_known.get(source.past) if source.key == key else None
+        if before is None or before.ending not in ("dropped", "renamed"):
+            return [source]
+        more = lives_known[past.remember(source, [late], before.ending, lives_known).past]
+        whole = Past(before.ending, without_repeats((*before.lineage, *more.lineage)))
+        return [replace(source, past=past.intern(whole, lives_known))]
+
+    for reader in txn.readers(key):
+        new = past.rewritten(reader, change) if reader.key != life.key else reader
+        if new is not reader:
+            txn.save(new)
+            txn.touch(new.key)
+            lives.tell_second_tier(txn, new, [w for w in new.writes if w not in reader.writes])

@@ -1,0 +1,39 @@
+"""`repeat_interval`: runs that would add nothing to what a backend shows."""
+
+from collections.abc import Iterable
+
+from ..cache import Cache, digest
+from ..facts import Fact, Job
+
+
+class Repeats:
+    """Remembers which statements were sent within the interval."""
+
+    def __init__(self, interval: float) -> None:
+        self._sent: Cache[bytes, bool] = Cache(ttl=interval)
+        self._failing: Cache[Job, bool] = Cache(ttl=interval)
+
+    def is_repeat(self, run: Fact, batch: dict[object, bool]) -> bool:
+        """`batch` holds what the runs before it in the same batch will send."""
+        if run.event_type in ("RUN_FAIL", "RUN_ABORT"):
+            batch[run.job] = True
+            return False
+        shape = _shape(run)
+        recovers = batch.get(run.job, self._failing.get(run.job))
+        if not recovers and (shape in batch or self._sent.get(shape)):
+            return True
+        batch[shape], batch[run.job] = True, False
+        return False
+
+    def were_sent(self, runs: Iterable[Fact]) -> None:
+        for run in runs:
+            has_failed = run.event_type in ("RUN_FAIL", "RUN_ABORT")
+            self._failing.put(run.job, has_failed)
+            if not has_failed:
+                self._sent.put(_shape(run), True)
+
+
+def _shape(run: Fact) -> bytes:
+    parents = [(each.namespace, each.job) for each in (run.parent, run.root_parent) if each]
+    graph = (run.datasets, run.inputs, run.outputs, run.edges)
+    return digest((run.event_type, run.job, parents, graph))

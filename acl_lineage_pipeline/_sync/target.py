@@ -1,0 +1,101 @@
+"""What a catalog's exporter writes: names, read, a pure plan, and write."""
+
+import abc
+from collections.abc import AsyncIterator, Hashable, Mapping
+from functools import cached_property
+from typing import Generic, Literal, TypeVar
+
+import attrs
+
+from .._model import Wanted
+from ..errors import Retryable
+from ..facts import Dataset, DatasetId, Fact
+
+Seen = TypeVar("Seen")
+Writes = TypeVar("Writes")
+
+
+@attrs.frozen(kw_only=True)
+class Work:
+    """What a backend is to show, for one batch of facts. No two batches at once share a dataset
+    that either may change."""
+
+    datasets: tuple[Wanted, ...] = ()
+    """Make each so. None is merely mentioned."""
+    sources: Mapping[DatasetId, Wanted] = attrs.Factory(dict)
+    """Every other dataset that their lineage or a run names, without lineage of its own. Make one
+    that is missing, with its columns and role tags; add missing columns; bring back a live one;
+    remove nothing. Only a run names a dropped one: leave that as it is."""
+    runs: tuple[Fact, ...] = ()
+    """Events to record, in order, spelled as the datasets are. Besides a node's three outcomes
+    there are `JOB`, and `RUN_START` or `RUN_RUNNING` of a job that may never end. The edges to
+    show are those of `datasets`; a run's own may be out of date."""
+    attachments: tuple[Fact, ...] = ()
+    """ATTACH and DETACH facts."""
+    fresh: bool = False
+    """Trust no cache: this is a resend, a plan, a reconcile, or a second try."""
+
+    @cached_property
+    def by_id(self) -> Mapping[DatasetId, Wanted]:
+        return {**self.sources, **{wanted.id: wanted for wanted in self.datasets}}
+
+
+@attrs.frozen(order=True)
+class Difference:
+    """One line of a plan, such as `+ tag analyst masked on ssn`."""
+
+    dataset: DatasetId
+    action: Literal["add", "change", "remove"]
+    what: str
+    """`dataset`, `column`, `tag`, `edge`, `job` or `source`."""
+    detail: str = ""
+
+
+@attrs.frozen
+class Plan(Generic[Writes]):
+    """The calls that would bring a backend in step, and the same in words."""
+
+    writes: Writes
+    differences: tuple[Difference, ...] = ()
+    """Empty if it is in step, or differs only in what the backend cannot change. A run's event is
+    no difference."""
+    not_carried: int = 0
+    """Edges and tags for which the backend has no place."""
+
+
+class StaleRead(Retryable):
+    """The backend changed between `read` and `write`, so the loop reads it again."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, outage=False)
+
+
+class Target(abc.ABC, Generic[Seen, Writes]):
+    """One backend. It never decides what a fact means."""
+
+    cannot_forget: str = ""
+    """A sentence on what stays in this backend after `forget --from-backends`."""
+
+    @abc.abstractmethod
+    def name_of(self, dataset: Dataset) -> Hashable:
+        """The backend's own name for a dataset."""
+
+    def skips(self, fact: Fact) -> str | None:
+        """Why the backend has no place for this run or attachment, if it has none."""
+        return None
+
+    @abc.abstractmethod
+    async def read(self, work: Work) -> Seen:
+        """What the backend shows of `work`. It writes nothing, not even a type or a service."""
+
+    @abc.abstractmethod
+    def plan(self, work: Work, seen: Seen) -> Plan[Writes]:
+        """A pure function."""
+
+    @abc.abstractmethod
+    async def write(self, writes: Writes) -> None:
+        """May raise `StaleRead`. After any error, the next `Work` for these datasets is fresh."""
+
+    @abc.abstractmethod
+    def owned(self) -> AsyncIterator[Dataset]:
+        """What we wrote there and it still shows, each under a name with the same `name_of`."""
