@@ -1,18 +1,18 @@
-"""Having one node send every definition again."""
+"""Deciding when one node sends every definition again, and acting on the outcome."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import attrs
 
 from acl_lineage_pipeline.text import first_line
 
-from ._config import DuckdbAclConfig
-from ._node import TURN_ON, Node
+from ._node import Node
 from ._poller import Poller
-from ._sessions import NodeError, NotReadyError
+from ._resend import Resend
+from ._sessions import NotReadyError
 
 _HEAL_GAP = 30.0  # a resend adds load, so a node that keeps overrunning gets one this often
 _WORST_FIRST = ("error", "gave up", "waiting", "running")
@@ -20,16 +20,20 @@ _WORST_FIRST = ("error", "gave up", "waiting", "running")
 
 @attrs.define(kw_only=True, eq=False)
 class Bootstrap:
+    """Runs one node's resends: when asked, after a loss, and after a silent change of policy."""
+
     node: Node
     """On a session of its own: waiting for the node must not hold up the poller."""
     poller: Poller
-    config: DuckdbAclConfig
-    logger: logging.Logger
+    flush_cluster: Callable[[], Awaitable[None]]
+    """Reads all that this node and its fellows have made so far."""
     _wanted: asyncio.Event = attrs.Factory(asyncio.Event)
     _askers: list[asyncio.Future[str]] = attrs.Factory(list)
     _timer: asyncio.TimerHandle | None = None
     _give_up_at: float = 0.0
     _next_heal: float = 0.0
+    _policy_moved: asyncio.Event = attrs.Factory(asyncio.Event)
+    _tried_policy: int | None = None  # a resend that failed is not repeated for the same version
 
     def request(self) -> None:
         """One resend that starts after now, however many requests come meanwhile."""
@@ -37,12 +41,12 @@ class Bootstrap:
         progress.resend_owed = True
         if not (progress.bootstrap or "").startswith("waiting"):
             progress.bootstrap = "running"
-        self._give_up_at = time.monotonic() + self.config.bootstrap_timeout
+        self._give_up_at = time.monotonic() + self.poller.config.bootstrap_timeout
         self._wanted.set()
 
     def heal(self) -> None:
         """Facts were lost, and definitions may have been among them."""
-        if self.poller.definitions is not None or self._timer:
+        if self.poller.resent is not None or self._timer:
             return
         now = time.monotonic()
         delay = max(0.0, self._next_heal - now)
@@ -56,6 +60,32 @@ class Bootstrap:
         self._askers.append(answer)
         self.request()
         return await answer
+
+    def check_policy(self) -> None:
+        """After each look: see whether the policy has moved with no fact to say how."""
+        if self._policy_is_unexplained():
+            self._policy_moved.set()
+
+    async def watch_policy(self) -> None:
+        while await self._policy_moved.wait():
+            await self.flush_cluster()  # the facts may still be on their way
+            self._policy_moved.clear()
+            if self._policy_is_unexplained():
+                self.poller.context.logger.info(
+                    "the policy of %s has changed with no fact: asking for a resend",
+                    self.poller.name,
+                )
+                self.heal()
+
+    def _policy_is_unexplained(self) -> bool:
+        poller, inventory = self.poller, self.poller.progress.inventory
+        old, new = inventory.policy, poller.policy
+        if new is None or new in (old, self._tried_policy) or poller.progress.resend_owed:
+            return False
+        if old is None or poller.ledger.explains(poller.namespace, old, new):
+            inventory.in_step_with(new)
+            return False
+        return True
 
     async def run(self) -> None:
         askers: list[asyncio.Future[str]] = []
@@ -71,7 +101,7 @@ class Bootstrap:
             _answer(askers + self._askers, "error: the receiver was stopped")
 
     async def _try(self) -> str:
-        progress = self.poller.progress
+        progress, in_step = self.poller.progress, self.poller.progress.inventory.policy
         try:
             outcome = await self._resend()
         except NotReadyError as error:
@@ -80,56 +110,55 @@ class Bootstrap:
         except Exception as error:
             outcome = f"error: {first_line(str(error))}"
         finally:
-            self.poller.definitions = None
+            self.poller.resent = None
         self._cancel_timer()
         waiting = outcome.startswith("waiting")
         if waiting:
             loop = asyncio.get_running_loop()
-            self._timer = loop.call_later(self.config.bootstrap_interval, self._wanted.set)
+            self._timer = loop.call_later(self.poller.config.bootstrap_interval, self._wanted.set)
         if outcome != progress.bootstrap:
             level = logging.INFO if waiting or outcome.startswith("sent") else logging.WARNING
-            self.logger.log(level, "bootstrap of %s: %s", self.poller.name, outcome)
+            self.poller.context.logger.log(level, "bootstrap of %s: %s", self.poller.name, outcome)
         progress.resend_owed = waiting or self._wanted.is_set()
         progress.bootstrap = "running" if self._wanted.is_set() and not waiting else outcome
+        if _has_fallen(in_step, progress.inventory.policy):
+            self._next_heal = time.monotonic() + _HEAL_GAP
+            self.heal()
         return outcome
 
     async def _resend(self) -> str:
-        await self.poller.catch_up()
+        poller, inventory = self.poller, self.poller.progress.inventory
+        self._tried_policy = poller.policy
+        await poller.catch_up()
         self._cancel_timer()
         if not self._askers:
             self._wanted.clear()  # what was requested so far is served by this resend
-        arrived = self.poller.definitions = set()
-        # The node gives its count even when it makes nothing, so the status comes first.
-        status = await self.node.status()
-        if status != "on":
-            raise NotReadyError(f"lineage is off: {TURN_ON}" if status == "off" else status)
-        sizes = []
-        for catalog in await self.node.catalogs():  # so the ring need hold only the largest
-            sizes.append(await self.node.resend(catalog))
-            self.poller.progress.bootstrap = "running"
-            if sizes[-1]:
-                await self._drain()
-        await self.poller.catch_up()  # settles the count of an overrun while it is still ours
-        missing = sum(sizes) - len(arrived)
-        if missing <= 0:
-            return f"sent {sum(sizes)}"
-        shortfall = f"{missing} of {sum(sizes)} definitions are missing"
-        if max(sizes) > (self.poller.ring_size or 0):
-            raise NodeError(f"{shortfall}: raise acl_lineage_buffer above {max(sizes)} and resend")
-        raise NodeError(f"{shortfall}: see lost_ring, lost_node and invalid, then resend")
-
-    async def _drain(self) -> None:
-        deadline = time.monotonic() + self.config.bootstrap_timeout
-        while True:
-            drained = await self.node.flush()
-            await self.poller.catch_up()
-            if drained or time.monotonic() > deadline:
-                return
+        policy = self._tried_policy = poller.policy
+        started = poller.progress.cursor.looked or 0
+        resend = Resend(self.node, poller, poller.config.bootstrap_timeout)
+        await resend.run()
+        await poller.read_settings(self.node)
+        # A policy that has started over may still be filling, so the next resend judges it.
+        young = _has_fallen(inventory.policy, policy) or _has_fallen(policy, poller.policy)
+        if poller.config.retire and not young:
+            # Dated before the resend, so that whatever the node has defined since is newer.
+            count = await poller.retire(lambda: resend.gone(inventory.entries), started * 1000)
+            poller.context.counters["retired"] += count
+            if count:
+                poller.context.logger.info("%s no longer has %d datasets", poller.name, count)
+        resend.check_count()
+        if resend.is_whole:
+            inventory.in_step_with(policy)
+        return f"sent {resend.size}"
 
     def _cancel_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
         self._timer = None
+
+
+def _has_fallen(old: int | None, new: int | None) -> bool:
+    return old is not None and new is not None and new < old
 
 
 def _answer(askers: list[asyncio.Future[str]], outcome: str) -> None:

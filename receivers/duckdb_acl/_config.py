@@ -23,6 +23,8 @@ def _doors(_config: object, _attribute: object, endpoints: tuple[str, ...]) -> N
 
 @attrs.frozen(kw_only=True)
 class NodeAuthConfig:
+    """The receiver's `auth`."""
+
     token_env: str | None = setting(
         None, doc="The variable that holds a bearer token.", validator=variable_name
     )
@@ -38,6 +40,8 @@ class NodeAuthConfig:
 
 @attrs.frozen(kw_only=True)
 class DuckdbAclConfig:
+    """The settings of the `duckdb_acl` receiver."""
+
     endpoints: tuple[str, ...] = setting(
         (), doc="Each node's own Flight SQL door, never a load balancer.", validator=_doors
     )
@@ -48,7 +52,12 @@ class DuckdbAclConfig:
     tls: TlsConfig = setting(TlsConfig(), doc="Certificates.")
     timeout: Duration = setting(10.0, doc="One call to a door or an issuer.", minimum=0.001)
     poll_interval: Duration = setting(
-        0.5, doc="The pause between looks at a quiet node; a busy one is read sooner.", minimum=0.01
+        0.5, doc="The pause between looks at a node; a busy one is read sooner.", minimum=0.01
+    )
+    idle_poll_interval: Duration | None = setting(
+        None,
+        doc="What that pause grows to while no fact comes. Default: ten times it, up to 5 s.",
+        minimum=0.01,
     )
     bootstrap: bool = setting(
         True, doc="Ask for every definition at start, on a new backend and after a node's restart."
@@ -57,6 +66,11 @@ class DuckdbAclConfig:
         5.0, doc="How often a node that is not ready for a resend is asked again.", minimum=0.01
     )
     bootstrap_timeout: Duration = setting(300.0, doc="And for how long.", minimum=0)
+    retire: bool = setting(True, doc="Drop the datasets that a complete resend no longer has.")
+
+    @property
+    def longest_pause(self) -> float:
+        return max(self.poll_interval, self.idle_poll_interval or min(10 * self.poll_interval, 5))
 
     def __attrs_post_init__(self) -> None:
         if bool(self.endpoints) == bool(self.connection):

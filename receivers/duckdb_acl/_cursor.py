@@ -9,19 +9,24 @@ import msgspec
 
 OVERLAP = 1000  # a fact may arrive this many facts late and is still read
 _SECOND = 1_000_000
-_FORMAT = 1
+_FORMAT = 2  # 1 had only the first four vitals
 
 
 class Vitals(NamedTuple):
-    """The node's clock in microseconds, its lineage counters, and its uptime in whole seconds."""
+    """The node's clock in microseconds, its uptime in whole seconds, and its counters."""
 
     now: int
     made: int
     dropped: int
     uptime: int | None
+    audit_dropped: int | None = None  # by the queue that facts share with audit events
+    policy: int | None = None  # the policy's version
+    draining: bool = False
 
 
 class Row(NamedTuple):
+    """One fact in the ring."""
+
     ts: int
     seq: int
     node: str
@@ -51,6 +56,18 @@ class Cursor:
     def high(self) -> int:
         return max(self.seen, default=self.floor)
 
+    @property
+    def looked(self) -> int | None:
+        """The node's time at our last look."""
+        return self.vitals.now if self.vitals else None
+
+    @property
+    def read_until(self) -> int | None:
+        """The node's time up to which every fact is behind us."""
+        if self.vitals and self.accounted >= self.vitals.made:
+            return self.vitals.now
+        return max(self.seen.values(), default=None)
+
     def unseen(self, scan: Scan) -> list[Row]:
         return [row for row in scan.rows if self.seen.get(row.seq) != row.ts]
 
@@ -63,8 +80,9 @@ class Cursor:
         before = self.vitals
         return (
             before is not None
-            and 0 < vitals.made == before.made == self.accounted
+            and vitals.made == before.made == self.accounted
             and vitals.dropped == self.dropped
+            and (vitals.audit_dropped, vitals.policy) == (before.audit_dropped, before.policy)
             and _uptime(vitals) >= _uptime(before)
         )
 
@@ -95,7 +113,7 @@ class Cursor:
     def loads(cls, text: str | bytes) -> Self:
         try:
             stored = json.loads(text)
-            if stored["format"] != _FORMAT:
+            if stored["format"] not in (1, _FORMAT):
                 raise ValueError(f"its format is {stored['format']!r}, not {_FORMAT}")
             return cls(
                 seen={int(seq): int(ts) for seq, ts in stored["seen"]},
@@ -116,11 +134,15 @@ def _uptime(vitals: Vitals) -> int:
 
 @attrs.frozen(kw_only=True)
 class Step:
+    """What one look at the ring brought."""
+
     cursor: Cursor
     rows: list[Row]  # never read before, by seq
     unread: int  # still in the ring, for the next page
     lost: int
     dropped: int  # never reached the ring
+    in_doubt: bool  # so may others have, among dropped audit events
+    lapped: bool  # no row of the last look is left
     overrun: bool  # `lost` is the first news of an overrun, not a later correction of its size
 
 
@@ -129,7 +151,9 @@ def advance(cursor: Cursor, vitals: Vitals, scan: Scan) -> Step:
     unseen = cursor.unseen(scan)
     rows = [row for row in unseen if row.payload is not None]
     waiting = scan.total - (len(scan.rows) - len(unseen))
-    lapped = cursor.lapped or len(unseen) == len(scan.rows) > 0
+    just_lapped = len(unseen) == len(scan.rows) > 0
+    lapped = cursor.lapped or just_lapped
+    audit_dropped = cursor.vitals.audit_dropped if cursor.vitals else None
 
     # The node counts a fact just before it puts it into the ring. Unless the counter stands
     # still, the last fact counted may be on its way. Facts made since `vitals` hide as many lost
@@ -153,5 +177,7 @@ def advance(cursor: Cursor, vitals: Vitals, scan: Scan) -> Step:
         unread=waiting - len(rows),
         lost=lost,
         dropped=max(0, vitals.dropped - cursor.dropped),
+        in_doubt=audit_dropped is not None and (vitals.audit_dropped or 0) > audit_dropped,
+        lapped=just_lapped,
         overrun=lapped and lost > 0,
     )

@@ -14,18 +14,30 @@ _PAGE_BYTES = 8 << 20
 
 _VITALS = """SELECT epoch_us(now()),
     coalesce(sum(value) FILTER (name = 'acl.lineage.events'), 0)::BIGINT,
-    coalesce(sum(value) FILTER (name = 'acl.lineage.dropped'), 0)::BIGINT,
-    (max(value) FILTER (name = 'acl.node.uptime'))::BIGINT
+    coalesce(sum(value) FILTER (name IN ('acl.lineage.dropped', 'acl.lineage.errors')), 0)::BIGINT,
+    (max(value) FILTER (name = 'acl.node.uptime'))::BIGINT,
+    coalesce(sum(value) FILTER (
+        name = 'acl.audit.dropped' AND contains(attributes::VARCHAR, 'queue')
+    ), 0)::BIGINT,
+    (max(value) FILTER (name = 'acl.policy.version' AND value >= 0))::BIGINT,
+    coalesce(max(value) FILTER (name = 'acl.node.draining'), 0) > 0
 FROM acl_metrics()"""
 
-# The keys of the overlap and of the next page, with payloads for the page only.
-_SCAN = """SELECT epoch_us(ts), seq, node,
-    CASE WHEN sum(strlen(wanted)) OVER (ORDER BY seq) - strlen(wanted) < {bytes} THEN wanted END,
-    count(*) OVER ()
-FROM (
-    SELECT ts, seq, node, CASE WHEN seq > {after} THEN coalesce(payload::VARCHAR, '') END AS wanted
-    FROM acl_lineage_events() WHERE seq > {floor}
-) ORDER BY seq LIMIT {rows}"""
+# The keys of the overlap and of the next page, with payloads for the page only. They must be of
+# one instant, and come as one row of lists, since `acl_max_result_rows` may be below the overlap.
+_SCAN = """SELECT coalesce(max(total), 0), list(ts), list(seq), list(node), list(payload) FROM (
+    SELECT epoch_us(ts) AS ts, seq, node, count(*) OVER () AS total, CASE
+        WHEN sum(strlen(wanted)) OVER (ORDER BY seq) - strlen(wanted) < {bytes} THEN wanted
+    END AS payload
+    FROM (
+        SELECT ts, seq, node,
+            CASE WHEN seq > {after} THEN coalesce(payload::VARCHAR, '') END AS wanted
+        FROM acl_lineage_events() WHERE seq > {floor}
+    ) ORDER BY seq LIMIT {rows}
+)"""
+
+_SETTINGS = """SELECT current_setting('acl_lineage_buffer')::BIGINT,
+    coalesce(current_setting('acl_lineage_namespace'), '')"""
 
 _LARGEST_CATALOG = """coalesce(max(objects), 0) FROM (
     SELECT count(*) AS objects FROM (
@@ -37,6 +49,8 @@ _LARGEST_CATALOG = """coalesce(max(objects), 0) FROM (
 
 @attrs.frozen
 class Node:
+    """A node's functions, called over one session. Each statement's result is a single row."""
+
     session: Session
 
     async def vitals(self) -> Vitals:
@@ -53,14 +67,14 @@ class Node:
 
     async def _scan(self, floor: int, *, after: int) -> Scan:
         sql = _SCAN.format(floor=floor, after=after, rows=OVERLAP + _PAGE_ROWS, bytes=_PAGE_BYTES)
-        rows = await self.session.query(sql)
-        return Scan([Row(*row[:4]) for row in rows], total=rows[0][4] if rows else 0)
+        ((total, *columns),) = await self.session.query(sql)
+        rows = map(Row._make, zip(*(column or () for column in columns), strict=True))
+        return Scan(sorted(rows, key=lambda row: row.seq), total)
 
-    async def ring_size(self) -> int:
-        return int(await self._value("current_setting('acl_lineage_buffer')"))
-
-    async def namespace(self) -> str:
-        return str(await self._value("coalesce(current_setting('acl_lineage_namespace'), '')"))
+    async def settings(self) -> tuple[int, str]:
+        """The size of the ring, and the namespace of the virtual datasets."""
+        ((ring_size, namespace),) = await self.session.query(_SETTINGS)
+        return ring_size, namespace.rstrip("/")
 
     async def status(self) -> str:
         """`on`, `off` or `no namespace: ...`."""
@@ -69,10 +83,10 @@ class Node:
     async def catalogs(self) -> list[str | None]:
         """The virtual catalogs; `[None]`, for all at once, if the node does not list them."""
         try:
-            rows = await self.session.query("SELECT vcat FROM acl_catalogs() ORDER BY vcat")
+            ((names,),) = await self.session.query("SELECT list(vcat) FROM acl_catalogs()")
         except NodeError:
             return [None]  # if the cause is a lasting one, the resend meets it too
-        return [name for (name,) in rows] or [None]
+        return sorted(names or ()) or [None]
 
     async def largest_catalog(self) -> int:
         """The most definitions that one resend makes at once; 0 if the node does not say."""

@@ -2,29 +2,33 @@
 
 import asyncio
 import contextlib
+import logging
 import time
-from collections.abc import Callable
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import attrs
 
 from acl_lineage_pipeline.component import Context, Intake
 from acl_lineage_pipeline.errors import Busy, InvalidFact
-from acl_lineage_pipeline.facts import DatasetId, Fact
+from acl_lineage_pipeline.facts import Fact
 from acl_lineage_pipeline.records import decode
 from acl_lineage_pipeline.text import first_line
 
+from ._config import DuckdbAclConfig
 from ._cursor import Cursor, Row, Scan, Step, Vitals, advance
+from ._inventory import Key, changes_in
+from ._losses import Losses
 from ._node import DEFAULT_RING, Node
+from ._policy import PolicyLedger
 from ._progress import Progress
-from ._sessions import NodeError, NotReadyError
+from ._sessions import DrainingError, NodeError, NotReadyError
 
 _SHORTEST_PAUSE = 0.005
 _LONGEST_BACKOFF = 2.0
 _TARGET_FILL = 0.1  # the share of the ring that should be new at each look
-_RESCAN = 5.0  # seconds for which an unchanged counter is taken for an unchanged ring
-_RESIZE = 30.0  # seconds after which the ring's size is read again
-_WARNING_GAP = 10.0
+_RESCAN = 60.0  # seconds for which an unchanged counter is taken for an unchanged ring
+_REREAD_SETTINGS = 300.0
 _SETTLE = 0.02
 
 
@@ -36,26 +40,39 @@ def next_pause(pause: float, *, new: int, elapsed: float, ring_size: int, longes
 
 @attrs.define(kw_only=True, eq=False)
 class Poller:
+    """Looks at a node as often as its pace demands, and submits the facts that are new."""
+
     name: str
     node: Node
     progress: Progress
+    losses: Losses
+    ledger: PolicyLedger
+    config: DuckdbAclConfig
     context: Context
     intake: Intake
-    interval: float
     on_loss: Callable[[], None] = lambda: None
     on_restart: Callable[[], None] = lambda: None
-    definitions: set[DatasetId] | None = None
-    """During a resend, the definitions that have arrived. The ring is then read with no rest."""
+    on_look: Callable[[], None] = lambda: None
+    resent: dict[Key, str] | None = None
+    """During a resend, the definitions that have arrived, with their lifecycles. The ring is then
+    read with no rest."""
     connected: bool = False
     ring_size: int | None = None
+    namespace: str = ""
     last_error: str | None = None
     _wake: asyncio.Event = attrs.Factory(asyncio.Event)
     _waiters: list[asyncio.Future[None]] = attrs.Factory(list)
+    _submitting: asyncio.Lock = attrs.Factory(asyncio.Lock)
     _handover: asyncio.Task[None] | None = None
     _stopped: bool = False
     _rescan_at: float = 0.0
-    _resize_at: float = 0.0
-    _warn_at: float = 0.0
+    _settings_due: float = 0.0
+
+    @property
+    def policy(self) -> int | None:
+        """The version of the node's policy at the last look."""
+        vitals = self.progress.cursor.vitals
+        return vitals.policy if vitals else None
 
     async def catch_up(self) -> None:
         """Return once all that is in the ring now has been read."""
@@ -72,6 +89,15 @@ class Poller:
         finally:
             await aside.session.close()
         await self.catch_up()
+
+    async def retire(self, choose: Callable[[], Iterable[Key]], time_ns: int) -> int:
+        """Submit a DROP for each dataset that `choose` names, with no fact of the node between."""
+        async with self._submitting:
+            inventory, node = self.progress.inventory, self.progress.cursor.node
+            gone = {key: inventory.entries[key] for key in choose()}
+            if drops := [entry.drop(time_ns, node) for entry in gone.values()]:
+                await self.intake.submit(drops, done=partial(inventory.retired, gone))
+        return len(drops)
 
     async def settle(self) -> None:
         """After `run` is cancelled: give the page that is being admitted a moment to get in."""
@@ -96,19 +122,21 @@ class Poller:
             waiters = self._waiters[:]
             failure = None
             try:
-                new = await self._read_to_the_end(force=bool(waiters))
+                new = await self._look(force=bool(waiters))
             except Exception as error:
                 failure = self._failed(error)
-                pause = min(pause * 2, max(self.interval, _LONGEST_BACKOFF))
+                pause = min(pause * 2, max(self.config.poll_interval, _LONGEST_BACKOFF))
             else:
                 elapsed, looked = time.monotonic() - looked, time.monotonic()
                 pause = next_pause(
-                    pause if self.definitions is None else 0,
+                    pause if self.resent is None else 0,
                     new=new,
                     elapsed=elapsed,
                     ring_size=self.ring_size or DEFAULT_RING,
-                    longest=self.interval,
+                    # Each statement is an audit event, and pushes an older one out of the node.
+                    longest=self.config.poll_interval if new else self.config.longest_pause,
                 )
+                self.on_look()
             _release(waiters, failure)
             del self._waiters[: len(waiters)]
             with contextlib.suppress(TimeoutError):
@@ -123,19 +151,32 @@ class Poller:
         else:
             failure = NodeError(first_line(f"{type(error).__name__}: {error}"))
         if self.connected or str(failure) != self.last_error:
-            self.context.logger.warning("cannot read %s: %s", self.name, failure)
+            level = logging.INFO if isinstance(failure, DrainingError) else logging.WARNING
+            self.context.logger.log(level, "cannot read %s: %s", self.name, failure)
         self.connected, self.last_error = False, str(failure)
         return failure
 
-    async def _read_to_the_end(self, *, force: bool) -> int:
+    async def _look(self, *, force: bool) -> int:
         """The number of facts that the node has made since the last look."""
         vitals = await self.node.vitals()
+        if vitals.draining and self.node.session.holds_node:
+            try:
+                await self._read_to_the_end(vitals)  # first, as a flush that fails ends the session
+                await self.node.flush()
+                await self._read_to_the_end(await self.node.vitals())
+            finally:
+                await self.node.session.close()
+            raise DrainingError
         unchanged = self.progress.cursor.is_current(vitals)
         # A scan makes the node write out its whole ring as JSON, so an idle node is spared it.
         if unchanged and self.connected and not force and time.monotonic() < self._rescan_at:
+            self.progress.cursor = attrs.evolve(self.progress.cursor, vitals=vitals)
             return 0
-        if not self.connected or time.monotonic() > self._resize_at:
-            await self._learn_ring_size()
+        return await self._read_to_the_end(vitals)
+
+    async def _read_to_the_end(self, vitals: Vitals) -> int:
+        if not self.connected or time.monotonic() > self._settings_due:
+            await self.read_settings(self.node)
         step = await self._read_page(vitals)
         new, goal = len(step.rows) + step.lost, len(step.rows) + step.lost + step.unread
         while step.unread and step.rows and new < goal:
@@ -146,22 +187,23 @@ class Poller:
         self.connected, self._rescan_at = True, time.monotonic() + _RESCAN
         return new
 
-    async def _learn_ring_size(self) -> None:
-        self._resize_at = time.monotonic() + _RESIZE
-        with contextlib.suppress(NodeError):  # it only tunes the pace
-            self.ring_size = await self.node.ring_size()
+    async def read_settings(self, node: Node) -> None:
+        self._settings_due = time.monotonic() + _REREAD_SETTINGS
+        with contextlib.suppress(NodeError):  # facts can be read without them
+            self.ring_size, self.namespace = await node.settings()
 
     async def _read_page(self, vitals: Vitals) -> Step:
         old = cursor = self.progress.cursor
         scan = await self.node.scan(cursor)
-        if cursor.vitals is None:  # what the ring lost before we first came is no overrun of ours
-            self.progress.before_start = max(0, vitals.made - scan.total)
-            cursor = Cursor(accounted=self.progress.before_start, dropped=vitals.dropped)
+        if cursor.vitals is None:
+            evicted = max(0, vitals.made - scan.total)
+            self.losses.before_start(evicted, scan.rows[0].ts if scan.rows else vitals.now)
+            cursor = Cursor(accounted=evicted, dropped=vitals.dropped)
         elif not cursor.anchored_in(scan) and (fresh := await self._after_restart(vitals, scan)):
             cursor, vitals = Cursor(), fresh
             scan = await self.node.scan(cursor)
         step = advance(cursor, vitals, scan)
-        if not (step.rows or step.lost or step.dropped) and cursor is old:
+        if not (step.rows or step.lost or step.dropped or step.in_doubt) and cursor is old:
             self.progress.cursor = step.cursor
             return step
         restarted = cursor is not old and old.vitals is not None
@@ -172,12 +214,20 @@ class Poller:
 
     async def _hand_over(self, step: Step, *, restarted: bool) -> None:
         old, facts = self.progress.cursor, self._decode(step.rows)
-        await self.progress.submit(self.intake, facts, step.cursor)
-        if self.definitions is not None:
-            self.definitions.update(filter(None, map(_defined, facts)))
+        changes, resent = changes_in(facts), self.resent
+        async with self._submitting:
+            await self.progress.submit(self.intake, facts, step.cursor)
+            inventory = self.progress.inventory
+            self.ledger.record(inventory, changes, self.policy, resent=resent is not None)
+            for entry, lifecycle in changes:
+                if resent is not None and not (lifecycle and entry.key in resent):
+                    resent[entry.key] = lifecycle
         if restarted:
-            self._report_restart(old, step.cursor)
-        self._report_loss(step)
+            self.losses.restart(old, step.cursor)
+            self.on_restart()
+        self.losses.step(old, step, self.ring_size)
+        if step.overrun or step.dropped or step.in_doubt:
+            self.on_loss()
 
     async def _after_restart(self, vitals: Vitals, scan: Scan) -> Vitals | None:
         """The new process's vitals, if the node has restarted."""
@@ -191,37 +241,9 @@ class Poller:
             try:
                 facts.append(decode(payload, limits, time_ns=ts * 1000, seq=seq, node=node))
             except InvalidFact as error:
+                self.losses.incidents += 1
                 self.intake.invalid(f"{self.name}, seq {seq}", str(error))
         return facts
-
-    def _report_restart(self, old: Cursor, new: Cursor) -> None:
-        since = _last_look(old)
-        self.progress.last_gap = {"from": since, "to": _last_look(new), "size": "unknown"}
-        self.context.counters["restart_gaps"] += 1
-        self.context.logger.warning(
-            "%s has restarted: an unknown number of facts made after %s died with it",
-            self.name,
-            since,
-        )
-        self.on_restart()
-
-    def _report_loss(self, step: Step) -> None:
-        self.progress.lost_ring += step.lost
-        self.context.counters.update(lost_ring=step.lost, lost_node=step.dropped)
-        if step.lost:
-            self._warn(
-                f"the ring of {self.name} overran, {self.progress.lost_ring} facts lost so far: "
-                f"raise acl_lineage_buffer (now {self.ring_size or 'unknown'}) on the node"
-            )
-        if step.dropped:
-            self._warn(f"{self.name} dropped {step.dropped} facts before they reached its ring")
-        if step.overrun or step.dropped:
-            self.on_loss()
-
-    def _warn(self, message: str) -> None:
-        if time.monotonic() >= self._warn_at:
-            self._warn_at = time.monotonic() + _WARNING_GAP
-            self.context.logger.warning("%s", message)
 
 
 def _release(waiters: list[asyncio.Future[None]], failure: NodeError | None) -> None:
@@ -232,16 +254,3 @@ def _release(waiters: list[asyncio.Future[None]], failure: NodeError | None) -> 
             waiter.set_exception(failure)
         else:
             waiter.set_result(None)
-
-
-def _defined(fact: Fact) -> DatasetId | None:
-    target = fact.target
-    if fact.event_type != "DATASET" or not target or target.physical or fact.is_drop:
-        return None
-    return target.id
-
-
-def _last_look(cursor: Cursor) -> str | None:
-    if cursor.vitals is None:
-        return None
-    return datetime.fromtimestamp(cursor.vitals.now / 1e6, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

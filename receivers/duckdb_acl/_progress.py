@@ -9,6 +9,7 @@ from acl_lineage_pipeline.component import Intake, Watermark
 from acl_lineage_pipeline.facts import Fact
 
 from ._cursor import Cursor
+from ._inventory import Inventory
 
 _FACTS_PER_MARK = 100
 
@@ -23,7 +24,10 @@ class _Mark:
 
 
 class Progress:
-    def __init__(self, cursor: Cursor) -> None:
+    """How far a node has been read, what it has defined, and what was lost on the way."""
+
+    def __init__(self, cursor: Cursor, inventory: Inventory) -> None:
+        self.inventory = inventory
         self.cursor = cursor
         """Up to where facts were handed to the pipeline."""
         self.unsaved: Cursor | None = None

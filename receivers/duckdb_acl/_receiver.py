@@ -1,3 +1,5 @@
+"""The `duckdb_acl` receiver: a poller and a bootstrap for each node."""
+
 import asyncio
 import contextlib
 import os
@@ -5,23 +7,24 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import ClassVar
 
-from acl_lineage_pipeline.component import Check, Context, Intake, Receiver, State
-from acl_lineage_pipeline.errors import Busy, ConfigError
+from acl_lineage_pipeline.component import Check, Context, Intake, Receiver
+from acl_lineage_pipeline.errors import ConfigError
 from acl_lineage_pipeline.http import Keys, read_secret_file
 from acl_lineage_pipeline.oidc import ClientCredentials
 
 from ._bootstrap import Bootstrap, summary
 from ._config import DuckdbAclConfig, NodeAuthConfig
-from ._cursor import Cursor
 from ._doctor import examine
+from ._losses import Losses
 from ._node import Node
+from ._policy import PolicyLedger
 from ._poller import Poller
-from ._progress import Progress
+from ._saving import Saver, restore
 from ._sessions import FlightDriver, FlightSession, HostSession, Session
 
 _TOKEN_TTL = 60.0
 _LAST_LOOK = 0.4  # seconds that a stop spends on the facts still in the ring
-_SAVE_RETRY = 1.0
+_LINGER = 5.0  # seconds past its next look for which a session waits to be used
 
 
 class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
@@ -35,10 +38,11 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
         self._sessions: dict[str, Callable[[], Session]] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._savers: list[asyncio.Task[None]] = []
+        self._ledger = PolicyLedger(context.limits.max_definitions)
         self._oidc: ClientCredentials | None = None
 
     async def start(self) -> None:
-        self.context.counters.update(lost_ring=0, lost_node=0, restart_gaps=0)
+        self.context.counters.update(lost_ring=0, lost_node=0, restart_gaps=0, retired=0)
         self._sessions = self._routes()
         for name, open_session in self._sessions.items():
             await self._attach(name, open_session)
@@ -59,7 +63,7 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
         await _cancel(self._savers)
         await asyncio.gather(*(poller.settle() for poller, _ in self._nodes))
         if state := self.context.state:
-            await asyncio.gather(*(self._save(state, poller) for poller, _ in self._nodes))
+            await asyncio.gather(*(Saver(state, poller).save() for poller, _ in self._nodes))
         await asyncio.gather(*(part.node.session.close() for pair in self._nodes for part in pair))
         if self._oidc:
             await self._oidc.close()
@@ -117,7 +121,8 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
         """For each node, by name, the call that opens a session on it."""
         config = self.config
         if config.auth:
-            driver, tokens = FlightDriver(config.tls, config.timeout), self._tokens(config.auth)
+            driver = FlightDriver(config.tls, config.timeout, config.longest_pause + _LINGER)
+            tokens = self._tokens(config.auth)
             return {url: partial(FlightSession, driver, url, tokens) for url in config.endpoints}
         name = config.connection or ""
         connection = self.context.objects.get(name)
@@ -146,20 +151,23 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
         config, context = self.config, self.context
         progress = context.memory.get(name)
         if progress is None:
-            progress = Progress(await self._stored_cursor(name))
+            progress = await restore(name, context.state, context.logger)
             context.memory[name] = progress
+        self._ledger.inventories.append(progress.inventory)
         poller = Poller(
             name=name,
             node=Node(open_session()),
             progress=progress,
+            losses=Losses(name, progress, context),
+            ledger=self._ledger,
+            config=config,
             context=context,
             intake=self.intake,
-            interval=config.poll_interval,
         )
         bootstrap = Bootstrap(
-            node=Node(open_session()), poller=poller, config=config, logger=context.logger
+            node=Node(open_session()), poller=poller, flush_cluster=self._flush_cluster
         )
-        poller.on_loss = bootstrap.heal
+        poller.on_loss, poller.on_look = bootstrap.heal, bootstrap.check_policy
         if config.bootstrap:
             poller.on_restart = bootstrap.request
             if progress.resend_owed or progress.bootstrap is None:
@@ -167,40 +175,16 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
         elif progress.resend_owed:
             progress.bootstrap, progress.resend_owed = None, False
         self._nodes.append((poller, bootstrap))
-        self._tasks += map(asyncio.create_task, (poller.run(), bootstrap.run()))
+        work = (poller.run(), bootstrap.run(), bootstrap.watch_policy())
+        self._tasks += map(asyncio.create_task, work)
         if context.state:
-            self._savers.append(asyncio.create_task(self._keep_saving(context.state, poller)))
+            self._savers.append(asyncio.create_task(Saver(context.state, poller).run()))
 
-    async def _stored_cursor(self, name: str) -> Cursor:
-        stored = self.context.state and await self.context.state.get(f"cursor {name}")
-        try:
-            return Cursor.loads(stored) if stored else Cursor()
-        except ValueError as error:
-            self.context.logger.warning(
-                "the stored cursor of %s is unusable, so its whole ring is read: %s", name, error
-            )
-            return Cursor()
-
-    async def _keep_saving(self, state: State, poller: Poller) -> None:
-        while True:
-            poller.progress.moved.clear()
-            if await self._save(state, poller):
-                await poller.progress.moved.wait()
-            else:
-                await asyncio.sleep(_SAVE_RETRY)
-
-    async def _save(self, state: State, poller: Poller) -> bool:
-        progress, cursor = poller.progress, poller.progress.unsaved
-        if cursor is None:
-            return True
-        try:
-            await state.put(f"cursor {poller.name}", cursor.dumps().encode())
-        except Busy as error:
-            poller.last_error = f"the cursor cannot be stored: {error}"
-            return False
-        if progress.unsaved is cursor:
-            progress.unsaved = None
-        return True
+    async def _flush_cluster(self) -> None:
+        """As `flush`, but a node that hangs holds up no other's resend."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self.config.timeout):
+                await self.flush()
 
 
 async def _cancel(tasks: list[asyncio.Task[None]]) -> None:

@@ -7,8 +7,9 @@ import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
+from acl_lineage_pipeline._shared.reloading import Reloading
 from acl_lineage_pipeline.component import in_thread, require
 from acl_lineage_pipeline.errors import ConfigError, KeyUnavailable
 from acl_lineage_pipeline.http import Keys, TlsConfig
@@ -26,7 +27,7 @@ class NodeError(Exception):
 
 
 class NoRightsError(NodeError):
-    pass
+    """The token's roles may not call the lineage functions."""
 
 
 class NotReadyError(NodeError):
@@ -34,15 +35,26 @@ class NotReadyError(NodeError):
 
 
 class NotLoadedError(NotReadyError):
-    pass
+    """The node has not loaded the acl extension."""
+
+
+class DrainingError(NotReadyError):
+    """The node is on its way down, and waits for its sessions to end."""
+
+    def __init__(self) -> None:
+        super().__init__("the node is draining, and takes no new session")
+
+
+class WrongGroupError(NotReadyError):
+    """The node serves a resource group that the token's roles are not in."""
 
 
 class NoAnswerError(NotReadyError):
-    pass
+    """A call outlasted `timeout`."""
 
 
 class SignInError(NotReadyError):
-    """Not final: a node also refuses a token while it is full, or cannot read its policy."""
+    """There is no token that works. Not final: a node also refuses one while it is full."""
 
 
 def _explain(text: str) -> NodeError:
@@ -55,6 +67,12 @@ def _explain(text: str) -> NodeError:
         return SignInError("the node refused the token (acl: authentication failed)")
     if "no longer usable" in line:
         return SignInError("the node ended the session")
+    if "node is draining" in line:
+        return DrainingError()
+    if "serves resource group" in line:
+        return WrongGroupError(line[line.index("this node") :] if "this node" in line else line)
+    if "no ACL administration scope" in line:
+        return NoRightsError("the token's roles have no admin scope, and need ADMIN passthrough")
     if "passthrough" in line:
         return NoRightsError("the token's roles may not use ACL NATIVE: none has ADMIN passthrough")
     if "DeadlineExceeded" in text or "deadline exceeded" in text:
@@ -64,6 +82,9 @@ def _explain(text: str) -> NodeError:
 
 class Session(abc.ABC):
     """Runs one statement at a time, off the event loop, and connects anew after a failure."""
+
+    holds_node: ClassVar[bool] = False
+    """A draining node waits for this session to end."""
 
     def __init__(self) -> None:
         self._busy = threading.Lock()  # a cancelled query's thread may still be at work
@@ -127,13 +148,16 @@ class HostSession(Session):
 class FlightDriver:
     """The ADBC driver, and the options that all sessions share."""
 
-    def __init__(self, tls: TlsConfig, timeout: float) -> None:
+    def __init__(self, tls: TlsConfig, timeout: float, linger: float) -> None:
         self.flightsql = require("adbc_driver_flightsql", "flight")
         self.manager = require("adbc_driver_manager", "flight")
         self.arrow = require("pyarrow", "flight")
-        self._tls = tls
+        self.linger = linger
+        """The seconds for which a session that is not used stays open."""
+        self.certificates = Reloading(
+            (tls.ca_file, tls.cert_file, tls.key_file), partial(_certificates, tls)
+        )
         self._timeout = timeout
-        tls.context()  # reports a bad file now
 
     def options(self, endpoint: str, token: str) -> dict[str, str]:
         options = {
@@ -143,27 +167,53 @@ class FlightDriver:
         }
         for call in ("connect", "query", "fetch", "update"):  # `update` bounds ending a session
             options[f"rpc.timeout_seconds.{call}"] = str(self._timeout)
-        tls = self._tls
-        files = {
-            "tls_root_certs": tls.ca_file,
-            "mtls_cert_chain": tls.cert_file,
-            "mtls_private_key": tls.key_file or tls.cert_file,
-        }
-        for name, path in files.items():
-            if path and endpoint.startswith("grpc+tls:"):
-                options[f"client_option.{name}"] = Path(path).read_text(errors="replace")
+        if endpoint.startswith("grpc+tls:"):
+            options |= self.certificates.get()
         return {_OPTION + name: value for name, value in options.items()}
 
 
+def _certificates(tls: TlsConfig) -> dict[str, str]:
+    tls.context()  # its errors name the setting
+    files = {
+        "client_option.tls_root_certs": tls.ca_file,
+        "client_option.mtls_cert_chain": tls.cert_file,
+        "client_option.mtls_private_key": tls.key_file or tls.cert_file,
+    }
+    return {name: Path(path).read_text(errors="replace") for name, path in files.items() if path}
+
+
 class FlightSession(Session):
+    """A session at a node's door. It starts anew when the token or a certificate changes."""
+
+    holds_node = True
+
     def __init__(self, driver: FlightDriver, endpoint: str, tokens: Keys) -> None:
         super().__init__()
         self._driver = driver
         self._endpoint = endpoint
         self._tokens = tokens
-        self._token = ""
+        self._options: dict[str, str] = {}
+        self._closing: asyncio.Task[None] | None = None
 
     async def query(self, sql: str) -> Rows:
+        if self._closing:
+            self._closing.cancel()
+        try:
+            return await self._query(sql)
+        finally:
+            self._closing = asyncio.create_task(self._close_if_unused())
+
+    async def close(self) -> None:
+        if self._closing:
+            self._closing.cancel()
+        await super().close()
+
+    async def _close_if_unused(self) -> None:
+        """While a full queue holds us up we cannot see a drain, and must not hold that up."""
+        await asyncio.sleep(self._driver.linger)
+        await super().close()
+
+    async def _query(self, sql: str) -> Rows:
         try:
             token = await self._tokens.get()
             try:
@@ -175,8 +225,9 @@ class FlightSession(Session):
             raise SignInError(str(error)) from None
 
     def _run(self, sql: str, token: str) -> Rows:
-        if self._connection is None or token != self._token:
-            self._connect(token)
+        options = self._driver.options(self._endpoint, token)
+        if self._connection is None or options != self._options:
+            self._connect(options)
         # Below the DB-API, which would spend two more calls on preparing each statement.
         with self._driver.manager.AdbcStatement(self._connection) as statement:
             statement.set_sql_query(f"ACL NATIVE {sql}")
@@ -185,9 +236,8 @@ class FlightSession(Session):
                 columns = [column.to_pylist() for column in reader.read_all().columns]
         return list(zip(*columns, strict=True))
 
-    def _connect(self, token: str) -> None:
+    def _connect(self, options: dict[str, str]) -> None:
         self._disconnect()
         driver, keep = self._driver, self._opened.enter_context
-        options = driver.options(self._endpoint, token)
         database = keep(driver.flightsql.connect(self._endpoint, options))
-        self._connection, self._token = keep(driver.manager.AdbcConnection(database)), token
+        self._connection, self._options = keep(driver.manager.AdbcConnection(database)), options

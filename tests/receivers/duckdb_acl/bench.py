@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
+from types import SimpleNamespace
 
 from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.errors import Busy
@@ -51,17 +52,19 @@ class Bench:
         self.receiver = None
         self.facts = []
         self.invalids = []
+        self.gaps = []
         self.room = asyncio.Event()
         self.room.set()
         self.waiting = False
         self.unacknowledged = None  # a list collects the acknowledgements instead
 
     def build(self, *, objects=None, **settings):
-        defaults = {"poll_interval": 0.02, "bootstrap": False, "bootstrap_interval": 0.02}
+        defaults = {"bootstrap": False, "bootstrap_interval": 0.02}
+        defaults |= {"poll_interval": 0.02, "idle_poll_interval": 0.02}
         route = {"connection": "db"} if objects is not None else self.flight
         context = Context(
             id="duckdb_acl",
-            host=None,
+            host=SimpleNamespace(exporters={"catalog": SimpleNamespace(catalog=self)}),
             logger=logging.getLogger("test.duckdb_acl"),
             counters=self.counters,
             state=self.storage,
@@ -105,7 +108,11 @@ class Bench:
 
     @property
     def definitions(self):
-        return [fact.target.name for fact in self.facts if not fact.is_run]
+        return [fact.target.name for fact in self.facts if not (fact.is_run or fact.is_drop)]
+
+    @property
+    def drops(self):
+        return sorted(fact.target.name for fact in self.facts if fact.is_drop)
 
     @property
     def status(self):
@@ -121,6 +128,9 @@ class Bench:
         self.waiting = False
         self.facts += facts
         done() if self.unacknowledged is None else self.unacknowledged.append(done)
+
+    def note_gap(self, since_ns, until_ns, reason):
+        self.gaps.append((since_ns, until_ns, reason))
 
     def invalid(self, place, reason):
         self.invalids.append((place, reason))

@@ -91,7 +91,7 @@ async def test_by_hand_it_says_at_once_what_it_waits_for(bench, node):
 
 
 async def test_missing_rights_are_an_error(bench):
-    bench.door.passthrough = False
+    bench.door.scope = "manage"
     await bench.start(bootstrap=True)
     assert "passthrough" in await bench.bootstrap_is("error: ")
 

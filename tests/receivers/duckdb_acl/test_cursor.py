@@ -86,7 +86,17 @@ def test_a_restart_is_told_from_a_lapped_ring(now, ring, restarted):
     assert cursor.restarted(now, scan(ring)) is restarted
 
 
-@pytest.mark.parametrize("text", ["", "[]", "{}", '{"format": 2}', '{"format": 1, "seen": 3}'])
+def test_a_cursor_that_the_first_release_stored_opens():
+    stored = (
+        '{"seen": [[5, 5], [9, 9]], "floor": 0, "node": "n", "accounted": 2, "dropped": 0, '
+        '"vitals": [1000000000, 2, 0, 60], "lapped": false, "format": 1}'
+    )
+    cursor = Cursor.loads(stored)
+    step = advance(cursor, Vitals(1001 * SECOND, 3, 0, 61, 7, 4), scan(rows(5, 9, 12)))
+    assert (step.rows, step.lost, step.in_doubt) == (rows(12), 0, False)
+
+
+@pytest.mark.parametrize("text", ["", "[]", "{}", '{"format": 3}', '{"format": 1, "seen": 3}'])
 def test_a_stored_cursor_that_is_not_ours_is_refused(text):
     with pytest.raises(ValueError, match=r"format|damaged|Expecting"):
         Cursor.loads(text)

@@ -2,6 +2,8 @@
 
 import socket
 import sys
+import threading
+from pathlib import Path
 
 import pytest
 import trustme
@@ -33,12 +35,75 @@ async def test_one_session_serves_every_poll_and_a_lost_one_costs_nothing(bench,
 
 
 async def test_a_draining_node_is_tried_until_it_takes_sessions(bench, node):
-    bench.door.draining = True
+    node.draining = True
     node.emit(writes([1]))
     await bench.start()
     await until(lambda: "draining" in (bench.node_status["last_error"] or ""))
-    bench.door.draining = False
+    node.draining = False
     assert await bench.got(1) == [1]
+
+
+async def test_a_drain_finds_us_gone_with_every_fact(bench, node):
+    await bench.attach()
+    node.flush = lambda: node.emit(writes([1])) or True  # it was still with the node's worker
+    node.draining = True
+    await until(lambda: not bench.door.sessions)
+    assert bench.numbers == [1]
+    await until(lambda: "draining" in (bench.node_status["last_error"] or ""))
+    bench.door.restart_node()
+    node.emit(writes([2]))
+    assert await bench.got(2) == [1, 2]
+
+
+async def test_a_drain_ends_a_resend_and_its_session(bench, node):
+    go_on = threading.Event()
+    node.catalogs, node.flush = {"shop": 2}, lambda: False
+    node.resend_burst, node.between_bursts = 1, go_on.wait
+    try:
+        await bench.start(bootstrap=True)
+        await until(lambda: bench.definitions)
+        node.draining = True
+        await bench.bootstrap_is("waiting: the node is draining")
+        await until(lambda: not bench.door.sessions)
+    finally:
+        go_on.set()
+
+
+async def test_a_full_queue_does_not_hold_a_session_open(bench, node, monkeypatch):
+    monkeypatch.setattr("acl_lineage_pipeline.receivers.duckdb_acl._receiver._LINGER", 0.1)
+    await bench.attach()
+    bench.room.clear()
+    node.emit(writes([1]))
+    await until(lambda: bench.waiting and not bench.door.sessions)
+    bench.room.set()
+    node.emit(writes([2]))
+    assert await bench.got(2) == [1, 2]
+
+
+@pytest.mark.parametrize("cap", [1, 1000])
+async def test_every_fact_arrives_under_a_cap_on_result_rows(bench, node, cap):
+    node.max_result_rows, node.buffer, node.catalogs = cap, 5000, {"a": 1, "b": 1}
+    await bench.start(bootstrap=True)
+    await bench.bootstrap_is("sent 2")
+    for start in (0, 900):
+        node.emit(writes(range(start, start + 900)))
+        await bench.got(start + 900)
+    assert (bench.numbers, node.resends) == ([*range(1800)], ["a", "b"])
+    assert await failures(bench) == {}
+
+
+async def test_a_replaced_ca_file_is_used_and_half_of_one_is_not(bench, node, ca_file):
+    await bench.attach()
+    Path(ca_file).write_text("-----BEGIN CERT")
+    bench.door.sessions.clear()
+    node.emit(writes([1]))
+    assert await bench.got(1) == [1]
+    bench.door.close()
+    bench.door.authority = trustme.CA()
+    bench.door.authority.cert_pem.write_to_path(ca_file)
+    bench.door.open()
+    node.emit(writes([2]))
+    assert await bench.got(2) == [1, 2]
 
 
 async def test_a_replaced_token_file_is_read_when_the_old_token_is_refused(bench, node, tmp_path):
@@ -106,9 +171,11 @@ async def test_doctor_passes_a_healthy_node_and_makes_no_facts(bench, node):
         ("node", "namespace", "", "namespace", "acl_lineage_namespace"),
         ("node", "catalogs", {"shop": 7000}, "ring size", "acl_lineage_buffer = 14000"),
         ("node", "buffer", 0, "ring size", "acl_lineage_buffer = 10000"),
-        ("door", "passthrough", False, "rights", "passthrough"),
+        ("door", "scope", "manage", "rights", "SELECT acl_grant_admin('<role>', 'passthrough')"),
+        ("door", "scope", None, "rights", "SELECT acl_grant_admin('<role>', 'passthrough')"),
+        ("door", "group", "etl", "resource group", "the node's group"),
         ("door", "accepts", lambda token: False, "token", "`auth`"),
-        ("door", "draining", True, "reachable", "`endpoints`"),
+        ("node", "draining", True, "draining", "restart"),
     ],
 )
 async def test_doctor_names_what_to_fix(bench, request, part, attribute, value, name, fix):

@@ -60,12 +60,32 @@ async def test_a_large_ring_is_read_in_pages_of_bounded_rows_and_bytes(bench, no
     assert bench.counters["lost_ring"] == 0
 
 
-async def test_an_idle_node_is_asked_for_its_counters_but_not_for_its_ring(bench, node):
-    node.emit(writes(range(3)))
+@pytest.mark.parametrize("made", [0, 3])
+async def test_an_idle_node_is_asked_for_its_counters_but_not_for_its_ring(bench, node, made):
+    if made:
+        node.emit(writes(range(made)))
     await bench.attach()
+    await bench.looks()
     bench.door.statements.clear()
     await bench.looks(8)
-    assert sum("acl_lineage_events" in sql for sql in bench.door.statements) < 7
+    assert all("acl_metrics" in sql for sql in bench.door.statements)
+
+
+async def test_a_quiet_node_is_asked_ever_less_often_until_it_makes_a_fact(
+    bench, node, monkeypatch
+):
+    pauses = []
+
+    def noted(*arguments, **options):
+        pauses.append(next_pause(pauses[-1] if pauses else arguments[0], **options))
+        return 0.001
+
+    monkeypatch.setattr("acl_lineage_pipeline.receivers.duckdb_acl._poller.next_pause", noted)
+    await bench.attach(poll_interval=0.5, idle_poll_interval=None)
+    await until(lambda: len(pauses) > 20)
+    assert pauses[20] == 5
+    node.emit(writes([1]))
+    await until(lambda: min(pauses[20:]) <= 0.5)
 
 
 def test_the_pause_shrinks_at_once_with_the_fill_and_grows_back_slowly():
@@ -89,6 +109,9 @@ async def test_an_overrun_is_counted_logged_and_healed(bench, node, route, caplo
     assert bench.counters["restart_gaps"] == 0
     assert len(bench.definitions) == 3
     assert "raise acl_lineage_buffer (now 1000)" in caplog.text
+    [(since, until_ns, reason)] = bench.gaps
+    assert since <= until_ns == bench.facts[0].time_ns
+    assert reason == "duckdb_acl: the node's ring overran"
 
 
 async def test_a_node_that_keeps_overrunning_is_not_asked_to_resend_each_time(bench, node):
@@ -118,14 +141,23 @@ async def test_what_the_ring_lost_before_the_first_look_is_shown_apart(bench, no
     await bench.attach()
     await bench.looks()
     assert (bench.node_status["before_start"], +bench.counters) == (300, {})
+    assert [gap[:2] for gap in bench.gaps] == [(None, bench.facts[0].time_ns)]
 
 
-async def test_facts_that_never_reached_the_ring_are_counted_and_healed(bench, node):
+@pytest.mark.parametrize(
+    ("counter", "lost"), [("dropped", 7), ("errors", 7), ("audit_queue_dropped", 0)]
+)
+async def test_facts_that_never_reached_the_ring_are_reported_and_healed(
+    bench, node, counter, lost
+):
     node.catalogs = {"shop": 2}
     await bench.attach()
-    node.dropped = 7
+    node.audit_ring_dropped = 50  # old audit events, which are no concern of ours
+    await bench.looks()
+    assert (node.resends, bench.gaps) == ([], [])
+    setattr(node, counter, 7)
     assert await bench.bootstrap_is("sent") == "sent 2"
-    assert +bench.counters == {"lost_node": 7}
+    assert (bench.counters["lost_node"], len(bench.gaps)) == (lost, 1)
 
 
 @pytest.mark.parametrize(("after", "lost"), [(0, 0), (3, 0), (10, 0), (400, 0), (1400, 400)])
@@ -144,6 +176,9 @@ async def test_a_restart_is_a_reported_gap_wherever_the_new_seq_stands(bench, no
     assert bench.numbers == [*range(10), *range(10 + lost, 10 + after)]
     assert (bench.counters["restart_gaps"], bench.counters["lost_ring"]) == (1, lost)
     assert bench.node_status["last_gap"]["size"] == "unknown"
+    since, until_ns, reason = bench.gaps[0]
+    assert bench.facts[9].time_ns <= since < until_ns
+    assert reason == "duckdb_acl: the node restarted"
 
 
 @pytest.mark.parametrize("reload", [False, True])
@@ -238,7 +273,7 @@ async def test_a_damaged_cursor_or_a_full_disk_does_not_stop_the_reading(bench, 
     await bench.stop()
     assert bench.numbers == [0, 1, 2]
     assert "is unusable" in caplog.text
-    assert json.loads(bench.storage.values[key])["format"] == 1
+    assert json.loads(bench.storage.values[key])["format"] == 2
 
 
 async def test_nodes_are_read_side_by_side_and_one_that_is_down_holds_up_none(
