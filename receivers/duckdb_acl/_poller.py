@@ -9,6 +9,7 @@ from functools import partial
 
 import attrs
 
+from acl_lineage_pipeline._shared.reading import NoLineage
 from acl_lineage_pipeline.component import Context, Intake
 from acl_lineage_pipeline.errors import Busy, InvalidFact
 from acl_lineage_pipeline.facts import Fact
@@ -239,7 +240,11 @@ class Poller:
         facts, limits = [], self.context.limits
         for ts, seq, node, payload in rows:
             try:
-                facts.append(decode(payload, limits, time_ns=ts * 1000, seq=seq, node=node))
+                facts.append(
+                    decode(payload, limits, time_ns=ts * 1000, seq=seq, node=node, events=None)
+                )
+            except NoLineage:
+                self.intake.ignored()
             except InvalidFact as error:
                 self.losses.incidents += 1
                 self.intake.invalid(f"{self.name}, seq {seq}", str(error))

@@ -132,5 +132,8 @@ class Bench:
     def note_gap(self, since_ns, until_ns, reason):
         self.gaps.append((since_ns, until_ns, reason))
 
+    def ignored(self, count=1):
+        self.counters["ignored"] += count
+
     def invalid(self, place, reason):
         self.invalids.append((place, reason))

@@ -6,6 +6,7 @@ import pytest
 from acl_lineage_pipeline.errors import ConfigError
 from acl_lineage_pipeline.receivers.duckdb_acl._poller import next_pause
 from acl_lineage_pipeline.records import decode
+from tests.cases import case_rows
 from tests.receivers.duckdb_acl.bench import until, writes
 from tests.standins.door import Door
 from tests.standins.node import Node, write
@@ -48,6 +49,15 @@ async def test_a_bad_row_costs_no_other(bench, node):
     assert bench.numbers == [1, 2]
     assert [place for place, _ in bench.invalids] == [f"{bench.door.endpoint}, seq 3"]
     assert bench.counters["lost_ring"] == 0
+
+
+async def test_an_operators_statement_with_no_datasets_is_ignored(bench, node):
+    payloads = [row["payload"] for row in case_rows("physical-off")]
+    node.emit(payloads)
+    await bench.attach()
+    empty = sum(not payload["datasets"] for payload in payloads)
+    assert (bench.invalids, bench.counters["ignored"]) == ([], empty)
+    assert 0 < empty == len(payloads) - len(bench.facts)
 
 
 async def test_a_large_ring_is_read_in_pages_of_bounded_rows_and_bytes(bench, node):
