@@ -1,0 +1,3 @@
+from ._receiver import OpenLineageReceiver
+
+__all__ = ["OpenLineageReceiver"]

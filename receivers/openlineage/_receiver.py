@@ -1,0 +1,154 @@
+"""OpenLineage's HTTP API, as its specification has it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import attrs
+from aiohttp import web
+
+from acl_lineage_pipeline._shared.event_bodies import read_event, split_batch
+from acl_lineage_pipeline._shared.requests import (
+    RETRY_SECONDS,
+    DecodeError,
+    Requests,
+    TooLargeError,
+)
+from acl_lineage_pipeline.component import Check, Context, Intake, Receiver
+from acl_lineage_pipeline.errors import Busy, ConfigError, InvalidFact
+from acl_lineage_pipeline.facts import Fact
+from acl_lineage_pipeline.listener import Access, Listener
+
+from ._config import OpenLineageReceiverConfig
+
+_PATH = "/api/v1/lineage"
+_BATCH_PATH = f"{_PATH}/batch"
+
+
+@attrs.frozen
+class _Events:
+    """The events of one request."""
+
+    facts: list[Fact]
+    failures: dict[int, str]
+    """Why each of the others is invalid, by its index in the batch."""
+
+
+class OpenLineageReceiver(Receiver[OpenLineageReceiverConfig]):
+    """Takes OpenLineage events over HTTP, from dbt, Airflow, Spark or acl-otel."""
+
+    Config = OpenLineageReceiverConfig
+
+    def __init__(self, config: OpenLineageReceiverConfig, context: Context, intake: Intake) -> None:
+        super().__init__(config, context, intake)
+        self._requests = Requests(config.max_bytes_in_flight, context, intake)
+        routes = [
+            web.post(_PATH, partial(self._answer, decoder=self._decode_one)),
+            web.post(_BATCH_PATH, partial(self._answer, decoder=self._decode_batch)),
+        ]
+        self._listener = Listener(
+            config, routes, logger=context.logger, counters=context.counters, explain=_failure
+        )
+
+    async def start(self) -> None:
+        await self._listener.start()
+        self.context.logger.info("listening for OpenLineage events on %s", self._listener.url)
+
+    async def stop(self) -> None:
+        await self._listener.stop()
+
+    async def shutdown(self) -> None:
+        await self.stop()
+
+    def status(self) -> Mapping[str, object]:
+        return {"url": self._listener.url, "bytes_in_flight": self._requests.bytes_in_flight}
+
+    async def check(self) -> Sequence[Check]:
+        # The port is left alone: the service that is being looked at may hold it.
+        try:
+            if self.config.tls:
+                self.config.tls.context()
+            Access(self.config, self.context.logger)
+        except ConfigError as error:
+            return [Check("listener", False, str(error), "check `tls` and `auth`")]
+        return [Check("listener", True, f"set up for {self.config.endpoint}")]
+
+    async def _answer(
+        self, request: web.Request, decoder: Callable[[bytes], _Events]
+    ) -> web.Response:
+        sender = request.remote or "unknown"
+        # A web page can make a browser post any other type to a loopback port.
+        if request.content_type != "application/json":
+            reason = "the Content-Type must be application/json"
+            self._requests.refuse(sender, reason)
+            return _failure(request, 415, reason)
+        try:
+            events = await self._admit(request, sender, decoder)
+        except DecodeError as error:
+            return _failure(request, 413 if isinstance(error, TooLargeError) else 400, str(error))
+        except Busy as error:
+            response = _failure(request, 503, str(error))
+            response.headers["Retry-After"] = str(RETRY_SECONDS)
+            return response
+        return _summary(events) if request.path == _BATCH_PATH else web.Response()
+
+    async def _admit(
+        self, request: web.Request, sender: str, decoder: Callable[[bytes], _Events]
+    ) -> _Events:
+        compression = request.headers.get("Content-Encoding", "")
+        with self._requests.request(sender) as hold:
+            body = await self._requests.read(request, hold)
+            events = await self._requests.decode(body, compression, hold, decoder)
+            if events.facts:
+                await self.intake.submit(events.facts, wait=False)
+        # Counted only now, since a request that was refused comes again.
+        dropped = sum([fact.origin._facets_dropped for fact in events.facts if fact.origin])
+        self.context.counters["facets_dropped"] += dropped
+        for index, reason in events.failures.items():
+            self.intake.invalid(f"request from {sender}, index {index}", reason)
+        return events
+
+    def _decode_one(self, data: bytes) -> _Events:
+        try:
+            return _Events([read_event(data, self.context.limits, self.config)], {})
+        except InvalidFact as error:
+            hint = f"; an array goes to {_BATCH_PATH}" if data.lstrip()[:1] == b"[" else ""
+            raise DecodeError(f"{error}{hint}") from None
+
+    def _decode_batch(self, data: bytes) -> _Events:
+        limits, events = self.context.limits, _Events([], {})
+        try:
+            elements = split_batch(data, limits)
+        except InvalidFact as error:
+            raise DecodeError(str(error)) from None
+        for index, element in enumerate(elements):
+            try:
+                events.facts.append(read_event(bytes(element), limits, self.config))
+            except InvalidFact as error:
+                events.failures[index] = str(error)
+        return events
+
+
+def _summary(events: _Events) -> web.Response:
+    taken, failed = len(events.facts), len(events.failures)
+    return web.json_response(
+        {
+            "status": "partial_success" if failed else "success",
+            "summary": {
+                "received": taken + failed,
+                "successful": taken,
+                "failed": failed,
+                "retriable": 0,
+                "non_retriable": failed,
+            },
+            "failed_events": [
+                {"index": index, "reason": reason, "retriable": False}
+                for index, reason in events.failures.items()
+            ],
+        }
+    )
+
+
+def _failure(_request: web.Request, status: int, message: str) -> web.Response:
+    if status in (404, 405):
+        message = f"POST an event to {_PATH}, or an array of them to {_BATCH_PATH}"
+    return web.json_response({"code": status, "message": message}, status=status)
