@@ -13,13 +13,19 @@ from tests.support import ROOT
 
 FOLDER = Path(os.environ.get("OPENLINEAGE_SCHEMAS") or ROOT.parent / "shared" / "openlineage")
 
-needs_schemas = pytest.mark.skipif(
-    not FOLDER.is_dir(), reason="set OPENLINEAGE_SCHEMAS to the OpenLineage project's spec folder"
-)
+
+def needs_folder(folder, variable, contents):
+    """A mark that skips a test for want of a folder, except in CI, where the test then fails."""
+    missing = not folder.is_dir() and not os.environ.get("CI")
+    return pytest.mark.skipif(missing, reason=f"set {variable} to a folder of {contents}")
+
+
+needs_schemas = needs_folder(FOLDER, "OPENLINEAGE_SCHEMAS", "the OpenLineage project's schemas")
 
 
 @functools.cache
 def _validator(url):
+    assert FOLDER.is_dir(), f"no schemas in {FOLDER}: set OPENLINEAGE_SCHEMAS"
     files = [*FOLDER.rglob("*.json"), *(ROOT / "acl_lineage_pipeline" / "schemas").glob("*.json")]
     schemas = [json.loads(file.read_text()) for file in files]
     registry = Registry().with_resources(

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import msgspec
 
-from .._shared.reading import EventSettings, FileEvents
+from .._shared.reading import EventSettings, FileEvents, is_virtual
 from ..errors import InvalidFact
 from ..facts import _UUID, Dataset, DatasetId, Edge, Fact, Field, Job, Parent, Symlink, Tag
 from ..facts import _KeptFacet as KeptFacet
@@ -226,7 +226,7 @@ class _EventReader:
     def _is_physical(self, namespace: str) -> bool:
         if patterns := self._settings.node_namespaces:
             return "/source/" in namespace or not matcher(patterns)(namespace)
-        return "/source/" in namespace or not namespace.startswith("acl://")
+        return not is_virtual(namespace)
 
     def _usual_type(self, namespace: str) -> str:
         """An event gives the type only of what it defines, but a node's namespaces tell it."""

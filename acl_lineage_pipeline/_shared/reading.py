@@ -10,6 +10,11 @@ class NoLineage(NotAFact):
     """A node's fact that is right but empty. Count it as `ignored`, never as `invalid`."""
 
 
+def is_virtual(namespace: str) -> bool:
+    """Whether a namespace looks like a node's own catalog, for a dataset that has no flag."""
+    return namespace.startswith("acl://") and "/source/" not in namespace
+
+
 @attrs.frozen(kw_only=True, slots=False)  # so that a config can extend this and another class
 class EventSettings:
     """How OpenLineage events become facts. Pass it as `events` to `decode` or `FileReader`."""

@@ -82,7 +82,9 @@ def _folded(name: str) -> tuple[str, ...]:
     return split_name(name.lower())
 
 
-def _alike(dataset: DatasetId, by_ending: dict[tuple[str, ...], list[DatasetId]]) -> list[DatasetId]:
+def _alike(
+    dataset: DatasetId, by_ending: dict[tuple[str, ...], list[DatasetId]]
+) -> list[DatasetId]:
     """The node's datasets that share the longest ending with this one."""
     parts = _folded(dataset[1])
     shortest = 1 if len(parts) == 1 and dataset[0].startswith("acl://") else 2
