@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from ._decode.check import checked
 from ._shared.processors import Remover, Renamer
 from .component import Processor
 from .facts import Fact
@@ -35,13 +36,15 @@ class Chain:
 
     def process(self, facts: Sequence[Fact], tally: Tally) -> Sequence[Fact]:
         """The facts that pass. Counts go to `tally`, since a refused batch will come again."""
+        if self.processors:
+            facts = [_without_raw_event(fact) if fact._verbatim else fact for fact in facts]
         for processor in self.processors:
             kept = []
             failed = 0
-            only_removes = isinstance(processor, Remover)
+            built_in = isinstance(processor, Remover | Renamer)
             for fact in facts:
                 try:
-                    result = processor.process(fact) if only_removes else _apply(processor, fact)
+                    result = processor.process(fact) if built_in else _apply(processor, fact)
                     if result is None:
                         continue
                     if fact._conclusion is not None:
@@ -66,7 +69,7 @@ class Chain:
         """
         if not self._filters:
             return fact
-        kept = fact
+        kept = _without_raw_event(fact) if fact._verbatim else fact
         for place, processor in self._filters:
             try:
                 if isinstance(processor, Remover):
@@ -101,6 +104,11 @@ class Chain:
         return spellings if fact in spellings else [*spellings, fact]
 
 
+def _without_raw_event(fact: Fact) -> Fact:
+    """A relay would send the event as it came, with all that no processor can see."""
+    return fact.replace()
+
+
 def _apply(processor: Processor[Any], fact: Fact) -> Fact | None:
     shown = fact
     if fact.event_type in _NEWER_EVENT_TYPES and not processor.all_event_types:
@@ -116,14 +124,9 @@ def _apply(processor: Processor[Any], fact: Fact) -> Fact | None:
         result = result.replace(event_type=fact.event_type)
     if result.origin is None and fact.origin is not None and not processor.all_event_types:
         result = result.replace(origin=fact.origin)  # it built a new fact from what it knows
-    return _checked(result)
-
-
-def _checked(result: Fact) -> Fact:
-    for index in (0,) if result.event_type == "NAMESPACE" else result.outputs:
-        if not 0 <= index < len(result.datasets):
-            raise IndexError("an output names no dataset")
-    return result
+    if isinstance(processor, Remover | Renamer):
+        return result
+    return checked(result, processor.context.limits, before=fact)
 
 
 def _apply_uncounted(processor: Processor[Any], fact: Fact) -> Fact | None:

@@ -7,6 +7,8 @@ Every quantifier is possessive, so time is linear in the text.
 
 import re
 
+from ._shared.sql_values import without_value_names
+
 __all__ = ["normalize"]
 
 # DuckDB turns these into spaces before it parses, though its tokenizer takes them for letters.
@@ -53,10 +55,15 @@ _COMMENT_MARK = re.compile(r"/\*|\*/")
 
 
 def normalize(sql: str) -> str | None:
-    """Turn every constant into `?` and remove comments. Text with neither is returned itself.
+    """Turn every value into `?` and remove comments. Text with neither is returned itself.
 
     `None` if the text has no single reading: then no part of it is known to be free of constants.
     """
+    text = _without_constants(sql)
+    return text and without_value_names(text)
+
+
+def _without_constants(sql: str) -> str | None:
     pieces: list[str] = []
     position = 0
     while (start := _end_of_kept(sql, position)) < len(sql):

@@ -28,7 +28,7 @@ class Remover(Processor[C]):
 
 
 class Renamer(Processor[C]):
-    """A processor that changes names, and can tell what they were."""
+    """A processor that changes only names, checks them itself, and can tell what they were."""
 
     all_event_types = True
 

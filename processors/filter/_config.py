@@ -4,12 +4,22 @@ import attrs
 
 from acl_lineage_pipeline.settings import setting
 
-EventType = Literal["RUN_COMPLETE", "RUN_FAIL", "RUN_ABORT", "DATASET", "NAMESPACE"]
+EventType = Literal[
+    "RUN_COMPLETE",
+    "RUN_FAIL",
+    "RUN_ABORT",
+    "DATASET",
+    "NAMESPACE",
+    "RUN_START",
+    "RUN_RUNNING",
+    "RUN_OTHER",
+    "JOB",
+]
 
 
 @attrs.frozen(kw_only=True)
 class FilterRule:
-    """It matches when each list that it has holds a match."""
+    """One rule of a filter. It matches when each list that it has holds a match."""
 
     event_types: tuple[EventType, ...] = setting((), doc="Event types.")
     jobs: tuple[str, ...] = setting((), doc="Shell patterns of a run's job name.")

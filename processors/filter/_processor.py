@@ -2,10 +2,14 @@
 
 import fnmatch
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from acl_lineage_pipeline.component import Context, Processor
-from acl_lineage_pipeline.facts import Dataset, Fact
+import attrs
+
+from acl_lineage_pipeline._shared.processors import Remover
+from acl_lineage_pipeline._shared.run_ends import RunEnds, is_bare_end
+from acl_lineage_pipeline.component import Context
+from acl_lineage_pipeline.facts import Dataset, Fact, Symlink
 from acl_lineage_pipeline.pruning import pruned
 
 from ._config import FilterConfig, FilterRule
@@ -22,10 +26,18 @@ class _Matcher:
     def applies_to(self, fact: Fact) -> bool:
         if self._rule.event_types and fact.event_type not in self._rule.event_types:
             return False
-        return not self._rule.jobs or bool(fact.is_run and self._job.match(fact.job.name))
+        if not self._rule.jobs:
+            return True
+        return bool((fact.is_run or fact.event_type == "JOB") and self._job.match(fact.job.name))
 
-    def matches(self, dataset: Dataset) -> bool:
-        return bool(self._namespace.match(dataset.namespace) and self._name.match(dataset.name))
+    def matches(self, named: Dataset | Symlink) -> bool:
+        return bool(self._name.match(named.name) and self._namespace.match(named.namespace))
+
+    def matches_in(self, fact: Fact, dataset: Dataset) -> bool:
+        """Another producer's symlinks are other names of the same dataset."""
+        return self.matches(dataset) or (
+            fact.origin is not None and any(map(self.matches, dataset.symlinks))
+        )
 
 
 def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
@@ -33,38 +45,84 @@ def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(fnmatch.translate, patterns)), re.IGNORECASE)
 
 
-class FilterProcessor(Processor[FilterConfig]):
+class FilterProcessor(Remover[FilterConfig]):
     """Drops facts, or datasets of them, by event type, job or dataset pattern."""
 
     Config = FilterConfig
+    reads_names = True
 
     def __init__(self, config: FilterConfig, context: Context) -> None:
         super().__init__(config, context)
         self._include = list(map(_Matcher, config.include))
         self._exclude = list(map(_Matcher, config.exclude))
+        self._run_ends: RunEnds = context.memory.setdefault("run_ends", RunEnds())
 
     def process(self, fact: Fact) -> Fact | None:
-        if self._include and not any(_includes(rule, fact) for rule in self._include):
+        if self._include and not self._is_included(fact):
+            result = None
+        else:
+            result = self._without_excluded(fact, (fact,))
+        if fact.origin is None or not self._passes_without_datasets(fact):
+            return result
+        return self._run_ends.settle(fact, result)
+
+    def recheck(self, fact: Fact, spellings: Sequence[Fact]) -> Fact | None:
+        if is_bare_end(fact):
+            return fact if all(map(self._passes_without_datasets, spellings)) else None
+        if self._include and not all(map(self._is_included, spellings)):
             return None
-        rules = [rule for rule in self._exclude if rule.applies_to(fact)]
-        if not all(rule.names_datasets for rule in rules):
+        return self._without_excluded(fact, spellings or (fact,))
+
+    def _is_included(self, fact: Fact) -> bool:
+        for rule in self._include:
+            if rule.applies_to(fact) and (
+                not rule.names_datasets
+                or any(rule.matches_in(fact, fact.datasets[index]) for index in _subjects(fact))
+            ):
+                return True
+        return False
+
+    def _passes_without_datasets(self, fact: Fact) -> bool:
+        """Whether it passes as far as its event type and its job go."""
+        if self._include and not any(rule.applies_to(fact) for rule in self._include):
+            return False
+        return all(rule.names_datasets for rule in self._exclude if rule.applies_to(fact))
+
+    def _without_excluded(self, fact: Fact, spellings: Sequence[Fact]) -> Fact | None:
+        """`fact` without what a rule matches in any of its `spellings`."""
+        excluded: set[int] = set()
+        links: set[tuple[int, int]] = set()
+        may_name_more = False
+        for seen in spellings:
+            for rule in self._exclude:
+                if not rule.applies_to(seen):
+                    continue
+                if not rule.names_datasets:
+                    return None
+                # A run's SQL and its datasets may come in different events.
+                may_name_more = bool(fact.sql) and (fact.truncated or not fact.datasets)
+                for index, dataset in enumerate(seen.datasets):
+                    if rule.matches_in(seen, dataset):
+                        excluded.add(index)
+                    elif dataset.symlinks:
+                        numbered = enumerate(dataset.symlinks)
+                        links.update((index, n) for n, link in numbered if rule.matches(link))
+        if not (excluded or links or may_name_more):
+            return fact
+        if excluded and excluded.issuperset(_subjects(fact)):
             return None
         datasets = [
-            None if any(rule.matches(dataset) for rule in rules) else dataset
-            for dataset in fact.datasets
+            None if index in excluded else _without_links(dataset, index, links)
+            for index, dataset in enumerate(fact.datasets)
         ]
-        if all(datasets):
-            return fact
-        if not any(datasets[index] for index in _subjects(fact)):
-            return None
         return pruned(fact, datasets)
 
 
-def _includes(rule: _Matcher, fact: Fact) -> bool:
-    return rule.applies_to(fact) and (
-        not rule.names_datasets
-        or any(rule.matches(fact.datasets[index]) for index in _subjects(fact))
-    )
+def _without_links(dataset: Dataset, index: int, links: set[tuple[int, int]]) -> Dataset:
+    if not (links and dataset.symlinks):
+        return dataset
+    kept = [link for n, link in enumerate(dataset.symlinks) if (index, n) not in links]
+    return attrs.evolve(dataset, symlinks=tuple(kept))
 
 
 def _subjects(fact: Fact) -> Iterable[int]:

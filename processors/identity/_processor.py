@@ -9,13 +9,14 @@ from acl_lineage_pipeline._shared.processors import Remover
 from acl_lineage_pipeline.component import Check, in_thread
 from acl_lineage_pipeline.datasets import ROLE_TAG_PREFIX
 from acl_lineage_pipeline.errors import ConfigError, KeyUnavailable
-from acl_lineage_pipeline.facts import Dataset, Fact
+from acl_lineage_pipeline.facts import Dataset, Fact, Job
 from acl_lineage_pipeline.http import read_secret_file, variable_name
 from acl_lineage_pipeline.settings import setting
 
 from ._pseudonym import pseudonym
 
 _SOUND_KEY_BYTES = 16
+_NO_IDENTITY = {"client": "", "issuer": "", "roles": (), "node_group": "", "subject": ""}
 
 
 @attrs.frozen(kw_only=True)
@@ -86,11 +87,19 @@ class IdentityProcessor(Remover[IdentityConfig]):
             case "pseudonym" if fact.subject:
                 subject = pseudonym(fact.subject, self._key)
                 return {} if subject == fact.subject else {"subject": subject}
-            case "none" if any(
-                (fact.client, fact.issuer, fact.roles, fact.node_group, fact.subject)
+            case "none" if (
+                fact.client or fact.issuer or fact.roles or fact.node_group or fact.subject
             ):
-                return {"client": "", "issuer": "", "roles": (), "node_group": "", "subject": ""}
+                return {**_NO_IDENTITY, "job": _without_client(fact)}
         return {}
+
+
+def _without_client(fact: Fact) -> Job:
+    """The namespace that we make up for a job ends in the client. A sender's own is kept."""
+    if not (fact._made_up_namespace and fact.client):
+        return fact.job
+    start, client, end = fact.job.namespace.rpartition(fact.client)
+    return Job(f"{start}unknown{end}", fact.job.name) if client else fact.job
 
 
 def _without_role_tags(dataset: Dataset) -> Dataset:

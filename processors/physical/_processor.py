@@ -1,8 +1,12 @@
 """Keeps the names of what lies behind the virtual catalog from leaving."""
 
+from collections.abc import Sequence
+
 import attrs
 
 from acl_lineage_pipeline._shared.processors import Remover
+from acl_lineage_pipeline._shared.run_ends import RunEnds, is_bare_end
+from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact
 from acl_lineage_pipeline.pruning import pruned
 from acl_lineage_pipeline.settings import setting
@@ -19,26 +23,50 @@ class PhysicalProcessor(Remover[PhysicalConfig]):
     """Removes physical datasets, and whatever else could name them."""
 
     Config = PhysicalConfig
+    reads_names = True
+
+    def __init__(self, config: PhysicalConfig, context: Context) -> None:
+        super().__init__(config, context)
+        self._run_ends: RunEnds = context.memory.setdefault("run_ends", RunEnds())
 
     def process(self, fact: Fact) -> Fact | None:
         if self.config.keep:
             return fact
-        if fact.event_type == "NAMESPACE":
-            return None
-        if fact.event_type == "DATASET" and fact.datasets[fact.outputs[0]].physical:
-            return None
-        removed = [dataset.id for dataset in fact.datasets if dataset.physical]
-        if len(removed) == len(fact.datasets):
-            return None
-        datasets = [None if dataset.physical else dataset for dataset in fact.datasets]
-        if [dataset for dataset in datasets if dataset and dataset.symlinks]:
+        result = _virtual_part(fact, ())
+        return result if fact.origin is None else self._run_ends.settle(fact, result)
+
+    def recheck(self, fact: Fact, spellings: Sequence[Fact]) -> Fact | None:
+        return fact if self.config.keep or is_bare_end(fact) else _virtual_part(fact, spellings)
+
+
+def _virtual_part(fact: Fact, spellings: Sequence[Fact]) -> Fact | None:
+    if fact.event_type == "NAMESPACE":
+        return None
+    if fact.event_type == "DATASET" and fact.datasets[fact.outputs[0]].physical:
+        return None
+    removed = [dataset.id for dataset in fact.datasets if dataset.physical]
+    if len(removed) == len(fact.datasets):
+        return None
+    datasets = [None if dataset.physical else dataset for dataset in fact.datasets]
+    for dataset in fact.datasets:
+        if dataset.symlinks:
             removed += _cut_symlinks(datasets)
-        if removed:
-            return without_mentions(pruned(fact, datasets), removed)
-        # Such a statement can name physical tables that the fact does not list.
-        if fact.sql and (fact.truncated or fact.job.name.startswith("physical:")):
-            return pruned(fact, datasets)
-        return fact
+            removed += _other_names(fact)
+            break
+    if removed:
+        for spelling in spellings:  # a job is named after a table as it was called at first
+            removed += [dataset.id for dataset in spelling.datasets if dataset.physical]
+        return without_mentions(pruned(fact, datasets), removed)
+    # Such a statement can name physical tables that the fact does not list.
+    if fact.sql and (fact.truncated or fact.origin or fact.job.name.startswith("physical:")):
+        return pruned(fact, datasets)
+    return fact
+
+
+def _other_names(fact: Fact) -> list[DatasetId]:
+    """Spark lists a table by its path, links its name, and calls the job after that."""
+    physical = [dataset for dataset in fact.datasets if dataset.physical]
+    return [(link.namespace, link.name) for dataset in physical for link in dataset.symlinks]
 
 
 def _cut_symlinks(datasets: list[Dataset | None]) -> list[DatasetId]:

@@ -7,6 +7,8 @@ from acl_lineage_pipeline.settings import setting
 
 @attrs.frozen(kw_only=True)
 class RenameRule:
+    """A pattern of a namespace and a name, and what they become."""
+
     namespace: str = setting("*", doc="The namespace to match; `*` is any text.")
     name: str = setting("*", doc="The name to match; `*` is any text.")
     to_namespace: str | None = setting(

@@ -8,13 +8,28 @@ from ._config import RenameRule
 _CASES: dict[str | None, Callable[[str], str]] = {"lower": str.lower, "upper": str.upper, None: str}
 
 
+def _compile(pattern: str) -> re.Pattern[str]:
+    first, *others = map(re.escape, pattern.split("*"))
+    # Each `*` but the last takes the least that it can and is never tried again: linear time.
+    stars = [f"(?>(.*?){text})" for text in others[:-1]] + [f"(.*){t}" for t in others[-1:]]
+    return re.compile(first + "".join(stars), re.DOTALL | re.IGNORECASE)
+
+
 class _Rewrite:
     def __init__(self, pattern: str, replacement: str | None) -> None:
-        first, *others = map(re.escape, pattern.split("*"))
-        # Each `*` but the last takes the least that it can and is never tried again: linear time.
-        stars = [f"(?>(.*?){text})" for text in others[:-1]] + [f"(.*){t}" for t in others[-1:]]
-        self._pattern = re.compile(first + "".join(stars), re.DOTALL | re.IGNORECASE)
+        self._pattern = _compile(pattern)
+        self._literals = pattern.split("*")
         self._replacement = None if replacement is None else replacement.split("*")
+        self._result = self._pattern if replacement is None else _compile(replacement)
+
+    def undo(self, text: str) -> str | None:
+        """A text that would become this one. A `*` whose match was thrown away stays a `*`."""
+        match = self._result.fullmatch(text)
+        if match is None:
+            return None
+        first, *others = self._literals
+        matched = [*match.groups(), *["*"] * len(others)]
+        return first + "".join(map(str.__add__, matched, others))
 
     def apply(self, text: str) -> str | None:
         match = self._pattern.fullmatch(text)
@@ -28,6 +43,8 @@ class _Rewrite:
 
 
 class Rules:
+    """A list of rules, of which the first that matches is used."""
+
     def __init__(self, rules: Iterable[RenameRule]) -> None:
         self._rules = [
             (
@@ -43,3 +60,8 @@ class Rules:
             if (new_namespace := namespaces.apply(namespace)) and (new_name := names.apply(name)):
                 return new_namespace, in_case(new_name)
         return namespace, name
+
+    def sources_of(self, namespace: str, name: str) -> list[tuple[str, str]]:
+        """For each rule that could have made this name, the name that it would have had."""
+        undone = [(spaces.undo(namespace), names.undo(name)) for spaces, names, _ in self._rules]
+        return [(old_space, old_name) for old_space, old_name in undone if old_space and old_name]

@@ -1,0 +1,221 @@
+"""Constants in schemas: in the name that DuckDB gives an unaliased expression, and in types."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import attrs
+
+from acl_lineage_pipeline.cache import Cache
+from acl_lineage_pipeline.datasets import parse_type
+from acl_lineage_pipeline.facts import Dataset, Fact, Field
+from acl_lineage_pipeline.sqltext import normalize
+
+_MAX_KNOWN_CLEAN = 20_000
+_MAX_KNOWN_LENGTH = 128
+_MAX_NUMBERED = 50_000
+
+# How DuckDB prints an expression, and how people do not name a column.
+_EXPRESSION = re.compile(
+    r"""\A(?:
+        [('] | (?:CASE|NOT|INTERVAL)\s.*['\d] | [\w."]++(?:\(|\[(?!\d*\]\.))
+      | -?(?:\d{5,}+|\d*+\.\d++|[\d.]++e[-+]?\d++)(?:_\d++)?\Z
+    ) | \.\( | (?<!\w)'[^']*+'(?!\w)""",
+    re.VERBOSE | re.DOTALL,
+)
+_QUOTED = r'"((?:[^"]|"")*+)"'
+_QUOTED_PART = re.compile(rf"(?:\A|(?<=\.)){_QUOTED}(?=\.|\[\d*\]|\Z)")
+_QUOTED_PATH = re.compile(rf"(?:(?:{_QUOTED}|\w++)(?:\[\d*\])*+(?:\.|\Z))++")
+_QUOTED_OR_STRING = re.compile(rf"{_QUOTED}|(?:'[^']*+(?:'|\Z))++")
+
+
+def _name_without_constants(name: str) -> str:
+    if not _EXPRESSION.search(name):
+        return name
+    # DuckDB's own names always have one reading, so a name without one is a person's.
+    return normalize(name) or name
+
+
+def _type_without_constants(text: str) -> str:
+    """Numbers stay: in a type they are sizes."""
+    if "\\" in text and "'" in text:  # another database's escapes
+        return text[: text.index("'")] + "?)"
+
+    def replace(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return "?"
+        return _quoted(_name_without_constants(match[1].replace('""', '"')))
+
+    return _QUOTED_OR_STRING.sub(replace, text)
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+class ColumnCleaner:
+    """Takes the constants out of a fact's schemas, edges and tags.
+
+    Columns that end up alike are numbered in the order of their schema. A hash would tell them
+    apart too, but would give away a short constant. The numbers are remembered, in memory only,
+    for later facts that list just some of the columns.
+    """
+
+    def __init__(self) -> None:
+        self._clean_names = {""}
+        self._clean_types = {""}
+        self._numbered: Cache[tuple[str, str, str], dict[str, str]] = Cache(
+            _MAX_NUMBERED, ttl=float("inf")
+        )
+
+    def clean(self, fact: Fact) -> Fact:
+        if self._is_known_clean(fact):
+            return fact
+        paths: dict[int, list[str]] = defaultdict(list)
+        for edge in fact.edges:
+            paths[edge.source].append(edge.source_field)
+            paths[edge.target].append(edge.target_field)
+        outputs = set(fact.outputs)
+        datasets = list(fact.datasets)
+        new_paths: dict[tuple[int, str], str] = {}
+        # Outputs first, since one dataset can be listed twice and its output has the schema.
+        for index in sorted(range(len(datasets)), key=lambda index: index not in outputs):
+            datasets[index], renamed = self._dataset(
+                datasets[index], paths[index], index in outputs
+            )
+            new_paths.update({(index, old): new for old, new in renamed.items() if old != new})
+        if not new_paths and tuple(datasets) == fact.datasets:
+            return fact
+        edges = [
+            attrs.evolve(
+                edge,
+                source_field=new_paths.get((edge.source, edge.source_field), edge.source_field),
+                target_field=new_paths.get((edge.target, edge.target_field), edge.target_field),
+            )
+            for edge in fact.edges
+        ]
+        return fact.replace(datasets=tuple(datasets), edges=tuple(edges))
+
+    def _is_known_clean(self, fact: Fact) -> bool:
+        """The hot path: one look-up in a set for each name and type."""
+        names, types = self._clean_names, self._clean_types
+        schemas = []
+        for dataset in fact.datasets:
+            schemas.append(dataset.schema)
+            for tag in dataset.tags:
+                if tag.field not in names and not self._is_clean_name(tag.field):
+                    return False
+        for schema in schemas:
+            for field in schema:
+                if field.name not in names and not self._is_clean_name(field.name):
+                    return False
+                if field.type not in types and not self._is_clean_type(field.type):
+                    return False
+                if field.fields:
+                    schemas.append(field.fields)
+        for edge in fact.edges:
+            if edge.source_field not in names and not self._is_clean_name(edge.source_field):
+                return False
+            if edge.target_field not in names and not self._is_clean_name(edge.target_field):
+                return False
+        return True
+
+    def _is_clean_name(self, name: str) -> bool:
+        if not name.isidentifier() and (
+            _name_without_constants(name) != name
+            or ('"' in name and _type_without_constants(name) != name)
+        ):
+            return False
+        return _remember(self._clean_names, name)
+
+    def _is_clean_type(self, text: str) -> bool:
+        return _type_without_constants(text) == text and _remember(self._clean_types, text)
+
+    def _dataset(
+        self, dataset: Dataset, edge_paths: list[str], is_output: bool
+    ) -> tuple[Dataset, dict[str, str]]:
+        """The clean dataset, and what each path into it has become."""
+        listed = list(_names_in(dataset.schema))
+        known_paths = {old for old, _ in _paths_in(dataset.schema, {}, "", "")}
+        paths = dict.fromkeys([*edge_paths, *(tag.field for tag in dataset.tags)])
+        unlisted = [name for path in paths if path not in known_paths for name in _parts(path)]
+        names = self._new_names(dataset, [*listed, *unlisted], is_output and bool(listed))
+
+        def part(match: re.Match[str]) -> str:
+            return _quoted(names[match[1].replace('""', '"')])
+
+        known = dict(_paths_in(dataset.schema, names, "", ""))
+        for path in paths:
+            if path not in known:
+                is_quoted = '"' in path and _QUOTED_PATH.fullmatch(path)
+                known[path] = _QUOTED_PART.sub(part, path) if is_quoted else names[path]
+        tags = tuple(attrs.evolve(tag, field=known[tag.field]) for tag in dataset.tags)
+        return attrs.evolve(dataset, schema=_schema(dataset.schema, names), tags=tags), known
+
+    def _new_names(self, dataset: Dataset, old: list[str], is_written: bool) -> dict[str, str]:
+        names = {name: _name_without_constants(name) for name in dict.fromkeys(old)}
+        taken = {name for name, new in names.items() if name == new}
+        alike: dict[str, list[str]] = defaultdict(list)
+        for name, new in names.items():
+            if name != new:
+                alike[new].append(name)
+        for plain, group in alike.items():
+            key = (dataset.namespace, dataset.name.lower(), plain)
+            numbered = self._numbered.get(key) or {}
+            is_changed = is_written and not numbered.keys() >= set(group)
+            if is_changed or not taken.isdisjoint(numbered.values()):
+                numbered = {}
+            taken.update(numbered.values())
+            free = _free_names(plain, taken)
+            for name in group:
+                names[name] = numbered[name] = numbered.get(name) or next(free)
+            taken.update(numbered.values())
+            self._numbered.put(key, numbered, sum(1 + len(name) // 256 for name in numbered))
+        return names
+
+
+def _free_names(plain: str, taken: set[str]) -> Iterator[str]:
+    number = 1
+    while True:
+        name = plain if number == 1 else f"{plain}_{number}"
+        if name not in taken:
+            yield name
+        number += 1
+
+
+def _remember(known: set[str], text: str) -> bool:
+    if len(known) >= _MAX_KNOWN_CLEAN:
+        known.clear()
+    if len(text) <= _MAX_KNOWN_LENGTH:
+        known.add(text)
+    return True
+
+
+def _parts(path: str) -> list[str]:
+    if '"' in path and _QUOTED_PATH.fullmatch(path):
+        return [name.replace('""', '"') for name in _QUOTED_PART.findall(path)]
+    return [path]
+
+
+def _names_in(fields: Iterable[Field]) -> Iterator[str]:
+    for field in fields:
+        yield field.name
+        yield from _names_in(field.fields)
+
+
+def _paths_in(
+    fields: Iterable[Field], names: dict[str, str], old_prefix: str, new_prefix: str
+) -> Iterator[tuple[str, str]]:
+    for field in fields:
+        old, new = old_prefix + field.name, new_prefix + names.get(field.name, field.name)
+        yield old, new
+        if field.fields:
+            step = "[]" * parse_type(field.type).list_depth + "."
+            yield from _paths_in(field.fields, names, old + step, new + step)
+
+
+def _schema(fields: Iterable[Field], names: dict[str, str]) -> tuple[Field, ...]:
+    return tuple(
+        Field(names[field.name], _type_without_constants(field.type), _schema(field.fields, names))
+        for field in fields
+    )
