@@ -4,15 +4,19 @@ import gzip
 import hashlib
 import io
 import zlib
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Iterator
+from typing import TypeVar
 
 import attrs
 
 from acl_lineage_pipeline.files import Position
 
 SAMPLE_BYTES = 1024
+_DIGEST_BYTES = 12
 _GZIP_MAGIC = b"\x1f\x8b"
 
+K = TypeVar("K")
 File = io.FileIO | gzip.GzipFile
 
 
@@ -22,7 +26,7 @@ class UnfinishedCopyError(Exception):
 
 @attrs.frozen
 class Checkpoint:
-    """In a file that begins with these `size` bytes, reading goes on from `position`.
+    """A place to go on from: `position`, in any file that begins with these `size` bytes.
 
     The bytes are known by digests of their first and last: unfiltered text may not be stored.
     """
@@ -33,41 +37,99 @@ class Checkpoint:
     position: Position
 
 
+Owned = tuple[Checkpoint, int]
+"""A checkpoint, and the id of its track."""
+
+
 def digest(sample: bytes) -> str:
-    return hashlib.blake2b(sample, digest_size=12).hexdigest()
+    return hashlib.blake2b(sample, digest_size=_DIGEST_BYTES).hexdigest()
 
 
 def sample_before(file: File, end: int) -> bytes:
     return file.read(end - file.seek(max(0, end - SAMPLE_BYTES)))
 
 
-def furthest(file: io.FileIO, checkpoints: Collection[Checkpoint]) -> Checkpoint | None:
-    """The furthest of the checkpoints that hold for this file, or for what it is a gzip of."""
-    head = sample_before(file, SAMPLE_BYTES)
-    best = _furthest(file, head, checkpoints)
-    if not head.startswith(_GZIP_MAGIC) or (best and best.position != Position()):
-        return best
-    file.seek(0)
-    head = b""
-    try:
-        with gzip.GzipFile(fileobj=file, mode="rb") as text:
-            head = sample_before(text, SAMPLE_BYTES)
-            best = _furthest(text, head, checkpoints)
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        if head and isinstance(error, EOFError):
-            raise UnfinishedCopyError from None
-        return None  # reading it will report the damage
-    return best and attrs.evolve(best, position=attrs.evolve(best.position, zipped=True))
+class Checkpoints:
+    """Checkpoints and the tracks that they belong to, found by a file's first bytes."""
+
+    def __init__(self) -> None:
+        self._by_head: dict[str, dict[int, dict[str, Counter[Owned]]]] = {}
+        """By the digest of the head, then the size, then the digest of the tail."""
+        self._short_sizes: Counter[int] = Counter()
+
+    def add(self, checkpoint: Checkpoint, owner: int) -> None:
+        by_tail = self._by_head.setdefault(checkpoint.head, {}).setdefault(checkpoint.size, {})
+        by_tail.setdefault(checkpoint.tail, Counter())[checkpoint, owner] += 1
+        if checkpoint.size < SAMPLE_BYTES:
+            self._short_sizes[checkpoint.size] += 1
+
+    def remove(self, checkpoint: Checkpoint, owner: int) -> None:
+        by_size = self._by_head[checkpoint.head]
+        by_tail = by_size[checkpoint.size]
+        _count_down(by_tail[checkpoint.tail], (checkpoint, owner))
+        if not by_tail[checkpoint.tail]:
+            del by_tail[checkpoint.tail]
+        if not by_tail:
+            del by_size[checkpoint.size]
+        if not by_size:
+            del self._by_head[checkpoint.head]
+        if checkpoint.size < SAMPLE_BYTES:
+            _count_down(self._short_sizes, checkpoint.size)
+
+    def holding_for(self, file: io.FileIO) -> list[Owned]:
+        """The furthest checkpoints that hold for this file, or for what it is a gzip of."""
+        head = sample_before(file, SAMPLE_BYTES)
+        best = self._furthest(file, head)
+        if not head.startswith(_GZIP_MAGIC) or (best and best[0][0].position != Position()):
+            return best
+        file.seek(0)
+        head = b""
+        try:
+            with gzip.GzipFile(fileobj=file, mode="rb") as text:
+                head = sample_before(text, SAMPLE_BYTES)
+                best = self._furthest(text, head)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            if head and isinstance(error, EOFError):
+                raise UnfinishedCopyError from None
+            return []  # reading it will report the damage
+        return [(_zipped(checkpoint), owner) for checkpoint, owner in best]
+
+    def _furthest(self, file: File, head: bytes) -> list[Owned]:
+        alike = [
+            (size, by_tail)
+            for head_digest in self._head_digests(head)
+            for size, by_tail in self._by_head.get(head_digest, {}).items()
+        ]
+        alike.sort(key=lambda each: each[0])  # a gzip is slow to seek backwards
+        holding = [
+            owned
+            for size, by_tail in alike
+            for owned in by_tail.get(digest(sample_before(file, size)), ())
+        ]
+        best = max((_progress(checkpoint) for checkpoint, _ in holding), default=None)
+        return [owned for owned in holding if _progress(owned[0]) == best]
+
+    def _head_digests(self, head: bytes) -> Iterator[str]:
+        """Of each start of `head` that a checkpoint could have been taken at."""
+        running, done = hashlib.blake2b(digest_size=_DIGEST_BYTES), 0
+        for size in sorted(self._short_sizes):
+            if size >= len(head):
+                break
+            running.update(head[done:size])
+            done = size
+            yield running.hexdigest()
+        yield digest(head)
 
 
-def _furthest(file: File, head: bytes, checkpoints: Collection[Checkpoint]) -> Checkpoint | None:
-    whole_head = digest(head)
-    alike = [
-        each
-        for each in checkpoints
-        if each.head == (whole_head if each.size >= SAMPLE_BYTES else digest(head[: each.size]))
-    ]
-    alike.sort(key=lambda each: (each.position.offset, each.position.skip), reverse=True)
-    return next(
-        (each for each in alike if each.tail == digest(sample_before(file, each.size))), None
-    )
+def _progress(checkpoint: Checkpoint) -> tuple[int, int]:
+    return checkpoint.position.offset, checkpoint.position.skip
+
+
+def _zipped(checkpoint: Checkpoint) -> Checkpoint:
+    return attrs.evolve(checkpoint, position=attrs.evolve(checkpoint.position, zipped=True))
+
+
+def _count_down(counts: Counter[K], key: K) -> None:
+    counts[key] -= 1
+    if not counts[key]:
+        del counts[key]

@@ -2,11 +2,12 @@ from typing import Literal
 
 import attrs
 
+from acl_lineage_pipeline._shared.reading import EventSettings
 from acl_lineage_pipeline.settings import Duration, setting
 
 
 @attrs.frozen(kw_only=True)
-class FileLogConfig:
+class FileLogConfig(EventSettings):
     include: tuple[str, ...] = setting(
         doc="Globs of the files to read; `**` is any depth.", validator=attrs.validators.min_len(1)
     )

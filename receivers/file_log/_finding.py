@@ -1,9 +1,12 @@
 """Which files there are."""
 
+import bisect
+import functools
 import glob
 import os
 import stat
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
 
 import attrs
@@ -15,6 +18,8 @@ Inode = tuple[int, int]
 
 @attrs.frozen
 class Found:
+    """A regular file, as it was when we looked."""
+
     path: str
     status: os.stat_result
 
@@ -23,28 +28,94 @@ def included_files(config: FileLogConfig) -> dict[Inode, Found]:
     return _regular_files(_expand(config.include), config)
 
 
-def rotated_files(path: str, config: FileLogConfig) -> dict[Inode, Found]:
+def rotated_files(paths: Iterable[str], config: FileLogConfig) -> dict[Inode, Found]:
     """What rotation may have made of `facts.log`: `facts.log.1`, `facts-2026-11-03.log`."""
-    stem, _ = os.path.splitext(path)
-    return _regular_files(glob.glob(glob.escape(stem) + "[-._]*"), config)
+    listing = functools.cache(_sorted_names)
+    siblings = set()
+    for directory, stem in {os.path.split(os.path.splitext(path)[0]) for path in paths}:
+        names = listing(directory)
+        for mark in "-._":
+            start = bisect.bisect_left(names, stem + mark)
+            end = bisect.bisect_left(names, stem + chr(ord(mark) + 1))
+            siblings.update(os.path.join(directory, name) for name in names[start:end])
+    return _regular_files(siblings, config)
 
 
 def is_included(path: str, config: FileLogConfig) -> bool:
-    """Whether or not it exists."""
+    """Whether an `include` pattern covers the path, which need not exist."""
     patterns = map(os.path.expanduser, config.include)
     return any(fnmatch(path, pattern.replace("**/", "*")) for pattern in patterns)
 
 
+def _sorted_names(directory: str) -> list[str]:
+    try:
+        return sorted(os.listdir(directory or os.curdir))
+    except OSError:
+        return []
+
+
 def _expand(patterns: Iterable[str]) -> list[str]:
-    expanded = map(os.path.expanduser, patterns)
-    return [path for pattern in expanded for path in glob.glob(pattern, recursive=True)]
+    return [path for pattern in patterns for path in _matches(os.path.expanduser(pattern))]
 
 
-def _regular_files(paths: list[str], config: FileLogConfig) -> dict[Inode, Found]:
-    excluded = set(map(os.path.abspath, _expand(config.exclude)))
+def _matches(pattern: str) -> list[str]:
+    """As `glob.glob(recursive=True)`, which would follow a loop of links almost for ever."""
+    parts = pattern.split(os.sep)
+    if parts[-1] == "**":
+        parts.append("*")
+    paths = [""]
+    while "**" in parts:
+        split = parts.index("**")
+        if split:
+            paths = _below(paths, os.sep.join([*parts[:split], ""]))
+        paths, parts = list(_directories(paths)), parts[split + 1 :]
+    return _below(paths, os.sep.join(parts))
+
+
+def _below(directories: Iterable[str], pattern: str) -> list[str]:
+    return [path for each in directories for path in glob.glob(glob.escape(each) + pattern)]
+
+
+def _directories(roots: Iterable[str]) -> Iterator[str]:
+    """The roots and all below them, each once and, where it has one, under a name with no link."""
+    seen: set[Inode] = set()
+    waiting = deque(sorted(roots))
+    while waiting:
+        directory = waiting.popleft()
+        try:
+            status = os.stat(directory or os.curdir)
+            if (status.st_dev, status.st_ino) in seen:
+                continue
+            seen.add((status.st_dev, status.st_ino))
+            yield directory
+            with os.scandir(directory or os.curdir) as entries:
+                below = [entry for entry in entries if _is_visible_directory(entry)]
+        except OSError:
+            continue
+        for entry in sorted(below, key=lambda entry: entry.name):
+            add = waiting.append if entry.is_symlink() else waiting.appendleft
+            add(directory + entry.name + os.sep)
+
+
+def _is_visible_directory(entry: os.DirEntry[str]) -> bool:
+    try:
+        return not entry.name.startswith(".") and entry.is_dir()
+    except OSError:  # a link to itself
+        return False
+
+
+def _regular_files(paths: Iterable[str], config: FileLogConfig) -> dict[Inode, Found]:
+    real_directory = functools.cache(os.path.realpath)
+
+    def place(path: str) -> tuple[str, str]:
+        """The same for every way to one name, since `exclude` may come by another."""
+        directory, name = os.path.split(path)
+        return real_directory(directory), name
+
+    excluded = set(map(place, _expand(config.exclude)))
     files: dict[Inode, Found] = {}
     for path in sorted(paths):
-        if excluded and os.path.abspath(path) in excluded:
+        if excluded and place(path) in excluded:
             continue
         try:
             status = os.stat(path)

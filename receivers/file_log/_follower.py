@@ -6,14 +6,14 @@ import itertools
 import os
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 
 import attrs
 
 from acl_lineage_pipeline.files import Outcome, Position
 from acl_lineage_pipeline.settings import Limits
 
-from ._checkpoint import SAMPLE_BYTES, Checkpoint, UnfinishedCopyError, furthest, sample_before
+from ._checkpoint import SAMPLE_BYTES, Checkpoint, Checkpoints, UnfinishedCopyError, sample_before
 from ._config import FileLogConfig
 from ._finding import Found, Inode, included_files, is_included, rotated_files
 from ._offsets import Offset
@@ -28,15 +28,19 @@ _HISTORY = 8  # a copy that was made just before a truncation ends short of the 
 
 @attrs.frozen
 class Batch:
+    """What one read gave, and the place after it."""
+
     outcomes: list[Outcome]
     offset: Offset
 
 
 @attrs.define(eq=False)
 class _Track:
+    """One content that is being followed, under whichever name."""
+
     id: int
     path: str
-    history: deque[Checkpoint] = attrs.Factory(lambda: deque(maxlen=_HISTORY))
+    history: deque[Checkpoint] = attrs.Factory(deque)
     tail: Tail | None = None
     signature: Signature = (0, 0)
     """The file when it was last read; `drained` if that was to its end."""
@@ -50,13 +54,19 @@ class _Track:
         track.signature = offset.checkpoint.size, offset.mtime_ns
         return track
 
-    def close(self) -> None:
-        if self.tail:
-            self.tail.file.close()
-            self.tail = None
+
+@attrs.frozen
+class _Arrival:
+    """A file to begin or resume. `name` is what its track is called."""
+
+    inode: Inode
+    file: Found
+    name: str
 
 
 class Follower:
+    """Reads what is new in the included files, each part once and older parts first."""
+
     def __init__(self, config: FileLogConfig, limits: Limits, stored: Iterable[Offset]) -> None:
         self.errors: dict[str, str] = {}
         """By path, why a file could not be read in the last poll."""
@@ -65,6 +75,10 @@ class Follower:
         self._present: dict[Inode, _Track] = {}
         self._former = {each.id: _Track.restored(each) for each in stored}
         self._missing = [each for each in self._former.values() if is_included(each.path, config)]
+        self._checkpoints = Checkpoints()
+        for track in self._former.values():
+            self._checkpoints.add(track.history[0], track.id)
+        self._open: set[_Track] = set()
         self._copies: dict[Inode, Signature] = {}
         self._ids = itertools.count(max(self._former, default=0) + 1)
 
@@ -75,29 +89,103 @@ class Follower:
         return {*self._former, *(track.id for track in self._present.values())}
 
     def close(self) -> None:
-        for track in self._present.values():
-            track.close()
+        for track in list(self._open):
+            self._close(track)
 
     def poll(self, found: dict[Inode, Found] | None = None) -> Iterator[Batch]:
         """What is new, older files first. `found` is an earlier look at the files."""
+        may_look_again = found is None
         found = included_files(self._config) if found is None else found
         self.errors = {}
         self._copies = {inode: seen for inode, seen in self._copies.items() if inode in found}
+        changed = False
         for inode, track in list(self._present.items()):
-            yield from self._revisit(inode, track, found.get(inode))
-        reused_paths = {track.path for track in self._missing}
-        arrivals = [
-            (inode, file, file.path)
+            for batch in self._revisit(inode, track, found.get(inode)):
+                changed = True
+                yield batch
+        # A batch can wait long for room, and files are rotated meanwhile.
+        if may_look_again and (changed or self._missing) and found.keys() - self._present.keys():
+            found = included_files(self._config)
+        while (yield from self._adopt_all(found, may_look_again)):
+            found = included_files(self._config)
+        for old in list(self._former)[:-MAX_FORMER_FILES]:
+            for checkpoint in self._former.pop(old).history:
+                self._checkpoints.remove(checkpoint, old)
+
+    def _adopt_all(self, found: dict[Inode, Found], may_stop: bool) -> Generator[Batch, None, bool]:
+        """True if it stopped early, because the next file may have been rotated since `found`."""
+        arrivals = self._arrivals(found)
+        directories = {os.path.dirname(each.file.path) for each in arrivals}
+        listed = {directory: _signature_at(directory) for directory in directories}
+        waited = False
+        for number, each in enumerate(arrivals):
+            if each.inode in self._present:
+                continue
+            directory = os.path.dirname(each.file.path)
+            if (
+                waited
+                and may_stop
+                and _signature_at(each.file.path) != signature(each.file.status)
+                and _signature_at(directory) != listed[directory]
+            ):
+                names = {later.name for later in arrivals[number:]}
+                self._missing += [track for track in self._former.values() if track.path in names]
+                return True
+            for batch in self._adopt(each.inode, each.file, each.name):
+                waited = True
+                yield batch
+        return False
+
+    def _arrivals(self, found: dict[Inode, Found]) -> list[_Arrival]:
+        """The files that are not followed yet, in the order to read them."""
+        missing, self._missing = self._missing, []
+        arrivals = {
+            inode: _Arrival(inode, file, file.path)
             for inode, file in found.items()
             if inode not in self._present and self._copies.get(inode) != signature(file.status)
-        ]
-        arrivals += self._rotated_out_of_sight(found)
-        arrivals.sort(key=lambda each: (each[1].status.st_mtime_ns, each[1].path in reused_paths))
-        for inode, file, name in arrivals:
-            if inode not in self._present:
-                yield from self._adopt(inode, file, name)
-        for old in list(self._former)[:-MAX_FORMER_FILES]:
-            del self._former[old]
+        }
+        rests = self._rests_of(missing, found)
+        reused_paths = {track.path for track in missing}
+        # A rest comes first whatever its time says: that may be when it was copied or gzipped.
+        return sorted(
+            (arrivals | rests).values(),
+            key=lambda each: (
+                each.inode not in rests,
+                each.file.status.st_mtime_ns,
+                each.file.path in reused_paths,
+                -len(each.file.path),  # of two as old as each other, the rotated one
+            ),
+        )
+
+    def _rests_of(self, missing: list[_Track], found: dict[Inode, Found]) -> dict[Inode, _Arrival]:
+        """Where these tracks go on after a rename or a copy, even if no glob includes the name."""
+        by_path = {file.path: file for file in found.values()}
+        lost = {
+            track.id: track
+            for track in missing
+            if track.path not in by_path
+            or not _continued_by(by_path[track.path], _index([track]))
+            or by_path[track.path].status.st_mtime_ns < track.signature[1]
+        }
+        if not lost:
+            return {}
+        checkpoints = _index(lost.values())
+        candidates: dict[int, list[tuple[Inode, Found]]] = {}
+        paths = [track.path for track in lost.values()]
+        for inode, file in (found | rotated_files(paths, self._config)).items():
+            for owner in () if inode in self._present else _continued_by(file, checkpoints):
+                # An older file may happen to begin alike.
+                if file.status.st_mtime_ns >= lost[owner].signature[1]:
+                    candidates.setdefault(owner, []).append((inode, file))
+        rests = {}
+        for owner, files in candidates.items():
+            inode, file = max(
+                files, key=lambda each: (each[0] in found, each[1].status.st_mtime_ns)
+            )
+            if self._copies.get(inode) != signature(file.status):
+                name = file.path if inode in found else lost[owner].path
+                rests[inode] = _Arrival(inode, file, name)
+        return rests
 
     def _revisit(self, inode: Inode, track: _Track, file: Found | None) -> Iterator[Batch]:
         if not track.tail:
@@ -110,7 +198,7 @@ class Follower:
             self._retire(inode, missing=True)
             return
         if file and status.st_size and not track.history:
-            self._present.pop(inode).close()  # it was empty: only now can it be recognised
+            self._close(self._present.pop(inode))  # it was empty: only now can it be recognised
         elif signature(status) != track.signature:
             yield from self._read(inode, status)
         elif not file and time.monotonic() - track.active_at > LINGER_SECONDS:
@@ -125,7 +213,7 @@ class Follower:
                 checkpoint = tail.checkpoint()
                 track.signature, track.drained = signature(status), tail.drained
                 if checkpoint.size:
-                    track.history.append(checkpoint)
+                    self._remember(track, checkpoint)
                     offset = Offset(
                         track.id, track.path, checkpoint, status.st_mtime_ns, tail.drained
                     )
@@ -138,31 +226,28 @@ class Follower:
         if last:
             self._retire(inode, missing=False)
         elif tail.ended:
-            track.close()
+            self._close(track)
+
+    def _remember(self, track: _Track, checkpoint: Checkpoint) -> None:
+        track.history.append(checkpoint)
+        self._checkpoints.add(checkpoint, track.id)
+        if len(track.history) > _HISTORY:
+            self._checkpoints.remove(track.history.popleft(), track.id)
+
+    def _close(self, track: _Track) -> None:
+        if track.tail:
+            track.tail.file.close()
+            track.tail = None
+            self._open.discard(track)
 
     def _retire(self, inode: Inode, *, missing: bool) -> None:
         track = self._present.pop(inode)
-        track.close()
+        self._close(track)
         self._copies.clear()  # one of them may now be the only one
         if track.history:
             self._former[track.id] = track
             if missing:
                 self._missing.append(track)
-
-    def _rotated_out_of_sight(self, found: dict[Inode, Found]) -> list[tuple[Inode, Found, str]]:
-        """The rest of a file that was renamed or copied to a name that no glob includes."""
-        missing, self._missing = self._missing, []
-        by_path = {file.path: file for file in found.values()}
-        rotated = []
-        for track in missing:
-            if track.path in by_path and _continues(by_path[track.path], track):
-                continue
-            others = rotated_files(track.path, self._config).items()
-            matches = [(inode, file) for inode, file in others if _continues(file, track)]
-            if matches and not any(inode in found for inode, _ in matches):
-                inode, file = max(matches, key=lambda each: each[1].status.st_mtime_ns)
-                rotated.append((inode, file, track.path))
-        return rotated
 
     def _adopt(self, inode: Inode, found: Found, path: str) -> Iterator[Batch]:
         self._make_room()
@@ -178,7 +263,8 @@ class Follower:
                 # What cannot be entered midway is not read again only to find its end.
                 unchanged = track.drained and track.signature == signature(found.status)
                 if not (unchanged and (position.skip or position.zipped)):
-                    track.tail = Tail(file, found.path, self._limits, position)
+                    track.tail = Tail(file, found.path, self._limits, position, self._config)
+                    self._open.add(track)
                     unless_followed.pop_all()
         except UnfinishedCopyError:
             self._copies[inode] = signature(found.status)
@@ -196,38 +282,49 @@ class Follower:
             self.errors[path] = error.strerror or type(error).__name__
 
     def _track_for(self, file: GuardedFile, path: str) -> tuple[_Track, Position]:
-        tracks = [*self._present.values(), *self._former.values()]
-        best = furthest(file, [each for track in tracks for each in track.history])
-        if best is None:
-            return _Track(next(self._ids), path), Position()
-        for former in self._former.values():
-            if former.history and former.history[-1] == best:
-                return attrs.evolve(former, path=path), best.position
-        return _Track(next(self._ids), path), best.position
+        holding = self._checkpoints.holding_for(file)
+        for checkpoint, owner in holding:
+            former = self._former.get(owner)
+            if former and former.history[-1] == checkpoint:
+                return attrs.evolve(former, path=path), checkpoint.position
+        return _Track(next(self._ids), path), holding[0][0].position if holding else Position()
 
     def _is_copy(self, file: GuardedFile, size: int) -> bool:
-        """All that it holds is also at the start of an open file, and will be read from there."""
+        """Whether all that it holds is at the start of an open file, and is read from there."""
         ends = (min(size, SAMPLE_BYTES), size)
         samples = [sample_before(file, end) for end in ends]
         return size > 0 and any(
             track.tail
             and track.tail.file.head[: ends[0]] == samples[0]
             and samples == [sample_before(track.tail.file, end) for end in ends]
-            for track in self._present.values()
+            for track in self._open
         )
 
     def _make_room(self) -> None:
-        """A closed file is opened again when it changes."""
-        opened = [track for track in self._present.values() if track.tail]
-        if len(opened) >= MAX_OPEN_FILES:
-            min(opened, key=lambda track: track.active_at).close()
+        """Close the quietest file if need be. It is opened again when it changes."""
+        if len(self._open) >= MAX_OPEN_FILES:
+            self._close(min(self._open, key=lambda track: track.active_at))
 
 
-def _continues(found: Found, track: _Track) -> bool:
-    if found.status.st_mtime_ns < track.signature[1]:
-        return False  # an older file that happens to begin alike
+def _index(tracks: Iterable[_Track]) -> Checkpoints:
+    checkpoints = Checkpoints()
+    for track in tracks:
+        for checkpoint in track.history:
+            checkpoints.add(checkpoint, track.id)
+    return checkpoints
+
+
+def _continued_by(found: Found, checkpoints: Checkpoints) -> set[int]:
+    """The ids of the tracks that this file goes on with."""
     try:
         with io.FileIO(found.path) as file:
-            return furthest(file, track.history) is not None
+            return {owner for _, owner in checkpoints.holding_for(file)}
     except (OSError, UnfinishedCopyError):
-        return False
+        return set()
+
+
+def _signature_at(path: str) -> Signature | None:
+    try:
+        return signature(os.stat(path or os.curdir))
+    except OSError:
+        return None

@@ -18,6 +18,8 @@ _VERSION = 1
 
 @attrs.frozen
 class Offset:
+    """How far one file has been read, as it is stored."""
+
     id: int
     """Stays with a file's content through renames and copies."""
     path: str
@@ -33,7 +35,7 @@ class _Pending:
 
 
 class Ledger:
-    """An offset is settled once its batch and every earlier one are. It outlives a reload."""
+    """The offsets, which outlive a reload. One is settled once all batches up to it are."""
 
     def __init__(self, stored: Iterable[Offset]) -> None:
         self.settled = {offset.id: offset for offset in stored}
@@ -77,7 +79,10 @@ class _Stored(msgspec.Struct):
 
 def encode(offsets: Iterable[Offset]) -> bytes:
     files = [  # a path is not always UTF-8, and JSON must be
-        attrs.evolve(each, path=each.path.encode(errors="replace").decode()) for each in offsets
+        each
+        if each.path.isascii()
+        else attrs.evolve(each, path=each.path.encode(errors="replace").decode())
+        for each in offsets
     ]
     return msgspec.json.encode({"version": _VERSION, "files": files})
 

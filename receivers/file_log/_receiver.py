@@ -27,7 +27,7 @@ _MAX_BACKOFF = 2.0
 
 
 class FileLogReceiver(Receiver[FileLogConfig]):
-    """Follows files of facts, in any file form, through rotation and restarts."""
+    """Follows files of facts or OpenLineage events through rotation and restarts."""
 
     Config = FileLogConfig
 
@@ -135,13 +135,15 @@ class FileLogReceiver(Receiver[FileLogConfig]):
             self._follower.close()
 
     def _facts_in(self, batch: Batch) -> list[Fact]:
-        """The rest is counted."""
+        """The batch's facts. Everything else in it is counted."""
         facts = [outcome for outcome in batch.outcomes if isinstance(outcome, Fact)]
         invalid = [outcome for outcome in batch.outcomes if isinstance(outcome, Invalid)]
         for each in invalid:
             self.intake.invalid(each.place, each.reason)
         if ignored := len(batch.outcomes) - len(facts) - len(invalid):
             self.intake.ignored(ignored)
+        if dropped := sum(fact.origin._facets_dropped for fact in facts if fact.origin):
+            self.context.counters["facets_dropped"] += dropped
         return facts
 
     async def _keep_saving(self) -> None:

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 
+from acl_lineage_pipeline._shared.reading import EventSettings
 from acl_lineage_pipeline.files import FileReader, Outcome, Position
 from acl_lineage_pipeline.settings import Limits
 
@@ -25,9 +26,9 @@ class ReplacedError(Exception):
 
 
 class GuardedFile(io.FileIO):
-    """Each chunk is read together with the end of the one before, which must still be there.
+    """A file that notices a truncation, even when it has since grown past the old offset.
 
-    So a truncation is noticed even when the file has since grown past the old offset.
+    Each chunk is read together with the end of the one before, which must still be there.
     """
 
     offset = 0
@@ -54,7 +55,16 @@ class GuardedFile(io.FileIO):
 
 
 class Tail:
-    def __init__(self, file: GuardedFile, name: str, limits: Limits, position: Position) -> None:
+    """An open file and the reader that is partway through it."""
+
+    def __init__(
+        self,
+        file: GuardedFile,
+        name: str,
+        limits: Limits,
+        position: Position,
+        events: EventSettings,
+    ) -> None:
         file.go_to(0 if position.zipped else position.offset)
         self.file = file
         self.drained = False
@@ -62,7 +72,7 @@ class Tail:
         """Nothing that is appended could be read: the file is Parquet, or it is damaged."""
         self._may_grow = True
         self._reader = FileReader(
-            file, name, limits, position=position, may_grow=lambda: self._may_grow
+            file, name, limits, position=position, may_grow=lambda: self._may_grow, events=events
         )
         self._elements = self._reader.elements()
 

@@ -1,6 +1,8 @@
 """Tailing and rotation, one poll at a time."""
 
+import glob
 import gzip
+import json
 import os
 import shutil
 
@@ -8,6 +10,7 @@ import pytest
 
 from acl_lineage_pipeline.receivers.file_log import _follower, _offsets
 from acl_lineage_pipeline.receivers.file_log._config import FileLogConfig
+from acl_lineage_pipeline.receivers.file_log._finding import included_files
 from acl_lineage_pipeline.records import Invalid
 from acl_lineage_pipeline.settings import Limits
 from tests.files.support import FACTS, LINES, ROWS, copied_by_duckdb
@@ -227,3 +230,69 @@ def test_a_file_that_cannot_be_opened_is_reported_and_tried_again(logs, monkeypa
         assert logs.poll() == []
     assert logs.follower.errors == {str(logs.path): "Permission denied"}
     assert (logs.poll(), logs.follower.errors) == (FACTS[:1], {})
+
+
+@pytest.mark.parametrize("include", ["app.log", "app.log*"])
+@pytest.mark.parametrize("known", [False, True], ids=["first poll", "later poll"])
+def test_a_copy_comes_first_when_the_reader_is_held_up_in_the_file(logs, include, known):
+    logs.follow(include)
+    lines = [json.dumps(ROWS[7] | {"seq": seq}).encode() + b"\n" for seq in range(2001)]
+    logs.append(lines[:1])
+    seen = logs.poll() if known else []
+    logs.append(lines[1:2000])
+    batches = logs.follower.poll()
+    seen += next(batches).outcomes
+    logs.copy_and_truncate()
+    logs.append(lines[2000])
+    seen += [outcome for batch in batches for outcome in batch.outcomes] + logs.poll()
+    assert [fact.seq for fact in seen] == list(range(2001))
+
+
+def test_a_copy_comes_first_when_the_reader_is_held_up_in_another_file(logs):
+    logs.append(LINES[0], "older.log")
+    logs.append(LINES[1:5])
+    os.utime(logs.directory / "older.log", (0, 0))
+    os.utime(logs.directory, (0, 0))
+    batches = logs.follower.poll()
+    seen = next(batches).outcomes
+    logs.copy_and_truncate()
+    logs.append(LINES[5:7])
+    seen += [outcome for batch in batches for outcome in batch.outcomes] + logs.poll()
+    assert seen == FACTS[:7]
+
+
+@pytest.mark.parametrize("include", ["app.log", "app.log*"])
+def test_a_copy_comes_first_even_with_the_later_time(logs, include):
+    logs.follow(include)
+    logs.append(LINES[:3])
+    logs.poll()
+    logs.append(LINES[3])
+    logs.copy_and_truncate()
+    logs.append(LINES[4])
+    os.utime(logs.directory / "app.log.1", (0, 4_000_000_000))
+    assert logs.poll() == FACTS[3:5]
+
+
+def test_each_directory_is_entered_once_whatever_links_to_it(logs):
+    logs.follow("**/*.log", exclude=["a/skip.log", "**/b/**/*.tmp.log"])
+    (logs.directory / "a/b").mkdir(parents=True)
+    for link, target in {"a/up": "..", "a/b/up": "../..", "A": "a", "self": "self"}.items():
+        (logs.directory / link).symlink_to(target)
+    logs.append(b'{"payload": 1}\n', "a/b/bad.log")
+    logs.append(LINES[1], "a/skip.log")
+    logs.append(LINES[2], "a/b/x.tmp.log")
+    assert [problem.place for problem in logs.poll()] == [f"{logs.directory}/a/b/bad.log:1"]
+
+
+@pytest.mark.parametrize(
+    "pattern", ["**", "**/*.log", "*/**/x.log", "a/**/b/**/*", "a/*", "**/**/x.log", "[[]a]/**"]
+)
+@pytest.mark.parametrize("relative", [False, True])
+def test_without_links_a_pattern_finds_what_glob_finds(tmp_path, monkeypatch, pattern, relative):
+    for name in ("x.log", "a/x.log", "a/b/x.log", "a/c/b/d/y", "a/.h/x.log", ".y.log", "[a]/x.log"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    monkeypatch.chdir(tmp_path)
+    pattern = pattern if relative else f"{glob.escape(str(tmp_path))}/{pattern}"
+    found = {file.path for file in included_files(FileLogConfig(include=(pattern,))).values()}
+    assert found == set(filter(os.path.isfile, glob.glob(pattern, recursive=True))) != set()
