@@ -2,18 +2,19 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from .._http.config import AuthConfig, HttpExporterConfig
+from .._http.config import HttpExporterConfig
 from .._storage.extension import StorageExtension
 from ..component import SecretService
 from ..errors import ConfigError
 from . import plugins, tree
+from .mistakes import KEY_VARIABLE, likely_mistakes
 from .model import Config, ServiceSection, Spec
 from .references import References
 from .structure import Reader, suggestion
@@ -22,7 +23,6 @@ from .tree import Node
 Source = str | Path | Mapping[str, Any]
 
 _ID = re.compile(r"([a-zA-Z][0-9a-zA-Z_]{0,62})(?:/[^\s$+<=>^`|~]{1,1024})?")
-_KEY_VARIABLE = "OPENLINEAGE_API_KEY"
 _RENAMED = {"otlphttp": "otlp_http", "filelog": "file_log"}
 
 
@@ -74,7 +74,7 @@ def load(
         if _speaks_http(spec):
             spec = _with_secret_service(spec, used["extensions"])
             used["exporters"][name] = _with_defaults(spec, len(http), len(used["exporters"]))
-    warnings = [*references.warnings, *_surprises(defined, used, len(http))]
+    warnings = [*references.warnings, *likely_mistakes(service, defined, used)]
     return Config(service, used, tuple(warnings))
 
 
@@ -82,23 +82,6 @@ def _tree(source: Source, read: Callable[[str], str]) -> Node:
     if isinstance(source, Mapping):
         return tree.from_python(source, "config")
     return tree.parse(read(str(source)), str(source))
-
-
-def _surprises(
-    defined: dict[str, dict[str, Spec]], used: dict[str, dict[str, Spec]], http_exporters: int
-) -> Iterator[str]:
-    """What is allowed, but is seldom what was meant."""
-    for name, spec in defined.get("processors", {}).items():
-        if name not in used["processors"]:
-            yield f"{spec.place}: the processor `{name}` is in no pipeline, so it does nothing"
-    configs = [spec.config for spec in used["exporters"].values() if _speaks_http(spec)]
-    if (
-        http_exporters > 1
-        and os.environ.get(_KEY_VARIABLE)
-        and all(config.auth.api_key_env != _KEY_VARIABLE for config in configs)
-        and any(config.openlineage_defaults and config.auth == AuthConfig() for config in configs)
-    ):
-        yield f"with several HTTP exporters, {_KEY_VARIABLE} goes only where `auth` names it"
 
 
 def _spec(kind: str, name: str, node: Node, reader: Reader, warnings: list[str]) -> Spec:
@@ -195,7 +178,7 @@ def _with_defaults(spec: Spec, http_exporters: int, exporters: int) -> Spec:
     # With several backends, one's key must never reach another.
     takes_defaults = http_exporters == 1 and config.openlineage_defaults
     if takes_defaults and config.auth == type(config.auth)():
-        config = attrs.evolve(config, auth=type(config.auth)(api_key_env=_KEY_VARIABLE))
+        config = attrs.evolve(config, auth=type(config.auth)(api_key_env=KEY_VARIABLE))
     if takes_defaults and not config.endpoint:
         try:
             config = attrs.evolve(config, endpoint=os.environ.get("OPENLINEAGE_URL", "").strip())
