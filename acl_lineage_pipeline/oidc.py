@@ -27,6 +27,8 @@ _RENEW_AT = 0.8  # of a token's lifetime
 
 @attrs.frozen(kw_only=True)
 class OidcConfig:
+    """An issuer, and this service's credentials there."""
+
     client_id: str = setting(doc="This service's client at the issuer.")
     client_secret_env: str | None = setting(
         None, doc="The variable that holds the client's secret.", validator=variable_name
@@ -45,8 +47,9 @@ class OidcConfig:
 
 
 class JsonClient:
-    """Requests that carry or bring a secret. Each failure is `KeyUnavailable` and quotes no answer.
+    """A client for requests that carry or bring a secret.
 
+    Each failure is `KeyUnavailable` and quotes no answer.
     A URL that the server at `home` names may not be less secure than `home`.
     """
 
@@ -91,6 +94,7 @@ class JsonClient:
             return answer.status_code, {}
 
     async def discover(self, base: str, document: str) -> dict[str, Any]:
+        """The JSON `document` below `/.well-known/`."""
         status, found = await self.request(f"{base.rstrip('/')}/.well-known/{document}")
         if status != 200:
             raise KeyUnavailable(f"HTTP {status} for /.well-known/{document}")

@@ -37,7 +37,7 @@ _UNEXPLAINED = Invalid("a later record", f"more than {_MAX_EXPLAINED} in one req
 
 @attrs.frozen
 class Decoded:
-    """Every record of a request is in one of these. A place reads `record 3`, counted from 1."""
+    """What became of a request's records. A place reads `record 3`, counted from 1."""
 
     facts: list[Fact]
     ignored: int

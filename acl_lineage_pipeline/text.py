@@ -11,5 +11,6 @@ def printable(text: str) -> str:
 
 
 def first_line(text: str, limit: int = 500) -> str:
+    """The first line of `text`, printable and at most `limit` characters long."""
     line = text.lstrip()[:limit].partition("\n")[0].rstrip()
     return printable(line)[:limit]

@@ -16,6 +16,7 @@ _KEY_HEADERS = ("authorization", "proxy-authorization")
 
 
 def is_loopback(host: str) -> bool:
+    """Whether `host` is `localhost` or a loopback address. No name is looked up."""
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -23,7 +24,7 @@ def is_loopback(host: str) -> bool:
 
 
 def base_url(_config: object, _attribute: object, url: str | None) -> None:
-    """A validator. Its messages never quote the URL, which may hold a password."""
+    """A validator of a base URL. It never quotes the URL, which may hold a password."""
     if not url:
         return
     if "@" in re.split(r"[?#]", url)[0].partition("//")[2].partition("/")[0]:
@@ -45,7 +46,7 @@ def _http_url(url: str) -> None:
 
 def _proxy_url(_config: object, _attribute: object, url: str | None) -> None:
     if url:
-        _http_url(url)
+        _http_url(url if "://" in url else f"http://{url}")
 
 
 def _headers(_config: object, _attribute: object, headers: dict[str, str]) -> None:
@@ -60,13 +61,15 @@ def _headers(_config: object, _attribute: object, headers: dict[str, str]) -> No
 
 
 def variable_name(_config: object, _attribute: object, name: str | None) -> None:
-    """A validator. It catches a secret pasted where its variable's name belongs."""
+    """A validator of a variable's name. It catches a secret that was pasted in its place."""
     if name is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise ValueError("expected the name of an environment variable, not its value")
 
 
 @attrs.frozen(kw_only=True)
 class TlsConfig:
+    """The CAs that a client trusts, and its own certificate."""
+
     ca_file: str | None = setting(None, doc="Trust these CAs instead of the system's.")
     cert_file: str | None = setting(None, doc="A client certificate, for mutual TLS.")
     key_file: str | None = setting(None, doc="Its key, unless `cert_file` holds both.")
@@ -76,6 +79,7 @@ class TlsConfig:
             raise ValueError("`key_file` needs `cert_file`")
 
     def context(self) -> ssl.SSLContext:
+        """Read the files, or raise a `ConfigError` that names the bad one."""
         try:
             context = ssl.create_default_context(cafile=self.ca_file)
         except OSError as error:
@@ -90,6 +94,8 @@ class TlsConfig:
 
 @attrs.frozen(kw_only=True)
 class SecretConfig:
+    """A key that a secrets service holds."""
+
     name: str = setting(doc="The secret's name in the service.")
     service: str | None = setting(None, doc="A `tresor` extension; needed when there are several.")
     ttl: Duration = setting(300.0, doc="How long a key is used before it is read again.", minimum=0)
@@ -97,6 +103,8 @@ class SecretConfig:
 
 @attrs.frozen(kw_only=True)
 class AuthConfig:
+    """Where an exporter's bearer key comes from."""
+
     api_key_env: str | None = setting(
         None,
         doc="The variable that holds the key. With one HTTP exporter: `OPENLINEAGE_API_KEY`.",
@@ -108,6 +116,8 @@ class AuthConfig:
 
 @attrs.frozen(kw_only=True)
 class HttpExporterConfig(ExporterConfig):
+    """The settings that every HTTP exporter has."""
+
     openlineage_defaults: ClassVar[bool] = True
     """Whether `OPENLINEAGE_URL` and `OPENLINEAGE_API_KEY` may fill in what is left out."""
 

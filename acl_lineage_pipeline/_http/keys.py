@@ -17,7 +17,7 @@ _MAX_KEY_BYTES = 64 * 1024
 
 
 class Keys:
-    """Calls `read` when a key is needed, once for all who wait, and keeps it for `ttl` seconds."""
+    """A cached bearer key. `read` is called once for all who wait, and again after `ttl` s."""
 
     def __init__(self, source: str, read: Callable[[], Awaitable[str]], ttl: float) -> None:
         self.source = source
@@ -29,6 +29,7 @@ class Keys:
         self._used: deque[str] = deque(maxlen=8)
 
     async def get(self) -> str:
+        """The key, or `KeyUnavailable`."""
         if time.monotonic() < self._expires:
             return self._key
         if self._reading is None:
@@ -37,11 +38,13 @@ class Keys:
         return await asyncio.shield(self._reading)
 
     async def instead_of(self, refused: str) -> str:
+        """The key, read again if it is still the one that was refused."""
         if refused == self._key:
             self._expires = 0.0
         return await self.get()
 
     def hide(self, text: str) -> str:
+        """`text` without any recent key, whether plain, JSON-escaped or URL-escaped."""
         for key in self._used:
             escaped = json.dumps(key)[1:-1]
             for spelling in {key, escaped, escaped.replace("/", "\\/"), quote(key, safe="")}:

@@ -21,6 +21,8 @@ def host_and_port(_config: object, _attribute: object, endpoint: str) -> None:
 
 @attrs.frozen(kw_only=True)
 class ListenerTlsConfig:
+    """A server's certificate, and the CAs of its clients."""
+
     cert_file: str = setting(doc="The server's certificate chain, as PEM.")
     key_file: str | None = setting(None, doc="Its key, unless `cert_file` holds both.")
     client_ca_file: str | None = setting(
@@ -28,6 +30,7 @@ class ListenerTlsConfig:
     )
 
     def context(self) -> ssl.SSLContext:
+        """Read the files, or raise a `ConfigError` that names the bad one."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         try:
@@ -46,6 +49,8 @@ class ListenerTlsConfig:
 
 @attrs.frozen(kw_only=True)
 class ListenerAuthConfig:
+    """Where the bearer token that clients must show comes from."""
+
     token_env: str | None = setting(
         None, doc="The variable that holds the bearer token.", validator=variable_name
     )
@@ -58,6 +63,8 @@ class ListenerAuthConfig:
 
 @attrs.frozen(kw_only=True)
 class ListenerConfig:
+    """The settings that every listening component has."""
+
     endpoint: str = setting(doc="host:port; port 0 takes a free one.", validator=host_and_port)
     tls: ListenerTlsConfig | None = setting(None, doc="Serve TLS.")
     auth: ListenerAuthConfig | None = setting(None, doc="Ask for a bearer token.")
@@ -70,12 +77,15 @@ class ListenerConfig:
 
     @property
     def host(self) -> str:
+        """The host of `endpoint`, without brackets."""
         return self.endpoint.rpartition(":")[0].strip("[]") or "0.0.0.0"
 
     @property
     def port(self) -> int:
+        """The port of `endpoint`."""
         return int(self.endpoint.rpartition(":")[2])
 
     @property
     def loopback(self) -> bool:
+        """Whether only this machine can connect."""
         return is_loopback(self.host)

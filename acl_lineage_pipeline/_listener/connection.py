@@ -8,7 +8,7 @@ from .config import ListenerConfig
 
 
 class Connection(asyncio.Protocol):
-    """Stands before aiohttp's protocol, which has no deadline for headers or for a body.
+    """A connection with deadlines for headers and for a body, which aiohttp's protocol lacks.
 
     A stalled peer gets no 408, only a closed connection: OTLP senders retry only the latter.
     """

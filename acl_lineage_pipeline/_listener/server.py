@@ -11,6 +11,7 @@ from collections.abc import Callable, Container, Iterable
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from .._shared.reloading import Reloading
 from ..errors import KeyUnavailable
 from .access import Access, bind
 from .config import ListenerConfig
@@ -27,7 +28,10 @@ def _as_text(_request: web.Request, status: int, message: str) -> web.Response:
 
 
 class Listener:
-    """Serves `routes`. Bodies arrive still compressed, and `request.read()` takes at most 1 MiB.
+    """An HTTP server for `routes`, with TLS, a token and deadlines.
+
+    Bodies arrive still compressed, and `request.read()` takes at most 1 MiB. Changed `tls` files
+    apply to the next connection.
 
     `open_paths` need no token. `explain(request, status, message)` words each refusal. `counters`
     gets `unauthorized`, `connections_refused`, `connections_stalled` and `handshakes_failed`.
@@ -56,12 +60,15 @@ class Listener:
 
     @property
     def url(self) -> str | None:
+        """The base URL, while it listens."""
         return self.address and f"{'https' if self.config.tls else 'http'}://{self.address}"
 
     async def start(self) -> None:
-        """Raises `ConfigError` if the port, a certificate or the token cannot be had."""
+        """Listen, or raise `ConfigError` if the port, a certificate or the token is missing."""
         self._access = Access(self.config, self._logger)
-        tls = self.config.tls.context() if self.config.tls else None
+        tls = None
+        if files := self.config.tls:
+            tls = Reloading((files.cert_file, files.key_file, files.client_ca_file), files.context)
 
         @web.middleware
         async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -104,7 +111,7 @@ class Listener:
         if self._connections:
             await asyncio.wait(self._connections)
 
-    async def _accept(self, tls: ssl.SSLContext | None) -> None:
+    async def _accept(self, tls: Reloading[ssl.SSLContext] | None) -> None:
         # asyncio's own server would hide a connection until its TLS handshake is over.
         loop = asyncio.get_running_loop()
         while True:
@@ -115,7 +122,7 @@ class Listener:
                 await asyncio.sleep(0.5)
                 continue
             if len(self._connections) < self.config.max_connections:
-                task = asyncio.create_task(self._serve(accepted, tls))
+                task = asyncio.create_task(self._serve(accepted, tls.get() if tls else None))
                 self._connections.add(task)
                 task.add_done_callback(self._connections.discard)
             else:

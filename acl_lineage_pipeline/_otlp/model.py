@@ -1,11 +1,17 @@
 """What the protobuf and JSON readers have in common."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 EVENT_NAME_ATTRIBUTE = "event.name"
 SEQ_ATTRIBUTE = "acl.seq"
 NODE_ATTRIBUTE = "acl.node"
 INSTANCE_ATTRIBUTE = "service.instance.id"
+
+OPENLINEAGE_ADVICE = (
+    "post it to /api/v1/lineage of the `openlineage` receiver, by default "
+    "http://127.0.0.1:5100/api/v1/lineage"
+)
 
 # An empty value is two bytes on the wire and dozens in memory, so size alone bounds too little.
 MAX_VALUES = 2_000_000
@@ -31,3 +37,8 @@ class LogRecord(NamedTuple):
     seq: Any = None
     node: Any = None
     problem: str | None = None
+
+
+def node_of_resource(attributes: Mapping[str, Any]) -> Any:
+    """`acl.node` wins, because newer SDKs make up a `service.instance.id` in every process."""
+    return attributes.get(NODE_ATTRIBUTE) or attributes.get(INSTANCE_ATTRIBUTE)

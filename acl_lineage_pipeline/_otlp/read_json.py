@@ -13,10 +13,12 @@ from .model import (
     MAX_DEPTH,
     MAX_VALUES,
     NODE_ATTRIBUTE,
+    OPENLINEAGE_ADVICE,
     SEQ_ATTRIBUTE,
     DecodeError,
     LogRecord,
     TooLargeError,
+    node_of_resource,
 )
 
 _WANTED = (EVENT_NAME_ATTRIBUTE, SEQ_ATTRIBUTE, NODE_ATTRIBUTE, INSTANCE_ATTRIBUTE)
@@ -25,21 +27,35 @@ _MIN_BYTES_PER_VALUE = 8
 
 def log_records(source: bytes | Mapping[str, Any]) -> Iterator[LogRecord]:
     request = _parse(source) if isinstance(source, bytes) else source
+    if isinstance(request, list):
+        _refuse_openlineage(request[0] if request else None)
     if not isinstance(request, Mapping):
         raise DecodeError("not OTLP JSON: expected an object with `resourceLogs`")
     resources = _objects(request, "resourceLogs", "resource_logs")
-    if not resources and request.keys() & {"payload", "event_type"}:
-        raise DecodeError("not OTLP JSON: a fact goes in the body of a log record")
+    if not resources:
+        _refuse_other_content(request)
     for resource in resources:
-        instance = _attributes(_object(resource.get("resource"), "resource")).get(
-            INSTANCE_ATTRIBUTE
-        )
+        node = node_of_resource(_attributes(_object(resource.get("resource"), "resource")))
         for scope in _objects(resource, "scopeLogs", "scope_logs"):
             for record in _list(scope, "logRecords", "log_records"):
                 try:
-                    yield _log_record(_object(record, "a log record"), instance)
+                    yield _log_record(_object(record, "a log record"), node)
                 except DecodeError as error:
                     yield LogRecord(problem=str(error))
+
+
+def _refuse_other_content(request: Mapping[str, Any]) -> None:
+    """OTLP ignores unknown members, but to accept a request of nothing else would lose it."""
+    _refuse_openlineage(request)
+    if request.keys() & {"payload", "event_type"}:
+        raise DecodeError("not OTLP JSON: a fact goes in the body of a log record")
+    if request and not request.keys() & {"resourceLogs", "resource_logs"}:
+        raise DecodeError("not OTLP JSON: expected an object with `resourceLogs`")
+
+
+def _refuse_openlineage(value: object) -> None:
+    if isinstance(value, Mapping) and value.keys() & {"eventTime", "eventType", "schemaURL"}:
+        raise DecodeError(f"this is an OpenLineage event, not OTLP: {OPENLINEAGE_ADVICE}")
 
 
 def _parse(data: bytes) -> Any:
@@ -58,7 +74,7 @@ def _parse(data: bytes) -> Any:
         raise DecodeError("bad JSON: it is nested too deep, or a number is too long") from None
 
 
-def _log_record(record: Mapping[str, Any], instance: Any) -> LogRecord:
+def _log_record(record: Mapping[str, Any], node: Any) -> LogRecord:
     attributes = _attributes(record)
     time = record.get("timeUnixNano") or record.get("time_unix_nano")
     observed = record.get("observedTimeUnixNano") or record.get("observed_time_unix_nano")
@@ -67,7 +83,7 @@ def _log_record(record: Mapping[str, Any], instance: Any) -> LogRecord:
         _any_value(record.get("body"), 0),
         _integer(time, "timeUnixNano") or _integer(observed, "observedTimeUnixNano") or None,
         attributes.get(SEQ_ATTRIBUTE),
-        instance or attributes.get(NODE_ATTRIBUTE),
+        attributes.get(NODE_ATTRIBUTE) or node,
     )
 
 

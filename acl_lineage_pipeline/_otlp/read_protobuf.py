@@ -17,6 +17,7 @@ from .model import (
     SEQ_ATTRIBUTE,
     DecodeError,
     LogRecord,
+    node_of_resource,
 )
 
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
@@ -46,24 +47,24 @@ _WANTED = {
 
 def log_records(data: bytes) -> Iterator[LogRecord]:
     for start, end in _repeated(data, _RESOURCE_LOGS, 0, len(data)):
-        instance = _instance(data, start, end)
+        node = _node(data, start, end)
         for scope in _repeated(data, _SCOPE_LOGS, start, end):
             for record in _repeated(data, _LOG_RECORD, *scope):
                 try:
-                    yield _log_record(data, *record, instance)
+                    yield _log_record(data, *record, node)
                 except DecodeError as error:
                     yield LogRecord(problem=str(error))
 
 
-def _instance(data: bytes, start: int, end: int) -> Any:
+def _node(data: bytes, start: int, end: int) -> Any:
     attributes: dict[str, Any] = {}
     for resource in _repeated(data, _RESOURCE, start, end):
         for attribute in _repeated(data, _RESOURCE_ATTRIBUTE, *resource):
             _Values(data).keep_if_wanted(*attribute, attributes)
-    return attributes.get(INSTANCE_ATTRIBUTE)
+    return node_of_resource(attributes)
 
 
-def _log_record(data: bytes, position: int, end: int, instance: Any) -> LogRecord:
+def _log_record(data: bytes, position: int, end: int, node: Any) -> LogRecord:
     values = _Values(data)
     attributes: dict[str, Any] = {}
     event_name = body = None
@@ -85,7 +86,7 @@ def _log_record(data: bytes, position: int, end: int, instance: Any) -> LogRecor
         body,
         time or observed_time or None,
         attributes.get(SEQ_ATTRIBUTE),
-        instance or attributes.get(NODE_ATTRIBUTE),
+        attributes.get(NODE_ATTRIBUTE) or node,
     )
 
 

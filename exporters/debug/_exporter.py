@@ -27,6 +27,7 @@ class DebugExporter(Exporter[DebugConfig]):
     Config = DebugConfig
     batches = True
     serial = True
+    all_event_types = True
     bounds_own_time = True
 
     async def export_batch(self, deliveries: Sequence[Delivery]) -> Sequence[DeliveryError | None]:

@@ -28,6 +28,7 @@ class FileExporter(Exporter[FileConfig]):
     Config = FileConfig
     batches = True
     serial = True
+    all_event_types = True
     bounds_own_time = True  # a write cannot be called back, so a second one must not overtake it
 
     @property
@@ -39,7 +40,6 @@ class FileExporter(Exporter[FileConfig]):
 
     async def start(self) -> None:
         try:
-            Path(self.config.path).parent.mkdir(parents=True, exist_ok=True)
             await in_thread(self._append, b"")
         except OSError as error:
             raise ConfigError(f"cannot write {self.config.path}: {error.strerror}") from None
@@ -54,8 +54,10 @@ class FileExporter(Exporter[FileConfig]):
         return [None] * len(deliveries)
 
     def _append(self, lines: bytes) -> None:
-        # Opened for each batch, so that rotating the file needs no signal.
+        # Opened for each batch, so that rotating or removing the file needs no signal.
         path = self.config.path
+        if not os.path.exists(path):
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
         is_regular = os.path.isfile(path) or not os.path.exists(path)  # not a pipe or a terminal
         with open(path, "a+b" if is_regular else "ab", opener=_private) as file:
             if lines and is_regular and file.seek(0, os.SEEK_END):

@@ -1,3 +1,5 @@
+"""Facts as OTLP log records, to a Collector or to another pipeline."""
+
 import gzip
 from collections.abc import Sequence
 
@@ -6,7 +8,7 @@ import zstandard
 
 from acl_lineage_pipeline import otlp
 from acl_lineage_pipeline.component import Check, Delivery
-from acl_lineage_pipeline.errors import DeliveryError, Rejected, Retryable
+from acl_lineage_pipeline.errors import DeliveryError, KeyRefused, NotTried, Rejected, Retryable
 from acl_lineage_pipeline.facts import Fact
 from acl_lineage_pipeline.http import HttpExporter
 
@@ -26,6 +28,8 @@ class OtlpHttpExporter(HttpExporter[OtlpHttpConfig]):
     Config = OtlpHttpConfig
     batches = True
     serial = True
+    all_event_types = True
+    _lets_others_pass = True
 
     async def export(self, delivery: Delivery) -> None:
         if error := (await self._send([delivery.fact]))[0]:
@@ -33,13 +37,12 @@ class OtlpHttpExporter(HttpExporter[OtlpHttpConfig]):
 
     async def export_batch(self, deliveries: Sequence[Delivery]) -> Outcomes:
         outcomes = await self._send([delivery.fact for delivery in deliveries])
-        first = outcomes[0]
-        if isinstance(first, Retryable) and not first.outage:
-            raise first  # one fact may be the cause, and the lane then tries each alone
+        if isinstance(first := outcomes[0], Retryable):
+            raise first  # one fact may be the cause, and the lane then tries smaller batches
         return outcomes
 
     async def check(self) -> Sequence[Check]:
-        checks, _ = await self.probe("POST", self.config.path, json={})
+        checks, _ = await self.probe("POST", self.config.path, json={}, reads=True)
         return checks
 
     async def _send(self, facts: list[Fact]) -> Outcomes:
@@ -61,9 +64,9 @@ class OtlpHttpExporter(HttpExporter[OtlpHttpConfig]):
         first, second = facts[: len(facts) // 2], facts[len(facts) // 2 :]
         outcomes = await self._send(first)
         last = outcomes[-1]
-        if last is None or isinstance(last, Rejected):
+        if last is None or (isinstance(last, Rejected) and not isinstance(last, KeyRefused)):
             return outcomes + await self._send(second)
-        return outcomes + [Retryable(f"behind a fact that failed: {last}")] * len(second)
+        return outcomes + [NotTried("behind a fact that failed")] * len(second)
 
     async def _post(self, body: bytes) -> httpx.Response:
         headers = {"Content-Type": otlp.CONTENT_TYPES[self.config.encoding]}

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from acl_lineage_pipeline import otlp
+from acl_lineage_pipeline._shared.reloading import Reloading
 from acl_lineage_pipeline.component import Context, require
 from acl_lineage_pipeline.errors import Busy, ConfigError, KeyUnavailable
 from acl_lineage_pipeline.listener import Access, ListenerTlsConfig, bind
@@ -79,10 +80,23 @@ class GrpcListener:
         return [(f"grpc.{name}", min(int(value), _MAX_INT)) for name, value in options.items()]
 
     def _credentials(self, tls: ListenerTlsConfig) -> Any:
-        tls.context()  # says what is wrong with the files, which grpc would not
-        pair = Path(tls.key_file or tls.cert_file).read_bytes(), Path(tls.cert_file).read_bytes()
-        client_cas = Path(tls.client_ca_file).read_bytes() if tls.client_ca_file else None
-        return self._grpc.ssl_server_credentials([pair], client_cas, client_cas is not None)
+        def load() -> Any:
+            tls.context()  # says what is wrong with the files, which grpc would not
+            key = Path(tls.key_file or tls.cert_file).read_bytes()
+            client_cas = Path(tls.client_ca_file).read_bytes() if tls.client_ca_file else None
+            pair = key, Path(tls.cert_file).read_bytes()
+            return self._grpc.ssl_server_certificate_configuration([pair], client_cas)
+
+        certificates = Reloading((tls.cert_file, tls.key_file, tls.client_ca_file), load)
+        in_use = certificates.get()
+
+        def changed() -> Any:
+            """grpc asks before each handshake."""
+            nonlocal in_use
+            before, in_use = in_use, certificates.get()
+            return None if in_use is before else in_use
+
+        return self._grpc.dynamic_ssl_server_credentials(in_use, changed, bool(tls.client_ca_file))
 
     async def _export(self, _messages: object, call: Any) -> bytes:
         answer = await self._answer(call)

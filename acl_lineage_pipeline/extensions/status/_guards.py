@@ -9,6 +9,8 @@ from aiohttp.typedefs import Handler
 from acl_lineage_pipeline.listener import ListenerConfig
 
 _HOST = re.compile(r"(?:\[([^\]]*)\]|([^:]*))(?::\d*)?")
+# These say nothing secret, and a cluster calls them by a service's name.
+_PROBES = ("/healthz", "/readyz")
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": (
@@ -24,7 +26,8 @@ _HEADERS = {
 
 def reading(config: ListenerConfig, handler: Handler) -> Handler:
     async def guarded(request: web.Request) -> web.StreamResponse:
-        if not config.auth and not _is_ours(request.headers.get("Host", ""), config):
+        is_open = config.auth or request.path in _PROBES
+        if not is_open and not _is_ours(request.headers.get("Host", ""), config):
             raise web.HTTPForbidden(
                 text="with no token, call this server by its IP address or as localhost;"
                 " set `auth` to use another name"

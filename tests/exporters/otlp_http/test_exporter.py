@@ -9,7 +9,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 
 from acl_lineage_pipeline import Pipeline, otlp
 from acl_lineage_pipeline.component import Context, Delivery
-from acl_lineage_pipeline.errors import Busy, Rejected, Retryable
+from acl_lineage_pipeline.errors import Busy, NotTried, Rejected, Retryable
 from acl_lineage_pipeline.exporters.otlp_http import OtlpHttpExporter
 from acl_lineage_pipeline.listener import Listener, ListenerConfig
 from acl_lineage_pipeline.settings import QueueConfig
@@ -128,7 +128,7 @@ async def test_a_large_batch_is_split_and_nothing_overtakes_a_retry():
 
     outcomes = await export_to(answer, facts)
     assert seen == [[0], [1]]
-    assert [type(outcome) for outcome in outcomes] == [type(None), *[Retryable] * 3]
+    assert [type(outcome) for outcome in outcomes] == [type(None), Retryable, NotTried, NotTried]
 
 
 async def test_a_login_page_is_no_delivery():

@@ -102,7 +102,8 @@ def test_with_no_token_only_our_own_names_are_answered(sample, path):
         return sample.http.request(method, path, headers={"Host": host, **OURS}).status_code
 
     foreign = ["page.test", "127.0.0.1.page.test:1", "localhost.page.test", "a@localhost:1:1"]
-    assert {status(host) for host in foreign} == {403}
+    is_probe = path in ("/healthz", "/readyz")  # a cluster calls them by its service's name
+    assert {status(host) for host in foreign} == {200 if is_probe else 403}
     if path != "/resend":  # it would change what the other tests count
         assert {status(host) for host in ("LOCALHOST:1", "127.0.0.1", "[::1]:1")} == {200}
 
