@@ -40,10 +40,20 @@ def faults(key, seen, expected, limits=frozenset(), past=None):
         allowed |= past.written
     columns = {edge for edge in needed if edge.column}
     kept = past.defined if Limit.KEEPS_OLD_COLUMN_EDGES in limits else set()
-    yield from _sets(key, "edges", seen.edges, columns, allowed | kept)
+    # A member that its source is not known to have may come from the whole struct.
+    coarse = set(map(_from_whole_struct, allowed | kept))
+    compared = [
+        {_from_whole_struct(e) if e.source in expected.never_described else e for e in edges}
+        for edges in (seen.edges, columns)
+    ]
+    yield from _sets(key, "edges", *compared, allowed | kept | coarse)
     allowed |= past.failed if Limit.DRAWS_FAILED_RUNS in limits else set()
     sources = [{edge.source for edge in edges} for edges in (needed, allowed)]
     yield from _sets(key, "sources", seen.sources, *sources)
+
+
+def _from_whole_struct(edge):
+    return edge._replace(source_column=edge.source_column.partition(".")[0])
 
 
 def _sets(key, what, seen, needed, allowed):

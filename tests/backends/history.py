@@ -242,7 +242,7 @@ class History:
 
     def _possible(self, name, columns, edges):
         """Those of (column, source's letter, source's column) that can be read now."""
-        return [
+        found = [
             Edge(to, table.key, of)
             for to, source, of in edges
             if (table := self.live(source))
@@ -250,6 +250,8 @@ class History:
             and to in (WHOLE, *columns)
             and (table.outside or of in table.columns)
         ]
+        by_column = {edge.source for edge in found if edge.column}
+        return [edge for edge in found if edge.column or edge.source not in by_column]
 
     def _define(self, name, definition, lifecycle):
         self.definitions[name] = definition

@@ -60,6 +60,8 @@ class Expected:
     bridged: set[Edge] = attrs.Factory(set)
     #: May be shown or not.
     optional: set[Edge] = attrs.Factory(set)
+    #: Sources that were only ever read.
+    never_described: set[Key] = attrs.Factory(set)
 
 
 def folded(key):
@@ -121,8 +123,12 @@ class Oracle:
                 column.made_from.clear()
         for edge in edges:
             for member in self._with_members(table, edge):
-                if source := self._column(member.source, member.source_column):
+                if member.column in paths or not member.column:
+                    source = self._column(member.source, member.source_column)
                     table.columns[member.column].link(source)
+                else:  # the source lacks this member
+                    whole = self._column(edge.source, edge.source_column)
+                    table.columns[member.column].link(whole, certain=False)
 
     @_change
     def write_before_the_drop(self, table, edges):
@@ -153,6 +159,7 @@ class Oracle:
     def expected(self, key):
         table = self.live(key)
         found = Expected(table.paths, set(table.grants), *self.written_edges(table))
+        found.never_described = {each.key for each in self.tables.values() if each.outside}
         for edge in self.defined_edges(table):
             source = self.live(edge.source)
             there = source and (source.outside or edge.source_column in source.columns)
@@ -193,12 +200,13 @@ class Oracle:
                 (further, certain and also, False, whole or not source.path)
                 for further, also in source.made_from.items()
             }
-            if source.table.dropped:  # the table graph ran through all of it
-                behind |= {
-                    (further, certain and also and whole and not source.path, False, True)
-                    for other in source.table.columns.values()
-                    for further, also in other.made_from.items()
-                }
+            # The table graph ran through the whole table.
+            table = source.table
+            behind |= {
+                (further, certain and also and whole and not source.path, False, True)
+                for other in (table.columns.values() if table.dropped else [table.columns[WHOLE]])
+                for further, also in other.made_from.items()
+            }
             steps += behind - seen
             seen |= behind
 

@@ -188,6 +188,7 @@ def case_faults(backend, case):
             columns, tags, *sources = answer
             edges, may, was = (edges_of(world, each) for each in sources)
             expected = Expected(columns, set(grants_of(tags)), edges, optional=may)
+            expected.never_described = {key_of(world, SOURCES["phys_people"])}
             past = Past(written=was)
         found += faults(key, backend.read(key), expected, backend.limits, past)
     return found
