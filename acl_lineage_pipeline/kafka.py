@@ -3,11 +3,15 @@
 import logging
 import os
 import re
+import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 import attrs
 
+from ._shared.kafka_topics import Surveyor, TopicWatch
+from ._shared.reloading import Reloading
 from .component import Check, require
 from .errors import ConfigError, KeyUnavailable
 from .http import TlsConfig, is_loopback, read_secret_file, variable_name
@@ -21,11 +25,11 @@ DEFAULT_TOPIC = "otlp_logs"
 _BROKER = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_.-]+):([0-9]{1,5})")
 _TIMING = re.compile(r" \(after \d+ms in state [^)]*\)+$")
 _PROBE_SECONDS = 10.0
-_PROBE_STEP_SECONDS = 2.0
+_TLS_CHECK_SECONDS = 1.0
 
 
 def topic_name(_config: object, _attribute: object, name: str) -> None:
-    """A validator."""
+    """A validator of a setting that names a Kafka topic."""
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name) or name in (".", ".."):
         raise ValueError("a topic's name has 1 to 249 letters, digits, `.`, `_` or `-`")
 
@@ -38,6 +42,8 @@ def _brokers(_config: object, _attribute: object, brokers: Sequence[str]) -> Non
 
 @attrs.frozen(kw_only=True)
 class SaslConfig:
+    """A Kafka component's `auth.sasl`."""
+
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = setting(doc="How to sign in.")
     username: str = setting(doc="The user.")
     password_env: str | None = setting(
@@ -52,6 +58,7 @@ class SaslConfig:
             raise ValueError("give one of `password_env` and `password_file`")
 
     def password(self) -> str:
+        """The password as it is now, or `ConfigError`."""
         if self.password_file:
             try:
                 password = read_secret_file(self.password_file)
@@ -67,11 +74,15 @@ class SaslConfig:
 
 @attrs.frozen(kw_only=True)
 class KafkaAuthConfig:
+    """A Kafka component's `auth`."""
+
     sasl: SaslConfig | None = setting(None, doc="Sign in with a user and a password.")
 
 
 @attrs.frozen(kw_only=True, slots=False)  # no slots, so that it can be one of two bases
 class ConnectionConfig:
+    """The settings by which a component reaches and signs in to Kafka's brokers."""
+
     brokers: tuple[str, ...] = setting(
         ("localhost:9092",), doc="Brokers to ask first, as host:port.", validator=_brokers
     )
@@ -99,21 +110,47 @@ class Connection:
         self._logger = logger
         self._password = ""
         self._refused = False
+        self._tls_files: Reloading[object] | None = None
+        self._tls_in_use: object = None
+        self._tls_check_at = 0.0
 
     def open(self, kind: Literal["Consumer", "Producer"], settings: dict[str, Any]) -> Any:
         """A new client. It reads files and may raise `ConfigError`, but waits for no broker."""
+        if tls := self._config.tls:
+            files = (tls.ca_file, tls.cert_file, tls.key_file)
+            self._tls_files = Reloading(files, tls.context)
+            self._tls_in_use = self._tls_files.get()
+        return self._open(getattr(require("confluent_kafka", "kafka"), kind), settings)
+
+    def _has_new_tls(self) -> bool:
+        """Whether usable certificates have replaced those that the last client was opened with."""
+        if self._tls_files is None or time.monotonic() < self._tls_check_at:
+            return False
+        self._tls_check_at = time.monotonic() + _TLS_CHECK_SECONDS
+        return self._tls_files.get() is not self._tls_in_use
+
+    def _surveyor(self, topics: Sequence[str]) -> Surveyor:
+        own = Connection(self._config, self._logger)  # its password is renewed apart from ours
+        admin = require("confluent_kafka.admin", "kafka").AdminClient
+        return Surveyor(partial(own._open, admin), own.describe, topics)
+
+    def _watch(self, topics: Sequence[str]) -> TopicWatch:
+        return TopicWatch(self._surveyor(topics), self._logger)
+
+    def _open(self, client_class: Any, settings: dict[str, Any]) -> Any:
         library = require("confluent_kafka", "kafka")
         common = {
             "bootstrap.servers": ",".join(self._config.brokers),
             "client.id": self._config.client_id,
             "enable.metrics.push": False,
             "socket.keepalive.enable": True,
+            "metadata.max.age.ms": 900_000,  # or it would shrink with the refresh interval
             "log_level": 5,
             "logger": self,
             "error_cb": self.report,
         }
         try:
-            return getattr(library, kind)(common | self._security() | settings)
+            return client_class(common | self._security() | settings)
         except library.KafkaException as error:
             raise ConfigError(self.describe(error)) from None
 
@@ -157,10 +194,11 @@ class Connection:
         if isinstance(problem, Exception) and problem.args and hasattr(problem.args[0], "str"):
             problem = problem.args[0]
         text = problem.str() if hasattr(problem, "str") else str(problem)
+        text = _TIMING.sub("", text)
         return first_line(text.replace(self._password, "[REDACTED]") if self._password else text)
 
     def log(self, level: int, template: str, facility: str, client: str, text: str) -> None:
-        """librdkafka calls this as it would a logger."""
+        """Take a line of librdkafka's log, which calls this as it would a logger."""
         if facility == "FAIL":  # `report` gets the same text
             level = logging.DEBUG
         self._logger.log(min(level, logging.WARNING), "librdkafka: %s", self.describe(text))
@@ -170,29 +208,17 @@ class Connection:
         if error.name() == "_ALL_BROKERS_DOWN":  # it follows the errors that say why
             return
         self._refused |= error.name() == "_AUTHENTICATION"
-        text = _TIMING.sub("", self.describe(error))
+        text = self.describe(error)
         if text != self.last_error:
             self.last_error = text
             self._logger.warning("%s", text)
 
     def probe(self, topics: Sequence[str]) -> list[Check]:
-        """For `check`. It blocks; it joins no group and creates no topic."""
-        errors: list[Any] = []
-        settings = {"allow.auto.create.topics": False, "error_cb": errors.append}
-        client = self.open("Producer", settings)
-        failure = require("confluent_kafka", "kafka").KafkaException
-        found: dict[str, Any] = {}
-        for _ in range(round(_PROBE_SECONDS / _PROBE_STEP_SECONDS)):
-            try:
-                for topic in topics:
-                    if topic not in found:
-                        found |= client.list_topics(topic, _PROBE_STEP_SECONDS).topics
-                return [*self._connected(), *(self._topic_check(found[name]) for name in topics)]
-            except failure:
-                client.poll(0)
-                if any(error.name() in ("_AUTHENTICATION", "_SSL") for error in errors):
-                    break
-        return [self._failed(errors)]
+        """The findings for `doctor`. It blocks; it joins no group and creates no topic."""
+        survey = self._surveyor(topics).look(_PROBE_SECONDS)
+        if survey.failure:
+            return [survey.failure]
+        return [*self._connected(), *(topic.check for topic in survey.topics.values())]
 
     def _connected(self) -> list[Check]:
         return [
@@ -200,22 +226,3 @@ class Connection:
             Check("TLS", True, "certificate verified" if self._config.tls else "not used"),
             Check("password", True, "accepted" if self._config.auth.sasl else "none sent"),
         ]
-
-    def _topic_check(self, topic: Any) -> Check:
-        name = f"topic {topic.topic}"
-        if topic.error:
-            fix = "create the topic, and let this user describe it"
-            return Check(name, False, self.describe(topic.error), fix)
-        return Check(name, True, f"partitions: {len(topic.partitions)}")
-
-    def _failed(self, errors: list[Any]) -> Check:
-        by_name = {error.name(): self.describe(error) for error in errors}
-        if detail := by_name.get("_AUTHENTICATION"):
-            return Check("password", False, detail, "check `auth.sasl`")
-        if detail := by_name.get("_SSL"):
-            fix = "name the brokers' CA in `tls.ca_file`, and use a host that their certificate has"
-            return Check("TLS", False, detail, fix)
-        by_name.pop("_ALL_BROKERS_DOWN", None)
-        detail = next(iter(by_name.values()), f"no answer within {_PROBE_SECONDS:g} s")
-        fix = "check `brokers`, and whether that port wants `tls` or `auth.sasl`"
-        return Check("reachable", False, detail, fix)

@@ -1,3 +1,5 @@
+"""The settings of the `kafka` exporter."""
+
 from typing import Literal
 
 import attrs
@@ -8,6 +10,8 @@ from acl_lineage_pipeline.settings import ByteSize, ExporterConfig, QueueConfig,
 
 @attrs.frozen(kw_only=True)
 class LogsConfig:
+    """The exporter's `logs`."""
+
     topic: str = setting(DEFAULT_TOPIC, doc="The topic to write to.", validator=topic_name)
     encoding: Literal["otlp_proto", "otlp_json", "openlineage"] = setting(
         "otlp_proto", doc="Facts as OTLP log records, or OpenLineage events."
@@ -16,6 +20,8 @@ class LogsConfig:
 
 @attrs.frozen(kw_only=True)
 class ProducerConfig:
+    """The exporter's `producer`."""
+
     max_message_bytes: ByteSize = setting(
         1_000_000,
         doc="A fact that is larger, before compression, is rejected.",
@@ -29,11 +35,15 @@ class ProducerConfig:
 
 @attrs.frozen(kw_only=True)
 class KafkaQueueConfig(QueueConfig):
+    """A `sending_queue` with larger batches, as Kafka takes them."""
+
     batch_size: int = setting(1000, doc="Facts that await the brokers' answer at once.", minimum=1)
 
 
 @attrs.frozen(kw_only=True)
 class KafkaExporterConfig(ConnectionConfig, ExporterConfig):
+    """The settings of the `kafka` exporter."""
+
     logs: LogsConfig = setting(LogsConfig(), doc="Where to, and in what form.")
     producer: ProducerConfig = setting(ProducerConfig(), doc="Size and compression.")
     sending_queue: KafkaQueueConfig = setting(

@@ -1,9 +1,10 @@
 """The blocking side: an idempotent producer that sends one batch at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from acl_lineage_pipeline._shared.kafka_conclusions import Header
 from acl_lineage_pipeline.component import require
 from acl_lineage_pipeline.errors import ConfigError, DeliveryError, Rejected, Retryable
 from acl_lineage_pipeline.kafka import Connection
@@ -18,12 +19,20 @@ _MAX_TIMEOUT_MS = 900_000
 
 
 class Message(NamedTuple):
+    """One fact, as it goes into the topic."""
+
     key: bytes
     value: bytes
+    headers: tuple[Header, ...] = ()
 
 
 class Producer:
-    def __init__(self, config: KafkaExporterConfig, connection: Connection) -> None:
+    """librdkafka's producer. `trouble` names the cause when messages get no answer."""
+
+    def __init__(
+        self, config: KafkaExporterConfig, connection: Connection, trouble: Callable[[], str | None]
+    ) -> None:
+        self._trouble = trouble
         self._config = config
         self._connection = connection
         self._client: Any = None
@@ -36,6 +45,7 @@ class Producer:
             "compression.type": config.producer.compression,
             "message.max.bytes": config.producer.max_message_bytes,
             "message.timeout.ms": min(max(round(config.timeout * 1000), 100), _MAX_TIMEOUT_MS),
+            "topic.metadata.refresh.interval.ms": 2000,  # every writer must see new partitions soon
             "linger.ms": 50,  # never waited out, since every batch ends in a flush
             "queue.buffering.max.messages": 0,  # the lane bounds a batch
         }
@@ -54,6 +64,9 @@ class Producer:
             self._connection.renew_password(client)
 
     def send(self, messages: Sequence[Message]) -> list[DeliveryError | None]:
+        """One outcome for each message, once the brokers have answered or the time is up."""
+        if self._connection._has_new_tls():
+            self.close()
         try:
             client = self.open() if self._client is None else self._client
         except ConfigError as error:
@@ -61,7 +74,6 @@ class Producer:
         self._connection.renew_password(client)
         failure = require("confluent_kafka", "kafka").KafkaException
         outcomes: list[DeliveryError | None] = [Retryable(_NO_ANSWER)] * len(messages)
-        # One object for each cause tells the lane that all of these facts were tried.
         causes: dict[str, DeliveryError] = {}
 
         def settle(position: int, error: Any, _message: object = None) -> None:
@@ -71,11 +83,11 @@ class Producer:
                 cause = _NO_ANSWER if error.name() in _UNANSWERED else error.name()
                 outcomes[position] = causes.setdefault(cause, self._outcome(error))
 
-        for position, (key, value) in enumerate(messages):
+        topic = self._config.logs.topic
+        for position, (key, value, headers) in enumerate(messages):
             try:
-                client.produce(
-                    self._config.logs.topic, value, key, on_delivery=partial(settle, position)
-                )
+                report = partial(settle, position)
+                client.produce(topic, value, key, headers=[*headers], on_delivery=report)
             except failure as error:
                 if error.args[0].name() == "MSG_SIZE_TOO_LARGE":
                     outcomes[position] = Rejected(
@@ -97,7 +109,7 @@ class Producer:
 
     def _outcome(self, error: Any) -> DeliveryError:
         if error.name() in _UNANSWERED:
-            cause = self._connection.last_error or f"does {self._config.logs.topic} exist?"
+            cause = self._trouble() or "the brokers are silent"
             return Retryable(f"no answer within {self._config.timeout:g} s: {cause}")
         kind = Rejected if error.name() in _BLAMES_THE_CONTENT else Retryable
         return kind(self._connection.describe(error))

@@ -1,11 +1,14 @@
+"""The settings of the `kafka` receiver."""
+
 from typing import Literal
 
 import attrs
 
+from acl_lineage_pipeline._shared.reading import EventSettings
 from acl_lineage_pipeline.kafka import DEFAULT_TOPIC, ConnectionConfig, topic_name
 from acl_lineage_pipeline.settings import Duration, setting
 
-Encoding = Literal["otlp_proto", "otlp_json", "json"]
+Encoding = Literal["otlp_proto", "otlp_json", "json", "openlineage"]
 
 _AT_MOST_AN_HOUR = attrs.validators.le(3600)
 
@@ -24,14 +27,19 @@ def _not_empty(_config: object, _attribute: object, text: str) -> None:
 
 @attrs.frozen(kw_only=True)
 class LogsConfig:
+    """The receiver's `logs`."""
+
     topics: tuple[str, ...] = setting((DEFAULT_TOPIC,), doc="Topics to read.", validator=_topics)
     encoding: Encoding = setting(
-        "otlp_proto", doc="Rows and payloads are read under each; `json` ignores other log lines."
+        "otlp_proto",
+        doc="Rows, payloads and OpenLineage events are always read; `json` ignores other lines.",
     )
 
 
 @attrs.frozen(kw_only=True)
 class AutocommitConfig:
+    """The receiver's `autocommit`."""
+
     interval: Duration = setting(
         1.0,
         doc="How often the offsets of delivered facts are committed.",
@@ -41,13 +49,16 @@ class AutocommitConfig:
 
 
 @attrs.frozen(kw_only=True)
-class KafkaReceiverConfig(ConnectionConfig):
+class KafkaReceiverConfig(EventSettings, ConnectionConfig):
+    """The settings of the `kafka` receiver."""
+
     logs: LogsConfig = setting(LogsConfig(), doc="What to read.")
     group_id: str = setting(
         "acl-lineage", doc="Instances with one id share the partitions.", validator=_not_empty
     )
     initial_offset: Literal["earliest", "latest"] = setting(
-        "earliest", doc="Where to start in a partition that the group has no offset for."
+        "earliest",
+        doc="Where a new group starts. Later, a partition with no offset starts at its oldest.",
     )
     autocommit: AutocommitConfig = setting(AutocommitConfig(), doc="Committing offsets.")
     session_timeout: Duration = setting(
@@ -61,7 +72,7 @@ class KafkaReceiverConfig(ConnectionConfig):
     )
     drain_timeout: Duration = setting(
         60.0,
-        doc="How long a partition that moves away waits for the queues to empty.",
+        doc="How long a rebalance or a reload waits for the queues to empty.",
         minimum=0,
         validator=_AT_MOST_AN_HOUR,
     )

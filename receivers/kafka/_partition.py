@@ -1,30 +1,77 @@
-from typing import Any, NamedTuple
+"""A partition that this instance owns, and how far it has been read and delivered."""
+
+from typing import Any, NamedTuple, Self
+
+import msgspec
 
 from acl_lineage_pipeline.component import Watermark
+
+
+class Position(NamedTuple):
+    """The offset of the next message, and the time of the one before it, if that is known."""
+
+    offset: int
+    time_ms: int | None = None
+
+
+class Note(msgspec.Struct, frozen=True):
+    """What we commit beside an offset, as its metadata."""
+
+    format: int = 1
+    topic_id: str = ""
+    """An offset means nothing in another topic of the same name."""
+    time_ms: int | None = None
+
+    def dumps(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @classmethod
+    def loads(cls, text: str | None) -> Self:
+        """An empty note for an offset that another program, or an older release, committed."""
+        try:
+            note = msgspec.json.decode(text or "{}", type=cls)
+        except msgspec.DecodeError:
+            return cls()
+        return note if note.format == 1 else cls()
 
 
 class Partition:
     """One spell of owning a partition. If it comes back later, that is a new one."""
 
-    def __init__(self, topic: str, number: int) -> None:
+    def __init__(self, topic: str, number: int, topic_id: str, start: Position) -> None:
         self.topic = topic
         self.number = number
+        self.topic_id = topic_id
         self.owned = True
-        self.next_to_read = 0
-        self.delivered: int | None = None
-        """The offset to commit. The event loop writes it, and the member's thread reads it."""
-        self.stored: int | None = None
-        self.watermark = Watermark[int](self._advance)
+        self.read = start
+        self.submitted = start
+        self.delivered = start
+        """What to commit. The event loop writes it, and the member's thread reads it."""
+        self.stored: Position | None = None
+        self.watermark = Watermark[Position](self._advance)
 
-    def _advance(self, offset: int) -> None:
-        self.delivered = offset
+    def _advance(self, position: Position) -> None:
+        self.delivered = position
 
     def __str__(self) -> str:
         return f"{self.topic}[{self.number}]"
 
 
 class Fetched(NamedTuple):
+    """One step through a partition."""
+
     partition: Partition
-    offset: int
+    after: Position
     message: Any
-    """librdkafka's, perhaps with an error in place of a value."""
+    """librdkafka's, perhaps with an error in place of a value. `None` for offsets that hold no
+    message, such as a transaction's marker."""
+
+
+class Loss(NamedTuple):
+    """Messages that were gone before they could be read. 0 of them is an unknown number."""
+
+    place: str
+    cause: str
+    messages: int
+    since_ms: int | None
+    until_ms: int | None = None

@@ -1,76 +1,118 @@
+"""The `kafka` receiver: what runs on the event loop, beside the member's thread."""
+
 import asyncio
 import contextlib
+import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 
+from acl_lineage_pipeline._shared import kafka_conclusions
+from acl_lineage_pipeline._shared.gaps import report_gap
+from acl_lineage_pipeline._shared.kafka_topics import TopicWatch
 from acl_lineage_pipeline.component import Check, Context, Intake, Receiver, in_thread
-from acl_lineage_pipeline.errors import Busy
+from acl_lineage_pipeline.errors import Busy, InvalidFact
 from acl_lineage_pipeline.facts import Fact
 from acl_lineage_pipeline.kafka import Connection
 
 from . import _messages
 from ._config import KafkaReceiverConfig
 from ._member import Member
-from ._partition import Fetched, Partition
+from ._partition import Fetched, Loss, Partition, Position
+from ._reader import Reader
 
 _FACTS_AT_ONCE = 256
 _BYTES_AT_ONCE = 1 << 20
 _STOP_SECONDS = 0.4
+_MILLISECOND = 1_000_000
 
 
 class KafkaReceiver(Receiver[KafkaReceiverConfig]):
-    """Reads facts from Kafka topics, as a member of a consumer group."""
+    """Reads facts and OpenLineage events from Kafka topics, as a member of a consumer group."""
 
     Config = KafkaReceiverConfig
+    shares_source = True
 
     def __init__(self, config: KafkaReceiverConfig, context: Context, intake: Intake) -> None:
         super().__init__(config, context, intake)
-        self._connection = _WatchingConnection(config, context)
+        self._connection = Connection(config, context.logger)
         self._batches: asyncio.Queue[list[Fetched]] = asyncio.Queue()  # the member bounds it
+        self._watch: TopicWatch | None = None
+        self._reader: Reader | None = None
         self._member: Member | None = None
         self._admitting: asyncio.Task[None] | None = None
+        self._submitting: asyncio.Task[None] | None = None
         self._stopping = False
 
+    @property
+    def drain_timeout(self) -> float:
+        """How long a reload waits for the queues before this instance leaves the group."""
+        return self.config.drain_timeout
+
     async def start(self) -> None:
-        loop = asyncio.get_running_loop()
-        self.context.counters.update(undrained=0, lost_positions=0)
+        loop, context = asyncio.get_running_loop(), self.context
+        context.counters.update(
+            undrained=context.memory.pop("undrained", 0),
+            lost_positions=0,
+            lost_messages=0,
+            facets_dropped=0,
+        )
+        watch = self._watch = self._connection._watch(self.config.logs.topics)
+        on_loss = partial(loop.call_soon_threadsafe, self._report_loss)
+        self._reader = Reader(watch, self._connection.report, on_loss)
         self._member = await in_thread(
             Member,
             self.config,
-            self.context,
+            context,
             self._connection,
-            lambda batch: loop.call_soon_threadsafe(self._batches.put_nowait, batch),
+            watch,
+            self._reader,
+            partial(loop.call_soon_threadsafe, self._batches.put_nowait),
             lambda: asyncio.run_coroutine_threadsafe(self._drain(), loop),
         )
         self._admitting = asyncio.create_task(self._admit_batches(self._member))
+        watch.start()
         self._member.start()
 
     async def stop(self) -> None:
-        self._stopping = True
+        self._stop_admitting()
         if self._member:
             self._member.stop(leave=False)
             await asyncio.wait([asyncio.wrap_future(self._member.idle)], timeout=_STOP_SECONDS)
 
     async def shutdown(self) -> None:
-        self._stopping = True
+        self._stop_admitting()
         if self._admitting:
             self._admitting.cancel()
+        if self._watch:
+            self._watch.stop()
         if self._member:
+            # Counted by our successor, as facts outlive this receiver only in a reload.
+            behind = sum(each.delivered.offset < each.submitted.offset for each in self._partitions)
+            self.context.memory.setdefault("undrained", behind)
             self._member.stop(leave=True)
             await asyncio.wrap_future(self._member.left)
 
     def status(self) -> Mapping[str, object]:
-        member = self._member
         return {
-            "partitions": sorted(map(str, member.partitions.values())) if member else [],
-            "paused": bool(member and member.paused),
-            "last_error": self._connection.last_error,
+            "partitions": sorted(map(str, self._partitions)),
+            "paused": bool(self._member and self._member.paused),
+            "last_error": self._watch and self._watch.trouble(self._connection.last_error),
         }
 
     async def check(self) -> Sequence[Check]:
         return await in_thread(self._connection.probe, self.config.logs.topics)
 
+    @property
+    def _partitions(self) -> list[Partition]:
+        return [*self._reader.partitions.values()] if self._reader else []
+
+    def _stop_admitting(self) -> None:
+        self._stopping = True
+        if self._submitting:  # it waits for room, and the next owner reads its facts anyway
+            self._submitting.cancel()
+
     async def _drain(self) -> bool:
-        """Stored queues are flushed too: their facts are safe, but could still be overtaken."""
+        """Wait for the queues, stored ones too: their facts are safe, but could be overtaken."""
         await self._batches.join()
         return await self.context.host.flush(self.config.drain_timeout)
 
@@ -82,7 +124,7 @@ class KafkaReceiver(Receiver[KafkaReceiverConfig]):
                 member.taken()
 
     async def _admit(self, batch: list[Fetched]) -> None:
-        """Partitions are submitted apart, so that no offset waits for another partition's facts."""
+        """Submit each partition apart, so that no offset waits for another partition's facts."""
         by_partition: dict[Partition, list[Fetched]] = {}
         for fetched in batch:
             by_partition.setdefault(fetched.partition, []).append(fetched)
@@ -92,41 +134,62 @@ class KafkaReceiver(Receiver[KafkaReceiverConfig]):
             for fetched in run:
                 if self._stopping or not partition.owned:  # its next owner reads the rest
                     break
-                facts += self._read(fetched)
-                size += len(fetched.message)
+                if fetched.message is not None:
+                    facts += self._read(fetched)
+                    size += len(fetched.message)
                 if fetched is run[-1] or len(facts) >= _FACTS_AT_ONCE or size >= _BYTES_AT_ONCE:
-                    done = partition.watermark.track(fetched.offset + 1)
-                    await self.intake.submit(facts, done=done)
-                    await asyncio.sleep(0)  # the exporters' turn
+                    await self._submit(facts, partition, fetched.after)
                     facts, size = [], 0
 
+    async def _submit(self, facts: list[Fact], partition: Partition, after: Position) -> None:
+        done = partition.watermark.track(after)
+        task = self._submitting = asyncio.create_task(self.intake.submit(facts, done=done))
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
+            partition.submitted = after
+
     def _read(self, fetched: Fetched) -> list[Fact]:
-        partition, offset, message = fetched
+        message, config = fetched.message, self.config
         if (error := message.error()) is not None:
-            self.intake.invalid(f"{partition} offset {offset}", self._connection.describe(error))
+            self.intake.invalid(_place(fetched), self._connection.describe(error))
             return []
         milliseconds = message.timestamp()[1]
         decoded = _messages.read(
             message.value(),
-            milliseconds * 1_000_000 if milliseconds > 0 else None,
-            self.config.logs.encoding,
+            milliseconds * _MILLISECOND if milliseconds > 0 else None,
+            config.logs.encoding,
             self.context.limits,
+            config,
         )
         self.intake.ignored(decoded.ignored)
         for invalid in decoded.invalid:
-            place = f"{partition} offset {offset} {invalid.place}".rstrip()
-            self.intake.invalid(place, invalid.reason)
-        return decoded.facts
+            self.intake.invalid(f"{_place(fetched)} {invalid.place}".rstrip(), invalid.reason)
+        if len(decoded.facts) != 1:
+            return decoded.facts
+        [fact] = decoded.facts
+        if fact.origin:
+            self.context.counters["facets_dropped"] += fact.origin._facets_dropped
+        return [self._concluded(fact, fetched)]
+
+    def _concluded(self, fact: Fact, fetched: Fetched) -> Fact:
+        """`fact` with what a first tier concluded about it. It is good without that too."""
+        if headers := fetched.message.headers():
+            try:
+                if conclusion := kafka_conclusions.from_headers(headers, self.context.limits):
+                    return fact.replace(_conclusion=conclusion, _verbatim=fact._verbatim)
+            except InvalidFact as error:
+                self.context.logger.warning("%s: unusable conclusion: %s", _place(fetched), error)
+        return fact
+
+    def _report_loss(self, loss: Loss) -> None:
+        self.context.counters.update(lost_positions=1, lost_messages=loss.messages)
+        lost = loss.messages or "an unknown number of"
+        self.context.logger.warning("%s: %s: %s messages are lost", loss.place, loss.cause, lost)
+        until = loss.until_ms * _MILLISECOND if loss.until_ms else time.time_ns()
+        since = min(loss.since_ms * _MILLISECOND, until) if loss.since_ms else None
+        report_gap(self.context, since, until, loss.cause)
 
 
-class _WatchingConnection(Connection):
-    """Only its log tells that librdkafka has jumped over messages that retention deleted."""
-
-    def __init__(self, config: KafkaReceiverConfig, context: Context) -> None:
-        super().__init__(config, context.logger)
-        self._counters = context.counters
-
-    def log(self, level: int, template: str, facility: str, client: str, text: str) -> None:
-        if facility == "OFFSET" and "offset reset" in text and "out of range" in text:
-            self._counters["lost_positions"] += 1
-        super().log(level, template, facility, client, text)
+def _place(fetched: Fetched) -> str:
+    return f"{fetched.partition} offset {fetched.after.offset - 1}"

@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acl_lineage_pipeline import otlp
-from acl_lineage_pipeline.openlineage import render_json
 from acl_lineage_pipeline.receivers.kafka._messages import read
 from acl_lineage_pipeline.records import encode_payload, encode_row
 from acl_lineage_pipeline.settings import Limits
@@ -42,7 +41,7 @@ def test_a_bare_payload_is_dated_by_its_message():
     assert (fact.time_ns, fact.datasets) == (WRITTEN_AT, sample_facts()[4].datasets)
 
 
-@pytest.mark.parametrize("line", [b'{"level": "info"}', b"started", render_json(sample_facts()[4])])
+@pytest.mark.parametrize("line", [b'{"level": "info"}', b"started"])
 def test_other_lines_are_invalid_unless_the_topic_is_a_log(line):
     assert len(decoded(line).invalid) == len(decoded(line, "otlp_json").invalid) == 1
     assert decoded(line, "json") == otlp.Decoded([], 1, [])

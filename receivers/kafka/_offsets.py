@@ -1,0 +1,65 @@
+"""Where reading starts: for a new group, and in each partition that is assigned to us."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from acl_lineage_pipeline._shared.kafka_topics import Topic
+from acl_lineage_pipeline.component import require
+
+from ._partition import Note, Partition, Position
+
+_TIMEOUT = 10.0
+
+
+def start_at_latest(consumer: Any, topics: Mapping[str, Topic], since_ms: int) -> None:
+    """Commit, for a group that has no offsets, those of the first messages since `since_ms`.
+
+    Call it before joining: the brokers take such a commit only while the group has no member,
+    so it cannot move an offset under an instance that is already reading.
+    """
+    library = require("confluent_kafka", "kafka")
+    places = [
+        library.TopicPartition(name, number, since_ms)
+        for name, topic in topics.items()
+        for number in topic.partitions
+    ]
+    if not places or any(found.offset >= 0 for found in consumer.committed(places, _TIMEOUT)):
+        return
+    ends = {(p.topic, p.partition): _watermarks(consumer, p)[1] for p in places}
+    for found in consumer.offsets_for_times(places, _TIMEOUT):
+        if found.offset >= 0:  # written while we were connecting
+            place = found.topic, found.partition
+            ends[place] = min(ends[place], found.offset)
+    offsets = [
+        library.TopicPartition(name, number, offset, Note(topic_id=topics[name].id).dumps())
+        for (name, number), offset in ends.items()
+    ]
+    try:
+        consumer.commit(offsets=offsets, asynchronous=False)
+    except library.KafkaException as error:
+        if error.args[0].name() != "UNKNOWN_MEMBER_ID":  # which says that the group is not new
+            raise
+
+
+def resume(consumer: Any, places: list[Any], topics: Mapping[str, Topic]) -> list[Partition]:
+    """Each of `places` at the group's offset, or else at its oldest message."""
+    partitions = []
+    for found in consumer.committed(places, _TIMEOUT) if places else ():
+        if found.error:
+            raise require("confluent_kafka", "kafka").KafkaException(found.error)
+        note = Note.loads(found.metadata)
+        topic_id = topics[found.topic].id if found.topic in topics else ""
+        is_valid = found.offset >= 0 and (note.topic_id in ("", topic_id) or not topic_id)
+        if is_valid:
+            start, topic_id = Position(found.offset, note.time_ms), topic_id or note.topic_id
+        else:
+            start = Position(_watermarks(consumer, found)[0])
+        partitions.append(Partition(found.topic, found.partition, topic_id, start))
+    return partitions
+
+
+def _watermarks(consumer: Any, place: Any) -> tuple[int, int]:
+    marks: tuple[int, int] | None = consumer.get_watermark_offsets(place, _TIMEOUT)
+    if marks is None:
+        raise TimeoutError(f"no offsets of {place.topic}[{place.partition}] in {_TIMEOUT:g} s")
+    return marks
