@@ -196,6 +196,8 @@ class Oracle:
             now = self.live(source.table.key)
             if now is None or (now is source.table and source.path not in now.columns):
                 found.optional.add(edge)  # until the name means something else
+            elif now is source.table:
+                found.optional.add(Edge(WHOLE, now.key, WHOLE))  # that table was still read
             behind = {
                 (further, certain and also, False, whole or not source.path)
                 for further, also in source.made_from.items()
