@@ -1,0 +1,185 @@
+"""Lives, RENAMEs, and a second tier that sees only some facts."""
+
+import zlib
+
+import pytest
+
+from acl_lineage_pipeline._model import INHERITED, Trust, forget
+from acl_lineage_pipeline.facts import _Conclusion
+
+from .history import History, every_column, table
+
+PEOPLE, OTHER, STAGE, REPORT = map(table, ("people", "other", "stage", "report"))
+M, TMP, BACKUP = map(table, ("m", "m__tmp", "m__backup"))
+FROM_PEOPLE = {"people.id > id", "people.ssn > ssn"}
+
+
+def build_in_autocommit(history, source):
+    history.copy(source, TMP)
+    for old, new in ((M, BACKUP), (TMP, M)):
+        history.copy(old, new)
+        history.drop(old)
+        history.create(new)
+    history.drop(BACKUP)
+
+
+def build_in_a_transaction(history, source, drop_inside=False):
+    for old, new in ((M, BACKUP), (TMP, M)):
+        history.drop(old)
+        history.create(new)
+    if drop_inside:
+        history.drop(BACKUP)
+    history.copy(source, TMP)
+    history.copy(M, BACKUP)
+    history.copy(TMP, M)
+    if not drop_inside:
+        history.drop(BACKUP)
+
+
+def build_and_drop_in_one_transaction(history, source):
+    build_in_a_transaction(history, source, drop_inside=True)
+
+
+def build_dropping_first(history, source):
+    history.copy(source, TMP)
+    for old, new in ((M, BACKUP), (TMP, M)):
+        history.drop(old)
+        history.copy(old, new)
+    history.drop(BACKUP)
+
+
+builds = pytest.mark.parametrize(
+    "build",
+    [
+        build_in_autocommit,
+        build_in_a_transaction,
+        build_and_drop_in_one_transaction,
+        build_dropping_first,
+    ],
+)
+
+
+@builds
+def test_the_model_has_the_sources_of_its_last_build(build):
+    history = History()
+    for source in (OTHER, OTHER, PEOPLE):
+        build(history, source)
+    assert history.live() == {"m"}
+    assert history.edges(M) == FROM_PEOPLE
+    assert not any(edge.bridged for each in history.wanted(M).writes for edge in each.edges)
+    assert history.wanted(M).may_remove_edge(TMP.id, "id", "id", defined=False)
+
+
+@builds
+def test_builds_that_come_again_change_nothing(build):
+    history = History()
+    for source in (OTHER, PEOPLE):
+        build(history, source)
+    facts = list(history.facts)
+    for start in range(len(facts)):
+        for fact in facts[start:]:
+            history.tell(fact)
+        assert (history.live(), history.edges(M)) == ({"m"}, FROM_PEOPLE)
+
+
+@builds
+def test_builds_do_not_pile_up(build):
+    history, sizes = History(max_spare=10), []
+    for _ in range(60):
+        build(history, PEOPLE)
+        history.copy(M, REPORT)
+        sizes.append(history.size())
+    assert sizes[-1] < 1.1 * sizes[10]
+
+
+@builds
+@pytest.mark.parametrize("salt", range(4))
+def test_a_second_tier_follows_the_first(build, salt):
+    first, second = History(), [History(), History()]
+
+    def owner(dataset):
+        return second[zlib.crc32(f"{salt}{dataset.name}".encode()) // 7 % 2]
+
+    for source in (OTHER, PEOPLE):
+        build(first, source)
+    for fact, effect in zip(first.facts, first.effects, strict=True):
+        own = tuple(each for each in effect.inherited if each.target.id == fact.target.id)
+        owner(fact.target).tell(fact.replace(_conclusion=_Conclusion(effect.verdict, own)))
+        for other in (each for each in effect.inherited if each not in own):
+            owner(other.target).tell(other.replace(_conclusion=_Conclusion(INHERITED)))
+    assert {each.name for each in (M, TMP, BACKUP) if each.name in owner(each).live()} == {"m"}
+    assert owner(M).edges(M, trust=Trust.SHARED) == FROM_PEOPLE
+
+
+def test_a_drop_and_a_create_that_were_no_rename():
+    history = History()
+    history.drop(STAGE)
+    history.create(OTHER)
+    history.copy(PEOPLE, STAGE)
+    assert "stage" not in history.live()
+    assert history.key(STAGE) in history.define(REPORT, at=100).touched
+    assert "stage" in history.live()
+    assert history.edges(STAGE) == FROM_PEOPLE
+
+
+def test_a_copy_keeps_its_path_and_gains_nothing_from_the_next_life():
+    history = History()
+    history.copy(PEOPLE, STAGE)
+    history.write(REPORT, {"ssn": (STAGE, "ssn")})
+    history.define(OTHER)
+    history.drop(STAGE)
+    assert history.edges(REPORT) == {"people.ssn > ssn"}
+    assert not history.wanted(REPORT).may_remove_edge(STAGE.id, "ssn", "ssn", defined=False)
+    assert history.key(REPORT) in history.copy(OTHER, STAGE).touched
+    assert history.edges(REPORT) == {"people.ssn > ssn"}
+    assert history.wanted(REPORT).may_remove_edge(STAGE.id, "ssn", "ssn", defined=False)
+
+
+def test_a_view_follows_the_name_and_its_copy_remembers_the_old_life():
+    history, view = History(), table("view")
+    history.copy(PEOPLE, STAGE)
+    history.define(view, every_column(STAGE))
+    history.copy(view, REPORT)
+    history.drop(STAGE)
+    history.copy(OTHER, STAGE)
+    assert history.edges(view) == {"stage.id > id", "stage.ssn > ssn"}
+    assert history.edges(REPORT) == {"view.id > id", "view.ssn > ssn"}
+    assert "people" in repr(history.state(REPORT).past)
+
+
+def test_a_late_write_belongs_to_the_ended_life_and_reaches_what_was_made_from_it():
+    history = History()
+    history.copy(STAGE, REPORT, at=5)
+    history.drop(STAGE, at=6)
+    history.copy(PEOPLE, STAGE, at=4, node="other")
+    assert history.live() == {"report"}
+    assert history.edges(REPORT) == FROM_PEOPLE
+
+
+def test_a_late_drop_spares_newer_writes():
+    history = History()
+    history.copy(OTHER, STAGE, at=1)
+    history.copy(PEOPLE, STAGE, at=9)
+    history.drop(STAGE, at=5, node="other")
+    assert history.edges(STAGE) == FROM_PEOPLE
+
+
+def test_only_a_whole_state_removes_writes_that_it_lacks():
+    history = History()
+    history.copy(PEOPLE, STAGE)
+    assert not history.wanted(STAGE).writes_complete
+    history.drop(STAGE)
+    history.copy(PEOPLE, STAGE)
+    assert history.wanted(STAGE).writes_complete
+    assert not history.wanted(STAGE, trust=Trust.PARTIAL).writes_complete
+
+
+def test_forgetting_takes_a_name_out_of_every_record():
+    history = History()
+    history.copy(PEOPLE, STAGE)
+    history.copy(STAGE, REPORT)
+    history.drop(STAGE)
+    change = forget(history.records, [history.key(PEOPLE)])
+    left = history.records | change.records
+    assert "Dataset(namespace='acl://test', name='people'" not in repr(left)
+    assert change.effect.touched == (history.key(REPORT),)
