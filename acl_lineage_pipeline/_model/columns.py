@@ -17,6 +17,7 @@ Parts = tuple[str, ...]
 _STEP = re.compile(r'(?:"((?:[^"]|"")*+)"((?:\[\d*\])*+)(?=\.|\Z)|([^.]*))')
 _LIST_MARKS = re.compile(r"(?:\[\d*\]){1,64}\Z")
 _MAX_DEPTH = 64
+_has_marks = re.compile(r'[.\]"]').search
 
 
 def _steps(path: str) -> list[tuple[str, int]]:
@@ -39,7 +40,9 @@ def _steps(path: str) -> list[tuple[str, int]]:
 @lru_cache(maxsize=8192)
 def parts_of(path: str) -> Parts:
     """The names on a path, in the form in which they are compared."""
-    return tuple(fold(name) for name, _ in _steps(path)) if path else ()
+    if not _has_marks(path):
+        return (fold(path),) if path else ()
+    return tuple(fold(name) for name, _ in _steps(path))
 
 
 def members_below(path: str, depth: int) -> str:
@@ -54,15 +57,22 @@ class Columns:
     """A dataset's fields at every depth, a parent before its members, found by any spelling."""
 
     def __init__(self, fields: Iterable[Field]) -> None:
-        self.by_path: dict[str, FlatField] = {}
+        self._fields = tuple(fields)
+        self._plain = {field.name for field in self._fields if not _has_marks(field.name)}
+        self._by_path: dict[str, FlatField] = {}
         self._by_parts: dict[Parts, FlatField] = {}
         self._members: dict[str, list[FlatField]] = {}
-        self._add(fields, "", (), ())
+
+    @property
+    def by_path(self) -> dict[str, FlatField]:
+        if not self._by_path:  # most facts need only `spell`, of names that are spelled right
+            self._add(self._fields, "", (), ())
+        return self._by_path
 
     def _add(self, fields: Iterable[Field], prefix: str, above: Parts, folded: Parts) -> None:
         for field in fields:
             flat = FlatField(prefix + quoted(field.name), (*above, field.name), field.type)
-            if self.by_path.setdefault(flat.path, flat) is not flat:
+            if self._by_path.setdefault(flat.path, flat) is not flat:
                 continue
             parts = (*folded, fold(field.name))
             self._by_parts.setdefault(parts, flat)
@@ -91,12 +101,12 @@ class Columns:
         return next(filter(None, above), None)
 
     def spell(self, path: str) -> str:
-        found = self.find(path) if path else None
+        found = self.find(path) if path and path not in self._plain else None
         return found.path if found else path
 
     def members(self, path: str) -> Iterator[FlatField]:
         """The fields below one, at every depth."""
-        for member in self._members.get(path, ()):
+        for member in self._members.get(path, ()) if self.by_path else ():
             yield member
             yield from self.members(member.path)
 
@@ -113,6 +123,8 @@ def distinct(fields: Iterable[Field]) -> tuple[Field, ...]:
 
 def merged(known: tuple[Field, ...], seen: Sequence[Field]) -> tuple[Field, ...]:
     """`known`, with what only `seen` has. Nothing shrinks, and only an unknown type changes."""
+    if not seen or seen == known:
+        return known
     fields = list(known)
     place = {fold(field.name): at for at, field in enumerate(known)}
     for field in seen:
@@ -120,7 +132,8 @@ def merged(known: tuple[Field, ...], seen: Sequence[Field]) -> tuple[Field, ...]
             continue
         at = place.setdefault(fold(field.name), len(fields))
         if at == len(fields):
-            fields.append(Field(field.name, field.type, merged((), field.fields)))
+            members = merged((), field.fields)
+            fields.append(Field(field.name, field.type, members) if members else field)
         elif field.fields or (field.type and not fields[at].type):
             old = fields[at]
             members = merged(old.fields, field.fields) if field.fields else old.fields
@@ -135,9 +148,11 @@ def with_paths(
 
     Only a node marks a dot in a name, so without `nested` a dot makes no new struct.
     """
-    columns = Columns(known)
+    names = {field.name for field in known}
+    unlisted = [path for path in dict.fromkeys(paths) if path not in names or _has_marks(path)]
+    columns = Columns(known if unlisted else ())
     new = []
-    for path in dict.fromkeys(paths):
+    for path in unlisted:
         if not path or columns.find(path):
             continue
         if parent := columns.nearest(path):
@@ -149,6 +164,8 @@ def with_paths(
 
 
 def _field_at(path: str) -> Field:
+    if not _has_marks(path):
+        return Field(path)
     *above, (name, _) = _steps(path)
     field = Field(name)
     for name, lists in reversed(above):

@@ -109,7 +109,7 @@ def define(txn: Transaction, fact: Fact, keys: Sequence[Key], index: int, now_ns
     if not only_adds:
         new = _described(txn, new, target, fact)
     if fact.origin is None and key[0] != FUNCTION:
-        new = _with_grants(new, target)
+        new = withheld.dated(old, _with_grants(new, target), version.time_ns)
     _conclude(txn, old, new, version)
     return True
 
@@ -147,6 +147,8 @@ def _with_definition(state: DatasetState, stated: Lineage, replaces: bool) -> Da
 
 def with_all_columns(txn: Transaction, old: DatasetState, new: DatasetState) -> DatasetState:
     """`new`, whose columns are all that there are. The others take the edges into them along."""
+    if old.columns == new.columns or not old.columns:
+        return replace(new, columns_complete=True)
     before, after = Columns(old.columns), Columns(new.columns)
 
     def is_gone(path: str) -> bool:
@@ -157,7 +159,7 @@ def with_all_columns(txn: Transaction, old: DatasetState, new: DatasetState) -> 
 
     if any(is_gone(field.path) for field in before):
         lives.hand_down(txn, old, "column", is_gone=is_gone)
-    elif old.columns and before.by_path.keys() != after.by_path.keys():
+    elif before.by_path.keys() != after.by_path.keys():
         txn.touch_readers(old.key)  # their edges may start at a member or a spelling that is new
     current = txn.dataset(old.key) or old  # a table may be among its own readers
     if old.standing == "dropped":

@@ -14,6 +14,10 @@ from .names import ALIAS, named
 from .state import DatasetState, Ending, Input, Key, Keys, Lineage, Past, Version, is_dataset
 from .transaction import Transaction, ended_key
 
+_MAX_SYMLINKS = 16
+_MAX_WRITES_FROM_ENDED = 100
+_FOLDED_JOB = "earlier writes"
+
 
 def new_state(key: Key, dataset: Dataset, fact: Fact) -> DatasetState:
     return DatasetState(
@@ -45,9 +49,6 @@ def mention(txn: Transaction, key: Key, dataset: Dataset, fact: Fact) -> Dataset
     return state
 
 
-_MAX_SYMLINKS = 16
-
-
 def alive(txn: Transaction, state: DatasetState, time_ns: int) -> DatasetState:
     """The state of a dataset that is defined or written: a dropped one starts a new life."""
     if state.standing == "dropped":
@@ -59,10 +60,13 @@ def alive(txn: Transaction, state: DatasetState, time_ns: int) -> DatasetState:
 def end(txn: Transaction, old: DatasetState, version: Version, renamed_to: Key | None) -> None:
     """A DROP. Writes that are newer than it, though they came first, are a new life's."""
     later = [write for write in old.writes if write.since_ns > version.time_ns]
-    if old.standing != "dropped":
-        life = past.with_writes(old, (w for w in old.writes if w.since_ns <= version.time_ns))
-        hand_down(txn, life, "dropped", heir=renamed_to, before_ns=version.time_ns)
-        txn.save(replace(life, key=ended_key(old.key), withheld=(), standing="dropped"))
+    life = past.with_writes(old, (w for w in old.writes if w.since_ns <= version.time_ns))
+    if old.standing != "dropped":  # or else a life that we have not seen has ended
+        read_later = version.time_ns if later else None
+        hand_down(txn, life, "dropped", heir=renamed_to, except_after_ns=read_later)
+        for storage in withheld.storage_as_filled(txn, life):
+            hand_down(txn, storage, "redefined", skip=life.key)
+    txn.save(replace(life, key=ended_key(old.key), withheld=(), standing="dropped"))
     new = DatasetState(
         old.key,
         old.name,
@@ -99,7 +103,8 @@ def hand_down(
     *,
     heir: Key | None = None,
     is_gone: Callable[[str], bool] | None = None,
-    before_ns: int | None = None,
+    except_after_ns: int | None = None,
+    skip: Key | None = None,
 ) -> None:
     """Let what was written from `life`, or from its columns that go, keep its path through it.
 
@@ -111,10 +116,12 @@ def hand_down(
     while waiting:
         source, how = waiting.popleft()
         for reader in txn.readers(source.key):
+            if reader.key == skip:
+                continue
             own = source is life
             ends = "renamed" if own and reader.key == heir else how
             if reader.key != source.key or how != "dropped":
-                _inherit(txn, reader, source, ends, is_gone if own else None, before_ns)
+                _inherit(txn, reader, source, ends, is_gone if own else None, except_after_ns)
             if own and how != "redefined":
                 txn.touch(reader.key)
             if reader.key not in seen and source.lineages and (view := _as_it_was(reader, source)):
@@ -128,7 +135,7 @@ def _inherit(
     life: DatasetState,
     ending: Ending,
     is_gone: Callable[[str], bool] | None,
-    before_ns: int | None,
+    except_after_ns: int | None,
 ) -> None:
     def change(source: Input, known: dict[str, Past]) -> Sequence[Input]:
         if source.key != life.key or source.past:
@@ -145,8 +152,8 @@ def _inherit(
         ended = past.remember(replace(source, links=gone), [life], ending, known)
         return [replace(source, links=staying), ended] if staying else [ended]
 
-    later = [w for w in reader.writes if before_ns is not None and w.since_ns > before_ns]
-    if later and any(write.since_ns > (before_ns or 0) for write in life_writes(txn, life.key)):
+    if except_after_ns is not None:  # the DROP came late, and these have read the next life
+        later = [write for write in reader.writes if write.since_ns > except_after_ns]
         earlier = replace(reader, writes=tuple(w for w in reader.writes if w not in later))
         new = past.rewritten(earlier, change)
         new = past.with_writes(new, (*new.writes, *later), reader.past | new.past)
@@ -157,11 +164,6 @@ def _inherit(
             kept = set(map(id, reader.writes))
             tell_second_tier(txn, new, [write for write in new.writes if id(write) not in kept])
         txn.save(folded(txn, new))
-
-
-def life_writes(txn: Transaction, key: Key) -> tuple[Lineage, ...]:
-    state = txn.dataset(key)
-    return state.writes if state else ()
 
 
 def _as_it_was(view: DatasetState, source: DatasetState) -> DatasetState | None:
@@ -177,10 +179,6 @@ def _as_it_was(view: DatasetState, source: DatasetState) -> DatasetState | None:
     if not any(life.lineage for life in known.values()):
         return None
     return replace(view, definition=replace(definition, inputs=inputs), writes=(), past=known)
-
-
-_MAX_WRITES_FROM_ENDED = 100
-_FOLDED_JOB = "earlier writes"
 
 
 def folded(txn: Transaction, state: DatasetState) -> DatasetState:

@@ -79,7 +79,7 @@ def _apply(txn: Transaction, fact: Fact, now_ns: int) -> None:
 def _define_or_drop(
     txn: Transaction, fact: Fact, keys: Sequence[Key], renames: Renames, now_ns: int
 ) -> None:
-    for index in dict.fromkeys(fact.outputs):
+    for index in fact.outputs[:1]:
         key, target = keys[index], fact.datasets[index]
         before = txn.dataset(key)
         in_force = before.version if before else None

@@ -28,6 +28,7 @@ class Sources:
     ) -> None:
         self._txn = txn
         self._roles = fact.roles if fact.is_run else ()
+        self._time_ns = fact.time_ns
         self._ended = set(ended)
         self._about: dict[Key, tuple[Columns, Masks]] = {}
         edges = list(edges)
@@ -51,8 +52,10 @@ class Sources:
     def about(self, key: Key) -> tuple[Columns, Masks]:
         if key not in self._about:
             state = self._txn.dataset(ended_key(key) if key in self._ended else key)
+            # Grants that are newer than the run say nothing of what it saw.
+            is_newer = state and state.version and state.version.time_ns > self._time_ns
             self._about[key] = (
                 Columns(state.columns if state else ()),
-                Masks(state.grants if state else None, self._roles),
+                Masks(state.grants if state else None, () if is_newer else self._roles),
             )
         return self._about[key]

@@ -108,6 +108,10 @@ class Grant(_Value, frozen=True):
     """Its capabilities, such as `select`, and `rls` when its rows are filtered."""
     fields: dict[str, tuple[str, ...]] | None = None
     """The paths that are `visible` and those that are `masked`. `None` is unknown."""
+    since_ns: int = 0
+    """When the role got the grant."""
+    changed: dict[str, int] = {}
+    """When each field's tag last changed, if that was later."""
 
 
 class Withheld(_Value, frozen=True):

@@ -49,7 +49,7 @@ def _shape(txn: Transaction, fact: Fact, keys: Sequence[Key]) -> bytes:
     revisions = []
     for key in keys:
         state = txn.dataset(key)
-        if state and state.ended and state.ended.time_ns >= fact.time_ns:
+        if state and state.version and _latest_ns(state) >= fact.time_ns:
             return b""
         revisions.append((state.revision, state.life) if state else (0, 1))
     job = fact.job
@@ -60,6 +60,10 @@ def _shape(txn: Transaction, fact: Fact, keys: Sequence[Key]) -> bytes:
         list(map(_field_values, fact.datasets[fact.outputs[0]].schema)),
     )
     return hashlib.blake2b(_pack(values), digest_size=12).digest()
+
+
+def _latest_ns(state: DatasetState) -> int:
+    return max(version.time_ns for version in (state.version, state.ended) if version)
 
 
 class _Write:
@@ -76,6 +80,7 @@ class _Write:
     ) -> None:
         self._txn, self._fact, self._keys, self._renames = txn, fact, keys, renames
         self._now_ns, self._shape = now_ns, shape
+        self._outputs = {keys[index]: fact.datasets[index] for index in fact.outputs}
         self._version = Version(fact.time_ns, fact.node, fact.seq)
         self._is_from_the_future = definitions.is_from_the_future(fact, now_ns)
 
@@ -94,7 +99,7 @@ class _Write:
             renames.copied = copy
         sources = Sources(txn, fact, keys, fact.edges, ended=ended)
         edges = edges_by_target(fact, keys)
-        outputs = {keys[index]: fact.datasets[index] for index in fact.outputs}
+        outputs = self._outputs
         unlinked = self._table_edges(len(outputs))
         for key, dataset in outputs.items():
             own = edges.get(key, [])
@@ -122,12 +127,10 @@ class _Write:
             return False
         if self._is_before_the_end(state):
             return True
-        rename = self._renames.waiting_for(key)
-        if rename is not None:
+        if self._renames.waiting_for(key):
             return True
         # A statement that reads and writes one name has found it there again.
-        written = any(self._keys[index] == key for index in self._fact.outputs)
-        return state.standing == "dropped" and not written
+        return state.standing == "dropped" and key not in self._outputs
 
     def _was_renamed(self, old: Key, new: Key) -> bool:
         """True if this run is a repeat of the one that was taken for a RENAME."""
@@ -170,7 +173,8 @@ class _Write:
         ended: dict[Key, Ending],
     ) -> None:
         txn, fact = self._txn, self._fact
-        if fact.origin and fact.time_ns < state.overwritten_ns:
+        is_of_an_earlier_life = state.key[0].startswith("ended") and self._is_before_the_end(state)
+        if is_of_an_earlier_life or (fact.origin and fact.time_ns < state.overwritten_ns):
             return
         old = state
         columns = merged(state.columns, dataset.schema)
@@ -197,9 +201,7 @@ class _Write:
             _reach_heirs(txn, state, lineage, known)
         elif fact.origin and edges:
             ingests.explain(txn, fact, state.key)
-        if Columns(state.columns).by_path.keys() != Columns(old.columns).by_path.keys() and any(
-            field.fields for field in state.columns
-        ):
+        if state.columns != old.columns and any(field.fields for field in state.columns):
             txn.touch_readers(state.key)  # a copied struct has new members
 
     def _as_it_was(self, source: Input, ended: dict[Key, Ending], known: dict[str, Past]) -> Input:
@@ -207,6 +209,8 @@ class _Write:
             return source
         held = (ended_key(source.key), waiting_key(source.key))
         life = list(filter(None, map(self._txn.dataset, held)))
+        if life and self._is_before_the_end(life[0]):  # it read a life before that one
+            life = []
         return past.remember(source, life, ended[source.key], known)
 
     def _overwritten(
