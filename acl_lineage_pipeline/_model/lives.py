@@ -54,7 +54,9 @@ def alive(txn: Transaction, state: DatasetState, time_ns: int) -> DatasetState:
     if state.standing == "dropped":
         txn.touch_readers(state.key)  # views follow the name, and copies of the old life must not
         return replace(state, standing="live", life=state.life + 1, lifecycle="", born_ns=time_ns)
-    return state if state.standing == "live" else replace(state, standing="live")
+    if state.standing == "live" and state.born_ns <= time_ns:
+        return state
+    return replace(state, standing="live", born_ns=min(state.born_ns, time_ns))
 
 
 def end(txn: Transaction, old: DatasetState, version: Version, renamed_to: Key | None) -> None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ..facts import Fact
 from . import lives, past
 from .columns import merged
+from .definitions import is_from_the_future
 from .lineage import without_repeats
 from .state import DatasetState, Key, NodeState, PendingRename, Version
 from .transaction import Transaction, ended_key, waiting_key
@@ -38,10 +39,10 @@ def copy_in(fact: Fact, keys: Sequence[Key]) -> tuple[Key, Key] | None:
 class Renames:
     """One node's recent past. Each of its facts makes one, tells it what happened, and saves it."""
 
-    __slots__ = ("_fact", "_key", "_txn", "before", "copied", "dropped", "pending")
+    __slots__ = ("_fact", "_key", "_now_ns", "_txn", "before", "copied", "dropped", "pending")
 
-    def __init__(self, txn: Transaction, fact: Fact) -> None:
-        self._txn, self._fact = txn, fact
+    def __init__(self, txn: Transaction, fact: Fact, now_ns: int) -> None:
+        self._txn, self._fact, self._now_ns = txn, fact, now_ns
         self._key: Key = ("node", "", fact.node)
         known = None if txn.follows or fact.origin else txn.get(self._key)
         self.before = known if isinstance(known, NodeState) else _NOTHING
@@ -49,7 +50,7 @@ class Renames:
         self.dropped: Key | None = None
         self.pending = self.before.pending
         for rename in self.pending:
-            if rename.until_ns < fact.time_ns:
+            if rename.until_ns < fact.time_ns and not is_from_the_future(fact, now_ns):
                 self._give_up(rename)
 
     def save(self) -> None:
@@ -78,8 +79,10 @@ class Renames:
 
     def created(self, new: DatasetState) -> None:
         old = self.before.dropped
-        if old is not None and old != new.key:
-            rename = PendingRename(old, new.key, new.life, self._fact.time_ns + _WAIT_NS)
+        dropped = self._txn.dataset(old) if old and old != new.key else None
+        if dropped and dropped.version:
+            until = dropped.version.time_ns + _WAIT_NS
+            rename = PendingRename(dropped.key, new.key, new.life, until)
             self.pending = (*self.pending, rename)
             if len(self.pending) > _MAX_PENDING:
                 self._give_up(self.pending[0])
@@ -103,8 +106,11 @@ class Renames:
             life = ended or replace(waiting, key=ended_key(rename.old))
             txn.save(_with_writes_of(life, waiting))
             txn.delete(waiting.key)
-        if old := txn.dataset(rename.old):  # so that the same writes, sent again, revive nothing
-            txn.put(old.key, replace(old, ended=Version(fact.time_ns, fact.node, fact.seq)))
+        # The ended lives reach up to this run, so that the same runs, sent again, revive nothing.
+        for state in filter(None, map(txn.dataset, (rename.old, rename.new))):
+            has_ended = state.key == rename.old or state.standing == "dropped"
+            if has_ended and not is_from_the_future(fact, self._now_ns):
+                txn.put(state.key, replace(state, ended=Version(fact.time_ns, fact.node, fact.seq)))
 
     def _remove(self, rename: PendingRename) -> None:
         self.pending = tuple(each for each in self.pending if each.old != rename.old)

@@ -60,7 +60,7 @@ def keys_of(records: Records, fact: Fact) -> list[Key]:
 
 
 def _apply(txn: Transaction, fact: Fact, now_ns: int) -> None:
-    renames = Renames(txn, fact)
+    renames = Renames(txn, fact, now_ns)
     if fact.event_type == "NAMESPACE":
         definitions.attach(txn, fact, now_ns)
     elif fact.event_type == "DATASET":

@@ -63,7 +63,7 @@ def _shape(txn: Transaction, fact: Fact, keys: Sequence[Key]) -> bytes:
 
 
 def _latest_ns(state: DatasetState) -> int:
-    return max(version.time_ns for version in (state.version, state.ended) if version)
+    return max(state.born_ns, *(each.time_ns for each in (state.version, state.ended) if each))
 
 
 class _Write:
@@ -129,6 +129,8 @@ class _Write:
             return True
         if self._renames.waiting_for(key):
             return True
+        if state.ended and self._fact.time_ns < state.born_ns and key not in self._outputs:
+            return True
         # A statement that reads and writes one name has found it there again.
         return state.standing == "dropped" and key not in self._outputs
 
@@ -177,9 +179,18 @@ class _Write:
         if is_of_an_earlier_life or (fact.origin and fact.time_ns < state.overwritten_ns):
             return
         old = state
-        columns = merged(state.columns, dataset.schema)
-        paths = (edge.target_field for edge in edges)
-        state = replace(state, columns=with_paths(columns, paths, nested=fact.origin is None))
+        if state.columns_complete and state.version and self._version.is_before(state.version):
+            # The definition in force is newer, so a column that it lacks has gone since.
+            listed = Columns(state.columns)
+            kept = [e for e in edges if not e.target_field or listed.nearest(e.target_field)]
+            lost = {edge.source for edge in edges} - {edge.source for edge in kept}
+            edges, tables = kept, [index for index in tables if index not in lost]
+            if lost and not (edges or tables):
+                return
+        else:
+            columns = merged(state.columns, dataset.schema)
+            paths = (edge.target_field for edge in edges)
+            state = replace(state, columns=with_paths(columns, paths, nested=fact.origin is None))
         if fact.origin:
             state = _with_foreign_tags(state, dataset)
         lineage = lineage_of(fact, self._keys, edges, tables, Columns(state.columns), sources.about)
@@ -198,7 +209,7 @@ class _Write:
         if known:
             lives.tell_second_tier(txn, replace(state, past=state.past | known), [lineage])
         if state.key[0].startswith("ended"):
-            _reach_heirs(txn, state, lineage, known)
+            _reach_heirs(txn, old, state)
         elif fact.origin and edges:
             ingests.explain(txn, fact, state.key)
         if state.columns != old.columns and any(field.fields for field in state.columns):
@@ -283,24 +294,21 @@ def _with_foreign_tags(state: DatasetState, dataset: Dataset) -> DatasetState:
     return replace(state, tags=tags) if tags and state.defined_by != "node" else state
 
 
-def _reach_heirs(
-    txn: Transaction, life: DatasetState, lineage: Lineage, known: dict[str, Past]
-) -> None:
+def _reach_heirs(txn: Transaction, before: DatasetState, life: DatasetState) -> None:
     """A write that comes after its life has ended is also part of what was made from that life."""
     key = (life.key[0].removeprefix("ended "), life.key[1], life.key[2])
-    late = replace(life, definition=None, writes=(lineage,), past=known)
+    began_ns = life.ended.time_ns if life.ended else 0
 
-    def change(source: Input, lives_known: dict[str, Past]) -> Sequence[Input]:
-        before = lives_known.get(source.past) if source.key == key else None
-        if before is None or before.ending not in ("dropped", "renamed"):
+    def change(source: Input, known: dict[str, Past]) -> Sequence[Input]:
+        held = known.get(source.past) if source.key == key else None
+        if held is None or past.remember(source, [before], held.ending, {}) != source:
             return [source]
-        more = lives_known[past.remember(source, [late], before.ending, lives_known).past]
-        whole = Past(before.ending, without_repeats((*before.lineage, *more.lineage)))
-        return [replace(source, past=past.intern(whole, lives_known))]
+        return [past.remember(source, [life], held.ending, known)]
 
-    for reader in txn.readers(key):
-        new = past.rewritten(reader, change) if reader.key != life.key else reader
-        if new is not reader:
-            txn.save(new)
-            txn.touch(new.key)
-            lives.tell_second_tier(txn, new, [w for w in new.writes if w not in reader.writes])
+    for reader in txn.readers(key) if life.writes != before.writes else ():
+        if reader.key != life.key and any(each.since_ns >= began_ns for each in reader.writes):
+            new = past.rewritten(reader, change)
+            if new is not reader:
+                txn.save(new)
+                txn.touch(new.key)
+                lives.tell_second_tier(txn, new, [w for w in new.writes if w not in reader.writes])
