@@ -27,7 +27,7 @@ _TYPES: dict[str, dict[str, type]] = {
     "inputFacets": {},
     "outputFacets": {},
 }
-_READERS = {
+_READERS: dict[str, dict[str, Callable[[msgspec.Raw], object]]] = {
     slot: {name: msgspec.json.Decoder(kind).decode for name, kind in kinds.items()}
     for slot, kinds in _TYPES.items()
 }

@@ -1,0 +1,67 @@
+"""Column lineage for `select *`, which dbt-ol and other producers leave out."""
+
+import importlib.util
+from collections.abc import Callable
+from functools import cache
+
+import attrs
+
+from ..facts import Dataset, Edge, Fact, Field
+
+_MAX_SQL_LENGTH = 32_000
+
+
+def derive(fact: Fact, columns_of: Callable[[Dataset], tuple[Field, ...]]) -> Fact:
+    """The run with edges for the columns that its SQL selects by `*`, marked approximate.
+
+    `columns_of` gives the known columns of a dataset. What the producer said of a column stands.
+    The same object comes back if there is nothing to add, or the `sql` extra is missing.
+    """
+    if "*" not in fact.sql or len(fact.sql) > _MAX_SQL_LENGTH or len(fact.outputs) != 1:
+        return fact
+    if not _has_sqlglot():
+        return fact
+    from .sql_columns import Table, selected_columns
+
+    target, output = fact.outputs[0], fact.datasets[fact.outputs[0]]
+    read = [*fact.inputs, *[edge.source for edge in fact.edges]]
+    indices = list({fact.datasets[index].id: index for index in read}.values())
+    sources = [fact.datasets[index] for index in indices]
+    schemas = [source.schema or columns_of(source) for source in sources]
+    tables = tuple(
+        Table(source.name, tuple([field.name for field in schema]))
+        for source, schema in zip(sources, schemas, strict=True)
+    )
+    told = {edge.target_field.lower() for edge in fact.edges}
+    listed = {field.name.lower(): field.name for field in output.schema}
+    by_name = [{field.name: field for field in schema} for schema in schemas]
+    edges: list[Edge] = []
+    fields: list[Field] = []
+    for column in selected_columns(fact.sql, fact.dialect, tables):
+        field = Field(listed.get(column.name.lower(), column.name))
+        for table, name, kind, subtype in column.inputs:
+            if subtype == "IDENTITY" and name in by_name[table]:
+                field = attrs.evolve(by_name[table][name], name=field.name)
+            if column.name.lower() not in told:
+                edges.append(
+                    Edge(
+                        target=target,
+                        target_field=field.name,
+                        source=indices[table],
+                        source_field=name,
+                        type=kind,
+                        subtype=subtype,
+                    )
+                )
+        if column.name.lower() not in listed:
+            fields.append(field)
+    if not edges:
+        return fact
+    datasets = list(fact.datasets)
+    datasets[target] = attrs.evolve(output, schema=(*output.schema, *fields))
+    return fact.replace(datasets=tuple(datasets), edges=(*fact.edges, *edges), approximate=True)
+
+
+@cache
+def _has_sqlglot() -> bool:
+    return importlib.util.find_spec("sqlglot") is not None

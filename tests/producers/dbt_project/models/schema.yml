@@ -1,0 +1,12 @@
+version: 2
+sources:
+  - name: node
+    database: node
+    schema: main
+    tables:
+      - name: customers
+models:
+  - name: people
+    description: PLANTED_DESCRIPTION
+    config:
+      meta: {owner: PLANTED_OWNER@example.com}
