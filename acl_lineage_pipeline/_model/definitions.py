@@ -158,7 +158,7 @@ def with_all_columns(txn: Transaction, old: DatasetState, new: DatasetState) -> 
         return struct is None or bool(before.find(path) and any(after.members(struct.path)))
 
     if any(is_gone(field.path) for field in before):
-        lives.hand_down(txn, old, "column", is_gone=is_gone)
+        lives.hand_down(txn, lives.tied(txn, old), "column", is_gone=is_gone)
     elif before.by_path.keys() != after.by_path.keys():
         txn.touch_readers(old.key)  # their edges may start at a member or a spelling that is new
     current = txn.dataset(old.key) or old  # a table may be among its own readers

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import attrs
 from msgspec.structs import replace
 
-from ..facts import Dataset, Fact
+from ..facts import Dataset, Fact, Job
 from . import past, withheld
 from .columns import Columns
 from .lineage import as_fact, joined_inputs, present_names
@@ -65,10 +65,10 @@ def end(txn: Transaction, old: DatasetState, version: Version, renamed_to: Key |
     life = past.with_writes(old, (w for w in old.writes if w.since_ns <= version.time_ns))
     if old.standing != "dropped":  # or else a life that we have not seen has ended
         read_later = version.time_ns if later else None
-        hand_down(txn, life, "dropped", heir=renamed_to, except_after_ns=read_later)
+        hand_down(txn, tied(txn, life), "dropped", heir=renamed_to, except_after_ns=read_later)
         for storage in withheld.storage_as_filled(txn, life):
             hand_down(txn, storage, "redefined", skip=life.key)
-    txn.save(replace(life, key=ended_key(old.key), withheld=(), standing="dropped"))
+    txn.save(replace(tied(txn, life), key=ended_key(old.key), withheld=(), standing="dropped"))
     new = DatasetState(
         old.key,
         old.name,
@@ -96,6 +96,20 @@ def end(txn: Transaction, old: DatasetState, version: Version, renamed_to: Key |
     txn.save(new)
     txn.forget_in_turn(old.key)
     txn.settle(old.key)
+
+
+def tied(txn: Transaction, life: DatasetState) -> DatasetState:
+    """With its definition among its writes: an ended view no longer follows names."""
+    if life.definition is None:
+        return life
+    known, inputs = dict(life.past), []
+    for source in life.definition.inputs:
+        state, ended = txn.dataset(source.key), txn.dataset(ended_key(source.key))
+        if state and state.standing == "dropped":
+            source = past.remember(source, [ended] if ended else [], "dropped", known)
+        inputs.append(source)
+    writes = (replace(life.definition, inputs=tuple(inputs)), *life.writes)
+    return replace(past.with_writes(life, writes, known), definition=None)
 
 
 def hand_down(
@@ -140,11 +154,16 @@ def _inherit(
     except_after_ns: int | None,
 ) -> None:
     def change(source: Input, known: dict[str, Past]) -> Sequence[Input]:
-        if source.key != life.key or source.past:
+        if source.key != life.key:
+            return [source]
+        if source.past:
+            earlier = known[source.past]
+            if earlier.ending == "column" and ending in ("dropped", "renamed"):  # now its table too
+                source = replace(source, past=past.intern(Past(ending, earlier.lineage), known))
             return [source]
         if ending == "redefined":
-            earlier = past.remember(source, [life], ending, known)
-            return [source, earlier] if known[earlier.past].lineage else [source]
+            before = past.remember(source, [life], ending, known)
+            return [source, before] if known[before.past].lineage else [source]
         if is_gone is None:
             return [past.remember(source, [life], ending, known)]
         gone = tuple(link for link in source.links if is_gone(link.source_field))
@@ -197,10 +216,9 @@ def folded(txn: Transaction, state: DatasetState) -> DatasetState:
     unsure = any(name and name.withheld for name in names)
     going += (write for write in state.writes if write.job and write.job.name == _FOLDED_JOB)
     bridge = past.Bridge(state.past, through=("dropped", "renamed", "column", "redefined"))
-    assert going[0].job
     summary = Lineage(
         joined_inputs(source for write in going for source in bridge.inputs(write.inputs)),
-        attrs.evolve(going[0].job, name=_FOLDED_JOB),
+        attrs.evolve(going[0].job or Job(), name=_FOLDED_JOB),
         approximate=any(write.approximate for write in (*going, *behind)),
         truncated=unsure or any(write.truncated for write in (*going, *behind)),
         since_ns=min(write.since_ns for write in going),

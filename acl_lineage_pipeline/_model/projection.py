@@ -43,8 +43,8 @@ class Projection:
                 wanted,
                 grants_complete=True,
                 definition_complete=True,
-                writes_complete=True,
-                leaves_a_marker=self._is_shared,
+                writes_complete=state.writes_complete,
+                leaves_a_marker=view.trust is not Trust.WHOLE,
             )
         self._homeless = wanted.homeless
         is_current = settled or not self._is_shared

@@ -85,8 +85,8 @@ class Wanted:
     time_ns: int = 0
     """Of its definition or DROP, or else of when it was first seen."""
     leaves_a_marker: bool = False
-    """If it is dropped and the backend lacks it, make it as dropped: another instance may yet
-    mention it."""
+    """If it is dropped and the backend lacks it, make it as dropped: another instance, or this one
+    after a restart, may yet mention it."""
     homeless: int = 0
     """Edges and tags that name a column which the dataset does not have."""
 

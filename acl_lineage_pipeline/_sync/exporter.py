@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Iterable, Sequence
 from functools import cached_property
-from itertools import islice
 from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
 
 import attrs
@@ -10,6 +9,7 @@ import attrs
 from .._model import Key, Record, View, apply, commit
 from .._model.names import named
 from ..component import Context, Delivery
+from ..errors import KeyRefused, Rejected
 from ..facts import Dataset
 from ..http import HttpExporter, HttpExporterConfig
 from ..settings import Duration, setting
@@ -105,16 +105,30 @@ class SyncedExporter(HttpExporter[C]):
         self.http.read_only()
 
     async def differences(self, view: View, keys: Sequence[Key]) -> list[Difference]:
-        target, found = self.loop.target, set[Difference]()
-        remaining = iter(keys)
-        while chunk := list(islice(remaining, _DATASETS_PER_READ)):
-            builder = WorkBuilder(target, view)
-            for key in chunk:
+        found = set[Difference]()
+        for start in range(0, len(keys), _DATASETS_PER_READ):
+            found.update(await self._differences(view, keys[start : start + _DATASETS_PER_READ]))
+        return sorted(found)
+
+    async def _differences(self, view: View, keys: Sequence[Key]) -> Sequence[Difference]:
+        target = self.loop.target
+        builder = WorkBuilder(target, view)
+        try:
+            for key in keys:
                 builder.add_key(key, settled=False)
             work = builder.work(fresh=True)
-            if work.datasets or work.attachments:
-                found.update(target.plan(work, await target.read(work)).differences)
-        return sorted(found)
+            if not (work.datasets or work.attachments):
+                return ()
+            return target.plan(work, await target.read(work)).differences
+        except Rejected as error:
+            if isinstance(error, KeyRefused):
+                raise
+            if len(keys) > 1:  # one name that the backend cannot hold must not hide the others
+                halves = keys[: len(keys) // 2], keys[len(keys) // 2 :]
+                return [each for half in halves for each in await self._differences(view, half)]
+            state = view.unfiltered(keys[0])
+            name = state.shown_id if state else keys[0][1:]
+            return [Difference(name, "change", "dataset", f"refused: {self.redact(str(error))}")]
 
     async def strays(self, view: View, keys: Iterable[Key]) -> AsyncIterator[Dataset]:
         target = self.loop.target

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from .._model import Effect, Key, Record, View, apply, commit
+from .._model import Effect, Key, Record, Trust, View, apply, commit
 from .._model.effect import ENDED
 from .._model.names import key_of
 from .._model.state import SOURCE
 from ..cache import Cache, digest
-from ..errors import DeliveryError, NotTried, Rejected, Retryable, Skipped
+from ..errors import DeliveryError, KeyRefused, NotTried, Rejected, Retryable, Skipped
 from ..facts import DatasetId, Fact
 from .claims import Claim, Claims
 from .repeats import Repeats
@@ -74,12 +74,14 @@ class Loop:
             try:
                 outcomes += await self._deliver(group)
             except DeliveryError as error:
+                if isinstance(error, KeyRefused):  # no fault of any one fact
+                    return outcomes + [error] * (len(items) - len(outcomes))
                 is_refused = isinstance(error, Rejected)
                 by_content = is_refused or (isinstance(error, Retryable) and not error.outage)
                 if by_content and len(group) > 1:
                     groups += [group[len(group) // 2 :], group[: len(group) // 2]]
                     continue
-                outcomes.append(error)
+                outcomes += [error] * len(group)
                 if not is_refused:
                     outcomes += [NotTried()] * (len(items) - len(outcomes))
                     break
@@ -169,9 +171,16 @@ class Loop:
                     else:
                         runs.append(run)
                         builder.add_run(run.replace(edges=()) if effect.verdict == ENDED else run)
+                        for key in effect.touched if self.target.draws_runs else ():
+                            builder.add_key(key, settled=False)
             outcomes.append(Skipped(reason) if reason and not writes_state else None)
         # A definition that changes nothing is a resend, which is meant to mend the backend.
-        work = builder.work(fresh=any(_is_resent(item) for item in items))
+        fresh = any(map(_is_resent, items))
+        if view.trust is Trust.SHARED:  # another instance may have had these datasets meanwhile
+            fresh = fresh or any(item.effect.settled for item in items)
+        work = builder.work(fresh=fresh)
+        if not any(item.effect.repair for item in items):
+            work = attrs.evolve(work, until_ns=max(item.fact.time_ns for item in items))
         return _Batch(work, outcomes, shown, runs, self._claim(work))
 
     def _add_datasets(self, builder: WorkBuilder, items: Sequence[Item]) -> dict[Key, _Shown]:

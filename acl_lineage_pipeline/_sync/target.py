@@ -1,6 +1,7 @@
 """What a catalog's exporter writes: names, read, a pure plan, and write."""
 
 import abc
+import sys
 from collections.abc import AsyncIterator, Hashable, Mapping
 from functools import cached_property
 from typing import Generic, Literal, TypeVar
@@ -34,6 +35,8 @@ class Work:
     """ATTACH and DETACH facts."""
     fresh: bool = False
     """Trust no cache: this is a resend, a plan, a reconcile, or a second try."""
+    until_ns: int = sys.maxsize
+    """The time of the batch's latest fact: a write that is newer still has its run in the queue."""
 
     @cached_property
     def by_id(self) -> Mapping[DatasetId, Wanted]:
@@ -75,6 +78,8 @@ class Target(abc.ABC, Generic[Seen, Writes]):
 
     cannot_forget: str = ""
     """A sentence on what stays in this backend after `forget --from-backends`."""
+    draws_runs: bool = False
+    """A run's event draws edges by itself, so its outputs come in `Work.datasets` with it."""
 
     @abc.abstractmethod
     def name_of(self, dataset: Dataset) -> Hashable:

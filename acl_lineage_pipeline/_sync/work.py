@@ -19,10 +19,13 @@ class WorkBuilder:
         self._view = view
         self.projection = Projection(view)
         self._datasets: dict[DatasetId, Wanted] = {}
+        self._keys: set[Key] = set()
         self._runs: list[Fact] = []
         self._attachments: list[Fact] = []
 
     def add_key(self, key: Key, *, settled: bool) -> None:
+        if key in self._keys:
+            return
         if key[0] == SOURCE:
             if fact := self._view.definition(key):
                 self.add_attachment(fact)
@@ -30,6 +33,7 @@ class WorkBuilder:
             self.add_dataset(key, wanted)
 
     def add_dataset(self, key: Key, wanted: Wanted) -> None:
+        self._keys.add(key)
         if wanted.standing == "mentioned":
             return
         self._datasets[wanted.id] = wanted
