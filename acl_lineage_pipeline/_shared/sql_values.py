@@ -5,11 +5,13 @@ keywords to find those places. It is no parser, and in doubt it hides a name.
 """
 
 import enum
+import functools
 import re
 from collections.abc import Iterator, Sequence
 
 import attrs
 
+_MAX_CACHED_LENGTH = 4096
 _PART = r"""(?:(?:"[^"]*+")++|(?:`[^`]*+`)++|[A-Za-z_\x80-\U0010ffff][\w$\x80-\U0010ffff]*+)"""
 _TOKEN = re.compile(
     rf"(?P<name>{_PART}(?:\s*+\.\s*+{_PART})*+)|\$\w++|\?[0-9]*+|::|:=|=>|\S", re.ASCII
@@ -23,13 +25,13 @@ _FILE = re.compile(rf"""[/\\?*]|\.[\s"`]*+(?:{_EXTENSIONS})["`]?\Z""")
 # Most statements need no closer look, and these two tell so from their lower-case text.
 _PLAIN_START = re.compile(r"\s*+(?:select|insert|update|delete|merge|with|from|create table)\b")
 _SUSPECT = re.compile(rf"""["`;]|\.\s*+(?:{_EXTENSIONS})\b""")
-_CALL_AFTER = re.compile(r"(?:from|join|using|lateral|with|[,:])[\s(]*+[^\s(),:]*+\s*+\(")
+_CALL_AFTER = re.compile(r"(?:from|join|using|lateral|[,:])[\s(]*+[^\s(),:]*+\s*+\(|with\s*+\(")
 
 _KEYWORDS = frozenset(
     {"and", "array", "as", "case", "default", "else", "end", "false", "from", "in", "is"}
     | {"not", "null", "or", "then", "to", "true", "when", "with"}
 )
-_QUERY_STARTS = frozenset(("select", "from", "with", "values"))
+_QUERY_STARTS = frozenset(("select", "from", "with"))
 _CLAUSES = frozenset(
     {"select", "where", "group", "having", "qualify", "window", "order", "limit", "returning"}
     | {"union", "except", "intersect"}
@@ -37,7 +39,9 @@ _CLAUSES = frozenset(
 _TAKE_A_TABLE = frozenset(("table", "describe", "desc", "summarize", "show"))
 _PIVOTS = frozenset(("pivot", "pivot_wider"))
 _UNPIVOTS = frozenset(("unpivot", "pivot_longer"))
-_NOT_FUNCTIONS = _QUERY_STARTS | _TAKE_A_TABLE | _PIVOTS | _UNPIVOTS | {"join", "using", "lateral"}
+_NOT_FUNCTIONS = (
+    _QUERY_STARTS | _TAKE_A_TABLE | _PIVOTS | _UNPIVOTS | {"join", "using", "lateral", "values"}
+)
 _FUNCTIONS_WITH_FROM = frozenset(("extract", "substring", "trim", "overlay"))
 _FUNCTIONS_OF_COLUMNS = frozenset(("unnest", "range", "generate_series", "json_each", "json_tree"))
 _OPTIONS_THAT_CHOOSE = frozenset(("type", "format", "provider", "compression"))
@@ -65,6 +69,7 @@ class _Brackets:
     table_is_next: bool = False
     in_from: bool = False
     using_names_a_table: bool = False
+    in_copy: bool = False
     in_pivot: bool = False
     in_unpivot: bool = False
     in_unpivot_list: bool = False
@@ -72,8 +77,12 @@ class _Brackets:
 
 def without_value_names(sql: str) -> str:
     """`sql`, which has no constants or comments left, with `?` for each name that is a value."""
-    lowered = sql.lower()
-    if _is_plain(lowered):
+    result = _cached(sql) if len(sql) <= _MAX_CACHED_LENGTH else _hide_values(sql)
+    return sql if result == sql else result
+
+
+def _hide_values(sql: str) -> str:
+    if _is_plain(sql.lower()):
         return sql
     pieces: list[str] = []
     position = 0
@@ -84,8 +93,14 @@ def without_value_names(sql: str) -> str:
     return "".join(pieces) + sql[position:] if pieces else sql
 
 
+# Without their constants, the same few statements come again and again.
+_cached = functools.lru_cache(maxsize=512)(_hide_values)
+
+
 def _is_plain(lowered: str) -> bool:
-    if not _PLAIN_START.match(lowered) or "pivot" in lowered or _SUSPECT.search(lowered):
+    if not _PLAIN_START.match(lowered) or _SUSPECT.search(lowered):
+        return False
+    if "pivot" in lowered or "copy" in lowered:
         return False
     starts = [at for word in ("from", "using", "with") if (at := lowered.find(word)) >= 0]
     if not starts or lowered.find("(", min(starts)) < 0:
@@ -190,6 +205,8 @@ class _Statement:
         at_table, outer.table_is_next = outer.table_is_next, False
         if bracket == "(" and after in _QUERY_STARTS:
             return _Brackets()
+        if before in ("as", "materialized") and after == "copy":
+            return _Brackets(outer.inside, in_copy=True)
         if outer.inside is not _Inside.QUERY:
             return _Brackets(_Inside.VALUES)
         if at_table and self._is_table_function(index - 1):
@@ -219,21 +236,25 @@ class _Statement:
     def _follow_query(self, index: int, here: _Brackets) -> None:
         before, word, after = self._words[index - 1], self._words[index], self._words[index + 1]
         at_table, here.table_is_next = here.table_is_next, False
-        if "://" in word or (here.in_unpivot_list and self._is_label(index)):
+        is_copied_file = before == "copy" and self._is_name[index] and _FILE.search(word)
+        if "://" in word or is_copied_file or (here.in_unpivot_list and self._is_label(index)):
             self.values.add(index)
-        if word == "from":
+        if here.in_copy and word in ("to", "from"):
+            here.inside = _Inside.VALUES
+        elif word == "from":
             if before != "distinct" or self._words[index - 2] not in ("is", "not"):
                 here.table_is_next = here.in_from = here.opened_by not in _FUNCTIONS_WITH_FROM
         elif word == "join" or (word == "using" and here.using_names_a_table):
             here.table_is_next = here.in_from = True
         elif word == ",":
             here.table_is_next = here.in_from
-        elif word in _CLAUSES or (word == "set" and before == "update") or word == "values":
+        elif word in _CLAUSES or (word == "set" and before == "update"):
             here.in_from = here.in_unpivot_list = False
         elif word in _PIVOTS or word in _UNPIVOTS:
-            here.table_is_next = True
-            here.in_pivot, here.in_unpivot = word in _PIVOTS, word in _UNPIVOTS
-            here.in_from = here.in_from and not at_table
+            follows_a_table = here.in_from and not at_table  # then its own brackets hold the rest
+            if not follows_a_table:
+                here.table_is_next, here.in_from = True, False
+                here.in_pivot, here.in_unpivot = word in _PIVOTS, word in _UNPIVOTS
         elif word in ("on", "into") and here.in_unpivot and not here.in_from:
             here.in_unpivot_list = word == "on"
         elif word in _TAKE_A_TABLE and not (word == "desc" and after in (",", ")")):
@@ -243,6 +264,7 @@ class _Statement:
         elif at_table:
             is_prefix = word in ("lateral", "only", ":") or after == ":"
             here.table_is_next = is_prefix or self._is_table_function(index)
+            here.in_from = here.in_from and (word, before, after) != ("values", "(", "(")
             if self._is_name[index] and _FILE.search(word):
                 self.values.add(index)
 

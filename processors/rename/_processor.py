@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 import attrs
 
 from acl_lineage_pipeline._shared.processors import Renamer
+from acl_lineage_pipeline._shared.reading import is_virtual
 from acl_lineage_pipeline.component import Context
-from acl_lineage_pipeline.facts import Dataset, Fact, Job, Parent, Symlink
+from acl_lineage_pipeline.facts import Dataset, Fact, Job, Origin, Parent, Symlink
 
 from ._config import RenameConfig
 from ._former import FormerNames, Key, Name
@@ -38,7 +39,7 @@ class RenameProcessor(Renamer[RenameConfig]):
         self._saving: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        if state := self.context.state:
+        if (state := self.context.state) is not None:
             if _MEMORY_KEY not in self.context.memory:
                 await self._former.load(state)
             self._saving = asyncio.create_task(self._former.keep_saving(state))
@@ -46,7 +47,7 @@ class RenameProcessor(Renamer[RenameConfig]):
 
     async def shutdown(self) -> None:
         saving, self._saving = self._saving, None
-        if saving and self.context.state:
+        if saving and self.context.state is not None:
             saving.cancel()
             await asyncio.wait([saving])
             await self._former.save(self.context.state)
@@ -114,7 +115,7 @@ def _with_names(fact: Fact, rename: Rename) -> Fact:
     part = "source" if fact.event_type == "NAMESPACE" else "used"
     datasets = tuple(
         [
-            _dataset(dataset, "defined" if index == defined else part, rename)
+            _dataset(dataset, "defined" if index == defined else part, rename, fact.origin)
             for index, dataset in enumerate(fact.datasets)
         ]
     )
@@ -125,14 +126,17 @@ def _with_names(fact: Fact, rename: Rename) -> Fact:
     return fact.replace(datasets=datasets, job=job, parent=parent, root_parent=root)
 
 
-def _dataset(dataset: Dataset, part: str, rename: Rename) -> Dataset:
+def _dataset(dataset: Dataset, part: str, rename: Rename, origin: Origin | None) -> Dataset:
     namespace, name = rename((part, dataset.namespace, dataset.name))
     links = dataset.symlinks
     if links and part != "source":
         links = tuple(Symlink(*rename(("used", to.namespace, to.name)), to.type) for to in links)
     if namespace == dataset.namespace and name == dataset.name and links == dataset.symlinks:
         return dataset
-    return attrs.evolve(dataset, namespace=namespace, name=name, symlinks=links)
+    # An event has no flag: its dataset is virtual if it lies in a node's namespace.
+    joins_node = origin is not None and namespace != dataset.namespace and is_virtual(namespace)
+    physical = dataset.physical and not joins_node
+    return attrs.evolve(dataset, namespace=namespace, name=name, physical=physical, symlinks=links)
 
 
 def _parent(run: Parent | None, rename: Rename) -> Parent | None:

@@ -2,9 +2,10 @@
 
 import msgspec
 
+from acl_lineage_pipeline._shared.requests import RETRY_SECONDS
 from acl_lineage_pipeline.otlp import Encoding
 
-from ._admission import RETRY_SECONDS, Outcome
+from ._admission import Outcome
 
 _UNAVAILABLE = 14
 _INVALID_ARGUMENT = 3

@@ -26,6 +26,8 @@ class _Refusal(NamedTuple):
 
 
 class GrpcListener:
+    """A gRPC server for OTLP's logs service."""
+
     def __init__(self, config: GrpcConfig, context: Context, admission: Admission) -> None:
         self.address: str | None = None
         self._config = config

@@ -1,16 +1,15 @@
 """OTLP over HTTP."""
 
-import io
-
 from aiohttp import web
 
 from acl_lineage_pipeline import otlp
+from acl_lineage_pipeline._shared.requests import RETRY_SECONDS
 from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.errors import Busy
 from acl_lineage_pipeline.listener import Listener
 
 from . import _answers
-from ._admission import RETRY_SECONDS, Admission, Hold
+from ._admission import Admission
 from ._config import HttpConfig
 
 _ENCODINGS = {content_type: encoding for encoding, content_type in otlp.CONTENT_TYPES.items()}
@@ -20,9 +19,21 @@ def http_listener(config: HttpConfig, context: Context, admission: Admission) ->
     async def export(request: web.Request) -> web.Response:
         return await _export(request, admission)
 
+    async def misdirected(request: web.Request) -> web.Response:
+        reason = (
+            "this port takes OTLP: send OpenLineage events to the `openlineage` receiver, by "
+            "default http://127.0.0.1:5100/api/v1/lineage"
+        )
+        admission.refuse(request.remote or "unknown", reason)
+        return _failure(request, 404, reason)
+
     return Listener(
         config,
-        [web.post(config.logs_url_path, export)],
+        [
+            web.post(config.logs_url_path, export),
+            # An OpenLineage client adds this to whatever URL it is given.
+            web.post("/{before:(?:.*/)?}api/v1/lineage{after:(?:/batch)?}", misdirected),
+        ],
         logger=context.logger,
         counters=context.counters,
         explain=_failure,
@@ -39,7 +50,7 @@ async def _export(request: web.Request, admission: Admission) -> web.Response:
     compression = request.headers.get("Content-Encoding", "")
     try:
         with admission.request(sender) as hold:
-            body = await _read(request, admission.max_request_size, hold)
+            body = await admission.read(request, hold)
             outcome = await admission.admit(body, compression, encoding, sender, hold)
     except otlp.DecodeError as error:
         return _failure(request, 413 if isinstance(error, otlp.TooLargeError) else 400, str(error))
@@ -48,20 +59,6 @@ async def _export(request: web.Request, admission: Admission) -> web.Response:
         response.headers["Retry-After"] = str(RETRY_SECONDS)
         return response
     return web.Response(body=_answers.success(outcome, encoding), content_type=request.content_type)
-
-
-async def _read(request: web.Request, limit: int, hold: Hold) -> bytes:
-    body = io.BytesIO()
-    try:
-        while max(body.tell(), request.content_length or 0) <= limit:
-            chunk = await request.content.readany()
-            if not chunk:
-                return body.getvalue()
-            hold(len(chunk))
-            body.write(chunk)
-    except web.RequestPayloadError:
-        raise otlp.DecodeError("the body's chunked framing is broken") from None
-    raise otlp.TooLargeError(f"larger than max_request_size ({limit} bytes)")
 
 
 def _failure(request: web.Request, status: int, message: str) -> web.Response:

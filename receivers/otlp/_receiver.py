@@ -60,4 +60,6 @@ class OtlpReceiver(Receiver[OtlpConfig]):
             Access(config, self.context.logger)
         except ConfigError as error:
             return Check(protocol, False, str(error), f"check `protocols.{protocol}`")
-        return Check(protocol, True, f"set up for {config.endpoint}")
+        # grpc refuses other compressions before we see the call, so nothing else can say this.
+        limit = "; senders must use gzip or no compression" if protocol == "grpc" else ""
+        return Check(protocol, True, f"set up for {config.endpoint}{limit}")

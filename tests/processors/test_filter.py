@@ -1,5 +1,7 @@
 import pytest
+from attrs import evolve
 
+from acl_lineage_pipeline.facts import Origin, Symlink
 from acl_lineage_pipeline.processors.filter import FilterProcessor
 from acl_lineage_pipeline.processors.filter._config import FilterRule
 from tests.processors.support import SAMPLE, dropped_lines, named_edges, started
@@ -47,3 +49,16 @@ def test_include_keeps_matching_facts_whole_and_exclude_wins():
 def test_an_empty_rule_is_refused_because_it_would_match_everything():
     with pytest.raises(ValueError, match="a rule needs"):
         FilterRule()
+
+
+def test_a_symlink_is_another_producers_name_for_a_dataset_and_a_nodes_name_for_its_source():
+    *others, table = SAMPLE[10].datasets
+    linked = evolve(table, symlinks=(Symlink("hive://h", "hr.pay"),))
+    fact, processor = evolve(SAMPLE[10], datasets=(*others, linked)), excluding(datasets=("hr.*",))
+    assert processor.process(fact).datasets == SAMPLE[10].datasets
+    assert processor.process(evolve(fact, origin=Origin())) is None
+
+
+def test_a_job_event_is_matched_by_its_job():
+    fact = evolve(SAMPLE[10], event_type="JOB", origin=Origin())
+    assert excluding(jobs=("dbt.*",)).process(fact) is None

@@ -7,11 +7,13 @@ import pytest
 from attrs import evolve
 
 from acl_lineage_pipeline.errors import ConfigError
-from acl_lineage_pipeline.facts import Dataset, Job, Parent, Symlink, Tag
+from acl_lineage_pipeline.facts import Dataset, Job, Origin, Parent, Symlink, Tag
 from acl_lineage_pipeline.processors.identity import IdentityProcessor
 from acl_lineage_pipeline.processors.physical import PhysicalProcessor
 from acl_lineage_pipeline.processors.sql import SqlProcessor
+from acl_lineage_pipeline.records import decode
 from tests.processors.support import SAMPLE, dropped_lines, named_edges, started
+from tests.support import sample_rows
 
 WRITE, GRANT, RAW_UPDATE = SAMPLE[10], SAMPLE[8], SAMPLE[13]
 KEY = "0123456789abcdef0123456789abcdef"
@@ -175,3 +177,65 @@ def test_a_missing_key_stops_the_start(tmp_path):
     (tmp_path / "key").write_text("\n")
     with pytest.raises(ConfigError, match="is empty"):
         pseudonym_of("alice", key_file=str(tmp_path / "key"))
+
+
+def test_the_client_leaves_a_job_namespace_that_we_made_up():
+    row = sample_rows()[9]
+    fact = decode(row | {"payload": row["payload"] | {"job": None}})
+    assert fact.job.namespace == "acl://prod/client/flight"
+    result = started(IdentityProcessor, level="none").process(fact)
+    assert result.job == Job("acl://prod/client/unknown", fact.job.name)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("load_SALES.Public.CUSTOMERS", "load_?"),
+        ('copy "sales"."public"."customers" daily', 'copy "?" daily'),
+        ("load_sales_public_customers_v2", "load_?_v2"),
+        ("loadSalesPublicCustomers", "load?"),
+        ("dag/public/customers", "dag/?"),
+        ("sales%2Epublic%2Ecustomers", "?"),
+        ("ｓａｌｅｓ.public.customers", "?"),
+        ("from PG.PROD", "from ?"),
+        ("republic.customers", "republic.customers"),
+    ],
+)
+def test_a_physical_name_is_cut_out_however_it_is_spelled(name, expected):
+    assert GRANT.datasets[0].id == ("postgres://pg.prod:5432", "sales.public.customers")
+    fact = evolve(WRITE, job=Job("etl", name), datasets=(*WRITE.datasets, GRANT.datasets[0]))
+    assert started(PhysicalProcessor).process(fact).job.name == expected
+
+
+def test_another_producers_sql_and_the_linked_name_of_a_path_do_not_pass_physical():
+    path = Dataset(
+        namespace="file", name="/w/1", physical=True, symlinks=(Symlink("hive", "hr.pay"),)
+    )
+    foreign = evolve(WRITE, origin=Origin(), job=Job("spark", "insert.hr_pay"))
+    processor = started(PhysicalProcessor)
+    assert processor.process(foreign).sql == "" != foreign.sql
+    assert (
+        processor.process(evolve(foreign, datasets=(*WRITE.datasets, path))).job.name == "insert.?"
+    )
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sql", "expected"),
+    [
+        ("spark", "SELECT `a` FROM t WHERE b = 'x' -- y", "SELECT `a` FROM t WHERE b = ?"),
+        ("spark", "SELECT a FROM parquet.`/b/x`", "SELECT a FROM ?"),
+        ("trino", 'SELECT "a", 1 FROM t', 'SELECT "a", ? FROM t'),
+        ("", 'SELECT "x"', ""),
+        ("sqlite", 'SELECT "x"', ""),
+        ("mysql", r"SELECT 'a\', x, \''", ""),
+        ("mysql", "SELECT 1 # x", ""),
+        ("bigquery", "SELECT '''it's x, isn't it'''", ""),
+        ("oracle", "SELECT q'!it's x, isn't it!'", ""),
+        ("oracle", "CREATE USER u IDENTIFIED BY x", ""),
+        ("snowflake", "SELECT 1 // x", ""),
+        ("tsql", "SELECT /* /* */ 'a */ x', '", ""),
+    ],
+)
+def test_another_dialect_is_normalized_only_where_its_quoting_is_sure(dialect, sql, expected):
+    fact = evolve(WRITE, origin=Origin(), sql=sql, dialect=dialect)
+    assert started(SqlProcessor).process(fact).sql == expected

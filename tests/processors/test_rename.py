@@ -1,7 +1,7 @@
 import pytest
 from attrs import evolve
 
-from acl_lineage_pipeline.facts import Job, Symlink
+from acl_lineage_pipeline.facts import Job, Origin, Symlink
 from acl_lineage_pipeline.processors.rename import RenameProcessor
 from acl_lineage_pipeline.processors.rename._config import RenameRule
 from tests.processors.support import SAMPLE, started
@@ -64,3 +64,9 @@ def test_jobs_and_parents_have_their_own_rules():
 def test_a_rule_that_cannot_work_is_refused(rule, message):
     with pytest.raises(ValueError, match=message):
         RenameRule(**rule)
+
+
+def test_another_producers_dataset_becomes_virtual_in_a_nodes_namespace():
+    rename = renaming({"to_namespace": "acl://prod"})
+    assert rename(SAMPLE[17]).target.physical
+    assert not rename(evolve(SAMPLE[17], origin=Origin())).target.physical
