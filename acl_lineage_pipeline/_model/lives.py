@@ -63,12 +63,13 @@ def end(txn: Transaction, old: DatasetState, version: Version, renamed_to: Key |
     """A DROP. Writes that are newer than it, though they came first, are a new life's."""
     later = [write for write in old.writes if write.since_ns > version.time_ns]
     life = past.with_writes(old, (w for w in old.writes if w.since_ns <= version.time_ns))
+    closed = past.without_loops(tied(txn, life))
     if old.standing != "dropped":  # or else a life that we have not seen has ended
         read_later = version.time_ns if later else None
-        hand_down(txn, tied(txn, life), "dropped", heir=renamed_to, except_after_ns=read_later)
+        hand_down(txn, closed, "dropped", heir=renamed_to, except_after_ns=read_later)
         for storage in withheld.storage_as_filled(txn, life):
             hand_down(txn, storage, "redefined", skip=life.key)
-    txn.save(replace(tied(txn, life), key=ended_key(old.key), withheld=(), standing="dropped"))
+    txn.save(replace(closed, key=ended_key(old.key), withheld=(), standing="dropped"))
     new = DatasetState(
         old.key,
         old.name,

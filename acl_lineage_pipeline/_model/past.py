@@ -14,6 +14,7 @@ from .lineage import joined_inputs, with_links, without_repeats
 from .state import DatasetState, Ending, Input, Lineage, Link, Past
 
 _MAX_LIVES_BEHIND = 64
+_MAX_LOOPS = 8
 _STRENGTH = {"IDENTITY": 0, "": 1, "TRANSFORMATION": 2, "AGGREGATION": 3}
 
 
@@ -36,7 +37,7 @@ def remember(
             kept = lineage if lineage.approximate or lineage.truncated else None
             kept = kept or with_links(lineage, is_used)
             if kept and kept.inputs:
-                used.append(replace(kept, sql="", dialect="", since_ns=0, shape=b""))
+                used.append(replace(kept, sql="", dialect="", since_ns=0, last_ns=0, shape=b""))
     behind = reachable(used, known)
     if len(behind) > _MAX_LIVES_BEHIND:  # such as a table that is made anew from itself each night
         bridge = Bridge(known)
@@ -99,6 +100,28 @@ def rewritten(
 
     writes = tuple(map(rewrite, state.writes))
     return state if writes == state.writes else with_writes(state, without_repeats(writes), known)
+
+
+def without_loops(life: DatasetState) -> DatasetState:
+    """An ended life that read itself, with those reads tied to it and not to its name."""
+
+    def tied_to(inner: list[DatasetState]) -> DatasetState:
+        def change(source: Input, known: dict[str, Past]) -> Sequence[Input]:
+            is_loop = source.key == life.key and not source.past
+            return [remember(source, inner, "dropped", known) if is_loop else source]
+
+        return rewritten(life, change)
+
+    def paths(state: DatasetState) -> set[object]:
+        inputs = Bridge(state.past).inputs(s for write in state.writes for s in write.inputs)
+        return {(source.key, link) for source in inputs for link in source.links}
+
+    closed = tied_to([])
+    for _ in range(_MAX_LOOPS if closed is not life else 0):
+        closed, shallower = tied_to([closed]), closed
+        if paths(closed) == paths(shallower):
+            break
+    return closed
 
 
 class Bridge:

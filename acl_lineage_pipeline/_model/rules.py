@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
-from ..facts import Fact
+from .._shared import select_star
+from ..facts import Dataset, Fact, Field
 from . import definitions, ingests, lives, past, runs, writes
 from .columns import Columns, merged
 from .effect import ENDED, INHERITED, Bounds, Change
@@ -36,6 +38,8 @@ def apply(
         run, is_due = runs.joined(txn, fact)
         if not is_due:
             return txn.finish(held=True)
+        if run.event_type == "RUN_COMPLETE":
+            run = select_star.derive(run, partial(_columns_of, txn))
     inherited = conclusion.inherited if conclusion else ()
     is_restated = bool(inherited) and fact.is_run and fact.origin is None
     if verdict == ENDED:
@@ -57,6 +61,11 @@ def keys_of(records: Records, fact: Fact) -> list[Key]:
         (key_of if index in defined else existing_key_of)(records, dataset, from_node=from_node)
         for index, dataset in enumerate(fact.datasets)
     ]
+
+
+def _columns_of(txn: Transaction, dataset: Dataset) -> tuple[Field, ...]:
+    state = txn.dataset(key_of(txn, dataset, from_node=False))
+    return state.columns if state else ()
 
 
 def _apply(txn: Transaction, fact: Fact, now_ns: int) -> None:

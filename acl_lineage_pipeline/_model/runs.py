@@ -27,6 +27,7 @@ def joined(txn: Transaction, fact: Fact) -> tuple[Fact, bool]:
     else:
         run, started_ns, known = fact, fact.time_ns, None
         txn.take_turn(RUNS, key)
+    txn.started_ns = started_ns
     datasets = tuple(_both(bare(dataset), dataset) for dataset in run.datasets)  # without facets
     kept = run.replace(origin=_essentials(run.origin), datasets=datasets, _conclusion=None)
     if len(kept.edges) + len(kept.datasets) <= _MAX_ITEMS:

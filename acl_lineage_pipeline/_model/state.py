@@ -88,6 +88,8 @@ class Lineage(_Value, frozen=True):
     """When it was first seen."""
     shape: bytes = b""
     """A digest by which a repeat of the statement is known at little cost."""
+    last_ns: int = 0
+    """When another producer last ran it, which decides whether an overwrite ends it."""
 
 
 class Past(_Value, frozen=True):

@@ -56,6 +56,7 @@ class Transaction:
         "renames",
         "settled",
         "stale",
+        "started_ns",
         "touched",
         "verdict",
     )
@@ -72,6 +73,8 @@ class Transaction:
         self.inherited: list[Fact] = []
         self.changed = self.stale = self.renames = False
         self.verdict = PLAIN
+        self.started_ns: int | None = None
+        """When another producer's run began."""
 
     def get(self, key: Key, /) -> Record | None:
         changes = self._changes

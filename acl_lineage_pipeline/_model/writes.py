@@ -179,9 +179,14 @@ class _Write:
         if is_of_an_earlier_life or (fact.origin and fact.time_ns < state.overwritten_ns):
             return
         old = state
-        if state.columns_complete and state.version and self._version.is_before(state.version):
+        if (
+            state.columns_complete
+            and state.listed
+            and state.version
+            and self._version.is_before(state.version)
+        ):
             # The definition in force is newer, so a column that it lacks has gone since.
-            listed = Columns(state.columns)
+            listed = Columns(state.columns[: state.listed])
             kept = [e for e in edges if not e.target_field or listed.nearest(e.target_field)]
             lost = {edge.source for edge in edges} - {edge.source for edge in kept}
             edges, tables = kept, [index for index in tables if index not in lost]
@@ -234,7 +239,9 @@ class _Write:
     ) -> DatasetState:
         txn, own = self._txn, identity(lineage)
         same = [each for each in state.writes if identity(each) == own]
-        later = [each for each in state.writes if each.since_ns > lineage.since_ns]
+        # Spark fills a table by an inner run, and then ends the outer one that says CREATE.
+        began_ns = min(lineage.since_ns, txn.started_ns or lineage.since_ns)
+        later = [each for each in state.writes if max(each.since_ns, each.last_ns) > began_ns]
         writes = without_repeats([*(same or [lineage]), *later])
         new = replace(past.with_writes(state, writes, state.past | known), writes_complete=True)
         if dataset.schema and dataset.lifecycle != "TRUNCATE" and not later:
@@ -244,7 +251,7 @@ class _Write:
             new = definitions.with_all_columns(txn, old, new)
         definitions.keep_replaced_paths(txn, old, new)
         txn.save(new)
-        txn.put(new.key, new := replace(new, overwritten_ns=lineage.since_ns))
+        txn.put(new.key, new := replace(new, overwritten_ns=max(began_ns, new.overwritten_ns)))
         txn.settle(new.key)
         return new
 
@@ -259,8 +266,9 @@ def add(
         first = each.inputs[0].key if each.inputs else None
         if each.job == lineage.job and (not first or first in sources) and identity(each) == own:
             txn.save(state, added=set())
-            if each.shape != lineage.shape:
-                writes = (*state.writes[:at], replace(each, shape=lineage.shape))
+            last_ns = max(each.last_ns, lineage.since_ns) if lineage.origin else 0
+            if (each.shape, each.last_ns) != (lineage.shape, last_ns):
+                writes = (*state.writes[:at], replace(each, shape=lineage.shape, last_ns=last_ns))
                 txn.put(state.key, state := replace(state, writes=writes + state.writes[at + 1 :]))
             return state
     writes = (*state.writes, lineage)
