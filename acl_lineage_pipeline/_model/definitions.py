@@ -28,11 +28,11 @@ def version_of(
 ) -> Version | None:
     """The version that this definition or DROP puts in force, or `None` if it is stale."""
     in_force = state.version if state else None
-    if is_from_the_future(fact, now_ns):  # or a wrong clock would block all that follows
-        times = [write.since_ns for write in state.writes] if state else []
-        is_drop = fact.is_drop and times
-        return Version(max(in_force.time_ns if in_force else 0, max(times) if is_drop else 0))
     version = Version(fact.time_ns, fact.node, fact.seq)
+    if is_from_the_future(fact, now_ns):  # or a wrong clock would block all that follows
+        followed = [in_force.time_ns if in_force else 0]
+        followed += (write.since_ns for write in state.writes) if state and fact.is_drop else ()
+        version = version._replace(time_ns=max(followed))
     outranks = state and state.defined_by == "other" and fact.origin is None
     if in_force and version.is_before(in_force) and not outranks:
         txn.stale = True
