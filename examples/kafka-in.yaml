@@ -15,11 +15,17 @@ exporters:
     brokers: ["${env:KAFKA_BROKER:-localhost:9092}"]
     logs: {topic: lineage_facts, encoding: otlp_proto}
     producer: {compression: zstd}
+    # A fact is acknowledged once it is on disk, and waits there for as long as Kafka is away.
+    sending_queue: {storage: file_storage}
     # tls: {ca_file: /etc/kafka/ca.pem}
     # auth:
     #   sasl: {mechanism: SCRAM-SHA-512, username: lineage, password_env: KAFKA_PASSWORD}
 
+extensions:
+  file_storage: {directory: ./state}
+
 service:
+  extensions: [file_storage]
   pipelines:
     logs:
       receivers: [otlp]

@@ -13,8 +13,8 @@ processors:
 exporters:
   marquez:
     endpoint: ${env:MARQUEZ_URL:-http://localhost:5000}
-    # The topic is the durable queue: wait out an outage, and hold little meanwhile.
-    retry_on_failure: {max_retries: 2880}
+    # The topic is the durable queue: wait out an outage or a bad key, and hold little meanwhile.
+    retry_on_failure: {max_retries: 2880, on_refused_key: wait}
     sending_queue: {queue_size: 1000}
 
 service:

@@ -1,21 +1,21 @@
-"""The `kafka` exporter: facts to messages, and the brokers' answers to outcomes."""
+"""The `kafka` exporter: it sends a batch of facts, and turns the answers into outcomes."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
 
-from acl_lineage_pipeline import otlp
 from acl_lineage_pipeline._shared.kafka_topics import TopicWatch
 from acl_lineage_pipeline.component import Check, Context, Delivery, Exporter, in_thread
 from acl_lineage_pipeline.errors import DeliveryError, Rejected, Retryable
-from acl_lineage_pipeline.facts import Fact
 from acl_lineage_pipeline.kafka import Connection
-from acl_lineage_pipeline.openlineage import render_json
 
 from ._config import KafkaExporterConfig
-from ._keys import Keys
-from ._producer import Message, Producer
+from ._messages import Encoder, Message
+from ._producer import Producer
 
 _REPORT_SECONDS = 5.0
+
+Outcome = DeliveryError | None
 
 
 class KafkaExporter(Exporter[KafkaExporterConfig]):
@@ -30,8 +30,8 @@ class KafkaExporter(Exporter[KafkaExporterConfig]):
     def __init__(self, config: KafkaExporterConfig, context: Context) -> None:
         super().__init__(config, context)
         self._connection = Connection(config, context.logger)
+        self._encoder = Encoder(config, context)
         self._producer = Producer(config, self._connection, self._trouble)
-        self._keys: Keys = context.memory.setdefault("keys", Keys())
         self._watch: TopicWatch | None = None
         self._reporting: asyncio.Task[None] | None = None
 
@@ -40,12 +40,13 @@ class KafkaExporter(Exporter[KafkaExporterConfig]):
         return f"kafka://{','.join(sorted(self.config.brokers))}/{self.config.logs.topic}"
 
     def status(self) -> Mapping[str, object]:
-        return {"url": self.backend, "broker_error": self._trouble()}
+        return {"url": self.backend, "broker_error": self._watch and self._watch.trouble(None)}
 
     def redact(self, text: str) -> str:
         return self._connection.describe(text)
 
     async def start(self) -> None:
+        self.context.counters.update(conclusions_dropped=0)
         await in_thread(self._producer.open)
         self._reporting = asyncio.create_task(self._report())
         self._watch = self._connection._watch([self.config.logs.topic])
@@ -61,19 +62,13 @@ class KafkaExporter(Exporter[KafkaExporterConfig]):
     async def check(self) -> Sequence[Check]:
         return await in_thread(self._connection.probe, [self.config.logs.topic])
 
-    async def export_batch(self, deliveries: Sequence[Delivery]) -> Sequence[DeliveryError | None]:
-        messages = [Message(self._keys.of(d.fact), self._encode(d.fact)) for d in deliveries]
-        outcomes = await in_thread(self._producer.send, messages)
-        return _in_order(messages, outcomes)
+    async def export_batch(self, deliveries: Sequence[Delivery]) -> Sequence[Outcome]:
+        groups = [self._encoder.messages(delivery) for delivery in deliveries]
+        outcomes = await in_thread(self._producer.send, [*chain(*groups)], len(deliveries) > 1)
+        return _in_order(groups, iter(outcomes))
 
     def _trouble(self) -> str | None:
         return self._watch.trouble(self._connection.last_error) if self._watch else None
-
-    def _encode(self, fact: Fact) -> bytes:
-        encoding = self.config.logs.encoding
-        if encoding == "openlineage":
-            return render_json(fact)
-        return otlp.encode_request([fact], "proto" if encoding == "otlp_proto" else "json")
 
     async def _report(self) -> None:
         """Fetch librdkafka's logs and errors, which pile up until it is asked for them."""
@@ -82,16 +77,20 @@ class KafkaExporter(Exporter[KafkaExporterConfig]):
             await in_thread(self._producer.report)
 
 
-def _in_order(
-    messages: Sequence[Message], outcomes: Sequence[DeliveryError | None]
-) -> list[DeliveryError | None]:
-    """A fact that overtook a failed one of its dataset goes again, so that it is the last."""
+def _in_order(groups: Sequence[Sequence[Message]], outcomes: Iterator[Outcome]) -> list[Outcome]:
+    """One outcome for each fact, from those of its messages.
+
+    A fact that overtook a failed one of its dataset goes again, so that it is the last.
+    """
     failed: set[bytes] = set()
-    ordered: list[DeliveryError | None] = []
-    for message, outcome in zip(messages, outcomes, strict=True):
-        if outcome is None and message.key in failed:
+    ordered: list[Outcome] = []
+    for messages in groups:
+        own, *others = islice(outcomes, len(messages))
+        outcome = own or next((each for each in others if isinstance(each, Retryable)), None)
+        keys = {message.key.hashed for message in messages}
+        if outcome is None and not failed.isdisjoint(keys):
             outcome = Retryable("behind a fact that failed")
-        elif outcome and not isinstance(outcome, Rejected):
-            failed.add(message.key)
+        if outcome and not isinstance(outcome, Rejected):
+            failed |= keys
         ordered.append(outcome)
     return ordered

@@ -2,28 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from acl_lineage_pipeline._shared.kafka_conclusions import Header
 from acl_lineage_pipeline.component import require
 from acl_lineage_pipeline.errors import ConfigError, DeliveryError, Rejected, Retryable
 from acl_lineage_pipeline.kafka import Connection
 
 from ._config import KafkaExporterConfig
+from ._messages import Message
 
 _BLAMES_THE_CONTENT = ("MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE", "INVALID_RECORD")
 _UNANSWERED = ("_MSG_TIMED_OUT", "_TIMED_OUT", "_PURGE_QUEUE", "_PURGE_INFLIGHT")
 _NO_ANSWER = "no answer"
 _EXPIRY_LAG_SECONDS = 2.0  # librdkafka looks for expired messages once a second
 _MAX_TIMEOUT_MS = 900_000
-
-
-class Message(NamedTuple):
-    """One fact, as it goes into the topic."""
-
-    key: bytes
-    value: bytes
-    headers: tuple[Header, ...] = ()
+_BY_KEY = -1  # librdkafka picks the partition
 
 
 class Producer:
@@ -63,7 +56,7 @@ class Producer:
             client.poll(0)
             self._connection.renew_password(client)
 
-    def send(self, messages: Sequence[Message]) -> list[DeliveryError | None]:
+    def send(self, messages: Sequence[Message], can_split: bool) -> list[DeliveryError | None]:
         """One outcome for each message, once the brokers have answered or the time is up."""
         if self._connection._has_new_tls():
             self.close()
@@ -72,7 +65,10 @@ class Producer:
         except ConfigError as error:
             raise Retryable(str(error)) from None
         self._connection.renew_password(client)
-        failure = require("confluent_kafka", "kafka").KafkaException
+        library = require("confluent_kafka", "kafka")
+        failure, topic = library.KafkaException, self._config.logs.topic
+        respelled = any(message.key.shown != message.key.hashed for message in messages)
+        partitions = self._count_partitions(client) if respelled else 0
         outcomes: list[DeliveryError | None] = [Retryable(_NO_ANSWER)] * len(messages)
         causes: dict[str, DeliveryError] = {}
 
@@ -83,15 +79,20 @@ class Producer:
                 cause = _NO_ANSWER if error.name() in _UNANSWERED else error.name()
                 outcomes[position] = causes.setdefault(cause, self._outcome(error))
 
-        topic = self._config.logs.topic
         for position, (key, value, headers) in enumerate(messages):
             try:
-                report = partial(settle, position)
-                client.produce(topic, value, key, headers=[*headers], on_delivery=report)
+                client.produce(
+                    topic,
+                    value,
+                    key.shown,
+                    library.murmur2(key.hashed, partitions) if partitions else _BY_KEY,
+                    headers=[*headers],
+                    on_delivery=partial(settle, position),
+                )
             except failure as error:
                 if error.args[0].name() == "MSG_SIZE_TOO_LARGE":
                     outcomes[position] = Rejected(
-                        f"{len(key) + len(value)} bytes do not fit in producer.max_message_bytes"
+                        f"{messages[position].size} bytes do not fit in producer.max_message_bytes"
                     )
                 else:
                     settle(position, error.args[0])
@@ -102,14 +103,28 @@ class Producer:
             self._connection.last_error = None
         if causes.keys() - {_NO_ANSWER, *_BLAMES_THE_CONTENT}:
             self.close()  # it would remember a fatal error, or a missing topic or right
-        if len(messages) > 1 and causes.keys() & _BLAMES_THE_CONTENT:
-            # A broker refuses a partition's messages together; the lane now tries each alone.
+        if can_split and causes.keys() & _BLAMES_THE_CONTENT:
+            # A broker refuses a partition's messages together; the lane now tries fewer at once.
             raise Retryable("a broker refused a batch", outage=False)
         return outcomes
 
+    def _count_partitions(self, client: Any) -> int:
+        topic = self._config.logs.topic
+        try:
+            found = client.list_topics(topic, self._config.timeout).topics[topic]
+        except require("confluent_kafka", "kafka").KafkaException:
+            client.poll(0)
+            raise self._no_answer() from None
+        if found.error or not found.partitions:
+            raise Retryable(f"topic {topic}: {self._connection.describe(found.error)}")
+        return len(found.partitions)
+
+    def _no_answer(self) -> Retryable:
+        cause = self._trouble() or "the brokers are silent"
+        return Retryable(f"no answer within {self._config.timeout:g} s: {cause}")
+
     def _outcome(self, error: Any) -> DeliveryError:
         if error.name() in _UNANSWERED:
-            cause = self._trouble() or "the brokers are silent"
-            return Retryable(f"no answer within {self._config.timeout:g} s: {cause}")
+            return self._no_answer()
         kind = Rejected if error.name() in _BLAMES_THE_CONTENT else Retryable
         return kind(self._connection.describe(error))

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import msgspec
 
+from acl_lineage_pipeline._model.names import folded_name
 from acl_lineage_pipeline.datasets import split_name
 from acl_lineage_pipeline.facts import Dataset, Fact
 
@@ -33,7 +34,8 @@ class Entry(NamedTuple):
 
     @property
     def key(self) -> Key:
-        return Key(self.namespace, self.name.lower(), self.type.upper() == "TABLE_FUNCTION")
+        is_function = self.type.upper() == "TABLE_FUNCTION"
+        return Key(self.namespace, folded_name(self.name), is_function)
 
     def drop(self, time_ns: int, node: str) -> Fact:
         """The fact that the node would have made of its DROP."""

@@ -162,25 +162,23 @@ class KafkaReceiver(Receiver[KafkaReceiverConfig]):
             self.context.limits,
             config,
         )
-        self.intake.ignored(decoded.ignored)
         for invalid in decoded.invalid:
             self.intake.invalid(f"{_place(fetched)} {invalid.place}".rstrip(), invalid.reason)
-        if len(decoded.facts) != 1:
-            return decoded.facts
-        [fact] = decoded.facts
-        if fact.origin:
-            self.context.counters["facets_dropped"] += fact.origin._facets_dropped
-        return [self._concluded(fact, fetched)]
+        for fact in decoded.facts:
+            if fact.origin:
+                self.context.counters["facets_dropped"] += fact.origin._facets_dropped
+        facts = self._concluded(decoded.facts, fetched)
+        self.intake.ignored(decoded.ignored if len(facts) == len(decoded.facts) else 0)
+        return facts
 
-    def _concluded(self, fact: Fact, fetched: Fetched) -> Fact:
-        """`fact` with what a first tier concluded about it. It is good without that too."""
+    def _concluded(self, facts: list[Fact], fetched: Fetched) -> list[Fact]:
+        """`facts` with what a first tier concluded. They are good without that too."""
         if headers := fetched.message.headers():
             try:
-                if conclusion := kafka_conclusions.from_headers(headers, self.context.limits):
-                    return fact.replace(_conclusion=conclusion, _verbatim=fact._verbatim)
+                return kafka_conclusions.concluded(facts, headers, self.context.limits)
             except InvalidFact as error:
                 self.context.logger.warning("%s: unusable conclusion: %s", _place(fetched), error)
-        return fact
+        return facts
 
     def _report_loss(self, loss: Loss) -> None:
         self.context.counters.update(lost_positions=1, lost_messages=loss.messages)

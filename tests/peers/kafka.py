@@ -1,6 +1,7 @@
 """Apache Kafka as one KRaft node, librdkafka's mock broker, and a client for either."""
 
 import contextlib
+import signal
 import subprocess
 import uuid
 from pathlib import Path
@@ -8,14 +9,14 @@ from pathlib import Path
 import attrs
 import trustme
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from tests.peers.process import free_port, maven_classpath, running, wait_until
 
 USER, PASSWORD = "lineage", "password-that-must-never-show"
 _QUIET = {"log_level": 0, "error_cb": lambda _: None}
 _WAIT = 60
-_JAVA = ["java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp"]
+_JAVA = ["java", "-Xmx320m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp"]
 _LOGIN = "org.apache.kafka.common.security"
 
 
@@ -26,6 +27,7 @@ class Broker:
     """The addresses of the listeners MUTUAL_TLS, SASL_SSL and SASL_PLAINTEXT."""
     folder: Path | None = None
     """Holds ca.pem and client.pem. A mock has none."""
+    process: subprocess.Popen | None = None
 
     def _settings(self, more=None):
         return {"bootstrap.servers": self.address, **_QUIET, **(more or {})}
@@ -47,6 +49,40 @@ class Broker:
         wait_until(has_leaders, f"the topic {name}")
         return name
 
+    def delete_topic(self, name):
+        admin = self.admin()
+        admin.delete_topics([name])[name].result(_WAIT)
+        wait_until(lambda: name not in admin.list_topics(timeout=_WAIT).topics, f"{name} to go")
+
+    def add_partitions(self, name, total):
+        admin = self.admin()
+        admin.create_partitions([NewPartitions(name, total)])[name].result(_WAIT)
+        wait_until(lambda: len(admin.list_topics(name, _WAIT).topics[name].partitions) == total)
+
+    def delete_before(self, topic, partition, offset):
+        """What retention does."""
+        admin = self.admin()
+        [deleted] = admin.delete_records([TopicPartition(topic, partition, offset)]).values()
+        deleted.result(_WAIT)
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """The broker takes connections and answers nothing, for the length of the block."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
+    def write_transaction(self, topic, messages, *, commit=True):
+        producer = Producer(self._settings({"transactional.id": topic}))
+        producer.init_transactions(_WAIT)
+        producer.begin_transaction()
+        for partition, value in messages:
+            producer.produce(topic, value, partition=partition)
+        producer.flush(_WAIT)
+        (producer.commit_transaction if commit else producer.abort_transaction)(_WAIT)
+
     def write(self, topic, messages, settings=None, **fields):
         """`messages` are (partition, value)."""
         errors = []
@@ -64,17 +100,18 @@ class Broker:
         assert not any(errors), errors
 
     @contextlib.contextmanager
-    def _consumer(self, topic, group):
+    def consumer(self, topic, group):
         settings = {"group.id": group, "enable.auto.commit": False, "enable.partition.eof": True}
         consumer = Consumer(self._settings(settings | {"fetch.wait.max.ms": 20}))
         with contextlib.closing(consumer):
-            yield consumer, sorted(consumer.list_topics(topic, _WAIT).topics[topic].partitions)
+            numbers = consumer.list_topics(topic, _WAIT).topics[topic].partitions
+            yield consumer, [TopicPartition(topic, number, 0) for number in sorted(numbers)]
 
     def read(self, topic):
         """Every message that the topic holds now."""
         messages, ended = [], set()
-        with self._consumer(topic, "reader") as (consumer, partitions):
-            consumer.assign([TopicPartition(topic, number, 0) for number in partitions])
+        with self.consumer(topic, "reader") as (consumer, partitions):
+            consumer.assign(partitions)
 
             def at_the_end():
                 for message in consumer.consume(10_000, 0):
@@ -98,8 +135,8 @@ class Broker:
 
     def committed(self, topic, group):
         """How many messages the group has committed, in all partitions."""
-        with self._consumer(topic, group) as (consumer, partitions):
-            positions = consumer.committed([TopicPartition(topic, n) for n in partitions], _WAIT)
+        with self.consumer(topic, group) as (consumer, partitions):
+            positions = consumer.committed(partitions, _WAIT)
         return sum(max(position.offset, 0) for position in positions)
 
 
@@ -145,8 +182,9 @@ def kafka(folder):
         with contextlib.suppress(KafkaException):
             return broker.admin().list_topics(timeout=1).brokers
 
-    with running([*java, "kafka.Kafka", properties], log=folder / "kafka.log", ready=ready):
-        yield broker
+    command = [*java, "kafka.Kafka", properties]
+    with running(command, log=folder / "kafka.log", ready=ready) as process:
+        yield attrs.evolve(broker, process=process)
 
 
 def _write_certificates(folder):
@@ -186,6 +224,9 @@ def _properties(folder, addresses):
         "auto.create.topics.enable": "false",
         "offsets.topic.replication.factor": 1,
         "offsets.topic.num.partitions": 1,
+        "transaction.state.log.replication.factor": 1,
+        "transaction.state.log.min.isr": 1,
+        "transaction.state.log.num.partitions": 1,
         "group.initial.rebalance.delay.ms": 0,
         "group.min.session.timeout.ms": 1000,
         "ssl.keystore.type": "PEM",

@@ -7,7 +7,7 @@ import pytest
 from acl_lineage_pipeline import Pipeline, otlp
 from acl_lineage_pipeline.errors import Rejected, Retryable
 from acl_lineage_pipeline.exporters.kafka._exporter import _in_order
-from acl_lineage_pipeline.exporters.kafka._producer import Message
+from acl_lineage_pipeline.exporters.kafka._messages import Key, Message
 from acl_lineage_pipeline.openlineage import render
 from acl_lineage_pipeline.testing import check_exporter, dataset, definition
 from tests.peers.kafka import mock_broker
@@ -97,9 +97,20 @@ def test_a_new_topic_gets_the_kept_definitions(mock):
 
 
 def test_a_fact_that_overtook_a_failed_one_goes_again():
-    messages = [Message(key, b"") for key in (b"a", b"b", b"c", b"a", b"b", b"c")]
-    outcomes = _in_order(messages, [Retryable("late"), Rejected("large"), *[None] * 4])
+    keys = [[b"a"], [b"b"], [b"c", b"d"], [b"e"], [b"a"], [b"b"], [b"c"], [b"e"]]
+    groups = [[Message(Key(key, key), b"") for key in each] for each in keys]
+    late = Retryable("late")
+    outcomes = _in_order(groups, iter([late, Rejected("large"), None, late, *[None] * 5]))
     assert [outcome and type(outcome) for outcome in outcomes] == [
-        *(Retryable, Rejected, None),
-        *(Retryable, None, None),
+        *(Retryable, Rejected, Retryable, None),
+        *(Retryable, None, Retryable, None),
     ]
+
+
+def test_every_spelling_of_a_name_goes_to_the_partition_of_the_lower_case_one(mock):
+    topic = mock.new_topic()
+    for spell in (str.lower, str.upper, str.capitalize):
+        export(settings(mock, topic), [definition(dataset(spell(f"c.s.t{n}"))) for n in range(12)])
+    messages = mock.read(topic)
+    assert len({message.key() for message in messages}) == 36
+    assert len({(message.key().lower(), message.partition()) for message in messages}) == 12

@@ -11,5 +11,6 @@ def mock():
 
 @pytest.fixture(scope="package")
 def broker(tmp_path_factory):
+    """One real broker for all of these tests."""
     with kafka(tmp_path_factory.mktemp("kafka")) as real:
         yield real

@@ -1,4 +1,6 @@
 import json
+import threading
+import time
 import uuid
 
 from acl_lineage_pipeline import Pipeline
@@ -15,6 +17,28 @@ def fact(number, tables=8):
     """The `number`th write. `numbers` finds it again by its run id."""
     target = dataset(f"mart.main.table_{number % tables}", "id")
     return write(target, {"id": (SOURCE, "id")}, run_id=str(uuid.UUID(int=number, version=4)))
+
+
+def spark_like_run(number):
+    """A run's events, of which only some name the output, and the last another job."""
+    source = {"namespace": "s3://lake", "name": f"raw/{number}"}
+    target = {"namespace": "s3://lake", "name": f"clean/{number}"}
+    steps = [("START", "load", [source], []), ("RUNNING", "load", [], [target])]
+    return [
+        {
+            "eventType": kind,
+            "eventTime": f"2026-11-03T09:{number:02}:0{second}Z",
+            "producer": "https://example.com/spark",
+            "schemaURL": "https://openlineage.io/spec/2-0-2/OpenLineage.json#/$defs/RunEvent",
+            "run": {"runId": str(uuid.UUID(int=number, version=4))},
+            "job": {"namespace": "spark", "name": f"{job}_{number}"},
+            "inputs": inputs,
+            "outputs": outputs,
+        }
+        for second, (kind, job, inputs, outputs) in enumerate(
+            [*steps, ("COMPLETE", "plan", [], [])]
+        )
+    ]
 
 
 def rows(numbers, partitions=4):
@@ -50,6 +74,39 @@ def reader(*arguments, **options):
 
 def books(pipeline):
     return pipeline.status()["receivers"]["kafka"]
+
+
+def writer(broker, topic, settings=None, **rest):
+    kafka = {"brokers": [broker.address], "logs": {"topic": topic}, "timeout": 60}
+    return Pipeline.from_dict(config_for({"kafka": kafka | (settings or {})}, **rest))
+
+
+def exported(pipeline):
+    return pipeline.status()["exporters"]["kafka"]
+
+
+def held(sink):
+    """Answers wait for the event that this returns."""
+    release = threading.Event()
+    sink.answer = lambda _: 200 if release.wait(300) else 503
+    return release
+
+
+def stays(condition, seconds):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        assert condition()
+        time.sleep(0.2)
+
+
+def arrived(sink):
+    return {number for _, number in numbers(sink.events)}
+
+
+def in_order(sink, count):
+    return by_dataset(numbers(sink.events)) == {
+        f"mart.main.table_{table}": list(range(table, count, 8)) for table in range(8)
+    }
 
 
 def saved(path, config):

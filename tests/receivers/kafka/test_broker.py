@@ -1,28 +1,20 @@
 """Both components on Apache Kafka: TLS, SASL, refusals, and the Collector as a writer."""
 
 import json
+import shutil
 
 import pytest
+import trustme
 
-from acl_lineage_pipeline import Pipeline
 from acl_lineage_pipeline.testing import check_exporter, dataset, definition
 from tests.peers.collector import collector
 from tests.peers.kafka import PASSWORD, USER
 from tests.peers.process import wait_until
-from tests.support import SAMPLE, by_time, cli, config_for, sample_events, sample_rows
+from tests.support import SAMPLE, by_time, cli, sample_events, sample_rows
 
-from .support import PATIENT, books, reader, reader_config, saved
+from .support import PATIENT, books, exported, reader, reader_config, saved, writer
 
 pytestmark = pytest.mark.peers
-
-
-def writer(broker, topic, settings=None):
-    kafka = {"brokers": [broker.address], "logs": {"topic": topic}, "timeout": 60}
-    return Pipeline.from_dict(config_for({"kafka": kafka | (settings or {})}))
-
-
-def exported(pipeline):
-    return pipeline.status()["exporters"]["kafka"]
 
 
 def secured(broker, listener, mechanism=None, **password):
@@ -78,6 +70,26 @@ def test_a_refused_password_is_read_again(broker, sink, tmp_path, caplog):
         file.write_text(PASSWORD)
         wait_until(lambda: len({event["eventTime"] for event in sink.events}) == 22)
     assert "the-old-password" not in caplog.text
+
+
+def test_replaced_certificates_are_used_with_no_signal(broker, sink, tmp_path):
+    topic, settings, stranger = broker.new_topic(), secured(broker, "MUTUAL_TLS"), trustme.CA()
+    files = {"ca_file": tmp_path / "ca.pem", "cert_file": tmp_path / "client.pem"}
+    stranger.cert_pem.write_to_path(files["ca_file"])
+    stranger.issue_cert("client.test").private_key_and_cert_chain_pem.write_to_path(
+        files["cert_file"]
+    )
+    settings["tls"] = {name: str(path) for name, path in files.items()}
+    with (
+        writer(broker, topic, settings | PATIENT | {"timeout": 1}) as first,
+        reader(broker, topic, sink.url, receiver=settings) as second,
+    ):
+        first.submit(sample_rows())
+        for status in (lambda: exported(first), lambda: books(second)):
+            wait_until(lambda status=status: "certificate" in (status()["last_error"] or ""))
+        for path in files.values():
+            shutil.copy(broker.folder / path.name, path)
+        wait_until(lambda: len({event["eventTime"] for event in sink.events}) == 22)
 
 
 @pytest.mark.parametrize("fault", ["password", "TLS", "host name", "topic"])

@@ -2,17 +2,26 @@
 
 import contextlib
 import itertools
-import threading
-import time
 
 import pytest
-from confluent_kafka import TopicPartition
 
 from acl_lineage_pipeline.records import encode_row
 from tests.peers.process import running, wait_until
 from tests.support import COMMAND
 
-from .support import books, by_dataset, fact, numbers, reader, reader_config, rows, saved
+from .support import (
+    books,
+    by_dataset,
+    fact,
+    held,
+    in_order,
+    numbers,
+    reader,
+    reader_config,
+    rows,
+    saved,
+    stays,
+)
 
 pytestmark = pytest.mark.peers
 
@@ -87,26 +96,6 @@ def test_one_instance_killed_and_one_added_lose_nothing_and_keep_order(broker, s
     assert repeats
 
 
-def held(sink):
-    """Answers wait for the event that this returns."""
-    release = threading.Event()
-    sink.answer = lambda _: 200 if release.wait(300) else 503
-    return release
-
-
-def stays(condition, seconds):
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        assert condition()
-        time.sleep(0.2)
-
-
-def in_order(sink, count):
-    return by_dataset(numbers(sink.events)) == {
-        f"mart.main.table_{table}": list(range(table, count, 8)) for table in range(8)
-    }
-
-
 def test_a_full_queue_pauses_without_leaving_the_group(broker, sink, caplog):
     caplog.set_level("INFO")
     topic, release = broker.new_topic(), held(sink)
@@ -166,18 +155,3 @@ def test_a_reload_goes_on_where_it_was(broker, sink):
         broker.write(topic, rows(range(100, 200)))
         wait_until(lambda: broker.committed(topic, topic) == 200)
     assert in_order(sink, 200)
-
-
-def test_messages_deleted_before_they_were_read_are_counted(broker, sink):
-    topic = broker.new_topic(1)
-    broker.write(topic, rows(range(10), 1))
-    with reader(broker, topic, sink.url) as pipeline:
-        wait_until(lambda: broker.committed(topic, topic) == 10)
-        assert books(pipeline)["lost_positions"] == 0
-    broker.write(topic, rows(range(10, 30), 1))
-    admin = broker.admin()
-    [deleted] = admin.delete_records([TopicPartition(topic, 0, 25)]).values()
-    deleted.result(60)
-    with reader(broker, topic, sink.url) as pipeline:
-        wait_until(lambda: broker.committed(topic, topic) == 30)
-        assert (books(pipeline)["accepted"], books(pipeline)["lost_positions"]) == (5, 1)

@@ -5,12 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acl_lineage_pipeline import otlp
+from acl_lineage_pipeline._shared import kafka_conclusions
+from acl_lineage_pipeline._shared.reading import EventSettings
+from acl_lineage_pipeline.errors import InvalidFact
+from acl_lineage_pipeline.openlineage import render_json
 from acl_lineage_pipeline.receivers.kafka._messages import read
 from acl_lineage_pipeline.records import encode_payload, encode_row
 from acl_lineage_pipeline.settings import Limits
+from tests.cases import case_rows
 from tests.support import sample_facts
 
-ENCODINGS = ("otlp_proto", "otlp_json", "json")
+ENCODINGS = ("otlp_proto", "otlp_json", "json", "openlineage")
 WRITTEN_AT = 1_700_000_000_000_000_000
 
 
@@ -45,6 +50,40 @@ def test_a_bare_payload_is_dated_by_its_message():
 def test_other_lines_are_invalid_unless_the_topic_is_a_log(line):
     assert len(decoded(line).invalid) == len(decoded(line, "otlp_json").invalid) == 1
     assert decoded(line, "json") == otlp.Decoded([], 1, [])
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_a_nodes_event_states_grants_only_with_from_node(encoding):
+    grant = sample_facts()[7]
+    event = render_json(grant)
+    [foreign] = decoded(event, encoding).facts
+    [own] = read(event, WRITTEN_AT, encoding, Limits(), EventSettings(from_node=True)).facts
+    assert (bool(foreign.origin), foreign.target.tags) == (True, ())
+    assert (own.origin, {*own.target.tags}) == (None, {*grant.target.tags})
+
+
+def test_an_operators_statement_with_no_datasets_is_ignored():
+    row = next(row for row in case_rows("physical-off") if not row["payload"]["datasets"])
+    assert decoded(json.dumps(row).encode()) == otlp.Decoded([], 1, [])
+
+
+def test_a_conclusion_comes_back_from_its_header():
+    drop, write = sample_facts()[17], sample_facts()[9]
+    headers = [("other", None), kafka_conclusions.to_header("ended", [write])]
+    [fact] = kafka_conclusions.concluded([drop], headers, Limits())
+    assert (fact, fact._conclusion.verdict, fact._conclusion.inherited) == (drop, "ended", (write,))
+    headers = [kafka_conclusions.to_header("inherited", [write])]
+    [fact] = kafka_conclusions.concluded([], headers, Limits())
+    assert (fact, fact._conclusion.verdict) == (write, "inherited")
+
+
+@pytest.mark.parametrize(
+    "value", [b"\xff", b"[]", b'{"verdict": 1}', b'{"verdict": "", "inherited": [7]}', b"[" * 9999]
+)
+def test_a_damaged_conclusion_is_refused(value):
+    name, _ = kafka_conclusions.to_header("plain")
+    with pytest.raises(InvalidFact):
+        kafka_conclusions.concluded(sample_facts()[:1], [(name, value)], Limits())
 
 
 @pytest.mark.parametrize("value", [None, b""])
