@@ -1,5 +1,6 @@
 """Where reading starts: for a new group, and in each partition that is assigned to us."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,11 @@ from acl_lineage_pipeline.component import require
 from ._partition import Note, Partition, Position
 
 _TIMEOUT = 10.0
+_COORDINATOR_MOVES = (
+    "NOT_COORDINATOR",
+    "COORDINATOR_NOT_AVAILABLE",
+    "COORDINATOR_LOAD_IN_PROGRESS",
+)
 
 
 def start_at_latest(consumer: Any, topics: Mapping[str, Topic], since_ms: int) -> None:
@@ -23,7 +29,7 @@ def start_at_latest(consumer: Any, topics: Mapping[str, Topic], since_ms: int) -
         for name, topic in topics.items()
         for number in topic.partitions
     ]
-    if not places or any(found.offset >= 0 for found in consumer.committed(places, _TIMEOUT)):
+    if not places or any(found.offset >= 0 for found in _committed(consumer, places)):
         return
     ends = {(p.topic, p.partition): _watermarks(consumer, p)[1] for p in places}
     for found in consumer.offsets_for_times(places, _TIMEOUT):
@@ -44,9 +50,7 @@ def start_at_latest(consumer: Any, topics: Mapping[str, Topic], since_ms: int) -
 def resume(consumer: Any, places: list[Any], topics: Mapping[str, Topic]) -> list[Partition]:
     """Each of `places` at the group's offset, or else at its oldest message."""
     partitions = []
-    for found in consumer.committed(places, _TIMEOUT) if places else ():
-        if found.error:
-            raise require("confluent_kafka", "kafka").KafkaException(found.error)
+    for found in _committed(consumer, places) if places else ():
         note = Note.loads(found.metadata)
         topic_id = topics[found.topic].id if found.topic in topics else ""
         is_valid = found.offset >= 0 and (note.topic_id in ("", topic_id) or not topic_id)
@@ -56,6 +60,22 @@ def resume(consumer: Any, places: list[Any], topics: Mapping[str, Topic]) -> lis
             start = Position(_watermarks(consumer, found)[0])
         partitions.append(Partition(found.topic, found.partition, topic_id, start))
     return partitions
+
+
+def _committed(consumer: Any, places: list[Any]) -> list[Any]:
+    """The group's offsets. A new cluster takes a moment to give the group a coordinator."""
+    failure = require("confluent_kafka", "kafka").KafkaException
+    deadline = time.monotonic() + _TIMEOUT
+    while True:
+        try:
+            found: list[Any] = consumer.committed(places, _TIMEOUT)
+            if refusal := next((each.error for each in found if each.error), None):
+                raise failure(refusal)
+            return found
+        except failure as error:
+            if error.args[0].name() not in _COORDINATOR_MOVES or time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)
 
 
 def _watermarks(consumer: Any, place: Any) -> tuple[int, int]:

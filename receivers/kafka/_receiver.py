@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 from acl_lineage_pipeline._shared import kafka_conclusions
 from acl_lineage_pipeline._shared.gaps import report_gap
@@ -57,8 +56,11 @@ class KafkaReceiver(Receiver[KafkaReceiverConfig]):
             facets_dropped=0,
         )
         watch = self._watch = self._connection._watch(self.config.logs.topics)
-        on_loss = partial(loop.call_soon_threadsafe, self._report_loss)
-        self._reader = Reader(watch, self._connection.report, on_loss)
+        self._reader = Reader(
+            watch,
+            self._connection.report,
+            lambda loss: loop.call_soon_threadsafe(self._report_loss, loss),
+        )
         self._member = await in_thread(
             Member,
             self.config,
@@ -66,7 +68,7 @@ class KafkaReceiver(Receiver[KafkaReceiverConfig]):
             self._connection,
             watch,
             self._reader,
-            partial(loop.call_soon_threadsafe, self._batches.put_nowait),
+            lambda batch: loop.call_soon_threadsafe(self._batches.put_nowait, batch),
             lambda: asyncio.run_coroutine_threadsafe(self._drain(), loop),
         )
         self._admitting = asyncio.create_task(self._admit_batches(self._member))

@@ -136,7 +136,12 @@ class Broker:
     def committed(self, topic, group):
         """How many messages the group has committed, in all partitions."""
         with self.consumer(topic, group) as (consumer, partitions):
-            positions = consumer.committed(partitions, _WAIT)
+
+            def offsets():
+                with contextlib.suppress(KafkaException):  # a new broker has no coordinator yet
+                    return consumer.committed(partitions, _WAIT)
+
+            positions = wait_until(offsets, f"the offsets of {group}")
         return sum(max(position.offset, 0) for position in positions)
 
 

@@ -51,7 +51,7 @@ def test_the_python_clients_transport_is_read_without_its_other_facets(broker, s
         wait_until(lambda: broker.committed(topic, topic) == 2)
         assert (books(pipeline)["accepted"], books(pipeline)["invalid"]) == (2, 0)
         assert books(pipeline)["facets_dropped"] >= 2
-    start, complete = sink.events
+    start, complete = by_time(sink.events)
     assert (start["eventType"], complete["eventType"]) == ("START", "COMPLETE")
     assert complete["producer"] == "https://example.com/nightly"
     [field] = complete["outputs"][0]["facets"]["columnLineage"]["fields"]["tax_id"]["inputFields"]
@@ -64,7 +64,7 @@ def test_with_every_facet_kept_it_is_a_relay(broker, sink):
     emit_a_run(broker, topic)
     with reader(broker, topic, sink.url, receiver={"keep_facets": ["*"]}):
         wait_until(lambda: len(sink.events) == 2)
-    assert sink.events == [json.loads(message.value()) for message in broker.read(topic)]
+    assert by_time(sink.events) == [json.loads(message.value()) for message in broker.read(topic)]
 
 
 @pytest.mark.parametrize("encoding", ["otlp_proto", "otlp_json", "openlineage"])
