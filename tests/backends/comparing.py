@@ -28,7 +28,7 @@ def faults(key, seen, expected, limits=frozenset(), past=None):
         return
     if seen.copies != 1:
         yield f"{key.name} is there {seen.copies} times"
-    if seen.columns != sorted(expected.columns):
+    if [c for c in seen.columns if c not in expected.optional_columns] != sorted(expected.columns):
         yield f"{key.name} has the columns {seen.columns}, not {sorted(expected.columns)}"
     yield from _sets(key, "tags", seen.grants, expected.grants, expected.grants)
 

@@ -6,6 +6,7 @@ order of facts, and lineage is a graph of column objects that are never reused.
 """
 
 import functools
+from collections import defaultdict
 
 import attrs
 
@@ -25,6 +26,15 @@ class Column:
     ended: bool = False
     #: What was written into it. False where the rules leave open whether that must be shown.
     made_from: dict["Column", bool] = attrs.Factory(dict)
+    struct: "Column | None" = None
+
+    @property
+    def links(self):
+        """A member that one side lacked when its struct was copied may be drawn or not."""
+        yield from self.made_from.items()
+        for source in self.struct.made_from if self.struct else ():
+            yield source, False
+            yield from ((each, False) for each in source.table.ever if each.path == self.path)
 
     def link(self, source, certain=True):
         self.made_from[source] = certain or self.made_from.get(source, False)
@@ -36,6 +46,10 @@ class Table:
 
     key: Key
     columns: dict[str, Column] = attrs.Factory(dict)
+    #: Every column that it has had.
+    ever: list[Column] = attrs.Factory(list)
+    #: Its latest definition was whole, so it has no other columns.
+    complete: bool = False
     grants: set[Grant] = attrs.Factory(set)
     #: The definition's edges, which follow the source's name.
     defined: set[Edge] = attrs.Factory(set)
@@ -60,6 +74,8 @@ class Expected:
     bridged: set[Edge] = attrs.Factory(set)
     #: May be shown or not.
     optional: set[Edge] = attrs.Factory(set)
+    #: Columns that no fact of its own lists, but that a definition has claimed to read.
+    optional_columns: set[str] = attrs.Factory(set)
     #: Sources that were only ever read.
     never_described: set[Key] = attrs.Factory(set)
 
@@ -84,6 +100,7 @@ class Oracle:
         #: Called after each change.
         self.changed = lambda: None
         self._last_columns = {}
+        self._claimed = defaultdict(set)
         for key in outside:
             self._begin(key).outside = True
 
@@ -95,10 +112,13 @@ class Oracle:
     def define(self, key, paths, edges, grants):
         """A whole definition."""
         table = self.live(key) or self._begin(key)
-        table.key = key
+        table.key, table.complete = key, True
         self._end([column for path, column in table.columns.items() if path not in (WHOLE, *paths)])
         self._add(table, paths)
         table.defined, table.grants = set(edges), set(grants)
+        for edge in self.defined_edges(table):
+            paths = edge.source_column, edge.source_column.partition(".")[0]
+            self._claimed[folded(edge.source)].update(paths)
 
     @_change
     def extend(self, key, paths, edges, grants):
@@ -106,7 +126,7 @@ class Oracle:
         table = self.live(key)
         self._add(table, paths)
         table.defined |= set(edges)
-        table.grants = set(grants)
+        table.grants, table.complete = set(grants), False
 
     def set_rights(self, key, rights):
         """A definition that did not bind, so that it has only the tags on the dataset."""
@@ -126,9 +146,6 @@ class Oracle:
                 if member.column in paths or not member.column:
                     source = self._column(member.source, member.source_column)
                     table.columns[member.column].link(source)
-                else:  # the source lacks this member
-                    whole = self._column(edge.source, edge.source_column)
-                    table.columns[member.column].link(whole, certain=False)
 
     @_change
     def write_before_the_drop(self, table, edges):
@@ -159,6 +176,8 @@ class Oracle:
     def expected(self, key):
         table = self.live(key)
         found = Expected(table.paths, set(table.grants), *self.written_edges(table))
+        if not table.complete:
+            found.optional_columns = self._claimed[folded(key)] - set(table.paths)
         found.never_described = {each.key for each in self.tables.values() if each.outside}
         for edge in self.defined_edges(table):
             source = self.live(edge.source)
@@ -183,7 +202,7 @@ class Oracle:
 
     def _trace(self, found, path, column):
         """Walk up from a column, through all that has ended, to what is there now."""
-        steps = [(source, certain, True, not path) for source, certain in column.made_from.items()]
+        steps = [(source, certain, True, not path) for source, certain in column.links]
         seen = set(steps)
         while steps:
             source, certain, direct, whole = steps.pop()
@@ -200,7 +219,7 @@ class Oracle:
                 found.optional.add(Edge(WHOLE, now.key, WHOLE))  # that table was still read
             behind = {
                 (further, certain and also, False, whole or not source.path)
-                for further, also in source.made_from.items()
+                for further, also in source.links
             }
             # The table graph ran through the whole table.
             table = source.table
@@ -220,7 +239,9 @@ class Oracle:
     def _add(self, table, paths):
         for path in paths:
             if path not in table.columns:
-                table.columns[path] = Column(table, path)
+                struct = table.columns[path.partition(".")[0]] if "." in path else None
+                table.columns[path] = Column(table, path, struct=struct)
+                table.ever.append(table.columns[path])
                 self._last_columns[folded(table.key), path] = table.columns[path]
 
     def _end(self, columns):

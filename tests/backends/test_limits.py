@@ -1,0 +1,30 @@
+"""A backend has just the limits that its adapter declares, so no allowance outlives its cause."""
+
+from .adapter import Limit
+from .scenario import Edge, deliver, see
+
+
+def test_old_column_edges_stay_only_where_that_is_declared(backend):
+    world, view = backend.world, backend.world.virtual("shop.main.v")
+    old, new = (Edge("id", world.pg(name), "id") for name in ("old", "new"))
+    deliver(backend, [world.define(view, ["id"], [old])], [world.define(view, ["id"], [new])])
+    kept = Limit.KEEPS_OLD_COLUMN_EDGES in backend.limits
+    assert see(backend, view).edges == ({old, new} if kept else {new})
+
+
+def test_written_edges_outlast_a_drop_only_where_that_is_declared(backend):
+    world, table = backend.world, backend.world.virtual("shop.main.t")
+    old, new = (Edge("id", world.pg(name), "id") for name in ("old", "new"))
+    first = [world.run("load", table, [old])]
+    deliver(backend, first, [world.drop(table)], [world.run("load", table, [new])])
+    kept = Limit.KEEPS_EDGES_PAST_A_DROP in backend.limits
+    assert see(backend, table).edges == ({old, new} if kept else {new})
+
+
+def test_a_failed_run_shows_its_inputs_only_where_that_is_declared(backend):
+    world, table = backend.world, backend.world.virtual("shop.main.t")
+    edge = Edge("id", world.pg("p"), "id")
+    defined = world.define(table, ["id"], kind="TABLE")
+    deliver(backend, [defined], [world.run("load", table, [edge], outcome="FAIL")])
+    seen, drawn = see(backend, table), Limit.DRAWS_FAILED_RUNS in backend.limits
+    assert (seen.sources, seen.edges) == ({edge.source} if drawn else set(), set())
