@@ -6,4 +6,4 @@ shop:
       type: duckdb
       path: dev.duckdb
       attach:
-        - {path: node.duckdb, alias: node, read_only: true}
+        - {path: node.duckdb, alias: node}

@@ -1,2 +1,2 @@
-{{ config(materialized='table') }}
+{{ config(materialized='table', database='node') }}
 select * from {{ ref('people') }}
