@@ -71,7 +71,7 @@ def _parse(name: str, value: str) -> Proxy:
         raise BadProxy(f"{name} must name an http or https proxy")
     try:
         url = URL(f"{scheme}://{address}").origin()
-        valid = _HOST.fullmatch(url.raw_host or "") and url.port
+        valid = _HOST.fullmatch(url.raw_host or "") and url.port and ":/" not in address
     except ValueError:
         valid = False
     if not valid:

@@ -12,7 +12,7 @@ _MESSAGE_KEYS = (
     ("message", "responsemessage", "msg"),  # Dropwizard, OpenMetadata, DataHub, google.rpc.Status
     ("title", "detail"),  # RFC 9457
     ("error", "error_description"),  # Spring, OAuth, Azure
-    ("errors", "reason", "description"),  # Dropwizard's validation, GraphQL
+    ("errors", "failedrequest", "reason", "description"),  # Marquez, OpenMetadata in bulk
 )
 _HEADINGS = re.compile(r"<(title|h1|h2|p|pre)\b[^<>]*+>", re.IGNORECASE)
 _BLOCK_END = re.compile(r"</?(?:title|h[1-6]|p|pre|div|table|body|script|style)\b", re.IGNORECASE)
@@ -61,11 +61,17 @@ def _page_message(page: str) -> str:
     for count, start in enumerate(_HEADINGS.finditer(page)):
         end = _BLOCK_END.search(page, start.end())
         text = _text_of(page[start.end() : end.start() if end else None])
-        if text and not any(text.lower() in earlier.lower() for earlier in texts):
+        if text and not any(_overlap(text, earlier) for earlier in texts):
             texts.append(text)
         if len(texts) == _MAX_LISTED + 1 or count > 20:
             break
     return ": ".join(texts) or _text_of(page)
+
+
+def _overlap(one: str, other: str) -> bool:
+    """A page's heading mostly repeats its title."""
+    shorter, longer = sorted((one.lower(), other.lower()), key=len)
+    return (shorter in longer and len(longer) - len(shorter) < 10) or one.lower() in other.lower()
 
 
 def _text_of(markup: str) -> str:

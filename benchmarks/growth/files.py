@@ -24,21 +24,32 @@ def followed_files(count: int) -> float:
                 with path.open("a") as file:
                     print(json.dumps(row | {"seq": turn * count + number}), file=file)
 
+        offsets = {}
+
+        def read(follower: Follower) -> int:
+            facts = 0
+            for batch in follower.poll():
+                offsets[batch.offset.id] = batch.offset
+                facts += len(batch.outcomes)
+            return facts
+
         config = FileLogConfig(include=(f"{directory}/*.log",))
         append(0)
         began = time.process_time()
         follower = Follower(config, Limits(), ())
-        batches = list(follower.poll())
+        first = read(follower)
         follower.close()
-        follower = Follower(config, Limits(), [batch.offset for batch in batches])
-        batches += follower.poll()
+        follower = Follower(config, Limits(), offsets.values())
+        again = read(follower)
+        seconds = time.process_time() - began
         append(1)
         for path in paths:
             path.rename(f"{path}.1")
-        batches += follower.poll()
+        began = time.process_time()
+        rotated = read(follower)
         follower.close()
-        seconds = time.process_time() - began
-    assert sum(len(batch.outcomes) for batch in batches) == 2 * count
+        seconds += time.process_time() - began
+    assert (first, again, rotated) == (count, 0, count)
     return seconds
 
 

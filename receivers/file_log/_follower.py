@@ -236,7 +236,7 @@ class Follower:
 
     def _close(self, track: _Track) -> None:
         if track.tail:
-            track.tail.file.close()
+            track.tail.close()
             track.tail = None
             self._open.discard(track)
 

@@ -76,6 +76,10 @@ class Tail:
         )
         self._elements = self._reader.elements()
 
+    def close(self) -> None:
+        self.file.close()
+        del self._elements, self._reader  # they are in a cycle with us, and hold buffers
+
     def checkpoint(self) -> Checkpoint:
         file = self.file
         return Checkpoint(file.offset, digest(file.head), digest(file.tail), self._reader.position)

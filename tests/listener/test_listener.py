@@ -258,3 +258,15 @@ async def test_a_stop_answers_quick_requests_and_does_not_wait_for_hung_ones():
         assert await quick == 200
         with pytest.raises(aiohttp.ClientError):
             await hung
+
+
+async def test_replaced_certificates_apply_to_the_next_connection(tmp_path):
+    first = Certificates(tmp_path)
+    old = first.client_context(first.client)
+    async with listening(tls=first.server(mutual=True)) as listener:
+        (tmp_path / "key.pem").write_text("half written")
+        assert await post(listener, ssl=old) == 200
+        second = Certificates(tmp_path)
+        assert await post(listener, ssl=second.client_context(second.client)) == 200
+        with pytest.raises(aiohttp.ClientError):
+            await post(listener, ssl=old)

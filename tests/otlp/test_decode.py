@@ -214,3 +214,11 @@ def test_a_wrong_type_anywhere_in_json_raises_nothing_unforeseen(wrong):
         kept, owner[key] = owner[key], wrong
         decodes_or_refuses(json.dumps(parsed).encode(), "json")
         owner[key] = kept
+
+
+@pytest.mark.parametrize("encoding", ["proto", "json"])
+@pytest.mark.parametrize(("attributes", "node"), [({"acl.node": "own"}, "own"), ({}, "shared")])
+def test_acl_node_wins_over_the_instance_id(encoding, attributes, node):
+    resource = {"service.instance.id": "random", "acl.node": "shared"}
+    decoded = decode([record(ROWS[2]["payload"], attributes)], encoding, resource=resource)
+    assert decoded.facts[0].node == node

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -34,3 +35,12 @@ def test_rows_read_back_and_a_cut_line_costs_no_other(tmp_path):
 def test_a_path_that_cannot_be_written_fails_the_start(tmp_path):
     with pytest.raises(ConfigError, match="exporters::file: cannot write"):
         export(path=tmp_path)
+
+
+def test_a_directory_that_was_removed_is_made_again(tmp_path):
+    path = tmp_path / "a" / "b" / "events.jsonl"
+    with Pipeline.from_dict(config_for({"file": {"path": path}})) as pipeline:
+        shutil.rmtree(tmp_path / "a")
+        pipeline.submit(sample_rows())
+        assert pipeline.flush()
+    assert list(map(json.loads, path.read_text().splitlines())) == sample_events()

@@ -152,3 +152,18 @@ def test_a_fact_that_always_gets_a_500_costs_no_other_and_no_key_is_borrowed(sin
     assert [fact for sent in sink.accepted for fact in facts_of(sent)] == FACTS[:7] + FACTS[8:]
     assert (books["sent"], books["lost_retries"], balanced(books)) == (21, 1, True)
     assert not any("Authorization" in request.headers for request in sink.requests)
+
+
+@pytest.mark.parametrize("content_type", ["application/json", PROTOBUF, "text/plain"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        b'{"partial_success": {"rejected_log_records": "2", "error_message": "old"}}',
+        b'\n{"partialSuccess": {"rejected_log_records": 2, "errorMessage": "old"}}',
+        b'\xef\xbb\xbf{"partial_success": {"rejectedLogRecords": 2.0, "errorMessage": "old"}}',
+        partial(2, "old").body,
+    ],
+)
+async def test_a_partial_success_counts_in_any_spelling_and_under_any_label(body, content_type):
+    outcomes = await export_to(lambda _: web.Response(body=body, content_type=content_type))
+    assert [str(each) for each in outcomes if each] == ["2 of 22 records rejected: old"] * 2

@@ -1,6 +1,9 @@
 """With the real lanes and storage."""
 
+import json
 import threading
+
+import pytest
 
 from acl_lineage_pipeline import Pipeline
 from tests.files.support import LINES
@@ -62,3 +65,20 @@ def test_a_reload_repeats_nothing_even_with_no_storage_and_facts_in_flight(tmp_p
         append(tmp_path, LINES[8:])
         accept_and_flush(pipeline, 22)
     assert by_time(sink.events) == sample_events()
+
+
+@pytest.mark.parametrize(("keep", "dropped"), [([], 2), (["own*"], 1)])
+def test_openlineage_events_are_read_among_rows(tmp_path, sink, keep, dropped):
+    about = {"_producer": "https://example.com/etl", "_schemaURL": "https://example.com/facet"}
+    event = {
+        "eventType": "COMPLETE",
+        "eventTime": "2026-11-04T00:00:00Z",
+        "producer": "https://example.com/etl",
+        "run": {"runId": "0" * 8 + "-0000" * 3 + "-" + "0" * 12},
+        "job": {"namespace": "etl", "name": "load", "facets": {"owners": about, "code": about}},
+    }
+    append(tmp_path, [LINES[0], json.dumps(event).encode() + b"\n"])
+    with Pipeline.from_dict(config(tmp_path, sink, storage=False, keep_facets=keep)) as pipeline:
+        accept_and_flush(pipeline, 2)
+    assert pipeline.status()["receivers"]["file_log"]["facets_dropped"] == dropped
+    assert ("owners" in by_time(sink.events)[1]["job"].get("facets", {})) == bool(keep)

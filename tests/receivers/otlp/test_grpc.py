@@ -161,3 +161,44 @@ async def test_a_missing_extra_names_the_install_command(monkeypatch):
     with pytest.raises(ConfigError, match=r"pip install 'acl-lineage-pipeline\[grpc\]'"):
         async with receiving("grpc"):
             pass
+
+
+async def test_replaced_certificates_apply_to_the_next_connection(tmp_path):
+    def credentials(certificates):
+        client = certificates.client
+        pair = client.private_key_pem.bytes(), client.cert_chain_pems[0].bytes()
+        return grpc.ssl_channel_credentials(Path(certificates.ca_file).read_bytes(), *pair)
+
+    first = Certificates(tmp_path)
+    old = credentials(first)
+    async with receiving("grpc", tls=first.server(mutual=True)) as receiver:
+        await export(receiver, b"", old)
+        await export(receiver, b"", credentials(Certificates(tmp_path)))
+        assert (await refusal(export(receiver, b"", old))).code() == StatusCode.UNAVAILABLE
+
+
+@pytest.mark.parametrize("compression", [b"zstd", b"snappy"])
+async def test_grpc_refuses_other_compressions_before_we_can_count_them(compression):
+    """The limit that the manual states. grpc's own client cannot send these, hence raw HTTP/2."""
+
+    def frame(kind, flags, stream, payload):
+        return len(payload).to_bytes(3) + bytes([kind, flags]) + stream.to_bytes(4) + payload
+
+    headers = {
+        b":method": b"POST",
+        b":scheme": b"http",
+        b":path": METHOD.encode(),
+        b":authority": b"localhost",
+        b"content-type": b"application/grpc",
+        b"te": b"trailers",
+        b"grpc-encoding": compression,
+    }
+    block = b"".join(bytes([0, len(k), *k, len(v), *v]) for k, v in headers.items())
+    async with receiving("grpc") as receiver:
+        reader, writer = await asyncio.open_connection(*address(receiver).split(":"))
+        writer.write(
+            b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(4, 0, 0, b"") + frame(1, 4, 1, block)
+        )
+        await asyncio.wait_for(reader.readuntil(b"Error parsing 'grpc-encoding' metadata"), 60)
+        writer.close()
+    assert (receiver.intake.problems, receiver.context.counters) == ([], {})

@@ -17,6 +17,7 @@ from acl_lineage_pipeline.otlp import CONTENT_TYPES
 from acl_lineage_pipeline.receivers.otlp._config import Protocols
 from tests.otlp.requests import FACTS, LINES, record, request
 from tests.receivers.otlp.harness import address, receiving, until
+from tests.support import sample_events
 
 both_encodings = pytest.mark.parametrize("encoding", ["proto", "json"])
 SAMPLE = [record(line) for line in LINES]
@@ -179,3 +180,22 @@ async def test_a_refused_request_is_freed_without_a_garbage_collection(size):
         finally:
             tracemalloc.stop()
             gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("path", "status"), [("/v1/logs", 400), ("/api/v1/lineage", 404), ("/v1/api/v1/lineage", 404)]
+)
+@pytest.mark.parametrize("body", [sample_events()[9], sample_events()[2], sample_events()[:2]])
+async def test_an_openlineage_event_is_refused_with_the_right_url(body, path, status):
+    async with receiving("http") as receiver:
+        response, answer = await post(receiver, json.dumps(body), "json", path=path)
+    assert (response.status, len(receiver.intake.problems)) == (status, 1)
+    assert "http://127.0.0.1:5100/api/v1/lineage" in answer.message
+
+
+@pytest.mark.parametrize(
+    ("body", "status"), [("{}", 200), ('{"resourceLogs": []}', 200), ('{"resourceSpans": []}', 400)]
+)
+async def test_json_with_no_logs_passes_only_if_it_holds_nothing_else(body, status):
+    async with receiving("http") as receiver:
+        assert (await post(receiver, body, "json"))[0].status == status
