@@ -79,10 +79,8 @@ def test_openlineage_java_delivers_plain_and_gzipped(tmp_path):
     classpath = maven_classpath("openlineage-java", "io.openlineage:openlineage-java:1.54.0")
     command = ["java", "-cp", classpath, Path(__file__).with_name("Emit.java")]
     with recording(tmp_path) as url:
-        gzipped = {"TYPE": "http", "URL": url, "COMPRESSION": "gzip"}
-        for variables in (
-            {"OPENLINEAGE_URL": url},
-            {f"OPENLINEAGE__TRANSPORT__{key}": value for key, value in gzipped.items()},
-        ):
+        for more in ({}, {"COMPRESSION": "gzip"}):  # this client does not read OPENLINEAGE_URL
+            transport = {"TYPE": "http", "URL": url} | more
+            variables = {f"OPENLINEAGE__TRANSPORT__{key}": text for key, text in transport.items()}
             subprocess.run(command, env=os.environ | variables, check=True)
     check_runs(tmp_path, 2)
