@@ -5,8 +5,8 @@ import ssl
 
 import attrs
 
+from .._http.config import is_loopback, variable_name
 from ..errors import ConfigError
-from ..http import is_loopback, variable_name
 from ..settings import Duration, setting
 
 _ENDPOINT = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_.-]*):([0-9]{1,5})")

@@ -31,7 +31,7 @@ def included_files(config: FileLogConfig) -> dict[Inode, Found]:
 def rotated_files(paths: Iterable[str], config: FileLogConfig) -> dict[Inode, Found]:
     """What rotation may have made of `facts.log`: `facts.log.1`, `facts-2026-11-03.log`."""
     listing = functools.cache(_sorted_names)
-    siblings = set()
+    siblings: set[str] = set()
     for directory, stem in {os.path.split(os.path.splitext(path)[0]) for path in paths}:
         names = listing(directory)
         for mark in "-._":
