@@ -144,6 +144,8 @@ class Transport(httpx.AsyncBaseTransport):
         except (aiohttp.ClientError, OSError) as error:
             reason = f"no answer: {error}"
         else:
+            if proxy and answer.status == 407:  # no fault of the fact, as in a refused tunnel
+                raise Retryable("the proxy answered 407")
             cut = len(content) > self._max_answer_size
             return Answer(answer.status, answer.raw_headers, content, cut)
         raise Retryable(reason)

@@ -10,7 +10,7 @@ import pytest
 import trustme
 
 from acl_lineage_pipeline.component import Context
-from acl_lineage_pipeline.errors import DeliveryError, KeyRefused, Rejected, Retryable
+from acl_lineage_pipeline.errors import KeyRefused, Rejected, Retryable
 from acl_lineage_pipeline.http import Backend, HttpExporterConfig, TlsConfig
 from acl_lineage_pipeline.settings import Limits
 from tests.support import running_sink
@@ -122,7 +122,7 @@ async def test_a_proxy_gets_its_password_and_no_error_shows_it(monkeypatch, sche
     with running_sink(lambda request: 407) as proxy:
         monkeypatch.setenv(f"{scheme}_proxy", proxy.url.replace("http://", "u:s3c@"))
         client = backend(endpoint=f"{scheme}://lineage.invalid", timeout=60)
-        with pytest.raises(DeliveryError, match=r"HTTP 407|the proxy answered") as caught:
+        with pytest.raises(Retryable, match="the proxy answered") as caught:
             await client.post("a", b"{}")
         await client.close()
     assert "s3c" not in str(caught.value)
