@@ -125,6 +125,8 @@ class Withheld(_Value, frozen=True):
     since_ns: int = 0
     behind: tuple[tuple[Key, str], ...] = ()
     """The columns that the field copied or masked."""
+    granted: tuple[str, ...] = ()
+    """The roles that could select from the dataset when the mask lapsed."""
 
 
 class DatasetState(_Value, frozen=True, tag=1, tag_field="record"):

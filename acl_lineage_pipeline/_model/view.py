@@ -120,7 +120,7 @@ class View:
         lineages = self._filtered([definition] if definition else [], target, state, known)
         keeps_roles = self._keeps_role_tags(target)
         withheld = [
-            replace(each, behind=tuple(b for b in each.behind if self._admits_key(b[0])))
+            replace(each, behind=tuple(b for b in each.behind if self._admits_source(b[0], target)))
             for each in state.withheld
         ]
         writes = self._filtered(state.writes, target, state, known)
@@ -135,9 +135,11 @@ class View:
             past=past.reachable(writes, known),
         )
 
-    def _admits_key(self, key: Key) -> bool:
+    def _admits_source(self, key: Key, target: Dataset) -> bool:
         state = self.unfiltered(key)
-        return state is not None and self.admits(named(state))
+        source = named(state) if state else None
+        fact = self.recheck(as_fact(Lineage((Input(key, source),)), target)) if source else None
+        return fact is not None and bool(fact.sources)
 
     def _keeps_role_tags(self, target: Dataset) -> bool:
         probe = attrs.evolve(target, lifecycle="", tags=tuple(tags_of([Grant("r", ("select",))])))
