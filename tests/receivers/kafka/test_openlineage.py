@@ -37,7 +37,10 @@ def emit_a_run(broker, topic):
     states = event_v2.RunState
     for state, datasets in [
         (states.START, {"inputs": [event_v2.InputDataset(source.namespace, source.name)]}),
-        (states.COMPLETE, {"outputs": [event_v2.OutputDataset("s3://lake", "people", facets)]}),
+        (
+            states.COMPLETE,
+            {"outputs": [event_v2.OutputDataset("s3://lake", "people", facets=facets)]},
+        ),
     ]:
         now = datetime.now(UTC).isoformat()
         client.emit(event_v2.RunEvent(eventType=state, eventTime=now, **run, **datasets))
