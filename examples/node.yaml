@@ -1,5 +1,5 @@
-# Polls two nodes over Flight SQL and sends their lineage to Marquez. See docs/node.md, and
-# read "Rights" there first: the token lets its holder run any SQL on the node.
+# Polls two nodes over Flight SQL and sends their lineage to Marquez. Read "Rights" in
+# docs/how-to/node.md first: the token lets its holder run any SQL on the node.
 receivers:
   duckdb_acl:
     endpoints:

@@ -1,6 +1,6 @@
 # The backend's key is a secret in a tresor service, and may be rotated at any time. On a node:
 #   CREATE PERSISTENT SECRET ol_key IN corp (TYPE openlineage, API_KEY '...');
-# See docs/node.md, "The key in tresor".
+# See docs/how-to/node.md, "The key in tresor".
 receivers:
   otlp:
     protocols:

@@ -15,6 +15,7 @@ from ._resend import Resend
 from ._sessions import NotReadyError
 
 _HEAL_GAP = 30.0  # a resend adds load, so a node that keeps overrunning gets one this often
+_REST_FACTOR, _LONGEST_REST = 5, 600.0  # and a large one rests in proportion to how long it took
 _WORST_FIRST = ("error", "gave up", "waiting", "running")
 
 
@@ -45,7 +46,7 @@ class Bootstrap:
         self._wanted.set()
 
     def heal(self) -> None:
-        """Facts were lost, and definitions may have been among them."""
+        """Request a resend, but not too soon after the last: we may have missed definitions."""
         if self.poller.resent is not None or self._timer:
             return
         now = time.monotonic()
@@ -102,6 +103,7 @@ class Bootstrap:
 
     async def _try(self) -> str:
         progress, in_step = self.poller.progress, self.poller.progress.inventory.policy
+        began = time.monotonic()
         try:
             outcome = await self._resend()
         except NotReadyError as error:
@@ -121,6 +123,9 @@ class Bootstrap:
             self.poller.context.logger.log(level, "bootstrap of %s: %s", self.poller.name, outcome)
         progress.resend_owed = waiting or self._wanted.is_set()
         progress.bootstrap = "running" if self._wanted.is_set() and not waiting else outcome
+        if self._next_heal:
+            rest = min(_REST_FACTOR * (time.monotonic() - began), _LONGEST_REST)
+            self._next_heal = max(self._next_heal, time.monotonic() + rest)
         if _has_fallen(in_step, progress.inventory.policy):
             self._next_heal = time.monotonic() + _HEAL_GAP
             self.heal()

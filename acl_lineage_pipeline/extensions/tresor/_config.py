@@ -1,3 +1,5 @@
+"""The settings of the `tresor` extension."""
+
 from urllib.parse import urlsplit
 
 import attrs
@@ -9,6 +11,8 @@ from acl_lineage_pipeline.settings import Duration, setting
 
 @attrs.frozen(kw_only=True)
 class TresorConfig:
+    """Where the secrets service is, and how to sign in to it."""
+
     endpoint: str = setting(doc="The service's base URL.", validator=base_url)
     oidc: OidcConfig = setting(doc="The client that signs in; it needs `use` on each secret.")
     tls: TlsConfig = setting(TlsConfig(), doc="Certificates.")

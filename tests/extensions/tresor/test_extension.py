@@ -4,6 +4,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
+import trustme
 
 from acl_lineage_pipeline import oidc as oidc_module
 from acl_lineage_pipeline.component import Context
@@ -42,6 +43,15 @@ async def refusal(extension, name="ol_key"):
     with pytest.raises(KeyUnavailable) as caught:
         await extension.read_secret(name)
     return str(caught.value)
+
+
+async def test_a_replaced_ca_file_is_used_with_no_restart(connect, authority, tmp_path):
+    file = tmp_path / "replaced.pem"
+    trustme.CA().cert_pem.write_to_path(file)
+    extension = await connect(trust=str(file))
+    assert "certificate" in (await refusal(extension)).lower()
+    authority.cert_pem.write_to_path(file)
+    assert await extension.read_secret("ol_key") == "key-1"
 
 
 async def test_nothing_is_asked_until_a_key_is_needed_and_no_key_is_kept(connect, tresor, issuer):

@@ -13,7 +13,7 @@ from tests.receivers.duckdb_acl.bench import writes
 from tests.receivers.duckdb_acl.test_pipeline import over_flight
 from tests.support import COMMAND, ROOT, cli, config_for
 
-MIGRATION = (ROOT / "docs" / "from-acl-otel.md").read_text()
+MIGRATION = (ROOT / "docs" / "how-to" / "from-acl-otel.md").read_text()
 
 
 def sent(port):
@@ -61,7 +61,7 @@ def test_the_page_for_acl_otel_users_has_a_config_that_runs_and_status_fields_th
     with Pipeline.from_dict(config) as pipeline:
         wait_until(lambda: pipeline.status()["exporters"]["openlineage"]["bootstrap"] == "sent 0")
         shown = pipeline.status()["exporters"]["openlineage"]
-    table = MIGRATION.partition("## Status")[2].partition("## ")[0]
-    fields = re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE)
+    section = MIGRATION.partition("## Status")[2].partition("## ")[0]
+    fields = re.findall(r"`(\w+)`", section.partition("names:")[2])
     assert len(fields) == 14
     assert set(fields) <= set(shown)
