@@ -1,11 +1,14 @@
-"""DataHub's OpenAPI v3 entity routes: read many aspects, and write many if they are unchanged."""
+"""DataHub's OpenAPI routes: read many entities, write them if they are unchanged, and search."""
 
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import httpx
 import msgspec
 
+from acl_lineage_pipeline._sync import StaleRead
+from acl_lineage_pipeline.cache import Cache
 from acl_lineage_pipeline.errors import Rejected, Retryable
 from acl_lineage_pipeline.http import Backend
 
@@ -14,21 +17,37 @@ AspectId = tuple[str, str]
 """An entity's URN and an aspect's name."""
 
 READ_PATH = "openapi/v3/entity/generic/batchGet?systemMetadata=true"
-WRITE_PATH = "openapi/v3/entity/generic?async=false"
+WRITE_PATH = "openapi/v3/entity/generic?async=false&systemMetadata=true"
 RUN_EVENT = "dataProcessInstanceRunEvent"
+ASPECTS = {
+    "dataPlatform": "dataPlatformInfo",
+    "dataPlatformInstance": "dataPlatformInstanceProperties",
+    "tag": "status tagProperties",
+    "dataFlow": "status dataFlowInfo",
+    "dataJob": "status dataJobInfo dataJobInputOutput dataTransformLogic",
+    "dataset": "status datasetProperties subTypes dataPlatformInstance browsePathsV2 "
+    "schemaMetadata editableSchemaMetadata globalTags upstreamLineage",
+    "dataProcessInstance": "dataProcessInstanceProperties dataProcessInstanceRelationships "
+    "dataProcessInstanceInput dataProcessInstanceOutput",
+}
+"""What we read of each type of entity. The types are written in this order, so that a dataset is
+marked as dropped or renewed only once its tasks have been cleared."""
+
+_ENTITIES_PER_READ = 200
+_ASPECTS_PER_WRITE = 1000
+_BYTES_PER_WRITE = 4 << 20
+_SEARCH_PAGE = 500
 
 
 class Aspect(NamedTuple):
+    """An aspect's value and version. In a write, the version is the one that it must replace."""
+
     value: Json | None
     version: str | None
-    """In a write, the version that it must replace; `None` replaces any."""
 
 
 ABSENT = Aspect(None, "-1")
-
-
-class Conflict(Exception):
-    """Someone wrote an aspect between our read and our write."""
+Entity = dict[str, Aspect]
 
 
 class _Version(msgspec.Struct):
@@ -40,58 +59,168 @@ class _Listed(msgspec.Struct, rename="camel"):
     system_metadata: _Version | None = None
 
 
-_ANSWER = msgspec.json.Decoder(dict[str, list[dict[str, str | _Listed]]])
+_decode_answer = msgspec.json.Decoder(dict[str, list[dict[str, str | _Listed]]]).decode
+_decode_entity = msgspec.msgpack.Decoder(Entity).decode
+
+
+def entity_type(urn: str) -> str:
+    return urn.split(":", 3)[2]
 
 
 class EntityApi:
+    """Every write names the version that it replaces, so a cached read can lose nobody's edit."""
+
     def __init__(self, http: Backend) -> None:
         self._http = http
+        self._cache: Cache[str, bytes] = Cache(8 << 20, ttl=60)
+        self._version: str | None = None
 
-    async def read(self, wanted: Collection[AspectId]) -> dict[AspectId, Aspect]:
-        body = _by_entity((aspect_id, {}) for aspect_id in wanted)
-        found = self._listed(await self._http.request("POST", READ_PATH, json=body))
-        return {aspect_id: found.get(aspect_id, ABSENT) for aspect_id in wanted}
+    async def read(self, urns: Iterable[str], *, fresh: bool) -> dict[str, Entity]:
+        """Each entity, which is empty if DataHub lacks it."""
+        cached = {urn: None if fresh else self._cache.get(urn) for urn in urns}
+        entities = {urn: _decode_entity(packed) for urn, packed in cached.items() if packed}
+        unread = [urn for urn in cached if urn not in entities]
+        for start in range(0, len(unread), _ENTITIES_PER_READ):
+            chunk = unread[start : start + _ENTITIES_PER_READ]
+            body = _by_entity(
+                ((urn, name), {}) for urn in chunk for name in ASPECTS[entity_type(urn)].split()
+            )
+            found = _listed(await self._http.request("POST", READ_PATH, json=body, reads=True))
+            for urn in chunk:
+                entities[urn] = found.get(urn, {})
+                self._remember(urn, entities[urn])
+        return entities
+
+    def _remember(self, urn: str, entity: Entity) -> None:
+        packed = msgspec.msgpack.encode(entity)
+        self._cache.put(urn, packed, len(urn) + len(packed) + 200)
 
     async def write(self, changes: Mapping[AspectId, Aspect]) -> None:
         """Return only once DataHub has shown that it holds every change."""
-        body = _by_entity((aspect_id, _upsert(aspect)) for aspect_id, aspect in changes.items())
+        try:
+            for chunk in _chunks(changes):
+                await self._write(chunk)
+        except BaseException:
+            self._cache.clear()
+            raise
+
+    async def _write(self, changes: Mapping[AspectId, Aspect]) -> None:
+        body = upserts(changes)
         response = await self._http.request("POST", WRITE_PATH, json=body, accept=(412,))
         if response.status_code == 412:
-            raise Conflict
+            raise StaleRead("HTTP 412: others keep changing the same entities in DataHub")
+        listed = _listed(response) if response.status_code == 200 and response.content else {}
+        for urn, written in listed.items():
+            if packed := self._cache.get(urn):
+                self._remember(urn, _decode_entity(packed) | written)
         # The answer may leave out a write that changed nothing. Run events are indexed later,
         # so they cannot be read back; the run's other aspects vouch for them.
-        listed = self._listed(response) if response.status_code == 200 else {}
-        unlisted = [key for key in changes if key not in listed and key[1] != RUN_EVENT]
-        for (urn, name), stored in (await self.read(unlisted) if unlisted else {}).items():
-            if stored.value != changes[urn, name].value:
+        unlisted = [
+            (urn, name) for urn, name in changes if name not in (RUN_EVENT, *listed.get(urn, ()))
+        ]
+        stored = await self.read((urn for urn, _ in unlisted), fresh=True)
+        for urn, name in unlisted:
+            if stored[urn].get(name, ABSENT).value != changes[urn, name].value:
                 raise Retryable(
                     f"DataHub answered {response.status_code} but did not store {name} of {urn}",
                     outage=False,
                 )
 
-    def _listed(self, response: httpx.Response) -> dict[AspectId, Aspect]:
-        try:
-            answer = _ANSWER.decode(response.content)
-        except msgspec.DecodeError:
-            raise Rejected(
-                f"HTTP {response.status_code}, but not with DataHub's list of entities: "
-                "the native route needs the metadata service of DataHub 1.2 or later"
-            ) from None
-        return {
-            (str(entity.get("urn")), name): Aspect(
-                aspect.value, (aspect.system_metadata or _Version()).version
-            )
-            for entities in answer.values()
-            for entity in entities
+    async def search(
+        self, types: Collection[str], any_of: Mapping[str, Collection[str]]
+    ) -> AsyncIterator[list[str]]:
+        """Pages of the URNs that the index shows with one of these values in one of these fields.
+
+        DataHub 1.2 has no filter, and gives every entity of these types.
+        """
+        criteria = [
+            {"criteria": [{"field": field, "values": list(values), "condition": "EQUAL"}]}
+            for field, values in any_of.items()
+            if values
+        ]
+        body = {"entities": list(types)} | ({"filter": {"and": criteria}} if criteria else {})
+        params = {"count": str(_SEARCH_PAGE), "skipCache": "true"}
+        while True:
+            page = await self._get("POST", "openapi/v3/entity/scroll", params, body)
+            yield [entity["urn"] for entity in page.get("entities") or ()]
+            if not page.get("entities") or page.get("scrollId") in (None, params.get("scrollId")):
+                return
+            params["scrollId"] = page["scrollId"]
+
+    async def pointing_at(self, urn: str, relationship: str) -> list[str]:
+        """The entities from which the graph has such an edge to this one."""
+        params = {"urn": urn, "relationshipTypes": relationship, "direction": "INCOMING"}
+        page = await self._get("GET", "openapi/relationships/v1/", params | {"count": "10000"})
+        return [entity["urn"] for entity in page.get("entities") or ()]
+
+    async def version(self) -> str:
+        """Empty if the server does not say."""
+        if self._version is None:
+            match await self._get("GET", "config", {}):
+                case {"versions": {"acryldata/datahub": {"version": str(version)}}}:
+                    self._version = version
+                case _:
+                    self._version = ""
+        return self._version
+
+    async def is_before(self, *release: int) -> bool:
+        version = await self.version()
+        number = re.match(r"v(\d{1,4})\.(\d{1,4})\.", version)
+        # DataHub Cloud counts its releases from v0.3, apart from the open-source ones.
+        if number is None or version.startswith("v0.3."):
+            return False
+        return (int(number[1]), int(number[2])) < release
+
+    async def _get(
+        self, method: str, path: str, params: Mapping[str, str], body: object = None
+    ) -> Json:
+        response = await self._http.request(method, path, params=params, json=body, reads=True)
+        answer = self._http.json(response)
+        if not isinstance(answer, dict):
+            raise Rejected(f"not DataHub's answer: {self._http.describe(response)}")
+        return answer
+
+
+def upserts(changes: Mapping[AspectId, Aspect]) -> dict[str, list[Json]]:
+    """The body of a write. An aspect with no version replaces any."""
+    return _by_entity(
+        (key, {"value": value} | ({"headers": {"If-Version-Match": version}} if version else {}))
+        for key, (value, version) in changes.items()
+    )
+
+
+def _listed(response: httpx.Response) -> dict[str, Entity]:
+    try:
+        answer = _decode_answer(response.content)
+    except msgspec.DecodeError:
+        raise Rejected(
+            f"HTTP {response.status_code}, but not with DataHub's list of entities: "
+            "the native route needs the metadata service of DataHub 1.2 or later"
+        ) from None
+    return {
+        str(entity.get("urn")): {
+            name: Aspect(aspect.value, (aspect.system_metadata or _Version()).version)
             for name, aspect in entity.items()
             if isinstance(aspect, _Listed)
         }
+        for entities in answer.values()
+        for entity in entities
+    }
 
 
-def _upsert(aspect: Aspect) -> Json:
-    if aspect.version is None:
-        return {"value": aspect.value}
-    return {"value": aspect.value, "headers": {"If-Version-Match": aspect.version}}
+def _chunks(changes: Mapping[AspectId, Aspect]) -> Iterator[dict[AspectId, Aspect]]:
+    """DataHub commits a write in one transaction, so each is bounded. No entity is split."""
+    order = list(ASPECTS)
+    chunk: dict[AspectId, Aspect] = {}
+    size, last = 0, ""
+    for key in sorted(changes, key=lambda key: (order.index(entity_type(key[0])), key[0])):
+        if key[0] != last and (len(chunk) >= _ASPECTS_PER_WRITE or size >= _BYTES_PER_WRITE):
+            yield chunk
+            chunk, size = {}, 0
+        chunk[key], last = changes[key], key[0]
+        size += len(msgspec.json.encode(changes[key]))
+    if chunk:
+        yield chunk
 
 
 def _by_entity(aspects: Iterable[tuple[AspectId, Json]]) -> dict[str, list[Json]]:
@@ -100,5 +229,5 @@ def _by_entity(aspects: Iterable[tuple[AspectId, Json]]) -> dict[str, list[Json]
         entities.setdefault(urn, {"urn": urn})[name] = aspect
     by_type: dict[str, list[Json]] = {}
     for urn, entity in entities.items():
-        by_type.setdefault(urn.split(":", 3)[2], []).append(entity)
+        by_type.setdefault(entity_type(urn), []).append(entity)
     return by_type

@@ -1,9 +1,10 @@
 """Columns as DataHub lists them: flat, with dotted paths."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
-from acl_lineage_pipeline.datasets import flatten, parse_type, split_name
+from acl_lineage_pipeline.datasets import FlatField, flatten, parse_type, split_name
 from acl_lineage_pipeline.facts import Field
 
 from ._api import Json
@@ -40,6 +41,13 @@ def typed_paths(schema: Iterable[Field]) -> dict[str, str]:
     return paths
 
 
+def field_paths(fields: Iterable[FlatField]) -> dict[str, str]:
+    """DataHub's path for each of ours. The column `a.b` keeps its quotes only beside a struct's."""
+    joined = {field.path: ".".join(field.parts) for field in fields}
+    uses = Counter(joined.values())
+    return {path: path if uses[bare] > 1 and '"' in path else bare for path, bare in joined.items()}
+
+
 def schema_field(path: str, native_type: str) -> Json:
     parsed = parse_type(native_type)
     kind = "Array" if parsed.list_depth else _KINDS.get(parsed.name, "Null")
@@ -72,8 +80,8 @@ class Columns:
         return self.listed(path) or plain(path)
 
     def own(self, path: str) -> str:
-        """For a tag, which a member's parent must not take."""
-        return path if path in self._exact else self._folded.get(plain(path).lower(), plain(path))
+        """The column as it is listed, and never its parent."""
+        return path if path in self._exact else self._folded.get(path.lower(), path)
 
 
 def plain(path: str) -> str:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import attrs
 
-from acl_lineage_pipeline.http import HttpExporterConfig
+from acl_lineage_pipeline._sync import SyncedConfig
 from acl_lineage_pipeline.settings import Duration, setting
 
 Environment = Literal[
@@ -21,6 +21,8 @@ def _platform(_config: object, _attribute: object, name: str) -> None:
 
 @attrs.frozen(kw_only=True)
 class NamespaceConfig:
+    """How DataHub's own connector names the tables of one source."""
+
     platform: str = setting(doc="DataHub's platform, such as `postgres`.", validator=_platform)
     platform_instance: str = setting("", doc="The connector's `platform_instance`, if it has one.")
     database: str = setting("", doc="Put before names that are only `<schema>.<table>`.")
@@ -29,7 +31,9 @@ class NamespaceConfig:
 
 
 @attrs.frozen(kw_only=True)
-class DataHubConfig(HttpExporterConfig):
+class DataHubConfig(SyncedConfig):
+    """Where DataHub is, which of its routes to use, and how its connectors name things."""
+
     timeout: Duration = setting(30.0, doc="One request, which may hold a batch.", minimum=0.001)
     route: Literal["native", "openlineage"] = setting(
         "native", doc="DataHub's own API, or its OpenLineage endpoint, which carries less."

@@ -20,6 +20,8 @@ LINEAGE_PATH = "openapi/openlineage/api/v1/lineage"
 
 
 class OpenLineageRoute:
+    """Posts each fact as one RunEvent."""
+
     def __init__(self, http: Backend, names: Names, counters: Counter[str]) -> None:
         self._http = http
         self._names = names
@@ -39,7 +41,7 @@ class OpenLineageRoute:
         self._counters["not_carried"] += len(target.tags)
 
     async def _post(self, run: Fact) -> None:
-        event: Event = render(run)
+        event: Event = render(run.replace(origin=None))
         # Without this facet, or with a `parent`, DataHub finds no orchestrator and answers 500.
         engine = facet("ProcessingEngineRunFacet", name=PLATFORM, version="1")
         event["run"]["facets"]["processing_engine"] = engine
@@ -68,7 +70,7 @@ class OpenLineageRoute:
         return attrs.evolve(run, event_type="RUN_COMPLETE", run_id=str(run_id), job=job)
 
     def _job(self, fact: Fact, variant: str = "") -> Job:
-        task = self._names.task(fact, variant)
+        task = self._names.task(fact.job, None, fact.target, variant)
         return Job(task.cluster, task.id)
 
     def _renamed(self, delivery: Delivery, schemas: dict[DatasetId, tuple[Field, ...]]) -> Fact:

@@ -1,15 +1,16 @@
 """DataHub's names for what facts name. Every URN made here is one that DataHub accepts."""
 
+import functools
 import re
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import attrs
 
 from acl_lineage_pipeline.cache import short_hash
 from acl_lineage_pipeline.datasets import RoleTag, split_name
-from acl_lineage_pipeline.facts import Dataset, Fact
+from acl_lineage_pipeline.facts import Dataset, Job, Origin
 
-from ._config import DataHubConfig
+from ._config import DataHubConfig, NamespaceConfig
 
 PLATFORM = "acl"
 
@@ -18,14 +19,20 @@ _MAX_INSTANCE_BYTES = 160
 _MAX_FLOW_PART_BYTES = 110
 _RESERVED = re.compile("[,()\u241f]")
 _LOOKS_ESCAPED = re.compile("%(?=2[589C]|E2%90%9F)")
+_ESCAPED = re.compile("%2[89C]|%E2%90%9F")
 _NAMESPACE = re.compile(r"([A-Za-z][A-Za-z0-9+.-]{0,31})://(.*)", re.DOTALL)
 _OBJECT_STORES = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "abs", "abfss": "abs"}
+_FILE_SYSTEMS = {*_OBJECT_STORES, *_OBJECT_STORES.values(), "file", "hdfs"}
 _PLATFORMS = {"postgresql": "postgres", "sqlserver": "mssql", "awsathena": "athena"}
 
 
 def escape(text: str) -> str:
     """Text as a part of a URN, spelled as DataHub's own clients spell it."""
     return _RESERVED.sub(lambda found: quote(found[0]), text)
+
+
+def unescape(text: str) -> str:
+    return _ESCAPED.sub(lambda found: unquote(found[0]), text)
 
 
 def _size(text: str) -> int:
@@ -58,6 +65,12 @@ def field_urn(dataset_urn: str, path: str) -> str:
     return f"urn:li:schemaField:({dataset_urn},{escape(path)})"
 
 
+def field_of(urn: str) -> tuple[str, str]:
+    """The dataset's URN and the path in a field's URN."""
+    dataset, _, path = urn.removeprefix("urn:li:schemaField:(")[:-1].rpartition(",")
+    return dataset, unescape(path)
+
+
 def run_urn(run_id: str) -> str:
     return f"urn:li:dataProcessInstance:{_fit(run_id, 400)}"
 
@@ -67,7 +80,12 @@ def tag_name(tag: RoleTag) -> str:
 
 
 def tag_urn(tag: RoleTag) -> str:
-    return f"urn:li:tag:{_fit(_distinct(tag_name(tag)), 400)}"
+    return _tag_urn(tag_name(tag))
+
+
+@functools.lru_cache(maxsize=1024)
+def _tag_urn(name: str) -> str:
+    return f"urn:li:tag:{_fit(_distinct(name), 400)}"
 
 
 @attrs.frozen
@@ -91,66 +109,121 @@ class Asset:
     place: Place
     name: str
     urn: str
+    physical: bool
+    is_file: bool
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class Task:
-    """A job, in the flow that stands for its namespace."""
+    """A job with one of its targets: DataHub joins every input of a task to every output."""
 
+    orchestrator: str
     cluster: str
     flow: str
     id: str
-    title: str
+    flow_title: str = ""
+    title: str = ""
+    type: str = attrs.field(default="SQL", eq=False)
+    namesakes: tuple[str, ...] = ()
+    """The URNs that DataHub's own integrations give the same job."""
 
     @property
     def flow_urn(self) -> str:
-        return f"urn:li:dataFlow:({PLATFORM},{self.flow},{self.cluster})"
+        return f"urn:li:dataFlow:({self.orchestrator},{self.flow},{self.cluster})"
 
     @property
     def urn(self) -> str:
         return f"urn:li:dataJob:({self.flow_urn},{self.id})"
 
+    def named(self, name: str, prefix: str = "", **changes: str) -> "Task":
+        """With `name`, cut to the room that the rest of the URN leaves, as its id."""
+        task = attrs.evolve(self, id=prefix, **changes)  # type: ignore[arg-type]
+        return attrs.evolve(task, id=prefix + _fit(name, _MAX_URN_BYTES - _size(task.urn)))
+
 
 class Names:
+    """Names datasets and jobs as the exporter's settings say."""
+
     def __init__(self, config: DataHubConfig) -> None:
         self._config = config
+        self._name = functools.lru_cache(maxsize=4096)(self._name_and_urn)
 
     def place(self, namespace: str) -> Place:
         if mapping := self._config.namespaces.get(namespace):
             return Place(mapping.platform, mapping.platform_instance, mapped=True)
-        if namespace == "file":
-            return Place("file", "")
+        if namespace in ("file", "bigquery"):  # OpenLineage gives these two no address
+            return Place(namespace, "")
         if address := _NAMESPACE.fullmatch(namespace):
             scheme = address[1].lower()
             return Place(_OBJECT_STORES.get(scheme) or _PLATFORMS.get(scheme, scheme), address[2])
         return Place(PLATFORM, namespace)
 
     def asset(self, dataset: Dataset) -> Asset:
-        place = self.place(dataset.namespace)
-        env = self._config.env
-        if mapping := self._config.namespaces.get(dataset.namespace):
-            parts = (mapping.platform_instance, mapping.database, *split_name(dataset.name))
-            name = ".".join(filter(None, parts))
-            name = name.lower() if mapping.lowercase else name
-            env = mapping.env or env
+        place, name, urn = self._name(dataset.namespace, dataset.name)
+        is_path = place.platform in _FILE_SYSTEMS and not dataset.type
+        return Asset(place, name, urn, dataset.physical, is_path or dataset.type == "FILE")
+
+    def _name_and_urn(self, namespace: str, name: str) -> tuple[Place, str, str]:
+        place, env = self.place(namespace), self._config.env
+        if mapping := self._config.namespaces.get(namespace):
+            name, env = _as_a_connector_names_it(namespace, name, mapping), mapping.env or env
         elif place.platform in _OBJECT_STORES.values():
-            name = f"{place.instance}/{dataset.name.lstrip('/')}"
+            name = f"{place.instance}/{name.lstrip('/')}"
         else:
-            name = _distinct(".".join(filter(None, (place.instance, dataset.name))))
+            name = _distinct(".".join(filter(None, (place.instance, name))))
         prefix = f"urn:li:dataset:({platform_urn(place.platform)},"
         # Room for the longest environment, so that a name is the same in every one.
         name = _fit(name, _MAX_URN_BYTES - _size(f"{prefix},NON_PROD)"))
-        return Asset(place, name, f"{prefix}{name},{env})")
+        return place, name, f"{prefix}{name},{env})"
 
-    def task(self, fact: Fact, variant: str = "") -> Task:
-        """One task for each job and target: DataHub joins every input of a task to every output."""
-        namespace = fact.job.namespace
-        cluster = _fit(namespace, _MAX_FLOW_PART_BYTES)
-        # The OpenLineage endpoint takes a job's name up to its first dot for the flow's.
-        flow = _fit(namespace.rpartition("/")[2].replace(".", "_"), _MAX_FLOW_PART_BYTES // 2)
-        title = identity = fact.job.name
-        if target := fact.target:
+    def task(
+        self, job: Job, origin: Origin | None, target: Dataset | None, variant: str = ""
+    ) -> Task:
+        """A node's job is in a flow for its namespace, and another's where DataHub would put it."""
+        title = identity = job.name
+        if target:
             title += f" -> {target.name}"
             identity += f" -> {self.asset(target).name}"
-        room = _MAX_URN_BYTES - _size(Task(cluster, flow, f"{flow}.", "").urn)
-        return Task(cluster, flow, f"{flow}.{_fit(identity + variant, room)}", title)
+        cluster = _fit(job.namespace, _MAX_FLOW_PART_BYTES)
+        if origin is None:
+            # The OpenLineage endpoint takes a job's name up to its first dot for the flow's.
+            door = job.namespace.rpartition("/")[2].replace(".", "_")
+            flow = _fit(door, _MAX_FLOW_PART_BYTES // 2)
+            task = Task(orchestrator=PLATFORM, cluster=cluster, flow=flow, id="", title=title)
+            return task.named(identity + variant, f"{flow}.", flow_title=job.namespace)
+        flow, _, step = job.name.partition(".")
+        task = Task(
+            orchestrator=_orchestrator(origin),
+            cluster=cluster,
+            flow=_fit(flow, _MAX_FLOW_PART_BYTES),
+            id="",
+            flow_title=flow,
+            title=title,
+            type=origin.job_type or "TASK",
+        )
+        namesakes = [task.named(job.name)]
+        if task.orchestrator == "airflow":  # its plugin has a cluster in place of the namespace
+            clusters = {"prod", self._config.env, self._config.env.lower()}
+            namesakes += (task.named(step or flow, cluster=each) for each in sorted(clusters))
+        urns = tuple(each.urn for each in namesakes)
+        return attrs.evolve(task.named(identity + variant), namesakes=urns)
+
+
+def _orchestrator(origin: Origin) -> str:
+    name = origin.integration or origin.producer.rstrip("/").rpartition("/")[2]
+    return re.sub(r"[^a-z0-9_-]", "", name.lower())[:32] or "openlineage"
+
+
+def _as_a_connector_names_it(namespace: str, name: str, mapping: NamespaceConfig) -> str:
+    scheme, _, bucket = namespace.partition("://")
+    if scheme.lower() in _FILE_SYSTEMS and mapping.platform in _FILE_SYSTEMS and bucket:
+        name = f"{bucket}/{name.lstrip('/')}"
+    else:
+        name = ".".join(filter(None, (mapping.database, *split_name(name))))
+    instance = mapping.platform_instance
+    if mapping.lowercase:  # Snowflake's connector folds a name before it adds the instance
+        name, instance = (
+            name.lower(),
+            instance if mapping.platform == "snowflake" else instance.lower(),
+        )
+    return f"{instance}.{name}" if instance else name

@@ -1,43 +1,65 @@
-"""Calls to OpenMetadata's own API, and the entities that tables and labels hang from."""
+"""Calls to OpenMetadata's own API, and a short memory of the entities that it holds."""
 
 import asyncio
-from collections.abc import Container, Mapping
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Container, Iterable, Mapping
+from typing import Any, TypeVar
 
-from acl_lineage_pipeline.cache import Cache, Locks
-from acl_lineage_pipeline.errors import DeliveryError, Rejected, Retryable
+import msgspec
+
+from acl_lineage_pipeline._sync import StaleRead
+from acl_lineage_pipeline.cache import Cache
+from acl_lineage_pipeline.errors import Rejected
 from acl_lineage_pipeline.http import Backend, segment
 
-from ._columns import Json
+Json = dict[str, Any]
+T = TypeVar("T")
 
 API = "api/v1"
-TTL = 60.0
-"""How long what was read is trusted; people and connectors write there too."""
+DATABASE_SERVICES, PIPELINE_SERVICES = "services/databaseServices", "services/pipelineServices"
+OLDEST = {"native": (1, 13, 2), "openlineage": (1, 12, 0)}
+"""Before 1.13.2 a guarded PATCH echoes changes to columns, and stores none."""
+
+_FIELDS = {"tables": "columns,tags,sourceHash,extension", "pipelines": "tasks,sourceHash"}
+_CALLS_AT_ONCE = 8
+_TTL = 60.0
+_PAGE = 100
 
 
-class Stale(Exception):
-    """The backend is not as it was read. `error` is the outcome if reading again does not help."""
-
-    def __init__(self, error: DeliveryError) -> None:
-        super().__init__(str(error))
-        self.error = error
+def not_stored(what: str) -> StaleRead:
+    return StaleRead(f"OpenMetadata answered with success but did not store {what}")
 
 
-def not_stored(what: str) -> Stale:
-    return Stale(Rejected(f"OpenMetadata answered with success but did not store {what}"))
+async def each(call: Callable[[T], Awaitable[object]], items: Iterable[T]) -> None:
+    """Call side by side. After a failure no new call starts, and none is left running."""
+    remaining, errors = iter(items), list[Exception]()
+
+    async def work() -> None:
+        try:
+            for item in remaining:
+                await call(item)
+                if errors:
+                    return
+        except Exception as error:
+            errors.append(error)
+
+    await asyncio.gather(*(work() for _ in range(_CALLS_AT_ONCE)))
+    if errors:
+        raise errors[0]
 
 
 class Api:
+    """What is remembered can lose no edit: a PATCH names its version, and a POST only creates."""
+
     def __init__(self, http: Backend) -> None:
         self._http = http
-        self._ids: Cache[tuple[str, str], str] = Cache()
-        self._locks = Locks()
+        self._entities: Cache[tuple[str, str], bytes] = Cache(8 << 20, ttl=_TTL)
+        self._children: Cache[tuple[str, str], set[str]] = Cache(1000)
+        self._version: Cache[None, str] = Cache(ttl=_TTL)
 
-    def forget(self) -> None:
-        self._ids.clear()
-
-    def lock(self, *key: str) -> asyncio.Lock:
-        """Facts that the lane sends side by side can still share a source, a schema or a tag."""
-        return self._locks[key]
+    def clear(self) -> None:
+        self._entities.clear()
+        self._children.clear()
 
     async def call(
         self,
@@ -48,22 +70,16 @@ class Api:
         params: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
         accept: Container[int] = (),
-    ) -> Json:
-        """The answer's object; an empty one for no body or a status in `accept`."""
+    ) -> Json | None:
+        """The answer's object, empty if it has no body; `None` for a status in `accept`."""
+        stale = (404, 409, 412)
         response = await self._http.request(
-            method,
-            f"{API}/{path}",
-            json=body,
-            params=params,
-            headers=headers,
-            accept=(404, 409, 412),
+            method, f"{API}/{path}", json=body, params=params, headers=headers, accept=stale
         )
         if response.status_code in accept:
-            return {}
-        if response.status_code == 404:
-            raise Stale(self._http.error(response))
-        if not response.is_success:
-            raise Stale(Retryable(self._http.describe(response), outage=False))
+            return None
+        if response.status_code in stale:
+            raise StaleRead(self._http.describe(response))
         answer = self._http.json(response) if response.content else {}
         if not isinstance(answer, dict):
             raise Rejected(f"not OpenMetadata's answer: {self._http.describe(response)}")
@@ -74,30 +90,96 @@ class Api:
     ) -> Json:
         """A write that is answered with what was stored."""
         answer = await self.call(method, path, body, headers=headers)
-        if "id" not in answer:
+        if not answer or "id" not in answer:
             raise not_stored(f"anything for {method} {path}")
         return answer
 
-    async def find(self, collection: str, name: str, **params: str) -> Json | None:
+    async def version(self) -> str:
+        if (version := self._version.get(None)) is None:
+            answer = await self.call("GET", "system/version", accept=(404,)) or {}
+            if not isinstance(version := answer.get("version"), str):
+                raise Rejected("the server gives no version: is `endpoint` OpenMetadata's address?")
+            self._version.put(None, version := self._http.quote(version))
+        return version
+
+    async def is_before(self, release: tuple[int, ...]) -> bool:
+        number = re.match(r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})", await self.version())
+        return number is not None and tuple(map(int, number.groups())) < release
+
+    async def find(self, collection: str, name: str, parent: str = "") -> Json | None:
+        """The entity, even if it is deleted. No call is made for one that `parent` cannot have."""
+        if (packed := self._entities.get((collection, name))) is not None:
+            return msgspec.msgpack.decode(packed) or None
+        siblings = self._children.get((collection, parent))
+        if siblings is not None and name not in siblings:
+            return None
         path = f"{collection}/name/{segment(name)}"
-        found = await self.call("GET", path, params={"include": "all", **params}, accept=(404,))
-        return found if "id" in found else None
+        found = await self.call("GET", path, params=_query(collection), accept=(404,))
+        return self._remember(collection, name, found if found and "id" in found else None)
 
-    async def restore(self, collection: str, entity_id: str) -> None:
-        await self.entity("PUT", f"{collection}/restore", {"id": entity_id})
+    async def find_tables(self, schema: str, names: Iterable[str]) -> None:
+        """Learn of many tables of one schema with one call, if it has few."""
+        unknown = sum(self._entities.get(("tables", name)) is None for name in names)
+        if unknown < _CALLS_AT_ONCE or self._children.get(("tables", schema)) is not None:
+            return
+        query = _query("tables") | {"databaseSchema": schema, "limit": str(_PAGE)}
+        page = await self.call("GET", "tables", params=query, accept=(404,)) or {}
+        listed = {table["fullyQualifiedName"]: table for table in page.get("data") or ()}
+        for name, table in listed.items():
+            self._remember("tables", name, table)
+        if not page.get("paging", {}).get("after"):
+            self._children.put(("tables", schema), set(listed))
 
-    def known(self, collection: str, name: str) -> str | None:
-        return self._ids.get((collection, name))
+    async def listed(self, collection: str, **query: str) -> AsyncIterator[Json]:
+        """The live entities of a collection."""
+        query["limit"] = str(_PAGE)
+        while True:
+            page = await self.call("GET", collection, params=query, accept=(404,)) or {}
+            for entity in page.get("data") or ():
+                yield entity
+            after = page.get("paging", {}).get("after")
+            if not after or after == query.get("after"):
+                return
+            query["after"] = after
 
-    async def ensure(self, collection: str, name: str, body: Json, *, restore: bool = True) -> str:
-        """The entity's id. One that exists is never written to: it may be someone else's."""
-        async with self.lock(collection, name):
-            if known := self.known(collection, name):
-                return known
-            found = await self.find(collection, name) or await self.entity("POST", collection, body)
-            if found.get("deleted"):
-                if not restore:
-                    raise Rejected(f"{name} is deleted in OpenMetadata: restore or purge it")
-                await self.restore(collection, found["id"])
-            self._ids.put((collection, name), found["id"])
-            return str(found["id"])
+    async def create(self, collection: str, name: str, body: Json, parent: str = "") -> Json:
+        self.changed(collection, name, parent)
+        created = await self.entity("POST", collection, body)
+        self._remember(collection, name, created)
+        if collection in ("classifications", "tags"):
+            self._children.put(("tags", name), set())
+        return created
+
+    async def patch(self, collection: str, stored: Json, members: Json) -> Json:
+        """One guarded write: unlike a PUT it can remove labels, and it touches nothing else."""
+        self.changed(collection, stored["fullyQualifiedName"])
+        operations = [
+            {"op": "add", "path": f"/{key}", "value": new} for key, new in members.items()
+        ]
+        version = f'W/"{stored["version"]}"'
+        headers = {"Content-Type": "application/json-patch+json", "If-Match": version}
+        path = f"{collection}/{segment(stored['id'])}"
+        return await self.entity("PATCH", path, operations, headers)
+
+    async def restore(self, collection: str, entity: Json) -> None:
+        self.clear()  # all that it holds comes back too
+        await self.entity("PUT", f"{collection}/restore", {"id": entity["id"]})
+
+    async def delete_table(self, table: Json, *, hard: bool) -> None:
+        self.changed("tables", table["fullyQualifiedName"])
+        params = {"hardDelete": str(hard).lower(), "recursive": "true"}
+        await self.call("DELETE", f"tables/{segment(table['id'])}", params=params)
+
+    def changed(self, collection: str, name: str, parent: str = "") -> None:
+        self._entities.discard((collection, name))
+        if (siblings := self._children.get((collection, parent))) is not None:
+            siblings.add(name)
+
+    def _remember(self, collection: str, name: str, entity: Json | None) -> Json | None:
+        packed = msgspec.msgpack.encode(entity)
+        self._entities.put((collection, name), packed, len(name) + len(packed) + 200)
+        return entity
+
+
+def _query(collection: str) -> dict[str, str]:
+    return {"include": "all"} | ({"fields": _FIELDS[collection]} if collection in _FIELDS else {})

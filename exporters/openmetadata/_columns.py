@@ -1,17 +1,16 @@
 """Fields as OpenMetadata's columns, and changes to a stored table that keep what people added."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Literal
 
-from acl_lineage_pipeline.datasets import field_finder, parse_type, split_name
+from acl_lineage_pipeline._model.columns import Columns
+from acl_lineage_pipeline._model.names import quoted
+from acl_lineage_pipeline.datasets import parse_type, split_name
 from acl_lineage_pipeline.facts import Field
 
+from ._api import Json
 from ._names import escape, fqn, unescape
 
-Json = dict[str, Any]
-
-_MAX_PATH_DEPTH = 32
 _TYPE_KEYS = ("dataType", "arrayDataType", "dataTypeDisplay", "precision", "scale", "children")
 _SAME_WORD = "BIGINT BIT BLOB BOOLEAN DATE DECIMAL DOUBLE ENUM FLOAT GEOMETRY INTERVAL JSON MAP"
 _SAME_WORD += " SMALLINT STRUCT TIME TIMESTAMP TINYINT UNION UUID VARIANT"
@@ -62,34 +61,30 @@ def _column(field: Field) -> Json:
     return column
 
 
-def path_parts(path: str) -> list[str]:
-    """`items[].price` is `items` and `price`."""
-    return [
-        re.sub(r"(?<!\])(?:\[\d*\])+\Z", "", part) for part in split_name(path)[:_MAX_PATH_DEPTH]
-    ]
+def model_path(column: str) -> str:
+    """A column's name within its table, as a fact would spell it."""
+    return column and ".".join(quoted(unescape(name)) for name in split_name(column))
 
 
-def untyped_field(path: str) -> Field:
-    *parents, name = path_parts(path)
-    field = Field(name)
-    for parent in reversed(parents):
-        field = Field(parent, "", (field,))
-    return field
-
-
-def widened(stored: Sequence[Json], seen: Iterable[Field]) -> list[Json]:
-    """`stored` and the fields that it lacks. Nothing is retyped: that would cost its lineage."""
+def widened(
+    stored: Sequence[Json], wanted: Sequence[Json], retype: Literal["none", "unknown", "all"]
+) -> list[Json]:
+    """`stored` and the columns that it lacks. `retype` says which may take the wanted type."""
     columns = {_key(column): column for column in stored}
-    nested: dict[str, list[Field]] = {}
-    for field in seen:
-        key = escape(field.name).lower()
-        if key not in columns:
-            columns[key] = _column(field)
-        elif field.fields and columns[key].get("children") is not None:
-            nested.setdefault(key, []).extend(field.fields)
-    for key, fields in nested.items():
-        columns[key] = columns[key] | {"children": widened(columns[key]["children"], fields)}
+    for column in wanted:
+        old = new = columns.setdefault(_key(column), column)
+        is_typed = column["dataTypeDisplay"] != "unknown"
+        if is_typed and (retype == "all" or (retype == "unknown" and old["dataType"] == "UNKNOWN")):
+            new = _retyped(old, column) | {"name": old["name"]}
+        if old.get("children") or (column.get("children") and new.get("children") is not None):
+            children = widened(old.get("children") or (), column.get("children") or (), retype)
+            new = new | {"children": children}
+        columns[_key(column)] = new
     return list(columns.values())
+
+
+def _retyped(old: Json, column: Json) -> Json:
+    return {key: value for key, value in old.items() if key not in _TYPE_KEYS} | column
 
 
 def redefined(stored: Sequence[Json], wanted: Sequence[Json]) -> list[Json]:
@@ -98,7 +93,7 @@ def redefined(stored: Sequence[Json], wanted: Sequence[Json]) -> list[Json]:
     columns = []
     for column in wanted:
         old = before.get(_key(column), {})
-        new = {key: value for key, value in old.items() if key not in _TYPE_KEYS} | column
+        new = _retyped(old, column)
         if "children" in column:
             new["children"] = redefined(old.get("children") or (), column["children"])
         columns.append(new)
@@ -114,14 +109,18 @@ def walk(
         yield from walk(column.get("children") or (), names)
 
 
-def retyped(before: Sequence[Json], after: Sequence[Json]) -> set[str]:
-    """The columns that the server will delete and add again, as it does when a type changes."""
-    old = {names: _type_of(column) for names, column in walk(before)}
-    changed: set[tuple[str, ...]] = set()
-    for names, column in walk(after):
-        if names in old and (names[:-1] in changed or old[names] != _type_of(column)):
-            changed.add(names)
-    return {fqn(*names) for names in changed}
+def replaced(before: Sequence[Json], after: Sequence[Json]) -> dict[str, str]:
+    """The columns whose links the server will not keep as they are, each with its name afterwards.
+
+    That is empty for one that goes. One that is retyped is deleted and added again.
+    """
+    new = {fqn(*names).lower(): (fqn(*names), _type_of(column)) for names, column in walk(after)}
+    changed: dict[str, str] = {}
+    for names, column in walk(before):
+        name, now = fqn(*names), new.get(fqn(*names).lower(), ("", None))
+        if now != (name, _type_of(column)) or fqn(*names[:-1]) in changed:
+            changed[name] = now[0]
+    return changed
 
 
 def _type_of(column: Json) -> tuple[str, str | None]:
@@ -129,22 +128,20 @@ def _type_of(column: Json) -> tuple[str, str | None]:
 
 
 class ColumnIndex:
-    """Finds the column that an edge's or a tag's path means, or else its nearest parent."""
+    """Finds the names of the column that a fact's path means."""
 
     def __init__(self, columns: Sequence[Json]) -> None:
-        self._find = field_finder(_fields(columns))
+        self._paths = Columns(_fields(columns))
         self._names = {tuple(map(unescape, names)): names for names, _ in walk(columns)}
 
-    def __len__(self) -> int:
-        return len(self._names)
-
     def find(self, path: str) -> tuple[str, ...] | None:
-        found = self._find(path)
+        found = self._paths.find(path)
         return self._names[found.parts] if found else None
 
-    def has(self, path: str) -> bool:
-        found = self._find(path)
-        return bool(found and (found.path == path or len(found.parts) >= len(path_parts(path))))
+    def nearest(self, path: str) -> tuple[str, ...] | None:
+        """The column, or else the nearest struct above it that is listed."""
+        found = self._paths.nearest(path)
+        return self._names[found.parts] if found else None
 
 
 def _fields(columns: Sequence[Json]) -> tuple[Field, ...]:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import attrs
 
-from acl_lineage_pipeline.http import HttpExporterConfig
+from acl_lineage_pipeline._sync import SyncedConfig
 from acl_lineage_pipeline.settings import setting
 
 
@@ -15,6 +15,8 @@ def _not_empty(_config: object, _attribute: object, name: str) -> None:
 
 @attrs.frozen(kw_only=True)
 class Place:
+    """Where OpenMetadata's own connector keeps the tables of one source."""
+
     service: str = setting(doc="The database service's name in OpenMetadata.", validator=_not_empty)
     database: str = setting(
         "default", doc="The database of names that have none.", validator=_not_empty
@@ -22,11 +24,16 @@ class Place:
 
 
 @attrs.frozen(kw_only=True)
-class OpenMetadataConfig(HttpExporterConfig):
+class OpenMetadataConfig(SyncedConfig):
+    """Where OpenMetadata is, which of its routes to use, and where its connectors put things."""
+
     route: Literal["native", "openlineage"] = setting(
         "native",
         doc="`native`: tables, role tags and edges. `openlineage`: edges between known tables.",
     )
     namespaces: dict[str, Place] = setting(
         {}, doc="For a namespace, where OpenMetadata's own connector keeps its tables."
+    )
+    pipeline_services: dict[str, str] = setting(
+        {}, doc="For a job namespace, the pipeline service of OpenMetadata's own connector."
     )

@@ -1,5 +1,6 @@
 """The `openlineage` route. The endpoint takes only runs, and only draws edges between tables."""
 
+import re
 import uuid
 from collections.abc import Mapping
 
@@ -7,21 +8,24 @@ import attrs
 
 from acl_lineage_pipeline.cache import digest
 from acl_lineage_pipeline.component import Delivery
-from acl_lineage_pipeline.datasets import completed, is_dropped, respelled, role_tags
+from acl_lineage_pipeline.datasets import completed, is_dropped, respelled, role_tags, split_name
 from acl_lineage_pipeline.errors import Rejected, Skipped
 from acl_lineage_pipeline.facts import Dataset, Fact, Field, Job
 from acl_lineage_pipeline.http import Backend
 from acl_lineage_pipeline.openlineage import Event, facet, render
 
 from ._api import API
-from ._columns import ColumnIndex, columns_of, path_parts
+from ._columns import ColumnIndex, columns_of
 from ._config import Place
 from ._names import escape, fqn, table_name
 
 _NOT_TABLES = ("FILE", "FUNCTION")
+_LIST_MARKS = re.compile(r"(?<!\])(?:\[\d*\])+\Z")
 
 
 class OpenLineageRoute:
+    """Posts each definition and completed write as one RunEvent."""
+
     def __init__(self, http: Backend, places: Mapping[str, Place]) -> None:
         self._http = http
         self._places = places
@@ -60,9 +64,8 @@ class OpenLineageRoute:
         indices = [ColumnIndex(columns_of(dataset.schema)) for dataset in datasets]
 
         def column(dataset: int, path: str) -> str:
-            index = indices[dataset]
-            names = index.find(path) if index.has(path) else None
-            return fqn(*(names or map(escape, path_parts(path))))
+            unlisted = (escape(_LIST_MARKS.sub("", part)) for part in split_name(path))
+            return fqn(*(indices[dataset].find(path) or unlisted))
 
         inputs = {
             index

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
+from acl_lineage_pipeline._sync import SyncedExporter
 from acl_lineage_pipeline.cache import short_hash
 from acl_lineage_pipeline.component import Check, Context, Delivery
 from acl_lineage_pipeline.errors import DeliveryError
-from acl_lineage_pipeline.http import HttpExporter
 
-from ._api import API, Api, Stale
+from ._api import API, DATABASE_SERVICES, OLDEST, Api
 from ._config import OpenMetadataConfig
 from ._events import OpenLineageRoute
 from ._names import entity_name, fqn
-from ._native import NativeRoute
+from ._target import OpenMetadataTarget
 
 _NEEDS = {
     "native": ("IngestionBotRole", ("Create", "Delete", "EditAll", "ViewAll")),
@@ -19,24 +19,32 @@ _NEEDS = {
 }
 
 
-class OpenMetadataExporter(HttpExporter[OpenMetadataConfig]):
+class OpenMetadataExporter(SyncedExporter[OpenMetadataConfig]):
     """Tables, column lineage, role tags and run outcomes in OpenMetadata."""
 
     Config = OpenMetadataConfig
-    uses_definitions = True
 
     def __init__(self, config: OpenMetadataConfig, context: Context) -> None:
         super().__init__(config, context)
-        route = NativeRoute if config.route == "native" else OpenLineageRoute
-        self._route = route(self.http, config.namespaces)
+        self._openlineage = OpenLineageRoute(self.http, config.namespaces)
+        is_native = config.route == "native"
+        self.follows_state = self.all_event_types = self.batches = self.serial = is_native
+        self.uses_definitions = not is_native
+        context.counters["not_carried"] += 0  # in the status from the start
+
+    def target(self) -> OpenMetadataTarget:
+        return OpenMetadataTarget(Api(self.http), self.config)
 
     @property
     def backend(self) -> str:
         return f"{super().backend} {short_hash([self.config.route, self.config.namespaces])}"
 
     async def export(self, delivery: Delivery) -> None:
-        not_carried = await self._route.export(delivery)
-        self.context.counters["not_carried"] += not_carried
+        if self.follows_state:
+            await super().export(delivery)
+        else:
+            not_carried = await self._openlineage.export(delivery)
+            self.context.counters["not_carried"] += not_carried
 
     async def check(self) -> Sequence[Check]:
         # The version needs no token, so it could not prove the key.
@@ -49,26 +57,28 @@ class OpenMetadataExporter(HttpExporter[OpenMetadataConfig]):
             checks.append(await self._check_rights(api))
             for namespace, place in self.config.namespaces.items():
                 name = fqn(entity_name(place.service))
-                found = await api.find("services/databaseServices", name)
+                found = await api.find(DATABASE_SERVICES, name)
                 live = found is not None and not found.get("deleted")
                 detail = f"the service {name}" if live else f"there is no database service {name}"
                 fix = "" if live else "name it as OpenMetadata does, or run its connector first"
                 checks.append(Check(f"namespace {namespace}", live, detail, fix))
-        except (DeliveryError, Stale) as error:
+        except DeliveryError as error:
             checks.append(Check("API", False, str(error), "check that `endpoint` is OpenMetadata"))
         return checks
 
     async def _check_version(self, api: Api) -> Check:
-        version = (await api.call("GET", "system/version")).get("version")
-        if not isinstance(version, str):
-            return Check("version", False, "none given", "check that `endpoint` is OpenMetadata")
-        return Check("version", True, self.http.quote(version))
+        version, oldest = await api.version(), OLDEST[self.config.route]
+        if await api.is_before(oldest):
+            fix = f"upgrade to OpenMetadata {'.'.join(map(str, oldest))} or later"
+            return Check("version", False, version, fix)
+        return Check("version", True, version)
 
     async def _check_rights(self, api: Api) -> Check:
         role, needed = _NEEDS[self.config.route]
+        answer = await api.call("GET", "permissions/table") or {}
         allowed = {
             permission["operation"]
-            for permission in (await api.call("GET", "permissions/table")).get("permissions") or ()
+            for permission in answer.get("permissions") or ()
             if permission.get("access") in ("allow", "conditionalAllow")
         }
         if "EditAll" in allowed:

@@ -1,14 +1,21 @@
 """How a fact's names are spelled in OpenMetadata."""
 
+import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
+from urllib.parse import unquote
 
+from acl_lineage_pipeline._model.names import is_file, quoted
 from acl_lineage_pipeline.cache import short_hash
 from acl_lineage_pipeline.datasets import shortened, split_name
 from acl_lineage_pipeline.facts import Dataset
 
+from ._api import DATABASE_SERVICES, Json
 from ._config import Place
+
+OURS = "acl-lineage:"
+"""How the `sourceHash` of our tables and pipelines starts."""
 
 _MAX_NAME = 256
 # The first six are the connectors' own escapes, so that their tables and columns are found.
@@ -35,6 +42,7 @@ def unescape(name: str) -> str:
     return _ESCAPE.sub(lambda found: _CHARACTERS[found[1]], name)
 
 
+@functools.lru_cache(maxsize=1024)
 def entity_name(name: str) -> str:
     return shortened(escape(name), _MAX_NAME)
 
@@ -52,10 +60,26 @@ def service_name(namespace: str) -> str:
 
 
 class TableName(NamedTuple):
+    """The four names of a table, escaped."""
+
     service: str
     database: str
     schema: str
     table: str
+
+    @property
+    def fqn(self) -> str:
+        return fqn(*self)
+
+
+class Parent(NamedTuple):
+    """An entity that must exist before a table, a label or a status can hang from it."""
+
+    collection: str
+    name: str
+    body: Json
+    """What it is created with."""
+    may_restore: bool = True
 
 
 def place_of(namespace: str, places: Mapping[str, Place]) -> Place:
@@ -64,10 +88,54 @@ def place_of(namespace: str, places: Mapping[str, Place]) -> Place:
 
 def table_name(dataset: Dataset, places: Mapping[str, Place]) -> TableName:
     place = place_of(dataset.namespace, places)
-    is_path = dataset.type == "FILE" or dataset.namespace == "file"
+    is_path = dataset.namespace == "file" or (dataset.type in ("", "FILE") and is_file(dataset))
     *parents, table = (dataset.name,) if is_path else split_name(dataset.name)
     database = parents.pop(0) if len(parents) > 1 else place.database
     if dataset.namespace not in places:  # a connector would not escape them
         parents = [part.replace("%", "%25").replace("/", "%2F") for part in parents]
     schema = "/".join(parents) or "default"
     return TableName(*map(entity_name, (place.service, database, schema, table)))
+
+
+def dataset_of(
+    table: Json, namespaces: Iterable[str], places: Mapping[str, Place]
+) -> Dataset | None:
+    """A dataset, in one of these namespaces, that would be given this table's name."""
+    name = table["fullyQualifiedName"]
+    _, database, schema, last = map(unescape, split_name(name))
+    for namespace in namespaces:
+        schemas = [schema] if namespace in places else list(map(unquote, schema.split("/")))
+        parts = [database, *schemas, last]
+        spellings = (".".join(map(quoted, each)) for each in ([last], parts[1:], parts))
+        for kind, spelling in (("", last), *(("TABLE", each) for each in spellings)):
+            dataset = Dataset(namespace=namespace, name=spelling, type=kind, physical=True)
+            if table_name(dataset, places).fqn == name:
+                return dataset
+    return None
+
+
+def service_entity(collection: str, name: str, namespace: str) -> Parent:
+    kind = "CustomDatabase" if collection == DATABASE_SERVICES else "CustomPipeline"
+    body = {"name": name, "displayName": namespace or name, "serviceType": kind}
+    return Parent(collection, fqn(name), body | {"connection": {"config": {"type": kind}}})
+
+
+def database_service(namespace: str, places: Mapping[str, Place]) -> Parent:
+    """A connector's service is never restored: someone meant to delete it."""
+    name = entity_name(place_of(namespace, places).service)
+    service = service_entity(DATABASE_SERVICES, name, namespace)
+    return service._replace(may_restore=namespace not in places)
+
+
+def schema_entities(
+    namespace: str, name: TableName, places: Mapping[str, Place]
+) -> tuple[Parent, ...]:
+    """A table's service, database and schema."""
+    service, database = database_service(namespace, places), fqn(*name[:2])
+    in_service = {"name": name.database, "service": service.name}
+    in_database = {"name": name.schema, "database": database}
+    return (
+        service,
+        Parent("databases", database, in_service, service.may_restore),
+        Parent("databaseSchemas", fqn(*name[:3]), in_database, service.may_restore),
+    )

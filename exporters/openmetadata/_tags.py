@@ -1,18 +1,18 @@
 """Role tags as labels. A label has no value, so the value is a child tag of the role."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-from acl_lineage_pipeline.datasets import RoleTag
+from acl_lineage_pipeline._model import Wanted
+from acl_lineage_pipeline.datasets import split_name
 
-from ._api import Api
-from ._columns import ColumnIndex, Json, walk
-from ._names import entity_name, fqn
+from ._api import Json
+from ._columns import ColumnIndex
+from ._names import Parent, entity_name, fqn, unescape
 
 CLASSIFICATION = "acl_role"
 _LABEL = {"source": "Classification", "labelType": "Automated", "state": "Confirmed"}
 # Descriptions are shown as Markdown, so none of them holds text from a fact.
 _ABOUT_ALL = "Roles of duckdb-acl. Labels of this classification follow the node's grants."
-_ABOUT_ROLE = "A role of duckdb-acl."
 _ABOUT_VALUE = {
     "masked": "The role sees this column masked.",
     "rls": "A row filter applies to the role.",
@@ -20,43 +20,60 @@ _ABOUT_VALUE = {
 }
 
 
-def _tag_name(tag: RoleTag) -> str:
-    return fqn(CLASSIFICATION, entity_name(tag.role), entity_name(tag.value))
+def role_labels(holder: Json) -> list[str]:
+    """The names of the role labels on a table or a column."""
+    return [
+        label["tagFQN"]
+        for label in holder.get("tags") or ()
+        if label["tagFQN"].startswith(f"{CLASSIFICATION}.") and label["source"] == "Classification"
+    ]
 
 
-def _is_ours(label: Json) -> bool:
-    name: str = label["tagFQN"]
-    return name.startswith(f"{CLASSIFICATION}.") and label["source"] == "Classification"
+def role_and_value(label: str) -> tuple[str, str]:
+    _, role, *value = map(unescape, split_name(label))
+    return role, ".".join(value)
 
 
-def role_labels(holder: Json) -> frozenset[str]:
-    return frozenset(label["tagFQN"] for label in holder.get("tags") or () if _is_ours(label))
-
-
-def set_role_labels(table: Json, tags: Iterable[RoleTag]) -> None:
-    """Make these the role labels of a table and its columns, and leave its other labels."""
+def labelled(table: Json, wanted: Wanted) -> Json:
+    """The table with the wanted role labels on it and its columns, and with its other labels."""
     index = ColumnIndex(table["columns"])
-    wanted: dict[tuple[str, ...] | None, set[str]] = {}
-    for tag in tags:
-        if not tag.field or index.has(tag.field):  # a struct must not take its member's label
-            wanted.setdefault(index.find(tag.field) if tag.field else (), set()).add(_tag_name(tag))
-    for names, holder in [((), table), *walk(table["columns"])]:
-        ours = wanted.get(names, set())
-        kept = [x for x in holder.get("tags") or () if not _is_ours(x) or x["tagFQN"] in ours]
-        added = sorted(ours - role_labels(holder))
-        holder["tags"] = [*kept, *({"tagFQN": name, **_LABEL} for name in added)]
+    labels: dict[tuple[str, ...] | None, list[str]] = {}
+    for tag in sorted(wanted.role_tags):
+        name = fqn(CLASSIFICATION, entity_name(tag.role), entity_name(tag.value))
+        labels.setdefault(index.find(tag.field) if tag.field else (), []).append(name)
+
+    def relabelled(holder: Json, names: tuple[str, ...], member: str) -> Json:
+        present, own = role_labels(holder), labels.get(names, ())
+        gone = {
+            label
+            for label in present
+            if label not in own
+            and wanted.may_remove_tag(role_and_value(label)[0], on_field=bool(names))
+        }
+        tags = [label for label in holder.get("tags") or () if label["tagFQN"] not in gone]
+        tags += ({"tagFQN": label, **_LABEL} for label in own if label not in present)
+        inner = [relabelled(x, (*names, x["name"]), "children") for x in holder.get(member) or ()]
+        return holder | {"tags": tags} | ({member: inner} if inner else {})
+
+    return relabelled(table, (), "columns")
 
 
-async def ensure_tags(api: Api, tags: Iterable[RoleTag]) -> None:
-    for tag in {(tag.role, tag.value): tag for tag in tags}.values():
-        if api.known("tags", _tag_name(tag)):
-            continue
-        body: Json = {"name": CLASSIFICATION, "description": _ABOUT_ALL, "mutuallyExclusive": False}
-        await api.ensure("classifications", CLASSIFICATION, body)
-        role = entity_name(tag.role)
-        parent = fqn(CLASSIFICATION, role)
-        body = {"name": role, "classification": CLASSIFICATION, "description": _ABOUT_ROLE}
-        await api.ensure("tags", parent, body)
-        about = _ABOUT_VALUE.get(tag.value, "The role has this right.")
-        child = {"name": entity_name(tag.value), "parent": parent, "description": about}
-        await api.ensure("tags", _tag_name(tag), body | child)
+def tag_entities(label: str) -> Sequence[Parent]:
+    """What must exist before a label can be used: the classification, the role and the value."""
+    _, role, *rest = split_name(label)
+    if len(rest) != 1:  # a person's own tag in our classification
+        return ()
+    parent, value = fqn(CLASSIFICATION, role), rest[0]
+    whole: Json = {"name": CLASSIFICATION, "description": _ABOUT_ALL, "mutuallyExclusive": False}
+    about_role = {"classification": CLASSIFICATION, "description": "A role of duckdb-acl."}
+    about_value = {
+        "name": value,
+        "parent": parent,
+        "displayName": f"{unescape(role)}: {unescape(value)}",  # the text of its chip
+        "description": _ABOUT_VALUE.get(value, "The role has this right."),
+    }
+    return (
+        Parent("classifications", CLASSIFICATION, whole),
+        Parent("tags", parent, about_role | {"name": role}),
+        Parent("tags", label, about_role | about_value),
+    )

@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 import httpx
 
-from tests.backends.scenario import Backend, Edge, Grant, Key, Limit, Seen
+from tests.backends.scenario import Backend, Edge, Grant, Key, Seen
 
 TOKEN_VARIABLE = "ACL_LINEAGE_TEST_DATAHUB_TOKEN"
 DATASET_ASPECTS = (
@@ -45,7 +45,6 @@ def connector_schema(columns):
 
 class DataHub(Backend):
     exporter = "datahub"
-    limits = frozenset({Limit.KEEPS_EDGES_PAST_A_DROP})
 
     def __init__(self, world, url, *, token=None, double=None, **settings):
         super().__init__(world)
@@ -115,15 +114,23 @@ class DataHub(Backend):
         )
 
     def annotate(self, key, column, tag, description):
-        urn, added = self.urn(key), [{"tag": f"urn:li:tag:{tag}"}]
-        aspects = self._get(urn)
+        urn = self.urn(key)
         if column:
-            edited = aspects.get("editableSchemaMetadata", {}).get("editableSchemaFieldInfo", [])
-            note = {"fieldPath": column, "description": description, "globalTags": {"tags": added}}
-            self._put(urn, editableSchemaMetadata={"editableSchemaFieldInfo": [*edited, note]})
+            self._edit_column(key, column, tag, description=description)
         else:
-            tags = {"tags": aspects.get("globalTags", {}).get("tags", []) + added}
+            tags = self._get(urn).get("globalTags", {}).get("tags", [])
+            tags = {"tags": [*tags, {"tag": f"urn:li:tag:{tag}"}]}
             self._put(urn, globalTags=tags, editableDatasetProperties={"description": description})
+
+    def _edit_column(self, key, column, tag, **more):
+        """The UI keeps people's edits apart from the schema."""
+        aspect = self._get(self.urn(key)).get("editableSchemaMetadata", {})
+        edited = {each["fieldPath"]: each for each in aspect.get("editableSchemaFieldInfo", [])}
+        note = edited.setdefault(column, {"fieldPath": column, "globalTags": {"tags": []}})
+        note["globalTags"]["tags"].append({"tag": f"urn:li:tag:{tag}"})
+        note.update(more)
+        aspect = {"editableSchemaFieldInfo": list(edited.values())}
+        self._put(self.urn(key), editableSchemaMetadata=aspect)
 
     def catalogue(self, key, columns, description):
         self.joined = True
@@ -138,7 +145,10 @@ class DataHub(Backend):
         self._retag(key, grant, lambda tags, tag: [each for each in tags if each["tag"] != tag])
 
     def add_role_tag(self, key, grant):
-        self._retag(key, grant, lambda tags, tag: [*tags, {"tag": tag}])
+        if grant.column:
+            self._edit_column(key, grant.column, f"acl.role.{grant.role}:{grant.value}")
+        else:
+            self._retag(key, grant, lambda tags, tag: [*tags, {"tag": tag}])
 
     def _retag(self, key, grant, change):
         urn, name = self.urn(key), "schemaMetadata" if grant.column else "globalTags"
@@ -222,15 +232,7 @@ class DataHub(Backend):
     def _key(self, urn):
         world = self.world
         name = _unescaped(urn.split(",")[1])
-        for namespace in (
-            world.lake,
-            f"{world.cluster}/function",
-            world.cluster,
-            world.other_cluster,
-            world.postgres,
-            world.other_postgres,
-            "file",
-        ):
+        for namespace in sorted(world.namespaces, key=len, reverse=True):
             prefix = self.urn(Key(namespace, "")).split(",")[1]
             if self.urn(key := Key(namespace, name.removeprefix(prefix))) == urn:
                 return key

@@ -29,11 +29,12 @@ def _document(name, value):
                 "fieldTags": [tag for f in fields for tag in _tags(f.get("globalTags", {}))],
             }
         case "dataJobInputOutput":
-            return {"outputDatasetEdges": _destinations(value, "outputDatasetEdges")}
+            members = ("inputDatasetEdges", "outputDatasetEdges")
+            return {member: _destinations(value, member) for member in members}
         case "upstreamLineage":
-            return {}
+            return {"upstreams": [upstream["dataset"] for upstream in value["upstreams"]]}
     properties = [f"{key}={text}" for key, text in value.get("customProperties", {}).items()]
-    return {"customProperties": properties} if properties else {name: [value]}
+    return {"customProperties": properties, name: [value]} if properties else {name: [value]}
 
 
 def _edges(name, value):

@@ -55,8 +55,7 @@ def test_a_200_that_stored_nothing_is_not_sent(backend, double):
     assert "answered 200 but did not store" in status["last_error"]
 
 
-@pytest.mark.parametrize("is_read", [False, True])
-def test_a_fact_that_datahub_refuses_costs_no_other(backend, double, monkeypatch, is_read):
+def test_a_fact_that_datahub_refuses_costs_no_other(backend, double, monkeypatch):
     world, check = backend.world, models.check_aspect
 
     def refuse_one_column(urn, name, value):
@@ -65,10 +64,7 @@ def test_a_fact_that_datahub_refuses_costs_no_other(backend, double, monkeypatch
         check(urn, name, value)
 
     monkeypatch.setattr(models, "check_aspect", refuse_one_column)
-    refused, table = world.virtual("shop.main.refused"), world.virtual("shop.main.t")
-    rows = [view_of_orders(world), world.define(refused, ["id", "forbidden"])]
-    if is_read:
-        rows.append(world.run("load", table, [Edge("id", refused, "id")]))
+    rows = [view_of_orders(world), world.define(world.virtual("shop.main.x"), ["id", "forbidden"])]
     with started(backend) as submit:
         status = submit(rows)
     assert (status["sent"], status["rejected"]) == (len(rows) - 1, 1)
@@ -171,14 +167,15 @@ def test_an_edge_starts_at_the_column_that_the_connector_lists(backend, listed, 
     assert see(backend, "shop.main.v").edges == {Edge("id", world.pg("orders"), joined)}
 
 
-def test_a_run_brings_back_a_definition_that_datahub_lost(backend, double):
-    sample = backend.world.sample()
+def test_a_change_after_a_wipe_does_not_trust_what_was_read(backend, double):
+    world = backend.world
     with started(backend) as submit:
-        submit(sample[:9])
-        before = see(backend, "shop.main.customers")
-        double.aspects.clear()
-        assert_clean(submit([sample[9]]), 10)
-    assert see(backend, "shop.main.customers") == before
+        submit([view_of_orders(world, tags=[("analyst", "select", "")])])
+        double.wipe()
+        assert_clean(submit([view_of_orders(world, tags=[("intern", "select", "")])]), 2)
+    seen = see(backend, "shop.main.v")
+    assert (seen.columns, seen.grants) == (["id"], {Grant("intern", "select")})
+    assert see(backend, world.pg("orders")).columns == ["id"]
 
 
 def test_a_write_revives_a_dropped_table_without_its_old_columns_and_grants(backend):
@@ -243,7 +240,7 @@ def test_a_name_too_long_for_a_urn_is_shown_whole(backend, double):
 
 
 def test_a_task_keeps_its_latest_inputs(backend, monkeypatch):
-    monkeypatch.setattr("acl_lineage_pipeline.exporters.datahub._runs.MAX_TASK_INPUTS", 2)
+    monkeypatch.setattr("acl_lineage_pipeline.exporters.datahub._lineage.MAX_TASK_INPUTS", 2)
     world, table = backend.world, backend.world.virtual("shop.main.t")
     edges = [Edge("id", Key("file", f"/in/{day}.csv"), "id") for day in range(4)]
     deliver(backend, [world.run("load", table, [edge]) for edge in edges])

@@ -5,16 +5,17 @@ from hypothesis import strategies as st
 from acl_lineage_pipeline.datasets import RoleTag
 from acl_lineage_pipeline.exporters.datahub._config import DataHubConfig, NamespaceConfig
 from acl_lineage_pipeline.exporters.datahub._urns import Names, field_urn, run_urn, tag_urn
-from acl_lineage_pipeline.facts import Dataset, Fact, Job
+from acl_lineage_pipeline.facts import Dataset, Fact, Job, Origin
 from tests.exporters.datahub.models import entity_type, urns
 
 NAMES = Names(
     DataHubConfig(
         namespaces={
             "postgres://joined:5432": NamespaceConfig(platform="postgres"),
+            "s3://Joined": NamespaceConfig(platform="s3", platform_instance="lake"),
             "acl://prod/source/snow": NamespaceConfig(
                 platform="snowflake",
-                platform_instance="eu",
+                platform_instance="EU",
                 database="DW",
                 env="DEV",
                 lowercase=True,
@@ -38,7 +39,9 @@ def urn_of(namespace, name):
         ("acl://prod/source/lake", "main.t", "acl,prod/source/lake.main.t,PROD"),
         ("postgres://pg:5432", "sales.public.t", "postgres,pg:5432.sales.public.t,PROD"),
         ("postgres://joined:5432", 'sales."q4.final".t', "postgres,sales.q4.final.t,PROD"),
-        ("acl://prod/source/snow", "PUBLIC.T", "snowflake,eu.dw.public.t,DEV"),
+        ("acl://prod/source/snow", "PUBLIC.T", "snowflake,EU.dw.public.t,DEV"),
+        ("s3://Joined", "/dir/a.csv", "s3,lake.Joined/dir/a.csv,PROD"),
+        ("bigquery", "project.test.t", "bigquery,project.test.t,PROD"),
         ("file", "/data/a.csv", "file,/data/a.csv,PROD"),
         ("s3://bucket", "dir/a.csv", "s3,bucket/dir/a.csv,PROD"),
     ],
@@ -73,6 +76,8 @@ def test_any_text_gives_urns_that_datahub_accepts(namespace, name, job):
     asset = NAMES.asset(dataset)
     assert entity_type(asset.urn) == "dataset"
     assert entity_type(asset.place.instance_urn) == "dataPlatformInstance"
-    assert entity_type(NAMES.task(fact).urn) == "dataJob"
+    assert entity_type(NAMES.task(fact.job, None, dataset).urn) == "dataJob"
+    foreign = NAMES.task(fact.job, Origin(producer=job, integration=name), dataset)
+    assert {entity_type(urn) for urn in (foreign.urn, *foreign.namesakes)} == {"dataJob"}
     assert entity_type(run_urn(job)) == "dataProcessInstance"
     assert entity_type(tag_urn(RoleTag("", name, job))) == "tag"

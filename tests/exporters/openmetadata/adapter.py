@@ -6,7 +6,7 @@ from urllib.parse import quote
 import httpx
 
 from acl_lineage_pipeline.datasets import split_name
-from tests.backends.adapter import Backend, Grant, Limit, Seen
+from tests.backends.adapter import Backend, Grant, Seen
 from tests.backends.world import Edge, Key
 
 from .store import quoted, walk
@@ -39,7 +39,6 @@ def _path(column_fqn):
 
 class OpenMetadata(Backend):
     exporter = "openmetadata"
-    limits = frozenset({Limit.KEEPS_EDGES_FROM_THE_DROPPED})
 
     def __init__(self, world, url, *, token=None, double=None, **settings):
         """`token` is a person's; the exporter's is named in `settings`."""

@@ -132,6 +132,7 @@ class Store:
         if entity != stored:
             entity["version"] = round(stored["version"] + 0.1, 1)
         self.entities[collection][entity["fullyQualifiedName"]] = entity
+        self._follow_case(stored, entity)
         if gone := set(self._replace_columns(stored.get("columns"), entity.get("columns"))):
             for sources in self.edges.values():
                 for details in sources.values():
@@ -140,6 +141,18 @@ class Store:
                     if details["columnsLineage"] != before:
                         details.pop("sqlQuery", None)  # it gets the table's `schemaDefinition`
         return entity
+
+    def _follow_case(self, before, after):
+        """A column whose name changes only in case keeps its links."""
+        old, new = (
+            {c["fullyQualifiedName"] for c in walk(t.get("columns"))} for t in (before, after)
+        )
+        spelled = {name.lower(): name for name in new - old}
+        renamed = {name: spelled[name.lower()] for name in old - new if name.lower() in spelled}
+        for sources in self.edges.values() if renamed else ():
+            for entry in (x for details in sources.values() for x in details["columnsLineage"]):
+                entry["toColumn"] = renamed.get(entry["toColumn"], entry["toColumn"])
+                entry["fromColumns"] = [renamed.get(name, name) for name in entry["fromColumns"]]
 
     def _replace_columns(self, before, after):
         """Yield the columns that go. A change of type is a delete and an add."""

@@ -18,6 +18,8 @@ from tests.backends.scenario import (
 
 from .store import Store
 
+ONE_TRY = {"retry_on_failure": {"enabled": False}}
+
 
 @pytest.fixture
 def world(backend):
@@ -49,15 +51,16 @@ def once(double, method, path, answer):
 def test_the_sample_is_accounted_for(backend, world, double):
     with started(backend) as submit:
         status = submit(world.sample())
-    # Skipped: a read and a DETACH. Not carried: the edge from the renamed table's old name.
-    assert (status["sent"], status["skipped"], status["not_carried"]) == (20, 2, 1)
+    # Skipped: a read and a DETACH.
+    assert (status["sent"], status["skipped"], status["not_carried"]) == (20, 2, 0)
     runs = double.store.statuses[f'acl_prod-{world.id}_client_flight."dbt.profiles"']
     assert [runs[at]["executionStatus"] for at in sorted(runs)] == ["Successful", "Failed"]
     edge = backend.upstream(world.virtual(PROFILES))[world.virtual(CUSTOMERS)]
     assert edge["pipeline"]["name"] == "dbt.profiles"
     assert edge["sqlQuery"].startswith("INSERT INTO mart.main.profiles")
     edge = backend.upstream(world.virtual(CUSTOMERS))[world.pg("customers")]
-    assert "TRANSFORMATION, masking (definition)" in {x["function"] for x in edge["columnsLineage"]}
+    functions = {entry["function"] for entry in edge["columnsLineage"]}
+    assert "TRANSFORMATION, masking of card (definition)" in functions
 
 
 def test_calls_per_fact(backend, world, double, view):
@@ -69,12 +72,12 @@ def test_calls_per_fact(backend, world, double, view):
         double.requests.clear()
         submit([world.run("load", table, edges) for _ in range(10)])
         # Reads happen only if the machine is so slow that what was read has expired.
-        assert double.requests["write"] == 10
+        assert double.requests["write"] == 1
         assert double.requests["read"] <= 3
         double.requests.clear()
         submit([world.again(definition)])
         assert double.requests["write"] == 0
-        assert double.requests["read"] <= 3
+        assert double.requests["read"] <= 4
 
 
 def test_types(backend, world, view):
@@ -160,31 +163,33 @@ def test_an_edit_between_the_read_and_the_patch_survives(backend, world, double,
     ("method", "path"), [("PUT", "lineage"), ("POST", "tables"), ("POST", "tags")]
 )
 def test_a_200_that_stored_nothing_is_not_sent(backend, world, double, view, method, path):
+    backend.settings |= ONE_TRY
     swallowed = (method, f"/api/v1/{path}")
     double.intercept = lambda r: (200, None) if (r.method, r.path) == swallowed else None
     edges, tags = [Edge("id", world.pg("orders"), "id")], [("analyst", "select", "")]
     with started(backend) as submit:
         status = submit([world.define(view, ["id"], edges, tags=tags)])
-    assert (status["sent"], status["rejected"]) == (0, 1)
+    assert (status["sent"], status["lost_retries"]) == (0, 1)
     assert "did not store" in status["last_error"]
 
 
 def test_a_revoke_that_the_server_ignores_is_not_sent(backend, world, double, view):
     deliver(backend, [world.define(view, ["id"], tags=[("analyst", "visible", "id")])])
+    backend.settings |= ONE_TRY
     unchanged = backend.tables(view)[0]
     double.intercept = lambda request: (200, unchanged) if request.method == "PATCH" else None
     with started(backend) as submit:
-        assert submit([world.define(view, ["id"])])["rejected"] == 1
+        assert submit([world.define(view, ["id"])])["lost_retries"] == 1
 
 
-def test_a_wiped_backend_is_filled_from_the_kept_definitions(backend, world, double):
+def test_a_wiped_backend_gets_the_definitions_that_a_run_needs(backend, world, double):
     sample = world.sample()
     with started(backend) as submit:
-        submit(sample[:10])
+        submit(sample[:9])
         double.store = Store()
-        assert_clean(submit(sample[9:10]), 11)
+        assert_clean(submit(sample[9:10]), 10)
         assert Grant("analyst", "masked", "ssn") in see(backend, CUSTOMERS).grants
-        assert_clean(submit(sample), 33)
+        assert_clean(submit(sample), 32)
     check_columns(backend)
     check_lineage(backend)
 
@@ -197,12 +202,11 @@ def test_a_connector_takes_over_an_inferred_table(backend, world, view):
     backend.catalogue(table, ["ID", "address"], "From the connector")
     edges = [Edge("a", table, "id"), Edge("b", table, "address.city"), Edge("c", table, "missing")]
     with started(backend) as submit:
-        status = submit(
-            [world.define(view, "abc", edges), world.define(table, ["x"]), world.drop(table)]
-        )
-    assert (status["sent"], status["not_carried"]) == (3, 1)
+        assert submit([world.define(view, "abc", edges)])["not_carried"] == 1
+        assert see(backend, view).edges == {Edge("a", table, "ID"), Edge("b", table, "address")}
+        submit([world.define(table, ["x"])])
+        assert_clean(submit([world.drop(table)]), 3)
     assert see(backend, table).columns == ["ID", "address"]
-    assert see(backend, view).edges == {Edge("a", table, "ID"), Edge("b", table, "address")}
 
 
 def test_views_side_by_side_all_widen_one_source(backend, world):

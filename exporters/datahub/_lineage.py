@@ -1,0 +1,210 @@
+"""Lineage aspects: a dataset's upstreams for its definition, and a task's inputs for its writes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from acl_lineage_pipeline._model import ShownEdge, ShownLineage, Wanted
+from acl_lineage_pipeline.facts import Dataset, DatasetId
+
+from ._api import Json
+from ._columns import Columns, field_paths
+from ._draft import ACTOR, MARK, Draft
+from ._urns import Names, field_of, field_urn
+
+MAX_TASK_INPUTS = 1000
+MAX_COLUMN_LINEAGE_BYTES = 1_000_000
+"""A change event holds the old and the new aspect, and Kafka takes 5 MiB."""
+
+_OUR_OPERATION = re.compile(r"(?:IN)?DIRECT:")
+_BYTES_AROUND_AN_EDGE = 140
+
+MayRemove = Callable[[str, str, str], bool]
+"""Asked with a source's URN, its column and the target's. A table edge has no columns."""
+
+
+class ColumnEdge(NamedTuple):
+    """One edge of fine-grained lineage, between the URNs of two fields."""
+
+    operation: str
+    downstream: str
+    upstream: str
+
+
+class Lineages:
+    """Drafts lineage. Edges that people drew, or that a connector found, stay."""
+
+    def __init__(self, draft: Draft, names: Names, datasets: Mapping[DatasetId, Wanted]) -> None:
+        self._draft = draft
+        self._names = names
+        self._datasets = datasets
+        self._fields: dict[DatasetId, dict[str, str]] = {}
+
+    def define(self, wanted: Wanted) -> None:
+        lineages = [wanted.definition] if wanted.definition else []
+        kind = "TRANSFORMED" if wanted.physical and wanted.type == "TABLE" else "VIEW"
+        stamp = {"auditStamp": {"time": 0, "actor": ACTOR}, "properties": {"written_by": MARK}}
+        upstreams = {urn: {"dataset": urn, "type": kind} | stamp for urn in self._sources(lineages)}
+        self._set_upstreams(
+            self._urn(wanted.id),
+            upstreams,
+            self._column_edges(wanted, lineages),
+            self._may_remove(wanted, defined=True),
+        )
+
+    def write(self, task: str, wanted: Wanted, writes: Sequence[ShownLineage]) -> None:
+        """Make a task show these writes of its target, which may be none."""
+        edges, may_remove = self._column_edges(wanted, writes), self._may_remove(wanted)
+        self._set_inputs(task, self._sources(writes), edges, may_remove)
+        present, target = self._draft.get(task, "dataJobInputOutput"), self._urn(wanted.id)
+        outputs = {edge["destinationUrn"]: edge for edge in present.get("outputDatasetEdges", ())}
+        if writes:
+            outputs.setdefault(target, {"destinationUrn": target})
+        elif wanted.writes_complete and not present.get("inputDatasetEdges"):
+            outputs.pop(target, None)
+        if present or outputs:
+            members = _NO_LINEAGE | present | {"outputDatasetEdges": list(outputs.values())}
+            self._draft.set(task, "dataJobInputOutput", members)
+
+    def unlink(self, reader: str, sources: Collection[str]) -> None:
+        """Remove our edges from these datasets to another dataset, or to a task."""
+        if reader.startswith("urn:li:dataJob:"):
+            self._set_inputs(reader, [], [], lambda source, *_: source in sources)
+        else:
+            self._set_upstreams(reader, {}, [], lambda source, *_: source in sources)
+
+    def _set_upstreams(
+        self, urn: str, wanted: dict[str, Json], edges: list[ColumnEdge], may_remove: MayRemove
+    ) -> None:
+        present = self._draft.get(urn, "upstreamLineage")
+        upstreams = {
+            source: upstream
+            for upstream in present.get("upstreams", ())
+            if (source := upstream["dataset"]) in wanted
+            or upstream.get("properties", {}).get("written_by") != MARK
+            or not may_remove(source, "", "")
+        }
+        upstreams |= {source: each for source, each in wanted.items() if source not in upstreams}
+        if present or upstreams:
+            members = self._with_edges(present, edges, may_remove)
+            self._draft.set(urn, "upstreamLineage", members | {"upstreams": [*upstreams.values()]})
+
+    def _set_inputs(
+        self, task: str, wanted: Sequence[str], edges: list[ColumnEdge], may_remove: MayRemove
+    ) -> None:
+        present = self._draft.get(task, "dataJobInputOutput")
+        old = {edge["destinationUrn"]: edge for edge in present.get("inputDatasetEdges", ())}
+        # An edge that a person drew has a stamp and properties; ours has neither.
+        others = old.keys() - wanted
+        kept = [u for u in old if u in others and (len(old[u]) > 1 or not may_remove(u, "", ""))]
+        ranked = [*kept, *wanted]
+        evicted = {urn for urn in ranked[:-MAX_TASK_INPUTS] if len(old.get(urn, ())) <= 1}
+        self._draft.not_carried += len(evicted.intersection(wanted))
+        stay = set(ranked) - evicted
+        inputs = [old.get(u, {"destinationUrn": u}) for u in dict.fromkeys([*old, *wanted])]
+        if present or inputs:
+            members = self._with_edges(
+                _NO_LINEAGE | present,
+                [edge for edge in edges if field_of(edge.upstream)[0] not in evicted],
+                lambda source, *columns: source in evicted or may_remove(source, *columns),
+            )
+            members["inputDatasetEdges"] = [x for x in inputs if x["destinationUrn"] in stay]
+            self._draft.set(task, "dataJobInputOutput", members)
+
+    def _with_edges(self, aspect: Json, wanted: list[ColumnEdge], may_remove: MayRemove) -> Json:
+        """The aspect with its column lineage brought up to date. The oldest gives way first."""
+        entries = aspect.get("fineGrainedLineages", [])
+        present, new = column_edges(entries), dict.fromkeys(wanted)
+        kept = [
+            edge
+            for edge in present
+            if edge not in new
+            and not may_remove(*field_of(edge.upstream), field_of(edge.downstream)[1])
+        ]
+        room, edges = MAX_COLUMN_LINEAGE_BYTES, []
+        for edge in reversed([*kept, *new]):
+            room -= len("".join(edge).encode()) + _BYTES_AROUND_AN_EDGE
+            if room >= 0:
+                edges.append(edge)
+            elif edge in new:
+                self._draft.not_carried += 1
+        if set(edges) == set(present):
+            return {"fineGrainedLineages": []} | aspect
+        theirs = [entry for entry in entries if not _is_ours(entry)]
+        return aspect | {"fineGrainedLineages": theirs + _entries(reversed(edges))}
+
+    def _may_remove(self, wanted: Wanted, *, defined: bool = False) -> MayRemove:
+        named = {*wanted.dropped_sources, *(source for source, _ in wanted.ended_sources)}
+        ids = {self._urn(source): source for source in named}
+        return lambda urn, *columns: wanted.may_remove_edge(ids.get(urn), *columns, defined=defined)
+
+    def _urn(self, dataset: DatasetId) -> str:
+        return self._names.asset(Dataset(namespace=dataset[0], name=dataset[1], physical=True)).urn
+
+    def _sources(self, lineages: Iterable[ShownLineage]) -> list[str]:
+        return [*dict.fromkeys(self._urn(source) for each in lineages for source in each.sources)]
+
+    def _column_edges(self, wanted: Wanted, lineages: Iterable[ShownLineage]) -> list[ColumnEdge]:
+        return [
+            ColumnEdge(
+                _operation(edge),
+                self._field(wanted.id, edge.target_field),
+                self._field(edge.source, edge.source_field),
+            )
+            for lineage in lineages
+            for edge in lineage.edges
+            if edge.target_field
+        ]
+
+    def _field(self, dataset: DatasetId, path: str) -> str:
+        """The URN of the column as DataHub lists it, which for a connector's table may differ."""
+        if dataset not in self._fields:
+            fields = self._draft.get(self._urn(dataset), "schemaMetadata").get("fields", ())
+            listed = Columns(field["fieldPath"] for field in fields)
+            urn = self._urn(dataset)
+            self._fields[dataset] = {
+                path: field_urn(urn, listed.spell(field_path))
+                for path, field_path in field_paths(self._datasets[dataset].paths).items()
+            }
+        return self._fields[dataset].get(path) or field_urn(self._urn(dataset), path)
+
+
+_NO_LINEAGE: Json = {"inputDatasets": [], "outputDatasets": [], "inputDatasetEdges": []}
+
+
+def column_edges(entries: Iterable[Json]) -> list[ColumnEdge]:
+    """Those that we wrote."""
+    return [
+        ColumnEdge(entry["transformOperation"], downstream, upstream)
+        for entry in filter(_is_ours, entries)
+        for downstream in entry.get("downstreams", ())
+        for upstream in entry.get("upstreams", ())
+    ]
+
+
+def _is_ours(entry: Json) -> bool:
+    return bool(_OUR_OPERATION.match(entry.get("transformOperation", "")))
+
+
+def _entries(edges: Iterable[ColumnEdge]) -> list[Json]:
+    """One downstream field each, since DataHub cannot patch an aspect that has other entries."""
+    grouped: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for operation, downstream, upstream in edges:
+        grouped[operation, downstream].append(upstream)
+    return [
+        {
+            "upstreamType": "FIELD_SET",
+            "upstreams": upstreams,
+            "downstreamType": "FIELD",
+            "downstreams": [downstream],
+            "transformOperation": operation,
+            "confidenceScore": 1.0,
+        }
+        for (operation, downstream), upstreams in grouped.items()
+    ]
+
+
+def _operation(edge: ShownEdge) -> str:
+    kind = "DIRECT" if edge.type == "DIRECT" else "INDIRECT"
+    return f"{kind}:{edge.subtype}" + (" (masking)" if edge.masking else "")

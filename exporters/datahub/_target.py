@@ -1,0 +1,208 @@
+"""The native route: a batch costs one read and one conditional write."""
+
+from collections.abc import AsyncIterator, Iterator, Mapping, Set
+from typing import NamedTuple
+
+from acl_lineage_pipeline._shared.differences import differences
+from acl_lineage_pipeline._sync import Difference, Plan, Target, Work
+from acl_lineage_pipeline.cache import Cache
+from acl_lineage_pipeline.component import Context
+from acl_lineage_pipeline.facts import Dataset, Fact
+
+from ._api import ABSENT, Entity, EntityApi, entity_type
+from ._datasets import Datasets
+from ._draft import MARK, Draft
+from ._lineage import Lineages
+from ._publishing import Change, Publisher
+from ._tasks import Tasks, task_of, writes_by_task
+from ._urns import PLATFORM, Names, Place, platform_urn, tag_urn
+from ._words import shown
+
+_INDEXING_SECONDS = 60
+"""How long search may take to show a write."""
+
+
+class Seen(NamedTuple):
+    """What DataHub holds of a batch's datasets, and of the entities around them."""
+
+    entities: dict[str, Entity]
+    writers: Mapping[str, Set[str]]
+    """For a dataset, the tasks that have it as an output."""
+    unindexed: Set[str]
+    """The datasets that search hides although they are live, or shows although they are not."""
+
+
+class Writes(NamedTuple):
+    """Aspects to change, and aspects that are stored and must be published again."""
+
+    changes: list[Change]
+    unpublished: list[Change]
+
+
+class DataHubTarget(Target[Seen, Writes]):
+    """Datasets, tasks and runs, through the OpenAPI v3 entity routes."""
+
+    cannot_forget = (
+        "DataHub keeps a forgotten dataset's name, its runs and the earlier versions of its "
+        "aspects until it purges the soft delete; `datahub delete --hard` does so at once."
+    )
+
+    def __init__(self, api: EntityApi, names: Names, context: Context) -> None:
+        self._api = api
+        self._names = names
+        self._publisher = Publisher(api, context)
+        self._writers: Cache[str, frozenset[str]] = Cache()
+        self._just_written: Cache[str, bool] = Cache(ttl=_INDEXING_SECONDS)
+
+    def name_of(self, dataset: Dataset) -> str:
+        return self._names.asset(dataset).urn
+
+    def skips(self, fact: Fact) -> str | None:
+        if fact.event_type == "NAMESPACE":
+            place = self._names.place(fact.datasets[0].namespace)
+            if place.mapped or not place.instance:
+                return "the source has no platform instance of ours"
+        return None
+
+    async def read(self, work: Work) -> Seen:
+        entities = await self._api.read(self._urns(work), fresh=work.fresh)
+        urns = {self.name_of(wanted.dataset): wanted for wanted in work.datasets}
+        known = {urn: self._writers.get(urn) for urn in urns}
+        unknown = [urn for urn in urns if entities[urn] and (work.fresh or known[urn] is None)]
+        forgotten = [urn for urn, wanted in urns.items() if wanted.standing == "forgotten"]
+        stored = [urn for urn in entities if entities[urn] and entity_type(urn) == "dataset"]
+        checked = [urn for urn in stored if work.fresh and not self._just_written.get(urn)]
+        found, checked = await self._search(unknown, forgotten, checked)
+        # Search lags, so it may lack a task that we have just made.
+        others = found.union(*filter(None, known.values())) - entities.keys()
+        entities |= await self._api.read(others, fresh=work.fresh)
+        writers: dict[str, set[str]] = {urn: set() for urn in urns}
+        for urn, entity in entities.items():
+            lineage = entity.get("dataJobInputOutput", ABSENT).value or {}
+            for edge in lineage.get("outputDatasetEdges", ()):
+                writers.get(edge["destinationUrn"], set()).add(urn)
+        for urn, tasks in writers.items():
+            self._writers.put(urn, frozenset(tasks), 1 + len(tasks))
+        is_removed = Draft(entities).is_removed
+        return Seen(entities, writers, {u for u in checked if (u in found) == is_removed(u)})
+
+    def _urns(self, work: Work) -> Iterator[str]:
+        """The entities that a plan of this work looks at."""
+        yield platform_urn(PLATFORM)
+        for fact in work.attachments:
+            yield self._names.place(fact.datasets[0].namespace).instance_urn
+        tasks = {task_of(run, self._names) for run in work.runs}
+        for wanted in (*work.sources.values(), *work.datasets):
+            asset = self._names.asset(wanted.dataset)
+            yield asset.urn
+            if asset.place.instance and not asset.place.mapped:
+                yield asset.place.instance_urn
+            yield from map(tag_urn, wanted.role_tags)
+            tasks.update(writes_by_task(wanted, self._names))
+        for task in tasks:
+            yield from (task.flow_urn, task.urn, *task.namesakes)
+
+    async def _search(
+        self, written: list[str], read: list[str], checked: list[str]
+    ) -> tuple[set[str], list[str]]:
+        """What writes the first datasets, what reads the second, and which of the third are shown.
+
+        Also gives those that it could check, which on DataHub 1.2 is none.
+        """
+        found: set[str] = set()
+        if not (written or read or checked):
+            return found, []
+        if await self._api.is_before(1, 3):
+            for urns, relationship in (
+                (written, "Produces"),
+                (read, "Consumes"),
+                (read, "DownstreamOf"),
+            ):
+                for urn in urns:
+                    found.update(await self._api.pointing_at(urn, relationship))
+            return {urn for urn in found if entity_type(urn) in ("dataset", "dataJob")}, []
+        any_of = {
+            "outputDatasetEdges": written,
+            "inputDatasetEdges": read,
+            "upstreams": read,
+            "urn": checked,
+        }
+        async for page in self._api.search(["dataset", "dataJob"], any_of):
+            found.update(page)
+        return found, checked
+
+    def plan(self, work: Work, seen: Seen) -> Plan[Writes]:
+        draft = self._draft(work, seen)
+        changes, found = [], list[Difference]()
+        for subject, change in draft.changes():
+            changes.append(change)
+            if subject:
+                before = shown(change.urn, change.name, change.old.value or {})
+                found += differences(subject, before, shown(change.urn, change.name, change.value))
+        unpublished: list[Change] = []
+        for name, wanted in work.by_id.items():
+            urn = self.name_of(wanted.dataset)
+            is_ours = draft.properties(urn, "datasetProperties").get("written_by") == MARK
+            if urn in seen.unindexed and is_ours:
+                found.append(Difference(name, "change", "dataset", "search is out of date"))
+                unpublished += (
+                    Change(each, aspect, ABSENT, value)
+                    for each in (urn, *seen.writers.get(urn, ()))
+                    for aspect, (value, _) in seen.entities[each].items()
+                    if value and not aspect.startswith("editable") and not aspect.endswith("Key")
+                )
+        return Plan(Writes(changes, unpublished), tuple(found), draft.not_carried)
+
+    def _draft(self, work: Work, seen: Seen) -> Draft:
+        draft = Draft(seen.entities)
+        datasets = Datasets(draft, self._names)
+        lineages = Lineages(draft, self._names, work.by_id)
+        tasks = Tasks(draft, self._names, lineages)
+        for fact in work.attachments:
+            draft.subject = fact.datasets[0].id
+            datasets.attach(fact)
+        for draft.subject, source in work.sources.items():
+            datasets.mention(source)
+        # Columns first: an edge is spelled as the datasets at its ends list them.
+        renewed = []
+        for wanted in work.datasets:
+            draft.subject = wanted.id
+            renewed.append(datasets.show(wanted))
+        for wanted in renewed:
+            draft.subject, urn = wanted.id, self.name_of(wanted.dataset)
+            lineages.define(wanted)
+            tasks.show_writes(wanted, seen.writers[urn])
+        if gone := {self.name_of(w.dataset): w.id for w in renewed if w.standing == "forgotten"}:
+            draft.subject = next(iter(gone.values()))
+            for urn in seen.entities:
+                kind = entity_type(urn)
+                if kind == "dataset" or (kind == "dataJob" and tasks.is_ours(urn)):
+                    lineages.unlink(urn, gone)
+        draft.subject = None
+        for run in work.runs:
+            datasets.introduce(Place(PLATFORM, ""))
+            tasks.add_run(run)
+        return draft
+
+    async def write(self, writes: Writes) -> None:
+        for urn, name, _, value in (*writes.changes, *writes.unpublished):
+            if name == "status":
+                self._just_written.put(urn, True)
+            for edge in value.get("outputDatasetEdges", ()):
+                if (tasks := self._writers.get(edge["destinationUrn"])) is not None:
+                    self._writers.put(edge["destinationUrn"], tasks | {urn}, 2 + len(tasks))
+        await self._publisher.write(*writes)
+
+    async def owned(self) -> AsyncIterator[Dataset]:
+        marked = {"customProperties": [f"written_by={MARK}"]}
+        async for page in self._api.search(["dataset"], marked):
+            draft = Draft(await self._api.read(page, fresh=True))
+            for urn in page:
+                properties = draft.properties(urn, "datasetProperties")
+                name = draft.get(urn, "datasetProperties").get("qualifiedName", "")
+                namespace = properties.get("namespace", "")
+                dataset = Dataset(namespace=namespace, name=name, physical=True)
+                asset = self._names.asset(dataset)
+                is_shown = properties.get("written_by") == MARK and not draft.is_removed(urn)
+                if is_shown and asset.urn == urn and Datasets(draft, self._names).is_ours(asset):
+                    yield dataset

@@ -1,0 +1,137 @@
+"""Jobs as DataHub's flows and tasks, and runs as runs of a task."""
+
+from collections.abc import Iterable
+
+from acl_lineage_pipeline._model import ShownLineage, Wanted
+from acl_lineage_pipeline.facts import Fact
+
+from ._api import RUN_EVENT, Json
+from ._draft import ACTOR, MARK, Draft
+from ._lineage import Lineages
+from ._urns import PLATFORM, Names, Task, run_urn
+
+_RESULTS = {"RUN_COMPLETE": "SUCCESS", "RUN_FAIL": "FAILURE", "RUN_ABORT": "FAILURE"}
+
+
+def writes_by_task(wanted: Wanted, names: Names) -> dict[Task, list[ShownLineage]]:
+    tasks: dict[Task, list[ShownLineage]] = {}
+    for write in wanted.writes:
+        if write.job:
+            tasks.setdefault(names.task(write.job, write.origin, wanted.dataset), []).append(write)
+    return tasks
+
+
+def task_of(run: Fact, names: Names) -> Task:
+    return names.task(run.job, run.origin, run.target)
+
+
+class Tasks:
+    """Drafts tasks and runs, but none for a job that DataHub's own integration reports."""
+
+    def __init__(self, draft: Draft, names: Names, lineages: Lineages) -> None:
+        self._draft = draft
+        self._names = names
+        self._lineages = lineages
+
+    def show_writes(self, wanted: Wanted, found: Iterable[str]) -> None:
+        """`found` are tasks that may be writing the dataset in DataHub, whoever made them."""
+        draft, target = self._draft, self._names.asset(wanted.dataset).urn
+        tasks = writes_by_task(wanted, self._names)
+        for task, writes in tasks.items():
+            if theirs := self._reported_as(task):
+                draft.not_carried += not self._has_output(theirs, target)
+                self._retire(task.urn)
+            else:
+                self._add(task, next((x.sql for x in reversed(writes) if x.sql), ""), latest=False)
+                self._lineages.write(task.urn, wanted, writes)
+        for urn in sorted(set(found) - {task.urn for task in tasks}):
+            if self.is_ours(urn) and self._has_output(urn, target):
+                self._lineages.write(urn, wanted, ())
+                if wanted.standing == "forgotten":
+                    self._retire(urn)
+
+    def add_run(self, run: Fact) -> None:
+        task = task_of(run, self._names)
+        if self._reported_as(task):
+            return
+        self._add(task, run.sql, latest=True)
+        if run.event_type == "JOB":
+            return
+        millis = run.time_ns // 1_000_000
+        relationships = {"parentTemplate": task.urn, "upstreamInstances": []}
+        if parent := next((p for p in (run.parent, run.root_parent) if p and p.usable), None):
+            relationships["parentInstance"] = run_urn(parent.run_id)
+        event: Json = {"timestampMillis": millis, "status": "STARTED"}
+        if result := _RESULTS.get(run.event_type):
+            outcome = {"type": result, "nativeResultType": run.event_type.removeprefix("RUN_")}
+            event |= {"status": "COMPLETE", "result": outcome}
+        inputs = [self._names.asset(source).urn for source in run.sources]
+        outputs = [self._names.asset(run.datasets[index]).urn for index in run.outputs]
+        aspects: dict[str, Json] = {
+            "dataProcessInstanceProperties": {
+                "name": run.run_id,
+                "created": {"time": millis, "actor": ACTOR},
+                "customProperties": _run_properties(run),
+            },
+            "dataProcessInstanceRelationships": relationships,
+            "dataProcessInstanceInput": {"inputs": inputs},
+            "dataProcessInstanceOutput": {"outputs": outputs},
+            RUN_EVENT: event,
+        }
+        for name, value in aspects.items():
+            self._draft.set(run_urn(run.run_id), name, value)
+
+    def is_ours(self, urn: str) -> bool:
+        return (
+            urn.startswith(f"urn:li:dataJob:(urn:li:dataFlow:({PLATFORM},")
+            or self._draft.properties(urn, "dataJobInfo").get("written_by") == MARK
+        )
+
+    def _reported_as(self, task: Task) -> str | None:
+        draft = self._draft
+        for urn in task.namesakes:
+            if draft.get(urn, "dataJobInfo") and not (self.is_ours(urn) or draft.is_removed(urn)):
+                return urn
+        return None
+
+    def _has_output(self, task: str, dataset: str) -> bool:
+        lineage = self._draft.get(task, "dataJobInputOutput")
+        edges = [edge["destinationUrn"] for edge in lineage.get("outputDatasetEdges", ())]
+        return dataset in (*edges, *lineage.get("outputDatasets", ()))
+
+    def _add(self, task: Task, sql: str, *, latest: bool) -> None:
+        draft = self._draft
+        draft.create(task.flow_urn, "dataFlowInfo", {"name": task.flow_title})
+        info: Json = {"name": task.title, "type": {"string": task.type}, "flowUrn": task.flow_urn}
+        if task.orchestrator != PLATFORM:
+            info["customProperties"] = {"written_by": MARK}
+        draft.create(task.urn, "dataJobInfo", info)
+        for urn in (task.flow_urn, task.urn):
+            draft.set_removed(urn, removed=False)
+        if sql and (latest or not draft.get(task.urn, "dataTransformLogic").get("transforms")):
+            transform = {"queryStatement": {"value": sql, "language": "SQL"}}
+            draft.update(task.urn, "dataTransformLogic", {"transforms": [transform]})
+
+    def _retire(self, urn: str) -> None:
+        if self._draft.get(urn, "dataJobInfo") and self.is_ours(urn):
+            self._draft.set_removed(urn, removed=True)
+            if self._draft.get(urn, "dataTransformLogic"):
+                self._draft.set(urn, "dataTransformLogic", {"transforms": []})
+
+
+def _run_properties(run: Fact) -> dict[str, str]:
+    approximate = run.approximate or not all(edge.source_field for edge in run.edges)
+    properties = {
+        "approximate": "true" if approximate else "",
+        "truncated": "true" if run.truncated else "",
+        "client": run.client,
+        "issuer": run.issuer,
+        "subject": run.subject,
+        "roles": ", ".join(run.roles),
+        "node_group": run.node_group,
+        "producer": run.origin.producer if run.origin else "",
+    }
+    for name, other in (("parent", run.parent), ("root", run.root_parent)):
+        if other and other.usable:
+            properties[name] = f"{other.namespace}/{other.job}/{other.run_id}"
+    return {name: value for name, value in properties.items() if value}

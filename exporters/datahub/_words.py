@@ -1,0 +1,65 @@
+"""What an aspect shows, in the words of a plan."""
+
+from acl_lineage_pipeline._shared.differences import Shown
+
+from ._api import Json, entity_type
+from ._datasets import ROLE_TAG_URN
+from ._lineage import column_edges
+from ._urns import field_of, unescape
+
+_KINDS = {"dataset": "dataset", "tag": "tag", "dataFlow": "job", "dataJob": "job"}
+
+
+def shown(urn: str, name: str, value: Json) -> Shown:
+    kind = _KINDS.get(entity_type(urn), "source")
+    title = "" if kind == "dataset" else _title(urn)
+    match name:
+        case "status" if kind == "dataset":
+            return {(kind, ""): ""} if value and not value.get("removed") else {}
+        case "status":
+            return {(kind, title): "deleted" if value.get("removed") else "shown"}
+        case "globalTags":
+            return _tags(value, "")
+        case "schemaMetadata" | "editableSchemaMetadata":
+            found: dict[tuple[str, str], str] = {}
+            for field in value.get("fields") or value.get("editableSchemaFieldInfo") or ():
+                if "nativeDataType" in field:
+                    found["column", field["fieldPath"]] = field["nativeDataType"]
+                found |= _tags(field.get("globalTags", {}), f" on {field['fieldPath']}")
+            return found
+        case "upstreamLineage" | "dataJobInputOutput":
+            return _edges(value, f" through {title}" if title else "")
+        case "subTypes":
+            return {(kind, "type"): ", ".join(value.get("typeNames", ()))} if value else {}
+        case "datasetProperties" | "dataPlatformInstanceProperties":
+            properties = value.get("customProperties", {}).items()
+            return {(kind, f"property {key}"): text for key, text in properties}
+        case "dataJobInfo" | "dataFlowInfo" | "tagProperties":
+            return {(kind, title): ""} if value else {}
+    return {}
+
+
+def _title(urn: str) -> str:
+    """The last name in a tag's or a task's URN, and the middle one in a dataset's or a flow's."""
+    if entity_type(urn) in ("dataset", "dataFlow"):
+        return unescape(urn.split(",")[1])
+    return unescape(urn.split(":", 3)[3].removesuffix(")").rpartition(",")[2])
+
+
+def _tags(aspect: Json, place: str) -> Shown:
+    urns = [each["tag"] for each in aspect.get("tags", ()) if each["tag"].startswith(ROLE_TAG_URN)]
+    names = (unescape(urn.removeprefix(ROLE_TAG_URN)).rpartition(":") for urn in urns)
+    return {("tag", f"{role} {value}{place}"): "" for role, _, value in names}
+
+
+def _edges(aspect: Json, through: str) -> Shown:
+    sources = [upstream["dataset"] for upstream in aspect.get("upstreams", ())]
+    sources += [edge["destinationUrn"] for edge in aspect.get("inputDatasetEdges", ())]
+    found = {("edge", f"from {_title(source)}{through}"): "" for source in sources}
+    if aspect.get("outputDatasetEdges"):
+        found["edge", f"in{through}"] = ""
+    for edge in sorted(column_edges(aspect.get("fineGrainedLineages", ()))):
+        (source, origin), column = field_of(edge.upstream), field_of(edge.downstream)[1]
+        key = ("edge", f"{column} from {_title(source)}.{origin}{through}")
+        found[key] = f"{found.get(key, '')} {edge.operation}".lstrip()
+    return found
