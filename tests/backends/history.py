@@ -159,11 +159,13 @@ class History:
             self._wait()
 
     def rename(self, old, new, order, create):
-        if self.live(old) and not self.live(new):
+        if self.live(old) and not self.live(new) and not self._reads(old, new):
             self._send(_committed(self._rename(old, new, order, create), order))
 
     def build(self, name, scratch, backup, edges, order, binds=True):
         """As dbt builds a table: under another name, which is then swapped in."""
+        if self._reads(name, scratch) or self._reads(name, backup):
+            return
         self.drop(scratch)
         self.drop(backup)
         if not (payloads := self._write(scratch, edges, "build", False)):
@@ -240,6 +242,11 @@ class History:
             facets = {"schema": {"fields": [{"name": column, "type": "VARCHAR"}]}}
             self._add_event(dataset={**self.key(name)._asdict(), "facets": facets})
 
+    def _reads(self, view, name):
+        """Such a view would come to read itself."""
+        edges = self.definitions[view].edges if view in self.definitions else ()
+        return self.key(name) in {folded(edge.source) for edge in edges}
+
     def _possible(self, name, columns, edges):
         """Those of (column, source's letter, source's column) that can be read now."""
         found = [
@@ -314,8 +321,7 @@ class History:
         run, dropped = self._run(new, columns, copies, "rename"), self._forget(old)
         run["datasets"][-1]["name"] = key.name
         payloads = [run, dropped] if order == "run first" else [dropped, run]
-        edges = frozenset(edge for edge in held.edges if folded(edge.source) != self.key(new))
-        definition = Definition(columns, edges, held.grants)
+        definition = attrs.evolve(held, columns=columns)
         if create and binds:
             payloads.append(self._define(new, definition, "CREATE"))
         elif create:

@@ -163,12 +163,13 @@ class Oracle:
     @_change
     def rename(self, old, new, *, defined_again):
         """A new definition has its own edges, so it may stand in for the old one's."""
-        before, after = self.live(old), self._begin(new)
+        before = self.live(old)
+        written = {path: dict(column.made_from) for path, column in before.columns.items()}
+        self.drop(old)
+        after = self._begin(new)
         self._add(after, before.paths)
         for path, column in before.columns.items():
-            after.columns[path].made_from = dict(column.made_from)
-        self.drop(old)
-        for path, column in before.columns.items():
+            after.columns[path].made_from = written[path]
             after.columns[path].link(column, certain=False)
             for source, certain in column.made_from.items():
                 after.columns[path].link(source, certain and not defined_again)
@@ -206,7 +207,7 @@ class Oracle:
         seen = set(steps)
         while steps:
             source, certain, direct, whole = steps.pop()
-            ends = (WHOLE, WHOLE) if whole else (path, source.path)
+            ends = (WHOLE, WHOLE) if whole or not source.path else (path, source.path)
             edge = Edge(ends[0], source.table.key, ends[1])
             if not source.ended:
                 kind = found.optional if not certain else found.edges if direct else found.bridged
@@ -251,6 +252,11 @@ class Oracle:
                 source = self._column(edge.source, edge.source_column)
                 if source and edge.column == column.path:
                     column.link(source, certain=not source.ended)
+                if not source or source.ended:  # only the source's name is left of this edge
+                    named = self._column(edge.source, WHOLE)
+                    column.link(named, certain=False)
+                    if not named.ended:
+                        column.link(Column(named.table, edge.source_column), certain=False)
         for column in columns:
             column.ended = True
             if not column.table.dropped:
