@@ -202,7 +202,8 @@ class History:
     def repeat(self, count):
         """A sender that was not acknowledged sends its last facts again."""
         now = self.world.now.isoformat()
-        self.rows += [row for row in self.rows[-count:] if row.get("ts", "") < now]
+        if all(row.get("ts", "") < now for row in self.rows[-count:]):  # or they have no order
+            self.rows += self.rows[-count:]
 
     def foreign(self, name, edges, overwrite=False, spread=False):
         """Another producer's run. With `spread`, only its START names the inputs."""
