@@ -3,12 +3,13 @@
 import re
 from datetime import datetime, timedelta
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import msgspec
 
 from ._columns import Columns, columns_by_target, schema_fields
+from ._shared.memo import Memo
 from .facts import Dataset, DatasetId, Fact, Origin, Parent, _DatasetWithFacets, _KeptFacet
 
 __all__ = ["PRODUCER", "Event", "event_time", "facet", "render", "render_json"]
@@ -64,16 +65,17 @@ def render_json(fact: Fact) -> bytes:
     if fact.origin is not None:
         return fact._verbatim.encode() or _encode(_foreign_event(fact, fact.origin))
     if fact.event_type.startswith("RUN_"):
+        graph = _graph(fact)
         return _encode(
             {
                 "eventTime": event_time(fact),
                 "producer": PRODUCER,
                 "schemaURL": _RUN_EVENT,
                 "eventType": fact.event_type[4:],
-                "run": {"runId": fact.run_id, "facets": _run_facets(fact)},
+                "run": {"runId": fact.run_id, "facets": _run_facets(fact, graph.is_opaque)},
                 "job": _job(fact),
-                "inputs": [_named(source, _symlinks(source)) for source in fact.sources],
-                "outputs": _outputs(fact),
+                "inputs": graph.inputs,
+                "outputs": graph.outputs,
             }
         )
     return _encode(
@@ -141,6 +143,34 @@ def _definition(fact: Fact) -> Event:
             "AclDatasetFacet", approximate=approximate, truncated=fact.truncated
         )
     return _named(dataset, facets)
+
+
+class _Graph(NamedTuple):
+    """The large part of a run's event, which every run of a statement repeats."""
+
+    inputs: msgspec.Raw
+    outputs: msgspec.Raw
+    is_opaque: bool
+    made_from: object
+    """Held so that no other object gets the ids by which this is found."""
+
+
+_graphs: Memo[_Graph] = Memo()
+
+
+def _graph(fact: Fact) -> _Graph:
+    # Decoding gives the runs of one statement the very same tuples, and comparing would be slow.
+    datasets, edges = fact.datasets, fact.edges
+    key = id(datasets), id(edges), tuple(fact.inputs), tuple(fact.outputs), fact.event_type
+    if (graph := _graphs.get(key)) is None:
+        inputs = _encode([_named(source, _symlinks(source)) for source in fact.sources])
+        outputs = _encode(_outputs(fact))
+        graph = _Graph(
+            msgspec.Raw(inputs), msgspec.Raw(outputs), _has_opaque_source(fact), (datasets, edges)
+        )
+        if fact._size and type(datasets) is type(edges) is tuple:
+            _graphs.keep(key, graph, fact._size + len(inputs) + len(outputs))
+    return graph
 
 
 def _outputs(fact: Fact) -> list[Event]:
@@ -211,7 +241,11 @@ def _column_lineage(fields: Columns | None) -> Event | None:
 
 
 def _approximate(fact: Fact) -> bool:
-    return fact.approximate or "" in [edge.source_field for edge in fact.edges]
+    return fact.approximate or _has_opaque_source(fact)
+
+
+def _has_opaque_source(fact: Fact) -> bool:
+    return "" in [edge.source_field for edge in fact.edges]
 
 
 _JOB_TYPE = msgspec.Raw(
@@ -228,8 +262,8 @@ def _job(fact: Fact) -> Event:
     return {"namespace": fact.job.namespace, "name": fact.job.name, "facets": facets}
 
 
-def _run_facets(fact: Fact) -> Event:
-    own = facet("AclRunFacet", approximate=_approximate(fact), truncated=fact.truncated)
+def _run_facets(fact: Fact, is_opaque: bool) -> Event:
+    own = facet("AclRunFacet", approximate=fact.approximate or is_opaque, truncated=fact.truncated)
     for name in ("client", "issuer", "subject", "node_group"):
         if value := getattr(fact, name):
             own[name] = value

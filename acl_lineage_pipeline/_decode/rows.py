@@ -1,12 +1,14 @@
 """JSON text to a payload and the row around it, or to the news that it is an OpenLineage event."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
 
+from .._shared.memo import Memo
 from ..errors import InvalidFact, NotAFact
+from ..facts import Dataset, Edge
 from ..settings import Limits
 from . import lenient
 from .payload import FOREIGN_TYPES, Payload
@@ -16,13 +18,20 @@ from .shape import check_shape
 _ABSENT = msgspec.Raw()
 
 
+class _Unparsed(Payload):
+    """A payload whose large parts are still text. Every run of a statement repeats them."""
+
+    datasets: msgspec.Raw  # type: ignore[assignment]
+    edges: msgspec.Raw = msgspec.Raw(b"[]")  # type: ignore[assignment]
+
+
 class Row(msgspec.Struct, gc=False):
     """A row of `acl_lineage_events()`, and the members that tell an event from one."""
 
     ts: Any = None
     seq: Any = None
     node: Any = None
-    payload: Payload | str | None = None
+    payload: _Unparsed | str | None = None
     datasets: msgspec.Raw = _ABSENT
     eventTime: msgspec.Raw = _ABSENT
     eventType: msgspec.Raw = _ABSENT
@@ -33,7 +42,11 @@ class Row(msgspec.Struct, gc=False):
 
 _NO_ROW = Row()
 _read_row = msgspec.json.Decoder(Row).decode
-_read_payload = msgspec.json.Decoder(Payload).decode
+_read_payload = msgspec.json.Decoder(_Unparsed).decode
+_read_datasets = msgspec.json.Decoder(tuple[Dataset, ...]).decode
+_read_edges = msgspec.json.Decoder(tuple[Edge, ...]).decode
+_known_datasets: Memo[Any] = Memo()
+_known_edges: Memo[Any] = Memo()
 
 
 def read(data: bytes, limits: Limits) -> tuple[Payload | None, Row]:
@@ -55,16 +68,33 @@ def _read_strictly(data: bytes, limits: Limits) -> tuple[Payload | None, Row] | 
         row = _read_row(data)
         if row.payload is None:
             if row.datasets:
-                return _read_payload(data), _NO_ROW
+                return _parsed(_read_payload(data)), _NO_ROW
             is_event = (row.eventTime or row.eventType) and (row.run or row.job or row.dataset)
             return (None, _NO_ROW) if is_event else None
         if isinstance(row.payload, str):
             inner = row.payload.encode()
             check_shape(inner, limits)
-            return _read_payload(inner), row
-        return row.payload, row
+            return _parsed(_read_payload(inner)), row
+        return _parsed(row.payload), row
     except (msgspec.DecodeError, ValueError, RecursionError):
         return None
+
+
+def _parsed(payload: _Unparsed) -> Payload:
+    """Runs of one statement share their datasets and edges, which saves time and queue memory."""
+    is_run = payload.run_id != ""
+    payload.datasets = _part(payload.datasets, _read_datasets, _known_datasets, is_run)
+    payload.edges = _part(payload.edges, _read_edges, _known_edges, is_run)
+    return payload
+
+
+def _part(raw: msgspec.Raw, parse: Callable[[bytes], Any], known: Memo[Any], recurs: bool) -> Any:
+    text = bytes(raw)
+    if (part := known.get(text)) is None:
+        part = parse(text)
+        if recurs:
+            known.keep(text, part, len(text))
+    return part
 
 
 def _read_leniently(data: bytes, limits: Limits) -> tuple[Payload | None, Row]:

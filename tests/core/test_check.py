@@ -9,6 +9,7 @@ import attrs
 import pytest
 
 from acl_lineage_pipeline._decode.check import checked
+from acl_lineage_pipeline._shared.memo import Memo
 from acl_lineage_pipeline._shared.reading import NoLineage
 from acl_lineage_pipeline.errors import InvalidFact
 from acl_lineage_pipeline.facts import Edge, Fact, Job, Origin, Tag, _Conclusion
@@ -233,3 +234,20 @@ def test_an_operators_statement_with_no_datasets_is_ignored():
         assert decode_record("acl.lineage", line) is None
     result = cli("render", case)
     assert (result.returncode, result.stderr, len(result.stdout.splitlines())) == (0, "", 1)
+
+
+def test_runs_that_share_their_parts_still_render_as_themselves():
+    first, second = (decode(payload(subject=name)) for name in ("ann", "bob"))
+    assert first.datasets is second.datasets
+    changes = [{}, {"event_type": "RUN_FAIL"}, {"inputs": (), "edges": ()}, {"outputs": (0,)}]
+    for fact in [each.replace(**change) for change in changes for each in (first, second)]:
+        unshared = attrs.evolve(fact, datasets=list(fact.datasets), edges=list(fact.edges))
+        assert render_json(fact) == render_json(unshared)
+
+
+def test_what_is_remembered_of_statements_is_bounded():
+    memo = Memo()
+    for number in range(1000):
+        memo.keep(number, "value", 10_000)
+    memo.keep("large", "value", 100_000)
+    assert (memo.get(0), memo.get(999), memo.get("large")) == (None, "value", None)
