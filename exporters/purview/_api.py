@@ -2,35 +2,52 @@
 
 import asyncio
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, TypeVar
+from urllib.parse import quote
 
 import httpx
 import msgspec
 
+from acl_lineage_pipeline._sync import StaleRead
 from acl_lineage_pipeline.errors import Rejected, Retryable
 from acl_lineage_pipeline.http import Backend, segment
 
-from ._model import COLUMN, DATASET, PROCESS, TYPES, Entity, Ref
+from ._assets import Entity, Ref
+from ._types import COLUMN, DATASET, PROCESS, TYPES
 
 API = "datamap/api/atlas/v2"
 
+Detail = Literal["all", "links", "attributes"]
+"""How much to read: with each column in full, with only the names of what is linked, or less."""
+
+_DETAIL = {
+    "all": [],
+    "links": [("minExtInfo", "true")],
+    "attributes": [("minExtInfo", "true"), ("ignoreRelationships", "true")],
+}
+_SEARCH = "datamap/api/search/query"
 _VERSION = {"api-version": "2023-09-01"}
 _ENTITIES_PER_WRITE = 100
-_GUIDS_PER_DELETE = 40  # they travel in the URL
+_GUIDS_PER_CALL = 40  # they travel in the URL, as names do
+_QUERY_BYTES = 4000
+_RESULTS_PER_SEARCH = 1000
+_MAX_SEARCHES = 10_000
 _NO_SUCH_TYPE = ("ATLAS-404-00-001", "ATLAS-400-00-014")
 _NO_SUCH_NAME = "ATLAS-404-00-009"
+_VANISHED = ("ATLAS-404-00-00A", "ATLAS-404-00-005")
 _OUR_TYPE = re.compile(rf"\b(?:{DATASET}|{COLUMN}|{PROCESS})\b")
-_UNRESOLVED = "ATLAS-404-00-00A"
 
 T = TypeVar("T")
 
 
-class Vanished(Retryable):
-    """Something that was there a moment ago is not: what is remembered is out of date."""
+class _TooSlow(Retryable):
+    """HTTP 408, which a smaller call may avoid."""
 
 
 class Link(msgspec.Struct, rename="camel"):
+    """One end of a relationship."""
+
     guid: str
     type_name: str = ""
     display_text: str | None = None
@@ -39,44 +56,55 @@ class Link(msgspec.Struct, rename="camel"):
 
 
 class Stored(msgspec.Struct, rename="camel"):
+    """An entity as the Data Map returns it."""
+
     guid: str
+    type_name: str = ""
     attributes: dict[str, Any] = {}
     status: str | None = None
     labels: list[str] | None = None
     relationship_attributes: dict[str, list[Link] | Link | None] = {}
 
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.type_name, self.text("qualifiedName"))
+
     def text(self, attribute: str) -> str:
         return str(self.attributes.get(attribute) or "")
 
-    def has(self, entity: Entity) -> bool:
-        return all(self.text(key) == value for key, value in entity.attributes.items())
-
     def links(self, name: str) -> list[Link]:
         """The live ones: a link that was removed stays listed, with a status."""
-        links = self.relationship_attributes.get(name)
+        links = self.relationship_attributes.get(name) or []
         return [
             link
-            for link in (links if isinstance(links, list) else ())
+            for link in (links if isinstance(links, list) else [links])
             if "DELETED" not in (link.entity_status, link.relationship_status)
         ]
 
 
-class Found(msgspec.Struct, rename="camel"):
-    entity: Stored
+class Answer(msgspec.Struct, rename="camel"):
+    """The live entities that were asked for, and by guid those that they own."""
+
+    entities: list[Stored] = []
     referred_entities: dict[str, Stored] = {}
 
-    def columns(self) -> dict[str, Stored]:
-        listed = (self.referred_entities.get(link.guid) for link in self.entity.links("columns"))
-        return {column.text("name"): column for column in listed if column}
 
-
-class _Many(msgspec.Struct):
-    entities: list[Stored] = []
+class _Header(msgspec.Struct):
+    guid: str = ""
 
 
 class _Mutation(msgspec.Struct, rename="camel"):
     guid_assignments: dict[str, str] = {}
-    mutated_entities: dict[str, list[Any]] = {}
+    mutated_entities: dict[str, list[_Header]] = {}
+
+
+class _Result(msgspec.Struct, rename="camel"):
+    qualified_name: str
+
+
+class _Results(msgspec.Struct, rename="camel"):
+    value: list[_Result]
+    continuation_token: str | None = None
 
 
 class _Named(msgspec.Struct):
@@ -88,6 +116,8 @@ class _Type(_Named, rename="camel"):
 
 
 class DataMap:
+    """One account's Data Map API."""
+
     def __init__(self, http: Backend, collection: str | None) -> None:
         self._http = http
         self._write_params = _VERSION | ({"collectionId": collection} if collection else {})
@@ -124,71 +154,160 @@ class DataMap:
                     raise Retryable("another writer is creating the asset types", outage=False)
             self._has_types = True
 
-    async def read(self, ref: Ref) -> Found | None:
-        path = f"{API}/entity/uniqueAttribute/type/{segment(ref.type)}"
-        params = {"attr:qualifiedName": ref.qualified_name}
-        response = await self._http.request("GET", path, params=params, accept=(400, 404))
-        if _code(response) == _NO_SUCH_NAME:
-            return None
-        found = self._decode(response, Found)
-        return None if found.entity.status == "DELETED" else found
+    async def by_name(self, type_name: str, names: Iterable[str], detail: Detail) -> Answer:
+        path = f"{API}/entity/bulk/uniqueAttribute/type/{segment(type_name)}"
 
-    async def read_many(self, type_name: str, names: Sequence[str]) -> dict[str, Stored]:
-        path = f"{API}/entity/bulk/uniqueAttribute/type/{type_name}"
-        params = {f"attr_{number}:qualifiedName": name for number, name in enumerate(names)}
-        response = await self._http.request("GET", path, params=params, accept=(400, 404))
-        if _code(response) == _NO_SUCH_NAME:
-            return {}
-        entities = self._decode(response, _Many).entities
-        return {each.text("qualifiedName"): each for each in entities if each.status != "DELETED"}
+        def query(some: Sequence[str]) -> list[tuple[str, str]]:
+            return [(f"attr_{at}:qualifiedName", name) for at, name in enumerate(some)]
+
+        return await self._read(path, _fitting_a_url(names), query, detail)
+
+    async def by_guid(self, guids: Iterable[str], detail: Detail) -> Answer:
+        def query(some: Sequence[str]) -> list[tuple[str, str]]:
+            return [*_VERSION.items(), *(("guid", guid) for guid in some)]
+
+        batches = _batches(list(dict.fromkeys(guids)), _GUIDS_PER_CALL)
+        return await self._read(f"{API}/entity/bulk", batches, query, detail)
+
+    async def _read(
+        self,
+        path: str,
+        batches: Iterable[Sequence[str]],
+        query: Callable[[Sequence[str]], list[tuple[str, str]]],
+        detail: Detail,
+    ) -> Answer:
+        whole = Answer()
+
+        async def read(some: Sequence[str]) -> None:
+            params = query(some) + _DETAIL[detail]
+            response = await self._http.request("GET", path, params=params, accept=(400, 404, 408))
+            if _lacks_our_types(response):
+                self._has_types = False
+            elif _code(response) != _NO_SUCH_NAME:
+                answer = self._decode(response, Answer)
+                whole.entities += [each for each in answer.entities if each.status != "DELETED"]
+                whole.referred_entities |= answer.referred_entities
+
+        for batch in batches:
+            await _halving(read, batch)
+        return whole
+
+    async def search(self, type_name: str) -> AsyncIterator[list[str]]:
+        """The qualified names of a type's assets, page by page. The index may lag."""
+        query = {"filter": {"entityType": type_name}, "limit": _RESULTS_PER_SEARCH}
+        for _ in range(_MAX_SEARCHES):
+            response = await self._http.request(
+                "POST", _SEARCH, params=_VERSION, json=query, reads=True
+            )
+            results = self._decode(response, _Results)
+            yield [result.qualified_name for result in results.value]
+            if not (results.value and results.continuation_token):
+                return
+            query["continuationToken"] = results.continuation_token
+        raise Rejected(f"the search did not end after {_MAX_SEARCHES} pages")
 
     async def write(self, entities: Sequence[Entity]) -> dict[Ref, str]:
-        """Create or update them, a table before its columns. Returns their guids."""
+        """Create or update them, each after those that it names. Returns their guids."""
         guids: dict[Ref, str] = {}
-        for batch in _batches(entities, _ENTITIES_PER_WRITE):
+
+        async def write(batch: Sequence[Entity]) -> None:
             placeholders = {entity.ref: f"-{number}" for number, entity in enumerate(batch, 1)}
             response = await self._http.request(
                 "POST",
                 f"{API}/entity/bulk",
                 params=self._write_params,
                 json={"entities": [_body(entity, placeholders) for entity in batch]},
-                accept=(400, 404),
+                accept=(400, 404, 408, 409, 412),
             )
-            if _code(response) == _UNRESOLVED:
-                raise Vanished(self._http.describe(response), outage=False)
-            assigned = self._decode(response, _Mutation).guid_assignments
-            if any(placeholder not in assigned for placeholder in placeholders.values()):
-                raise _not_done(response, "stored")
-            guids |= {ref: assigned[placeholder] for ref, placeholder in placeholders.items()}
+            mutation = self._decode(response, _Mutation)
+            created = {header.guid for header in mutation.mutated_entities.get("CREATE", ())}
+            for entity in batch:
+                if not (guid := mutation.guid_assignments.get(placeholders[entity.ref])):
+                    raise _not_done(response, "stored")
+                guids[entity.ref] = guid
+                # Labels are ignored on an update, and a table that is made anew has no columns.
+                if guid != entity.guid if entity.guid else entity.labels and guid not in created:
+                    raise StaleRead("someone else has made or deleted an asset meanwhile")
+
+        if entities:
+            await self.ensure_types()
+        # Two datasets can share a scanner's asset, and with it a process.
+        for batch in _batches(
+            [*{each.ref: each for each in entities}.values()], _ENTITIES_PER_WRITE
+        ):
+            await _halving(write, batch)
         return guids
 
     async def delete(self, guids: Sequence[str]) -> None:
-        for batch in _batches(guids, _GUIDS_PER_DELETE):
+        for batch in _batches(list(dict.fromkeys(guids)), _GUIDS_PER_CALL):
             params = [("guid", guid) for guid in batch]
-            response = await self._http.request("DELETE", f"{API}/entity/bulk", params=params)
+            response = await self._http.request(
+                "DELETE", f"{API}/entity/bulk", params=params, accept=(404, 409, 412)
+            )
             if not self._decode(response, _Mutation).mutated_entities.get("DELETE"):
-                raise _not_done(response, "deleted")
+                raise StaleRead(str(_not_done(response, "deleted")))
 
-    async def relabel(self, guid: str, add: list[str], remove: list[str]) -> None:
+    async def relabel(self, guid: str, add: Iterable[str], remove: Iterable[str]) -> None:
         """Never a POST, which would replace the labels that people added."""
         path = f"{API}/entity/guid/{segment(guid)}/labels"
-        for method, labels in (("DELETE", remove), ("PUT", add)):
+        for method, labels in (("DELETE", sorted(remove)), ("PUT", sorted(add))):
             if labels:
-                response = await self._http.request(method, path, json=labels)
+                response = await self._http.request(
+                    method, path, json=labels, accept=(404, 409, 412)
+                )
+                self._raise_for(response)
                 if response.status_code != 204:
                     raise _not_done(response, "labelled")
 
-    def _decode(self, response: httpx.Response, shape: type[T]) -> T:
-        if _code(response) in _NO_SUCH_TYPE and _OUR_TYPE.search(response.text):
+    def _raise_for(self, response: httpx.Response) -> None:
+        if response.is_success:
+            return
+        if _lacks_our_types(response):
             self._has_types = False
-            raise Vanished(self._http.describe(response), outage=False)
-        if not response.is_success:
-            raise self._http.error(response)
+            raise StaleRead(self._http.describe(response))
+        if response.status_code in (409, 412) or _code(response) in _VANISHED:
+            raise StaleRead(self._http.describe(response))
+        if response.status_code == 408:
+            raise _TooSlow(self._http.describe(response))
+        raise self._http.error(response)
+
+    def _decode(self, response: httpx.Response, shape: type[T]) -> T:
+        self._raise_for(response)
         try:
             return msgspec.convert(self._http.json(response), shape)
         except msgspec.ValidationError as error:
             message = self._http.quote(f"the answer is not the Data Map's: {error}")
             raise Retryable(message, outage=False) from None
+
+
+async def _halving(call: Callable[[Sequence[T]], Awaitable[None]], items: Sequence[T]) -> None:
+    """Make the call, and if it may have failed by its size, make it for each half."""
+    try:
+        await call(items)
+    except Retryable as error:
+        is_too_large = isinstance(error, _TooSlow) or "max_answer_size" in str(error)
+        if len(items) == 1 or not is_too_large:
+            raise
+        await _halving(call, items[: len(items) // 2])
+        await _halving(call, items[len(items) // 2 :])
+
+
+def _lacks_our_types(response: httpx.Response) -> bool:
+    return _code(response) in _NO_SUCH_TYPE and bool(_OUR_TYPE.search(response.text))
+
+
+def _fitting_a_url(names: Iterable[str]) -> Iterator[list[str]]:
+    batch: list[str] = []
+    size = 0
+    for name in dict.fromkeys(names):
+        cost = len("&attr_99%3AqualifiedName=") + len(quote(name, safe=""))
+        if batch and size + cost > _QUERY_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(name)
+        size += cost
+    if batch:
+        yield batch
 
 
 def _not_done(response: httpx.Response, verb: str) -> Retryable:
@@ -215,12 +334,15 @@ def _body(entity: Entity, placeholders: dict[Ref, str]) -> dict[str, Any]:
         # A name finds only what is stored already, never an asset of the same request.
         if ref in placeholders:
             return {"typeName": ref.type, "guid": placeholders[ref]}
-        return ref.json()
+        return {"typeName": ref.type, "uniqueAttributes": {"qualifiedName": ref.qualified_name}}
 
     attributes: dict[str, Any] = {"qualifiedName": entity.ref.qualified_name, **entity.attributes}
     body = {"typeName": entity.ref.type, "guid": placeholders[entity.ref], "attributes": attributes}
     if entity.output:
-        attributes |= {"inputs": [*map(link, entity.inputs)], "outputs": [link(entity.output)]}
+        attributes |= {
+            "inputs": [*map(link, sorted(entity.inputs))],
+            "outputs": [link(entity.output)],
+        }
     return {
         **body,
         **({"labels": sorted(entity.labels)} if entity.labels else {}),

@@ -6,8 +6,9 @@ from typing import ClassVar, Literal
 
 import attrs
 
+from acl_lineage_pipeline._sync import SyncedConfig
 from acl_lineage_pipeline.datasets import split_name
-from acl_lineage_pipeline.http import HttpExporterConfig, base_url, variable_name
+from acl_lineage_pipeline.http import base_url, variable_name
 from acl_lineage_pipeline.settings import Duration, setting
 
 _NAME_PARTS = ("table", "schema", "database")
@@ -35,6 +36,8 @@ def _template(_config: object, _attribute: object, template: str) -> None:
 
 @attrs.frozen(kw_only=True)
 class EntraConfig:
+    """How to sign in to Microsoft Entra."""
+
     credential: Literal["client_secret", "workload_identity", "managed_identity"] = setting(
         doc="The one way to sign in; no other is tried."
     )
@@ -66,6 +69,8 @@ class EntraConfig:
 
 @attrs.frozen(kw_only=True)
 class ScannedAsset:
+    """How Purview's scanner types and names the tables of one source."""
+
     type: str = setting(doc="The scanner's asset type, such as `postgresql_table`.")
     qualified_name: str = setting(
         doc="The scanner's name, with `{database}`, `{schema}`, `{table}` or the whole `{name}`.",
@@ -83,7 +88,9 @@ class ScannedAsset:
 
 
 @attrs.frozen(kw_only=True)
-class PurviewConfig(HttpExporterConfig):
+class PurviewConfig(SyncedConfig):
+    """The settings of the `purview` exporter."""
+
     openlineage_defaults: ClassVar[bool] = False
 
     endpoint: str = setting(
@@ -108,3 +115,5 @@ class PurviewConfig(HttpExporterConfig):
             raise ValueError("give `entra` or `auth`, not both")
         if self.route == "openlineage" and (self.collection or self.namespaces):
             raise ValueError("`collection` and `namespaces` need `route: native`")
+        if self.route == "openlineage" and (self.repeat_interval or self.reconcile_interval):
+            raise ValueError("`repeat_interval` and `reconcile_interval` need `route: native`")

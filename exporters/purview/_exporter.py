@@ -2,33 +2,37 @@
 
 import attrs
 
+from acl_lineage_pipeline._sync import SyncedExporter
 from acl_lineage_pipeline.cache import short_hash
 from acl_lineage_pipeline.component import Check, Context, Delivery
 from acl_lineage_pipeline.datasets import completed
 from acl_lineage_pipeline.errors import DeliveryError, Rejected
-from acl_lineage_pipeline.http import HttpExporter, Keys
+from acl_lineage_pipeline.http import Keys, segment
 from acl_lineage_pipeline.openlineage import render_json
 
 from ._api import API, DataMap
 from ._config import PurviewConfig
 from ._entra import Entra
-from ._native import NativeRoute
+from ._target import PurviewTarget
 
 _TOKEN_TTL = 60.0  # well inside the five minutes by which azure-identity renews early
 _ACCELERATOR_ANSWER = b"Successfully ingested OpenLineage event"
 
 
-class PurviewExporter(HttpExporter[PurviewConfig]):
+class PurviewExporter(SyncedExporter[PurviewConfig]):
     """Microsoft Purview: assets, column lineage and role tags through the Data Map API."""
 
     Config = PurviewConfig
-    uses_definitions = True
 
     def __init__(self, config: PurviewConfig, context: Context) -> None:
         self._entra = Entra(config.entra, config) if config.entra else None
         super().__init__(config, context)
         self._api = DataMap(self.http, config.collection)
-        self._native = NativeRoute(self._api, config)
+        if config.route == "openlineage":
+            self.follows_state, self.batches, self.uses_definitions = False, False, True
+
+    def target(self) -> PurviewTarget:
+        return PurviewTarget(self._api, self.config.namespaces)
 
     def keys(self) -> Keys | None:
         return Keys("entra", self._entra.token, _TOKEN_TTL) if self._entra else None
@@ -51,12 +55,8 @@ class PurviewExporter(HttpExporter[PurviewConfig]):
     async def export(self, delivery: Delivery) -> None:
         if self.config.route == "openlineage":
             await self._post_event(delivery)
-            return
-        await self._native.export(delivery)
-        fact = delivery.fact
-        undrawn = sum(not (edge.source_field and edge.target_field) for edge in fact.edges)
-        symlinks = sum(len(dataset.symlinks) for dataset in fact.datasets)
-        self.context.counters["not_carried"] += undrawn + symlinks
+        else:
+            await super().export(delivery)
 
     async def _post_event(self, delivery: Delivery) -> None:
         fact = delivery.fact
@@ -84,7 +84,23 @@ class PurviewExporter(HttpExporter[PurviewConfig]):
             found, _ = await self.probe("POST", self.config.path, json={}, expect=expect)
             return checks + found
         found, response = await self.probe("GET", f"{API}/types/typedef/name/DataSet")
-        return checks + found + ([] if response is None else await self._check_types())
+        if response is None:
+            return checks + found
+        return checks + found + await self._check_types() + await self._check_collection()
+
+    async def _check_collection(self) -> list[Check]:
+        if not (name := self.config.collection):
+            return []
+        path = f"account/collections/{segment(name)}?api-version=2019-11-01-preview"
+        fix = "set `collection` to the collection's id, which is not its display name"
+        try:
+            response = await self.http.request("GET", path, accept=(401, 403, 404))
+        except DeliveryError as error:
+            return [Check("collection", False, str(error), fix)]
+        if response.status_code == 404:
+            return [Check("collection", False, f"no collection {name}", fix)]
+        # A Data Curator need not have the right to read the account's collections.
+        return [Check("collection", True, "present" if response.is_success else "not readable")]
 
     async def _check_types(self) -> list[Check]:
         scanned = {asset.type for assets in self.config.namespaces.values() for asset in assets}

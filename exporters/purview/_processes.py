@@ -1,92 +1,133 @@
 """Lineage as Purview draws it: process assets whose `columnMapping` is JSON in a string."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
+import attrs
 import msgspec
 
+from acl_lineage_pipeline._model import ShownLineage
 from acl_lineage_pipeline.cache import digest
-from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact
+from acl_lineage_pipeline.facts import DatasetId
 
-from ._assets import Asset
-from ._model import MAX_NAME_BYTES, MAX_VALUE_BYTES, PROCESS, Entity, Ref
+from ._assets import Entity, Ref
+from ._tables import cut
+from ._types import MAX_NAME_BYTES, MAX_VALUE_BYTES, PROCESS
 
-_Pairs = dict[Ref, list[tuple[str, str]]]
-"""For each source, its columns and the output's columns that they feed."""
-
+_DEFINITION = "acl-lineage://definition/"
 _PAIR_BYTES = len('{"Source":,"Sink":},')
 _DATASET_BYTES = len('{"DatasetMapping":{"Source":,"Sink":},"ColumnMapping":[]},')
 
-
-def definition_prefix(target: Dataset) -> str:
-    return f"acl-lineage://definition/{digest(target.id).hex()}/"
-
-
-def of_definition(
-    fact: Fact, target: Dataset, output: Asset, sources: Mapping[DatasetId, Asset]
-) -> list[Entity]:
-    """Named after the dataset alone, so that the next definition replaces them."""
-    if not sources:
-        return []
-    about = _about(fact, f"definition of {target.name}", target.namespace)
-    pairs = _pairs(fact, target, output, sources)
-    return _processes(definition_prefix(target), about, pairs, output.ref)
+_Pairs = Mapping[Ref, list[tuple[str, str]]]
+"""For each source, its columns and the output's columns that they feed."""
 
 
-def of_run(
-    fact: Fact, target: Dataset, output: Asset, sources: Mapping[DatasetId, Asset]
-) -> list[Entity]:
-    """Named after the job and its edges: a write replaces a process's lists, so two statements
-    of one job must not share one, while every run of one statement does."""
-    pairs = _pairs(fact, target, output, sources)
-    prefix = f"acl-lineage://job/{digest([fact.job, output.ref, [*pairs.items()]]).hex()}/"
-    about = _about(fact, fact.job.name or "statement", fact.job.namespace)
-    return _processes(prefix, about, pairs, output.ref)
+class Line(NamedTuple):
+    """One line that a process draws: between two columns, or without them from a whole source."""
+
+    source: Ref
+    source_column: str = ""
+    column: str = ""
 
 
-def _about(fact: Fact, name: str, namespace: str) -> dict[str, str]:
-    inexact = fact.approximate or not all(edge.source_field for edge in fact.edges)
-    return {
-        "name": _cut(name, MAX_NAME_BYTES - 16),
-        "acl_namespace": namespace,
-        "acl_sql": _cut(fact.sql, MAX_VALUE_BYTES),
-        "acl_accuracy": "truncated" if fact.truncated else "approximate" if inexact else "exact",
+class _Pair(msgspec.Struct, rename="pascal"):
+    source: str
+    sink: str
+
+
+class _Mapping(msgspec.Struct, rename="pascal"):
+    dataset_mapping: _Pair
+    column_mapping: list[_Pair]
+
+
+def is_definition(process: Entity) -> bool:
+    return process.ref.qualified_name.startswith(_DEFINITION)
+
+
+def job_of(process: Entity) -> tuple[str, str]:
+    """Its namespace and name, without the number of a part."""
+    name, part = process.text("name"), process.ref.qualified_name.rpartition("/")[2]
+    return process.text("acl_namespace"), name.removesuffix(f" ({part})" * (part != "1"))
+
+
+def lines_of(process: Entity) -> set[Line]:
+    """What it draws. A mapping from an asset that is not among its inputs draws nothing."""
+    try:
+        mappings = msgspec.json.decode(process.text("columnMapping") or "[]", type=list[_Mapping])
+    except (msgspec.DecodeError, RecursionError):
+        mappings = []
+    inputs = {ref.qualified_name: ref for ref in process.inputs}
+    return {Line(ref) for ref in process.inputs} | {
+        Line(source, pair.source, pair.sink)
+        for mapping in mappings
+        if (source := inputs.get(mapping.dataset_mapping.source))
+        for pair in mapping.column_mapping
     }
 
 
-def _cut(text: str, size: int) -> str:
-    encoded = text.encode()
-    return text if len(encoded) <= size else encoded[: size - 3].decode(errors="ignore") + "..."
+def processes(
+    lineage: ShownLineage, dataset: DatasetId, output: Ref, lines: Iterable[Line]
+) -> list[Entity]:
+    """A definition's are named after the dataset, so that the next one replaces them.
 
-
-def _pairs(
-    fact: Fact, target: Dataset, output: Asset, sources: Mapping[DatasetId, Asset]
-) -> _Pairs:
-    found: dict[Ref, set[tuple[str, str]]] = {source.ref: set() for source in sources.values()}
-    for edge in fact.edges:
-        source = sources.get(fact.datasets[edge.source].id)
-        into_target = fact.datasets[edge.target].id == target.id
-        if source and into_target and edge.source_field and edge.target_field:
-            pair = source.column(edge.source_field), output.column(edge.target_field)
-            found[source.ref].add(pair)
-    return {ref: sorted(found[ref]) for ref in sorted(found, key=lambda ref: ref.qualified_name)}
-
-
-def _processes(prefix: str, about: dict[str, str], pairs: _Pairs, output: Ref) -> list[Entity]:
-    processes = []
+    A write's are named after the job and its edges: two statements of one job must not share a
+    process, while every run of one statement does.
+    """
+    pairs, job = _pairs(lines), lineage.job
+    if job is None:
+        prefix = f"{_DEFINITION}{digest(dataset).hex()}/"
+        namespace, name = dataset[0], f"definition of {dataset[1]}"
+    else:
+        content = [job, output._asdict(), [(ref._asdict(), pairs[ref]) for ref in pairs]]
+        prefix = f"acl-lineage://job/{digest(content).hex()}/"
+        namespace, name = job.namespace, job.name or "statement"
+    accuracy = "approximate" if lineage.approximate else "exact"
+    about = {
+        "acl_namespace": namespace,
+        "acl_sql": cut(lineage.sql, MAX_VALUE_BYTES),
+        "acl_accuracy": "truncated" if lineage.truncated else accuracy,
+    }
+    parts = []
     for number, part in enumerate(_split(pairs, output), 1):
-        attributes = about | {"columnMapping": _mapping(part, output)}
-        if number > 1:
-            attributes["name"] += f" ({number})"
-        inputs = tuple(pairs if number == 1 else part)
+        title = cut(name, MAX_NAME_BYTES - 16) + f" ({number})" * (number > 1)
+        attributes = about | {"name": title, "columnMapping": _mapping(part, output)}
+        inputs = frozenset(pairs if number == 1 else part)
         ref = Ref(PROCESS, f"{prefix}{number}")
-        processes.append(Entity(ref, attributes, inputs=inputs, output=output))
-    return processes
+        parts.append(Entity(ref, attributes, inputs=inputs, output=output))
+    return parts
+
+
+def lines_left(process: Entity, goes: Callable[[Line], bool]) -> set[Line]:
+    """The lines that do not go, each with the line from its whole source."""
+    left = {line for line in lines_of(process) if not goes(line)}
+    return left | {Line(line.source) for line in left}
+
+
+def redrawn(process: Entity, lines: set[Line]) -> Entity:
+    """The process with only some of its lines."""
+    if lines == lines_of(process) or process.output is None:
+        return process
+    pairs = _pairs(lines)
+    mapping = _mapping({ref: columns for ref, columns in pairs.items() if columns}, process.output)
+    attributes = {**process.attributes, "columnMapping": mapping}
+    if pairs.keys() != process.inputs:
+        attributes["acl_sql"] = ""  # it names a source that has gone
+    return attrs.evolve(process, attributes=attributes, inputs=frozenset(pairs))
+
+
+def _pairs(lines: Iterable[Line]) -> _Pairs:
+    pairs: dict[Ref, list[tuple[str, str]]] = {}
+    for line in sorted(set(lines), key=lambda line: (line.source.qualified_name, *line[1:])):
+        columns = pairs.setdefault(line.source, [])
+        if line.column:
+            columns.append((line.source_column, line.column))
+    return pairs
 
 
 def _split(pairs: _Pairs, output: Ref) -> Iterator[_Pairs]:
     """Parts whose mappings each fit in one attribute; always at least one."""
-    part: _Pairs = defaultdict(list)
+    part: dict[Ref, list[tuple[str, str]]] = defaultdict(list)
     size = 1
     for source, columns in pairs.items():
         heading = _DATASET_BYTES + _size(source.qualified_name, output.qualified_name)
@@ -105,11 +146,8 @@ def _size(*texts: str) -> int:
 
 
 def _mapping(part: _Pairs, output: Ref) -> str:
-    mapping = [
-        {
-            "DatasetMapping": {"Source": source.qualified_name, "Sink": output.qualified_name},
-            "ColumnMapping": [{"Source": of, "Sink": to} for of, to in columns],
-        }
-        for source, columns in part.items()
+    mappings = [
+        _Mapping(_Pair(source.qualified_name, output.qualified_name), [_Pair(*p) for p in pairs])
+        for source, pairs in part.items()
     ]
-    return msgspec.json.encode(mapping).decode()
+    return msgspec.json.encode(mappings).decode()

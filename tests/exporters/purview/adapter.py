@@ -45,15 +45,25 @@ def _key(entity):
     return Key(*map(unquote, name.rsplit("/", 1)))
 
 
+def as_seen(column):
+    return Seen(columns=[column], grants=(), sources=(), edges=()).columns[0]
+
+
+def _label(grant):
+    return f"acl_role_{grant.role}_{grant.value}"
+
+
 def _grants(path, entity):
-    """From the exact attribute, which the labels must agree with."""
+    """From the labels. One that the exact attribute does not agree on shows as a half too."""
     roles = json.loads(entity["attributes"].get("acl_roles") or "{}")
-    found = {Grant(role, value, path) for role, values in roles.items() for value in values}
+    exact = {Grant(role, value, path) for role, values in roles.items() for value in values}
     labels = {label for label in entity.get("labels", ()) if label.startswith("acl_role_")}
-    plain = {f"acl_role_{role}_{value}" for role, value, _ in found}
-    assert len(labels) == len(found)
-    assert labels >= {label for label in plain if re.fullmatch(r"[\w-]{1,50}", label, re.ASCII)}
-    return found
+    hashed = {label for label in labels if re.search(r"-[0-9a-f]{8}_[^_]*$", label)}
+    odd = {grant for grant in exact if not re.fullmatch(r"[\w-]{1,50}", _label(grant), re.ASCII)}
+    assert len(hashed) == len(odd)
+    plain = {Grant(*x.removeprefix("acl_role_").rsplit("_", 1), path) for x in labels - hashed}
+    halves = (exact - odd) ^ plain
+    return odd | plain | {grant._replace(value=f"half of {grant.value}") for grant in halves}
 
 
 class PurviewBackend(Backend):
@@ -119,8 +129,7 @@ class PurviewBackend(Backend):
     def _lineage(self, table, columns):
         """A mapping is drawn only between linked assets that both have the columns it names."""
         sources, edges, inputs = set(), set(), {}
-        for link in live(table, "outputFromProcesses"):
-            process = self.api.get(link["guid"]).as_dict()["entity"]
+        for process in self._writers(table):
             linked = {}
             for guid in (each["guid"] for each in live(process, "inputs")):
                 if guid not in inputs:
@@ -141,18 +150,54 @@ class PurviewBackend(Backend):
                     }
         return sources, edges
 
-    def annotate(self, key, column, tag, description):
+    def writers(self, key):
+        return self._writers(self.copies(key)[0]["entity"])
+
+    def _writers(self, table):
+        links = live(table, "outputFromProcesses")
+        return [self.api.get(link["guid"]).as_dict()["entity"] for link in links]
+
+    def _update(self, key, column, **attributes):
+        """Set attributes of a column, or of the table. Returns its guid."""
         parts = dict(self.parts(self.copies(key)[0]))
-        entity = parts[column]
+        entity = parts.get(column) or next(e for n, e in parts.items() if as_seen(n) == column)
         names = {name: entity["attributes"][name] for name in ("qualifiedName", "name")}
-        described = {
-            "typeName": entity["typeName"],
-            "attributes": names | {"description": description},
-        }
+        update = {"typeName": entity["typeName"], "attributes": names | attributes}
         if column:
-            described["relationshipAttributes"] = {"table": {"guid": parts[""]["guid"]}}
-        self.api.batch_create_or_update({"entities": [described]})
-        self.api.add_label(entity["guid"], [tag])
+            update["relationshipAttributes"] = {"table": {"guid": parts[""]["guid"]}}
+        self.api.batch_create_or_update({"entities": [update]})
+        return entity["guid"]
+
+    def annotate(self, key, column, tag, description):
+        self.api.add_label(self._update(key, column, description=description), [tag])
+
+    def wipe(self, keys):
+        if self.double and not self.double.is_a_front:
+            super().wipe(keys)
+        for key in keys:
+            for found in self.copies(key):
+                entities = [*self._writers(found["entity"]), found["entity"]]
+                self.api.batch_delete(guid=[entity["guid"] for entity in entities])
+
+    def remove_role_tag(self, key, grant):
+        """The portal edits labels, so the exact attribute is left to disagree."""
+        self.api.remove_labels(self._update(key, grant.column), [_label(grant)])
+
+    def add_role_tag(self, key, grant):
+        self.api.add_label(self._update(key, grant.column), [_label(grant)])
+
+    def remove_edges(self, key, source):
+        sources = {found["entity"]["guid"] for found in self.copies(source)}
+        for process in self.writers(key):
+            if sources & {link["guid"] for link in live(process, "inputs")}:
+                self.api.batch_delete(guid=[process["guid"]])
+
+    def soft_delete(self, key):
+        self.api.batch_delete(guid=[self.copies(key)[0]["entity"]["guid"]])
+
+    def take_over(self, key):
+        for column, _ in self.parts(self.copies(key)[0])[1:]:
+            self._update(key, column, data_type="text")
 
     def catalogue(self, key, columns, description):
         name = _scanned_name(key)

@@ -22,3 +22,8 @@ def backend(purview):
 def real_atlas(tmp_path_factory):
     with atlas(tmp_path_factory.mktemp("atlas")) as client, running_purview(client) as front:
         yield front
+
+
+@pytest.fixture
+def on_atlas(real_atlas):
+    return PurviewBackend(World(), real_atlas.url, double=real_atlas, timeout="5m")

@@ -32,6 +32,7 @@ class PurviewDouble(Double):
         #: A call that carries more entities than this, either way, times out.
         self.slow_above = float("inf")
         self.search_page = 1000
+        self.is_a_front = atlas is not None
         self._atlas = atlas
         self._being_written = set()
 

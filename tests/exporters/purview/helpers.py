@@ -1,11 +1,10 @@
-import asyncio
-import logging
-
-from acl_lineage_pipeline._config.loader import load
-from acl_lineage_pipeline.component import Context
-from acl_lineage_pipeline.exporters.purview import PurviewExporter
 from tests.backends.scenario import Edge, started
-from tests.support import config_for
+from tests.exporters.marquez.driving import Driver
+
+
+def stored(purview, type_name):
+    nodes = purview.store.nodes.values()
+    return [node for node in nodes if (node.type, node.status) == (type_name, "ACTIVE")]
 
 
 def view(backend, name="v", **more):
@@ -23,19 +22,7 @@ def outcome(backend, rows):
 
 def doctor(backend):
     """The failed checks, each with its detail."""
-
-    async def check():
-        loaded = load([config_for({"purview": backend.settings})], needs=["exporters"])
-        config = loaded.components["exporters"]["purview"].config
-        context = Context(id="purview", host=None, logger=logging.getLogger())
-        exporter = PurviewExporter(config, context)
-        await exporter.start()
-        try:
-            return await exporter.check()
-        finally:
-            await exporter.shutdown()
-
-    checks = asyncio.run(check())
+    checks = Driver(backend).call(lambda exporter: exporter.check())
     assert checks
     assert all(check.ok or check.fix for check in checks)
     return {check.name: check.detail for check in checks if not check.ok}

@@ -8,7 +8,7 @@ from acl_lineage_pipeline.errors import ConfigError
 from tests.backends.scenario import Edge, Key, assert_clean, deliver, is_gone, see, started
 from tests.backends.serving import serving
 
-from .helpers import doctor, outcome, view
+from .helpers import doctor, outcome, stored, view
 
 
 def cost(purview, submit, rows):
@@ -16,11 +16,6 @@ def cost(purview, submit, rows):
     assert not submit(rows)["last_error"]
     spent = purview.requests - before
     return spent["read"], spent["write"]
-
-
-def stored(purview, type_name):
-    nodes = purview.store.nodes.values()
-    return [node for node in nodes if (node.type, node.status) == (type_name, "ACTIVE")]
 
 
 def test_pyapacheatlas_finds_no_fault_in_what_is_sent(backend, purview):
@@ -47,13 +42,45 @@ def test_reads_and_writes_for_each_kind_of_fact(backend, purview):
     table = world.virtual("shop.main.t")
     with started(backend) as submit:
         submit([view(backend)])
-        assert cost(purview, submit, [world.define(table, ["id"], edges)]) == (1, 2)
-        assert cost(purview, submit, [world.define(table, ["id"], edges)]) == (2, 0)
+        assert cost(purview, submit, [world.define(table, ["id"], edges)]) == (1, 1)
+        assert cost(purview, submit, [world.define(table, ["id"], edges)]) == (3, 0)
         granted = world.define(table, ["id"], edges, tags=[("analyst", "masked", "id")])
-        assert cost(purview, submit, [granted]) == (2, 2)
+        assert cost(purview, submit, [granted]) == (0, 2)
         assert cost(purview, submit, [world.run("load", table, edges)]) == (0, 1)
         assert cost(purview, submit, [world.run("load", table, edges) for _ in range(9)]) == (0, 0)
-        assert cost(purview, submit, [world.drop(table)]) == (2, 4)
+        assert cost(purview, submit, [world.drop(table)]) == (0, 4)
+
+
+def test_a_first_load_takes_far_fewer_calls_than_it_has_datasets(backend, purview):
+    deliver(backend, [view(backend, f"v{number}") for number in range(100)])
+    assert purview.requests.total() < 40
+
+
+def test_calls_that_time_out_by_their_size_are_halved(backend, purview):
+    purview.slow_above = 8
+    rows = [view(backend, f"v{number}") for number in range(12)]
+    deliver(backend, rows)
+    writes = backend.writes()
+    status = outcome(backend, [*map(backend.world.again, rows)])
+    assert (status["sent"], status["retried"], backend.writes()) == (12, 0, writes)
+
+
+@pytest.mark.parametrize("status", [409, 412])
+def test_a_conflict_between_writers_is_tried_again(backend, purview, status):
+    answers = iter([(status, None)])
+    purview.intercept = lambda r: r.method == "POST" and "/bulk" in r.path and next(answers, None)
+    deliver(backend, [view(backend)])
+    assert (next(answers, None), see(backend, "shop.main.v").columns) == (None, ["id"])
+
+
+def test_a_table_that_another_writer_made_meanwhile_still_gets_its_labels(backend, purview):
+    def first(request):
+        if request.path.endswith("/entity/bulk") and not purview.store.nodes:
+            purview.store.upsert([each | {"labels": []} for each in request.json["entities"]])
+
+    purview.intercept = first
+    deliver(backend, [view(backend, tags=[("analyst", "masked", "id")])])
+    assert see(backend, "shop.main.v").grants == {("analyst", "masked", "id")}
 
 
 def test_what_has_no_place_is_skipped_or_counted(backend):
@@ -88,7 +115,7 @@ def test_a_failure_at_any_request_is_made_good_by_the_retry(backend, purview):
     world = backend.world
     backend.settings["retry_on_failure"] = {"initial_interval": "1ms"}
     with started(backend) as submit:
-        for failing in range(8):
+        for failing in range(5):
             purview.intercept = lambda request: None
             key, source = world.virtual(f"shop.main.v{failing}"), world.pg(f"t{failing}")
             old = [Edge("old", world.pg("orders"), "id")]
@@ -101,7 +128,7 @@ def test_a_failure_at_any_request_is_made_good_by_the_retry(backend, purview):
             seen = see(backend, key)
             assert (seen.columns, seen.edges) == (["id"], set(new))
             assert seen.grants == {("a", "masked", "id")}
-    assert_clean(status, 16)
+    assert_clean(status, 10)
 
 
 def test_a_source_that_someone_deleted_is_made_again(backend, purview):
@@ -161,17 +188,19 @@ def test_roles_that_no_label_can_spell_are_exact_in_the_attribute(backend, purvi
 
 
 def test_a_tag_on_an_unlisted_field_does_not_land_on_its_parent(backend):
-    deliver(backend, [view(backend, tags=[("analyst", "visible", "id.part")])])
-    assert see(backend, "shop.main.v").grants == {("analyst", "visible", "id.part")}
+    status = outcome(backend, [view(backend, tags=[("analyst", "visible", "id.part")])])
+    assert (see(backend, "shop.main.v").grants, status["not_carried"]) == (set(), 1)
 
 
-def test_long_sql_is_cut_and_a_long_name_is_rejected_alone(backend, purview):
+def test_long_sql_and_columns_are_cut_and_a_long_name_is_rejected_alone(backend, purview):
     world = backend.world
     run = world.run("load", world.virtual("t"), [Edge("id", world.pg("orders"), "id")])
     run["payload"]["sql"] = "SELECT " + "é" * 40_000
-    status = outcome(backend, [world.define(world.virtual("v"), ["c" * 5000]), run])
-    assert (status["sent"], status["rejected"]) == (1, 1)
-    assert "5000 bytes; Purview takes 4096" in status["last_error"]
+    wide = world.define(world.virtual("v"), ["é" * 3000 + ending for ending in "ab"])
+    status = outcome(backend, [world.define(world.virtual("é" * 3000), ["id"]), run, wide])
+    assert (status["sent"], status["rejected"]) == (2, 1)
+    assert "bytes; Purview takes 4096" in status["last_error"]
+    assert len(set(see(backend, "v").columns)) == 2
     assert stored(purview, "acl_process")[0].attributes["acl_sql"].endswith("éé...")
 
 
@@ -209,6 +238,13 @@ def test_doctor_finds_a_misspelt_scanned_type_and_writes_nothing(backend, purvie
     backend.settings["namespaces"] = {"ns": [{"type": "pg_table", "qualified_name": "{name}"}]}
     assert doctor(backend) == {"namespaces": "no type pg_table"}
     assert purview.requests["write"] == 0
+
+
+def test_doctor_finds_a_collection_that_does_not_exist(backend, purview):
+    backend.settings["collection"] = "finance"
+    assert doctor(backend) == {"collection": "no collection finance"}
+    purview.collections.add("finance")
+    assert doctor(backend) == {}
 
 
 def test_the_openlineage_route_posts_every_fact_with_whole_schemas(backend):
@@ -249,6 +285,7 @@ def scanned(template):
         ({"entra": {"credential": "managed_identity"}, "auth": {"api_key_env": "K"}}, "not both"),
         ({"entra": {"credential": "workload_identity", "authority": "http://[::1]"}}, "https"),
         ({"route": "openlineage", "collection": "c"}, "route: native"),
+        ({"route": "openlineage", "repeat_interval": "1m"}, "route: native"),
         ({"endpoint": ""}, "endpoint"),
         (scanned("{table.__class__}"), "placeholders"),
         (scanned("{schema}"), "same asset"),

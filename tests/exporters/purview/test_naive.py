@@ -8,8 +8,8 @@ import pytest
 
 from acl_lineage_pipeline import records
 from acl_lineage_pipeline.datasets import flatten
-from acl_lineage_pipeline.exporters.purview._model import TYPES
 from acl_lineage_pipeline.exporters.purview._tables import table_ref
+from acl_lineage_pipeline.exporters.purview._types import TYPES
 from tests.backends import scenario
 
 from .double import API
@@ -18,7 +18,7 @@ from .helpers import outcome
 
 def naive_entities(fact):
     """Each dataset as the fact has it, and one process for each job."""
-    names = [table_ref(dataset).qualified_name for dataset in fact.datasets]
+    names = [table_ref(dataset.id).qualified_name for dataset in fact.datasets]
     entities = []
     for index, (dataset, name) in enumerate(zip(fact.datasets, names, strict=True)):
         columns = [

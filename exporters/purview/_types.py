@@ -2,11 +2,6 @@
 
 from typing import Any
 
-import attrs
-
-from acl_lineage_pipeline.errors import Rejected
-from acl_lineage_pipeline.text import first_line
-
 DATASET, COLUMN, PROCESS = "acl_dataset", "acl_column", "acl_process"
 
 MAX_NAME_BYTES = 4 * 1024
@@ -67,36 +62,3 @@ TYPES: dict[str, list[dict[str, Any]]] = {
         }
     ],
 }
-
-
-@attrs.frozen
-class Ref:
-    """An asset by name: a stale name is refused, but a stale guid is taken and draws nothing."""
-
-    type: str
-    qualified_name: str
-
-    def json(self) -> dict[str, Any]:
-        return {"typeName": self.type, "uniqueAttributes": {"qualifiedName": self.qualified_name}}
-
-
-@attrs.frozen
-class Entity:
-    """An asset as it should be. What is not named here, such as a description, is never sent."""
-
-    ref: Ref
-    attributes: dict[str, str]
-    labels: frozenset[str] = frozenset()
-    table: Ref | None = None
-    inputs: tuple[Ref, ...] = ()
-    output: Ref | None = None
-
-    def __attrs_post_init__(self) -> None:
-        names = {"name": self.attributes["name"], "qualifiedName": self.ref.qualified_name}
-        for limit, values in ((MAX_NAME_BYTES, names), (MAX_VALUE_BYTES, self.attributes)):
-            for key, value in values.items():
-                if (size := len(value.encode())) > limit:
-                    raise Rejected(
-                        f"{key} of {first_line(self.ref.qualified_name, 120)} has {size} bytes; "
-                        f"Purview takes {limit}"
-                    )

@@ -1,0 +1,122 @@
+"""The difference between two states of some assets, as writes and in words."""
+
+from collections.abc import Collection, Iterable
+from typing import Literal
+
+import attrs
+
+from acl_lineage_pipeline._sync import Difference
+from acl_lineage_pipeline.facts import DatasetId
+
+from ._assets import Asset, Entity
+from ._processes import Line, lines_of
+from ._tables import grants_of, label
+
+_Action = Literal["add", "change", "remove"]
+
+
+@attrs.define
+class Changes:
+    """What to delete, relabel and write, in that order."""
+
+    deleted: list[str] = attrs.Factory(list)
+    relabelled: list[tuple[Entity, Entity]] = attrs.Factory(list)
+    """Labels in a write count only when it creates the asset."""
+    parts: list[Entity] = attrs.Factory(list)
+    """Columns, and each new table before its own."""
+    processes: list[Entity] = attrs.Factory(list)
+    tables: list[Entity] = attrs.Factory(list)
+    """Last, since a second try takes a table that is no longer dropped to be cleared."""
+    after: dict[DatasetId, Asset | None] = attrs.Factory(dict)
+    reaches_readers: bool = False
+    """It also changes the processes into assets that are not in `after`."""
+    differences: list[Difference] = attrs.Factory(list)
+
+    def add_asset(self, name: DatasetId, old: Asset | None, new: Asset | None) -> None:
+        if new is old:
+            return
+        self.after[name] = new
+        before, after = (asset.writers.values() if asset else () for asset in (old, new))
+        self.add_processes(name, before, after)
+        if new is None:
+            self.deleted += (
+                [each.guid for each in (*old.columns.values(), old.table)] if old else []
+            )
+            self._say(name, "remove", "dataset")
+            return
+        self._add_table(name, old and old.table, new.table)
+        gone = {column.ref: column for column in old.columns.values()} if old else {}
+        for column in new.columns.values():
+            self._add_column(name, gone.pop(column.ref, None), column)
+        for column in gone.values():
+            self.deleted.append(column.guid)
+            self._say(name, "remove", "column", column.text("name"))
+
+    def add_processes(
+        self, name: DatasetId, before: Collection[Entity], after: Collection[Entity]
+    ) -> None:
+        gone, said = {process.ref: process for process in before}, len(self.differences)
+        for process in after:
+            if (old := gone.pop(process.ref, None)) != process:
+                self.processes.append(process)
+                self._say(name, "change" if old else "add", "job", process.text("name"))
+        for process in gone.values():
+            self.deleted.append(process.guid)
+            self._say(name, "remove", "job", process.text("name"))
+        if len(self.differences) > said:
+            had, has = (set[Line]().union(*map(lines_of, each)) for each in (before, after))
+            self._say_each(name, "add", "edge", map(_edge, has - had))
+            self._say_each(name, "remove", "edge", map(_edge, had - has))
+
+    def _add_table(self, name: DatasetId, old: Entity | None, new: Entity) -> None:
+        if old is None:
+            self.parts.append(new)
+            self._say(name, "add", "dataset", new.text("acl_type"))
+        elif old.attributes != new.attributes:
+            self.tables.append(new)
+            self._say_each(name, "change", "dataset", _changed(old, new))
+        self._add_tags(name, old, new, "")
+
+    def _add_column(self, name: DatasetId, old: Entity | None, new: Entity) -> None:
+        column = new.text("name")
+        if old is None:
+            self.parts.append(new)
+            self._say(name, "add", "column", f"{column} {new.text('data_type')}".strip())
+        elif old.attributes != new.attributes:
+            self.parts.append(new)
+            self._say_each(name, "change", "column", (f"{column}: {x}" for x in _changed(old, new)))
+        self._add_tags(name, old, new, f" on {column}")
+
+    def _add_tags(self, name: DatasetId, old: Entity | None, new: Entity, place: str) -> None:
+        if old == new:
+            return
+        if old and old.labels != new.labels:
+            self.relabelled.append((old, new))
+        had, has = grants_of(old) if old else set(), grants_of(new)
+        labels = old.labels if old else frozenset[str]()
+        words = {label(*grant): " ".join(grant) for grant in had | has}
+        added = {label(*grant) for grant in has - had} | (new.labels - labels)
+        removed = {label(*grant) for grant in had - has} | (labels - new.labels)
+        self._say_each(name, "add", "tag", (words.get(each, each) + place for each in added))
+        self._say_each(name, "remove", "tag", (words.get(each, each) + place for each in removed))
+        if old and not (added or removed) and old.text("acl_roles") != new.text("acl_roles"):
+            self._say(name, "change", "tag", f"acl_roles{place}")
+
+    def _say(self, name: DatasetId, action: _Action, what: str, detail: str = "") -> None:
+        self.differences.append(Difference(name, action, what, detail))
+
+    def _say_each(self, name: DatasetId, action: _Action, what: str, texts: Iterable[str]) -> None:
+        self.differences += [Difference(name, action, what, detail) for detail in sorted(texts)]
+
+
+def _changed(old: Entity, new: Entity) -> list[str]:
+    return [
+        f"{key} {old.text(key) or 'none'} -> {value or 'none'}"
+        for key, value in new.attributes.items()
+        if key != "acl_roles" and old.text(key) != value
+    ]
+
+
+def _edge(line: Line) -> str:
+    source = line.source.qualified_name
+    return f"{line.column} from {source} {line.source_column}" if line.column else f"from {source}"

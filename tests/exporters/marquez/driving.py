@@ -1,0 +1,96 @@
+"""An exporter driven by hand from a state of the test's own, for plans and repairs."""
+
+import asyncio
+import datetime
+import logging
+import time
+import uuid
+
+from acl_lineage_pipeline import records
+from acl_lineage_pipeline._config.loader import load
+from acl_lineage_pipeline._model import Trust, View, apply, commit, is_dataset
+from acl_lineage_pipeline.component import Context, Delivery
+from acl_lineage_pipeline.exporters.marquez import MarquezExporter
+from acl_lineage_pipeline.exporters.purview import PurviewExporter
+from acl_lineage_pipeline.facts import Dataset
+from tests.backends.world import Key
+from tests.support import config_for
+
+_EXPORTERS = {"marquez": MarquezExporter, "purview": PurviewExporter}
+_PRODUCER = "https://example.com/airflow"
+
+
+def foreign_run(job, target, edges, outcome="COMPLETE", run_id=None):
+    """An Airflow task's last event. With no `target` it names no datasets."""
+    signed = {"_producer": _PRODUCER, "_schemaURL": _PRODUCER}
+    fields = {}
+    for edge in edges:
+        source = {**edge.source._asdict(), "field": edge.source_column}
+        fields.setdefault(edge.column, {"inputFields": []})["inputFields"].append(source)
+    facets = {"columnLineage": signed | {"fields": fields}}
+    kind = signed | {"processingType": "BATCH", "integration": "AIRFLOW", "jobType": "TASK"}
+    return {
+        "eventTime": datetime.datetime.now(datetime.UTC).isoformat(),
+        "producer": _PRODUCER,
+        "eventType": outcome,
+        "run": {"runId": run_id or str(uuid.uuid4())},
+        "job": {"namespace": "airflow", "name": job, "facets": {"jobType": kind}},
+        "inputs": [source._asdict() for source in dict.fromkeys(edge.source for edge in edges)],
+        "outputs": [{**target._asdict(), "facets": facets}] if target else [],
+    }
+
+
+class Driver:
+    """Each call starts a new exporter, which remembers nothing of the backend."""
+
+    def __init__(self, backend):
+        self.backend = backend
+        self.view = View({}, trust=Trust.WHOLE)
+
+    def learn(self, rows):
+        """Into the state alone."""
+        for row in rows:
+            commit(self.view.records, apply(self.view.records, records.decode(row)))
+
+    def plan(self):
+        found = self.call(lambda e: e.differences(self.view, self._keys()), read_only=True)
+        return [f"{d.dataset[1]}: {d.action} {d.what} {d.detail}".strip() for d in found]
+
+    def reconcile(self):
+        async def mend(exporter):
+            for fact, effect in filter(None, map(self.view.refill, self._keys())):
+                delivery = Delivery(fact, effect=effect, view=self.view, admitted=time.time())
+                [outcome] = await exporter.export_batch([delivery])
+                assert outcome is None or type(outcome).__name__ == "Skipped", outcome
+
+        self.call(mend)
+
+    def owned(self):
+        async def listed(exporter):
+            return {Key(*dataset.id) async for dataset in exporter.strays(View({}), [])}
+
+        return self.call(listed, read_only=True)
+
+    def forget(self, *keys):
+        datasets = [Dataset(**key._asdict(), physical=True) for key in keys]
+        self.call(lambda exporter: exporter.forget(datasets))
+
+    def call(self, action, *, read_only=False):
+        name = self.backend.exporter
+        loaded = load([config_for({name: self.backend.config()})], needs=["exporters"])
+
+        async def run():
+            context = Context(id=name, host=None, logger=logging.getLogger(name))
+            exporter = _EXPORTERS[name](loaded.components["exporters"][name].config, context)
+            if read_only:
+                exporter.read_only()
+            await exporter.start()
+            try:
+                return await action(exporter)
+            finally:
+                await exporter.shutdown()
+
+        return asyncio.run(run())
+
+    def _keys(self):
+        return [key for key in self.view.records if is_dataset(key)]
