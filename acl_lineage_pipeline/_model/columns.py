@@ -156,7 +156,7 @@ def with_paths(
         if not path or columns.find(path):
             continue
         if parent := columns.nearest(path):
-            if any(columns.members(parent.path)):  # or else the struct stands for its members
+            if nested and parse_type(parent.type).name in ("", "STRUCT"):
                 new.append(_field_at(path))
         else:
             new.append(_field_at(path) if nested else Field(path))

@@ -1,17 +1,17 @@
 """How a life begins and ends, and what its readers keep of it."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 from msgspec.structs import replace
 
 from ..facts import Dataset, Fact, Job
 from . import past, withheld
-from .columns import Columns
+from .columns import Columns, members_below, parts_of
 from .lineage import as_fact, joined_inputs, present_names
 from .names import ALIAS, named
-from .state import DatasetState, Ending, Input, Key, Keys, Lineage, Past, Version, is_dataset
+from .state import DatasetState, Ending, Input, Key, Keys, Lineage, Link, Past, Version, is_dataset
 from .transaction import Transaction, ended_key
 
 _MAX_SYMLINKS = 16
@@ -160,6 +160,8 @@ def _inherit(
     is_gone: Callable[[str], bool] | None,
     except_after_ns: int | None,
 ) -> None:
+    columns = Columns(life.columns if is_gone else ())
+
     def change(source: Input, known: dict[str, Past]) -> Sequence[Input]:
         if source.key != life.key:
             return [source]
@@ -174,6 +176,7 @@ def _inherit(
         if is_gone is None:
             return [past.remember(source, [life], ending, known)]
         gone = tuple(link for link in source.links if is_gone(link.source_field))
+        gone += tuple(link for link in _member_links(source, columns) if is_gone(link.source_field))
         if not gone:
             return [source]
         staying = tuple(link for link in source.links if not is_gone(link.source_field))
@@ -192,6 +195,15 @@ def _inherit(
             kept = set(map(id, reader.writes))
             tell_second_tier(txn, new, [write for write in new.writes if id(write) not in kept])
         txn.save(folded(txn, new))
+
+
+def _member_links(source: Input, columns: Columns) -> Iterator[Link]:
+    """The links that each copy of a struct stands for."""
+    for link in source.links:
+        struct = columns.find(link.source_field) if link.subtype == "IDENTITY" else None
+        for member in columns.members(struct.path) if struct and link.target_field else ():
+            below = members_below(member.path, len(parts_of(link.source_field)))
+            yield link._replace(target_field=link.target_field + below, source_field=member.path)
 
 
 def _as_it_was(view: DatasetState, source: DatasetState) -> DatasetState | None:

@@ -8,7 +8,7 @@ import attrs
 from ..datasets import RoleTag
 from ..facts import Dataset, DatasetId, Edge, Fact
 from . import past
-from .columns import Columns, members_below, parts_of, with_paths
+from .columns import Columns, members_below, merged, parts_of, with_paths
 from .grants import grants_of, role_tags_of
 from .lineage import as_fact, present_names
 from .names import named
@@ -28,7 +28,7 @@ class Projection:
         self._is_shared = view.trust is Trust.SHARED
         self.sources: dict[DatasetId, Wanted] = {}
         """Each without its own lineage, and with nothing that may be removed."""
-        self._by_key: dict[Key, DatasetId] = {}
+        self._by_key: dict[Key, Wanted] = {}
         self._homeless = 0
 
     def wanted(self, key: Key, *, settled: bool) -> Wanted | None:
@@ -115,16 +115,19 @@ class Projection:
         state = self._view.unfiltered(key)
         if key not in self._by_key:
             described = state and self._described(state)
-            wanted = described[0] if described else _bare(dataset)
+            wanted = attrs.evolve(described[0], homeless=0) if described else _bare(dataset)
             if state and self._is_shared:  # another instance may know better
                 wanted = attrs.evolve(wanted, standing="mentioned", role_tags=frozenset())
-            self._by_key[key] = wanted.id
-            self.sources.setdefault(wanted.id, attrs.evolve(wanted, homeless=0))
-        wanted = self.sources[self._by_key[key]]
-        if not (state and state.columns_complete and wanted.columns and not self._is_shared):
-            missing = [path for path in paths if path and not wanted.paths.find(path)]
-            if missing and (columns := with_paths(wanted.columns, missing, nested=True)):
-                wanted = self.sources[wanted.id] = attrs.evolve(wanted, columns=columns)
+            self._by_key[key] = wanted
+        wanted = self._by_key[key]
+        gathered = self.sources.setdefault(wanted.id, wanted)
+        if state and state.columns_complete and wanted.columns and not self._is_shared:
+            return wanted
+        missing = [path for path in paths if path and not wanted.paths.find(path)]
+        if missing:  # what other readers need must not change this one's edges
+            wanted = attrs.evolve(wanted, columns=with_paths(wanted.columns, missing, nested=True))
+            columns = merged(gathered.columns, wanted.columns)
+            self.sources[wanted.id] = attrs.evolve(gathered, columns=columns)
         return wanted
 
     def _shown(self, lineage: Lineage, state: DatasetState, target: Wanted) -> ShownLineage | None:

@@ -48,6 +48,9 @@ class Sources:
             columns = with_paths(merged(state.columns, schema), paths, nested=nested)
             if columns != state.columns:
                 self._txn.save(replace(state, columns=columns), added=set())
+                if any(new != old for new, old in zip(columns, state.columns, strict=False)):
+                    self._txn.touch(state.key)  # the edges of a copied struct reach new members
+                    self._txn.touch_readers(state.key)
 
     def about(self, key: Key) -> tuple[Columns, Masks]:
         if key not in self._about:
