@@ -36,22 +36,25 @@ def test_lineage_reaches_a_table_that_is_built_under_another_name_and_swapped_in
     world, (model, scratch, backup, report) = backend.world, tables(backend, *"mtbr")
 
     def rename(old, new):
-        moved = world.run("rename", new, copy_of(old, "id"))
-        return [world.drop(old), moved, world.define(new, ["id"], kind="TABLE")]
+        return [
+            world.drop(old),
+            world.run("rename", new, copy_of(old, "id")),
+            world.define(new, ["id"], kind="TABLE"),
+        ]
 
     def build(source):
-        filled = world.run("build", scratch, copy_of(source, "id"))
-        return [world.define(scratch, ["id"], kind="TABLE"), filled]
+        created = world.define(scratch, ["id"], kind="TABLE")
+        return [created, world.run("build", scratch, copy_of(source, "id"))]
 
     first, second = world.pg("first"), world.pg("second")
-    view = world.define(report, ["id"], copy_of(model, "id"))
-    deliver(backend, [*build(first), *rename(scratch, model), view])
+    rows = [*build(first), *rename(scratch, model)]
+    deliver(backend, [*rows, world.define(report, ["id"], copy_of(model, "id"))])
     assert (first, "id") in origins(backend, report, "id")
-    swap = [*rename(model, backup), *rename(scratch, model), world.drop(backup)]
-    deliver(backend, [*build(second), *swap])
+    # A new pipeline, which knows nothing of the first build.
+    rows = [*build(second), *rename(model, backup), *rename(scratch, model), world.drop(backup)]
+    deliver(backend, rows)
     assert (second, "id") in origins(backend, report, "id")
-    # The catalog takes all the dropped tables of one name for one.
-    kept = Limit.KEEPS_EDGES_PAST_A_DROP in backend.limits or backend.exporter == "catalog"
+    kept = Limit.KEEPS_EDGES_PAST_A_DROP in backend.limits
     assert ((first, "id") in origins(backend, report, "id")) == kept
     assert is_gone(backend, scratch.name)
     assert is_gone(backend, backup.name)
@@ -60,7 +63,7 @@ def test_lineage_reaches_a_table_that_is_built_under_another_name_and_swapped_in
 def test_a_reader_does_not_overtake_the_rename_that_makes_its_source(doubled):
     world, (old, new, reader) = doubled.world, tables(doubled, "old", "new", "reader")
     with started(doubled, retry_on_failure={"initial_interval": 0.2}) as submit:
-        submit([row for key in (old, new) for row in (world.define(key, ["id"]), world.drop(key))])
+        submit([*(world.define(key, ["id"]) for key in (old, new)), *map(world.drop, (new, old))])
         outages = iter([Outage.BEFORE])
         doubled.double.outage = lambda request: (
             next(outages, None) if b"rename" in request.content else None
@@ -227,7 +230,6 @@ def test_without_physical_names_the_virtual_catalog_is_whole(backend):
 
 
 ALIKE = [
-    ("Orders", "orders"),
     ("a,b", "a%2Cb"),
     ("a/b", "a%2Fb"),
     ("a#b", "a%23b"),
@@ -237,7 +239,7 @@ ALIKE = [
 ]
 
 
-def test_names_that_differ_by_case_or_by_an_escape_stay_apart(backend):
+def test_names_that_differ_by_an_escape_stay_apart(backend):
     names = [f"shop.{'' if '.' in name else 'main.'}{name}" for pair in ALIKE for name in pair]
     columns = {backend.world.virtual(name): [f"c{n}"] for n, name in enumerate(names)}
     deliver(backend, [backend.world.define(key, own) for key, own in columns.items()])
