@@ -11,14 +11,16 @@ from typing import Any, Self, TypeVar
 
 from ._config.loader import NoEndpoint, Source, load
 from ._config.model import Config
-from ._service.assembly import storage_spec
+from ._decode.check import checked
+from ._service.components import storage_spec
 from ._service.inbox import HOST, Offer
 from ._service.logs import ComponentLogger
 from ._service.runner import CLOSE_SECONDS, Runner
 from ._service.service import without_listeners
+from ._shared.reading import NoLineage
 from .errors import Busy, InvalidFact
 from .facts import Fact
-from .records import decode, encode_row
+from .records import decode
 
 T = TypeVar("T")
 Row = Fact | Mapping[str, Any] | str | bytes
@@ -27,9 +29,10 @@ _CHUNK = 256
 
 
 class Pipeline:
-    """Runs on a thread of its own from the moment that it is made. Any thread may call it.
+    """A config, running inside a host program on a thread of its own.
 
-    Each method that waits has a twin for async code, whose name starts with `a`.
+    It starts when it is made, and any thread may call it. Each method that waits has a twin for
+    async code, whose name starts with `a`.
     """
 
     def __init__(self, _sources: tuple[Source, ...], _objects: Mapping[str, object] | None) -> None:
@@ -187,7 +190,7 @@ class Pipeline:
         if runner is None:
             return _finished(True)
         if runner.stopped:
-            return _finished(not any(lane.fill for lane in runner.service.assembly.lanes.values()))
+            return _finished(not any(lane.fill for lane in runner.service.lanes.values()))
         return runner.call(runner.flush, timeout)
 
     def _close(self) -> Future[None]:
@@ -207,8 +210,9 @@ async def _admit(runner: Runner, rows: list[tuple[int, Row]]) -> int:
     facts = []
     for number, row in rows:
         try:
-            # A fact built by hand gets the same checks as any other.
-            facts.append(decode(encode_row(row) if isinstance(row, Fact) else row, limits))
+            facts.append(checked(row, limits) if isinstance(row, Fact) else decode(row, limits))
+        except NoLineage:
+            intake.ignored()
         except Exception as error:
             reason = str(error) if isinstance(error, InvalidFact) else "a field has the wrong type"
             intake.invalid(f"row {number}", reason)

@@ -224,6 +224,8 @@ class Exporter(Component[E]):
     """One call at a time, in the order received; a batch is then an ordered run of facts."""
     bounds_own_time: bool = False
     """The exporter applies `timeout` itself, so the lane does not."""
+    _passes_conclusions_on: bool = False
+    """It feeds a further tier, so it also gets a first tier's facts that are no events."""
     _lets_others_pass: bool = False
     """Although `serial`, facts of other datasets may pass one that keeps failing."""
 

@@ -12,10 +12,11 @@ import click
 
 from .._config.loader import load
 from .._config.model import Config
-from .._service.assembly import storage_spec
+from .._service.components import storage_spec
 from .._service.dead_letters import summary
 from .._service.service import without_listeners
-from .._storage import codec, database, tables
+from .._storage import codec, database, letters
+from .._storage.space import Space
 from ..errors import ConfigError
 from ..text import printable
 from . import common
@@ -58,6 +59,10 @@ def _opened(config: Config) -> Iterator[sqlite3.Connection]:
             raise ConfigError(f"{path}: {error}") from None
 
 
+def _space(db: sqlite3.Connection, config: Config) -> Space:
+    return Space(db, _directory(config), max_size=0)  # these commands add nothing
+
+
 @dead_letters.command("list")
 @common.config_options
 @_exporter_option
@@ -68,7 +73,7 @@ def list_letters(
     """List them with their reasons, newest first."""
     count, before = 0, 2**62
     with _opened(_storage_only(files, assignments)) as db:
-        while rows := tables.letters(db, exporter, _PAGE, before=before):
+        while rows := letters.newest(db, exporter, _PAGE, before=before):
             count, before = count + len(rows), rows[-1][0]
             for row in rows:
                 letter = summary(row, codec.decode(row[-1]))
@@ -92,8 +97,8 @@ def retry(
     """Give these, or all, a second try: by the running service, or else by this command."""
     storage = _storage_only(files, assignments)
     with _opened(storage) as db:
-        count = tables.mark_letters(db, exporter, ids)
-        newest = tables.letters(db, exporter, 1)
+        count = letters.mark_chosen(db, _space(db, storage), exporter, ids)
+        newest = letters.newest(db, exporter, 1)
     missing = _report_missing(ids, count)
     if not count:
         click.echo("0 retried")
@@ -107,10 +112,10 @@ def retry(
     status = common.run_loop(_deliver(without_listeners(config)))
     failed = common.report_problems(status)
     with _opened(storage) as db:
-        left = tables.count_letters(db, exporter, ids, last=newest[0][0])
+        left = letters.count(db, exporter, ids, last=newest[0][0])
     if left:
         common.say(f"{left} could not be queued; `dead-letters list` has them")
-    sent = sum(books["sent"] for books in status["exporters"].values())
+    sent = sum(counters["sent"] for counters in status["exporters"].values())
     click.echo(f"{count - left} retried, {sent} sent")
     raise SystemExit(int(failed or bool(left) or missing))
 
@@ -148,7 +153,12 @@ def discard(
     """Delete these for good. Nothing else ever deletes a dead letter."""
     if bool(ids) == everything:
         raise click.UsageError("give either ids or --all")
-    with _opened(_storage_only(files, assignments)) as db:
-        count = tables.discard_chosen_letters(db, exporter, ids)
+    storage = _storage_only(files, assignments)
+    with _opened(storage) as db:
+        space = _space(db, storage)
+        count = letters.discard_chosen(db, space, exporter, ids)
+        with contextlib.suppress(sqlite3.Error):  # the service would give it back later
+            while space.give_back():
+                pass
     click.echo(f"{count} discarded")
     raise SystemExit(int(_report_missing(ids, count)))

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 
 from .._config.loader import load
-from .._delivery.lane import OUTCOMES
+from .._delivery.counters import OUTCOMES
 from ..errors import ConfigError, KeyUnavailable
 from ..http import TlsConfig, base_url, is_loopback, read_secret_file
 from ..text import first_line, printable

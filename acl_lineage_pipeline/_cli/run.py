@@ -64,10 +64,10 @@ async def _serve(files: _Files, watch: bool) -> int:
         log.info("ready")
         await common.unless_stopped(_keep_reloading(service, files, reload, watch), stop)
     exporters = {n: b for n, b in service.status()["exporters"].items() if not b.get("retired")}
-    for name, books in exporters.items():
-        log.info("stopped: %s sent %d of %d", name, books["sent"], books["events"])
+    for name, counters in exporters.items():
+        log.info("stopped: %s sent %d of %d", name, counters["sent"], counters["events"])
     # What a stored queue still holds is safe, and what went wrong earlier was logged then.
-    return int(any(books["lost_stopped"] for books in exporters.values()))
+    return int(any(counters["lost_stopped"] for counters in exporters.values()))
 
 
 async def _keep_reloading(

@@ -47,9 +47,9 @@ def send(
     status, finished = common.run_loop(_send(config, paths))
     if as_json:
         common.print_json(status)
-    for name, books in status["exporters"].items():
-        skipped = f", skipped {books['skipped']}" if books["skipped"] else ""
-        common.say(f"{name}: sent {books['sent']} of {books['events']}{skipped}")
+    for name, counters in status["exporters"].items():
+        skipped = f", skipped {counters['skipped']}" if counters["skipped"] else ""
+        common.say(f"{name}: sent {counters['sent']} of {counters['events']}{skipped}")
     for name, counters in status["processors"].items():
         if counters["dropped"]:
             common.say(f"{name}: filtered out {counters['dropped']}")
@@ -77,21 +77,22 @@ async def _send(config: Config, paths: Sequence[str]) -> tuple[dict[str, Any], b
 
 async def _keep_pace(service: Service) -> None:
     """Reading far ahead of the fastest backend only spends memory. A stored queue spends none."""
-    lanes = service.assembly.lanes.values()
-    while all(not lane.stored and lane.fill > _READ_AHEAD for lane in lanes):
+    lanes = service.lanes.values()
+    while all(not lane.queue.durable and lane.fill > _READ_AHEAD for lane in lanes):
         await asyncio.sleep(0.02)
 
 
 async def drain(service: Service) -> None:
     """Wait out the retries. A stored queue would wait out an outage for ever, so it is left."""
-    lanes = service.assembly.lanes.values()
+    lanes = service.lanes.values()
     left, since = 0, time.monotonic()
     while not await service.flush(2.0):
         if left != (left := sum(lane.fill for lane in lanes)):
             since = time.monotonic()
-        stalled = all(lane.stored and lane.in_outage for lane in lanes if lane.fill)
+        stalled = all(lane.is_waiting_out_an_outage for lane in lanes if lane.fill)
         if stalled and time.monotonic() - since > _OUTAGE_PATIENCE_SECONDS:
-            common.say(f"no answer from the backend: {left} facts stay in the stored queue")
+            kind = "stored " if all(lane.queue.durable for lane in lanes if lane.fill) else ""
+            common.say(f"no answer from the backend: {left} facts stay in the {kind}queue")
             return
 
 
@@ -142,9 +143,9 @@ def _progress(service: Service, source: inputs.Inputs) -> Iterator[None]:
 
     async def follow() -> None:
         task = bar.add_task("sending", total=source.size)
-        lanes = service.assembly.lanes.values()
+        lanes = service.lanes.values()
         while True:
-            queued = sum(lane.books["events"] for lane in lanes)
+            queued = sum(lane.counters.events for lane in lanes)
             ended = queued - sum(lane.fill for lane in lanes)
             share = source.position * ended / max(queued, 1) if source.size else None
             bar.update(task, completed=share, description=f"{ended:,} done", refresh=True)

@@ -1,133 +1,259 @@
-"""A batch between its reservation and its commit."""
+"""A batch between the reservation of its room and its place in the queues."""
 
 import time
 from collections import Counter
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
 import attrs
 
-from .._storage import codec, tables
+from .._model import Effect, encode_effect
+from .._storage import codec, letters, tables
 from ..facts import DatasetId, Fact
-from ..settings import Limits
-from .definitions import Change
-from .entry import FROM_DISK, Entry, Ticket, memory_of
-from .lane import Lane
-from .route import Route
-from .stored_lane import completing_ids
+from .entry import NO_DEFINITIONS, UNKNOWN_FILTERS, Entry, Ticket, memory_of
+from .lane import Lane, Receipt
+from .pipeline import RunningPipeline
+from .state import Draft, State
 
-_NO_DEFINITIONS: dict[DatasetId, Fact] = {}
+Meant = tuple[Fact, Effect | None]
+"""A fact, and what it meant to the state."""
 
 
 @attrs.define
-class Share:
-    """What one pipeline makes of a batch."""
+class Batch:
+    """New facts, as one pipeline's processors left them."""
 
-    route: Route
-    lanes: Sequence[Lane]
+    pipeline: RunningPipeline
     facts: Sequence[Fact]
-    is_new: bool = True
-    """False for facts that come back from the definitions or the dead letters."""
-    letters: Sequence[int] = ()
-    """Dead letters that these facts replace."""
-    pipeline: str = ""
-    """The pipeline that first admitted them, if it is not `route`."""
     bodies: Sequence[bytes] = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
-        stored = any(lane.stored for lane in self.lanes)
-        self.bodies = [codec.encode(fact) for fact in self.facts] if stored else ()
+        self.bodies = _bodies(self.facts, self.pipeline.lanes)
 
-    def size(self, lane: Lane) -> int:
-        return sum(map(len, self.bodies)) if lane.stored else sum(map(memory_of, self.facts))
+    def sizes(self, lane: Lane) -> list[int]:
+        return _sizes(self.facts, self.bodies, lane)
+
+
+@attrs.define(kw_only=True)
+class Redelivery:
+    """Facts that come from the state or the dead letters, and a change that no new fact makes."""
+
+    pipeline: str
+    state: State
+    lanes: Sequence[Lane]
+    resolve: Callable[[Draft], Sequence[Meant]]
+    """Called at their turn among all admissions, so that none lands behind a newer fact.
+    It is called again if the commit has to be repeated."""
+    count: int = 0
+    """About how many facts that gives, for which there must be room."""
+    letters: Sequence[int] = ()
+    """The dead letters that they replace. `resolve` may set it."""
+    receipt: Receipt | None = None
+
+
+def _bodies(facts: Sequence[Fact], lanes: Sequence[Lane]) -> Sequence[bytes]:
+    return list(map(codec.encode, facts)) if any(lane.queue.durable for lane in lanes) else ()
+
+
+def _sizes(facts: Sequence[Fact], bodies: Sequence[bytes], lane: Lane) -> list[int]:
+    return list(map(len, bodies) if lane.queue.durable else map(memory_of, facts))
+
+
+class Commit:
+    """What some admissions change in the states and add to the store, all or nothing."""
+
+    def __init__(self, ids: Iterator[int]) -> None:
+        self.ids = ids
+        self.drafts: dict[State, Draft] = {}
+        self.rows: list[tables.QueueRow] = []
+        self.letters: list[int] = []
+        self.growth = 0
+        """Bytes that the queues' rows add to the store."""
+        # By the definition's id(): the definition, its digest and its body.
+        self._definitions: dict[int, tuple[Fact, bytes, bytes]] = {}
+
+    def draft(self, state: State) -> Draft:
+        if state not in self.drafts:
+            self.drafts[state] = state.draft()
+        return self.drafts[state]
+
+    def store(self, lane: Lane, entry: Entry, body: bytes) -> None:
+        effect = encode_effect(entry.effect) if entry.effect else None
+        digests = None
+        if entry.definitions:
+            digests = b"".join(map(self._digest, entry.definitions.values()))
+        self.rows.append((entry.id, lane.id, entry.pipeline, entry.admitted, body, effect, digests))
+        self.growth += len(body) + len(effect or b"")
+
+    def _digest(self, definition: Fact) -> bytes:
+        if id(definition) not in self._definitions:
+            body = codec.encode(definition)
+            self._definitions[id(definition)] = definition, codec.digest(body), body
+            self.growth += len(body)
+        return self._definitions[id(definition)][1]
+
+    def write(self, db: tables.Connection) -> None:
+        letters.discard(db, self.letters)  # first, so that the rows reuse their pages
+        tables.enqueue(db, self.rows)
+        kept = [(digest, self.rows[-1][0], body) for _, digest, body in self._definitions.values()]
+        tables.keep_definitions(db, kept)
 
 
 class Admission:
+    """One call's facts. They hold their room in the lanes until `succeed` or `fail`."""
+
     def __init__(
-        self, next_id: int, limits: Limits, done: Callable[[], None] | None, *, stored: bool
+        self,
+        parts: Sequence[Batch | Redelivery],
+        full: Container[Lane],
+        generation: int,
+        ticket: Ticket | None,
     ) -> None:
-        self.next_id = next_id
-        self.entries: dict[Lane, list[Entry]] = {}
-        self.growth = 0
-        """Bytes that it adds to the store."""
-        self._limits = limits
-        self._ticket = Ticket(done) if done else None
-        self._stored = stored
+        """In the lanes that are `full`, facts that find no room are dropped and counted."""
+        self.parts = parts
+        self.is_new = all(isinstance(part, Batch) for part in parts)
+        self.size = sum(len(p.facts) if isinstance(p, Batch) else p.count for p in parts)
+        self._generation = generation
+        self._ticket = ticket
+        self._admitted = time.time()
         self._dropped: Counter[Lane] = Counter()
-        self._rows: list[tables.QueueRow] = []
-        self._definitions: list[tables.DefinitionChange] = []
-        self._letters: list[int] = []
-        self._changed: list[tuple[Route, list[DatasetId]]] = []
+        self._entries: dict[Lane, list[Entry]] = {}
+        self._stale: Counter[State] = Counter()
+        # For each batch and lane, the size of each fact, or 0 for one that is dropped.
+        self._reserved = [
+            {lane: self._reserve(lane, part.sizes(lane), full) for lane in part.pipeline.lanes}
+            if isinstance(part, Batch)
+            else {}
+            for part in parts
+        ]
 
-    def reserve(self, share: Share, full: Container[Lane], generation: int) -> None:
-        route, now = share.route, time.time()
-        pipeline = share.pipeline or route.id
-        generation = generation if share.is_new else FROM_DISK
-        completes = any(lane.exporter.uses_definitions for lane in share.lanes)
-        self._letters += share.letters
-        unsaved = route.definitions.take_unsaved() if share.is_new else []
-        for key in unsaved:
-            self._save(route, key, route.definitions.kept.get(key))
-        changes: list[Change] = []
-        for position, fact in enumerate(share.facts):
-            self.next_id += 1
-            for change in route.definitions.observe(fact, self._limits) if share.is_new else ():
-                changes.append(change)
-                self._save(route, change.key, change.new)
-            known = route.definitions.of(completing_ids(fact)) if completes else _NO_DEFINITIONS
-            for lane in share.lanes:
-                size = len(share.bodies[position]) if lane.stored else memory_of(fact)
-                if lane in full and not lane.has_room(1, size):
-                    self._dropped[lane] += 1
-                    continue
+    def _reserve(self, lane: Lane, sizes: list[int], full: Container[Lane]) -> list[int]:
+        if lane not in full:
+            lane.reserve(len(sizes), sum(sizes))
+            return sizes
+        for position, size in enumerate(sizes):
+            if lane.has_room(1, size):
                 lane.reserve(1, size)
-                self.next_id += 1
-                entry = Entry(self.next_id, fact, pipeline, generation, now, size, known)
-                self.entries.setdefault(lane, []).append(entry)
-                if lane.stored:
-                    self._rows.append((entry.id, lane.id, pipeline, now, share.bodies[position]))
-                    self.growth += 0 if share.letters else size  # a letter only changes tables
-        self.next_id += 1
-        if self._stored:
-            route.definitions.begin(changes)
-            self._changed.append((route, unsaved + [change.key for change in changes]))
+            else:
+                sizes[position] = 0
+                self._dropped[lane] += 1
+        return sizes
 
-    def _save(self, route: Route, key: DatasetId, fact: Fact | None) -> None:
-        if self._stored:
-            body = codec.encode(fact) if fact else None
-            self._definitions.append((route.id, *key, self.next_id, body))
-            self.growth += len(body or b"")
+    @property
+    def promises_storage(self) -> bool:
+        """Some lane would rather have the batch refused than lose it."""
+        return any(
+            lane.queue.durable and lane.pushes_back and any(sizes)
+            for reserved in self._reserved
+            for lane, sizes in reserved.items()
+        )
 
-    def write(self, db: tables.Connection) -> None:
-        tables.enqueue(db, self._rows)
-        tables.change_definitions(db, self._definitions)
-        tables.discard_letters(db, self._letters)
+    def prepare(self, commit: Commit) -> None:
+        """Apply the facts to the commit's drafts, and make their entries. May be repeated."""
+        self._entries.clear()
+        self._stale.clear()
+        for part, reserved in zip(self.parts, self._reserved, strict=True):
+            if isinstance(part, Batch):
+                self._prepare_batch(commit, part, reserved)
+            else:
+                self._prepare_redelivery(commit, part)
+
+    def _prepare_batch(self, commit: Commit, batch: Batch, sizes: dict[Lane, list[int]]) -> None:
+        pipeline = batch.pipeline
+        draft = commit.draft(pipeline.state)
+        completes = any(lane.exporter.uses_definitions for lane in pipeline.lanes)
+        meant, known = [], []
+        for fact in batch.facts:
+            effect = draft.apply(fact)
+            if effect and effect.stale:
+                self._stale[pipeline.state] += 1
+            meant.append((fact, effect))
+            if completes:
+                known.append(_definitions_for(draft, fact, effect))
+        for lane in pipeline.lanes:
+            self._add(commit, lane, pipeline.id, meant, known, batch.bodies, sizes[lane])
+
+    def _prepare_redelivery(self, commit: Commit, part: Redelivery) -> None:
+        draft = commit.draft(part.state)
+        meant = part.resolve(draft)
+        commit.letters += part.letters
+        facts = [fact for fact, _ in meant]
+        bodies = _bodies(facts, part.lanes)
+        for lane in part.lanes:
+            completed = meant if lane.exporter.uses_definitions else ()
+            known = [_definitions_for(draft, *each) for each in completed]
+            self._add(
+                commit, lane, part.pipeline, meant, known, bodies, _sizes(facts, bodies, lane)
+            )
+
+    def _add(
+        self,
+        commit: Commit,
+        lane: Lane,
+        pipeline: str,
+        meant: Sequence[Meant],
+        known: Sequence[Mapping[DatasetId, Fact]],
+        bodies: Sequence[bytes],
+        sizes: Sequence[int],
+    ) -> None:
+        entries = self._entries.setdefault(lane, [])
+        durable, completes = lane.queue.durable, lane.exporter.uses_definitions
+        # Definitions come from the state, which no filter has rewritten.
+        generation = self._generation if self.is_new and not completes else UNKNOWN_FILTERS
+        ids, admitted = commit.ids, self._admitted
+        for at, (fact, effect) in enumerate(meant):
+            if size := sizes[at]:
+                definitions = known[at] if completes else NO_DEFINITIONS
+                entry = Entry(
+                    next(ids), fact, effect, pipeline, generation, admitted, size, definitions
+                )
+                entries.append(entry)
+                if durable:
+                    commit.store(lane, entry, bodies[at])
 
     def succeed(self) -> None:
-        for route, _ in self._changed:
-            route.definitions.conclude(undo=False)
-        self._publish()
-
-    def fail(self, *, refused: bool) -> None:
-        """The disk took nothing. Unless the batch is refused, the stored lanes drop it."""
-        for route, keys in self._changed:
-            route.definitions.conclude(undo=refused)
-            route.definitions.save_later(keys, self._limits)
-        for lane in [lane for lane in self.entries if refused or lane.stored]:
-            entries = self.entries.pop(lane)
-            lane.release(len(entries), sum(entry.size for entry in entries))
-            self._dropped[lane] += len(entries)
-        if not refused:
-            self._publish()
-
-    def _publish(self) -> None:
-        ticket = self._ticket
+        """Hand the entries to their lanes."""
+        for state, count in self._stale.items():
+            state.stale += count
         for lane, count in self._dropped.items():
             lane.overflow(count)
-        for lane, entries in self.entries.items():
-            if ticket and not lane.stored:
-                ticket.holders += len(entries)
+        for lane, entries in self._entries.items():
+            if not entries:
+                continue
+            if not self.is_new:
+                self._hold_redelivered(lane, entries)
+            if self._ticket and not lane.queue.durable:
+                self._ticket.holders += len(entries)
                 for entry in entries:
-                    entry.ticket = ticket
-            lane.publish(entries)
-        if ticket:
-            ticket.release()
+                    entry.ticket = self._ticket
+            lane.put(entries)
+        if self._ticket:
+            self._ticket.release()
+
+    def _hold_redelivered(self, lane: Lane, entries: list[Entry]) -> None:
+        lane.reserve(len(entries), sum(entry.size for entry in entries))
+        for part in self.parts:
+            if isinstance(part, Redelivery) and part.receipt:
+                part.receipt.waiting.update(entry.id for entry in entries)
+
+    def refuse(self) -> None:
+        """Give the room back. The batch will come again."""
+        self._give_up(lambda lane: True)
+
+    def lose(self, *, in_memory_too: bool) -> None:
+        """The disk took nothing, and nobody will send the batch again: count it as dropped."""
+        self._give_up(lambda lane: in_memory_too or lane.queue.durable)
+        self.succeed()
+
+    def _give_up(self, chosen: Callable[[Lane], bool]) -> None:
+        for reserved in self._reserved:
+            for lane in filter(chosen, reserved):
+                count = sum(map(bool, reserved[lane]))
+                lane.release(count, sum(reserved[lane]))
+                self._dropped[lane] += count
+                self._entries.pop(lane, None)
+
+
+def _definitions_for(draft: Draft, fact: Fact, effect: Effect | None) -> Mapping[DatasetId, Fact]:
+    if effect is None:
+        return NO_DEFINITIONS
+    return draft.definitions_for(effect.run or fact)

@@ -1,17 +1,23 @@
 """A fact in one lane's queue."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 import attrs
 
+from .._model import Effect
 from ..facts import DatasetId, Fact
 
-FROM_DISK = -1
-"""The generation of a fact whose processors' settings are not known."""
+if TYPE_CHECKING:
+    from .order import Footprint
+
+UNKNOWN_FILTERS = -1
+"""The generation of a fact that may have passed other processors than today's."""
+NO_DEFINITIONS: Mapping[DatasetId, Fact] = {}
 
 
 def memory_of(fact: Fact) -> int:
-    """Decoded, a fact takes about three times its JSON."""
+    """The bytes that a fact takes in memory: about three times its JSON."""
     return 3 * fact._size or 4096
 
 
@@ -30,12 +36,13 @@ def share_text(fact: Fact) -> None:
 
 
 class Ticket:
-    """Calls `done` once every holder has let go."""
+    """A source's claim on a batch: `done` is called once no memory queue holds any of it."""
 
-    __slots__ = ("_done", "holders")
+    __slots__ = ("_done", "holders", "receiver")
 
-    def __init__(self, done: Callable[[], None]) -> None:
+    def __init__(self, done: Callable[[], None], receiver: str | None) -> None:
         self._done = done
+        self.receiver = receiver
         self.holders = 1
 
     def release(self) -> None:
@@ -46,8 +53,13 @@ class Ticket:
 
 @attrs.define(eq=False, weakref_slot=False)
 class Entry:
+    """One fact on its way to one exporter, and how far it has come."""
+
     id: int
+    """Rises in the order of admission."""
     fact: Fact
+    effect: Effect | None
+    """`None` if the model failed on the fact, or the stored effect is damaged."""
     pipeline: str
     generation: int
     """Of the processors that it has passed."""
@@ -55,11 +67,21 @@ class Entry:
     size: int
     definitions: Mapping[DatasetId, Fact]
     ticket: Ticket | None = None
+
+    # The sender's notes.
+    sent_as: Fact | None = None
+    """The fact after today's filters, if it was admitted under others."""
     failures: int = 0
     """Those that count toward giving up."""
     waits: int = 0
-    alone: bool = False
-    """Its batch failed as a whole, so it is tried by itself."""
+    accepted_before: int | None = None
+    """How many calls the backend had accepted when this fact's last failed try began."""
+    suspect: bool = False
+    """It has failed while the backend took other facts, so it may be the cause."""
+
+    # The scheduler's notes.
+    batch_limit: int = 0
+    """If not 0, the size of the largest batch that it may be in."""
+    footprint: "Footprint | None" = None
     blockers: int = 0
     followers: "list[Entry] | None" = None
-    keys: tuple[Hashable, ...] = ()

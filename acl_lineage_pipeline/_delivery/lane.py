@@ -1,21 +1,23 @@
-"""The queue before one exporter, and its books."""
+"""What stands before one exporter: a bounded queue, a sender and the counters."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import attrs
 
-from ..component import Exporter
-from ..facts import Fact, Parent
-from .dispatch import Dispatcher
-from .entry import Entry, share_text
-
-OUTCOMES = ("sent", "skipped", "rejected", "lost_queue", "lost_retries", "lost_key", "lost_stopped")
-_UNDECLARED = Parent()
-_DEEP = 4096  # past this many facts in memory, saving memory is worth a little time
+from ..component import Delivery, Exporter
+from ..facts import Fact
+from .counters import Counters
+from .crash_guard import CrashGuard
+from .entry import Entry
+from .queue import Outlet, Queue
+from .retry import Failure
+from .sender import Sender
 
 
 @attrs.define
@@ -25,65 +27,98 @@ class _Flush:
     done: "asyncio.Future[None]"
 
 
-class Lane:
-    """In memory. At every moment, `events` is the outcomes plus `fill`."""
+@attrs.define(eq=False)
+class Receipt:
+    """Follows some of a lane's facts to their outcomes."""
 
-    stored: ClassVar[bool] = False
-    default_capacity: ClassVar[tuple[int, int]] = (10_000, 256 << 20)
+    waiting: set[int] = attrs.Factory(set)
+    outcomes: Counter[str] = attrs.Factory(Counter)
+    changed: asyncio.Event = attrs.Factory(asyncio.Event)
+
+    async def until_at_most(self, waiting: int) -> None:
+        while len(self.waiting) > waiting:
+            self.changed.clear()
+            await self.changed.wait()
+
+
+class Lane:
+    """One exporter's queue, with its bounds, and the outcome of each fact that it was given."""
 
     def __init__(
         self,
         exporter: Exporter[Any],
-        refilter: Callable[["Lane", Entry], bool],
+        make_queue: Callable[[Outlet], Queue],
+        *,
+        durable: bool,
+        guard: CrashGuard | None,
+        prepare: Callable[["Lane", Entry], Delivery | Failure],
         on_sent: Callable[[str, Fact], None],
     ) -> None:
         self.id = exporter.context.id
-        self.books = dict.fromkeys(("events", *OUTCOMES, "parent_dropped"), 0)
-        self.fill = 0
-        self.bootstrap: str | None = None
+        self.counters = Counters()
+        self.receipts: set[Receipt] = set()
         self._on_sent = on_sent
         self._log = exporter.context.logger
-        self._open: dict[int, Entry] = {}
-        self._dispatcher = Dispatcher(
+        self._sender = Sender(
             exporter,
-            self._open.values(),
-            stored=self.stored,
-            refilter=lambda entry: refilter(self, entry),
+            durable=durable,
+            guard=guard,
+            prepare=partial(prepare, self),
             settle=self._settle,
         )
+        self.queue = make_queue(
+            Outlet(
+                scheduler=self._sender.scheduler,
+                wake=self._sender.wake,
+                reject=self._reject_unread,
+                report=self._report,
+            )
+        )
         self._last_id = 0
-        self._held = 0  # `fill`, and what is reserved but not yet committed
+        self._held = 0  # what is queued, and what is reserved but not yet committed
         self._held_bytes = 0
         self._wanting_room: list[tuple[int, int, asyncio.Future[None]]] = []
         self._flushes: list[_Flush] = []
-        self._closed = False
-        self._retired = False
-        self._size_up()
+        self.closed = False
+        self._read_bounds()
 
     @property
     def exporter(self) -> Exporter[Any]:
-        return self._dispatcher.exporter
+        return self._sender.exporter
 
     @property
-    def in_outage(self) -> bool:
-        return self._dispatcher.in_outage
+    def fill(self) -> int:
+        return self.counters.fill
+
+    @property
+    def is_waiting_out_an_outage(self) -> bool:
+        return self._sender.is_waiting_out_an_outage
 
     @property
     def pushes_back(self) -> bool:
         return bool(self.exporter.config.sending_queue.on_overflow == "backpressure")
 
-    def _size_up(self) -> None:
-        queue = self.exporter.config.sending_queue
-        self._capacity: int = queue.queue_size or self.default_capacity[0]
-        self._max_bytes: int = queue.max_size or self.default_capacity[1]
+    async def restore(self) -> None:
+        """Count what an earlier run left. Delivery starts with `queue.resume`."""
+        self.counters.fill, size, self._last_id = await self.queue.restore()
+        self.reserve(self.fill, size)
+        if self.fill:
+            self._log.info("%d facts restored from the stored queue", self.fill)
+
+    # Room
+
+    def _read_bounds(self) -> None:
+        settings, (count, size) = self.exporter.config.sending_queue, self.queue.default_capacity
+        self.capacity: int = settings.queue_size or count
+        self._max_bytes: int = settings.max_size or size
 
     def has_room(self, count: int, size: int) -> bool:
         return not self._held or (
-            self._held + count <= self._capacity and self._held_bytes + size <= self._max_bytes
+            self._held + count <= self.capacity and self._held_bytes + size <= self._max_bytes
         )
 
     async def until_room(self, count: int, size: int) -> None:
-        """May return early, after a reload or a stop."""
+        """Wait for room. It may return early, after a reload or a stop."""
         waiter = (count, size, asyncio.get_running_loop().create_future())
         self._wanting_room.append(waiter)
         try:
@@ -101,60 +136,65 @@ class Lane:
         self._held_bytes += size
 
     def release(self, count: int, size: int) -> None:
-        self.reserve(-count, -size)
-        self.wake_waiters()
+        self._held -= count
+        self._held_bytes -= size
+        if self._wanting_room:
+            self.wake_waiters()
 
-    def publish(self, entries: Sequence[Entry]) -> None:
+    # In and out
+
+    def put(self, entries: Sequence[Entry]) -> None:
         """Take entries whose room was reserved."""
-        self.books["events"] += len(entries)
-        self.fill += len(entries)
+        self.counters.queued(entries)
         self._last_id = entries[-1].id
-        for entry in entries:
-            parent, root = entry.fact.parent, entry.fact.root_parent
-            if (parent or root) and (_is_dropped(parent) or _is_dropped(root)):
-                self.books["parent_dropped"] += 1
-        if self._closed:
-            self._abandon(entries)
+        if self.closed:
+            self._abandon()
         else:
-            self._accept(entries)
-
-    def _accept(self, entries: Sequence[Entry]) -> None:
-        if len(self._open) > _DEEP:
-            for entry in entries:
-                share_text(entry.fact)
-        self._open.update((entry.id, entry) for entry in entries)
-        self._dispatcher.add(entries)
+            self.queue.put(entries)
 
     def overflow(self, count: int) -> None:
-        self.books["events"] += count
-        self.books["lost_queue"] += count
+        """Count facts that found no room."""
         if count:
+            self.counters.never_queued("lost_queue", count)
             self._log.warning("lost_queue: the queue is full, %d dropped", count)
 
     def _settle(self, entry: Entry, outcome: str, reason: str) -> None:
-        del self._open[entry.id]
+        self.queue.remove(entry, outcome, reason)
         self._count(entry.id, entry.size, outcome)
         if outcome == "sent":
-            self._on_sent(self.id, entry.fact)
+            self._on_sent(self.id, entry.sent_as or entry.fact)
         elif outcome != "skipped":
-            self._log.error("%s: %s: %s", outcome, describe(entry.fact), reason)
+            self._log.error("%s: %s: %s", outcome, _describe(entry.sent_as or entry.fact), reason)
         if entry.ticket:
             entry.ticket.release()
 
+    def _reject_unread(self, entry_id: int, size: int, reason: str) -> None:
+        self._report(reason)
+        self._count(entry_id, size, "rejected")
+
+    def _report(self, error: str) -> None:
+        self._sender.health.note_error(error)
+        self._log.error("%s", error)
+
     def _count(self, entry_id: int, size: int, outcome: str) -> None:
-        self.books[outcome] += 1
-        self.fill -= 1
+        self.counters.settled(outcome)
         self.release(1, size)
         for flush in self._flushes:
             if entry_id <= flush.last_id:
                 flush.remaining -= 1
                 if not flush.remaining and not flush.done.done():
                     flush.done.set_result(None)
+        for receipt in self.receipts:
+            if entry_id in receipt.waiting:
+                receipt.waiting.remove(entry_id)
+                receipt.outcomes[outcome] += 1
+                receipt.changed.set()
 
     async def flush(self, timeout: float | None) -> bool:
         """Wait for what is queued now; what comes later does not hold it up."""
+        self.retry_now()
         flush = _Flush(self._last_id, self.fill, asyncio.get_running_loop().create_future())
-        if flush.remaining and not self._closed:
+        if flush.remaining and not self.closed:
             self._flushes.append(flush)
             try:
                 with contextlib.suppress(TimeoutError):
@@ -163,57 +203,59 @@ class Lane:
                 self._flushes.remove(flush)
         return not flush.remaining
 
+    def retry_now(self) -> None:
+        """Try a backend whose outage is being waited out, without waiting for its turn."""
+        self._sender.retry_now()
+
+    # Reload and stop
+
     def swap(self, exporter: Exporter[Any]) -> None:
-        """Calls in flight end on the old exporter; the queue and the books stay."""
-        self._dispatcher.swap(exporter)
-        self._size_up()
+        """Go on with another exporter. Calls in flight end on the old one."""
+        self._sender.swap(exporter)
+        self._read_bounds()
 
     def is_using(self, exporter: Exporter[Any]) -> bool:
-        return self._dispatcher.is_using(exporter)
+        return self._sender.is_using(exporter)
 
-    async def retire(self) -> None:
-        """Close while the service goes on, so the sources' positions must pass what is lost."""
-        self._retired = True
-        await self.close()
+    def waiting_receivers(self) -> set[str | None]:
+        """The receivers whose positions cannot advance until this lane has settled some fact."""
+        entries = self._sender.scheduler.entries.values()
+        return {entry.ticket.receiver for entry in entries if entry.ticket}
 
     async def close(self) -> None:
-        self._closed = True
-        await self._dispatcher.close()
-        self._abandon(self._open.values())
-        self._open.clear()
+        """Stop sending. The tickets of what is left are kept, so no position passes those facts."""
+        self.closed = True
+        self.queue.close()
+        await self._sender.close()
+        self._abandon()
         self.wake_waiters(regardless=True)
         for flush in self._flushes:
             if not flush.done.done():
                 flush.done.set_result(None)
 
-    def _abandon(self, entries: Iterable[Entry]) -> None:
-        if self.fill:
+    def _abandon(self) -> None:
+        if self.fill and self.queue.durable:
+            self._log.info("%d facts stay in the stored queue", self.fill)
+        elif self.fill:
             self._log.error("lost_stopped: %d facts were not delivered before the stop", self.fill)
-        self.books["lost_stopped"] += self.fill
-        self.fill = 0
-        for entry in entries:
-            if self._retired and entry.ticket:
-                entry.ticket.release()
+            self.counters.settled("lost_stopped", self.fill)
+        for receipt in self.receipts:
+            receipt.outcomes["lost_stopped"] += len(receipt.waiting)
+            receipt.waiting.clear()
+            receipt.changed.set()
 
     def status(self) -> dict[str, Any]:
-        oldest = next(iter(self._open.values()), None)
+        oldest = self.queue.oldest()
         return {
-            **self.books,
-            "retried": self._dispatcher.retried + self.exporter.context.counters["retried"],
-            "queue_fill": self.fill,
-            "queue_capacity": self._capacity,
-            "queue_age": round(max(0.0, time.time() - oldest.admitted), 3) if oldest else 0.0,
-            "dead_letters": 0,
-            "bootstrap": self.bootstrap,
-            "last_error": self._dispatcher.last_error,
+            **self.counters.status(),
+            "queue_capacity": self.capacity,
+            "queue_age": 0.0 if oldest is None else round(max(0.0, time.time() - oldest), 3),
+            "dead_letters": self.queue.dead_letters(),
+            **self._sender.status(),
         }
 
 
-def _is_dropped(parent: Parent | None) -> bool:
-    return parent is not None and parent != _UNDECLARED and not parent.usable
-
-
-def describe(fact: Fact) -> str:
+def _describe(fact: Fact) -> str:
     target = fact.target
     subject = f"{target.namespace} {target.name}" if target else f"run {fact.run_id}"
     return f"{fact.event_type} {subject[:300]}"

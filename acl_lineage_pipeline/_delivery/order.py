@@ -1,15 +1,45 @@
-"""Which queued facts may go now.
+"""Which facts must wait for which.
 
 Facts that write or define one dataset go one after the other. A reader waits for earlier
-definitions. A DROP waits for earlier readers, and with `strict` so does every definition.
+definitions. A DROP waits for earlier readers, and in strict order so does every definition.
 """
 
 from collections.abc import Hashable, Iterable
 
+import attrs
+
 from .entry import Entry
 
 
+@attrs.define(weakref_slot=False)
+class Footprint:
+    """What a fact touches, as far as its order goes."""
+
+    written: set[Hashable]
+    read: set[Hashable]
+    defines: bool
+    """Later readers of what it writes wait for it."""
+    follows_readers: bool
+    """It waits for earlier readers of what it writes."""
+
+
+def footprint_of(entry: Entry, extra_keys: Iterable[Hashable], *, strict: bool) -> Footprint:
+    fact = entry.fact
+    names = [(dataset.namespace, dataset.name.lower()) for dataset in fact.datasets]
+    outputs = (0,) if fact.event_type == "NAMESPACE" else fact.outputs
+    written: set[Hashable] = {names[index] for index in outputs}
+    read: set[Hashable] = set(names)
+    read -= written
+    for key in extra_keys:
+        written.add((key,))  # wrapped, so that none is a dataset's
+    # A RENAME is a run, but it makes its target exist.
+    defines = not fact.is_run or (entry.effect is not None and entry.effect.renames)
+    return Footprint(written, read, defines, defines and (strict or fact.is_drop))
+
+
 class _Turns:
+    """The last unsettled writer and definition of one dataset, and its unsettled readers."""
+
     __slots__ = ("definition", "readers", "writer")
 
     def __init__(self) -> None:
@@ -19,55 +49,56 @@ class _Turns:
 
 
 class Order:
+    """The waits among unsettled facts, in time and memory linear in their footprints."""
+
     def __init__(self) -> None:
         self._turns: dict[Hashable, _Turns] = {}
 
-    def add(self, entry: Entry, extra_keys: Iterable[Hashable], *, strict: bool) -> bool:
-        """True if nothing holds `entry` up."""
-        fact = entry.fact
-        # A run that reads a dropped name is a RENAME, which makes its target exist.
-        defines = not fact.is_run or any(kept.is_drop for kept in entry.definitions.values())
-        outputs = (0,) if fact.event_type == "NAMESPACE" else fact.outputs
-        written: set[Hashable] = {fact.datasets[i].id for i in outputs}
-        read = {dataset.id for dataset in fact.datasets} - written
-        written.update((key,) for key in extra_keys)  # wrapped, so that none is a dataset's id
-        earlier: set[Entry | None] = set()
-        for key in written:
-            turns = self._turns.get(key) or self._turns.setdefault(key, _Turns())
-            earlier.add(turns.writer)
+    def __bool__(self) -> bool:
+        return bool(self._turns)
+
+    def blocker(self, footprint: Footprint) -> Entry | None:
+        """One of the entries that a fact would wait for, if it were added now."""
+        for key in footprint.written:
+            if turns := self._turns.get(key):
+                if turns.writer:
+                    return turns.writer
+                if footprint.follows_readers and turns.readers:
+                    return next(iter(turns.readers))
+        for key in footprint.read:
+            if (turns := self._turns.get(key)) and turns.definition:
+                return turns.definition
+        return None
+
+    def add(self, entry: Entry, footprint: Footprint) -> set[Entry]:
+        """Take note of an entry. Returns those that it must wait for."""
+        all_turns = self._turns
+        earlier: set[Entry] = set()
+        for key in footprint.written:
+            turns = all_turns.get(key) or all_turns.setdefault(key, _Turns())
+            if turns.writer:
+                earlier.add(turns.writer)
             turns.writer = entry
-            if defines:
+            if footprint.defines:
                 turns.definition = entry
-                if strict or fact.is_drop:
+                if footprint.follows_readers:
                     earlier |= turns.readers
                     turns.readers = set()
-        for key in read:
-            turns = self._turns.get(key) or self._turns.setdefault(key, _Turns())
-            earlier.add(turns.definition)
+        for key in footprint.read:
+            turns = all_turns.get(key) or all_turns.setdefault(key, _Turns())
+            if turns.definition:
+                earlier.add(turns.definition)
             turns.readers.add(entry)
-        entry.keys = (*written, *read)
-        for blocker in earlier:
-            if blocker is not None:
-                entry.blockers += 1
-                if blocker.followers is None:
-                    blocker.followers = []
-                blocker.followers.append(entry)
-        return not entry.blockers
+        return earlier
 
-    def finish(self, entry: Entry) -> list[Entry]:
-        """The entries that were waiting only for this one."""
-        for key in entry.keys:
-            turns = self._turns[key]
-            turns.readers.discard(entry)
-            if turns.definition is entry:
-                turns.definition = None
-            if turns.writer is entry:
-                turns.writer = None
-            if turns.writer is None and not turns.readers:
-                del self._turns[key]
-        freed = []
-        for follower in entry.followers or ():
-            follower.blockers -= 1
-            if not follower.blockers:
-                freed.append(follower)
-        return freed
+    def remove(self, entry: Entry, footprint: Footprint) -> None:
+        for keys in (footprint.written, footprint.read):
+            for key in keys:
+                turns = self._turns[key]
+                turns.readers.discard(entry)
+                if turns.definition is entry:
+                    turns.definition = None
+                if turns.writer is entry:
+                    turns.writer = None
+                if turns.writer is None and not turns.readers:
+                    del self._turns[key]

@@ -1,31 +1,93 @@
-"""What an exporter's error means for a fact: an outcome, or a wait before the next try."""
+"""Why a try failed, and whether and when to try again."""
 
-from ..errors import DeliveryError, KeyUnavailable, Rejected, Retryable
+import enum
+import random
+from typing import Self
+
+import attrs
+
 from ..settings import RetryConfig
-from .entry import Entry
 
 _RETRIES_IN_MEMORY = 3
-_RETRIES_STORED = 10  # with the default waits, about two and a half minutes
+_RETRIES_STORED = 10  # with the default waits, a little over two minutes
+_EXACT_WAITS = 3
+_JITTER = 0.2
 
 
-def is_outage(error: DeliveryError) -> bool:
-    return isinstance(error, KeyUnavailable) or (isinstance(error, Retryable) and error.outage)
+class Cause(enum.Enum):
+    """Why a fact was not sent: one for each kind of error in `errors`."""
+
+    SKIPPED = enum.auto()
+    NOT_TRIED = enum.auto()
+    REJECTED = enum.auto()
+    KEY_REFUSED = enum.auto()
+    NO_KEY = enum.auto()
+    OUTAGE = enum.auto()
+    """No fault of the fact, as far as the exporter can tell."""
+    ERROR = enum.auto()
 
 
-def judge(entry: Entry, error: DeliveryError, config: RetryConfig, *, stored: bool) -> str | float:
-    """The counter that the fact ends in, or the seconds to wait."""
-    if isinstance(error, Rejected):
-        return "rejected"
-    if isinstance(error, KeyUnavailable) and not stored:
-        return "lost_key"
-    if not (stored and is_outage(error)):
-        allowed = config.max_retries
-        if allowed is None:
-            allowed = _RETRIES_STORED if stored else _RETRIES_IN_MEMORY
-        entry.failures += 1
-        if not config.enabled or entry.failures > allowed:
-            return "lost_retries"
-    backoff = config.initial_interval * min(config.multiplier, 1000.0) ** min(entry.waits, 64)
-    entry.waits += 1
-    asked = error.after if isinstance(error, Retryable) else None
-    return min(max(backoff, asked or 0.0), config.max_interval)
+@attrs.frozen(weakref_slot=False)
+class Failure:
+    """An exporter's error, reduced to values that the sender can rely on."""
+
+    cause: Cause
+    text: str
+    """Not yet fit to show: it may quote a key or a fact."""
+    after: float = 0.0
+    """The seconds that the backend asked us to wait."""
+
+
+@attrs.frozen(kw_only=True)
+class RetryPolicy:
+    """How often a fact is tried, and how long to wait in between."""
+
+    retries: int
+    endless: frozenset[Cause]
+    """Failures that are waited out, and spend no retry."""
+    initial_interval: float
+    multiplier: float
+    max_interval: float
+
+    @classmethod
+    def of(cls, config: RetryConfig, *, durable: bool) -> Self:
+        """The policy that `retry_on_failure` means for a stored queue, or for one in memory."""
+        retries = config.max_retries
+        if retries is None:
+            retries = _RETRIES_STORED if durable else _RETRIES_IN_MEMORY
+        endless = {Cause.OUTAGE, Cause.NO_KEY} if durable else set()
+        if config.on_refused_key == "wait":
+            endless |= {Cause.KEY_REFUSED, Cause.NO_KEY}
+        return cls(
+            retries=retries if config.enabled else 0,
+            endless=frozenset(endless),
+            initial_interval=config.initial_interval,
+            multiplier=config.multiplier,
+            max_interval=config.max_interval,
+        )
+
+    def is_outage(self, cause: Cause) -> bool:
+        """Whether other facts would fail in the same way."""
+        return cause in (Cause.OUTAGE, Cause.NO_KEY) or cause in self.endless
+
+    def gives_up(self, cause: Cause, failures: int) -> str | None:
+        """The outcome of a fact that has failed this often, or `None` to try it again."""
+        if cause in self.endless:
+            return None
+        if cause in (Cause.REJECTED, Cause.KEY_REFUSED):
+            return "rejected"
+        if cause is Cause.NO_KEY:
+            return "lost_key"
+        return "lost_retries" if failures > self.retries else None
+
+    def wait(self, earlier_waits: int, asked: float = 0.0) -> float:
+        """The seconds until the next try.
+
+        The first three are exact. Later ones are shortened at random, so that instances which
+        lost a backend together do not all come back together.
+        """
+        growth = min(self.multiplier, 1000.0) ** min(earlier_waits, 64)
+        backoff = min(self.initial_interval * growth, self.max_interval)
+        if earlier_waits >= _EXACT_WAITS:
+            backoff *= 1 - _JITTER * random.random()
+        return min(max(backoff, asked), self.max_interval)

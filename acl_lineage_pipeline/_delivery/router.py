@@ -1,172 +1,193 @@
-"""Admission: a batch enters every queue that it is bound for, or none."""
+"""The way into the lanes: a batch enters every queue that it is bound for, or none."""
 
 import asyncio
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Literal
 
+from .._chain import Tally
+from .._model import Trust, View
 from .._storage.store import Store
-from ..component import Processor
+from ..component import Delivery
 from ..errors import Busy
 from ..facts import Fact
 from ..settings import Limits
-from .admission import Admission, Share
-from .entry import Entry
+from .admission import Admission, Batch, Redelivery
+from .committer import Committer
+from .entry import Entry, Ticket
 from .lane import Lane
-from .route import Route, Tally, pass_again
+from .pipeline import Exit, RunningPipeline, delivery_of
+from .retry import Failure
+from .state import State
+from .stored_state import StoredState
 
 WhenFull = Literal["wait", "refuse", "drop"]
-_DISK_RETRY_SECONDS = 0.25
+DISK_RETRY_SECONDS = 0.25
 
 
 class Router:
+    """Knows the running pipelines, and admits facts to their states and lanes."""
+
     def __init__(self, store: Store | None, limits: Limits) -> None:
-        self.routes: dict[str, Route] = {}
+        self.pipelines: dict[str, RunningPipeline] = {}
         self.limits = limits
-        self.generation = 0
-        """Goes up when a reload changes any pipeline's processors."""
         self.open = asyncio.Event()
-        """Cleared while the routes are being built or replaced."""
-        self._store = store
-        self._next_id = store.next_id if store else 1
+        """Cleared while the pipelines are being built or replaced."""
+        self.former_state: Callable[[str], State | None] = lambda name: None
+        """The state of a pipeline that has gone, for the facts that it left in a queue."""
+        self._generation = 0  # goes up when a reload changes any pipeline's processors
+        self._views: dict[tuple[Lane, str], tuple[View, State, Trust]] = {}
+        self._committer = Committer(store)
         self._closed = False
+
+    def switch_to(self, pipelines: dict[str, RunningPipeline], limits: Limits) -> None:
+        if _filters(pipelines) != _filters(self.pipelines):
+            self._generation += 1
+        self._wake_waiters()
+        self.pipelines, self.limits = pipelines, limits
+        self._views.clear()
 
     def close(self) -> None:
         self._closed = True
         self.open.set()
-        self.wake_waiters()
+        self._wake_waiters()
 
-    def wake_waiters(self) -> None:
-        for route in self.routes.values():
-            for lane in route.lanes:
+    async def idle(self) -> None:
+        """Wait for the admissions that are under way."""
+        await self._committer.idle()
+
+    def _wake_waiters(self) -> None:
+        for pipeline in self.pipelines.values():
+            for lane in pipeline.lanes:
                 lane.wake_waiters(regardless=True)
 
-    def routes_from(self, receiver: str | None) -> list[Route]:
-        """`None` is a command or a host, which feeds every pipeline."""
-        return [r for r in self.routes.values() if receiver is None or receiver in r.receivers]
+    def fed_by(self, receiver: str | None) -> list[RunningPipeline]:
+        """A receiver's pipelines. `None` is a command or a host, which feeds them all."""
+        return [p for p in self.pipelines.values() if receiver is None or receiver in p.receivers]
 
-    def routes_to(self, lane: Lane) -> list[Route]:
-        return [route for route in self.routes.values() if lane in route.lanes]
+    def feeding(self, lane: Lane) -> list[RunningPipeline]:
+        return [pipeline for pipeline in self.pipelines.values() if lane in pipeline.lanes]
 
     async def admit(
         self,
         receiver: str | None,
         facts: Sequence[Fact],
         when_full: WhenFull,
-        done: Callable[[], None] | None,
+        ticket: Ticket | None = None,
     ) -> None:
-        tally: Tally = Counter()
-        shares: list[Share] = []
+        """Take checked facts through a receiver's pipelines. Raises `Busy` if it cannot."""
         made_for: object = None
-
-        def plan() -> list[Share]:
-            nonlocal made_for, shares
-            if made_for is not self.routes:
-                made_for = self.routes
-                tally.clear()
-                routes = self.routes_from(receiver)
-                if not routes:
-                    raise Busy("this receiver is in no pipeline")
-                shares = [
-                    Share(route, route.lanes, route.process(facts, tally)) for route in routes
-                ]
-            return shares
-
-        await self.place(plan, when_full, done)
-        for (processor, counter), count in tally.items():
-            processor.context.counters[counter] += count
-
-    async def place(
-        self,
-        plan: Callable[[], list[Share]],
-        when_full: WhenFull = "wait",
-        done: Callable[[], None] | None = None,
-    ) -> None:
-        """`plan` is asked again after every wait, and nothing comes between it and the queues."""
         while True:
-            await self.open.wait()
-            if self._closed:
-                raise Busy("the service is stopping")
-            if not self.open.is_set():
+            await self._until_open()
+            if made_for is not self.pipelines:  # at first, and after a reload
+                made_for = self.pipelines
+                tallies: dict[RunningPipeline, Tally] = {
+                    p: Counter() for p in self.fed_by(receiver)
+                }
+                if not tallies:
+                    raise Busy("this receiver is in no pipeline")
+                batches = [Batch(p, p.chain.process(facts, tally)) for p, tally in tallies.items()]
+            full = _without_room(batches)
+            blocking = next((lane for lane in full if lane.pushes_back), None)
+            if blocking and when_full == "refuse":
+                raise Busy(f"the queue of {blocking.id} is full")
+            if blocking and when_full == "wait":
+                await blocking.until_room(*full[blocking])
                 continue
-            shares = plan()
-            full = _without_room(shares)
-            returning = not all(share.is_new for share in shares)  # these slow no other lane
-            for lane, (count, size) in full.items():
-                if lane.pushes_back and when_full == "refuse":
-                    raise Busy(f"the queue of {lane.id} is full")
-                if (lane.pushes_back or returning) and when_full == "wait":
-                    await lane.until_room(count, size)
-                    break
-            else:
-                try:
-                    return await self._commit(shares, set(full), when_full, done)
-                except Busy:
-                    if when_full == "refuse":
-                        raise
-                    await asyncio.sleep(_DISK_RETRY_SECONDS)
+            try:
+                admission = Admission(batches, full, self._generation, ticket)
+                await self._committer.commit(admission, can_be_refused=when_full != "drop")
+                break
+            except Busy:
+                if when_full == "refuse":
+                    raise
+                await asyncio.sleep(DISK_RETRY_SECONDS)
+        for pipeline, tally in tallies.items():
+            for (processor, counter), count in tally.items():
+                processor.context.counters[counter] += count
+                pipeline.counts[processor.context.id, counter] += count
 
-    async def _commit(
-        self,
-        shares: list[Share],
-        full: set[Lane],
-        when_full: WhenFull,
-        done: Callable[[], None] | None,
-    ) -> None:
-        admission = Admission(self._next_id, self.limits, done, stored=self._store is not None)
-        for share in shares:
-            admission.reserve(share, full, self.generation)
-        self._next_id = admission.next_id
-        if self._store is None:
-            admission.succeed()
-            return
-        # Even a batch with nothing to write passes through the store, to keep its turn.
-        committed = self._store.write(admission.write, growth=admission.growth)
-        refusable = not all(share.is_new for share in shares) or (
-            when_full != "drop"
-            and any(lane.stored and lane.pushes_back for lane in admission.entries)
-        )
+    async def redeliver(self, plan: Callable[[], Redelivery | None]) -> None:
+        """Queue what was kept, waiting for room whatever `on_overflow` says.
 
-        def conclude(_: object) -> None:
-            if committed.exception() is None:
-                admission.succeed()
-            else:
-                admission.fail(refused=refusable)
+        `plan` is asked again after each wait. Raises `Busy` at a stop, and if the disk refuses.
+        """
+        while True:
+            await self._until_open()
+            if (part := plan()) is None:
+                return None
+            full = next((lane for lane in part.lanes if not lane.has_room(part.count, 0)), None)
+            if full is None:
+                admission = Admission([part], (), self._generation, None)
+                return await self._committer.commit(admission, can_be_refused=True)
+            await full.until_room(part.count, 0)
 
-        committed.add_done_callback(conclude)
-        try:
-            await asyncio.shield(committed)
-        except Busy:
-            if refusable:
-                raise
+    async def redeliver_patiently(self, plan: Callable[[], Redelivery | None]) -> None:
+        """As `redeliver`, but wait for a full disk too."""
+        while True:
+            try:
+                return await self.redeliver(plan)
+            except Busy:
+                if self._closed:
+                    raise
+                await asyncio.sleep(DISK_RETRY_SECONDS)
 
-    def filters(self, lane: Lane, pipeline: str) -> list[Processor[Any]]:
-        """If that pipeline no longer feeds the lane, the filters of all that do apply."""
-        routes = self.routes_to(lane)
-        routes = [route for route in routes if route.id == pipeline] or routes
-        return [processor for route in routes for processor in route.processors]
+    async def save_states(self) -> None:
+        """Write what the states hold only in memory because the disk was full, if it now fits."""
+        for pipeline in list(self.pipelines.values()):
+            state = pipeline.state
+            with contextlib.suppress(Busy):
+                while isinstance(state, StoredState) and (behind := state.unsaved):
+                    admission = Admission([Batch(pipeline, ())], (), self._generation, None)
+                    await self._committer.commit(admission, can_be_refused=True)
+                    if state.unsaved >= behind:
+                        break
 
-    def refilter(self, lane: Lane, entry: Entry) -> bool:
-        """Bring an entry up to today's filters. False if they drop it."""
-        if entry.generation == self.generation:
-            return True
-        processors = self.filters(lane, entry.pipeline)
-        fact = pass_again(processors, entry.fact)
-        if fact is None:
-            return False
-        entry.fact, entry.generation = fact, self.generation
-        entry.definitions = {
-            key: kept
-            for key, definition in entry.definitions.items()
-            if (kept := pass_again(processors, definition))
-        }
-        return True
+    async def _until_open(self) -> None:
+        while not self.open.is_set():
+            await self.open.wait()
+        if self._closed:
+            raise Busy("the service is stopping")
+
+    @property
+    def is_closed(self) -> bool:
+        return self._closed
+
+    def exit(self, lane: Lane, pipeline: str) -> Exit | None:
+        """The way from a pipeline's state to a lane, or `None` if nothing feeds the lane.
+
+        If that pipeline no longer feeds it, the filters of all that do apply.
+        """
+        feeding = self.feeding(lane)
+        running = self.pipelines.get(pipeline)
+        if running in feeding:
+            return running.exit
+        if not feeding:
+            return None
+        state = running.state if running else self.former_state(pipeline)
+        return Exit(pipeline, state or feeding[0].state, feeding)
+
+    def prepare(self, lane: Lane, entry: Entry) -> Delivery | Failure:
+        """An entry as it goes to its exporter now."""
+        known = self._views.get((lane, entry.pipeline))
+        if known is None or known[1].trust is not known[2]:
+            way = self.exit(lane, entry.pipeline)
+            assert way, "a lane sends only while a pipeline feeds it"
+            known = self._views[lane, entry.pipeline] = way.view(), way.state, way.state.trust
+        recheck = entry.generation != self._generation
+        return delivery_of(entry, lane.exporter, known[0], recheck=recheck)
 
 
-def _without_room(shares: list[Share]) -> dict[Lane, tuple[int, int]]:
+def _filters(pipelines: dict[str, RunningPipeline]) -> list[object]:
+    return [(each.id, each.chain.processors, each.lanes) for each in pipelines.values()]
+
+
+def _without_room(batches: list[Batch]) -> dict[Lane, tuple[int, int]]:
+    """The lanes that cannot take their facts, with how many and how large those are."""
     demand: dict[Lane, tuple[int, int]] = {}
-    for share in shares:
-        for lane in share.lanes if share.facts else ():
+    for batch in batches:
+        for lane in batch.pipeline.lanes if batch.facts else ():
             count, size = demand.get(lane, (0, 0))
-            demand[lane] = (count + len(share.facts), size + share.size(lane))
+            demand[lane] = (count + len(batch.facts), size + sum(batch.sizes(lane)))
     return {lane: wanted for lane, wanted in demand.items() if not lane.has_room(*wanted)}

@@ -1,0 +1,1 @@
+"""A config, running: building its components, reloading them, and the ways in for facts."""

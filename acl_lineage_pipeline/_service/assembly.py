@@ -1,102 +1,113 @@
 """The running components, and the change from one config to the next.
 
 A start is a change from nothing. Whatever can fail happens first and can be undone; the new
-routes then take over in one step.
+pipelines then take over in one step.
 """
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
 
 import attrs
 
+from .._chain import Chain
 from .._config.model import Config, Spec
 from .._config.plugins import KINDS
-from .._delivery.definitions import Definitions
+from .._delivery.crash_guard import CrashGuard
 from .._delivery.lane import Lane
-from .._delivery.route import Route, pass_again
+from .._delivery.pipeline import RunningPipeline
+from .._delivery.queue import MemoryQueue
 from .._delivery.router import Router
-from .._delivery.stored_lane import StoredLane
-from .._storage import codec, tables
-from .._storage.extension import StorageExtension
-from .._storage.store import Store
+from .._delivery.state import State
+from .._delivery.stored_queue import StoredQueue
+from .._storage.store import Store, StoredValues
 from ..component import Host, SecretService
 from ..errors import ConfigError
 from ..facts import Fact
 from ..settings import Limits
+from .components import SHUTDOWN_SECONDS, Factory, Instance, end, owner_of, storage_spec
 from .logs import ComponentLogger
-from .parts import Factory, Part, end
+from .states import States
 
 RECEIVER_STOP_SECONDS = 0.6
-SHUTDOWN_SECONDS = 0.2
+_RECEIVER_SHUTDOWN_SECONDS = 5.0  # in a reload, which has the time to save a position
 _DRAIN_SECONDS = 1.0
+_SHARED_DRAIN_SECONDS = 30.0
+
+Undo = contextlib.AsyncExitStack
 
 
 @attrs.frozen
-class Leftovers:
-    """What a change leaves for the service to see to."""
+class Changeover:
+    """What a change of config leaves for the service to do."""
 
     new_backends: list[Lane]
+    new_pipelines: list[str]
     removed_lanes: list[Lane]
-    replaced: list[Part]
+    replaced: list[Instance]
 
 
 class Assembly:
+    """The components, lanes and pipelines of the config in force."""
+
     def __init__(
         self, host: Host, objects: Mapping[str, object], on_sent: Callable[[str, Fact], None]
     ) -> None:
-        self.parts: dict[str, dict[str, Part]] = {kind: {} for kind in KINDS}
+        self.instances: dict[str, dict[str, Instance]] = {kind: {} for kind in KINDS}
         self.lanes: dict[str, Lane] = {}
-        self.storage: Part | None = None
+        self.storage: Instance | None = None
         self.store: Store | None = None
+        self.guard: CrashGuard | None = None
         self.router = Router(None, Limits())
         self.stopping = False
         self._host = host
         self._objects = objects
         self._on_sent = on_sent
         self._log = ComponentLogger("service")
+        self._states = States(None, self._log)
 
-    def factory(self, limits: Limits) -> Factory:
-        return Factory(self._host, self.router, self.store, limits, self._objects)
+    def _factory(self, limits: Limits) -> Factory:
+        return Factory(
+            host=self._host,
+            router=self.router,
+            limits=limits,
+            state_of=lambda spec: StoredValues(self.store, owner_of(spec)) if self.store else None,
+            objects=self._objects,
+        )
 
     async def open_storage(self, config: Config) -> None:
         if spec := storage_spec(config):
-            self.storage = self.factory(config.service.limits).build(spec)
-            await self.storage.start(timeout=None)  # checking a large store takes its time
-            self.store = self.storage.component.store
-            self.router = Router(self.store, config.service.limits)
+            self.storage = self._factory(config.service.limits).build(spec)
+            await self.storage.start(patiently=True)  # checking a large store takes its time
+            store = self.store = self.storage.component.store
+            self.router = Router(store, config.service.limits)
+            self.guard = CrashGuard(store, self._log)
+            self._states = States(store, self._log)
+        self.router.limits = config.service.limits
+        self.router.former_state = self._states.former
 
-    async def change_to(self, config: Config) -> Leftovers:
+    async def change_to(self, config: Config) -> Changeover:
         self._check_no_restart_needed(config)
-        factory, specs = self.factory(config.service.limits), config.components
-        before = {kind: dict(parts) for kind, parts in self.parts.items()}
+        factory, specs = self._factory(config.service.limits), config.components
+        before = {kind: dict(instances) for kind, instances in self.instances.items()}
         try:
-            async with contextlib.AsyncExitStack() as undo:
+            async with Undo() as undo:
                 extensions = await self._change_extensions(config, factory, undo)
                 processors = await self._start_beside(specs["processors"], factory, undo)
                 exporters = await self._start_beside(specs["exporters"], factory, undo)
-                lanes = {name: await self._lane(part) for name, part in exporters.items()}
-                definitions = await self._definitions(config)
-                routes = {
-                    name: Route(
-                        name,
-                        pipeline.receivers,
-                        [processors[processor].component for processor in pipeline.processors],
-                        [lanes[exporter] for exporter in pipeline.exporters],
-                        definitions[name],
-                    )
-                    for name, pipeline in config.service.pipelines.items()
-                }
-                await self._replace_in_turn("receivers", specs["receivers"], factory, undo)
-                # Under the old routes, whose filters are the ones meant for these backends.
+                lanes = {name: await self._lane(each) for name, each in exporters.items()}
+                if self.guard and not self.router.pipelines:
+                    stored = {name: lane.fill for name, lane in lanes.items() if lane.fill}
+                    await self.guard.start(list(stored), sum(stored.values()))
+                states = await self._states.for_config(config, self.router.pipelines)
                 leaving = [lane for name, lane in self.lanes.items() if name not in lanes]
-                await asyncio.gather(*(lane.flush(_DRAIN_SECONDS) for lane in leaving))
-                await asyncio.gather(*(lane.retire() for lane in leaving))
+                await self._change_receivers(specs["receivers"], leaving, factory, undo)
+                await asyncio.gather(*(lane.close() for lane in leaving))
                 undo.pop_all()
-            self.parts.update(extensions=extensions, processors=processors, exporters=exporters)
-            return self._take_over(config.service.limits, before, lanes, routes)
+            self.instances.update(extensions=extensions, processors=processors, exporters=exporters)
+            return self._take_over(config, before, lanes, states)
         finally:
             self.router.open.set()
 
@@ -105,169 +116,191 @@ class Assembly:
             raise ConfigError("a change to `file_storage` needs a restart")
         for name, spec in config.components["exporters"].items():
             stored = bool(self.store and spec.config.sending_queue.storage)
-            if name in self.lanes and self.lanes[name].stored != stored:
+            if name in self.lanes and self.lanes[name].queue.durable != stored:
                 raise ConfigError(f"exporters::{name}: a change of `storage` needs a restart")
 
-    def _is_kept(self, part: Part | None, spec: Spec | None, factory: Factory) -> bool:
-        return part is not None and part.spec == spec and part.context.limits == factory.limits
-
     async def _change_extensions(
-        self, config: Config, factory: Factory, undo: contextlib.AsyncExitStack
-    ) -> dict[str, Part]:
-        """Exporters ask for keys at any moment, so a secrets service is never away."""
-        running = self.parts["extensions"]
-        specs = {
-            n: s for n, s in config.components["extensions"].items() if s != storage_spec(config)
-        }
+        self, config: Config, factory: Factory, undo: Undo
+    ) -> dict[str, Instance]:
+        """Replace extensions. Exporters ask for keys at any moment, so no secrets service stops."""
+        running, storage = self.instances["extensions"], storage_spec(config)
+        specs = {n: spec for n, spec in config.components["extensions"].items() if spec != storage}
         secrets = {name: spec for name, spec in specs.items() if _holds_secrets(spec)}
-        for name, part in (await self._start_beside(secrets, factory, undo)).items():
+        for name, instance in (await self._start_beside(secrets, factory, undo)).items():
             if name in running:
                 undo.callback(running.__setitem__, name, running[name])
             else:
                 undo.callback(running.pop, name)
-            running[name] = part
-        await self._replace_in_turn("extensions", specs, factory, undo)
+            running[name] = instance
+        old = [e for e in _changed(running, specs, factory) if not _holds_secrets(e.spec)]
+        await self._retire(old, undo)  # first, because a new one may need its port
+        await self._start_missing(specs, old, factory, undo)
         return {name: running[name] for name in specs}
 
     async def _start_beside(
-        self, specs: dict[str, Spec], factory: Factory, undo: contextlib.AsyncExitStack
-    ) -> dict[str, Part]:
-        """The old component works on until the new routes take over."""
-        parts = {}
+        self, specs: dict[str, Spec], factory: Factory, undo: Undo
+    ) -> dict[str, Instance]:
+        """Start what has changed. The old component works on until the new pipelines take over."""
+        instances = {}
         for name, spec in specs.items():
-            old = self.parts[spec.kind].get(name)
-            if old and self._is_kept(old, spec, factory):
-                parts[name] = old
+            old = self.instances[spec.kind].get(name)
+            if old and _is_kept(old, spec, factory):
+                instances[name] = old
             else:
-                parts[name] = factory.build(spec, old)
-                await parts[name].start()
-                undo.push_async_callback(end, [parts[name]], "shutdown", SHUTDOWN_SECONDS)
-        return parts
+                instances[name] = factory.build(spec, old)
+                await instances[name].start()
+                undo.push_async_callback(end, [instances[name]], "shutdown", SHUTDOWN_SECONDS)
+        return instances
 
-    async def _replace_in_turn(
-        self, kind: str, specs: dict[str, Spec], factory: Factory, undo: contextlib.AsyncExitStack
+    async def _change_receivers(
+        self, specs: dict[str, Spec], leaving: list[Lane], factory: Factory, undo: Undo
     ) -> None:
-        """The old component goes first, because the new one may need its port."""
-        running = self.parts[kind]
-        old = {
-            name: part
-            for name, part in running.items()
-            if not (self._is_kept(part, specs.get(name), factory) or _holds_secrets(part.spec))
-        }
-        await self._retire(kind, list(old.values()), drain=True)
-        for part in old.values():
-            undo.push_async_callback(self._bring_back, part)
-        if kind == "receivers":
-            self.router.open.clear()  # a new receiver must not feed the old routes
+        """Replace receivers, and let the lanes that are leaving deliver what they can.
+
+        A receiver whose facts such a lane still holds starts afresh from its saved position,
+        which has not passed them.
+        """
+        running = self.instances["receivers"]
+        old = _changed(running, specs, factory)
+        await self._retire(old, undo, drain=True)
+        self.router.open.clear()  # a new receiver must not feed the old pipelines
+        await self.router.idle()
+        # Under the old pipelines, whose filters are the ones meant for these backends.
+        await asyncio.gather(*(lane.flush(_DRAIN_SECONDS) for lane in leaving))
+        waiting = {name for lane in leaving for name in lane.waiting_receivers()}
+        rewound = [instance for name, instance in running.items() if name in waiting]
+        await self._retire(rewound, undo)
+        await self._start_missing(specs, old + rewound, factory, undo, afresh=waiting)
+
+    async def _start_missing(
+        self,
+        specs: dict[str, Spec],
+        retired: list[Instance],
+        factory: Factory,
+        undo: Undo,
+        afresh: Iterable[str | None] = (),
+    ) -> None:
+        earlier = {instance.spec.id: instance for instance in retired}
         for name, spec in specs.items():
-            if name not in running:
-                part = factory.build(spec, old.get(name))
-                await part.start()
-                running[name] = part
-                undo.push_async_callback(self._retire, kind, [part], drain=False)
+            if name not in (running := self.instances[spec.kind]):
+                instance = factory.build(spec, earlier.get(name), with_memory=name not in afresh)
+                await instance.start()
+                running[name] = instance
+                undo.push_async_callback(self._retire, [instance], None)
 
-    async def _retire(self, kind: str, parts: list[Part], *, drain: bool) -> None:
-        if kind == "receivers" and parts:
-            await end(parts, "stop", RECEIVER_STOP_SECONDS)
-            if drain:  # so that the position that it saves is the one that it has read to
-                await asyncio.gather(*(lane.flush(_DRAIN_SECONDS) for lane in self.lanes.values()))
-        await end(parts, "shutdown", SHUTDOWN_SECONDS)
-        for part in parts:
-            del self.parts[kind][part.spec.id]
+    async def _retire(
+        self, instances: list[Instance], undo: Undo | None, *, drain: bool = False
+    ) -> None:
+        receivers = [each for each in instances if each.spec.kind == "receivers"]
+        await end(receivers, "stop", RECEIVER_STOP_SECONDS)
+        if drain:
+            await asyncio.gather(*map(self._drain, receivers))
+        patient = receivers and not self.stopping
+        await end(
+            instances, "shutdown", _RECEIVER_SHUTDOWN_SECONDS if patient else SHUTDOWN_SECONDS
+        )
+        for instance in instances:
+            del self.instances[instance.spec.kind][instance.spec.id]
+            if undo:
+                undo.push_async_callback(self._bring_back, instance)
 
-    async def _bring_back(self, old: Part) -> None:
+    async def _drain(self, receiver: Instance) -> None:
+        """Deliver what a receiver has read, so that it saves the position that it has read to.
+
+        One that shares its source gets longer, or the next reader would overtake those facts.
+        """
+        seconds = _DRAIN_SECONDS
+        if receiver.component.shares_source:
+            seconds = getattr(receiver.component, "drain_timeout", _SHARED_DRAIN_SECONDS)
+        await self.router.idle()
+        lanes = {lane for each in self.router.fed_by(receiver.spec.id) for lane in each.lanes}
+        await asyncio.gather(*(lane.flush(seconds) for lane in lanes))
+
+    async def _bring_back(self, old: Instance) -> None:
         if self.stopping:
             return
         try:
-            part = self.factory(old.context.limits).build(old.spec, old)
-            await part.start()
-            self.parts[old.spec.kind][old.spec.id] = part
+            instance = self._factory(old.context.limits).build(old.spec, old)
+            await instance.start()
+            self.instances[old.spec.kind][old.spec.id] = instance
         except ConfigError as error:
             self._log.error("could not restore after a failed reload: %s", error)
 
-    async def _lane(self, part: Part) -> Lane:
-        if part.spec.id in self.lanes:
-            return self.lanes[part.spec.id]
-        if self.store is None or part.spec.config.sending_queue.storage is None:
-            return Lane(part.component, self.router.refilter, self._on_sent)
-        lane = StoredLane(part.component, self.router.refilter, self._on_sent, self.store)
+    async def _lane(self, exporter: Instance) -> Lane:
+        name = exporter.spec.id
+        if name in self.lanes:
+            return self.lanes[name]
+        make = partial(Lane, exporter.component, prepare=self.router.prepare, on_sent=self._on_sent)
+        if not (self.store and self.guard and exporter.spec.config.sending_queue.storage):
+            return make(MemoryQueue, durable=False, guard=None)
+        queue = partial(StoredQueue, self.store, name, self.guard, lambda: self.router.limits)
+        lane = make(queue, durable=True, guard=self.guard)
         await self.store.sync()
         await lane.restore()
         return lane
 
-    async def _definitions(self, config: Config) -> dict[str, Definitions]:
-        """By pipeline. One that was only renamed keeps what it had."""
-        routes, pipelines = self.router.routes, config.service.pipelines
-        gone = {_source_of(route): route for route in routes.values() if route.id not in pipelines}
-        found = {}
-        for name, pipeline in pipelines.items():
-            source = (frozenset(pipeline.receivers), pipeline.processors)
-            old = routes.get(name) or gone.pop(source, None)
-            found[name] = old.definitions if old else await self._stored_definitions(name, config)
-        return found
-
-    async def _stored_definitions(self, pipeline: str, config: Config) -> Definitions:
-        definitions = Definitions()
-        if self.store:
-            for body in await self.store.read(lambda db: tables.current_definitions(db, pipeline)):
-                if fact := codec.decode(body):
-                    definitions.observe(fact, config.service.limits)
-                else:
-                    self._log.error("a stored definition is damaged; a resend replaces it")
-        return definitions
+    def _pipelines(
+        self, config: Config, lanes: dict[str, Lane], states: dict[str, State]
+    ) -> dict[str, RunningPipeline]:
+        processors, old = self.instances["processors"], self.router.pipelines
+        shared = {n for n, r in self.instances["receivers"].items() if r.component.shares_source}
+        return {
+            name: RunningPipeline(
+                id=name,
+                receivers=pipeline.receivers,
+                chain=Chain(processors[each].component for each in pipeline.processors),
+                lanes=[lanes[each] for each in pipeline.exporters],
+                state=states[name],
+                counts=old[name].counts if name in old else Counter(),
+                shares_source=not shared.isdisjoint(pipeline.receivers),
+            )
+            for name, pipeline in config.service.pipelines.items()
+        }
 
     def _take_over(
         self,
-        limits: Limits,
-        before: dict[str, dict[str, Part]],
+        config: Config,
+        before: dict[str, dict[str, Instance]],
         lanes: dict[str, Lane],
-        routes: dict[str, Route],
-    ) -> Leftovers:
-        router = self.router
-        if _filters(routes) != _filters(router.routes):
-            router.generation += 1
-            for route in routes.values():
-                route.definitions.refilter(partial(pass_again, route.processors))
-        for route in routes.values():
-            if self.store and route.id not in router.routes and self.lanes:
-                route.definitions.save_later(route.definitions.kept, limits)  # under its new name
+        states: dict[str, State],
+    ) -> Changeover:
+        router, pipelines = self.router, self._pipelines(config, lanes, states)
         new_backends = []
         for name, lane in lanes.items():
-            exporter = self.parts["exporters"][name].component
-            fed_by = {route.definitions for route in routes.values() if lane in route.lanes}
-            is_new = not fed_by <= {route.definitions for route in router.routes_to(lane)}
+            exporter = self.instances["exporters"][name].component
+            fed_by = {each.state for each in pipelines.values() if lane in each.lanes}
+            is_new = not fed_by <= {each.state for each in router.feeding(lane)}
             if exporter.backend and (is_new or exporter.backend != lane.exporter.backend):
                 new_backends.append(lane)
             if exporter is not lane.exporter:
                 lane.swap(exporter)
+        known = {each.state for each in router.pipelines.values()}
+        new_pipelines = [name for name, state in states.items() if state not in known]
         removed = [lane for name, lane in self.lanes.items() if name not in lanes]
-        router.wake_waiters()
-        router.routes, router.limits, self.lanes = routes, limits, lanes
+        self._states.switch(router.pipelines, pipelines, config.service.limits)
+        router.switch_to(pipelines, config.service.limits)
+        self.lanes = lanes
         for lane in lanes.values():
-            if isinstance(lane, StoredLane):
-                lane.resume()
+            lane.queue.resume()
         replaced = [
-            part
-            for kind, parts in before.items()
-            for name, part in parts.items()
-            if self.parts[kind].get(name) is not part
-            and (kind in ("processors", "exporters") or _holds_secrets(part.spec))
+            instance
+            for kind, instances in before.items()
+            for name, instance in instances.items()
+            if self.instances[kind].get(name) is not instance
+            and (kind in ("processors", "exporters") or _holds_secrets(instance.spec))
         ]
-        return Leftovers(new_backends, removed, replaced)
+        return Changeover(new_backends, new_pipelines, removed, replaced)
 
 
-def storage_spec(config: Config) -> Spec | None:
-    specs = config.components["extensions"].values()
-    return next((spec for spec in specs if issubclass(spec.plugin, StorageExtension)), None)
+def _is_kept(instance: Instance, spec: Spec | None, factory: Factory) -> bool:
+    return instance.spec == spec and instance.context.limits == factory.limits
 
 
-def _filters(routes: dict[str, Route]) -> list[Any]:
-    return [(route.id, route.processors, route.lanes) for route in routes.values()]
+def _changed(
+    running: dict[str, Instance], specs: dict[str, Spec], factory: Factory
+) -> list[Instance]:
+    return [each for name, each in running.items() if not _is_kept(each, specs.get(name), factory)]
 
 
 def _holds_secrets(spec: Spec) -> bool:
     return issubclass(spec.plugin, SecretService)
-
-
-def _source_of(route: Route) -> tuple[frozenset[str], tuple[str, ...]]:
-    return frozenset(route.receivers), tuple(p.context.id for p in route.processors)

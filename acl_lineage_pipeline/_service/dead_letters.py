@@ -1,14 +1,22 @@
 """Showing dead letters, and queueing those that were marked for a second try."""
 
-from datetime import UTC, datetime
+import asyncio
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
-from .._delivery.admission import Share
+from .. import _model
+from .._decode.check import checked
+from .._delivery.admission import Meant, Redelivery
+from .._delivery.health import timestamp
 from .._delivery.lane import Lane
-from .._delivery.route import pass_again
-from .._delivery.router import Router
-from .._storage import codec, tables
+from .._delivery.pipeline import Exit
+from .._delivery.router import DISK_RETRY_SECONDS, Router
+from .._delivery.state import Draft
+from .._model import Effect, Key, View
+from .._storage import codec, letters, tables
 from .._storage.store import Store
+from ..errors import Busy, InvalidFact
 from ..facts import Fact
 
 _CHUNK = 128
@@ -22,7 +30,7 @@ def summary(row: tuple[Any, ...], fact: Fact | None) -> dict[str, Any]:
     return {
         "id": letter,
         "exporter": exporter,
-        "time": datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "time": timestamp(moment),
         "outcome": outcome,
         "reason": reason,
         "event_type": fact.event_type if fact else None,
@@ -31,49 +39,93 @@ def summary(row: tuple[Any, ...], fact: Fact | None) -> dict[str, Any]:
 
 
 async def requeue(router: Router, store: Store, lane: Lane) -> None:
-    while rows := await store.read(
-        lambda db: tables.marked_letters(db, lane.id, _CHUNK, _CHUNK_BYTES)
-    ):
-        if not router.routes_to(lane):
+    """Queue a lane's marked letters, oldest first, in steps that a full disk can take."""
+    limit = _CHUNK
+    while router.feeding(lane):
+        count = min(limit, lane.capacity)
+        if not (rows := store.read_now(letters.marked, lane.id, count, _CHUNK_BYTES)):
             return
-        await _requeue_chunk(router, store, lane, rows)
+        rows = list(next(groupby(rows, attrgetter("pipeline")))[1])
+        try:
+            await _requeue_chunk(router, store, lane, rows)
+            limit = min(_CHUNK, limit + 1)
+        except Busy:
+            if router.is_closed:
+                raise
+            limit = max(1, len(rows) // 2)
+            await asyncio.sleep(DISK_RETRY_SECONDS)
 
 
 async def _requeue_chunk(
-    router: Router, store: Store, lane: Lane, rows: list[tuple[int, str, bytes]]
+    router: Router, store: Store, lane: Lane, rows: list[letters.Marked]
 ) -> None:
-    stuck: list[tuple[str, int]] = []
+    stuck: dict[int, str] = {}
 
-    def plan() -> list[Share]:
-        stuck.clear()
-        shares = []
-        for letter, pipeline, body in rows if router.routes_to(lane) else ():
-            fact = codec.decode(body)
-            if share := fact and _second_try(router, lane, pipeline, fact):
-                share.letters = [letter]
-                shares.append(share)
-            else:
-                stuck.append((_NOT_KEPT if fact else codec.DAMAGED, letter))
-        return shares
+    def plan() -> Redelivery | None:
+        if (way := router.exit(lane, rows[0].pipeline)) is None:
+            return None
 
-    def conclude(db: tables.Connection) -> None:
-        tables.unmark_letters(db, stuck)
-        store.recount_letters(db)
+        def resolve(draft: Draft) -> list[Meant]:
+            stuck.clear()
+            meant = []
+            for row in rows:
+                try:
+                    if (fact := codec.decode(row.body)) is None:
+                        raise InvalidFact(codec.DAMAGED)
+                    fact, effect = checked(fact, router.limits), codec.effect_in(row.effect)
+                    meant += _second_try(lane, way, draft, fact, effect)
+                except InvalidFact as error:
+                    stuck[row.id] = str(error)
+            part.letters = [row.id for row in rows if row.id not in stuck]
+            return meant
 
-    await router.place(plan)
-    await store.write(conclude)
+        part = Redelivery(
+            pipeline=way.pipeline, state=way.state, lanes=[lane], resolve=resolve, count=len(rows)
+        )
+        return part
+
+    def unmark(db: tables.Connection) -> None:
+        letters.unmark(db, [(reason, letter) for letter, reason in stuck.items()])
+
+    await router.redeliver(plan)
+    if stuck:
+        await store.write(unmark)
 
 
-def _second_try(router: Router, lane: Lane, pipeline: str, fact: Fact) -> Share | None:
-    routes = router.routes_to(lane)
-    route = next((route for route in routes if route.id == pipeline), routes[0])
-    facts = [fact]
-    if pass_again(router.filters(lane, pipeline), fact) is None:
-        pass  # the lane drops it, and counts it as skipped
-    elif fact.event_type == "RUN_COMPLETE":
-        # A write revives its dataset in the backend, so a DROP that came since follows it.
-        facts += route.definitions.dropped_outputs(fact).values()
-    elif not fact.is_run and fact.target:
-        # Today's definition goes in its place, so an old one never overwrites a newer.
-        facts = list(route.definitions.of([fact.target.id]).values())
-    return Share(route, [lane], facts, is_new=False, pipeline=pipeline) if facts else None
+def _second_try(
+    lane: Lane, way: Exit, draft: Draft, fact: Fact, effect: Effect | None
+) -> list[Meant]:
+    """What to queue for a letter, such that it undoes nothing that came later."""
+    if way.recheck(fact) is None:
+        return [(fact, effect)]  # the lane drops it, and counts it as skipped
+    effect = effect or draft.apply(fact)
+    view, keys = View(draft.records), _model.keys_of(draft.records, fact)
+    if fact.event_type in ("DATASET", "NAMESPACE"):
+        touched = effect.touched if effect and fact.event_type == "NAMESPACE" else ()
+        key = touched[0] if touched else keys[fact.outputs[0] if fact.outputs else 0]
+        return [_in_place_of(fact, effect, key, view, follows=lane.exporter.follows_state)]
+    meant: list[Meant] = [(fact, effect)]
+    if fact.event_type == "RUN_COMPLETE" and not lane.exporter.follows_state:
+        # A write revives its dataset in such a backend, so a DROP that came since follows it.
+        for key in dict.fromkeys(keys[index] for index in fact.outputs):
+            if (state := view.unfiltered(key)) and state.standing == "dropped":
+                meant += filter(None, [view.refill(key)])
+    return meant
+
+
+def _in_place_of(
+    fact: Fact, effect: Effect | None, key: Key, view: View, *, follows: bool
+) -> Meant:
+    """Today's definition for an earlier one; the letter itself if it is still in force."""
+    state = view.unfiltered(key)
+    if follows and state and effect:
+        in_force = state.version == (fact.time_ns, fact.node, fact.seq)
+        if not in_force and (today := view.refill(key)):
+            touched = tuple(dict.fromkeys((key, *effect.touched)))
+            return today[0], Effect(touched=touched, repair=True)
+        return fact, effect
+    if (definition := view.definition(key)) is None:
+        raise InvalidFact(_NOT_KEPT)
+    if (definition.time_ns, definition.seq) == (fact.time_ns, fact.seq):
+        return fact, effect
+    return definition, Effect(touched=(key,), repair=True)

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 import attrs
 
-from ..errors import Busy, InvalidFact
+from .._shared.reading import NoLineage
+from ..errors import InvalidFact
 from ..facts import Fact
 from ..settings import Limits
 from .intake import Intake
@@ -30,7 +31,10 @@ class Offer:
 
 
 class Inbox:
-    """`offer` and `ignore` are for any thread; the rest runs on the service's loop."""
+    """A bounded buffer between a host's threads and the service.
+
+    `offer` and `ignore` are for any thread; the rest runs on the service's loop.
+    """
 
     def __init__(self, service: Service, wake: Callable[[], object]) -> None:
         """`wake` has the service's loop run `empty`."""
@@ -92,7 +96,7 @@ class Inbox:
             offers = [self._offers.popleft() for _ in range(count)]
             self._bytes -= sum(offer.size for offer in offers)
             self._awake = bool(offers)
-        self.book()
+        self.report_counts()
         return offers
 
     def _decoded(self, offer: Offer) -> Fact | None:
@@ -100,17 +104,15 @@ class Inbox:
             if fact := offer.decode(self._service.config.service.limits):
                 return fact
             self._intake.ignored()
+        except NoLineage:
+            self._intake.ignored()
         except Exception as error:
             known = isinstance(error, InvalidFact)
             self._intake.invalid("a log record", str(error) if known else type(error).__name__)
         return None
 
     async def _admit(self, facts: list[Fact], offers: int) -> None:
-        try:
-            await self._intake.admit(facts, "drop")
-        except Busy:  # nobody will send them again, so they are lost rather than refused
-            self._intake.counters["refused"] -= len(facts)
-            self._intake.abandoned(len(facts))
+        await self._intake.admit(facts, "drop")
         self._passed_on += offers
 
     async def passed_on(self, timeout: float | None) -> bool:
@@ -125,19 +127,19 @@ class Inbox:
         return True
 
     async def drain(self, timeout: float) -> None:
-        """After `close`. What it cannot pass on in time is counted."""
+        """Pass on what is left after `close`, and count what does not make it in time."""
         await self.passed_on(timeout)
         with self._lock:
             self._lost["stopped"] += len(self._offers)
             self._offers.clear()
-        self.book()
+        self.report_counts()
 
-    def book(self) -> None:
-        """Move what the host's threads have counted into the service's books."""
+    def report_counts(self) -> None:
+        """Move what the host's threads have counted into the service's counters."""
         with self._lock:
             full, stopped = self._lost.pop("full", 0), self._lost.pop("stopped", 0)
             ignored, self._ignored = self._ignored, 0
         if full or stopped or ignored:
-            self._intake.overflowed(full)
-            self._intake.abandoned(stopped)
+            self._intake.never_queued("lost_queue", full)
+            self._intake.never_queued("lost_stopped", stopped)
             self._intake.ignored(ignored)

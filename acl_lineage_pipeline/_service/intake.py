@@ -1,18 +1,25 @@
-"""A receiver's way in, and its books."""
+"""The one way in for facts: from a receiver, a command or an embedding host."""
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
+from .._decode.check import checked
+from .._delivery.attempt import place_of
+from .._delivery.entry import Ticket
 from .._delivery.router import Router, WhenFull
-from ..errors import Busy
+from ..errors import Busy, InvalidFact
 from ..facts import Fact
 
 
 class Intake:
+    """Checks a source's facts, admits the valid ones, and keeps the source's counters."""
+
     def __init__(
         self, router: Router, receiver: str | None, counters: Counter[str], log: logging.Logger
     ) -> None:
+        """With no `receiver` it feeds every pipeline."""
         self._router = router
         self._receiver = receiver
         self._log = log
@@ -25,31 +32,49 @@ class Intake:
         await self.admit(facts, "wait" if wait else "refuse", done)
 
     async def admit(
-        self, facts: Sequence[Fact], when_full: WhenFull, done: Callable[[], None] | None = None
-    ) -> None:
+        self, facts: Iterable[Fact], when_full: WhenFull, done: Callable[[], None] | None = None
+    ) -> int:
+        """Returns how many were valid. Raises `Busy`, unless `when_full` is "drop"."""
+        valid, invalid = self._checked(facts)
+        ticket = Ticket(partial(self._report_done, done), self._receiver) if done else None
         try:
-            await self._router.admit(self._receiver, facts, when_full, done)
+            await self._router.admit(self._receiver, valid, when_full, ticket)
         except Busy:
-            self.counters["refused"] += len(facts)
-            raise
-        self.counters["accepted"] += len(facts)
+            if when_full != "drop":
+                self.counters["refused"] += len(valid) + len(invalid)
+                raise
+            self.never_queued("lost_stopped", len(valid))  # nobody will send them again
+        else:
+            self.counters["accepted"] += len(valid)
+        for place, reason in invalid:  # only now, since a refused batch comes again
+            self.invalid(place, reason)
+        return len(valid)
 
-    def overflowed(self, count: int) -> None:
-        """A source that may not wait had no room for these: every exporter has lost them."""
-        self.counters["accepted"] += count
-        for route in self._router.routes_from(self._receiver):
-            for lane in route.lanes:
-                lane.overflow(count)
+    def _checked(self, facts: Iterable[Fact]) -> tuple[list[Fact], list[tuple[str, str]]]:
+        limits, valid, invalid = self._router.limits, [], []
+        for number, fact in enumerate(facts, 1):
+            try:
+                valid.append(checked(fact, limits))
+            except Exception as error:
+                known = isinstance(error, InvalidFact)
+                reason = str(error) if known else "a field has the wrong type"
+                invalid.append((f"fact {number} of a batch", reason))
+        return valid, invalid
 
-    def abandoned(self, count: int) -> None:
-        """The stop came before these reached a queue."""
+    def _report_done(self, done: Callable[[], None]) -> None:
+        try:
+            done()
+        except Exception as error:  # it runs in an exporter's consumer, which must go on
+            self._log.error("`done` raised %s%s", type(error).__name__, place_of(error))
+
+    def never_queued(self, outcome: str, count: int) -> None:
+        """Count facts that a source which may not wait could not hand over: each lane lost them."""
         self.counters["accepted"] += count
-        for route in self._router.routes_from(self._receiver):
-            for lane in route.lanes:
-                lane.books["events"] += count
-                lane.books["lost_stopped"] += count
+        for pipeline in self._router.fed_by(self._receiver):
+            for lane in pipeline.lanes:
+                lane.counters.never_queued(outcome, count)
         if count:
-            self._log.error("lost_stopped: %d facts were not taken in before the stop", count)
+            self._log.error("%s: %d facts could not be taken in", outcome, count)
 
     def invalid(self, place: str, reason: str) -> None:
         self.counters["invalid"] += 1

@@ -29,6 +29,8 @@ def _suppress_instrumentation() -> None:
 
 
 class Runner:
+    """Owns the thread and the event loop of an embedded service, and passes calls to them."""
+
     def __init__(self, config: Config, objects: Mapping[str, object] | None) -> None:
         self.pid = os.getpid()
         self.service = Service(config, objects)
@@ -99,10 +101,10 @@ class Runner:
         return await self.service.flush(deadline and max(0.0, deadline - self._loop.time()))
 
     def status(self) -> dict[str, Any]:
-        """Read on our thread, where the books hold still, unless that has ended or is stuck."""
+        """The status, read on our thread, where it holds still, unless that has ended or hangs."""
 
         def read() -> dict[str, Any]:
-            self.inbox.book()
+            self.inbox.report_counts()
             return self.service.status()
 
         async def read_there() -> dict[str, Any]:

@@ -4,81 +4,102 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
+from .. import _model
 from .._config.model import Config
+from .._delivery.admission import Meant, Redelivery
 from .._delivery.lane import Lane
-from .._storage import codec, tables
+from .._delivery.pipeline import RunningPipeline
+from .._delivery.state import Draft
+from .._storage import codec, letters, tables
 from .._storage.store import Store
 from ..component import Exporter, Extension, in_thread
 from ..errors import Busy, ConfigError
 from ..facts import Fact
 from . import dead_letters
-from .assembly import RECEIVER_STOP_SECONDS, SHUTDOWN_SECONDS, Assembly, Leftovers
-from .backfill import Backfill
-from .chores import Chores
+from .assembly import RECEIVER_STOP_SECONDS, Assembly, Changeover
+from .components import SHUTDOWN_SECONDS, Instance, end
+from .fills import Fills
 from .intake import Intake
 from .logs import ComponentLogger
-from .parts import Part, end
+from .reconcile import Reconciler, Report, can_reconcile
 from .status import status_of
+from .tasks import Tasks
 
 _DRAIN_UNTIL = 1.0  # seconds into a stop; the rest of its two seconds is for shutting down
 _UNDO_SECONDS = 0.3
 _STORE_CLOSE_SECONDS = 0.4
-_LETTERS_POLL_SECONDS = 1.0
+_STORE_POLL_SECONDS = 1.0
 _RETIRED_SHOWN = 100
 
 
 class Service:
+    """The host of a config's components, from `start` to `stop`."""
+
     def __init__(self, config: Config, objects: Mapping[str, object] | None = None) -> None:
         self.config = config
-        self.assembly = Assembly(self, objects or {}, self._tell_observers)
+        self._assembly = Assembly(self, objects or {}, self._tell_observers)
         self.ready = False
-        self.reloads = 0
+        self._reloaded = 0
         self.reload_error: str | None = None
-        self.started = time.monotonic()
-        self.intakes: dict[str, Intake] = {}
+        self._started = time.monotonic()
+        self._intakes: dict[str, Intake] = {}
         """Ways in that are not receivers: a command, or an embedding host."""
-        self.retired: dict[str, dict[str, Any]] = {}
-        """The last books of exporters that a reload removed."""
+        self._retired: dict[str, dict[str, Any]] = {}
+        """The last counters of exporters that a reload removed."""
         self._log = ComponentLogger("service")
         self._observers: list[Callable[[str, Fact], None]] = []
-        self._chores = Chores(self._log)
-        self._reloads = Chores(self._log)
-        self._backfill = Backfill(self.assembly, self._chores)
-        self._replaced: list[Part] = []
+        self._tasks = Tasks(self._log)
+        self._reloads = Tasks(self._log)
+        self._fills = Fills(self._assembly, self._tasks)
+        self._reconciler = Reconciler(lambda: self._assembly.router, self._tasks)
+        self._replaced: list[Instance] = []
         self._changing = asyncio.Lock()
         self._requeueing: dict[Lane, asyncio.Task[None]] = {}
 
     @property
     def extensions(self) -> Mapping[str, Extension[Any]]:
-        parts = [*self.assembly.parts["extensions"].values(), self.assembly.storage]
-        return {part.spec.id: part.component for part in parts if part}
+        instances = [*self._assembly.instances["extensions"].values(), self._assembly.storage]
+        return {instance.spec.id: instance.component for instance in instances if instance}
 
     @property
     def exporters(self) -> Mapping[str, Exporter[Any]]:
-        return {name: lane.exporter for name, lane in self.assembly.lanes.items()}
+        return {name: lane.exporter for name, lane in self._assembly.lanes.items()}
+
+    @property
+    def lanes(self) -> Mapping[str, Lane]:
+        return self._assembly.lanes
+
+    @property
+    def pipelines(self) -> Mapping[str, RunningPipeline]:
+        """For commands: `.state.dataset_keys()` and `.exit.view()` read a pipeline's state."""
+        return self._assembly.router.pipelines
+
+    @property
+    def store(self) -> Store | None:
+        return self._assembly.store
 
     def intake(self, name: str) -> Intake:
-        if name not in self.intakes:
+        if name not in self._intakes:
             log = ComponentLogger("receivers", name)
-            self.intakes[name] = Intake(self.assembly.router, None, Counter(), log)
-        return self.intakes[name]
+            self._intakes[name] = Intake(self._assembly.router, None, Counter(), log)
+        return self._intakes[name]
 
     async def start(self) -> None:
         try:
-            await self.assembly.open_storage(self.config)
+            await self._assembly.open_storage(self.config)
             await self._change_to(self.config)
         except BaseException as error:
             await self.stop()
             if isinstance(error, Busy):
                 raise ConfigError(f"cannot read the storage: {error}") from None
             raise
-        if self.assembly.store:
-            self._chores.start(self._watch_dead_letters(self.assembly.store))
+        if self._assembly.store:
+            self._tasks.start(self._watch_store(self._assembly.store))
         self.ready = True
 
     async def reload(self, load: Callable[[], Config]) -> None:
@@ -86,7 +107,7 @@ class Service:
 
         Only a stop cuts it short, and it then raises `Busy`.
         """
-        if self.assembly.stopping:
+        if self._assembly.stopping:
             raise Busy("the service is stopping")
         change = self._reloads.start(self._reload(load))
         await asyncio.wait([change])
@@ -104,7 +125,7 @@ class Service:
                 self.reload_error = str(error) if known else f"unexpected {type(error).__name__}"
                 self._log.error("reload failed; the running config stays: %s", self.reload_error)
             else:
-                self.reloads += 1
+                self._reloaded += 1
                 self.reload_error = None
                 self._log.info("config reloaded")
             return self.reload_error
@@ -112,34 +133,37 @@ class Service:
     async def _change_to(self, config: Config) -> None:
         for warning in config.warnings:
             self._log.warning("%s", warning)
-        leftovers = await self.assembly.change_to(config)
+        change = await self._assembly.change_to(config)
         self.config = config
-        self._see_to(leftovers)
+        self._finish_change(change)
         with contextlib.suppress(Busy):  # the change stands, and the store reports its own trouble
+            self._fills.begin(change, config, first=not self.ready)
             await self._report_orphans()
 
-    def _see_to(self, leftovers: Leftovers) -> None:
-        for lane in leftovers.removed_lanes:
-            self.retired[lane.id] = lane.status() | {"retired": True}
-        while len(self.retired) > _RETIRED_SHOWN:
-            del self.retired[next(iter(self.retired))]
-        for part in leftovers.replaced:
-            self._replaced.append(part)
-            self._chores.start(self._shut_down_when_idle(part))
-        self._backfill.begin(leftovers.new_backends, first=not self.ready)
+    def _finish_change(self, change: Changeover) -> None:
+        for lane in change.removed_lanes:
+            self._retired[lane.id] = lane.status() | self._repairs_of(lane) | {"retired": True}
+        while len(self._retired) > _RETIRED_SHOWN:
+            del self._retired[next(iter(self._retired))]
+        for instance in change.replaced:
+            self._replaced.append(instance)
+            self._tasks.start(self._shut_down_when_idle(instance))
+        self._reconciler.follow(list(self.lanes.values()))
 
-    async def _shut_down_when_idle(self, part: Part) -> None:
-        while (lane := self.assembly.lanes.get(part.spec.id)) and lane.is_using(part.component):
+    async def _shut_down_when_idle(self, instance: Instance) -> None:
+        while (lane := self._assembly.lanes.get(instance.spec.id)) and lane.is_using(
+            instance.component
+        ):
             await asyncio.sleep(0.02)
-        await end([part], "shutdown", 2.0)
-        self._replaced.remove(part)
+        await end([instance], "shutdown", 2.0)
+        self._replaced.remove(instance)
 
     async def _report_orphans(self) -> None:
-        storage, store = self.assembly.storage, self.assembly.store
+        storage, store = self._assembly.storage, self._assembly.store
         if storage and store:
             await store.sync()
-            queues = await store.read(lambda db: tables.count_by_exporter(db, "queue"))
-            drained = [name for name, lane in self.assembly.lanes.items() if lane.stored]
+            queues = await store.read(tables.queue_lengths)
+            drained = [name for name, lane in self._assembly.lanes.items() if lane.queue.durable]
             storage.component.orphans = {n: c for n, c in queues.items() if n not in drained}
             for name, count in storage.component.orphans.items():
                 self._log.warning(
@@ -149,57 +173,88 @@ class Service:
                     name,
                 )
 
-    async def _watch_dead_letters(self, store: Store) -> None:
-        """`acl-lineage dead-letters` marks and deletes them from another process."""
+    async def _watch_store(self, store: Store) -> None:
+        """Catch up after a full disk, and notice what `acl-lineage dead-letters` has changed."""
         while True:
-            await asyncio.sleep(_LETTERS_POLL_SECONDS)
+            await asyncio.sleep(_STORE_POLL_SECONDS)
+            await self._assembly.router.save_states()
             if store.dead_letters:
                 with contextlib.suppress(Busy):
                     await store.notice_outside_changes()
                 self.requeue_dead_letters()
 
     def requeue_dead_letters(self) -> list[asyncio.Task[None]]:
-        """One task a lane, so that a full queue holds up no other's letters."""
-        store = self.assembly.store
+        """Queue the marked letters: a task for each lane, so that a full one holds up no other."""
+        store = self._assembly.store
         self._requeueing = {k: task for k, task in self._requeueing.items() if not task.done()}
-        for lane in self.assembly.lanes.values():
-            if store and lane.stored and store.dead_letters and lane not in self._requeueing:
-                requeue = dead_letters.requeue(self.assembly.router, store, lane)
-                self._requeueing[lane] = self._chores.start(requeue)
+        for lane in self._assembly.lanes.values():
+            if store and lane.queue.durable and store.dead_letters and lane not in self._requeueing:
+                requeue = dead_letters.requeue(self._assembly.router, store, lane)
+                self._requeueing[lane] = self._tasks.start(requeue)
         return list(self._requeueing.values())
 
     async def flush(self, timeout: float | None) -> bool:
         """True if all that was queued has been delivered or counted."""
-        polled = not self.assembly.parts["receivers"]
+        polled = not self._assembly.instances["receivers"]
         try:
             async with asyncio.timeout(timeout):
-                receivers = self.assembly.parts["receivers"].values() if self.ready else ()
-                await asyncio.gather(*(part.component.flush() for part in receivers))
+                receivers = self._assembly.instances["receivers"].values() if self.ready else ()
+                await asyncio.gather(*(instance.component.flush() for instance in receivers))
                 polled = True
-                if self._backfill.under_way:
-                    await asyncio.wait(self._backfill.under_way)
-                lanes = self.assembly.lanes.values()
+                while filling := [task for task in self._fills.under_way if not task.done()]:
+                    for lane in self.lanes.values():
+                        lane.retry_now()
+                    await asyncio.wait(filling)
+                lanes = self._assembly.lanes.values()
                 flushed = await asyncio.gather(*(lane.flush(None) for lane in lanes))
-                if self.assembly.store:
-                    await self.assembly.store.sync()
+                if self._assembly.store:
+                    await self._assembly.store.sync()
                 return all(flushed)
         except TimeoutError:
-            queued = any(lane.fill for lane in self.assembly.lanes.values())
-            return (polled or timeout == 0) and not (queued or self._backfill.under_way)
+            queued = any(lane.fill for lane in self._assembly.lanes.values())
+            return (polled or timeout == 0) and not (queued or self._fills.under_way)
         except Busy:
             return False
 
     async def resend(self) -> dict[str, str]:
-        """Every definition again: from the nodes, or where there is none, from those kept."""
-        return await self._backfill.resend()
+        """Send everything again: the nodes' definitions, and what the state holds."""
+        return await self._fills.resend()
+
+    async def reconcile(
+        self, exporter: str | None = None, progress: Callable[[Report], None] = lambda report: None
+    ) -> list[Report]:
+        """Make one exporter's backend, or each catalog, match the state. Waits for the repairs."""
+        lanes = [lane for lane in self.lanes.values() if exporter in (None, lane.id)]
+        work = [self._reconciler.reconcile(lane, progress) for lane in lanes if can_reconcile(lane)]
+        return list(await asyncio.gather(*work))
+
+    async def forget(self, pipeline: str, keys: Sequence[_model.Key]) -> tuple[_model.Key, ...]:
+        """Take datasets out of a state. Returns those that were made from them, and so changed.
+
+        No backend is told. Raises `Busy` if that cannot be committed.
+        """
+        changed: list[_model.Key] = []
+
+        def resolve(draft: Draft) -> list[Meant]:
+            draft.change(change := _model.forget(draft.records, keys))
+            changed[:] = change.effect.touched
+            return []
+
+        def plan() -> Redelivery | None:
+            if (running := self.pipelines.get(pipeline)) is None:
+                return None
+            return Redelivery(pipeline=pipeline, state=running.state, lanes=(), resolve=resolve)
+
+        await self._assembly.router.redeliver(plan)
+        return tuple(changed)
 
     async def dead_letters(self, limit: int) -> list[dict[str, Any]]:
-        if self.assembly.store is None:
+        if self._assembly.store is None:
             return []
-        return await self.assembly.store.read(
+        return await self._assembly.store.read(
             lambda db: [
                 dead_letters.summary(row, codec.decode(row[-1]))
-                for row in tables.letters(db, None, limit)
+                for row in letters.newest(db, None, limit)
             ]
         )
 
@@ -219,11 +274,18 @@ class Service:
                 self._log.error("an observer raised %s", type(error).__name__)
 
     def status(self) -> dict[str, Any]:
-        return status_of(self)
+        status = status_of(self._assembly, self._intakes, self._repairs_of)
+        status["exporters"] |= {n: s for n, s in self._retired.items() if n not in self.lanes}
+        status["config"] = {"reloads": self._reloaded, "error": self.reload_error}
+        status["uptime"] = round(time.monotonic() - self._started, 3)
+        return status
+
+    def _repairs_of(self, lane: Lane) -> dict[str, Any]:
+        return {"bootstrap": self._fills.status(lane), **self._reconciler.status(lane)}
 
     async def stop(self, *last_intake: Awaitable[object]) -> None:
-        """Within two seconds, whatever the backends do. `last_intake` may still submit facts."""
-        assembly = self.assembly
+        """Stop within two seconds, whatever the backends do. `last_intake` may still submit."""
+        assembly = self._assembly
         if assembly.stopping:
             await asyncio.gather(*last_intake)
             return
@@ -232,20 +294,24 @@ class Service:
         self._reloads.cancel()
         await asyncio.gather(self._stop_receivers(), *last_intake)
         assembly.router.close()
-        self._chores.cancel()
+        self._tasks.cancel()
         with contextlib.suppress(TimeoutError, Busy):
             async with asyncio.timeout(max(0.05, deadline - time.monotonic())):
-                if assembly.store:
-                    await assembly.store.sync()  # admissions under way reach their lanes
+                await assembly.router.idle()
+                await assembly.router.save_states()
                 await asyncio.gather(*(lane.flush(None) for lane in assembly.lanes.values()))
         await asyncio.gather(*(lane.close() for lane in assembly.lanes.values()))
-        parts = [part for parts in assembly.parts.values() for part in parts.values()]
-        await end([*parts, *self._replaced], "shutdown", SHUTDOWN_SECONDS)
+        instances = [
+            instance for instances in assembly.instances.values() for instance in instances.values()
+        ]
+        await end([*instances, *self._replaced], "shutdown", SHUTDOWN_SECONDS)
+        if assembly.guard:
+            assembly.guard.stop()
         await end(filter(None, [assembly.storage]), "shutdown", _STORE_CLOSE_SECONDS)
 
     async def _stop_receivers(self) -> None:
         await self._reloads.wait(_UNDO_SECONDS)
-        await end(self.assembly.parts["receivers"].values(), "stop", RECEIVER_STOP_SECONDS)
+        await end(self._assembly.instances["receivers"].values(), "stop", RECEIVER_STOP_SECONDS)
 
 
 def without_listeners(config: Config) -> Config:

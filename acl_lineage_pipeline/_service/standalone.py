@@ -1,15 +1,19 @@
 """A config's components without a service, for commands that look and deliver nothing."""
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 from .._chain import Chain
 from .._config.model import Config, Spec
 from .._delivery.router import Router
-from ..component import Exporter, Extension
+from .._storage.database import FILE_NAME
+from .._storage.read_only import ReadOnlyState, ReadOnlyStore
+from ..component import Exporter, Extension, State
 from ..facts import Fact
-from .assembly import storage_spec
-from .parts import Factory, Part, end
+from .components import Factory, Instance, end, owner_of, storage_spec
+from .logs import ComponentLogger
 
 _SHUTDOWN_SECONDS = 1.0
 
@@ -17,7 +21,7 @@ _SHUTDOWN_SECONDS = 1.0
 class Standalone:
     """Builds and starts components one by one, and is their host.
 
-    It has no queues, opens no store and no port, and so is safe beside a running service.
+    It has no queues, opens no port and only reads the store, so it is safe beside a service.
     As a context manager it shuts down what it started.
     """
 
@@ -26,15 +30,34 @@ class Standalone:
     def __init__(self, config: Config) -> None:
         self._config = config
         limits = config.service.limits
-        self._factory = Factory(self, Router(None, limits), None, limits, {})
-        self._built: dict[tuple[str, str], Part] = {}
-        self._started: dict[tuple[str, str], Part] = {}
+        self._factory = Factory(
+            host=self, router=Router(None, limits), limits=limits, state_of=self._state_of
+        )
+        self._built: dict[tuple[str, str], Instance] = {}
+        self._started: dict[tuple[str, str], Instance] = {}
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await end(self._started.values(), "shutdown", _SHUTDOWN_SECONDS)
+        if store := self.__dict__.get("store"):
+            store.close()
+
+    @cached_property
+    def store(self) -> ReadOnlyStore | None:
+        """The config's store, if it has one and that has been made. Raises `ConfigError`."""
+        spec = storage_spec(self._config)
+        if spec is None or not Path(spec.config.directory, FILE_NAME).exists():
+            return None
+        limits = self._config.service.limits
+        return ReadOnlyStore(Path(spec.config.directory), limits, ComponentLogger("service"))
+
+    def _state_of(self, spec: Spec) -> State | None:
+        """Processors may need what they remember to filter the state as the service does."""
+        if spec.kind == "processors" and storage_spec(self._config):
+            return ReadOnlyState(lambda: self.store, owner_of(spec))
+        return None
 
     def build(self, spec: Spec) -> Any:
         """The component, not started. Raises `ConfigError`."""

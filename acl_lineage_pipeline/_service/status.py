@@ -1,44 +1,53 @@
-"""The status object."""
+"""The parts of the status object that describe components and pipelines."""
 
-import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any
 
-import attrs
+from .._delivery.lane import Lane
+from .._delivery.pipeline import RunningPipeline
+from .assembly import Assembly
+from .intake import Intake
 
-if TYPE_CHECKING:
-    from .service import Service
 
-
-def status_of(service: "Service") -> dict[str, Any]:
-    assembly = service.assembly
+def status_of(
+    assembly: Assembly, intakes: Mapping[str, Intake], more_of: Callable[[Lane], dict[str, Any]]
+) -> dict[str, Any]:
+    """`intakes` are the ways in that are no receivers; `more_of` adds to an exporter's status."""
     status: dict[str, Any] = {
-        kind: {name: part.status() for name, part in parts.items()}
-        for kind, parts in assembly.parts.items()
+        kind: {name: instance.status() for name, instance in instances.items()}
+        for kind, instances in assembly.instances.items()
     }
-    status["receivers"] |= {name: dict(i.counters) for name, i in service.intakes.items()}
+    status["receivers"] |= {name: dict(intake.counters) for name, intake in intakes.items()}
     if assembly.storage:
         status["extensions"][assembly.storage.spec.id] = assembly.storage.status()
     for name, lane in assembly.lanes.items():
-        exporter = {"url": None, "key": "none"} | status["exporters"][name] | lane.status()
-        for route in assembly.router.routes_to(lane):
-            for receiver in route.receivers:
+        own = status["exporters"][name]
+        exporter = {"url": None, "key": "none"} | own | lane.status() | more_of(lane)
+        is_settled = (exporter["bootstrap"] or "sent").startswith("sent")
+        for pipeline in assembly.router.feeding(lane) if is_settled else ():
+            for receiver in pipeline.receivers:
                 bootstrap = status["receivers"].get(receiver, {}).get("bootstrap")
                 exporter["bootstrap"] = bootstrap or exporter["bootstrap"]
         status["exporters"][name] = exporter
-    status["exporters"] |= {n: s for n, s in service.retired.items() if n not in assembly.lanes}
-    pipelines = service.config.service.pipelines
-    status["pipelines"] = {
-        name: {kind: list(ids) for kind, ids in attrs.asdict(pipelines[name]).items()}
-        | {
-            "definitions": len(route.definitions.kept),
-            "definitions_evicted": route.definitions.evicted,
-        }
-        for name, route in assembly.router.routes.items()
-        if name in pipelines
-    }
-    status["config"] = {"reloads": service.reloads, "error": service.reload_error}
-    status["uptime"] = round(time.monotonic() - service.started, 3)
+    status["pipelines"] = {n: _of_pipeline(each) for n, each in assembly.router.pipelines.items()}
     return status
+
+
+def _of_pipeline(pipeline: RunningPipeline) -> dict[str, Any]:
+    processors = [processor.context.id for processor in pipeline.chain.processors]
+    return {
+        "receivers": list(pipeline.receivers),
+        "processors": processors,
+        "exporters": [lane.id for lane in pipeline.lanes],
+        "processor_counts": {
+            name: {each: pipeline.counts[name, each] for each in ("incoming", "dropped", "failed")}
+            for name in processors
+        },
+        "definitions": pipeline.state.definitions,
+        "definitions_evicted": pipeline.state.evicted,
+        "stale": pipeline.state.stale,
+        "state": pipeline.trust.value,
+    }
 
 
 def problems(status: dict[str, Any]) -> list[str]:

@@ -6,44 +6,20 @@ from contextlib import closing
 from pathlib import Path
 
 from ..errors import ConfigError
+from .schema import APPLICATION_ID, FORMAT_VERSION, NEW_FILE
 
-FORMAT_VERSION = 1
 FILE_NAME = "pipeline.db"
-_APPLICATION_ID = int.from_bytes(b"aclq")
-
-# Ids rise in the order of admission. A definition holds for the queued facts whose ids lie
-# between its `since` and its `until`, so an old one is kept while such a fact waits.
-_SCHEMA = f"""
-PRAGMA page_size = 16384;
-PRAGMA auto_vacuum = INCREMENTAL;
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
-CREATE TABLE queue (
-    id INTEGER PRIMARY KEY, exporter TEXT NOT NULL, pipeline TEXT NOT NULL,
-    admitted REAL NOT NULL, body BLOB NOT NULL);
-CREATE INDEX queue_by_exporter ON queue (exporter);
-CREATE TABLE definitions (
-    pipeline TEXT NOT NULL, namespace TEXT NOT NULL, name TEXT NOT NULL,
-    since INTEGER NOT NULL, until INTEGER, body BLOB NOT NULL);
-CREATE INDEX definitions_by_name ON definitions (pipeline, namespace, name, since);
-CREATE INDEX definitions_replaced ON definitions (until, since) WHERE until IS NOT NULL;
-CREATE TABLE dead_letters (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, exporter TEXT NOT NULL, pipeline TEXT NOT NULL,
-    time REAL NOT NULL, outcome TEXT NOT NULL, reason TEXT NOT NULL,
-    retry INTEGER NOT NULL DEFAULT 0, body BLOB NOT NULL);
-CREATE INDEX dead_letters_by_exporter ON dead_letters (exporter);
-CREATE INDEX dead_letters_to_retry ON dead_letters (exporter) WHERE retry;
-CREATE TABLE state (
-    owner TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL, PRIMARY KEY (owner, key));
-"""
 
 
 class InUse(ConfigError):
-    pass
+    """Another process holds the storage directory."""
 
 
 def lock(directory: Path, patience: float = 0.0) -> sqlite3.Connection:
-    """Held until the connection closes or the process ends. A forked child does not inherit it."""
+    """Take the directory for this process, until the connection that is returned closes.
+
+    A forked child does not inherit the lock.
+    """
     path = directory / "lock"
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -66,7 +42,7 @@ def lock(directory: Path, patience: float = 0.0) -> sqlite3.Connection:
 
 
 def create(directory: Path) -> None:
-    """Made aside and then renamed, so that an empty file is always a damaged one."""
+    """Make the file if it is missing: aside, so that an empty file is always a damaged one."""
     path, draft = directory / FILE_NAME, directory / f"{FILE_NAME}.new"
     if path.exists():
         return
@@ -77,7 +53,7 @@ def create(directory: Path) -> None:
         draft.unlink(missing_ok=True)
         draft.touch(mode=0o600)
         with closing(sqlite3.connect(draft, isolation_level=None)) as db:
-            db.executescript(f"PRAGMA journal_mode = OFF; {_SCHEMA}")
+            db.executescript(f"PRAGMA journal_mode = OFF; {NEW_FILE}")
         os.replace(draft, path)
     except (OSError, sqlite3.Error) as error:
         raise ConfigError(f"cannot create {path}: {error}") from None
@@ -112,10 +88,35 @@ def connect(directory: Path, *, verify: bool = False, fsync: bool = True) -> sql
     return db
 
 
+def connect_read_only(directory: Path) -> sqlite3.Connection:
+    """A connection that can change nothing, and that a running service does not hold up."""
+    path = directory / FILE_NAME
+    try:
+        uri = f"{path.resolve(strict=True).as_uri()}?mode=ro"
+        db = sqlite3.connect(
+            uri, timeout=10, isolation_level=None, check_same_thread=False, uri=True
+        )
+    except (OSError, sqlite3.Error) as error:
+        raise ConfigError(f"cannot open {path}: {error}") from None
+    try:
+        _check(db, path, verify=False)
+    except sqlite3.Error as error:
+        db.close()
+        raise ConfigError(f"cannot open {path}: {error}") from None
+    except ConfigError:
+        db.close()
+        raise
+    return db
+
+
+def format_of(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
 def _check(db: sqlite3.Connection, path: Path, verify: bool) -> None:
-    if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+    if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
         raise damaged(path, "it is another program's, or its header is lost")
-    version = db.execute("PRAGMA user_version").fetchone()[0]
+    version = format_of(db)
     if version > FORMAT_VERSION:
         raise ConfigError(
             f"{path} has format version {version}, newer than the {FORMAT_VERSION} that this "

@@ -15,13 +15,14 @@ from typing import Any, TypeVar
 import attrs
 
 from ..errors import Busy
-from . import database, tables
+from ..settings import Limits
+from . import database, letters, migration, tables
 from .space import Space
 
 T = TypeVar("T")
 
-_SETTLE_DELAY = 0.05
-_SETTLED_ON_A_FULL_DISK = 32
+_OUTCOME_DELAY = 0.05
+_OUTCOMES_ON_A_FULL_DISK = 32
 _TIDY_SECONDS = 2.0
 _LOCK_PATIENCE = 2.0  # a process that was told to stop may still be closing the file
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -38,27 +39,37 @@ class _Job:
 
 
 class Store:
-    def __init__(self, directory: Path, max_size: int, fsync: bool, log: logging.Logger) -> None:
-        """Blocks while the file is checked."""
+    """`pipeline.db` while a service has it. Its methods are for the service's event loop."""
+
+    def __init__(
+        self, directory: Path, max_size: int, fsync: bool, limits: Limits, log: logging.Logger
+    ) -> None:
+        """Blocks while the file is checked, and brought up to today's format."""
         self.directory = directory
         self.last_error: str | None = None
         self._damage: str | None = None
         self._log = log
         with contextlib.ExitStack() as opened:
             opened.callback(database.lock(directory, _LOCK_PATIENCE).close)
+            after_connections = opened.enter_context(contextlib.ExitStack())
             database.create(directory)
             self._db = database.connect(directory, verify=True, fsync=fsync)
             opened.callback(self._db.close)
             try:
+                migration.upgrade(self._db, directory / database.FILE_NAME, limits, log)
                 self.next_id = tables.next_id(self._db)
-                self.dead_letters = tables.count_by_exporter(self._db, "dead_letters")
+                self.dead_letters = letters.counts(self._db)
+                letters.newest(self._db, None, 0)  # fails if the table is missing
                 self._space = Space(self._db, directory, max_size)
             except sqlite3.Error as error:
                 raise database.damaged(directory / database.FILE_NAME, str(error)) from None
+            after_connections.callback(self._space.close)
+            self._reader = database.connect_read_only(directory)
+            opened.callback(self._reader.close)
             self._opened = opened.pop_all()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._settled: dict[int, tables.Settlement] = {}  # in order, until committed
-        self._settling: asyncio.TimerHandle | None = None
+        self._outcome_timer: asyncio.TimerHandle | None = None
         self._closed = False
         self._data_version: int | None = None
         self._thread = threading.Thread(target=self._serve, name="acl-lineage-store", daemon=True)
@@ -68,13 +79,23 @@ class Store:
     def size(self) -> int:
         return int(self._space.size)
 
+    def read_now(self, call: Callable[..., T], *arguments: Any) -> T:
+        """A short read of what is committed, on the caller's thread. Raises `Busy`."""
+        if self._closed:
+            raise Busy("the storage is closed")
+        try:
+            return call(self._reader, *arguments)
+        except sqlite3.Error as error:
+            raise self._failure(self._cause(error)) from None
+
     def read(self, call: Callable[[sqlite3.Connection], T]) -> "asyncio.Future[T]":
+        """A read that may take long, after all that was asked before. Fails with `Busy`."""
         return self._ask(call, writes=False, growth=0)
 
     def write(
         self, call: Callable[[sqlite3.Connection], T], *, growth: int = 0
     ) -> "asyncio.Future[T]":
-        """Done once committed; fails with `Busy`. Only `growth`, in bytes, is refused early."""
+        """A write, done once committed. Fails with `Busy`; at once if `growth` bytes do not fit."""
         return self._ask(call, writes=True, growth=growth)
 
     def _ask(
@@ -88,27 +109,31 @@ class Store:
         return future
 
     def remove(self, entry: int) -> None:
-        """Soon, not now: a crash before then only repeats the fact."""
+        """Take a fact out of the queue. Soon, not now: a crash before then only repeats it."""
         self._settled[entry] = None
-        self._settle_after(_SETTLE_DELAY)
+        self._commit_outcomes_after(_OUTCOME_DELAY)
 
-    def bury(self, entry: int, outcome: str, reason: str) -> None:
+    def dead_letter(self, entry: int, outcome: str, reason: str) -> None:
         """Move a queued fact to the dead letters."""
         self._settled[entry] = (outcome, reason)
-        self._settle_after(_SETTLE_DELAY)
+        self._commit_outcomes_after(_OUTCOME_DELAY)
 
-    def _settle_after(self, delay: float, limit: int | None = None) -> None:
-        if self._settling is None and not self._closed:
-            self._settling = asyncio.get_running_loop().call_later(delay, self._settle, limit)
+    def _commit_outcomes_after(self, delay: float, limit: int | None = None) -> None:
+        if self._outcome_timer is None and not self._closed:
+            loop = asyncio.get_running_loop()
+            self._outcome_timer = loop.call_later(delay, self._commit_outcomes, limit)
 
-    def _settle(self, limit: int | None = None) -> "asyncio.Future[None]":
-        """Oldest first, always: a fact left on disk behind a later one would come again last."""
-        if self._settling:
-            self._settling.cancel()
-            self._settling = None
+    def _cancel_outcome_timer(self) -> None:
+        if self._outcome_timer:
+            self._outcome_timer.cancel()
+            self._outcome_timer = None
+
+    def _commit_outcomes(self, limit: int | None = None) -> "asyncio.Future[None]":
+        """Commit the oldest outcomes: a fact left on disk behind a later one would come last."""
+        self._cancel_outcome_timer()
         settled = dict(islice(self._settled.items(), limit))
 
-        def settle(db: sqlite3.Connection) -> None:
+        def write(db: sqlite3.Connection) -> None:
             tables.settle(db, settled)
             if any(settled.values()):
                 self.recount_letters(db)
@@ -117,21 +142,20 @@ class Store:
             failed = future.exception() is not None
             for entry in () if failed else settled:
                 self._settled.pop(entry, None)
-            if (failed or limit) and self._settled:
-                if self._settling:
-                    self._settling.cancel()
-                    self._settling = None
+            if (failed or limit) and self._settled:  # a full disk takes them in steps
+                self._cancel_outcome_timer()
                 if failed:
-                    self._settle_after(0.25, _SETTLED_ON_A_FULL_DISK)
+                    step = min(_OUTCOMES_ON_A_FULL_DISK, len(settled) // 2)
+                    self._commit_outcomes_after(0.25, max(1, step))
                 else:
-                    self._settle_after(0, limit and 2 * limit)
+                    self._commit_outcomes_after(0, 2 * len(settled))
 
-        future = self.write(settle)
+        future = self.write(write)
         future.add_done_callback(conclude)
         return future
 
     def recount_letters(self, db: sqlite3.Connection) -> None:
-        self.dead_letters = tables.count_by_exporter(db, "dead_letters")
+        self.dead_letters = letters.counts(db)
 
     async def notice_outside_changes(self) -> None:
         version = await self.read(lambda db: db.execute("PRAGMA data_version").fetchone()[0])
@@ -139,20 +163,20 @@ class Store:
             self._data_version = version
             await self.write(self.recount_letters)
 
-    async def settle(self) -> None:
+    async def commit_outcomes(self) -> None:
         """Commit every outcome so far, or raise `Busy`."""
         if self._settled:
-            await asyncio.shield(self._settle())
+            await asyncio.shield(self._commit_outcomes())
 
     async def sync(self) -> None:
         """Return once all that was asked before has been committed or has failed."""
         with contextlib.suppress(Busy):
-            await asyncio.shield(self._settle())
+            await asyncio.shield(self._commit_outcomes())
 
     async def close(self) -> None:
         if self._closed:
             return
-        self._settle()
+        self._commit_outcomes()
         self._closed = True
         self._jobs.put(None)
         while self._thread.is_alive():
@@ -187,7 +211,7 @@ class Store:
         try:
             self._commit(jobs)
         except Exception as error:
-            with contextlib.suppress(sqlite3.Error):
+            with contextlib.suppress(sqlite3.Error, OSError):
                 self._db.rollback()
                 self._space.measure()
                 self._space.empty_log()  # a full disk gets the log's space
@@ -227,11 +251,11 @@ class Store:
         return Busy(f"the storage refuses: {cause}")
 
     def _tidy(self) -> bool:
-        """True if there is more to do."""
+        """Give back what is no longer needed. True if there is more to do."""
         if self._damage:
             return False
         try:
-            tables.forget_replaced_definitions(self._db)
+            tables.forget_unneeded_definitions(self._db)
             return self._space.give_back()
         except (sqlite3.Error, OSError) as error:
             self._failure(self._cause(error))
@@ -249,7 +273,9 @@ def _conclude(jobs: list[_Job]) -> None:
 
 
 @attrs.frozen
-class StoredState:
+class StoredValues:
+    """One component's own values in the store."""
+
     _store: Store
     _owner: str
 

@@ -1,70 +1,93 @@
-"""Every statement on the store's tables.
+"""The statements on the queue, its definitions and components' own values.
 
 Hot paths use one statement for many rows: each SQLite step has to win the GIL back.
 """
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from sqlite3 import Connection, Cursor
-from typing import Any
-
-from ..facts import DatasetId
+from typing import Any, NamedTuple
 
 __all__ = ["Connection"]
 
-QueueRow = tuple[int, str, str, float, bytes]
-"""id, exporter, pipeline, admitted, body"""
-DefinitionChange = tuple[str, str, str, int, bytes | None]
-"""pipeline, namespace, name, the id at which it holds, body"""
+QueueRow = tuple[int, str, str, float, bytes, bytes | None, bytes | None]
+"""id, exporter, pipeline, admitted, body, effect, the digests of its definitions"""
 Settlement = tuple[str, str] | None
 """The outcome and the reason of a dead letter, or `None` for a fact that is just removed."""
 
+LISTED = "(SELECT value FROM json_each(?))"
 _ROWS_PER_INSERT = 128
-_LISTED = "(SELECT value FROM json_each(?))"
+_QUEUED = "SELECT id, pipeline, admitted, effect, definitions, CAST(body AS BLOB) FROM queue"
+
+
+class Queued(NamedTuple):
+    id: int
+    pipeline: str
+    admitted: float
+    effect: bytes | None
+    definitions: bytes | None
+    body: bytes
 
 
 def next_id(db: Connection) -> int:
-    highest = db.execute(
-        "SELECT max(coalesce((SELECT max(id) FROM queue), 0),"
-        " coalesce((SELECT max(coalesce(until, since)) FROM definitions), 0))"
-    ).fetchone()[0]
-    return int(highest) + 1
+    """The first id of this run. It follows the clock, so that none comes again once removed."""
+    highest = db.execute("SELECT coalesce(max(id), 0) FROM queue").fetchone()[0]
+    return max(int(highest) + 1, time.time_ns() // 1000)
 
 
 def enqueue(db: Connection, rows: Sequence[QueueRow]) -> None:
+    insert(db, "INSERT INTO queue VALUES {}", rows)
+
+
+def insert(db: Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Run a statement whose `{}` stands for a list of rows."""
     for start in range(0, len(rows), _ROWS_PER_INSERT):
-        part = rows[start : start + _ROWS_PER_INSERT]
-        values = ",".join(["(?,?,?,?,?)"] * len(part))
-        db.execute(f"INSERT INTO queue VALUES {values}", list(chain.from_iterable(part)))
+        some = rows[start : start + _ROWS_PER_INSERT]
+        values = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
+        db.execute(statement.format(values), list(chain.from_iterable(some)))
 
 
 def queued(db: Connection, exporter: str) -> tuple[int, int, int]:
-    """The count, the bytes and the last id."""
+    """The count, the bytes and the last id of an exporter's queue."""
     count, size, last = db.execute(
         "SELECT count(*), sum(length(body)), max(id) FROM queue WHERE exporter = ?", (exporter,)
     ).fetchone()
     return count, size or 0, last or 0
 
 
-def count_by_exporter(db: Connection, table: str) -> dict[str, int]:
-    return dict(db.execute(f"SELECT exporter, count(*) FROM {table} GROUP BY exporter"))
+def queue_lengths(db: Connection) -> dict[str, int]:
+    return dict(db.execute("SELECT exporter, count(*) FROM queue GROUP BY exporter"))
+
+
+def oldest_queued(db: Connection, exporters: Iterable[str]) -> list[int]:
+    query = "SELECT min(id) FROM queue WHERE exporter = ?"
+    return [first for name in exporters if (first := db.execute(query, (name,)).fetchone()[0])]
 
 
 def page(
     db: Connection, exporter: str, after: int, last: int, count: int, size: int
-) -> list[tuple[int, str, float, bytes]]:
+) -> list[Queued]:
     cursor = db.execute(
-        "SELECT id, pipeline, admitted, CAST(body AS BLOB) FROM queue"
-        " WHERE exporter = ? AND id > ? AND id <= ? ORDER BY id LIMIT ?",
+        f"{_QUEUED} WHERE exporter = ? AND id > ? AND id <= ? ORDER BY id LIMIT ?",
         (exporter, after, last, count),
     )
-    return _rows_up_to(size, cursor)
+    return list(map(Queued._make, rows_up_to(size, cursor)))
 
 
-def _rows_up_to(size: int, cursor: Cursor) -> list[Any]:
-    """The last column is a body."""
+def by_id(db: Connection, ids: Iterable[int], size: int) -> list[Queued]:
+    """These rows, in this order, until they come to `size` bytes. Missing ones are left out."""
+    cursor = db.execute(
+        "SELECT q.id, pipeline, admitted, effect, definitions, CAST(body AS BLOB)"
+        " FROM json_each(?) AS wanted CROSS JOIN queue AS q ON q.id = wanted.value",
+        (json.dumps(list(ids)),),
+    )
+    return list(map(Queued._make, rows_up_to(size, cursor)))
+
+
+def rows_up_to(size: int, cursor: Cursor) -> list[Any]:
+    """Rows until their last columns come to `size` bytes, and at least one."""
     rows = []
     for row in cursor:
         rows.append(row)
@@ -76,117 +99,36 @@ def _rows_up_to(size: int, cursor: Cursor) -> list[Any]:
 
 
 def settle(db: Connection, settled: Mapping[int, Settlement]) -> None:
-    """Safe to repeat: a fact that has left the queue is not buried again."""
-    db.executemany(
-        "INSERT INTO dead_letters (exporter, pipeline, time, outcome, reason, body)"
-        " SELECT exporter, pipeline, ?, ?, ?, body FROM queue WHERE id = ?",
-        [(time.time(), *burial, entry) for entry, burial in settled.items() if burial],
-    )
-    db.execute(f"DELETE FROM queue WHERE id IN {_LISTED}", (json.dumps(list(settled)),))
+    """Remove facts from the queue, some into the dead letters. Safe to repeat."""
+    removed = [entry for entry, letter in settled.items() if letter is None]
+    db.execute(f"DELETE FROM queue WHERE id IN {LISTED}", (json.dumps(removed),))
+    for entry, letter in settled.items() if len(removed) < len(settled) else ():
+        query = "SELECT exporter, pipeline, body, effect FROM queue WHERE id = ?"
+        if letter and (row := db.execute(query, (entry,)).fetchone()):
+            db.execute("DELETE FROM queue WHERE id = ?", (entry,))  # first: its pages are reused
+            db.execute(
+                "INSERT INTO dead_letters (exporter, pipeline, body, effect, time, outcome, reason)"
+                " VALUES (?,?,?,?,?,?,?)",
+                (*row, time.time(), *letter),
+            )
 
 
-def change_definitions(db: Connection, changes: Sequence[DefinitionChange]) -> None:
-    for *key, at, body in changes:
-        db.execute(
-            "UPDATE definitions SET until = ? WHERE until IS NULL AND rowid = (SELECT rowid"
-            " FROM definitions WHERE pipeline = ? AND namespace = ? AND name = ?"
-            " ORDER BY since DESC LIMIT 1)",
-            (at, *key),
-        )
-        if body is not None:
-            db.execute("INSERT INTO definitions VALUES (?,?,?,?,NULL,?)", (*key, at, body))
+def keep_definitions(db: Connection, rows: Sequence[tuple[bytes, int, bytes]]) -> None:
+    """Each row is a digest, the last queue id that needs it, and the definition."""
+    upsert = "ON CONFLICT DO UPDATE SET needed_until = max(needed_until, excluded.needed_until)"
+    insert(db, f"INSERT INTO queued_definitions VALUES {{}} {upsert}", rows)
 
 
-def current_definitions(db: Connection, pipeline: str) -> list[bytes]:
-    rows = db.execute(
-        "SELECT body FROM definitions WHERE pipeline = ? AND until IS NULL ORDER BY since",
-        (pipeline,),
-    )
-    return [body for (body,) in rows]
+def definition(db: Connection, digest: bytes) -> bytes | None:
+    row = db.execute("SELECT body FROM queued_definitions WHERE digest = ?", (digest,)).fetchone()
+    return row[0] if row else None
 
 
-def definitions_at(
-    db: Connection, wanted: Sequence[tuple[int, str, Sequence[DatasetId]]]
-) -> tuple[list[dict[DatasetId, int]], dict[int, bytes]]:
-    """For each queued fact, the versions that held when it was admitted; and their bodies."""
-    found: list[dict[DatasetId, int]] = []
-    bodies: dict[int, bytes] = {}
-    for entry, pipeline, keys in wanted:
-        found.append({})
-        for key in keys:
-            version = db.execute(
-                "SELECT rowid, until FROM definitions WHERE pipeline = ? AND namespace = ?"
-                " AND name = ? AND since < ? ORDER BY since DESC LIMIT 1",
-                (pipeline, *key, entry),
-            ).fetchone()
-            if version and (version[1] is None or version[1] > entry):
-                row = found[-1][key] = version[0]
-                if row not in bodies:
-                    query = "SELECT body FROM definitions WHERE rowid = ?"
-                    bodies[row] = db.execute(query, (row,)).fetchone()[0]
-    return found, bodies
-
-
-def forget_replaced_definitions(db: Connection) -> None:
+def forget_unneeded_definitions(db: Connection) -> None:
     db.execute(
-        "DELETE FROM definitions WHERE until IS NOT NULL"
-        " AND NOT EXISTS (SELECT 1 FROM queue WHERE id > since AND id < until)"
+        "DELETE FROM queued_definitions"
+        " WHERE needed_until < coalesce((SELECT min(id) FROM queue), needed_until + 1)"
     )
-
-
-def letters(
-    db: Connection, exporter: str | None, limit: int, *, before: int = 2**62
-) -> list[tuple[Any, ...]]:
-    """Newest first: id, exporter, time, outcome, reason, body."""
-    return db.execute(
-        "SELECT id, exporter, time, outcome, reason, body FROM dead_letters"
-        " WHERE id < ? AND exporter = coalesce(?, exporter) ORDER BY id DESC LIMIT ?",
-        (before, exporter, limit),
-    ).fetchall()
-
-
-def _chosen(exporter: str | None, ids: Sequence[int]) -> tuple[str, tuple[object, ...]]:
-    where = f"exporter = coalesce(?, exporter) AND (? OR id IN {_LISTED})"
-    return where, (exporter, not ids, json.dumps(list(ids)))
-
-
-def mark_letters(db: Connection, exporter: str | None, ids: Sequence[int]) -> int:
-    where, values = _chosen(exporter, ids)
-    return db.execute(f"UPDATE dead_letters SET retry = 1 WHERE {where}", values).rowcount
-
-
-def count_letters(db: Connection, exporter: str | None, ids: Sequence[int], last: int) -> int:
-    where, values = _chosen(exporter, ids)
-    query = f"SELECT count(*) FROM dead_letters WHERE {where} AND id <= ?"
-    return int(db.execute(query, (*values, last)).fetchone()[0])
-
-
-def marked_letters(
-    db: Connection, exporter: str, count: int, size: int
-) -> list[tuple[int, str, bytes]]:
-    cursor = db.execute(
-        "SELECT id, pipeline, CAST(body AS BLOB) FROM dead_letters INDEXED BY dead_letters_to_retry"
-        " WHERE retry AND exporter = ? ORDER BY id LIMIT ?",
-        (exporter, count),
-    )
-    return _rows_up_to(size, cursor)
-
-
-def unmark_letters(db: Connection, reasons: Sequence[tuple[str, int]]) -> None:
-    db.executemany("UPDATE dead_letters SET retry = 0, reason = ? WHERE id = ?", reasons)
-
-
-def discard_letters(db: Connection, ids: Sequence[int]) -> None:
-    if ids:
-        discard_chosen_letters(db, None, ids)
-
-
-def discard_chosen_letters(db: Connection, exporter: str | None, ids: Sequence[int]) -> int:
-    if ids and exporter is None:  # by key, not by a scan
-        query = f"DELETE FROM dead_letters WHERE id IN {_LISTED}"
-        return db.execute(query, (json.dumps(list(ids)),)).rowcount
-    where, values = _chosen(exporter, ids)
-    return db.execute(f"DELETE FROM dead_letters WHERE {where}", values).rowcount
 
 
 def get_state(db: Connection, owner: str, key: str) -> bytes | None:

@@ -1,5 +1,6 @@
 """The `file_storage` extension."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from ..settings import ByteSize, setting
 
 @attrs.frozen(kw_only=True)
 class FileStorageConfig:
+    """The settings of `file_storage`."""
+
     directory: str = setting("state", doc="Made if missing. One process uses it at a time.")
     max_size: ByteSize = setting(
         8 << 30, doc="Past this much data, new facts wait or are refused.", minimum=1 << 20
@@ -23,14 +26,19 @@ class FileStorageConfig:
 
 
 class FileStorageExtension(StorageExtension[FileStorageConfig]):
-    """Keeps queues, dead letters, definitions and read positions in one SQLite file."""
+    """Keeps queues, dead letters, the state and read positions in one SQLite file."""
 
     Config = FileStorageConfig
 
     async def start(self) -> None:
-        config = self.config
+        config, context = self.config, self.context
         self.store = await in_thread(
-            Store, Path(config.directory), config.max_size, config.fsync, self.context.logger
+            Store,
+            Path(config.directory),
+            config.max_size,
+            config.fsync,
+            context.limits,
+            context.logger,
         )
 
     async def shutdown(self) -> None:
@@ -50,7 +58,12 @@ class FileStorageExtension(StorageExtension[FileStorageConfig]):
         if not (directory / database.FILE_NAME).exists():
             return [Check("store", True, f"will be made in {directory}")]
         try:
-            await in_thread(lambda: database.connect(directory, verify=True).close())
+            version = await in_thread(_verified_format, directory)
         except ConfigError as error:
             return [Check("store", False, str(error))]
-        return [Check("store", True, f"sound, format {database.FORMAT_VERSION}")]
+        return [Check("store", True, f"sound, format {version}")]
+
+
+def _verified_format(directory: Path) -> int:
+    with contextlib.closing(database.connect(directory, verify=True)) as db:
+        return database.format_of(db)

@@ -12,9 +12,9 @@ from typing import Any
 from .._config import plugins
 from .._config.describe import as_data
 from .._config.loader import load
-from .._delivery.lane import OUTCOMES
+from .._delivery.counters import OUTCOMES
 from .._pipeline import Pipeline
-from .._service.service import Service
+from .._service.standalone import Standalone
 from .._sink import Answer, running_sink
 from ..facts import Fact
 from ..http import HttpExporter
@@ -63,11 +63,10 @@ def _check_config(name: str, settings: Mapping[str, Any]) -> None:
 
 async def _check_lifecycle(name: str, settings: Mapping[str, Any]) -> None:
     config = load([_config(name, settings)], needs=[])
-    factory = Service(config).assembly.factory(config.service.limits)
     spec = config.components["exporters"][name]
     try:
-        await factory.build(spec).component.shutdown()
-        exporter = factory.build(spec).component
+        await Standalone(config).build(spec).shutdown()
+        exporter = Standalone(config).build(spec)
         await exporter.start()
         json.dumps(dict(exporter.status()))
         await exporter.shutdown()

@@ -11,7 +11,6 @@ import attrs
 
 from acl_lineage_pipeline._config.model import Config, PipelineConfig, ServiceSection, Spec
 from acl_lineage_pipeline._service.service import Service
-from acl_lineage_pipeline._storage import tables
 from acl_lineage_pipeline._storage.store import Store
 from acl_lineage_pipeline.component import Exporter
 from acl_lineage_pipeline.errors import Retryable
@@ -210,7 +209,7 @@ class Rig:
 
     @property
     def store(self):
-        return self.service.assembly.store
+        return self.service.store
 
     @property
     def tasks(self):
@@ -280,7 +279,7 @@ class Rig:
         self.call(write())
 
     def retry_letters(self):
-        self.write(lambda db: tables.mark_letters(db, None, ()))
+        self.write(lambda db: db.execute("UPDATE dead_letters SET retry = 1"))
         self.advance(1.1)
 
     def close(self):

@@ -5,8 +5,8 @@ from acl_lineage_pipeline._config.model import Spec
 from acl_lineage_pipeline.component import Processor
 from acl_lineage_pipeline.errors import Busy
 from acl_lineage_pipeline.facts import Parent
-from acl_lineage_pipeline.settings import Limits, NoSettings
-from tests.delivery.rig import NO_SQL, Backend, define, exporter, holding, run, runs
+from acl_lineage_pipeline.settings import NoSettings
+from tests.delivery.rig import NO_SQL, Backend, exporter, holding, run, runs
 
 
 def test_a_batch_enters_every_queue_or_none(rig, stored):
@@ -106,11 +106,3 @@ def test_a_processor_that_breaks_a_fact_costs_only_that_fact(rig, stored):
     assert rig.service.status()["processors"]["breaking"]["failed"] == 1
 
 
-@pytest.mark.parametrize("limit", [{"max_definitions": 2}, {"max_definitions_size": 7000}])
-def test_the_oldest_definitions_make_room(rig, stored, limit):
-    backend = Backend()
-    rig.start(exporter(backend, stored=stored, uses_definitions=True), limits=Limits(**limit))
-    rig.submit(*[define(seq, name, size=1000) for seq, name in enumerate("abac", 1)])
-    rig.submit(run(5, reads="abc"))
-    assert sorted(fact.seq for fact in backend.received[-1].definitions.values()) == [3, 4]
-    assert rig.service.status()["pipelines"]["logs"]["definitions_evicted"] == 1

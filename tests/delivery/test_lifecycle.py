@@ -96,7 +96,7 @@ def test_an_idle_lane_has_no_task_and_keeps_no_fact(rig, stored):
     assert rig.tasks > idle
     backend.recover()
     assert rig.flush() and rig.tasks == idle
-    assert not rig.service.assembly.lanes["a"]._dispatcher._order._turns
+    assert not rig.service.lanes["a"]._sender.scheduler._order
 
 
 def test_a_reload_keeps_the_queue_and_the_books(rig, stored):
@@ -118,14 +118,14 @@ def test_a_reload_that_makes_room_wakes_a_waiting_source(rig):
     assert sender.done() and list(backend.held) == [1, 2]
 
 
-def test_a_removed_exporter_holds_back_no_position_and_no_source(rig):
+def test_a_removed_exporter_holds_back_no_source_and_no_position_passes_what_it_lost(rig):
     staying, done = exporter(backend := Backend()), []
     rig.start({"a": exporter(holding(), queue_size=1), "b": staying})
     rig.submit(run(1), done=lambda: done.append(True))
     sender = rig.begin(rig.admit(run(2), when_full="wait"))
     rig.reload({"b": staying})
     assert rig.counts("a") == {"lost_stopped": 1}
-    assert done and sender.done() and backend.got == [1, 2]
+    assert not done and sender.done() and backend.got == [1, 2]
 
 
 def test_tightened_filters_reach_what_is_queued(rig, stored):

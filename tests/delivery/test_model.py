@@ -130,7 +130,7 @@ class InMemory(RuleBasedStateMachine):
 
     def defines(self, fact):
         """A RENAME's run reads a dropped name, and counts as the definition of its target."""
-        renames = self.strict and any(self.facts[seq].is_drop for seq in self.known[fact.seq])
+        renames = any(self.facts[seq].is_drop for seq in self.known[fact.seq])
         return not fact.is_run or renames
 
     def must_wait(self, later, earlier):

@@ -1,5 +1,5 @@
 import asyncio
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
 
 import pytest
 
@@ -64,7 +64,10 @@ def test_a_stored_queue_waits_out_an_outage(rig, enabled):
     rig.start(exporter(backend := Backend(down), stored=True, enabled=enabled))
     rig.submit(run(1))
     rig.advance(3600)
-    assert waits(backend)[:8] == [0.5, 1, 2, 4, 8, 16, 30, 30] and max(waits(backend)) == 30
+    exact, later = waits(backend)[:3], waits(backend)[3:]
+    assert exact == [0.5, 1, 2] and len(set(later)) > 10
+    for wait, longest in zip(later, chain([4, 8, 16], repeat(30)), strict=False):
+        assert 0.8 * longest <= wait <= longest
     backend.recover()
     rig.advance(30)
     assert rig.counts() == {"sent": 1}
@@ -76,7 +79,7 @@ def test_a_stored_facts_tries_span_minutes_however_often_it_is_flushed(rig, seri
     rig.submit(run(1))
     while not rig.flush(2):
         pass
-    assert len(backend.calls) == 11 and sum(waits(backend)) == pytest.approx(151.5)
+    assert len(backend.calls) == 11 and 120 < sum(waits(backend)) < 152
     assert [letter["outcome"] for letter in rig.letters()] == ["lost_retries"]
 
 
@@ -135,7 +138,7 @@ def test_an_exporters_own_bug_is_counted_and_the_lane_goes_on(rig, stored, answe
 @pytest.mark.parametrize("private", [{"sql": "SELECT secret FROM t"}, {"subject": "bob"}])
 def test_an_error_that_echoes_any_fact_of_its_batch_is_cut(rig, caplog, private):
     echo = Retryable(f"HTTP 503: {next(iter(private.values()))} was sent")
-    rig.start(exporter(Backend(raising(echo)), batches=True))
+    rig.start(exporter(Backend(raising(echo)), batches=True, max_retries=1))
     rig.submit(run(1, **private), run(2))
     assert rig.flush()
     assert rig.books()["last_error"] == "HTTP 503: [REDACTED]"
@@ -181,5 +184,5 @@ def test_facts_behind_a_failure_in_a_serial_batch_spend_no_try(rig, stored, max_
 def test_batches_are_bounded_by_count_and_by_bytes(rig):
     rig.start(exporter(backend := Backend(), batches=True, batch_size=3, num_consumers=1))
     rig.submit(*runs(7))
-    rig.submit(*[run(seq, size=3 << 20) for seq in (8, 9)])
+    rig.submit(*[run(seq, sql="x" * (3 << 20)) for seq in (8, 9)])
     assert [len(facts) for _, facts in backend.calls] == [3, 3, 1, 1, 1]

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from acl_lineage_pipeline import ConfigError, Pipeline
-from acl_lineage_pipeline._service import parts
+from acl_lineage_pipeline._service import components
 from acl_lineage_pipeline.errors import Busy
 from tests.peers.process import free_port, listening, wait_until
 from tests.service import plugins
@@ -42,7 +42,7 @@ def test_a_close_cuts_a_reload_short_and_leaves_nothing_running(tmp_path):
 def test_a_start_that_hangs_fails_the_reload(tmp_path, monkeypatch):
     receivers = {"stuck": {"method": "start", "mark": tmp_path / "mark"}}
     with Pipeline.from_dict(config_for({"debug": None})) as pipeline:
-        monkeypatch.setattr(parts.Part.start, "__defaults__", (0.05,))
+        monkeypatch.setattr(components, "START_SECONDS", 0.05)
         with pytest.raises(ConfigError, match="receivers::stuck: it did not start"):
             pipeline.reload(config_for({"debug": None}, receivers=receivers))
         assert pipeline.submit(sample_rows()) == 22

@@ -16,9 +16,9 @@ def rows_in(directory, table):
     return sql(directory, f"SELECT count(*) FROM {table}")[0][0]
 
 
-def failing_in(statement, when=lambda *arguments: True):
-    """That function of `tables` does its work, and then the disk is full."""
-    real = getattr(tables, statement)
+def failing_in(statement, when=lambda *arguments: True, module=tables):
+    """That function does its work, and then the disk is full."""
+    real = getattr(module, statement)
 
     def fail(*arguments):
         result = real(*arguments)
@@ -26,7 +26,7 @@ def failing_in(statement, when=lambda *arguments: True):
             raise sqlite3.OperationalError("database or disk is full")
         return result
 
-    return mock.patch.object(tables, statement, fail)
+    return mock.patch.object(module, statement, fail)
 
 
 @contextlib.asynccontextmanager

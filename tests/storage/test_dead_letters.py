@@ -98,7 +98,7 @@ def test_a_retry_waits_for_room_and_for_the_disk_and_drops_nothing(rig, backend)
     rig.reload(exporter(backend := holding(), stored=True, queue_size=2, on_overflow="drop"))
     rig.submit(*runs(2, start=2))
     rig.retry_letters()
-    with failing_in("discard_letters"):
+    with failing_in("enqueue"):
         rig.answer(backend, 2)
         rig.advance(2)
         assert list(backend.held) == [3] and len(rig.letters()) == 1

@@ -10,7 +10,7 @@ import yaml
 from acl_lineage_pipeline.errors import Busy, ConfigError
 from tests.delivery.rig import Backend, define, down, exporter, run, runs
 from tests.peers.process import wait_until
-from tests.storage.support import rows_in, sql
+from tests.storage.support import sql
 from tests.support import SAMPLE, cli, config_for
 
 MIB = 1 << 20
@@ -38,7 +38,6 @@ def test_the_store_is_capped_and_gives_its_space_back(rig):
         return sum(file.stat().st_size for file in rig.directory.iterdir())
 
     wait_until(lambda: size() < MIB / 2, "space to be given back")
-    wait_until(lambda: rows_in(rig.directory, "definitions") == 1)
     rig.submit(run(1000))
     assert backend.got[-1] == 1000
 
@@ -58,9 +57,9 @@ def test_files_are_private(rig):
 
 
 def test_a_newer_format_is_refused_and_left_alone(rig, path):
-    sql(rig.directory, "PRAGMA user_version = 2")
+    sql(rig.directory, "PRAGMA user_version = 3")
     before = path.read_bytes()
-    with pytest.raises(ConfigError, match=r"format version 2.*upgrade"):
+    with pytest.raises(ConfigError, match=r"format version 3.*upgrade"):
         rig.start(exporter(Backend(), stored=True))
     assert path.read_bytes() == before
 
@@ -125,7 +124,7 @@ def test_nothing_more_is_acknowledged_into_a_store_found_damaged(rig):
         with open(rig.directory / "pipeline.db", "r+b") as file:
             file.seek(-2 * 16384, os.SEEK_END)
             file.write(b"\xa5" * 16384)
-        return db.execute("SELECT * FROM queue").fetchall()
+        return [db.execute(f"SELECT * FROM {table}").fetchall() for table in ("queue", "records")]
 
     async def read():
         await rig.store.read(scribble_and_read)

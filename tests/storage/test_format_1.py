@@ -59,7 +59,13 @@ def test_its_dead_letters_are_listed_and_retried(rig):
 
 def test_its_definitions_fill_a_new_backend(rig):
     received = start(rig, "another")
-    assert facts_of(received[len(QUEUED) :]) == [LINES[line] for line in LIVE_DEFINITIONS]
+    filled = facts_of(received[len(QUEUED) :])
+    assert [fact.seq for fact in filled] == [LINES[line].seq for line in LIVE_DEFINITIONS]
+    for fact, line in zip(filled, LIVE_DEFINITIONS, strict=True):
+        stored = LINES[line]
+        assert fact.target.schema[: len(stored.target.schema)] == stored.target.schema
+        assert set(fact.target.tags) == set(stored.target.tags)
+        assert {source.id for source in fact.sources} == {source.id for source in stored.sources}
 
 
 def test_file_log_goes_on_from_its_offset(tmp_path, sink):

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from acl_lineage_pipeline._storage import tables
+from acl_lineage_pipeline._storage import records, tables
 from acl_lineage_pipeline.errors import Busy, Rejected
 from tests.delivery.rig import (
     NO_PHYSICAL,
@@ -78,7 +78,7 @@ def test_order_and_definitions_hold_across_restarts(rig):
     for fact in [*facts, run(6, reads="t"), run(7, "t"), run(8, "t")]:
         rig.start(catalog(Backend(down)))
         rig.submit(fact)
-        rig.write(tables.forget_replaced_definitions)
+        rig.write(tables.forget_unneeded_definitions)
     rig.start(catalog(backend := Backend()))
     assert rig.flush() and backend.got == [1, 2, 3, 4, 5, 6, 7, 8]
     assert known_to(backend) == {1: [], 2: [1], 3: [], 4: [3], 5: [], 6: [5], 7: [], 8: []}
@@ -99,7 +99,7 @@ def test_a_long_queue_passes_through_a_small_window_in_order(rig):
     facts = [run(seq, f"t{seq % 3}") for seq in range(1, 6001)]
     for start in range(0, 5900, 100):
         rig.submit(*facts[start : start + 100])
-    assert len(rig.service.assembly.lanes["a"]._open) <= 4096
+    assert len(rig.service.lanes["a"]._sender.scheduler.entries) <= 4096
     backend.recover()
     flush = rig.begin(rig.service.flush(None))
     rig.submit(*facts[5900:])
@@ -113,7 +113,7 @@ def test_a_commit_that_fails_half_way_leaves_no_trace(rig):
     rig.start({"a": catalog(backend := Backend()), "b": exporter(Backend())})
     rig.submit(define(1, "t"))
     batch = [run(2, reads="t"), dropping(3, "t")]
-    with failing_in("change_definitions"), pytest.raises(Busy, match="disk is full"):
+    with failing_in("write", module=records), pytest.raises(Busy, match="disk is full"):
         rig.submit(*batch)
     assert rig.flush() and rows_in(rig.directory, "queue") == 0
     assert rig.counts("a") == rig.counts("b") == {"sent": 1}
@@ -127,7 +127,7 @@ def test_one_batch_of_a_group_fails_alone(rig, refused, in_force):
     rig.submit(define(1, "t"))
 
     def is_refused(rows):
-        return any(b"refused" in row[-1] for row in rows)
+        return any(b"refused" in row[4] for row in rows)
 
     batches = [[define(seq, "t", sql="refused" * (seq in refused))] for seq in (2, 3)]
     with failing_in("enqueue", is_refused):
@@ -213,7 +213,7 @@ def test_a_queue_whose_exporter_has_left_is_reported_and_kept(rig, caplog):
     assert rig.service.status()["extensions"]["file_storage"]["orphans"] == {}
 
 
-def test_filters_tightened_over_a_restart_reach_the_queue_and_the_definitions(rig):
+def test_filters_tightened_over_a_restart_apply_on_the_way_out_and_rewrite_nothing(rig):
     rig.start(catalog(Backend(down, "old")))
     rig.submit(define(1, "physical"), define(2, "t", sql="SELECT 1"))
     rig.submit(run(3, "t", reads=["physical"], sql="SELECT 2"))
@@ -221,8 +221,8 @@ def test_filters_tightened_over_a_restart_reach_the_queue_and_the_definitions(ri
     rig.submit(run(4, "t"))
     assert rig.flush() and backend.got == [2, 3, 2, 4]
     assert "SELECT" not in repr(backend.received) and "'physical'" not in repr(backend.received)
-    in_force = sql(rig.directory, "SELECT name, body FROM definitions WHERE until IS NULL")
-    assert [(name, b"SELECT" in body) for name, body in in_force] == [("t", False)]
+    rig.start(catalog(backend := Backend(url="loosened")))
+    assert rig.flush() and backend.got == [1, 2] and backend.received[1].fact.sql == "SELECT 1"
 
 
 def test_what_a_processor_strips_never_reaches_the_disk(rig):

@@ -10,7 +10,9 @@ from ..errors import Busy
 T = TypeVar("T")
 
 
-class Chores:
+class Tasks:
+    """A group of tasks whose failures are logged."""
+
     def __init__(self, log: logging.Logger) -> None:
         self._log = log
         self._tasks: set[asyncio.Task[Any]] = set()

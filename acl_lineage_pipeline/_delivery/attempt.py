@@ -1,0 +1,147 @@
+"""One call to an exporter, which may be a stranger's and may return or raise anything."""
+
+import asyncio
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import attrs
+
+from ..component import Delivery, Exporter
+from ..errors import (
+    Busy,
+    DeliveryError,
+    KeyRefused,
+    KeyUnavailable,
+    NotTried,
+    Rejected,
+    Retryable,
+    Skipped,
+)
+from ..facts import Fact
+from .retry import Cause, Failure
+
+_CAUSES = (
+    (Skipped, Cause.SKIPPED),
+    (NotTried, Cause.NOT_TRIED),
+    (KeyRefused, Cause.KEY_REFUSED),
+    (Rejected, Cause.REJECTED),
+    (KeyUnavailable, Cause.NO_KEY),
+)
+_PLAIN_RUN = re.compile(r"[A-Za-z0-9_ .@-]{6,16}")
+_SHORTEST_SOUGHT = 3
+
+
+@attrs.define(weakref_slot=False)
+class Result:
+    """What one call came to."""
+
+    failures: Sequence[Failure | None]
+    """One for each fact; `None` for one that was sent."""
+    raised: Failure | None = None
+    """Set if the call failed as a whole, and so says nothing about any one fact."""
+
+
+_ONE_SENT = Result((None,))
+
+
+async def attempt(exporter: Exporter[Any], deliveries: list[Delivery]) -> Result:
+    """Call the exporter. Raises nothing but the cancellation of the calling task."""
+    count = len(deliveries)
+    try:
+        if exporter.bounds_own_time:
+            return await _export(exporter, deliveries)
+        async with asyncio.timeout(exporter.config.timeout):
+            return await _export(exporter, deliveries)
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError from None
+        failure = failure_of(error, exporter)
+        return Result([failure] * count, failure)
+
+
+def failure_of(error: BaseException, exporter: Exporter[Any]) -> Failure:
+    """What an error that an exporter raised means."""
+    if isinstance(error, DeliveryError):
+        return _failure(error, exporter)
+    if isinstance(error, TimeoutError):
+        return Failure(Cause.OUTAGE, f"no answer within {exporter.config.timeout:g} s")
+    if isinstance(error, ConnectionError):
+        return Failure(Cause.OUTAGE, f"no answer: {_text(error)}")
+    if isinstance(error, Busy):  # the state could not be read
+        return Failure(Cause.OUTAGE, _text(error))
+    return bug(error, exporter)
+
+
+async def _export(exporter: Exporter[Any], deliveries: list[Delivery]) -> Result:
+    if not exporter.batches:
+        await exporter.export(deliveries[0])
+        return _ONE_SENT
+    count = len(deliveries)
+    outcomes = await exporter.export_batch(deliveries)
+    if len(outcomes) != count:
+        raise ValueError(f"{len(outcomes)} outcomes for {count} facts")
+    return Result([None if each is None else _failure(each, exporter) for each in outcomes])
+
+
+def _failure(error: object, exporter: Exporter[Any]) -> Failure:
+    if not isinstance(error, DeliveryError):
+        raise TypeError("an outcome is None or a DeliveryError")
+    for kind, cause in _CAUSES:
+        if isinstance(error, kind):
+            return Failure(cause, _text(error))
+    if not isinstance(error, Retryable):
+        return Failure(Cause.ERROR, _text(error))
+    after = getattr(error, "after", None)
+    if after is not None and not (isinstance(after, int | float) and not _is_nan(after)):
+        exporter.context.logger.error(
+            "the exporter gave Retryable an `after` that is no number of seconds%s", place_of(error)
+        )
+        after = None
+    cause = Cause.ERROR if getattr(error, "outage", True) in (False, None) else Cause.OUTAGE
+    return Failure(cause, _text(error), max(0, after or 0))
+
+
+def _is_nan(number: float) -> bool:
+    return isinstance(number, float) and math.isnan(number)
+
+
+def bug(error: BaseException, exporter: Exporter[Any]) -> Failure:
+    """Log an error that the contract does not foresee, and make it a failure like any other."""
+    # Without its text, which could hold the key.
+    exporter.context.logger.error("the exporter raised %s%s", type(error).__name__, place_of(error))
+    return Failure(Cause.ERROR, f"{type(error).__name__}: {_text(error)}")
+
+
+def place_of(error: BaseException) -> str:
+    """The file and line at which an error was raised, to end a sentence with."""
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    return f" at {trace.tb_frame.f_code.co_filename}:{trace.tb_lineno}" if trace else ""
+
+
+def _text(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return type(error).__name__
+
+
+def reason_for(failure: Failure, facts: Iterable[Fact], exporter: Exporter[Any]) -> str:
+    """A failure as text that may be shown: cut where it echoes a fact's SQL or subject."""
+    text = failure.text
+    end = len(text)
+    for private in {value for fact in facts for value in (fact.sql, fact.subject)}:
+        # The echo may be escaped or cut short, so only a plain start is sought.
+        start = run[0] if (run := _PLAIN_RUN.search(private)) else private
+        if len(start) >= _SHORTEST_SOUGHT and (position := text.find(start)) >= 0:
+            end = min(end, position)
+    try:
+        reason = exporter.redact(text if end == len(text) else f"{text[:end]}[REDACTED]")
+        return reason.encode(errors="replace").decode()  # the store takes no lone surrogate
+    except Exception:
+        return "the exporter could not say why"

@@ -1,0 +1,104 @@
+"""Which of a lane's facts go next, and which go together."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import islice
+
+from .entry import Entry
+from .order import Footprint, Order
+
+_MAX_BATCH_BYTES = 4 << 20
+_SEARCHED = 4096
+
+
+class Scheduler:
+    """Holds the unsettled facts that are in memory, and hands out those whose turn it is.
+
+    A fact joins the end of the line when the last one that it waits for is settled. So a busy
+    dataset has one place in that line, as a quiet one has. A serial scheduler is just the line.
+    """
+
+    def __init__(self, footprint_of: Callable[[Entry], Footprint], *, serial: bool) -> None:
+        self.serial = serial
+        self.entries: dict[int, Entry] = {}
+        """By id: those that wait, those in flight, and those between two tries."""
+        self.ready: deque[Entry] = deque()
+        self._footprint_of = footprint_of
+        self._order = Order()
+
+    def footprint(self, entry: Entry) -> Footprint:
+        if entry.footprint is None:
+            entry.footprint = self._footprint_of(entry)
+        return entry.footprint
+
+    def blocker(self, entry: Entry) -> Entry | None:
+        """A fact that `entry` would wait for because of a dataset, if it were added now."""
+        return None if self.serial else self._order.blocker(self.footprint(entry))
+
+    def add(self, entry: Entry) -> None:
+        self.entries[entry.id] = entry
+        if self.serial or not (earlier := self._order.add(entry, self.footprint(entry))):
+            self.ready.append(entry)
+            return
+        entry.blockers = len(earlier)
+        for blocker in earlier:
+            if blocker.followers is None:
+                blocker.followers = [entry]
+            else:
+                blocker.followers.append(entry)
+
+    def remove(self, entry: Entry) -> None:
+        """Forget a fact that was taken and is now settled."""
+        del self.entries[entry.id]
+        if self.serial:
+            return
+        self._order.remove(entry, self.footprint(entry))
+        for follower in entry.followers or ():
+            follower.blockers -= 1
+            if not follower.blockers:
+                self.ready.append(follower)
+
+    def take(self, batch_size: int) -> list[Entry]:
+        """The next batch. There must be a fact that is ready."""
+        ready = self.ready
+        batch = [ready.popleft()]
+        limit, size = batch[0].batch_limit, batch[0].fact._size
+        batch_size = min(batch_size, limit or batch_size)
+        while len(batch) < batch_size and ready and ready[0].batch_limit == limit:
+            size += ready[0].fact._size
+            if size > _MAX_BATCH_BYTES:
+                break
+            batch.append(ready.popleft())
+        return batch
+
+    def split(self, batch: Sequence[Entry], *, first_alone: bool) -> None:
+        """Put a batch back at the head of the line, to be taken in halves."""
+        for entry in batch:
+            entry.batch_limit = (len(batch) + 1) // 2
+        if first_alone:
+            batch[0].batch_limit = 1
+        self.ready.extendleft(reversed(batch))
+
+    def independent_of(self, stuck: Entry, turn: int) -> Entry | None:
+        """A ready fact that need not wait for `stuck`, left in line. `turn` varies the choice."""
+        candidates = list(islice(self.ready, _SEARCHED))
+        if self.serial:
+            order = Order()
+            order.add(stuck, self.footprint(stuck))
+            candidates = [each for each in candidates if not order.add(each, self.footprint(each))]
+        return candidates[turn % len(candidates)] if candidates else None
+
+    def clear(self) -> None:
+        self._order = Order()
+        self.entries.clear()
+        self.ready.clear()
+
+    def rebuild(self, *, serial: bool) -> None:
+        """Work the order out anew. No fact may be in flight."""
+        entries = [self.entries[entry_id] for entry_id in sorted(self.entries)]
+        self.clear()
+        self.serial = serial
+        for entry in entries:
+            entry.footprint, entry.blockers, entry.followers = None, 0, None
+        for entry in entries:
+            self.add(entry)

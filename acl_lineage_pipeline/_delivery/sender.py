@@ -1,0 +1,362 @@
+"""Calling an exporter, and what happens after a failure.
+
+The exporter's side of the batch protocol is in `Exporter.export_batch`. Ours:
+
+- A batch that fails as a whole for what is in it is tried again in halves, at no cost in retries.
+- One that fails as an outage is tried again whole, and then its first fact alone and the rest in
+  halves. Once the backend has taken something meanwhile it is no outage, and halving is free.
+- A single fact that keeps failing while others go through waits aside, and holds up only its
+  own datasets. To learn whether others go through, one of them is sent as a probe.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from ..component import Delivery, Exporter
+from .attempt import Result, attempt, bug, reason_for
+from .crash_guard import CrashGuard
+from .entry import Entry
+from .health import Health
+from .order import Footprint, footprint_of
+from .retry import Cause, Failure, RetryPolicy
+from .scheduler import Scheduler
+from .waits import Waits
+
+_FACTS_BETWEEN_YIELDS = 64
+_PERSISTENT = 4  # waits, after which a failure is more than a passing one
+_NOTHING_TRIED = Failure(Cause.ERROR, "the exporter tried none of a batch")
+
+
+@attrs.define
+class _Retry:
+    """The part of a batch that its consumer tries again."""
+
+    entries: list[Entry] = attrs.Factory(list)
+    tried: int = 0
+    wait: float = 0.0
+    free: bool = True
+
+
+class Sender:
+    """Sends a lane's ready facts and retries those that fail.
+
+    Its consumers are tasks that exist only while there is work.
+    """
+
+    def __init__(
+        self,
+        exporter: Exporter[Any],
+        *,
+        durable: bool,
+        guard: CrashGuard | None,
+        prepare: Callable[[Entry], Delivery | Failure],
+        settle: Callable[[Entry, str, str], None],
+    ) -> None:
+        """`prepare` may skip or reject a fact. `settle` takes an outcome and a reason."""
+        self.exporter = exporter
+        self.scheduler = Scheduler(self._footprint, serial=exporter.serial)
+        self.health = Health()
+        self.retried = 0
+        self._durable = durable
+        self._policy = RetryPolicy.of(exporter.config.retry_on_failure, durable=durable)
+        self._guard = guard
+        self._prepare = prepare
+        self._settle = settle
+        self._waits = Waits(self._on_due)
+        self._consumers: set[asyncio.Task[None]] = set()
+        self._starting = 0
+        self._set_aside: set[Entry] = set()  # what a serial exporter lets others pass
+        self._calls: Counter[int] = Counter()  # in flight, by the exporter's id()
+        self._reordering = False  # calls in flight must end before the order can change
+        self._closed = False
+
+    def wake(self) -> None:
+        """Start as many consumers as the ready facts need."""
+        if self._closed:
+            return
+        if self._reordering:
+            if self._consumers:
+                return  # the last to end comes back here
+            self._waits.forget_parked()
+            self._reordering = False
+            self.scheduler.rebuild(serial=self.exporter.serial and not self._set_aside)
+        consumers, batch_size = self._widths()
+        ready = self.scheduler.ready
+        while len(self._consumers) < consumers and len(ready) > self._starting * batch_size:
+            self._starting += 1
+            self._consumers.add(asyncio.create_task(self._consume()))
+
+    def retry_now(self) -> None:
+        """Cut short the waits that spend no retry and that the backend did not ask for."""
+        self._waits.cut_short(only_free=True)
+
+    def swap(self, exporter: Exporter[Any]) -> None:
+        """Go on with another exporter. What waits for a retry is tried on it at once."""
+        self._reordering |= exporter.serial != self.exporter.serial
+        self.exporter = exporter
+        self._policy = RetryPolicy.of(exporter.config.retry_on_failure, durable=self._durable)
+        self.health.batch_limit = None
+        self._waits.cut_short(only_free=False)
+        self.wake()
+
+    @property
+    def is_waiting_out_an_outage(self) -> bool:
+        return self.health.failing in self._policy.endless
+
+    def is_using(self, exporter: Exporter[Any]) -> bool:
+        return id(exporter) in self._calls
+
+    def status(self) -> dict[str, Any]:
+        retried = self.retried + self.exporter.context.counters["retried"]
+        return {"retried": retried, **self.health.status(retrying=bool(self._waits))}
+
+    async def close(self) -> None:
+        self._closed = True
+        self._waits.forget_parked()
+        for task in self._consumers:
+            task.cancel()
+        if self._consumers:
+            await asyncio.wait(self._consumers, timeout=0.1)
+        self.scheduler.clear()
+
+    def _footprint(self, entry: Entry) -> Footprint:
+        exporter = self.exporter
+        strict = exporter.uses_definitions
+        try:
+            return footprint_of(entry, exporter.order_keys(entry.fact), strict=strict)
+        except Exception as error:
+            self.health.note_error(reason_for(bug(error, exporter), [entry.fact], exporter))
+            return footprint_of(entry, ["every fact whose keys are not known"], strict=strict)
+
+    @property
+    def _halted(self) -> bool:
+        return self._closed or self._reordering
+
+    def _widths(self) -> tuple[int, int]:
+        """How many calls may be in flight, and how many facts may be in each."""
+        if self._guard and self._guard.active:
+            return 1, 1
+        exporter = self.exporter
+        queue = exporter.config.sending_queue
+        batch_size = min(queue.batch_size, self.health.batch_limit or queue.batch_size)
+        return 1 if exporter.serial else queue.num_consumers, batch_size if exporter.batches else 1
+
+    async def _consume(self) -> None:
+        self._starting -= 1
+        handled = 0
+        try:
+            while self.scheduler.ready and not self._halted:
+                consumers, batch_size = self._widths()
+                if len(self._consumers) > consumers:
+                    break
+                batch = self.scheduler.take(batch_size)
+                if len(self._consumers) < consumers:
+                    self.wake()
+                handled += len(batch)
+                await self._deliver(batch)
+                if handled >= _FACTS_BETWEEN_YIELDS:  # an exporter need never await
+                    handled = 0
+                    await asyncio.sleep(0)
+        finally:
+            self._consumers.discard(asyncio.current_task())
+        if self._reordering:
+            self.wake()
+
+    async def _deliver(self, batch: list[Entry]) -> None:
+        """Return once each fact is settled, parked or back in line."""
+        while not self._halted:
+            if len(batch) > 1 and not self.exporter.batches:  # a reload has turned them off
+                self.scheduler.split(batch, first_alone=True)
+                return
+            accepted_before = self.health.accepted
+            batch, result = await self._try(batch)
+            if self._closed or not batch:
+                return
+            if not any(result.failures):
+                self.health.note_answer(sent=True, failing=None)
+                for entry in batch:
+                    self._finish(entry, "sent")
+                return
+            shrinks = self._may_be_too_much(batch, result)
+            if self._halve_for_free(batch, result, shrinks):
+                return
+            retry = self._record(batch, result, accepted_before)
+            batch = retry.entries
+            if not batch or self._halted:
+                return
+            self.wake()  # what the rest of the batch has freed need not wait
+            if retry.wait and not await self._probe(batch, result):
+                await self._waits.sleep(retry.wait, free=retry.free)
+            self.retried += retry.tried
+            if shrinks and len(batch) > 1:
+                self.scheduler.split(batch, first_alone=True)
+                return
+
+    async def _try(self, batch: list[Entry]) -> tuple[list[Entry], Result]:
+        """Settle what is skipped, and send the rest. Returns the rest, and what came of it."""
+        if self._guard and self._guard.active and len(batch) == 1:
+            async with self._guard.watching(batch[0].id):
+                return await self._call(batch)
+        return await self._call(batch)
+
+    async def _call(self, batch: list[Entry]) -> tuple[list[Entry], Result]:
+        exporter, wanted, deliveries = self.exporter, [], []
+        for entry in batch:
+            delivery = self._prepare(entry)
+            if isinstance(delivery, Delivery):
+                wanted.append(entry)
+                deliveries.append(delivery)
+            elif delivery.cause is Cause.SKIPPED:
+                self._finish(entry, "skipped")
+            else:
+                self.health.note_error(delivery.text)
+                self._finish(entry, "rejected", delivery.text)
+        if not wanted:
+            return wanted, Result(())
+        key = id(exporter)
+        self._calls[key] += 1
+        try:
+            return wanted, await attempt(exporter, deliveries)
+        finally:
+            self._calls[key] -= 1
+            if not self._calls[key]:
+                self._calls.pop(key)
+
+    def _may_be_too_much(self, batch: list[Entry], result: Result) -> bool:
+        """Whether what looks like an outage has lasted long enough to try smaller batches."""
+        failures = [each for each in result.failures if each and each.cause is Cause.OUTAGE]
+        if len(failures) < max(2, len(batch)):
+            return False
+        # An exporter that blames each fact, or a backend that asks for a pause, is believed longer.
+        patience = 1 if result.raised and not result.raised.after else _PERSISTENT
+        return batch[0].waits >= patience
+
+    def _halve_for_free(self, batch: list[Entry], result: Result, shrinks: bool) -> bool:
+        """Put the batch back in halves if the fault is in it, so that one fact sinks no other."""
+        first, failure = batch[0], result.failures[0]
+        if len(batch) == 1 or failure is None:
+            return False
+        if shrinks and not failure.after and (first.suspect or self.health.took_others(first)):
+            for entry in batch:
+                entry.suspect = True
+            self.retried += len(batch)
+            self.health.note_too_much(len(batch))
+        elif not result.raised or self._policy.is_outage(failure.cause):
+            return False
+        self.scheduler.split(batch, first_alone=False)
+        return True
+
+    def _record(self, batch: list[Entry], result: Result, accepted_before: int) -> _Retry:
+        """Settle or park each fact of a call that had failures, or keep it for another try."""
+        failures = self._as_meant(batch, result)
+        outages = (each.cause for each in failures if each and self._policy.is_outage(each.cause))
+        self.health.note_answer(sent=None in failures, failing=next(outages, None))
+        retry, reasons = _Retry(), {}
+        waits: dict[tuple[int, float], float] = {}  # so that a batch's jitter is drawn once
+        for entry, failure in zip(batch, failures, strict=True):
+            if failure is None or failure.cause is Cause.SKIPPED:
+                self._finish(entry, "skipped" if failure else "sent")
+                continue
+            if failure.cause is Cause.NOT_TRIED:
+                retry.entries.append(entry)
+                continue
+            if failure not in reasons:
+                reasons[failure] = reason_for(failure, (each.fact for each in batch), self.exporter)
+            self.health.note_error(reasons[failure])
+            endless = failure.cause in self._policy.endless
+            entry.failures += not endless
+            if outcome := self._policy.gives_up(failure.cause, entry.failures):
+                self._finish(entry, outcome, reasons[failure])
+                continue
+            turn = entry.waits, failure.after
+            wait = waits.setdefault(turn, self._policy.wait(*turn))
+            entry.waits += 1
+            free = endless and not failure.after
+            if endless or self._durable:
+                self.exporter.context.logger.warning("waiting to retry: %s", reasons[failure])
+            if not self._waits_aside(entry, failure, accepted_before):
+                retry.entries.append(entry)
+                retry.tried += 1
+                retry.wait, retry.free = max(retry.wait, wait), retry.free and free
+            elif self.scheduler.serial:
+                self._set_aside.add(entry)
+                self._reordering = True  # by dataset, until this fact is settled
+            else:
+                self._waits.park(entry, wait, free=free)
+        return retry
+
+    def _as_meant(self, batch: list[Entry], result: Result) -> list[Failure | None]:
+        """The failures, with `NOT_TRIED` for just the facts that should spend no try."""
+        failures = list(result.failures)
+        if all(failure and failure.cause is Cause.NOT_TRIED for failure in failures):
+            failures[0] = _NOTHING_TRIED  # or it would be called again at once, for ever
+        if not self.exporter.serial or result.raised:
+            return failures
+        # A plugin older than `NotTried` calls it an outage for the facts behind a failed one.
+        # It is none if the first failure is that fact's own.
+        behind_own_failure = False
+        for position, (entry, failure) in enumerate(zip(batch, failures, strict=True)):
+            if failure is None or failure.cause in (Cause.SKIPPED, Cause.REJECTED):
+                continue
+            if behind_own_failure and failure.cause is Cause.OUTAGE:
+                failures[position] = Failure(Cause.NOT_TRIED, "")
+            elif not behind_own_failure:
+                went_well = position or entry.suspect or self.health.took_others(entry)
+                if failure.cause is not Cause.ERROR and not went_well:
+                    break
+                behind_own_failure = True
+        return failures
+
+    def _waits_aside(self, entry: Entry, failure: Failure, accepted_before: int) -> bool:
+        """Whether a fact that failed should wait by itself, and leave its consumer to others."""
+        took_others = self.health.took_others(entry)
+        entry.suspect |= took_others
+        entry.accepted_before = accepted_before
+        persistent = entry.suspect and entry.waits > _PERSISTENT
+        if not self._policy.is_outage(failure.cause):
+            return self._durable and not self.scheduler.serial  # its tries span minutes
+        if self.scheduler.serial:
+            return persistent and self.exporter._lets_others_pass
+        return persistent or (took_others and not failure.after)
+
+    async def _probe(self, batch: list[Entry], result: Result) -> bool:
+        """Send a fact that waits for this consumer, to tell an outage from one bad fact.
+
+        True if the backend answered for it.
+        """
+        stuck, failure = batch[0], result.failures[0]
+        if len(batch) > 1 or stuck.waits <= _PERSISTENT or failure is None or failure.after:
+            return False
+        if failure.cause not in (Cause.OUTAGE, Cause.KEY_REFUSED):
+            return False
+        if self.scheduler.serial and not self.exporter._lets_others_pass:
+            return False
+        if self._starting or not (other := self.scheduler.independent_of(stuck, stuck.waits)):
+            return False
+        place = self.scheduler.ready.index(other)
+        del self.scheduler.ready[place]
+        tried, answer = await self._try([other])
+        if self._closed or not tried:
+            return False
+        outcome = answer.failures[0]
+        if outcome and outcome.cause not in (Cause.SKIPPED, Cause.REJECTED):
+            self.scheduler.ready.insert(place, other)
+            return False
+        self._record(tried, answer, self.health.accepted)
+        return True
+
+    def _on_due(self, entry: Entry) -> None:
+        self.retried += 1
+        self.scheduler.ready.append(entry)
+        self.wake()
+
+    def _finish(self, entry: Entry, outcome: str, reason: str = "") -> None:
+        self.scheduler.remove(entry)
+        if entry in self._set_aside:
+            self._set_aside.remove(entry)
+            self._reordering = True
+        self._settle(entry, outcome, reason)

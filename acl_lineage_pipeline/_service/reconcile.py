@@ -1,0 +1,135 @@
+"""Comparing a backend with the kept state, and queueing the datasets that differ."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+
+from .._delivery.attempt import failure_of, reason_for
+from .._delivery.health import timestamp
+from .._delivery.lane import Lane
+from .._delivery.router import Router
+from .._model import Key, View
+from .._sync import Reconcilable
+from ..errors import Busy
+from .refill import Refill, kept_keys
+from .tasks import Tasks
+
+_CHUNK = 64
+
+
+@attrs.define
+class Report:
+    """How far one exporter's reconcile has come."""
+
+    exporter: str
+    datasets: int = 0
+    compared: int = 0
+    drift: int = 0
+    """Datasets that differed."""
+    sent: int = 0
+    failed: int = 0
+    """Repairs that were rejected or lost."""
+    error: str | None = None
+    """Why it could not go on."""
+
+
+def can_reconcile(lane: Lane) -> bool:
+    return lane.exporter.follows_state and isinstance(lane.exporter, Reconcilable)
+
+
+class Reconciler:
+    """Reconciles lanes when asked, and by itself those with a `reconcile_interval`."""
+
+    def __init__(self, router: Callable[[], Router], tasks: Tasks) -> None:
+        self._router = router
+        self._tasks = tasks
+        self._timers: dict[Lane, tuple[float, asyncio.Task[None]]] = {}
+        self._last: dict[str, tuple[float, int]] = {}  # when it ended, and its drift
+        self._errors: dict[str, str | None] = {}
+
+    def status(self, lane: Lane) -> dict[str, Any]:
+        ended, drift = self._last.get(lane.id, (None, None))
+        return {
+            "drift": drift,
+            "last_reconcile": ended and timestamp(ended),
+            "reconcile_age": ended and round(max(0.0, time.time() - ended), 3),
+            "reconcile_error": self._errors.get(lane.id),
+        }
+
+    def follow(self, lanes: Sequence[Lane]) -> None:
+        """Keep a timer for just those of these lanes that ask for one."""
+        wanted = {
+            lane: interval
+            for lane in filter(can_reconcile, lanes)
+            if (interval := getattr(lane.exporter.config, "reconcile_interval", None))
+        }
+        for lane, (interval, task) in list(self._timers.items()):
+            if wanted.get(lane) != interval:
+                task.cancel()
+                del self._timers[lane]
+        for lane in wanted.keys() - self._timers.keys():
+            self._timers[lane] = wanted[lane], self._tasks.start(self._every(lane, wanted[lane]))
+
+    async def _every(self, lane: Lane, interval: float) -> None:
+        while True:
+            await asyncio.sleep(interval)
+            await self.reconcile(lane, lambda report: None)
+
+    async def reconcile(self, lane: Lane, progress: Callable[[Report], None]) -> Report:
+        """Return once the repairs have arrived. `progress` is called after each chunk."""
+        report, log = Report(lane.id), lane.exporter.context.logger
+        with Refill(self._router(), lane) as refill:
+            try:
+                await self._compare_all(lane, refill, report, progress)
+                await refill.until_arrived()
+            except Busy as error:
+                report.error = str(error)
+            except Exception as error:
+                report.error = reason_for(failure_of(error, lane.exporter), (), lane.exporter)
+        report.sent, report.failed = refill.sent, refill.rejected + refill.lost
+        self._errors[lane.id] = report.error
+        if report.error:
+            log.warning("the reconcile failed: %s", report.error)
+            return report
+        self._last[lane.id] = time.time(), report.drift
+        if report.drift:
+            log.warning("%d datasets differed from the state, and were sent again", report.drift)
+        return report
+
+    async def _compare_all(
+        self, lane: Lane, refill: Refill, report: Report, progress: Callable[[Report], None]
+    ) -> None:
+        kept = kept_keys(self._router(), lane)
+        report.datasets = sum(map(len, kept.values()))
+        for pipeline, keys in kept.items():
+            for start in range(0, len(keys), _CHUNK):
+                chunk = keys[start : start + _CHUNK]
+                events = lane.counters.events - lane.fill
+                differing, drift = await self._compare(lane, pipeline, chunk)
+                if differing and lane.counters.events > events:  # it may only have been on its way
+                    differing, drift = await self._compare(lane, pipeline, differing)
+                await refill.add(pipeline, differing)
+                report.compared += len(chunk)
+                report.drift += drift
+                report.sent = refill.sent
+                progress(report)
+
+    async def _compare(self, lane: Lane, pipeline: str, keys: list[Key]) -> tuple[list[Key], int]:
+        """The keys to send again, and how many datasets differ."""
+        await lane.flush(None)  # live facts go first
+        way, exporter = self._router().exit(lane, pipeline), lane.exporter
+        if way is None or lane.closed or not isinstance(exporter, Reconcilable):
+            raise Busy("the exporter was removed")
+        view = way.view()
+        differing = {each.dataset for each in await exporter.differences(view, keys)}
+        named = _by_name(view, keys)
+        if differing <= named.keys():
+            return [named[name] for name in differing], len(differing)
+        return keys, len(differing)  # one of their sources, and any of them may be its reader
+
+
+def _by_name(view: View, keys: list[Key]) -> dict[tuple[str, str], Key]:
+    return {state.shown_id: key for key in keys if (state := view.unfiltered(key))}

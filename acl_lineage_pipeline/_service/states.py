@@ -1,0 +1,65 @@
+"""Which state each pipeline has, across reloads and restarts."""
+
+import logging
+from collections.abc import Mapping
+
+from .._config.model import Config
+from .._delivery.pipeline import RunningPipeline
+from .._delivery.state import MemoryState, State
+from .._delivery.stored_state import StoredState, StoredStates
+from .._storage.store import Store
+from ..settings import Limits
+
+
+class States:
+    """Opens the pipelines' states: in the store if there is one, or else in memory."""
+
+    def __init__(self, store: Store | None, log: logging.Logger) -> None:
+        self._log = log
+        self._stored = StoredStates(store, log) if store else None
+        self._former: dict[str, State] = {}
+        self._limits = Limits()
+
+    async def for_config(
+        self, config: Config, running: Mapping[str, RunningPipeline]
+    ) -> dict[str, State]:
+        """By pipeline. One that was only renamed keeps the state that it had."""
+        pipelines = config.service.pipelines
+        gone = {_source_of(old): old for old in running.values() if old.id not in pipelines}
+        found = {}
+        for name, pipeline in pipelines.items():
+            source = (frozenset(pipeline.receivers), pipeline.processors)
+            old = running.get(name) or gone.pop(source, None)
+            found[name] = old.state if old else await self._open(name, config.service.limits)
+        return found
+
+    async def _open(self, name: str, limits: Limits) -> State:
+        if self._stored is None:
+            return MemoryState(limits, self._log)
+        state = self._stored.open(name, limits)
+        await state.count()
+        return state
+
+    def switch(
+        self, old: Mapping[str, RunningPipeline], new: Mapping[str, RunningPipeline], limits: Limits
+    ) -> None:
+        self._limits = limits
+        for name, pipeline in new.items():
+            state = pipeline.state
+            state.limits = limits
+            if self._stored and isinstance(state, StoredState) and state.name != name:
+                self._stored.rename(state, name)
+        self._former |= {name: each.state for name, each in old.items() if name not in new}
+        if not any(lane.fill for pipeline in new.values() for lane in pipeline.lanes):
+            self._former.clear()
+
+    def former(self, name: str) -> State | None:
+        """The state of a pipeline that has gone, for the facts that it left behind."""
+        if name not in self._former and self._stored and name in self._stored:
+            return self._stored.open(name, self._limits)
+        return self._former.get(name)
+
+
+def _source_of(pipeline: RunningPipeline) -> tuple[frozenset[str], tuple[str, ...]]:
+    processors = tuple(each.context.id for each in pipeline.chain.processors)
+    return frozenset(pipeline.receivers), processors

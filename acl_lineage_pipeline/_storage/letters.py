@@ -1,0 +1,106 @@
+"""The statements on dead letters. Those that commands use also work on format 1."""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from sqlite3 import Connection
+from typing import Any, NamedTuple
+
+from .space import Space
+from .tables import LISTED, rows_up_to
+
+_STEP_ROWS = 4096
+_STEP_BYTES = 4 << 20
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
+class Marked(NamedTuple):
+    """A letter that is to be tried again."""
+
+    id: int
+    pipeline: str
+    effect: bytes | None
+    body: bytes
+
+
+def counts(db: Connection) -> dict[str, int]:
+    return dict(db.execute("SELECT exporter, count FROM dead_letter_counts WHERE count"))
+
+
+def newest(
+    db: Connection, exporter: str | None, limit: int, *, before: int = 2**62
+) -> list[tuple[Any, ...]]:
+    """Newest first: id, exporter, time, outcome, reason, body."""
+    return db.execute(
+        "SELECT id, exporter, time, outcome, reason, body FROM dead_letters"
+        " WHERE id < ? AND exporter = coalesce(?, exporter) ORDER BY id DESC LIMIT ?",
+        (before, exporter, limit),
+    ).fetchall()
+
+
+def _chosen(exporter: str | None, ids: Sequence[int]) -> tuple[str, tuple[object, ...]]:
+    if ids:
+        return f"exporter = coalesce(?, exporter) AND id IN {LISTED}", (exporter, json.dumps(ids))
+    return "exporter = coalesce(?, exporter)", (exporter,)
+
+
+def count(db: Connection, exporter: str | None, ids: Sequence[int], last: int) -> int:
+    where, values = _chosen(exporter, ids)
+    query = f"SELECT count(*) FROM dead_letters WHERE {where} AND id <= ?"
+    return int(db.execute(query, (*values, last)).fetchone()[0])
+
+
+def mark_chosen(db: Connection, space: Space, exporter: str | None, ids: Sequence[int]) -> int:
+    """Mark these letters, or with no ids all, for a second try. Returns how many."""
+    return _in_steps(db, space, "UPDATE dead_letters SET retry = 1", exporter, ids)
+
+
+def discard_chosen(db: Connection, space: Space, exporter: str | None, ids: Sequence[int]) -> int:
+    """Delete these letters, or with no ids all. Returns how many."""
+    return _in_steps(db, space, "DELETE FROM dead_letters", exporter, ids)
+
+
+def _in_steps(
+    db: Connection, space: Space, statement: str, exporter: str | None, ids: Sequence[int]
+) -> int:
+    """Each step is a transaction whose log must fit on the disk, so a refused one is halved."""
+    where, values = _chosen(exporter, ids)
+    last = db.execute("SELECT coalesce(max(id), 0) FROM dead_letters").fetchone()[0]
+    query = (
+        f"SELECT id, length(body) FROM dead_letters WHERE {where} AND id > ? AND id <= ?"
+        " ORDER BY id LIMIT ?"
+    )
+    changed, after, limit = 0, 0, _STEP_ROWS
+    while rows := db.execute(query, (*values, after, last, limit)).fetchall():
+        step, size = [], 0
+        for letter, length in rows:
+            step.append(letter)
+            if (size := size + length) > _STEP_BYTES:
+                break
+        space.empty_log()
+        try:
+            changed += db.execute(f"{statement} WHERE id IN {LISTED}", (json.dumps(step),)).rowcount
+            after = step[-1]
+        except sqlite3.OperationalError as error:
+            if len(step) == 1 or error.sqlite_errorcode & 0xFF not in _NO_ROOM:
+                raise
+            limit = len(step) // 2
+    return changed
+
+
+def marked(db: Connection, exporter: str, limit: int, size: int) -> list[Marked]:
+    cursor = db.execute(
+        "SELECT id, pipeline, effect, CAST(body AS BLOB) FROM dead_letters"
+        " INDEXED BY dead_letters_to_retry WHERE retry AND exporter = ? ORDER BY id LIMIT ?",
+        (exporter, limit),
+    )
+    return list(map(Marked._make, rows_up_to(size, cursor)))
+
+
+def unmark(db: Connection, reasons: Sequence[tuple[str, int]]) -> None:
+    db.executemany("UPDATE dead_letters SET retry = 0, reason = ? WHERE id = ?", reasons)
+
+
+def discard(db: Connection, ids: Sequence[int]) -> None:
+    if ids:
+        db.execute(f"DELETE FROM dead_letters WHERE id IN {LISTED}", (json.dumps(ids),))

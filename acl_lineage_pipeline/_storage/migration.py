@@ -1,0 +1,159 @@
+"""From format 1 to format 2, in one transaction, so that a crash leaves one or the other.
+
+Format 1 kept raw definitions. They and the queued facts are replayed through the model in the order
+in which they were admitted. That gives the state, and each queued fact its effect. A dead letter
+gets its effect when it is retried.
+"""
+
+import heapq
+import logging
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from sqlite3 import Connection
+from typing import Any
+
+from .. import _model
+from .._decode.check import checked
+from .._model import Effect, Key, Record
+from ..errors import ConfigError, InvalidFact
+from ..facts import DatasetId, Fact
+from ..settings import Limits
+from . import codec, records, tables
+from .database import format_of
+from .schema import FORMAT_VERSION, SINCE_FORMAT_2
+
+_PAGE = 256
+_PAGE_BYTES = 4 << 20
+_RECORDS_HELD = 2048
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
+def upgrade(db: Connection, path: Path, limits: Limits, log: logging.Logger) -> None:
+    """Bring the file to today's format, if it has an older one."""
+    if format_of(db) == FORMAT_VERSION:
+        return
+    log.info("upgrading %s to format %d", path, FORMAT_VERSION)
+    try:
+        db.execute("BEGIN IMMEDIATE")
+        _to_format_2(db, limits, log)
+        db.execute("COMMIT")
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode & 0xFF not in _NO_ROOM:
+            raise
+        raise ConfigError(
+            f"cannot upgrade {path} ({error}). It is unchanged; "
+            "the upgrade needs free space of about twice its size"
+        ) from None
+    finally:
+        db.rollback()
+
+
+def _to_format_2(db: Connection, limits: Limits, log: logging.Logger) -> None:
+    db.execute("ALTER TABLE queue ADD COLUMN effect BLOB")
+    db.execute("ALTER TABLE queue ADD COLUMN definitions BLOB")
+    db.execute("ALTER TABLE dead_letters ADD COLUMN effect BLOB")
+    for statement in SINCE_FORMAT_2:
+        db.execute(statement)
+    db.execute(
+        "INSERT INTO dead_letter_counts SELECT exporter, count(*) FROM dead_letters GROUP BY 1"
+    )
+    db.execute("CREATE INDEX definitions_in_order ON definitions (pipeline, since)")
+    names = db.execute("SELECT pipeline FROM definitions UNION SELECT pipeline FROM queue")
+    for number, (name,) in enumerate(names.fetchall(), 1):
+        records.name_pipeline(db, number, name)
+        replay = _Replay(db, number, name, limits)
+        replay.run()
+        if replay.unusable:
+            log.error(
+                "%d stored facts are damaged or over a limit, and are left out of the state of %s",
+                replay.unusable,
+                name,
+            )
+    db.execute("DROP TABLE definitions")
+    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+class _Replay:
+    """One pipeline's facts on their way through the model. It holds only recent records."""
+
+    def __init__(self, db: Connection, number: int, name: str, limits: Limits) -> None:
+        self.unusable = 0
+        self._db = db
+        self._number = number
+        self._name = name
+        self._limits = limits
+        self._unsaved: dict[Key, Record | None] = {}
+
+    def get(self, key: Key, /) -> Record | None:
+        if key in self._unsaved:
+            return self._unsaved[key]
+        stored = records.get(self._db, self._number, key)
+        return None if stored is None else _model.decode(stored)
+
+    def run(self) -> None:
+        definitions = self._pages(
+            "SELECT since, 0, CAST(body AS BLOB) FROM definitions"
+            " WHERE pipeline = ? AND since > ? ORDER BY since LIMIT ?"
+        )
+        queued = self._pages(
+            "SELECT id, 1, CAST(body AS BLOB) FROM queue"
+            " WHERE pipeline = ? AND id > ? ORDER BY id LIMIT ?"
+        )
+        last, fact, effect = None, None, None
+        for position, is_queued, body in heapq.merge(definitions, queued):
+            if body != last:  # a fact's definition, and its row for each exporter, lie together
+                last = body
+                fact, effect = self._apply(body)
+            if is_queued and fact and effect:
+                self._db.execute(
+                    "UPDATE queue SET effect = ?, definitions = ? WHERE id = ?",
+                    (_model.encode_effect(effect), self._definitions(fact, position), position),
+                )
+        self._save()
+
+    def _pages(self, query: str) -> Iterator[tuple[Any, ...]]:
+        """Rows that share a position, as definitions saved in one commit do, are not parted."""
+        after, last = -1, query.replace("> ?", "= ?")
+        while rows := tables.rows_up_to(
+            _PAGE_BYTES, self._db.execute(query, (self._name, after, _PAGE))
+        ):
+            after = rows[-1][0]
+            yield from (row for row in rows if row[0] != after)
+            yield from self._db.execute(last, (self._name, after, -1)).fetchall()
+
+    def _apply(self, body: bytes) -> tuple[Fact | None, Effect | None]:
+        try:
+            if (fact := codec.decode(body)) is None:
+                raise InvalidFact(codec.DAMAGED)
+            fact = checked(fact, self._limits)
+        except InvalidFact:
+            self.unusable += 1
+            return None, None
+        change = _model.apply(self, fact)
+        self._unsaved.update(change.records)
+        if len(self._unsaved) > _RECORDS_HELD:
+            self._save()
+        return fact, change.effect
+
+    def _save(self) -> None:
+        records.write(self._db, self._number, records.encoded(self._unsaved))
+        self._unsaved.clear()
+
+    def _definitions(self, fact: Fact, entry_id: int) -> bytes | None:
+        """Keep the definitions that held for a queued fact, and return their digests."""
+        own = fact.target.id if fact.target and not fact.is_run else None
+        names = dict.fromkeys(each.id for each in fact.datasets if each.id != own)
+        bodies = filter(None, (self._definition_at(name, entry_id) for name in names))
+        rows = [(codec.digest(body), entry_id, body) for body in bodies]
+        tables.keep_definitions(self._db, rows)
+        return b"".join(row[0] for row in rows) or None
+
+    def _definition_at(self, name: DatasetId, entry_id: int) -> bytes | None:
+        row = self._db.execute(
+            "SELECT until, CAST(body AS BLOB) FROM definitions INDEXED BY definitions_by_name"
+            " WHERE pipeline = ? AND namespace = ? AND name = ? AND since < ?"
+            " ORDER BY since DESC LIMIT 1",
+            (self._name, *name, entry_id),
+        ).fetchone()
+        return row[1] if row and (row[0] is None or row[0] > entry_id) else None
