@@ -135,7 +135,8 @@ def reason_for(failure: Failure, facts: Iterable[Fact], exporter: Exporter[Any])
     """A failure as text that may be shown: cut where it echoes a fact's SQL or subject."""
     text = failure.text
     end = len(text)
-    for private in {value for fact in facts for value in (fact.sql, fact.subject)}:
+    values = {value for fact in facts for value in (fact.sql, fact.subject)}
+    for private in values | {" ".join(value[:4096].split()) for value in values}:
         # The echo may be escaped or cut short, so only a plain start is sought.
         start = run[0] if (run := _PLAIN_RUN.search(private)) else private
         if len(start) >= _SHORTEST_SOUGHT and (position := text.find(start)) >= 0:

@@ -74,12 +74,11 @@ class CrashGuard:
 
     @contextlib.asynccontextmanager
     async def watching(self, entry_id: int) -> AsyncIterator[None]:
-        async with self._one_at_a_time:
-            now = asyncio.get_running_loop().time()
-            self._ends_at = self._ends_at or now + _MAX_SECONDS
-            self._calls += 1
-            if self._calls > _MAX_CALLS or now > self._ends_at:
-                self.active = False
+        """Wait for the turn to send one fact, and have it blamed if the process ends meanwhile."""
+        if not await self._take_turn():
+            yield
+            return
+        try:
             self._note.in_flight = entry_id if entry_id <= self._last_restored else 0
             await self._save()
             yield
@@ -87,6 +86,20 @@ class CrashGuard:
                 self._note.strikes = 0
             self._note.in_flight = 0
             await self._save()
+        finally:
+            self._one_at_a_time.release()
+
+    async def _take_turn(self) -> bool:
+        """False once the watch is over: a backend that hangs must not hold up the others."""
+        now = asyncio.get_running_loop().time()
+        self._ends_at = self._ends_at or now + _MAX_SECONDS
+        self._calls += 1
+        if self._calls <= _MAX_CALLS and now < self._ends_at:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout_at(self._ends_at):
+                    return await self._one_at_a_time.acquire()
+        self.active = False
+        return False
 
     def note_settled(self, entry_id: int) -> None:
         if entry_id <= self._last_restored:

@@ -86,7 +86,7 @@ def delivery_of(
         if (kept := view.recheck(fact)) is None:
             return _SKIP
         fact = entry.sent_as = kept
-        effect = effect and _rechecked(effect, view)
+        effect = effect and _rechecked(effect, view, exporter)
         definitions = {
             name: definition
             for name, each in definitions.items()
@@ -104,12 +104,13 @@ def delivery_of(
     return Delivery(fact, definitions, effect=effect, view=view, admitted=entry.admitted)
 
 
-def _rechecked(effect: Effect, view: View) -> Effect:
+def _rechecked(effect: Effect, view: View, exporter: Exporter[Any]) -> Effect:
     if not (effect.run or effect.inherited or effect.forgotten):
         return effect
+    inherited = effect.inherited if exporter._passes_conclusions_on else ()
     return replace(
         effect,
         run=effect.run and view.recheck(effect.run),
-        inherited=tuple(filter(None, map(view.recheck, effect.inherited))),
+        inherited=tuple(filter(None, map(view.recheck, inherited))),
         forgotten=tuple(filter(view.admits, effect.forgotten)),
     )

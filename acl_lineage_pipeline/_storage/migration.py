@@ -13,6 +13,8 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
+from msgspec.structs import replace
+
 from .. import _model
 from .._decode.check import checked
 from .._model import Effect, Key, Record
@@ -132,6 +134,10 @@ class _Replay:
             return None, None
         change = _model.apply(self, fact)
         self._unsaved.update(change.records)
+        for key in change.effect.settled if fact.is_drop else ():
+            # Format 1 kept no writes, and a backend may hold a renamed table's behind this name.
+            if isinstance(state := self.get(key), _model.DatasetState):
+                self._unsaved[key] = replace(state, writes_complete=False)
         if len(self._unsaved) > _RECORDS_HELD:
             self._save()
         return fact, change.effect

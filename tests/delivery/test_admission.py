@@ -104,5 +104,3 @@ def test_a_processor_that_breaks_a_fact_costs_only_that_fact(rig, stored):
     rig.submit(*runs(3))
     assert backend.got == [1, 3]
     assert rig.service.status()["processors"]["breaking"]["failed"] == 1
-
-

@@ -63,7 +63,7 @@ def test_its_definitions_fill_a_new_backend(rig):
     assert [fact.seq for fact in filled] == [LINES[line].seq for line in LIVE_DEFINITIONS]
     for fact, line in zip(filled, LIVE_DEFINITIONS, strict=True):
         stored = LINES[line]
-        assert fact.target.schema[: len(stored.target.schema)] == stored.target.schema
+        assert fact.target.schema == tuple(dict.fromkeys(stored.target.schema))
         assert set(fact.target.tags) == set(stored.target.tags)
         assert {source.id for source in fact.sources} == {source.id for source in stored.sources}
 

@@ -30,7 +30,7 @@ def known_to(backend):
 
 
 def side_by_side(rig, *batches):
-    """Admit these in one group commit. For each, `None` or its error."""
+    """Admit these in one group commit. For each, its count or its error."""
 
     async def admit():
         async with stalled(rig.store):
@@ -132,7 +132,7 @@ def test_one_batch_of_a_group_fails_alone(rig, refused, in_force):
     batches = [[define(seq, "t", sql="refused" * (seq in refused))] for seq in (2, 3)]
     with failing_in("enqueue", is_refused):
         errors = side_by_side(rig, *batches)
-    assert {seq for seq, error in zip((2, 3), errors, strict=True) if error} == refused
+    assert {seq for seq, error in zip((2, 3), errors, strict=True) if error != 1} == refused
     rig.submit(run(4, "t"))
     rig.start(catalog(backend))
     rig.submit(run(5, "t"))
