@@ -12,21 +12,14 @@ import pyarrow
 NO_NAMESPACE = "no namespace: set acl_lineage_namespace"
 NO_POLICY_CATALOG = "acl_lineage_resend needs a policy catalog (acl_use_db)"
 
+_METRICS = "STRUCT(name TEXT, attributes TEXT, value BIGINT)[]"
 _EXTENSION = """
 CREATE MACRO acl_lineage_events() AS TABLE
     SELECT make_timestamptz(ts) AS ts, seq, node, payload::JSON AS payload FROM ring;
 CREATE MACRO acl_metrics() AS TABLE
     SELECT 'acl.lineage.events' AS name, json_object('event_type', event_type) AS attributes, value
     FROM made
-    UNION ALL SELECT 'acl.lineage.dropped', '{}', node_dropped() WHERE node_dropped() > 0
-    UNION ALL SELECT * FROM (VALUES
-        ('acl.lineage.errors', '{}', node_number('errors')),
-        ('acl.audit.dropped', '{"where":"queue"}', node_number('audit_queue_dropped')),
-        ('acl.audit.dropped', '{"where":"ring"}', node_number('audit_ring_dropped'))
-    ) counters(name, attributes, value) WHERE value > 0
-    UNION ALL SELECT 'acl.node.draining', '{}', node_number('draining')
-    UNION ALL SELECT 'acl.policy.version', '{}', node_number('policy_version')
-    UNION ALL SELECT 'acl.node.uptime', '{}', node_uptime();
+    UNION ALL SELECT unnest(node_metrics(), recursive := true);
 CREATE MACRO acl_catalogs() AS TABLE SELECT unnest(map_keys(node_catalogs())) AS vcat;
 CREATE MACRO acl_relations() AS TABLE SELECT key AS vcat, unnest(range(value)) AS vname
     FROM (SELECT unnest(map_entries(node_catalogs()), recursive := true));
@@ -181,9 +174,7 @@ class Node:
         """)
         for name, function, parameters, result in [
             ("node_status", lambda: self.status(), [], "TEXT"),
-            ("node_uptime", lambda: int(time.monotonic() - self.started), [], "BIGINT"),
-            ("node_dropped", lambda: self.dropped, [], "BIGINT"),
-            ("node_number", lambda name: int(getattr(self, name)), ["TEXT"], "BIGINT"),
+            ("node_metrics", lambda: self._metrics(), [], _METRICS),
             ("node_catalogs", lambda: self._sizes(), [], "MAP(TEXT, BIGINT)"),
             ("node_flush", lambda: self.flush(), [], "BOOLEAN"),
             ("node_resend", lambda catalog: self._resend(catalog), ["TEXT"], "BIGINT"),
@@ -191,6 +182,23 @@ class Node:
         ]:
             self.connection.create_function(name, function, parameters, result, side_effects=True)
         self._writer = self.connection.cursor()
+
+    def _metrics(self):
+        counters = [
+            ("acl.lineage.dropped", "{}", self.dropped),
+            ("acl.lineage.errors", "{}", self.errors),
+            ("acl.audit.dropped", '{"where":"queue"}', self.audit_queue_dropped),
+            ("acl.audit.dropped", '{"where":"ring"}', self.audit_ring_dropped),
+        ]
+        gauges = [
+            ("acl.node.draining", "{}", int(self.draining)),
+            ("acl.node.uptime", "{}", int(time.monotonic() - self.started)),
+            ("acl.policy.version", "{}", -1 if self.catalogs is None else self.policy_version),
+        ]
+        used = [counter for counter in counters if counter[2]]  # until then it has no row
+        return [
+            dict(zip(("name", "attributes", "value"), row, strict=True)) for row in used + gauges
+        ]
 
     def _setting(self, name):
         return str(getattr(self, name.removeprefix("acl_lineage_")))

@@ -89,7 +89,7 @@ def test_a_restart_is_told_from_a_lapped_ring(now, ring, restarted):
 def test_a_cursor_that_the_first_release_stored_opens():
     stored = (
         '{"seen": [[5, 5], [9, 9]], "floor": 0, "node": "n", "accounted": 2, "dropped": 0, '
-        '"vitals": [1000000000, 2, 0, 60], "lapped": false, "format": 1}'
+        '"vitals": [1000000000, 2, 0, 60], "lapped": true, "format": 1}'
     )
     cursor = Cursor.loads(stored)
     step = advance(cursor, Vitals(1001 * SECOND, 3, 0, 61, 7, 4), scan(rows(5, 9, 12)))

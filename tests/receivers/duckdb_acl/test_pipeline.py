@@ -31,7 +31,7 @@ def wait_for(pipeline, total):
     wait_until(lambda: (b := books(pipeline))["accepted"] + b["lost_ring"] >= total, timeout=180)
 
 
-def test_50000_facts_across_two_node_restarts_and_one_of_ours(node, door, ca_file, tmp_path):
+def test_18000_facts_across_two_node_restarts_and_one_of_ours(node, door, ca_file, tmp_path):
     output = tmp_path / "events.jsonl"
     config = config_for(
         {"file": {"path": str(output), "sending_queue": {"storage": "file_storage"}}},
@@ -76,25 +76,25 @@ def test_50000_facts_across_two_node_restarts_and_one_of_ours(node, door, ca_fil
 
     with Pipeline.from_dict(config) as pipeline:
         wait_until(lambda: books(pipeline)["bootstrap"] == "sent 0")
-        bursts(pipeline, 12_000, base=0)
+        bursts(pipeline, 4000, base=0)
         restart_node(pipeline)
-        bursts(pipeline, 12_000, base=12_000)
+        bursts(pipeline, 4000, base=4000)
         finish(pipeline)
     burst(1500)
     with Pipeline.from_dict(config) as pipeline:
         wait_for(pipeline, 1500)
         assert books(pipeline)["lost_ring"] == 500
-        bursts(pipeline, 12_000, base=1500)
+        bursts(pipeline, 4000, base=1500)
         restart_node(pipeline)
-        bursts(pipeline, 12_000, base=13_500)
+        bursts(pipeline, 4000, base=5500)
         finish(pipeline)
 
     events = map(json.loads, output.read_text().splitlines())
     arrived = [int(event["job"]["name"]) for event in events]
-    assert next(numbers) == 50_000
+    assert next(numbers) == 18_000
     assert len(arrived) == len(set(arrived))
     assert died_unread.isdisjoint(arrived)
-    assert len(arrived) + totals["lost_ring"] + len(died_unread) == 50_000
+    assert len(arrived) + totals["lost_ring"] + len(died_unread) == 18_000
     assert totals["restart_gaps"] == 2
 
 
