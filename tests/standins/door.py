@@ -106,6 +106,7 @@ class _Session(flight.ServerMiddleware):
 class _Server(flight.FlightServerBase):
     def __init__(self, door, **options):
         self._door = door
+        self._schemas = {}
         super().__init__(**options)
 
     def get_flight_info(self, context, descriptor):
@@ -125,7 +126,9 @@ class _Server(flight.FlightServerBase):
                 "acl admin: native SQL outside the virtual catalog requires a passthrough scope"
             )
         sql = sql.removeprefix(_PREFIX)
-        schema = self._run(f"FROM ({sql}) LIMIT 0").schema
+        if sql not in self._schemas:
+            self._schemas[sql] = self._run(f"FROM ({sql}) LIMIT 0").schema
+        schema = self._schemas[sql]
         return flight.FlightInfo(schema, descriptor, [flight.FlightEndpoint(sql, [])], -1, -1)
 
     def do_get(self, context, ticket):
