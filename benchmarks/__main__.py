@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from benchmarks import footprint, latency, throughput
+from benchmarks import footprint, latency, relay, throughput
 
 
 def _module(name):
@@ -23,6 +23,8 @@ QUICK = {
 BY_NAME = {
     "long": footprint.long,
     "marquez": throughput.marquez,
+    "relay": relay.relay,
+    "growth": _module("growth"),
     "calls": _module("calls"),
     "catalog": _module("catalog"),
     "scale_out": _module("scale_out"),

@@ -23,6 +23,10 @@ _MAX_PENDING = 256
 _NOTHING = NodeState()
 
 
+def node_key(fact: Fact) -> Key:
+    return "node", "", fact.node
+
+
 def copy_in(fact: Fact, keys: Sequence[Key]) -> tuple[Key, Key] | None:
     """The source and the target, if the run copies one into the other and does nothing else."""
     if len(fact.outputs) != 1 or fact.origin is not None:
@@ -43,7 +47,7 @@ class Renames:
 
     def __init__(self, txn: Transaction, fact: Fact, now_ns: int) -> None:
         self._txn, self._fact, self._now_ns = txn, fact, now_ns
-        self._key: Key = ("node", "", fact.node)
+        self._key = node_key(fact)
         known = None if txn.follows or fact.origin else txn.get(self._key)
         self.before = known if isinstance(known, NodeState) else _NOTHING
         self.copied: tuple[Key, Key] | None = None

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from .._shared import select_star
 from ..facts import Dataset, Fact, Field
-from . import definitions, ingests, lives, past, runs, writes
+from . import definitions, ingests, lives, past, repeats, runs, writes
 from .columns import Columns, merged
 from .effect import ENDED, INHERITED, Bounds, Change
 from .lineage import lineage_of, without_repeats
@@ -25,6 +25,8 @@ def apply(
     records: Records, fact: Fact, bounds: Bounds = _DEFAULT_BOUNDS, now_ns: int | None = None
 ) -> Change:
     """What one fact changes. `records` is only read; `now_ns` tells a time that is far ahead."""
+    if repeat := repeats.as_repeat(records, fact):
+        return repeat
     now_ns = time.time_ns() if now_ns is None else now_ns
     conclusion = fact._conclusion
     txn = Transaction(records, bounds, follows=conclusion is not None)

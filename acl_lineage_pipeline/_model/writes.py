@@ -1,14 +1,11 @@
 """What a completed write means."""
 
-import hashlib
 from collections.abc import Sequence
-from operator import attrgetter
 
-import msgspec
 from msgspec.structs import replace
 
 from ..facts import Dataset, Edge, Fact
-from . import definitions, ingests, lives, past
+from . import definitions, ingests, lives, past, repeats
 from .columns import Columns, distinct, merged, with_paths
 from .effect import ENDED
 from .lineage import edges_by_target, identity, lineage_of, without_repeats
@@ -23,47 +20,9 @@ _MAX_WRITES_FROM_FILES = 100
 _MAX_TABLE_EDGES = 100_000
 _STARTS_AFRESH = ("OVERWRITE", "TRUNCATE", "CREATE")
 
-_edge_values = attrgetter(
-    "target", "target_field", "source", "source_field", "type", "subtype", "masking"
-)
-_field_values = attrgetter("name", "type", "fields")
-_pack = msgspec.msgpack.Encoder().encode
-
 
 def write(txn: Transaction, fact: Fact, keys: Sequence[Key], renames: Renames, now_ns: int) -> None:
-    copy = copy_in(fact, keys)
-    shape = _shape(txn, fact, keys) if len(fact.outputs) == 1 else b""
-    is_usual = not (renames.pending or renames.before.dropped or fact.parent or fact.root_parent)
-    if shape and is_usual and fact.origin is None:
-        target = txn.dataset(keys[fact.outputs[0]])
-        for known in target.writes if target else ():
-            if known.shape == shape:
-                txn.touched[keys[fact.outputs[0]]] = None
-                renames.copied = copy
-                return
-    _Write(txn, fact, keys, renames, now_ns, shape).apply(copy)
-
-
-def _shape(txn: Transaction, fact: Fact, keys: Sequence[Key]) -> bytes:
-    """A digest of all that decides a write's lineage; empty if its time may matter too."""
-    revisions = []
-    for key in keys:
-        state = txn.dataset(key)
-        if state and state.version and _latest_ns(state) >= fact.time_ns:
-            return b""
-        revisions.append((state.revision, state.life) if state else (0, 1))
-    job = fact.job
-    values = (
-        (job.namespace, job.name, fact.roles, fact.approximate, fact.truncated),
-        (keys, revisions, fact.inputs, fact.outputs),
-        list(map(_edge_values, fact.edges)),
-        list(map(_field_values, fact.datasets[fact.outputs[0]].schema)),
-    )
-    return hashlib.blake2b(_pack(values), digest_size=12).digest()
-
-
-def _latest_ns(state: DatasetState) -> int:
-    return max(state.born_ns, *(each.time_ns for each in (state.version, state.ended) if each))
+    _Write(txn, fact, keys, renames, now_ns).apply(copy_in(fact, keys))
 
 
 class _Write:
@@ -76,10 +35,9 @@ class _Write:
         keys: Sequence[Key],
         renames: Renames,
         now_ns: int,
-        shape: bytes,
     ) -> None:
         self._txn, self._fact, self._keys, self._renames = txn, fact, keys, renames
-        self._now_ns, self._shape = now_ns, shape
+        self._now_ns, self._shape = now_ns, repeats.shape_of(txn, fact)
         self._outputs = {keys[index]: fact.datasets[index] for index in fact.outputs}
         self._version = Version(fact.time_ns, fact.node, fact.seq)
         self._is_from_the_future = definitions.is_from_the_future(fact, now_ns)
@@ -179,14 +137,7 @@ class _Write:
         if is_of_an_earlier_life or (fact.origin and fact.time_ns < state.overwritten_ns):
             return
         old = state
-        if (
-            state.columns_complete
-            and state.listed
-            and state.version
-            and self._version.is_before(state.version)
-        ):
-            # The definition in force is newer, so a column that it lacks has gone since.
-            listed = Columns(state.columns[: state.listed])
+        if listed := self._columns_since(state):
             kept = [e for e in edges if not e.target_field or listed.nearest(e.target_field)]
             lost = {edge.source for edge in edges} - {edge.source for edge in kept}
             edges, tables = kept, [index for index in tables if index not in lost]
@@ -200,7 +151,7 @@ class _Write:
             state = _with_foreign_tags(state, dataset)
         lineage = lineage_of(fact, self._keys, edges, tables, Columns(state.columns), sources.about)
         known: dict[str, Past] = {}
-        inputs = tuple(self._as_it_was(source, ended, known) for source in lineage.inputs)
+        inputs = tuple(each for s in lineage.inputs for each in self._as_it_was(s, ended, known))
         lineage = replace(
             lineage,
             inputs=inputs,
@@ -220,14 +171,31 @@ class _Write:
         if state.columns != old.columns and any(field.fields for field in state.columns):
             txn.touch_readers(state.key)  # a copied struct has new members
 
-    def _as_it_was(self, source: Input, ended: dict[Key, Ending], known: dict[str, Past]) -> Input:
+    def _as_it_was(
+        self, source: Input, ended: dict[Key, Ending], known: dict[str, Past]
+    ) -> list[Input]:
+        """A source, with what has ended of it since this write tied to the past."""
         if source.key not in ended:
-            return source
+            listed = self._columns_since(self._txn.dataset(source.key))
+            read = (link for link in source.links if listed and link.source_field)
+            gone = {link: None for link in read if listed and not listed.nearest(link.source_field)}
+            if not gone:
+                return [source]
+            staying = tuple(link for link in source.links if link not in gone)
+            removed = past.remember(replace(source, links=tuple(gone)), [], "column", known)
+            return [replace(source, links=staying), removed] if staying else [removed]
         held = (ended_key(source.key), waiting_key(source.key))
         life = list(filter(None, map(self._txn.dataset, held)))
         if life and self._is_before_the_end(life[0]):  # it read a life before that one
             life = []
-        return past.remember(source, life, ended[source.key], known)
+        return [past.remember(source, life, ended[source.key], known)]
+
+    def _columns_since(self, state: DatasetState | None) -> Columns | None:
+        """Those of a whole definition that is newer than this write. Any other has gone since."""
+        if not (state and state.columns_complete and state.listed and state.version):
+            return None
+        is_newer = self._version.is_before(state.version)
+        return Columns(state.columns[: state.listed]) if is_newer else None
 
     def _overwritten(
         self,
