@@ -46,7 +46,7 @@ def breaks(released, current):
                 yield from (f"{name} now needs {new}" for new in now or () if new not in before)
             elif aspect == "required":
                 yield from [f"{name} is now required"] * (bool(now) and not before)
-            elif now != before:
+            elif now != before and (aspect, now) != ("many", True):
                 yield f"{name}: {aspect} was {before!r} and is {now!r}"
     for name, added in current.items():
         if name not in released and added.get("required") and added["within"] in released:
