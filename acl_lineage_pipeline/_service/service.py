@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import attrs
@@ -20,7 +21,7 @@ from .._storage.store import Store
 from ..component import Exporter, Extension, in_thread
 from ..errors import Busy, ConfigError
 from ..facts import Fact
-from . import dead_letters
+from . import dead_letters, operations, requests
 from .assembly import RECEIVER_STOP_SECONDS, Assembly, Changeover
 from .components import SHUTDOWN_SECONDS, Instance, end
 from .fills import Fills
@@ -174,10 +175,14 @@ class Service:
                 )
 
     async def _watch_store(self, store: Store) -> None:
-        """Catch up after a full disk, and notice what `acl-lineage dead-letters` has changed."""
+        """Catch up after a full disk, and notice what commands have changed or asked for."""
         while True:
             await asyncio.sleep(_STORE_POLL_SECONDS)
             await self._assembly.router.save_states()
+            with contextlib.suppress(Busy):
+                for name, request in (await requests.take(store)).items():
+                    perform = partial(operations.perform, self)
+                    self._tasks.start(requests.serve(store, name, request, perform))
             if store.dead_letters:
                 with contextlib.suppress(Busy):
                     await store.notice_outside_changes()

@@ -1,0 +1,94 @@
+"""`acl-lineage forget`."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import attrs
+import click
+
+from .._config.model import Config
+from .._service.forgetting import Selection
+from .._service.standalone import Standalone
+from ..facts import DatasetId
+from ..text import printable
+from . import common, kept
+
+
+@click.command()
+@common.config_options
+@click.option("--dataset", "datasets", multiple=True, metavar="PATTERN", help="Such as 'hr.*'.")
+@click.option(
+    "--namespace", "namespaces", multiple=True, metavar="NS", help="It, and those below it."
+)
+@click.option("--from-backends", is_flag=True, help="Also remove what we wrote to the catalogs.")
+@click.option("--yes", is_flag=True, help="Do not ask.")
+def forget(
+    files: Sequence[str],
+    assignments: Sequence[str],
+    datasets: Sequence[str],
+    namespaces: Sequence[str],
+    from_backends: bool,
+    yes: bool,
+) -> None:
+    """Take datasets out of the kept state, after showing what goes.
+
+    Given both --dataset and --namespace, a dataset must match both. A later fact brings a dataset
+    back, so exclude it with `filter` first.
+    """
+    if not (datasets or namespaces):
+        raise click.UsageError("give --dataset or --namespace")
+    config = kept.config_of(files, assignments)
+    kept.storage_of(config)
+    selection = Selection(list(datasets), list(namespaces))
+    if not common.run_loop(_show_what_goes(config, selection, from_backends)):
+        common.say("nothing matches")
+        return
+    if not yes:
+        if not sys.stdin.isatty():
+            raise click.UsageError("nothing is forgotten yet: there is no terminal, so add --yes")
+        click.confirm("Forget these for good?", abort=True, err=True)
+    request = {"command": "forget", "from_backends": from_backends} | attrs.asdict(selection)
+    result = kept.carry_out(config, request, lambda progress: None)
+    for place, count in (*result["state"].items(), *result["backends"].items()):
+        click.echo(printable(f"{place}: {count} forgotten"))
+
+
+async def _show_what_goes(config: Config, selection: Selection, from_backends: bool) -> bool:
+    """True if anything does."""
+    async with Standalone(config) as components:
+        catalogs = kept.catalogs_of(components, config, None)
+        states = {name: await kept.state_of(components, name) for name in config.service.pipelines}
+        count = 0
+        for name, state in states.items():
+            chosen = selection.in_state(*state).values()
+            count += _list(f"From the state of the pipeline {name}", (each.id for each in chosen))
+        notes = []
+        for name in catalogs if from_backends else ():
+            exporter: Any = await components.exporter(name)
+            strays: set[DatasetId] = set()
+            try:
+                for pipeline in kept.pipelines_to(config, name):
+                    found = await selection.only_in(exporter, *states[pipeline])
+                    strays.update(dataset.id for dataset in found)
+            except Exception as error:
+                raise kept.unreadable(exporter, error) from None
+            count += _list(f"From {name}, though the state no longer has them", strays)
+            notes.append(f"They also go from {name}. {exporter.cannot_forget}".strip())
+    if not from_backends:
+        notes.append("The backends keep them; --from-backends removes them there too.")
+    elif others := [name for name in config.components["exporters"] if name not in catalogs]:
+        notes.append(f"Events that went through {', '.join(others)} cannot be taken back.")
+    notes.append("Dead letters and backups that name them stay.")
+    for note in notes if count else ():
+        click.echo(printable(note))
+    return bool(count)
+
+
+def _list(heading: str, names: Iterable[DatasetId]) -> int:
+    names = sorted(names)
+    if names:
+        click.echo(printable(f"{heading}:"))
+    for name in names:
+        click.echo(printable(f"  - {' '.join(name)}"))
+    return len(names)
