@@ -28,6 +28,10 @@ def dataset_urn(platform, name, env="PROD"):
 def default_urn(key):
     """The URN that the docs promise for a namespace with no mapping."""
     platform, _, instance = key.namespace.partition("://")
+    if platform in ("s3", "gs"):
+        return dataset_urn(platform.replace("gs", "gcs"), f"{instance}/{key.name.lstrip('/')}")
+    if not instance and platform not in ("file", "bigquery"):
+        platform, instance = "acl", platform
     return dataset_urn(platform, f"{instance}.{key.name}" if instance else key.name)
 
 
@@ -236,7 +240,8 @@ class DataHub(Backend):
             prefix = self.urn(Key(namespace, "")).split(",")[1]
             if self.urn(key := Key(namespace, name.removeprefix(prefix))) == urn:
                 return key
-        raise AssertionError(f"{urn} is no dataset of this world")
+        properties = self._get(urn)["datasetProperties"]
+        return Key(properties["customProperties"]["namespace"], properties["qualifiedName"])
 
 
 def _field(urn):

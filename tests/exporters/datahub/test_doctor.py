@@ -1,3 +1,4 @@
+import copy
 import logging
 
 import pytest
@@ -6,7 +7,7 @@ from acl_lineage_pipeline._http.config import AuthConfig
 from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.exporters.datahub import DataHubExporter
 from acl_lineage_pipeline.exporters.datahub._config import DataHubConfig, NamespaceConfig
-from tests.exporters.datahub.adapter import TOKEN_VARIABLE
+from tests.exporters.datahub.adapter import TOKEN_VARIABLE, dataset_urn
 
 
 async def findings(double, path="", **settings):
@@ -44,6 +45,15 @@ async def test_a_healthy_server_passes_and_is_left_unchanged(double):
 async def test_a_fault_is_named(double, fault, value, route, expected):
     setattr(double, fault, value)
     assert failed(await findings(double, route=route)) == expected
+
+
+async def test_a_token_that_can_only_create_is_named(double):
+    double.version = "v1.7.0"
+    double.put(dataset_urn("hive", "t"), "status", {"removed": False})
+    before = copy.deepcopy(double.aspects)
+    assert (await findings(double))["rights"].detail == "may update"
+    double.create_only = True
+    assert (failed(await findings(double)), double.aspects) == (["rights"], before)
 
 
 async def test_a_wrong_base_url_is_named(double):

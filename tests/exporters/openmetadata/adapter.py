@@ -33,6 +33,10 @@ def _parts(fqn):
     return parts
 
 
+def _is_path(namespace):
+    return namespace.partition("://")[0] in ("file", "gs", "hdfs", "s3")
+
+
 def _path(column_fqn):
     return ".".join(_parts(column_fqn)[4:])
 
@@ -75,9 +79,8 @@ class OpenMetadata(Backend):
         return found + [s["name"] for s in listed if s.get("displayName") == namespace]
 
     def tables(self, key):
-        database, *schemas, table = ["default"] * (key.name.count(".") < 2) + [
-            *split_name(key.name)
-        ]
+        parts = [key.name] if _is_path(key.namespace) else split_name(key.name)
+        database, *schemas, table = [*["default"] * (3 - len(parts)), *parts]
         names = database, "/".join(schema.replace("/", "%2F") for schema in schemas), table
         found = []
         for service in self._services(key.namespace):
@@ -92,7 +95,8 @@ class OpenMetadata(Backend):
         path = f"services/databaseServices/name/{service}"
         namespace = mapped.get(service) or self.call("GET", path)["displayName"]
         spelled = ['"' + n.replace('"', '""') + '"' if re.search('[."]', n) else n for n in names]
-        return Key(namespace, ".".join(spelled).removeprefix("default."))
+        name = ".".join(spelled).removeprefix("default.").removeprefix("default.")
+        return Key(namespace, names[-1] if _is_path(namespace) else name)
 
     def upstream(self, key):
         """The details of each edge into a dataset, by its source."""

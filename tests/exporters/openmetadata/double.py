@@ -58,7 +58,7 @@ class OpenMetadataDouble(Double):
         """The OpenLineage endpoint's own `namespaceToServiceMapping`."""
         self.intercept = lambda request: None
         """May return the (status, body) to answer with instead."""
-        self._open_access = open_access
+        self.open_access = open_access
 
     def wipe(self):
         self.store = Store()
@@ -79,7 +79,7 @@ class OpenMetadataDouble(Double):
             match = method == request.method and re.fullmatch(f"/api/v1/{pattern}", request.path)
             if not match or self._is_before(_SINCE.get(handler, ())):
                 continue
-            if request.token not in _RIGHTS or not (request.token or self._open_access):
+            if request.token not in _RIGHTS or not (request.token or self.open_access):
                 raise Refusal(401, "Not Authorized! Invalid token")
             if operation not in _RIGHTS[request.token]:
                 raise Refusal(403, f"operations [{operation}] not allowed")

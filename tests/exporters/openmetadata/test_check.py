@@ -35,6 +35,14 @@ async def test_each_route_needs_its_own_rights(faults):
     assert await faults(LINEAGE_BOT) == {"rights": "give the bot IngestionBotRole"}
 
 
+async def test_each_route_needs_its_own_version(faults, double):
+    double.version = "1.13.1"
+    assert await faults(BOT) == {"version": "upgrade to OpenMetadata 1.13.2 or later"}
+    assert await faults(BOT, route="openlineage") == {}
+    double.version = "1.11.8"
+    assert list(await faults(BOT, route="openlineage")) == ["version"]
+
+
 async def test_a_wrong_token_and_a_wrong_url_are_told_apart(faults):
     assert list(await faults("expired-token")) == ["key"]
     assert list(await faults(BOT, path="/api")) == ["API"]
