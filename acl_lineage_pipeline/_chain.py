@@ -110,6 +110,14 @@ def _without_raw_event(fact: Fact) -> Fact:
 
 
 def _apply(processor: Processor[Any], fact: Fact) -> Fact | None:
+    result = _call(processor, fact)
+    if result is None or result is fact or isinstance(processor, Remover | Renamer):
+        return result
+    return checked(result, processor.context.limits, before=fact)
+
+
+def _call(processor: Processor[Any], fact: Fact) -> Fact | None:
+    """`process`, with what a released plugin does not know hidden from it and put back."""
     shown = fact
     if fact.event_type in _NEWER_EVENT_TYPES and not processor.all_event_types:
         shown = fact.replace(event_type="RUN_COMPLETE")
@@ -124,19 +132,25 @@ def _apply(processor: Processor[Any], fact: Fact) -> Fact | None:
         result = result.replace(event_type=fact.event_type)
     if result.origin is None and fact.origin is not None and not processor.all_event_types:
         result = result.replace(origin=fact.origin)  # it built a new fact from what it knows
-    if isinstance(processor, Remover | Renamer):
-        return result
-    return checked(result, processor.context.limits, before=fact)
+    return result
 
 
 def _apply_uncounted(processor: Processor[Any], fact: Fact) -> Fact | None:
     counters = processor.context.counters
     before = dict(counters)
     try:
-        return _apply(processor, fact)
+        result = _call(processor, fact)
     finally:
         for name in counters:
             counters[name] = before.get(name, 0)
+    # No full check: a fact that is rebuilt from the state may lack a run id or a job.
+    if result is not None and result is not fact:
+        ends = [index for edge in result.edges for index in (edge.source, edge.target)]
+        first = [0] if result.event_type == "NAMESPACE" else []
+        indices = (*first, *result.inputs, *result.outputs, *ends)
+        if not all(0 <= index < len(result.datasets) for index in indices):
+            raise IndexError("an index names no dataset")
+    return result
 
 
 def _inheriting(result: Fact, fact: Fact, inherited: Iterable[Fact | None]) -> Fact:

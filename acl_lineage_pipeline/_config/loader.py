@@ -135,6 +135,10 @@ def _used(
             raise nodes[name].error(path, "a pipeline's id is `logs` or `logs/name`")
         for kind in ("receivers", "processors", "exporters"):
             use(kind, getattr(pipeline, kind), nodes[name], path)
+        others = [other for other in service.pipelines if other != name]
+        if pipeline.fill_from is not None and pipeline.fill_from not in others:
+            hint = f": {', '.join(others)}" if others else ", and there is none"
+            raise nodes[name].error(path, f"`fill_from` must name another pipeline{hint}")
     stores = _of_class(used["extensions"], StorageExtension)
     if len(stores) > 1:
         raise node.error("service::extensions", "one service has one `file_storage`")

@@ -12,6 +12,9 @@ class PipelineConfig:
     receivers: tuple[str, ...] = setting((), doc="Where its facts come from.")
     processors: tuple[str, ...] = setting((), doc="Run in this order.")
     exporters: tuple[str, ...] = setting((), doc="Each gets every fact.")
+    fill_from: str | None = setting(
+        None, doc="Another pipeline, whose kept state this one starts from when it is new."
+    )
 
 
 @attrs.frozen(kw_only=True)

@@ -281,3 +281,11 @@ def test_a_printed_config_loads_as_the_same_and_hides_headers(loaded):
 def test_any_edit_parses_or_is_a_config_error(at, inserted):
     with contextlib.suppress(ConfigError):
         assert tree.parse(YAML[:at] + inserted + YAML[at:], "x").place.startswith("x")
+
+
+def test_fill_from_names_another_pipeline(loaded):
+    second = "service: {pipelines: {logs/2: {receivers: [otlp], exporters: [openlineage]}}}"
+    config = loaded(YAML, second, sets=["service.pipelines.logs.fill_from=logs/2"])
+    assert config.service.pipelines["logs"].fill_from == "logs/2"
+    with pytest.raises(ConfigError, match="`fill_from` must name another pipeline: logs/2"):
+        loaded(YAML, second, sets=["service.pipelines.logs.fill_from=logs"])

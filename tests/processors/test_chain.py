@@ -198,3 +198,11 @@ def test_a_run_whose_start_passed_gets_its_end(make):
     _, bare = passed(processors, start, end)
     assert (bare.event_type, bare.job.name, bare.sql) == ("RUN_FAIL", "first", "")
     assert rechecked(processors, [bare]) == [bare]
+
+
+def test_a_plugin_may_rebuild_a_run_from_the_state_but_not_break_its_indices():
+    fact = evolve(SAMPLE[10], run_id="", job=Job())
+    rebuilding = plugin(lambda _, old: evolve(old, roles=("a",)), idempotent=True)
+    assert Chain([rebuilding]).recheck(fact).roles == ("a",)
+    breaking = plugin(lambda _, old: evolve(old, inputs=(9,)), idempotent=True)
+    assert (Chain([breaking]).recheck(fact), breaking.context.counters) == (None, {"failed": 1})
