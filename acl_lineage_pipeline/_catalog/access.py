@@ -1,115 +1,80 @@
 """What a role may see of a dataset."""
 
-from collections.abc import Iterable, Iterator
-from typing import Literal
+from collections.abc import Iterable
 
-import msgspec
+from .._model import DatasetState
+from .._model.columns import Columns, Parts, parts_of
+from .._model.sights import Sights, numbered
+from .results import Access, Sight
 
-from .graph import Graph, Node
-from .paths import Key
+UNION = "(union)"
 
-Sight = Literal["visible", "masked", "hidden", "partly"]
-
-_WRITING = frozenset(("insert", "update", "delete", "merge"))
-
-
-class Access(msgspec.Struct):
-    role: str
-    namespace: str
-    name: str
-    capabilities: list[str]
-    row_filter: bool
-    fields: dict[str, Sight]
+_MOST_SEEN_FIRST: tuple[Sight, ...] = ("visible", "partly", "unknown", "masked", "hidden")
 
 
-class Grant:
-    """One role's tags on one dataset. A tag covers a struct's members, unless they have theirs."""
-
-    def __init__(self, graph: Graph, dataset: int, role: str, tags: Iterable[tuple[str, str]]):
-        self._graph = graph
-        self.dataset = dataset
-        self.role = role
-        self._capabilities: list[str] = []
-        self._row_filter = False
-        self._tagged: dict[Key, Node] = {}
-        self._sights: dict[Key, Sight] = {}
-        for path, value in tags:
-            if path:
-                node = graph.node(dataset, path)
-                self._tagged[node.key] = node
-                if value == "masked":
-                    self._sights[node.key] = "masked"
-                elif value == "visible":
-                    self._sights.setdefault(node.key, "visible")
-            elif value == "rls":
-                self._row_filter = True
-            else:
-                self._capabilities.append(value)
-        self._tags_below: dict[Key, list[Key]] = {}
-        for key in self._sights:
-            for depth in range(1, len(key)):
-                self._tags_below.setdefault(key[:depth], []).append(key)
-        self._only_writes = bool(self._capabilities) and _WRITING.issuperset(self._capabilities)
-
-    def clear_parts(self, node: Node) -> list[Node]:
-        """What the role can read of a field: all of it, some members, or nothing."""
-        if self._only_writes:
-            return []
-        if self._sight(node.key) == "visible":
-            return [node]
-        return [self._tagged[key] for key in self._visible_below(node.key)]
-
-    def withheld(self) -> Iterator[tuple[Node, Sight]]:
-        """The fields of which the role sees nothing in the clear, members before their struct."""
-        for node in reversed(self._nodes()):
-            key = node.key
-            if self._is_withheld(key) and (key in self._sights or not self._is_withheld(key[:-1])):
-                yield node, self._sight(key)
-
-    def summary(self) -> Access:
-        place = self._graph.place(self.dataset, "")
-        nodes = self._nodes()
-        sights = {node.key: self._sight(node.key) for node in nodes}
-        parents = {key[:-1] for key in sights}
-        members: dict[Key, set[Sight]] = {}
-        for key in sorted(sights.keys() - parents):
-            for depth in range(1, len(key)):
-                members.setdefault(key[:depth], set()).add(sights[key])
-        listed = {key[:-1] for key in self._graph.fields(self.dataset).values()}
-        for key, found in members.items():
-            if key in sights:
-                whole = found if key in listed else found | {sights[key]}
-                sights[key] = whole.pop() if len(whole) == 1 else "partly"
-        fields = {node.path: sights[node.key] for node in nodes}
-        return Access(
-            self.role, place.namespace, place.name, self._capabilities, self._row_filter, fields
-        )
-
-    def _nodes(self) -> list[Node]:
-        listed = [self._graph.node(self.dataset, path) for path in self._graph.fields(self.dataset)]
-        return list(dict.fromkeys([*listed, *self._tagged.values()]))
-
-    def _sight(self, key: Key) -> Sight:
-        while key and key not in self._sights:
-            key = key[:-1]
-        return self._sights.get(key, "hidden")
-
-    def _visible_below(self, key: Key) -> list[Key]:
-        return [
-            below for below in self._tags_below.get(key, ()) if self._sights[below] == "visible"
-        ]
-
-    def _is_withheld(self, key: Key) -> bool:
-        return bool(key) and self._sight(key) != "visible" and not self._visible_below(key)
+def access_to(state: DatasetState, roles: Iterable[str] = ()) -> list[Access]:
+    """The grants of these roles, or of all, by role."""
+    wanted = set(roles)
+    grants = {g.role: g for g in state.grants or () if not wanted or g.role in wanted}
+    bit_of = numbered(grants)
+    sights = Sights(grants.values(), bit_of, (f.name for f in state.columns[state.listed :]))
+    columns = Columns(state.columns)
+    paths = {path: parts_of(path) for path in columns.by_path}
+    structs = {parts[:-1] for parts in paths.values()}
+    paths |= {path: parts_of(path) for path in sights.paths if not columns.find(path)}
+    tags = {path: (*sights.tagged(parts), sights.unknown(parts)) for path, parts in paths.items()}
+    found = []
+    for role, bit in bit_of.items():
+        fields = {path: _sight(bit, *bits) for path, bits in tags.items()}
+        rights = grants[role].rights
+        capabilities = sorted(right for right in rights if right != "rls")
+        fields = _with_structs(fields, paths, structs)
+        found.append(Access(role, *state.shown_id, capabilities, "rls" in rights, fields))
+    return found
 
 
-def grants(graph: Graph, *, role: str | None = None, dataset: int | None = None) -> list[Grant]:
-    conditions = ["role = :role"] * (role is not None) + ["dataset = :id"] * (dataset is not None)
-    rows = graph.database.execute(
-        f"SELECT role, dataset, field, value FROM grants WHERE {' AND '.join(['1', *conditions])}",
-        {"role": role, "id": dataset},
+def _sight(bit: int, visible: int, masked: int, unknown: int) -> Sight:
+    if bit & (visible | masked):
+        return "visible" if bit & visible else "masked"
+    return "unknown" if bit & unknown else "hidden"
+
+
+def _with_structs(
+    fields: dict[str, Sight], paths: dict[str, Parts], listed: set[Parts]
+) -> dict[str, Sight]:
+    """A struct is seen as its members are. It has more of them, unless they are `listed`."""
+    parents = {parts[:-1] for parts in paths.values()}
+    members: dict[Parts, set[Sight]] = {}
+    for path, parts in paths.items():
+        for depth in range(1, len(parts)) if parts not in parents else ():
+            members.setdefault(parts[:depth], set()).add(fields[path])
+    for path, parts in paths.items() if members else ():
+        if seen := members.get(parts):
+            seen = seen if parts in listed else seen | {fields[path]}
+            fields[path] = next(iter(seen)) if len(seen) == 1 else "partly"
+    return fields
+
+
+def united(grants: Iterable[Access]) -> list[Access]:
+    """For each dataset, what someone who holds all these grants may do and see."""
+    datasets: dict[tuple[str, str], list[Access]] = {}
+    for grant in grants:
+        datasets.setdefault((grant.namespace, grant.name), []).append(grant)
+    return [_union(*name, held) for name, held in datasets.items()]
+
+
+def _union(namespace: str, name: str, grants: list[Access]) -> Access:
+    paths = {path: parts_of(path) for grant in grants for path in grant.fields}
+    fields = {
+        path: min((g.fields.get(path, "hidden") for g in grants), key=_MOST_SEEN_FIRST.index)
+        for path in paths
+    }
+    readers = [grant for grant in grants if "select" in grant.capabilities] or grants
+    return Access(
+        UNION,
+        namespace,
+        name,
+        sorted({capability for grant in grants for capability in grant.capabilities}),
+        all(grant.row_filter for grant in readers),
+        _with_structs(fields, paths, {parts[:-1] for parts in paths.values()}),
     )
-    tags: dict[tuple[int, str], list[tuple[str, str]]] = {}
-    for granted_to, granted_on, path, value in rows:
-        tags.setdefault((granted_on, granted_to), []).append((path, value))
-    return [Grant(graph, *grant, found) for grant, found in tags.items()]

@@ -3,95 +3,133 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ..errors import ConfigError
 
-VERSION = 1
+VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"aclC")
 
+# A `subject` is a dataset's key in the model, as one string. Times are nanoseconds since 1970.
 _SCHEMA = """
--- A name has at most two rows: the live dataset, and one for all that was dropped under it.
-CREATE TABLE datasets (
-    id INTEGER PRIMARY KEY,
+-- The model's state, now and at the start of the history that is kept.
+CREATE TABLE records (subject TEXT NOT NULL UNIQUE, body BLOB NOT NULL);
+CREATE TABLE base (subject TEXT NOT NULL UNIQUE, body BLOB NOT NULL);
+
+-- What `records` holds of datasets and grants, in a form that can be searched.
+CREATE TABLE names (
+    subject TEXT NOT NULL UNIQUE,
     namespace TEXT NOT NULL,
     name TEXT NOT NULL,
-    dropped INTEGER NOT NULL DEFAULT 0,
+    folded TEXT NOT NULL,
     type TEXT NOT NULL,
     physical INTEGER NOT NULL,
-    definition BLOB,
-    drop_order INTEGER,
-    UNIQUE (name, namespace, dropped)
+    dropped INTEGER NOT NULL,
+    named_by_node INTEGER NOT NULL,
+    unknown_grants INTEGER NOT NULL,
+    roles INTEGER NOT NULL,
+    folded_fields TEXT NOT NULL
 );
-CREATE INDEX datasets_by_drop ON datasets (drop_order) WHERE drop_order IS NOT NULL;
-CREATE TABLE fields (
-    dataset INTEGER NOT NULL,
-    position INTEGER NOT NULL,
-    key TEXT NOT NULL,
-    path TEXT NOT NULL,
-    type TEXT NOT NULL,
-    PRIMARY KEY (dataset, position)
-) WITHOUT ROWID;
-CREATE TABLE grants (
-    dataset INTEGER NOT NULL,
+CREATE INDEX names_by_name ON names (folded);
+CREATE TABLE roles (
     role TEXT NOT NULL,
-    field TEXT NOT NULL,
-    value TEXT NOT NULL,
-    PRIMARY KEY (dataset, role, field, value)
+    subject TEXT NOT NULL,
+    granted INTEGER NOT NULL,
+    PRIMARY KEY (role, subject)
 ) WITHOUT ROWID;
--- An edge with no type says only that the target reads the source.
-CREATE TABLE edges (
-    target INTEGER NOT NULL,
-    target_column TEXT NOT NULL,
-    target_field TEXT NOT NULL,
-    source INTEGER NOT NULL,
-    source_column TEXT NOT NULL,
-    source_field TEXT NOT NULL,
-    type TEXT NOT NULL,
-    subtype TEXT NOT NULL,
-    masking INTEGER NOT NULL,
-    defined INTEGER NOT NULL,
-    job TEXT NOT NULL,
-    approximate INTEGER NOT NULL,
-    truncated INTEGER NOT NULL,
-    PRIMARY KEY (
-        target, target_column, target_field, source, source_field, type, subtype, masking, defined
-    )
+
+-- The facts that changed something. Those that differ only in their time share a body.
+CREATE TABLE bodies (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, body BLOB NOT NULL);
+CREATE TABLE journal (
+    id INTEGER PRIMARY KEY,
+    time INTEGER NOT NULL,
+    seq INTEGER,
+    node TEXT NOT NULL,
+    run_id TEXT NOT NULL,
+    parent_run_id TEXT NOT NULL,
+    defines INTEGER NOT NULL,
+    body INTEGER NOT NULL
+);
+CREATE INDEX journal_by_time ON journal (time, seq);
+CREATE INDEX journal_by_body ON journal (body, time);
+CREATE INDEX journal_of_definitions ON journal (time) WHERE defines;
+CREATE TABLE subjects (
+    subject TEXT NOT NULL,
+    time INTEGER NOT NULL,
+    entry INTEGER NOT NULL,
+    PRIMARY KEY (subject, time, entry)
 ) WITHOUT ROWID;
-CREATE INDEX edges_by_source
-    ON edges (source, source_column, job, approximate, truncated);
+CREATE INDEX subjects_by_entry ON subjects (entry);
+
+-- What began and ended in one dataset at one time.
+CREATE TABLE changes (
+    id INTEGER PRIMARY KEY,
+    time INTEGER NOT NULL,
+    subject TEXT NOT NULL,
+    namespace TEXT NOT NULL,
+    name TEXT NOT NULL,
+    count INTEGER NOT NULL,
+    edge_count INTEGER NOT NULL,
+    body BLOB NOT NULL
+);
+CREATE INDEX changes_by_time ON changes (time, id, count, edge_count);
+CREATE INDEX changes_by_subject ON changes (subject, time);
+CREATE TABLE gaps (since INTEGER, until INTEGER NOT NULL, reason TEXT NOT NULL);
+
 CREATE TABLE runs (
     id INTEGER PRIMARY KEY,
+    subject TEXT NOT NULL,
     run_id TEXT NOT NULL,
     outcome TEXT NOT NULL,
-    time TEXT NOT NULL,
+    time INTEGER NOT NULL,
     job_namespace TEXT NOT NULL,
     job TEXT NOT NULL,
-    namespace TEXT,
-    name TEXT,
-    UNIQUE (run_id, outcome)
+    producer TEXT NOT NULL,
+    UNIQUE (subject, run_id, outcome)
 );
-CREATE INDEX runs_by_target ON runs (name, namespace);
-CREATE TABLE sources (
-    namespace TEXT NOT NULL,
-    alias TEXT NOT NULL,
-    type TEXT NOT NULL,
-    PRIMARY KEY (namespace, alias)
+-- The jobs that read a dataset and wrote nothing.
+CREATE TABLE reads (
+    id INTEGER PRIMARY KEY,
+    subject TEXT NOT NULL,
+    job_namespace TEXT NOT NULL,
+    job TEXT NOT NULL,
+    first INTEGER NOT NULL,
+    last INTEGER NOT NULL,
+    UNIQUE (subject, job_namespace, job)
+);
+CREATE INDEX reads_by_time ON reads (last);
+
+-- The findings that a service has logged.
+CREATE TABLE announced (
+    subject TEXT NOT NULL,
+    field TEXT NOT NULL,
+    roles BLOB NOT NULL,
+    PRIMARY KEY (subject, field)
 ) WITHOUT ROWID;
--- Grows with every change but a new run, so that a reader can keep its answers.
-CREATE TABLE revision (number INTEGER NOT NULL);
-INSERT INTO revision VALUES (0)
+-- `revision` grows with every change but a new run, so that a reader can keep its answers.
+-- `began` is the time of the first fact, and `horizon` that of the last one that went into `base`.
+CREATE TABLE marks (revision INTEGER NOT NULL, began INTEGER, horizon INTEGER);
+INSERT INTO marks VALUES (0, NULL, NULL)
 """
+
+Upgrade = Callable[[sqlite3.Connection, sqlite3.Connection], None]
+"""Reads an older catalog from the first database, and makes one of this format in the second."""
+
+
+class Damaged(Exception):
+    """A row of the file cannot be decoded."""
 
 
 def in_memory() -> sqlite3.Connection:
+    """An empty catalog that is no file."""
     database = sqlite3.connect(":memory:", isolation_level=None)
-    _create(database)
+    create(database)
     return database
 
 
-def open_for_writing(path: Path, timeout: float) -> sqlite3.Connection:
+def open_for_writing(path: Path, timeout: float, upgrade: Upgrade) -> sqlite3.Connection:
+    """The file, made if it is missing. An older one is upgraded in a single transaction."""
     with _explained(path), contextlib.ExitStack() as on_error:
         path.parent.mkdir(parents=True, exist_ok=True)
         # Never opened if it exists: closing it would release this process's locks on it.
@@ -103,8 +141,9 @@ def open_for_writing(path: Path, timeout: float) -> sqlite3.Connection:
         on_error.callback(database.close)
         with transaction(database):
             if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
-                _create(database)
-            _check_format(database, path)
+                create(database)
+            if _version(database, path) < VERSION:
+                upgrade(database, database)
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")
         database.execute(f"PRAGMA journal_size_limit = {16 << 20}")
@@ -113,8 +152,8 @@ def open_for_writing(path: Path, timeout: float) -> sqlite3.Connection:
 
 
 @contextlib.contextmanager
-def snapshot(path: Path) -> Iterator[sqlite3.Connection]:
-    """The file as it is now, whatever is written meanwhile."""
+def snapshot(path: Path, upgrade: Upgrade) -> Iterator[sqlite3.Connection]:
+    """The file as it is now, whatever is written meanwhile. An older one is upgraded in memory."""
     if not path.is_file():
         raise ConfigError(f"{path}: no such catalog file")
     address = f"{path.resolve().as_uri()}?mode=ro"
@@ -125,8 +164,13 @@ def snapshot(path: Path) -> Iterator[sqlite3.Connection]:
         contextlib.closing(sqlite3.connect(address, uri=True, isolation_level=None)) as database,
     ):
         database.execute("BEGIN")
-        _check_format(database, path)
-        yield database
+        if _version(database, path) == VERSION:
+            yield database
+            return
+        with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as copy:
+            with transaction(copy):
+                upgrade(database, copy)
+            yield copy
 
 
 @contextlib.contextmanager
@@ -136,27 +180,29 @@ def transaction(database: sqlite3.Connection) -> Iterator[None]:
         yield
 
 
-def _create(database: sqlite3.Connection) -> None:
+def create(database: sqlite3.Connection) -> None:
+    """Make the tables of an empty catalog."""
     for statement in _SCHEMA.split(";"):
         database.execute(statement)
     database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
     database.execute(f"PRAGMA user_version = {VERSION}")
 
 
-def _check_format(database: sqlite3.Connection, path: Path) -> None:
+def _version(database: sqlite3.Connection, path: Path) -> int:
     if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
         raise ConfigError(f"{path}: not a catalog file")
-    version = database.execute("PRAGMA user_version").fetchone()[0]
-    if version != VERSION:
+    version: int = database.execute("PRAGMA user_version").fetchone()[0]
+    if not 1 <= version <= VERSION:
         raise ConfigError(
             f"{path}: the catalog has format version {version}, and this program reads"
             f" {VERSION}; upgrade it, or name another file"
         )
+    return version
 
 
 @contextlib.contextmanager
 def _explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.Error, OSError) as error:
+    except (sqlite3.Error, OSError, Damaged) as error:
         raise ConfigError(f"{path}: cannot be used as a catalog: {error}") from None

@@ -1,178 +1,177 @@
-"""Where a role sees in the clear what is masked for it, or hidden from it, elsewhere."""
+"""Where a role sees in the clear what is withheld from it elsewhere."""
 
-from collections import deque
-from typing import Literal
+import functools
+import itertools
+import sqlite3
+from collections.abc import Iterable, Sequence
 
-import msgspec
+from .._model import Key
+from .._model.sights import each_bit, numbered
+from .._model.withheld import tagged_since
+from .acceptance import Rulings
+from .fields import SAME, FieldGraph
+from .flow import Edges, Trail
+from .policy import Policy
+from .records import StoredRecords
+from .results import KINDS, ExposedField, Exposure, Gap, Place, Step
+from .secrets import Secrets
+from .steps import step_of
+from .times import iso
+from .unchecked import Doubts, lookalikes, whole_catalog
 
-from .access import Grant, Sight, grants
-from .graph import Graph, Link, Links, Node, Place, Step
-
-Kind = Literal["copy", "transformation", "aggregate"]
-
-_KINDS: tuple[Kind, ...] = ("copy", "transformation", "aggregate")
-_KIND_OF_SUBTYPE = {"IDENTITY": 0, "AGGREGATION": 2}
+_NUMBERS = itertools.count(1)
 _LONGEST_PATH = 64
-_CARRIES_DATA = "type = 'DIRECT' AND NOT masking AND target_field != ''"
-_COPIED_BY_DEFINITION = (
-    f"{_CARRIES_DATA} AND defined AND subtype = 'IDENTITY' AND source_field != ''"
+_MOST_STEPS_KEPT = 200_000
+_ON_VIEWS = (
+    "A node tags a view's fields visible even where a grant masks them, so this may be false."
+    " If so, accept it in a policy file."
 )
 
 
-class Exposure(msgspec.Struct, gc=False):
-    role: str
-    origin: Place
-    protection: Sight
-    """`masked` or `hidden`: how `origin` is kept from the role."""
-    exposed: Place
-    kind: Kind
-    approximate: bool
-    truncated: bool
-    shared_source: tuple[Step, ...]
-    """The definitions, from `origin` back, that copy the column where `path` starts."""
-    path: tuple[Step, ...]
-    steps_left_out: int
-    """Of a very long path, only the end is listed."""
+class ExposureReport:
+    """Every finding, unchecked place and accepted one. It stays usable after its catalog closes."""
 
+    def __init__(
+        self, database: sqlite3.Connection, policy: Policy, now_ns: int, gaps: Sequence[Gap] = ()
+    ) -> None:
+        self.number = next(_NUMBERS)
+        """Each report of this process has its own, and a later one a higher."""
+        rows = database.execute("SELECT DISTINCT role FROM roles")
+        self._bit_of = numbered(role for (role,) in rows)
+        self.roles = list(self._bit_of)
+        """Those that have a grant, or from which something stays withheld."""
+        self._graph = graph = FieldGraph(StoredRecords(database), self._bit_of)
+        rulings = Rulings(policy, self._bit_of, now_ns)
+        self._secrets = Secrets(graph, self._bit_of, rulings)
+        self._nodes: dict[Place, int] = {}
+        self._steps: dict[tuple[bool, int], Step] = {}
+        self.fields = self._find(rulings)
+        """The findings by field: copies first, then by name."""
+        alike = lookalikes(graph)
+        self.unchecked = [whole_catalog("not_looking", str(gap)) for gap in gaps]
+        """The places where the facts cannot tell."""
+        if not self.roles and not gaps:
+            doubt = whole_catalog("no_role_tags", "The catalog has no role tags.")
+            if accepted := next(rulings.accepting(doubt.place), None):
+                rulings.note(accepted[0], doubt.place, [], "unchecked")
+            else:
+                self.unchecked.append(doubt)
+        self.unchecked += Doubts(graph, self._secrets, rulings).places(alike, self._names)
+        self.unjoined = [pair for _, _, pair in alike]
+        """Other producers' datasets that look like the node's."""
+        self.accepted = rulings.accepted
+        """What the policy accepts. None of it is in `fields` or `unchecked`."""
+        self.notices = rulings.notices()
+        """The policy's entries that have expired or match nothing."""
 
-class _Move(msgspec.Struct, gc=False):
-    start: Node
-    near: Node
-    """The part of `start` that the link takes."""
-    far: Node
-    link: Link
-    downstream: bool
-    rank: int
-    """Lower tells more: by kind, and within a kind an exact fact before a doubtful one."""
-    step: Step | None = None
+    @property
+    def count(self) -> int:
+        """The number of findings: one for each role and field."""
+        return sum(len(field.roles) for field in self.fields)
 
+    def exposures(self, fields: Iterable[ExposedField] | None = None) -> list[Exposure]:
+        """The findings on these of `fields`, or on all, each with the path that tells the most."""
+        asked: dict[str, list[Place]] = {}
+        for field in self.fields if fields is None else fields:
+            for role in field.roles:
+                asked.setdefault(role, []).append(field.exposed)
+        found = [self._exposure(role, place) for role in asked for place in asked[role]]
+        found.sort(key=lambda e: (KINDS.index(e.kind), e.role, e.exposed.name, e.exposed.field))
+        return found
 
-class _Trail(msgspec.Struct, gc=False):
-    origin: Place
-    protection: Sight
-    kind: int = 0
-    approximate: bool = False
-    truncated: bool = False
-    length: int = 0
-    shared_source: tuple[Step, ...] = ()
-    path: tuple[Step, ...] = ()
+    def _key(self, field: ExposedField) -> Key:
+        return self._graph.table_of[self._nodes[field.exposed]].key
 
-    def then(self, move: _Move, step: Step) -> "_Trail":
-        return _Trail(
-            self.origin,
-            self.protection,
-            max(self.kind, move.rank // 2),
-            self.approximate or step.approximate,
-            self.truncated or step.truncated,
-            self.length + 1,
-            self.shared_source if move.downstream else (*self.shared_source, step)[-_LONGEST_PATH:],
-            (*self.path, step)[-_LONGEST_PATH:] if move.downstream else (),
+    def _names(self, bits: int) -> list[str]:
+        return [self.roles[number] for number in each_bit(bits)]
+
+    def _find(self, rulings: Rulings) -> list[ExposedField]:
+        graph, secrets = self._graph, self._secrets
+        by_kind: list[list[ExposedField]] = [[] for _ in KINDS]
+        for node, visible in secrets.visible.items():
+            roles = secrets.reaching(node) & visible
+            if roles and len(graph.parts_of[node]) > 1:
+                roles &= ~self._told_by_struct(node)
+            if roles:
+                place = graph.place(node)
+                kind = self._kind(node, roles)
+                if left := rulings.accept(place, roles, KINDS[kind]):
+                    kind = kind if left == roles else self._kind(node, left)
+                    by_kind[kind].append(ExposedField(place, KINDS[kind], self._names(left)))
+                    self._nodes[place] = node
+        return [
+            field
+            for fields in by_kind
+            for field in sorted(fields, key=lambda f: (f.exposed.name, f.exposed.field))
+        ]
+
+    def _kind(self, node: int, roles: int) -> int:
+        reaching = self._secrets.reaching
+        return 0 if reaching(node, 0) & roles else 1 if reaching(node, 1) & roles else 2
+
+    def _told_by_struct(self, member: int) -> int:
+        """The roles for which the struct around a member is a finding of no weaker kind."""
+        graph, secrets = self._graph, self._secrets
+        whole = graph.table_of[member].nodes.get(graph.parts_of[member][:-1])
+        if whole is None:
+            return 0
+        told = secrets.visible.get(whole, 0)
+        for kind in range(len(KINDS)):
+            told &= secrets.reaching(whole, kind) | ~secrets.reaching(member, kind)
+        return told
+
+    @functools.cached_property
+    def _doubtful_labels(self) -> frozenset[int]:
+        return frozenset(
+            number
+            for number, (lineage, link) in enumerate(self._graph.labels)
+            if lineage.approximate or lineage.truncated or not link.source_field
         )
 
-
-class _Moves(dict[Node, list[_Move]]):
-    """The moves out of each field, worked out once for all roles."""
-
-    def __init__(self, graph: Graph, where: str, *, downstream: bool) -> None:
-        self._graph = graph
-        self._where = where
-        self._downstream = downstream
-        self._links: dict[int, Links] = {}
-
-    def __missing__(self, node: Node) -> list[_Move]:
-        graph, dataset = self._graph, node.dataset
-        if dataset not in self._links:
-            links = graph.links(dataset, downstream=self._downstream, where=self._where)
-            self._links[dataset] = Links(graph, dataset, links)
-        moves = self[node] = [
-            _Move(node, near, far, link, self._downstream, _rank(link))
-            for link, near, far in graph.follow(node, self._links[dataset])
-        ]
-        return moves
-
-
-def _rank(link: Link) -> int:
-    kind = _KIND_OF_SUBTYPE.get(link.subtype, 1) if link.near_field else 1
-    return 2 * kind + (link.approximate or link.truncated)
-
-
-def find_exposures(graph: Graph) -> list[Exposure]:
-    """One for each role and field, with the path that tells the most. Copies come first."""
-    flows = _Moves(graph, _CARRIES_DATA, downstream=True)
-    copied_from = _Moves(graph, _COPIED_BY_DEFINITION, downstream=False)
-    by_role: dict[str, dict[int, Grant]] = {}
-    for grant in grants(graph):
-        by_role.setdefault(grant.role, {})[grant.dataset] = grant
-    found = []
-    for role, granted in by_role.items():
-        withheld = [pair for grant in granted.values() for pair in grant.withheld()]
-        withheld.sort(key=lambda pair: pair[1] != "masked")
-        search = _Search(graph, dict(withheld))
-        search.spread(copied_from)
-        search.spread(flows)
-        exposed: dict[Node, Node] = {}
-        for node in search.reached:
-            if node.dataset in granted:
-                for part in granted[node.dataset].clear_parts(node):
-                    exposed.setdefault(part, node)
-        found += [search.exposure(role, part, node) for part, node in exposed.items()]
-    found.sort(key=lambda e: (_KINDS.index(e.kind), e.role, e.exposed.name, e.exposed.field))
-    return found
-
-
-class _Search:
-    """The fields that hold what is withheld from one role."""
-
-    def __init__(self, graph: Graph, withheld: dict[Node, Sight]) -> None:
-        self._graph = graph
-        self._withheld = withheld
-        self._trails: dict[Node, _Trail] = {}
-        self.reached: dict[Node, _Move | None] = dict.fromkeys(withheld)
-        """In the order found, each with the move that led to it."""
-
-    def spread(self, moves: _Moves) -> None:
-        """Breadth first, and by moves of one rank as far as they go before the next rank."""
-        reached = self.reached
-        ranks: list[deque[_Move]] = [deque() for _ in range(2 * len(_KINDS))]
-        for node in reached:
-            for move in moves[node]:
-                ranks[move.rank].append(move)
-        for rank, waiting in enumerate(ranks):
-            queues = [waiting] * rank + ranks[rank:]
-            while waiting:
-                move = waiting.popleft()
-                if move.far not in reached:
-                    reached[move.far] = move
-                    for onward in moves[move.far]:
-                        queues[onward.rank].append(onward)
-
-    def exposure(self, role: str, exposed: Node, reached_at: Node) -> Exposure:
-        trail = self._trail(reached_at)
+    def _exposure(self, role: str, exposed: Place) -> Exposure:
+        graph, node, bit = self._graph, self._nodes[exposed], self._bit_of[role]
+        kind = self._kind(node, bit)
+        up, down = self._secrets.trails(node, bit.bit_length() - 1, kind, self._doubtful_labels)
+        protection, withheld_since = self._secrets.protection(up, role)
+        back, onward = _steps_of(graph.up, up), _steps_of(graph.down, down)
+        labels = [graph.labels[graph.up.labels[edge]] for edge in back]
+        labels += [graph.labels[graph.down.labels[edge]] for edge in onward]
+        table = graph.table_of[node]
+        since_ns = max(
+            withheld_since,
+            tagged_since(table.grants[role], graph.parts_of[node]),
+            *(lineage.since_ns for lineage, _ in labels),
+        )
+        shared_source = tuple(self._step(edge, True) for edge in back[-_LONGEST_PATH:])
+        path = tuple(self._step(edge, False) for edge in onward[-_LONGEST_PATH:])
         return Exposure(
             role,
-            trail.origin,
-            trail.protection,
-            self._place(exposed),
-            _KINDS[trail.kind],
-            trail.approximate,
-            trail.truncated,
-            trail.shared_source,
-            trail.path,
-            trail.length - len(trail.shared_source) - len(trail.path),
+            graph.place(up.seed),
+            protection,
+            exposed,
+            KINDS[kind],
+            any(lineage.approximate or not link.source_field for lineage, link in labels),
+            any(lineage.truncated for lineage, _ in labels),
+            shared_source,
+            path,
+            len(labels) - len(shared_source) - len(path),
+            iso(since_ns) if since_ns else None,
+            _ON_VIEWS if table.is_view else "",
         )
 
-    def _trail(self, node: Node) -> _Trail:
-        moves = []
-        while node not in self._trails and (move := self.reached[node]):
-            moves.append(move)
-            node = move.start
-        trail = self._trails.get(node) or _Trail(self._place(node), self._withheld[node])
-        for move in reversed(moves):
-            if move.step is None:
-                near, far = self._place(move.near), self._place(move.far)
-                move.step = self._graph.step(move.link, near, far, downstream=move.downstream)
-            trail = self._trails[move.far] = trail.then(move, move.step)
-        return trail
+    def _step(self, edge: int, is_upward: bool) -> Step:
+        if step := self._steps.get((is_upward, edge)):
+            return step
+        if len(self._steps) > _MOST_STEPS_KEPT:
+            self._steps = {}
+        graph = self._graph
+        edges = graph.up if is_upward else graph.down
+        near, far = graph.place(edges.starts[edge]), graph.place(edges.ends[edge] >> 3)
+        ends = (far, near) if is_upward else (near, far)
+        step = self._steps[is_upward, edge] = step_of(*graph.labels[edges.labels[edge]], *ends)
+        return step
 
-    def _place(self, node: Node) -> Place:
-        return self._graph.place(node.dataset, node.path)
+
+def _steps_of(edges: Edges, trail: Trail) -> list[int]:
+    """The edges of a trail that a definition or a job made, first to last."""
+    return [edge for edge in trail.edges() if edges.labels[edge] > SAME][::-1]

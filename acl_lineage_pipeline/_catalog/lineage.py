@@ -1,73 +1,222 @@
 """Where a dataset or a field comes from, or goes."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-import msgspec
-
-from .graph import Graph, Link, Node, Place, Step
+from .._model import DatasetState, Key, readers
+from .._model.columns import Columns, Parts, members_below, parts_of
+from .._model.state import Input, Lineage, Link, Past
+from .._model.transaction import ended_key
+from . import results
+from .records import StoredRecords, is_listed
+from .results import Hop, Neighbour, Place
+from .steps import at, ended_place, place_of, step_of
 
 DEFAULT_LIMIT = 2_000
 
+_DEEPEST_PATH = 60
+_READ = Link("", "", "")
+"""Stands for the edge from a source that has no column edges."""
 
-class Hop(msgspec.Struct, gc=False):
-    """A step, and the two places of the walk that it joins."""
-
-    near: Place
-    far: Place
-    step: Step
-
-
-class Lineage(msgspec.Struct):
-    start: Place
-    downstream: bool
-    hops: list[Hop]
-    """Nearest first."""
-    complete: bool
-    """False if the limit cut the walk short."""
+Life = tuple[Key, str]
+"""A dataset's key, and nothing for the dataset as it is or else the name of an ended life."""
 
 
-def trace(graph: Graph, start: Node, *, downstream: bool, depth: int | None, limit: int) -> Lineage:
+class _Edge(NamedTuple):
+    """The links from one life into another that one statement or definition makes."""
+
+    source: Life
+    target: Life
+    lineage: Lineage
+    links: tuple[Link, ...]
+
+
+class Lives:
+    """The lives of datasets and the edges between them, read as far as a walk needs them."""
+
+    def __init__(self, records: StoredRecords) -> None:
+        self._records = records
+        self._places: dict[Life, Place] = {}
+        self._into: dict[Life, list[_Edge]] = {}
+        self._out_of: dict[Life, list[_Edge]] = {}
+        self._added: set[tuple[Life, bool]] = set()
+        self._read: set[Key] = set()
+        self._read_around: set[Key] = set()
+        self._columns: dict[Life, Columns] = {}
+
+    def place(self, life: Life) -> Place:
+        key, ended = life
+        if not ended and (state := self._records.dataset(key)):
+            return place_of(state)
+        return self._places[life]
+
+    def spell(self, life: Life, path: str) -> str:
+        if life not in self._columns:
+            state = None if life[1] else self._records.dataset(life[0])
+            self._columns[life] = Columns(state.columns if state else ())
+        return self._columns[life].spell(path)
+
+    def has(self, life: Life) -> bool:
+        """An ended life is known to its readers, of which some may have ended too."""
+        for kind, namespace, name in sorted(readers.of(self._records, life[0])):
+            if life not in self._places:
+                self._read_dataset((kind.rpartition(" ")[2], namespace, name))
+        return life in self._places
+
+    def into(self, life: Life) -> list[_Edge]:
+        if not life[1]:
+            self._read_dataset(life[0])
+        return self._into.get(life, [])
+
+    def out_of(self, life: Life) -> list[_Edge]:
+        """What was made from a name that is dropped now was made from its ended lives."""
+        self._read_readers(life[0])
+        if life[1] or not self.place(life).dropped:
+            return self._out_of.get(life, [])
+        return self._out_of.get(life, []) + self._out_of.get((life[0], "*"), [])
+
+    def neighbours(self, life: Life, path: str, *, downstream: bool) -> list[Neighbour]:
+        """The lives that are one step from a field, or with no `path` from any."""
+        found: dict[Life, Neighbour] = {}
+        walk = Walk(self, downstream=downstream, by_field=bool(path))
+        for edge, links in walk.edges(life, self.spell(life, path)):
+            far = edge.target if downstream else edge.source
+            if far not in found:
+                found[far] = Neighbour(self.place(far), 0, [])
+            step = step_of(edge.lineage, links[0], found[far].place, found[far].place)
+            found[far].edges += len(links)
+            if step.job is not None and (step.job, step.producer) not in found[far].jobs:
+                found[far].jobs.append((step.job, step.producer))
+        return list(found.values())
+
+    def _read_readers(self, key: Key) -> None:
+        if key not in self._read_around:
+            self._read_around.add(key)
+            for reader in sorted(filter(is_listed, readers.of(self._records, key))):
+                self._read_dataset(reader)
+
+    def _read_dataset(self, key: Key) -> None:
+        if key in self._read or (state := self._records.dataset(key)) is None:
+            return
+        self._read.add(key)
+        last = self._records.dataset(ended_key(key)) if state.standing == "dropped" else None
+        self._add(key, last or state, leads_on=last is None)
+
+    def _add(self, key: Key, state: DatasetState, *, leads_on: bool) -> None:
+        """Nothing leads to a dropped dataset that nothing was made from."""
+        waiting = [((key, ""), (*reversed(state.writes), *filter(None, [state.definition])))]
+        while waiting:
+            target, lineages = waiting.pop()
+            edges = self._into[target] = []
+            for lineage in lineages:
+                for source in (each for each in lineage.inputs if not each.suspected):
+                    life = self._life(source, state.past)
+                    edges.append(_Edge(life, target, lineage, source.links or (_READ,)))
+                    if life[1] and (life, leads_on) not in self._added:
+                        self._added.add((life, leads_on))
+                        waiting.append((life, state.past[life[1]].lineage))
+            for edge in edges if leads_on else ():
+                self._out_of.setdefault(edge.source, []).append(edge)
+                if edge.source[1] and self._places[edge.source].dropped:
+                    self._out_of.setdefault((edge.source[0], "*"), []).append(edge)
+
+    def _life(self, source: Input, past: Mapping[str, Past]) -> Life:
+        ended = past.get(source.past)
+        life = (source.key, source.past if ended else "")
+        if life not in self._places:
+            named = Place(*source.dataset.id, "")
+            self._places[life] = ended_place(source, ended) if ended else named
+        return life
+
+
+class Walk:
     """From a field, the fields that it joins; from a dataset, the datasets."""
-    lineage = Lineage(graph.place(start.dataset, start.path), downstream, [], True)
-    neighbours = _fields if start.key else _datasets
-    seen = {start}
-    waiting = deque([(start, 0)])
-    while waiting:
-        node, distance = waiting.popleft()
-        if distance == depth:
-            break
-        here = graph.place(node.dataset, node.path)
-        for link, near, far, reached in neighbours(graph, node, downstream):
-            if downstream and far.dropped and not _is_read(graph, link.far):
+
+    def __init__(self, lives: Lives, *, downstream: bool, by_field: bool) -> None:
+        self._lives, self._downstream, self._by_field = lives, downstream, by_field
+        self._by_column: dict[Life, dict[Parts, list[tuple[_Edge, Link]]]] = {}
+        self.reached: dict[tuple[Life, Parts], Place] = {}
+
+    def trace(self, life: Life, path: str, depth: int | None, limit: int) -> results.Lineage:
+        start = at(self._lives.place(life), path)
+        found = results.Lineage(start, self._downstream, [], True)
+        self.reached[life, parts_of(path)] = start
+        waiting = deque([(life, start, 0)])
+        while waiting:
+            life, here, distance = waiting.popleft()
+            if distance == depth:
+                if next(self.steps(life, here.field), None):
+                    found.beyond_depth.append(here)
                 continue
-            if len(lineage.hops) == limit:
-                lineage.complete = False
-                return lineage
-            there = graph.place(reached.dataset, reached.path)
-            step = graph.step(link, near, far, downstream=downstream)
-            lineage.hops.append(Hop(here, there, step))
-            # A field that only filters a dataset, or comes from an opaque one, ends there.
-            if reached not in seen and bool(reached.key) == bool(start.key):
-                seen.add(reached)
-                waiting.append((reached, distance + 1))
-    return lineage
+            for far_life, far, step in _surest(self.steps(life, here.field), limit + 1):
+                if len(found.hops) == limit:
+                    found.complete = False
+                    return found
+                there = far if self._by_field else at(far, "")
+                which = (far_life, parts_of(there.field))
+                is_new = which not in self.reached
+                there = self.reached.setdefault(which, there)
+                found.hops.append(Hop(here, there, step))
+                # Upstream, a field that comes from a whole dataset ends there.
+                if is_new and (there.field or self._downstream or not self._by_field):
+                    waiting.append((far_life, there, distance + 1))
+        return found
+
+    def steps(self, life: Life, path: str) -> Iterator[tuple[Life, Place, results.Step]]:
+        """Each step that holds a part of the field, with the life and the place at its far end."""
+        lives, downstream, parts = self._lives, self._downstream, parts_of(path)
+        for edge, link in self._links(life, parts):
+            near_path, far_path = link[1::-1] if downstream else link[:2]
+            own = parts_of(lives.spell(life, near_path)) if parts else ()
+            if parts[: len(own)] != own[: len(parts)]:
+                continue
+            if own and len(parts) > len(own):  # the link is the struct's, and carries its member
+                is_carried = link.subtype == "IDENTITY" and far_path and len(parts) < _DEEPEST_PATH
+                far_path += members_below(path, len(own)) if is_carried else ""
+                near_path = path
+            near_life, far_life = edge[:2] if downstream else edge[1::-1]
+            near = at(lives.place(near_life), near_path)
+            far = at(lives.place(far_life), far_path)
+            ends = (near, far) if downstream else (far, near)
+            yield far_life, far, step_of(edge.lineage, link, *ends)
+
+    def edges(self, life: Life, path: str) -> list[tuple[_Edge, tuple[Link, ...]]]:
+        """The edges at a life, each with its links at the field's column if there is a `path`."""
+        if path:
+            return [(edge, (link,)) for edge, link in self._links(life, parts_of(path))]
+        edges = self._lives.out_of(life) if self._downstream else self._lives.into(life)
+        return [(edge, edge.links) for edge in edges]
+
+    def _links(self, life: Life, parts: Parts) -> list[tuple[_Edge, Link]]:
+        lives, downstream = self._lives, self._downstream
+        edges = lives.out_of(life) if downstream else lives.into(life)
+        if not parts:
+            return [(edge, link) for edge in edges for link in edge.links]
+        if life not in self._by_column:
+            columns = self._by_column[life] = {}
+            for edge in edges:
+                for link in edge.links:
+                    path = link.source_field if downstream else link.target_field
+                    # Upstream, what filters or joins a whole dataset is no source of one field.
+                    if path or downstream or link is _READ:
+                        column = parts_of(lives.spell(life, path) if "." in path else path)[:1]
+                        columns.setdefault(column, []).append((edge, link))
+        return [*self._by_column[life].get(parts[:1], ()), *self._by_column[life].get((), ())]
 
 
-_Neighbours = Iterator[tuple[Link, Place, Place, Node]]
+_Found = tuple[Life, Place, results.Step]
 
 
-def _fields(graph: Graph, node: Node, downstream: bool) -> _Neighbours:
-    for link, near, far in graph.follow(node, graph.column_links(node, downstream=downstream)):
-        yield link, graph.place(near.dataset, near.path), graph.place(far.dataset, far.path), far
-
-
-def _datasets(graph: Graph, node: Node, downstream: bool) -> _Neighbours:
-    for link in graph.links(node.dataset, downstream=downstream):
-        near = graph.place(node.dataset, link.near_field)
-        yield link, near, graph.place(link.far, link.far_field), graph.node(link.far, "")
-
-
-def _is_read(graph: Graph, dataset: int) -> bool:
-    query = "SELECT 1 FROM edges WHERE source = :id AND target != :id"
-    return bool(graph.database.execute(query, {"id": dataset}).fetchone())
+def _surest(steps: Iterator[_Found], most: int) -> list[_Found]:
+    """An edge that several jobs make is listed once, with the latest of those that are surest."""
+    once: dict[object, _Found] = {}
+    for found in steps:
+        step = found[2]
+        which = (step.source, step.target, step.type, step.subtype, step.masking, step.job is None)
+        known = once.setdefault(which, found)[2]
+        if step.approximate + step.truncated < known.approximate + known.truncated:
+            once[which] = found
+        if len(once) == most:
+            break
+    return list(once.values())

@@ -1,82 +1,145 @@
 """The questions that a catalog answers."""
 
 import contextlib
+import os
 import sqlite3
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from .._model import DatasetState, Key
+from .._model.columns import Columns, parts_of
+from .._model.state import SOURCE
+from .._model.transaction import ended_key
 from ..errors import ConfigError
-from .access import Access, grants
+from .acceptance import spellings
+from .access import access_to
+from .changes import ChangeLog
 from .database import snapshot
-from .exposure import Exposure, find_exposures
-from .graph import Graph, Node
-from .lineage import DEFAULT_LIMIT, Lineage, trace
+from .exposure import ExposureReport
+from .format1 import upgrade
+from .history import gaps_between
+from .lineage import DEFAULT_LIMIT, Life, Lives, Walk
+from .names import Names, known_field, some
+from .policy import Policy, any_matches, is_pattern, matches
+from .records import StoredRecords, has_unknown_grants, key_in, subject_of
+from .replay import replayed
+from .results import Access, Change, Exposure, Gap, Lineage, Neighbour, Page, Place, Reader
+from .steps import at, place_of
+from .times import LAST_NS, Moment, iso, nanoseconds
 
 _RECENT_RUNS = 20
 
 
 class Catalog:
-    """A name that it does not hold is a `ConfigError`."""
+    """One moment of a catalog, to ask. A name that it does not hold is a `ConfigError`."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
+        self._moment_ns: int | None = None
+        self._gaps: list[Gap] = []
 
     @classmethod
     @contextlib.contextmanager
-    def open(cls, path: Path) -> Iterator["Catalog"]:
-        """The file as it is now; its writer goes on meanwhile."""
-        with snapshot(path) as database:
+    def open(cls, path: str | os.PathLike[str]) -> Iterator["Catalog"]:
+        """The file as it is now; its writer goes on meanwhile. The file is never changed."""
+        with snapshot(Path(path), upgrade) as database:
             yield cls(database)
+
+    @contextlib.contextmanager
+    def as_of(
+        self, moment: Moment | None, *, dataset: tuple[str, str] | None = None
+    ) -> Iterator["Catalog"]:
+        """The catalog as it was then, or with `None` as it is. It has no history of its own.
+
+        This replays the history. With the namespace and name of a `dataset` it replays that one
+        alone, which is quick, and enough for `access` and `describe`.
+        """
+        if moment is None:
+            yield self
+            return
+        time_ns = nanoseconds(moment)
+        only = dataset and self._names().dataset(dataset[1], dataset[0]).key
+        with contextlib.closing(replayed(self._database, time_ns, only)) as database:
+            past = Catalog(database)
+            past._moment_ns, past._gaps = time_ns, gaps_between(self._database, time_ns, time_ns)
+            yield past
 
     @property
     def revision(self) -> int:
-        """Grows whenever a dataset, field, edge or role tag changes."""
-        return int(self._database.execute("SELECT number FROM revision").fetchone()[0])
+        """Grows whenever a dataset, field, edge or role tag changes, now or in the past."""
+        return int(self._database.execute("SELECT revision FROM marks").fetchone()[0])
 
     def roles(self) -> list[str]:
-        rows = self._database.execute("SELECT DISTINCT role FROM grants ORDER BY role")
+        """The roles that have a grant, sorted."""
+        rows = self._database.execute("SELECT DISTINCT role FROM roles WHERE granted ORDER BY role")
         return [role for (role,) in rows]
 
-    def search(self, text: str, limit: int) -> list[dict[str, Any]]:
-        """The live datasets with `text` in their name, or else in that of a `field`."""
-        return self._rows(
-            """
-            SELECT * FROM (
-                SELECT namespace, name, type, physical,
-                    (SELECT count(DISTINCT role) FROM grants WHERE dataset = id) AS roles,
-                    CASE WHEN instr(lower(namespace || ' ' || name), lower(:text)) THEN '' ELSE (
-                        SELECT path FROM fields WHERE dataset = id AND (
-                            instr(lower(name || '.' || path), lower(:text))
-                            OR instr(key, :lower)
-                        )
-                    ) END AS field
-                FROM datasets WHERE NOT dropped
-            ) WHERE field IS NOT NULL
-            ORDER BY field != '', roles = 0, physical, name, namespace LIMIT :limit
-            """,
-            {"text": text, "lower": text.lower(), "limit": limit},
-        )
+    def namespaces(self) -> list[str]:
+        """Those of the datasets that are not dropped, sorted."""
+        query = "SELECT DISTINCT namespace FROM names WHERE NOT dropped ORDER BY namespace"
+        return [namespace for (namespace,) in self._database.execute(query)]
 
-    def describe(self, namespace: str, name: str) -> dict[str, Any]:
-        """A dataset with its fields, its source's aliases and the latest runs that wrote it."""
-        values = {"id": self._dataset(name, namespace), "namespace": namespace, "name": name}
-        (dataset,) = self._rows(
-            "SELECT namespace, name, type, physical, dropped FROM datasets WHERE id = :id", values
-        )
-        return dataset | {
-            "fields": self._rows(
-                "SELECT path, type FROM fields WHERE dataset = :id ORDER BY position", values
-            ),
-            "sources": self._rows(
-                "SELECT alias, type FROM sources WHERE namespace = :namespace", values
-            ),
-            "runs": self._rows(
-                "SELECT run_id, outcome, time, job_namespace, job FROM runs WHERE name = :name"
-                f" AND namespace = :namespace ORDER BY id DESC LIMIT {_RECENT_RUNS}",
-                values,
-            ),
+    def search(self, text: str, limit: int) -> list[dict[str, Any]]:
+        """The first of `datasets(text)`."""
+        return self.datasets(text, limit=limit).items
+
+    def datasets(
+        self,
+        text: str = "",
+        *,
+        namespace: str | None = None,
+        role: str | None = None,
+        offset: int = 0,
+        limit: int = 100,
+    ) -> Page[dict[str, Any]]:
+        """The datasets with `text` in their name or in a field's, in any case, best match first.
+
+        Each has `namespace`, `name`, `type`, `physical`, its number of `roles`, and the `field`
+        that matched. With `role`, only those that it is granted.
+        """
+        return self._names().search(text, namespace, role, offset, limit)
+
+    def describe(self, namespace: str, name: str, *, life: str = "") -> dict[str, Any]:
+        """A dataset with its fields, its source's aliases and the latest runs that wrote it.
+
+        `life` is that of a `Place`. Of an ended life, the fields are those that were read.
+        """
+        records = StoredRecords(self._database)
+        state = Names(self._database, records).dataset(name, namespace)
+        columns, runs = state.columns, self._runs(state.key)
+        if state.standing == "dropped" and (last := records.dataset(ended_key(state.key))):
+            columns = last.columns
+        fields = {field.path: field.type for field in Columns(columns)}
+        dropped = state.standing == "dropped"
+        if life:
+            lives = Lives(records)
+            read = lives.out_of(_life(lives, state, life))
+            fields = {link.source_field: "" for e in read for link in e.links if link.source_field}
+            dropped, runs = lives.place((state.key, life)).dropped, []
+        attached = (source for _, source in records.scan(SOURCE))
+        return {
+            "namespace": state.key[1],
+            "name": state.shown_id[1],
+            "type": state.type,
+            "physical": int(state.physical),
+            "dropped": int(dropped),
+            "fields": [{"path": path, "type": kind} for path, kind in fields.items()],
+            "sources": [
+                {"alias": source.name, "type": source.type}
+                for source in attached
+                if isinstance(source, DatasetState)
+                and (source.key[1], source.standing) == (state.key[1], "live")
+            ],
+            "runs": runs,
         }
+
+    def _runs(self, key: Key) -> list[dict[str, Any]]:
+        names = ("run_id", "outcome", "time", "job_namespace", "job", "producer")
+        query = f"SELECT {', '.join(names)} FROM runs WHERE subject = ? ORDER BY id DESC LIMIT ?"
+        rows = self._database.execute(query, (subject_of(key), _RECENT_RUNS))
+        return [dict(zip(names, row, strict=True)) | {"time": iso(row[2])} for row in rows]
 
     def lineage(
         self,
@@ -87,84 +150,166 @@ class Catalog:
         downstream: bool = False,
         depth: int | None = None,
         limit: int = DEFAULT_LIMIT,
+        life: str = "",
     ) -> Lineage:
-        """With no `field`, `name` may end in one."""
-        graph = Graph(self._database)
+        """Where a dataset or a field comes from or goes. With no `field`, `name` may end in one."""
+        records = StoredRecords(self._database)
         if field is None:
-            start = self._dataset_or_field(graph, name, namespace)
+            state, field = Names(self._database, records).dataset_or_field(name, namespace)
+            last = records.dataset(ended_key(state.key))
+            if state.standing != "dropped" or last:
+                field = known_field(last if last and state.standing == "dropped" else state, field)
         else:
-            start = graph.node(self._dataset(name, namespace), field)
-        return trace(graph, start, downstream=downstream, depth=depth, limit=limit)
+            state = Names(self._database, records).dataset(name, namespace)
+            field = Columns(state.columns).spell(field)
+        lives = Lives(records)
+        walk = Walk(lives, downstream=downstream, by_field=bool(field))
+        found = walk.trace(_life(lives, state, life), field, depth, limit)
+        if downstream:
+            reached = {key: place for ((key, ended), _), place in walk.reached.items() if not ended}
+            found.readers = list(self._readers(reached))[:limit]
+        return found
+
+    def _readers(self, places: dict[Key, Place]) -> Iterator[Reader]:
+        query = "SELECT job_namespace, job, last FROM reads WHERE subject = ? ORDER BY last DESC"
+        for key, place in places.items():
+            for namespace, job, last in self._database.execute(query, (subject_of(key),)):
+                yield Reader(at(place, ""), namespace, job, iso(last))
+
+    def neighbours(
+        self, namespace: str, name: str, *, field: str = "", downstream: bool, life: str = ""
+    ) -> list[Neighbour]:
+        """Every dataset that is one step from this one, or from one of its fields, by name."""
+        records = StoredRecords(self._database)
+        state, lives = Names(self._database, records).dataset(name, namespace), Lives(records)
+        found = lives.neighbours(_life(lives, state, life), field, downstream=downstream)
+        return sorted(found, key=lambda each: (each.place.name, each.place.namespace))
 
     def access(
-        self, name: str | None = None, namespace: str | None = None, *, role: str | None = None
+        self,
+        name: str | None = None,
+        namespace: str | None = None,
+        *,
+        role: str | None = None,
+        roles: Iterable[str] = (),
     ) -> list[Access]:
-        if role is not None and role not in (roles := self.roles()):
-            known = f"the roles are {_some(roles)}" if roles else "the catalog has no role tags"
-            raise ConfigError(f"no grant names the role {role}; {known}")
-        dataset = None if name is None else self._dataset(name, namespace)
-        found = (g.summary() for g in grants(Graph(self._database), role=role, dataset=dataset))
-        return sorted(
-            (access for access in found if namespace in (None, access.namespace)),
-            key=lambda access: (access.name, access.namespace, access.role),
-        )
+        """The grants, by dataset and role. `name` is a dataset, a field, or a pattern."""
+        roles = [*roles, *([] if role is None else [role])]
+        self.check_roles(roles)
+        found = []
+        for state, pattern in self._chosen(name, namespace, "roles", roles):
+            for grant in access_to(state, roles):
+                if pattern is not None:
+                    grant.fields = {p: s for p, s in grant.fields.items() if p in pattern}
+                found.append(grant)
+        return found
+
+    def unknown_grants(self, name: str | None = None, namespace: str | None = None) -> list[Place]:
+        """The datasets of which no fact has said who sees them. `name` is as for `access`."""
+        chosen = self._chosen(name, namespace, "unknown_grants", [])
+        return [place_of(state) for state, _ in chosen if has_unknown_grants(state)]
+
+    def _chosen(
+        self, text: str | None, namespace: str | None, condition: str, roles: list[str]
+    ) -> Iterator[tuple[DatasetState, set[str] | None]]:
+        """The datasets that a name or pattern means, each with the fields if not all are meant."""
+        names = self._names()
+        if text is not None:
+            try:
+                state, path = names.dataset_or_field(text, namespace)
+                path = known_field(state, path)
+            except ConfigError:
+                if not is_pattern(text):
+                    raise
+            else:
+                parts, paths = parts_of(path), Columns(state.columns).by_path
+                within = {each for each in paths if parts_of(each)[: len(parts)] == parts}
+                yield state, within if path else None
+                return
+        query = "SELECT subject FROM roles WHERE role = ? AND granted"
+        granted = {
+            key_in(row[0]) for role in roles for row in self._database.execute(query, (role,))
+        }
+        for key in names.near(text or "", namespace, condition):
+            if roles and key not in granted:
+                continue
+            state = self._names().state(key)
+            place = place_of(state)
+            if text is None or matches(text, place.name):
+                yield state, None
+            elif within := {
+                path
+                for path in Columns(state.columns).by_path
+                if any_matches(text, spellings(at(place, path)))
+            }:
+                yield state, within
+
+    def check_roles(self, roles: Iterable[str], *, ever: bool = False) -> None:
+        """Raise `ConfigError` for a role that has no grant, or that has never had one."""
+        query = "SELECT 1 FROM roles WHERE role = ? AND (granted OR ?)"
+        for role in roles:
+            if self._database.execute(query, (role, ever)).fetchone():
+                continue
+            if not (ever and ChangeLog(self._database).names_role(role)):
+                known = self.roles()
+                hint = f"the roles are {some(known)}" if known else "the catalog has no role tags"
+                raise ConfigError(f"no grant names the role {role}; {hint}")
 
     def exposures(self) -> list[Exposure]:
-        return find_exposures(Graph(self._database))
+        """Every finding, copies first. `exposure_report` also has what is unchecked."""
+        return self.exposure_report().exposures()
 
-    def _dataset_or_field(self, graph: Graph, text: str, namespace: str | None) -> Node:
-        ends = [len(text), *(at for at in range(len(text) - 1, 0, -1) if text[at] == ".")]
-        for collation in ("BINARY", "NOCASE"):
-            for end in ends:
-                if dataset := self._find(text[:end], namespace, collation):
-                    return _known_field(graph, dataset, text[end + 1 :])
-        raise self._unknown(text)
+    def exposure_report(self, policy: Policy | None = None) -> ExposureReport:
+        """Where roles see withheld data in the clear, and where the facts cannot tell."""
+        now_ns = time.time_ns() if self._moment_ns is None else self._moment_ns
+        return ExposureReport(self._database, policy or Policy(), now_ns, self._gaps)
 
-    def _dataset(self, name: str, namespace: str | None) -> int:
-        dataset = self._find(name, namespace, "BINARY") or self._find(name, namespace, "NOCASE")
-        if dataset is None:
-            raise self._unknown(name)
-        return dataset
+    def changes(
+        self,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        *,
+        name: str | None = None,
+        namespace: str | None = None,
+        roles: Iterable[str] = (),
+        edges: bool = False,
+        newest_first: bool = False,
+        offset: int = 0,
+        limit: int | None = None,
+    ) -> Page[Change]:
+        """What began and ended in a period, both ends included. `name` may be a pattern."""
 
-    def _find(self, name: str, namespace: str | None, collation: str) -> int | None:
-        rows = self._database.execute(
-            f"SELECT id, namespace, dropped FROM datasets WHERE name = ? COLLATE {collation}"
-            " AND namespace = coalesce(?, namespace) ORDER BY dropped, namespace",
-            (name, namespace),
-        ).fetchall()
-        namespaces = [found for _, found, dropped in rows if dropped == rows[0][2]]
-        if len(set(namespaces)) > 1:
-            raise ConfigError(f"{name} is in {_some(namespaces)}; choose one with --namespace")
-        return int(rows[0][0]) if rows else None
+        def is_chosen(its_namespace: str, its_name: str) -> bool:
+            return namespace in (None, its_namespace) and (name is None or matches(name, its_name))
 
-    def _unknown(self, text: str) -> ConfigError:
-        words = [text, *filter(None, reversed(text.split(".")[-2:]))]
-        near = next(filter(None, (self.search(word, 5) for word in words)), [])
-        hint = f"; near it: {_some([found['name'] for found in near])}" if near else ""
-        return ConfigError(f"the catalog has no dataset {text}{hint}")
+        roles = frozenset(roles)
+        self.check_roles(sorted(roles), ever=True)
+        return ChangeLog(self._database).read(
+            _span(since, until),
+            None if name is None and namespace is None else is_chosen,
+            roles,
+            edges=edges,
+            newest_first=newest_first,
+            offset=offset,
+            limit=limit,
+        )
 
-    def _rows(self, query: str, values: dict[str, Any]) -> list[dict[str, Any]]:
-        cursor = self._database.execute(query, values)
-        names = [column[0] for column in cursor.description]
-        return [dict(zip(names, row, strict=True)) for row in cursor]
+    def gaps(self, since: Moment | None = None, until: Moment | None = None) -> list[Gap]:
+        """The times within a period in which the catalog was not looking."""
+        return gaps_between(self._database, *_span(since, until))
 
-
-def _known_field(graph: Graph, dataset: int, path: str) -> Node:
-    """A physical source has no schema here, so a field that an edge names is known too."""
-    listed = [graph.node(dataset, known) for known in graph.fields(dataset)]
-    node = graph.node(dataset, path)
-    has_members = any(field.key[:-1] == node.key[:-1] for field in listed if len(node.key) > 1)
-    if not path or node in listed:
-        return node
-    for downstream in (False, True):
-        if not has_members and any(
-            graph.follow(node, graph.column_links(node, downstream=downstream))
-        ):
-            return node
-    known = f"; its fields are {_some([field.path for field in listed])}" if listed else ""
-    raise ConfigError(f"{graph.place(dataset, '')} has no field {path}{known}")
+    def _names(self) -> Names:
+        return Names(self._database, StoredRecords(self._database))
 
 
-def _some(names: list[str], most: int = 12) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+def _life(lives: Lives, state: DatasetState, life: str) -> Life:
+    if life and not lives.has((state.key, life)):
+        raise ConfigError(f"nothing is made from that life of {state.name} any more")
+    return state.key, life
+
+
+def _span(since: Moment | None, until: Moment | None) -> tuple[int, int]:
+    return (
+        0 if since is None else nanoseconds(since),
+        LAST_NS if until is None else nanoseconds(until),
+    )

@@ -1,48 +1,238 @@
 """A catalog file, written off the event loop."""
 
+import contextlib
+import os
+import shutil
 import sqlite3
 import threading
-from collections.abc import Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
+import attrs
+
+from .._model import Key, Trust, View, keys_of
+from .._model.names import named
+from .._sync import Difference
 from ..component import Delivery, in_thread
-from ..errors import Retryable
-from .database import open_for_writing
-from .store import Store
+from ..errors import ConfigError, Retryable
+from ..facts import Dataset
+from . import repairs
+from .anonymous import for_the_file
+from .database import Damaged, in_memory, open_for_writing, snapshot, transaction
+from .exposure import ExposureReport
+from .format1 import upgrade
+from .journal import Offer
+from .questions import answer_in_json
+from .reader import Catalog
+from .records import StoredRecords, key_in
+from .results import ExposedField
+from .store import DEFAULT_RETENTION_DAYS, Batch, Store
+from .watch import Watch, newly_found
+
+T = TypeVar("T")
+
+_LEFT_FREE = 2 << 20  # for a store on the same disk, which needs room to remove what we have taken
+_TIGHT = 64 << 20
+_COST_OF_A_BYTE = 6  # in the state and the journal, in the log and the file, and slack
+_COST_OF_A_FACT = 16 << 10
+_MOST_KEYS_CHECKED = 200_000
+_MOST_GAPS_WAITING = 1000
 
 
 class CatalogWriter:
-    """An exporter that has one as its `catalog` is browsable on the status page."""
+    """Writes a catalog file. An exporter that has one as its `catalog` is on the status page."""
 
-    def __init__(self, path: Path, *, max_history: int, timeout: float) -> None:
-        self.path = path
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        max_history: int,
+        timeout: float,
+        retention_days: int = DEFAULT_RETENTION_DAYS,
+        policy: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.path = Path(path)
         self._max_history = max_history
+        self._retention_days = retention_days
         self._timeout = timeout
+        self._watch = Watch(self.path, None if policy is None else Path(policy))
         self._database: sqlite3.Connection | None = None
+        self._inode: int | None = None
+        """Of the file, from `open` to `close`."""
         self._lock = threading.Lock()
+        self._checked: set[Key] = set()
+        self._gaps: deque[tuple[int | None, int, str]] = deque(maxlen=_MOST_GAPS_WAITING)
 
     async def open(self) -> None:
-        """Make the file if it is missing. Raises `ConfigError`."""
-        self._database = await in_thread(open_for_writing, self.path, self._timeout)
+        """Make the file if it is missing, or upgrade it. Raises `ConfigError`."""
+        await in_thread(self._watch.policy)
+        await in_thread(self._open)
 
     async def add(self, deliveries: Sequence[Delivery]) -> None:
         """Commit all of them, or none and raise `Retryable`."""
-        await in_thread(self._add, deliveries)
+        items = [item for delivery in deliveries for item in self._with_the_state(delivery)]
+
+        def add(batch: Batch) -> None:
+            for item in items:
+                if isinstance(item, Offer):
+                    batch.enter(item)
+                else:
+                    batch.deliver(item)
+
+        size = sum(_COST_OF_A_BYTE * each.fact._size + _COST_OF_A_FACT for each in deliveries)
+        try:
+            await in_thread(self._write, add, size)
+        except BaseException:
+            self._checked.clear()
+            raise
+
+    def note_gap(self, since_ns: int | None, until_ns: int, reason: str) -> None:
+        """Say that the facts of some time were lost. The next commit stores it."""
+        self._gaps.append((since_ns, until_ns, reason))
+
+    async def report(self) -> ExposureReport:
+        """The exposure under this writer's policy. On a large catalog it may lag a little."""
+        return await in_thread(self._watch.report)
 
     async def close(self) -> None:
+        """Safe twice, and without `open`."""
+        with contextlib.suppress(Retryable):
+            await self._save_gaps()
         await in_thread(self._close)
 
-    def _add(self, deliveries: Sequence[Delivery]) -> None:
+    async def _answer(self, question: bytes) -> bytes:
+        """For the commands' `--endpoint`. Both are JSON."""
+
+        def answer() -> bytes:
+            with Catalog.open(self.path) as catalog:
+                return answer_in_json(catalog, question, self._watch.policy())
+
+        return await in_thread(answer)
+
+    async def _save_gaps(self) -> None:
+        if self._gaps:
+            await self.add([])
+
+    async def _newly_found(self, report: ExposureReport) -> list[ExposedField]:
+        return await in_thread(self._write, lambda batch: newly_found(batch.database, report), 0)
+
+    async def _differences(self, view: View, keys: Iterable[Key]) -> list[Difference]:
+        offers = _offers(view, keys)
+
+        def compare() -> list[Difference]:
+            with self._reading() as database:
+                return [d for o in offers for d in repairs.differences(StoredRecords(database), o)]
+
+        return await in_thread(compare)
+
+    async def _held_besides(self, keys: Iterable[Key]) -> list[Dataset]:
+        """The datasets that are live in the file, and none of these."""
+        known = set(keys)
+
+        def read() -> list[Dataset]:
+            with self._reading() as database:
+                rows = database.execute("SELECT subject FROM names WHERE NOT dropped").fetchall()
+                others = (key for (subject,) in rows if (key := key_in(subject)) not in known)
+                states = filter(None, map(StoredRecords(database).dataset, others))
+                return [named(state) for state in states if state.standing == "live"]
+
+        return await in_thread(read)
+
+    async def _forget(self, datasets: Sequence[Dataset]) -> None:
+        await in_thread(self._write, lambda batch: repairs.erase(batch, datasets), 0)
+        await in_thread(self._empty_log)
+
+    def _with_the_state(self, delivery: Delivery) -> Sequence[Delivery | Offer]:
+        """The pipeline's state may be read only here, on its event loop."""
+        effect, view, fact = delivery._effect, delivery._view, delivery.fact
+        if not (effect and view):
+            return [delivery]
+        if effect.repair:
+            return _offers(view, effect.touched)
+        if len(self._checked) > _MOST_KEYS_CHECKED:
+            self._checked.clear()
+        # The file may have been lost, and with it the definitions that came before this fact.
+        earlier = {}
+        for key in set(keys_of(view.records, fact)) - self._checked:
+            self._checked.add(key)
+            state = view.unfiltered(key)
+            is_earlier = state and state.version and state.version.time_ns < fact.time_ns
+            if is_earlier and (definition := view.definition(key)):
+                earlier[key[1:]] = definition
+        return [attrs.evolve(delivery, definitions=earlier)]
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[sqlite3.Connection]:
+        missing = not self.path.exists()
+        with contextlib.closing(in_memory()) if missing else snapshot(self.path, upgrade) as opened:
+            yield opened
+
+    def _open(self) -> None:
+        self._database = open_for_writing(self.path, self._timeout, upgrade)
+        self._inode = self.path.stat().st_ino
+
+    def _write(self, change: Callable[[Batch], T], size: int) -> T:
         with self._lock:
-            if self._database is None:
+            if self._inode is None:
                 raise Retryable(f"{self.path} is closed")
             try:
-                Store(self._database, self._max_history).add(deliveries)
-            except sqlite3.OperationalError as error:
+                database, gaps = self._current(), list(self._gaps)
+                self._check_room(database, size)
+                store = Store(database, self._max_history, self._retention_days)
+                with transaction(database), store.batch() as batch:
+                    assert batch.history
+                    for gap in gaps:
+                        batch.history.note_gap(*gap)
+                    result = change(batch)
+            except ConfigError as error:
+                raise Retryable(str(error)) from None
+            except (sqlite3.OperationalError, OSError) as error:
                 raise Retryable(f"{self.path}: {error}") from None
+            except Damaged as error:
+                raise Retryable(f"{self.path}: {error}; delete it and reconcile") from None
+            for _ in gaps:
+                self._gaps.popleft()
+            return result
+
+    def _current(self) -> sqlite3.Connection:
+        """The file that has the name now: ours may have been deleted, or replaced by a backup."""
+        if self._database and not (self.path.exists() and self.path.stat().st_ino == self._inode):
+            self._database.close()
+            self._database = None
+            self._checked = set()
+        if self._database is None:
+            self._open()
+        assert self._database
+        return self._database
+
+    def _check_room(self, database: sqlite3.Connection, size: int) -> None:
+        if shutil.disk_usage(self.path.parent).free < _TIGHT + size:
+            self._checkpoint(database)
+            if shutil.disk_usage(self.path.parent).free < _LEFT_FREE + size:
+                raise Retryable(f"{self.path}: the disk is full")
+
+    def _empty_log(self) -> None:
+        with self._lock:
+            if self._database:
+                self._checkpoint(self._database)
+
+    def _checkpoint(self, database: sqlite3.Connection) -> None:
+        database.execute("PRAGMA busy_timeout = 0")  # a reader must not hold up commits
+        try:
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            database.execute(f"PRAGMA busy_timeout = {int(self._timeout * 1000)}")
 
     def _close(self) -> None:
         with self._lock:
             if self._database is not None:
                 self._database.close()
-                self._database = None
+            self._database = self._inode = None
+
+
+def _offers(view: View, keys: Iterable[Key]) -> list[Offer]:
+    states = filter(None, map(view.state, keys))
+    return [Offer(for_the_file(s), view.trust is Trust.WHOLE, time.time_ns()) for s in states]

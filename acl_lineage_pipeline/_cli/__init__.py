@@ -30,6 +30,7 @@ _COMMANDS = {
     "dead-letters": ("dead_letters", "List, retry or discard what could not be delivered."),
     "lineage": ("catalog", "Show where a dataset or field comes from, or goes."),
     "access": ("catalog", "Show which roles see which fields."),
+    "changes": ("catalog", "List the grants, masks and fields that changed in a period."),
     "exposure": ("catalog", "Find masked data that ends up in the clear."),
 }
 

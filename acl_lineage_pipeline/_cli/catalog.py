@@ -1,17 +1,25 @@
-"""`lineage`, `access` and `exposure`: questions to a catalog file, or straight to facts."""
+"""`lineage`, `access`, `exposure` and `changes`: questions to a catalog, a service or facts."""
 
-import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, cast
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..text import printable
+from .catalog_sources import Source
+
 if TYPE_CHECKING:
-    from .._catalog.reader import Catalog
-    from .._catalog.store import Store
+    from .._catalog.questions import ExposureAnswer
+
+_PATHS_PRINTED = 1000
+_EXIT_UNCHECKED = 3
+_KINDS = ("copy", "transformation", "aggregate")
+
+_Command = Callable[..., None]
 
 
 def _name(word: str) -> str:
@@ -19,8 +27,21 @@ def _name(word: str) -> str:
     return os.fsencode(word).decode(errors="replace")
 
 
+def _time(word: str) -> str:
+    """An age becomes a time at once, so that every part of an answer is about the same moment."""
+    from .._catalog.times import iso, nanoseconds
+
+    return iso(nanoseconds(_name(word)))
+
+
 _namespace = click.option(
     "--namespace", type=_name, metavar="TEXT", help="The namespace, where several hold the name."
+)
+_as_of = click.option(
+    "--as-of", type=_time, metavar="TIME", help="Answer for a past date, time or age, such as 7d."
+)
+_roles = click.option(
+    "--role", "roles", type=_name, multiple=True, metavar="ROLE", help="Only this role; repeatable."
 )
 
 
@@ -40,9 +61,14 @@ class _Question(click.Command):
         return super().parse_args(ctx, spread)
 
 
-def _question(function: Callable[..., None]) -> click.Command:
-    for option in (
-        click.option("--json", "as_json", is_flag=True, help="Print JSON."),
+def _question(*forms: str) -> Callable[[_Command], click.Command]:
+    """Make a command with the options that all four share. The first form is the default."""
+    options = (
+        click.option(
+            "--catalog",
+            type=click.Path(exists=True, dir_okay=False, path_type=Path),
+            help="The file of a catalog exporter.",
+        ),
         click.option(
             "--facts",
             multiple=True,
@@ -50,17 +76,38 @@ def _question(function: Callable[..., None]) -> click.Command:
             type=click.Path(exists=True, dir_okay=False, allow_dash=True),
             help="Files of facts, oldest first, instead of a catalog; - is stdin.",
         ),
+        click.option("--endpoint", metavar="URL", help="A running service's status extension."),
         click.option(
-            "--catalog",
-            type=click.Path(exists=True, dir_okay=False, path_type=Path),
-            help="The file of a catalog exporter.",
+            "--config",
+            "configs",
+            multiple=True,
+            metavar="FILE",
+            help="With --facts, its processors apply. With --endpoint, it has the token.",
         ),
-    ):
-        function = option(function)
-    return click.command(cls=_Question)(function)
+        click.option("--pipeline", metavar="ID", help="Whose processors to use, with --config."),
+        click.option("--ca-file", metavar="FILE", help="The CA of the service's certificate."),
+        click.option("--cert-file", metavar="FILE", help="A client certificate with its key."),
+        click.option(
+            "--format", "form", type=click.Choice(forms), default=forms[0], help="How to print it."
+        ),
+        click.option("--json", "as_json", is_flag=True, help="The same as --format json."),
+    )
+
+    def decorate(function: _Command) -> click.Command:
+        for option in reversed(options):
+            function = option(function)
+        return click.command(cls=_Question)(function)
+
+    return decorate
 
 
-@_question
+def _chosen(form: str, as_json: bool) -> str:
+    if as_json and form in ("mermaid", "csv"):
+        raise click.UsageError(f"give one of --json and --format {form}")
+    return "json" if as_json else form
+
+
+@_question("tree", "json", "mermaid", "csv")
 @click.argument("name", type=_name, metavar="DATASET[.FIELD]")
 @_namespace
 @click.option("--downstream", is_flag=True, help="Show where it goes instead.")
@@ -73,160 +120,246 @@ def _question(function: Callable[..., None]) -> click.Command:
     metavar="N",
     help="Stop after the N nearest edges.",
 )
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["tree", "json", "mermaid"]),
-    default="tree",
-    help="How to print it.",
-)
+@_as_of
 def lineage(
     name: str,
     namespace: str | None,
     downstream: bool,
     depth: int | None,
     limit: int,
+    as_of: str | None,
     form: str,
-    catalog: Path | None,
-    facts: tuple[str, ...],
     as_json: bool,
+    **where: Any,
 ) -> None:
-    """Show where a dataset or a field comes from."""
-    from .._catalog import printing
+    """Show where a dataset or a field comes from, or where it goes."""
+    from .._catalog import printing, questions, spreadsheet
 
-    if as_json and form == "mermaid":
-        raise click.UsageError("give one of --json and --format mermaid")
-    with _opened(catalog, facts) as opened:
-        found = opened.lineage(name, namespace, downstream=downstream, depth=depth, limit=limit)
-        if as_json or form == "json":
-            steps = list(dict.fromkeys(hop.step for hop in found.hops))
-            _print_json({"start": found.start, "steps": steps, "complete": found.complete})
-        else:
-            _print(printing.mermaid(found) if form == "mermaid" else printing.tree(found))
-        if not found.complete:
-            _say(f"Stopped after the {limit} nearest edges; raise --limit to see more.")
-        elif not found.hops:
-            _say(f"Nothing is known {'downstream' if downstream else 'upstream'} of it.")
+    form, source = _chosen(form, as_json), Source(**where)
+    answer = source.ask(questions.LineageQuestion(name, namespace, downstream, depth, limit, as_of))
+    found = answer.lineage
+    if form == "json":
+        steps = list(dict.fromkeys(hop.step for hop in found.hops))
+        _print_json(
+            start=found.start,
+            steps=steps,
+            complete=found.complete,
+            readers=found.readers,
+            gaps=answer.gaps,
+        )
+    elif form == "csv":
+        _print(spreadsheet.csv_lines(answer))
+    else:
+        _print(printing.mermaid(found) if form == "mermaid" else printing.tree(found))
+    if not found.complete:
+        _say(f"Stopped after the {limit} nearest edges; raise --limit to see more.")
+    elif not (found.hops or found.readers):
+        _say(f"Nothing is known {'downstream' if downstream else 'upstream'} of it.")
+    _say(*answer.gaps)
+    sys.exit(int(source.failed))
 
 
-@_question
-@click.argument("name", type=_name, metavar="[DATASET]", required=False)
+@_question("table", "json", "csv")
+@click.argument("name", type=_name, metavar="[DATASET[.FIELD] | PATTERN]", required=False)
 @_namespace
-@click.option("--role", type=_name, metavar="ROLE", help="Only this role.")
+@_roles
+@click.option("--all", "everything", is_flag=True, help="Every role and every dataset.")
+@_as_of
 def access(
     name: str | None,
     namespace: str | None,
-    role: str | None,
-    catalog: Path | None,
-    facts: tuple[str, ...],
+    roles: Sequence[str],
+    everything: bool,
+    as_of: str | None,
+    form: str,
     as_json: bool,
+    **where: Any,
 ) -> None:
-    """Show what a role sees, or who sees a dataset."""
-    from .._catalog import printing
+    """Show what a role sees, or who sees a dataset or a field.
 
-    if name is None and role is None:
-        raise click.UsageError("give a DATASET, --role, or both")
-    with _opened(catalog, facts) as opened:
-        found = opened.access(name, namespace, role=role)
-        if as_json:
-            _print_json({"grants": found})
-        elif found:
-            _print(printing.role_table(found) if name is None else printing.dataset_table(found))
-        else:
-            _say("No such grant.")
+    A PATTERN has * and ?, and is matched against DATASET and DATASET.FIELD.
+    """
+    from .._catalog import printing, questions, spreadsheet
+
+    if name is None and not roles and not everything:
+        raise click.UsageError("give a DATASET, --role, or --all")
+    if name is not None and everything:
+        raise click.UsageError("give one of a DATASET and --all")
+    form, source, roles = _chosen(form, as_json), Source(**where), list(dict.fromkeys(roles))
+    answer = source.ask(questions.AccessQuestion(name, namespace, roles, as_of))
+    if form == "json":
+        _print_json(
+            grants=answer.grants, union=answer.union, unknown=answer.unknown, gaps=answer.gaps
+        )
+    elif form == "csv":
+        _print(spreadsheet.csv_lines(answer))
+    elif not (answer.grants or answer.unknown):
+        _say("No such grant.")
+    elif name is None and len(roles) == 1:
+        _print(printing.role_table(answer))
+    else:
+        _print(printing.dataset_tables(answer, roles))
+    _say(*answer.gaps)
+    sys.exit(int(source.failed))
 
 
-@_question
-def exposure(catalog: Path | None, facts: tuple[str, ...], as_json: bool) -> None:
+@_question("text", "json", "csv")
+@click.option(
+    "--policy",
+    type=click.Path(exists=True, dir_okay=False),
+    help="A YAML file of fields to protect and findings to accept.",
+)
+@click.option("--strict", is_flag=True, help="Exit 3 if nothing is found but a place is unchecked.")
+@click.option(
+    "--fail-on",
+    type=click.Choice(_KINDS),
+    default="aggregate",
+    show_default=True,
+    help="The weakest kind of finding that exits 1.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help=f"Give the paths of the first N fields. Default: {_PATHS_PRINTED} as text, else all.",
+)
+@_as_of
+def exposure(
+    policy: str | None,
+    strict: bool,
+    fail_on: str,
+    limit: int | None,
+    as_of: str | None,
+    form: str,
+    as_json: bool,
+    **where: Any,
+) -> None:
     """Find masked or hidden data that a role sees in the clear.
 
-    Exits 1 on a finding.
+    Exits 1 on a finding. Places where the facts cannot tell are listed as unchecked.
     """
-    from .._catalog import printing
+    from .._catalog import printing, questions, spreadsheet
+    from .._catalog.policy import Policy
 
-    with _opened(catalog, facts) as opened:
-        found, roles = opened.exposures(), opened.roles()
-        if as_json:
-            _print_json({"exposures": found})
-        else:
-            _print(printing.exposures(found))
-        if roles:
-            _say(f"{_count(len(found), 'exposure')} among {_count(len(roles), 'role')}.")
-        else:
-            _say("There are no role tags, so nothing was checked.")
-    if found:
+    form, source = _chosen(form, as_json), Source(**where)
+    if limit is None and form == "text":
+        limit = _PATHS_PRINTED
+    rules = None if policy is None else Policy.load(policy)
+    answer = source.ask(questions.ExposureQuestion(rules, limit, as_of))
+    complete = answer.explained == len(answer.fields)
+    if form == "json":
+        _print_json(
+            exposures=answer.exposures,
+            unchecked=answer.unchecked,
+            accepted=answer.accepted,
+            notices=answer.notices,
+            unjoined=answer.unjoined,
+            complete=complete,
+        )
+    else:
+        _print(spreadsheet.csv_lines(answer) if form == "csv" else printing.exposure_report(answer))
+    for notice in answer.notices:
+        problem = "has expired" if notice.problem == "expired" else "is unused"
+        _say(f"{notice.entry}: the entry for {notice.field} {problem}.")
+    if not complete:
+        _say(f"Only the first {answer.explained} fields have their paths; see --limit.")
+    _say(_verdict(answer))
+    failing = _KINDS[: _KINDS.index(fail_on) + 1]
+    if source.failed or any(field.kind in failing for field in answer.fields):
         sys.exit(1)
+    sys.exit(_EXIT_UNCHECKED if strict and answer.unchecked else 0)
 
 
-@contextlib.contextmanager
-def _opened(path: Path | None, files: tuple[str, ...]) -> Iterator["Catalog"]:
-    """Exits 1 after the block if some fact was invalid, since the answer may then lack a part."""
-    from .._catalog.database import in_memory
-    from .._catalog.reader import Catalog
-    from .._catalog.store import Store
-
-    if bool(path) == bool(files):
-        raise click.UsageError("give one of --catalog FILE and --facts FILE...")
-    if path:
-        with Catalog.open(path) as catalog:
-            yield catalog
-        return
-    with contextlib.closing(in_memory()) as database:
-        invalid = sum(_load(file, Store(database)) for file in files)
-        yield Catalog(database)
-    if invalid:
-        sys.exit(1)
+def _verdict(answer: "ExposureAnswer") -> str:
+    if any(doubt.reason == "no_role_tags" for doubt in answer.unchecked):
+        return "There are no role tags, so nothing was checked."
+    count = sum(len(field.roles) for field in answer.fields)
+    # "No exposures" is a promise, which a script may look for.
+    found = _count(count, "exposure") if count or not answer.unchecked else "Nothing found"
+    parts = [f"{found} among {_count(len(answer.roles), 'role').lower()}"]
+    if answer.unchecked:
+        parts.append(f"{_count(len(answer.unchecked), 'place')} unchecked")
+    if answer.accepted:
+        parts.append(f"{len(answer.accepted)} accepted")
+    return "; ".join(parts) + "."
 
 
-def _load(file: str, store: "Store") -> int:
-    """Returns how many of the file's facts were invalid."""
-    from ..component import Delivery
-    from ..errors import ConfigError
-    from ..facts import Fact
-    from ..files import read_facts
-    from ..settings import Limits
+@_question("table", "json", "csv")
+@click.argument("name", type=_name, metavar="[DATASET | PATTERN]", required=False)
+@click.option(
+    "--since", type=_time, metavar="TIME", required=True, help="A date, a time, or an age: 7d."
+)
+@click.option("--until", type=_time, metavar="TIME", help="Default: now.")
+@_namespace
+@_roles
+@click.option("--edges", is_flag=True, help="Also list the lineage that began or ended.")
+def changes(
+    name: str | None,
+    since: str,
+    until: str | None,
+    namespace: str | None,
+    roles: Sequence[str],
+    edges: bool,
+    form: str,
+    as_json: bool,
+    **where: Any,
+) -> None:
+    """List the grants, revokes, masks, and new and dropped fields of a period."""
+    from .._catalog import printing, questions, spreadsheet
+    from .._catalog.times import nanoseconds
 
-    invalid = 0
-
-    def deliveries(stream: BinaryIO) -> Iterator[Delivery]:
-        nonlocal invalid
-        for outcome in read_facts(stream, "stdin" if file == "-" else file, Limits()):
-            if isinstance(outcome, Fact):
-                yield Delivery(outcome)
-            elif outcome.reason:
-                invalid += 1
-                _say(f"{outcome.place}: {outcome.reason}")
-
-    try:
-        with click.open_file(file, "rb") as stream:
-            store.add(deliveries(cast(BinaryIO, stream)))
-    except OSError as error:
-        raise ConfigError(f"{file}: {error.strerror or error}") from None
-    return invalid
+    if until is not None and nanoseconds(until) < nanoseconds(since):
+        raise click.UsageError("--until is before --since")
+    form, source = _chosen(form, as_json), Source(**where)
+    question = questions.ChangesQuestion(since, until, name, namespace, list(roles), edges)
+    answer = source.ask(question)
+    if form == "json":
+        _print_json(changes=answer.changes, gaps=answer.gaps)
+    elif form == "csv":
+        _print(spreadsheet.csv_lines(answer))
+    elif answer.changes:
+        _print(printing.changes_table(answer.changes))
+    else:
+        _say("No changes are known." if answer.gaps else "No changes.")
+    _say(*answer.gaps)
+    sys.exit(int(source.failed))
 
 
 def _print(lines: Iterable[str]) -> None:
-    if text := "\n".join(lines):
-        click.echo(text)
+    remaining = iter(lines)
+    while some := list(islice(remaining, 1000)):
+        click.echo("\n".join(some))
 
 
-def _print_json(value: object) -> None:
+def _print_json(**members: object) -> None:
+    """One object on one line. A long list is written in parts, so it is never held as text."""
+    for number, (key, value) in enumerate(members.items()):
+        click.echo(f'{"," if number else "{"}"{key}":', nl=False)
+        if isinstance(value, list) and value:
+            for start in range(0, len(value), 1000):
+                items = _json(value[start : start + 1000])[1:-1]
+                click.echo(("," if start else "[") + items, nl=False)
+            click.echo("]", nl=False)
+        else:
+            click.echo(_json(value), nl=False)
+    click.echo("}")
+
+
+def _json(value: object) -> str:
     import json
 
     import msgspec
 
     text = msgspec.json.encode(value).decode()
-    if not text.isprintable():  # JSON itself escapes only some of what can drive a terminal
-        text = text.translate(
-            {ord(c): json.dumps(c)[1:-1] for c in set(text) if not c.isprintable()}
-        )
-    click.echo(text)
+    if text.isprintable():
+        return text
+    # JSON itself escapes only some of what can drive a terminal.
+    return text.translate({ord(c): json.dumps(c)[1:-1] for c in set(text) if not c.isprintable()})
 
 
-def _say(message: str) -> None:
-    from ..text import printable
-
-    click.echo(printable(message), err=True)
+def _say(*messages: object) -> None:
+    for message in messages:
+        click.echo(printable(str(message)), err=True)
 
 
 def _count(number: int, noun: str) -> str:

@@ -1,20 +1,218 @@
-"""The memory of what was withheld from a role, once no grant says so any more."""
+"""What the state remembers for `exposure`: what was withheld from a role, and since when.
 
-from .state import DatasetState, Records, Withheld
+A field stays withheld after a revoke, the column's removal or a DROP, until a newer definition of
+that name shows it to the role in the clear.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from ..facts import Job
+from . import past
+from .columns import Columns, Parts, members_below, parts_of
+from .names import named
+from .sights import Sights, each_bit, numbered
+from .state import DatasetState, Grant, Input, Key, Lineage, Link, Past, Records, Withheld
+from .transaction import ended_key
+
+STORED = Job("", "its storage")
+"""The job of a step from a virtual table down to where it keeps what is written to it."""
+
+_MAX_BEHIND = 64
+
+_Column = tuple[Key, str]
+
+
+def stands_for_its_source(link: Link) -> bool:
+    """True if a definition's edge copies or masks a column, so that both hold the same secret."""
+    is_same = link.subtype == "IDENTITY" or link.masking
+    return link.type == "DIRECT" and is_same and bool(link.source_field and link.target_field)
+
+
+def is_opaque(source: Input, state: DatasetState | None) -> bool:
+    """True for a function such as `read_parquet`, which gives each caller other data."""
+    is_function = source.dataset.type in ("FUNCTION", "TABLE_FUNCTION")
+    return is_function and not (state and (state.defined_by or state.life > 1 or state.ended))
+
+
+def stored_in(state: DatasetState) -> Iterator[tuple[Input, Link]]:
+    """The edges of a virtual table's definition along which a write reaches its storage."""
+    if state.definition and not state.physical and state.type == "TABLE":
+        for source in state.definition.inputs:
+            yield from ((source, link) for link in source.links if stands_for_its_source(link))
+
+
+def storage_as_filled(records: Records, life: DatasetState) -> list[DatasetState]:
+    """Each storage of a table that ends, as if the table's writes had been made to it.
+
+    What was copied from another view of the storage keeps its path to those writes.
+    """
+    down: dict[Key, list[Link]] = {}
+    for source, link in stored_in(life) if life.writes else ():
+        reverse = Link(link.source_field, link.target_field, "DIRECT", "IDENTITY")
+        down.setdefault(source.key, []).append(reverse)
+    filled = []
+    for key, links in down.items():
+        if isinstance(storage := records.get(key), DatasetState) and key != life.key:
+            known: dict[str, Past] = {}
+            table = Input(life.key, named(life), tuple(links))
+            table = past.remember(table, [replace(life, definition=None)], "dropped", known)
+            write = Lineage((table,), STORED)
+            filled.append(replace(storage, definition=None, writes=(write,), past=known))
+    return filled
+
+
+def dated(old: DatasetState, new: DatasetState, time_ns: int) -> DatasetState:
+    """`new`, with the time at which each of its grants, and each field's tag, began."""
+    if not new.grants:
+        return new
+    earlier = {grant.role: grant for grant in old.grants or ()}
+    return replace(new, grants=tuple(_dated(earlier.get(g.role), g, time_ns) for g in new.grants))
+
+
+def _dated(old: Grant | None, new: Grant, time_ns: int) -> Grant:
+    if old is None:
+        return replace(new, since_ns=time_ns, changed={})
+    changed = old.changed
+    if old.fields != new.fields:
+        before, after = (
+            {(path, value) for value, paths in (grant.fields or {}).items() for path in paths}
+            for grant in (old, new)
+        )
+        # The time of a tag that has gone is kept only until the next change, which bounds this.
+        tagged = {path for path, _ in after}
+        changed = {path: time for path, time in changed.items() if path in tagged}
+        changed |= {path: time_ns for path, _ in sorted(before ^ after)}
+    return replace(new, since_ns=old.since_ns, changed=changed)
+
+
+def tagged_since(grant: Grant, parts: Parts) -> int:
+    """When the role began to see the field as it does now."""
+    above = (t for path, t in grant.changed.items() if parts[: len(p := parts_of(path))] == p)
+    return max(above, default=grant.since_ns)
 
 
 def remember(
     records: Records, old: DatasetState, new: DatasetState, time_ns: int
 ) -> tuple[Withheld, ...]:
     """What stays withheld when a definition or a DROP turns `old` into `new`."""
-    return old.withheld
+    if not (old.grants or old.withheld):
+        return ()
+    return still_withheld([*old.withheld, *_lapsing(records, old, new)], new)
 
 
-def dated(old: DatasetState, new: DatasetState, time_ns: int) -> DatasetState:
-    """`new`, with the time at which each of its grants began."""
-    return new
+def still_withheld(entries: Iterable[Withheld], state: DatasetState) -> tuple[Withheld, ...]:
+    """The entries less what `state` shows in the clear, with each role's field listed once."""
+    entries = list(entries)
+    if not entries:
+        return ()
+    bit_of = numbered(grant.role for grant in state.grants or ())
+    sights, columns = Sights.of(state, bit_of), Columns(state.columns)
+    masked_by_definition = _masked_by_definition(state)
+    latest: dict[tuple[Parts, str], Withheld] = {}
+    for entry in entries:
+        parts = parts_of(entry.field)
+        is_clear = columns.nearest(entry.field) and parts[:1] not in masked_by_definition
+        shown = sights.tagged(parts)[0] if is_clear else 0
+        for role in entry.roles:
+            if not shown & bit_of.get(role, 0):
+                latest[parts, role] = _joined(latest.get((parts, role)), entry)
+    roles: dict[Withheld, list[str]] = {}
+    for (_, role), entry in latest.items():
+        roles.setdefault(replace(entry, roles=()), []).append(role)
+    return tuple(replace(entry, roles=tuple(names)) for entry, names in roles.items())
 
 
-def storage_as_filled(records: Records, life: DatasetState) -> list[DatasetState]:
-    """The tables behind a virtual table, each with the writes that reached it through that."""
-    return []
+def _joined(earlier: Withheld | None, later: Withheld) -> Withheld:
+    if earlier is None:
+        return later
+    behind = tuple(dict.fromkeys((*later.behind, *earlier.behind)))[:_MAX_BEHIND]
+    if set(behind) == set(earlier.behind):
+        behind = earlier.behind
+    return replace(later, since_ns=min(earlier.since_ns, later.since_ns), behind=behind)
+
+
+def _masked_by_definition(state: DatasetState) -> set[Parts]:
+    inputs = state.definition.inputs if state.definition else ()
+    return {parts_of(link.target_field) for s in inputs for link in s.links if link.masking}
+
+
+def _lapsing(records: Records, old: DatasetState, new: DatasetState) -> Iterator[Withheld]:
+    """What the grants of `old` withhold, and those of `new` do not withhold in the same way."""
+    if not old.grants:
+        return
+    bit_of = numbered(grant.role for grant in (*old.grants, *(new.grants or ())))
+    names, grants = list(bit_of), {grant.role: grant for grant in old.grants}
+    before, after = Sights.of(old, bit_of), Sights.of(new, bit_of)
+    columns, staying = Columns(old.columns), Columns(new.columns)
+    is_redefined = (old.definition and old.definition.inputs) != (
+        new.definition and new.definition.inputs
+    )
+    upward, granted = _Upward(records, old), tuple(names[n] for n in each_bit(before.selecting))
+    for field in columns:
+        parts = parts_of(field.path)
+        masked, hidden = before.withheld(parts)
+        if not masked | hidden or any(columns.members(field.path)):
+            continue
+        is_same = not is_redefined and staying.find(field.path)
+        in_force = sum(after.withheld(parts)) if is_same else 0
+        for how, bits in (("masked", masked & ~in_force), ("hidden", hidden & ~in_force)):
+            behind = upward.behind(field.path) if bits else ()
+            for role in map(names.__getitem__, each_bit(bits)):
+                since_ns = tagged_since(grants[role], parts)
+                yield Withheld((role,), field.path, how, since_ns, behind, granted)
+
+
+class _Upward:
+    """Finds the columns that hold the same secret as a field, while the definitions still say."""
+
+    def __init__(self, records: Records, start: DatasetState) -> None:
+        self._records, self._start = records, start
+        self._edges: dict[Key, dict[Parts, list[tuple[Key, Link]]]] = {}
+
+    def behind(self, path: str) -> tuple[_Column, ...]:
+        """The field itself is among them, unless its definition masks it."""
+        waiting = [(self._start.key, path)]
+        seen, secret = set(waiting), []
+        for key, path in waiting:
+            sources = list(self._sources(key, path))
+            if not any(masks for _, masks in sources):
+                secret.append((key, path))
+            for column, _ in sources:
+                if column not in seen and len(seen) < _MAX_BEHIND:
+                    seen.add(column)
+                    waiting.append(column)
+        return tuple(secret)
+
+    def _sources(self, key: Key, path: str) -> Iterator[tuple[_Column, bool]]:
+        parts = parts_of(path)
+        for source, link in self._edges_of(key).get(parts[:1], ()):
+            filled = parts_of(link.target_field)
+            if parts[: len(filled)] == filled[: len(parts)]:
+                is_member = link.subtype == "IDENTITY" and len(parts) > len(filled)
+                below = members_below(path, len(filled)) if is_member else ""
+                yield (source, link.source_field + below), link.masking
+
+    def _edges_of(self, key: Key) -> dict[Parts, list[tuple[Key, Link]]]:
+        if key not in self._edges:
+            edges = self._edges[key] = {}
+            state = self._start if key == self._start.key else self._dataset(key)
+            for source, link in same_columns(state) if state else ():
+                if not is_opaque(source, self._dataset(source.key)):
+                    named_by = ended_key(source.key) if source.past else source.key
+                    edges.setdefault(parts_of(link.target_field)[:1], []).append((named_by, link))
+        return self._edges[key]
+
+    def _dataset(self, key: Key) -> DatasetState | None:
+        state = self._records.get(key)
+        return state if isinstance(state, DatasetState) and state.key == key else None
+
+
+def same_columns(state: DatasetState) -> Iterator[tuple[Input, Link]]:
+    """The edges from the columns that its own stand for: by its definition, or before a RENAME."""
+    for lineage in state.lineages:
+        for source in lineage.inputs:
+            ended = state.past.get(source.past)
+            if lineage.job is None or (ended and ended.ending == "renamed"):
+                yield from ((source, link) for link in source.links if stands_for_its_source(link))

@@ -1,50 +1,94 @@
-from collections.abc import Mapping, Sequence
+"""The exporter that writes the embedded catalog, and watches it for exposures."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import ClassVar
 
 import attrs
 
-from acl_lineage_pipeline.catalog import CatalogWriter
+from acl_lineage_pipeline._model import Key, View
+from acl_lineage_pipeline._sync import Difference
+from acl_lineage_pipeline.catalog import CatalogWriter, ExposureReport
 from acl_lineage_pipeline.component import Check, Context, Delivery, Exporter
-from acl_lineage_pipeline.settings import ExporterConfig, setting
+from acl_lineage_pipeline.errors import ConfigError, Retryable
+from acl_lineage_pipeline.facts import Dataset
+from acl_lineage_pipeline.settings import Duration, ExporterConfig, setting
+from acl_lineage_pipeline.text import first_line, printable
+
+_MOST_FINDINGS_LOGGED = 20
 
 
 @attrs.frozen(kw_only=True)
 class CatalogConfig(ExporterConfig):
+    """The settings of a `catalog` exporter."""
+
     path: str = setting(
         doc="The SQLite file; made if missing.", validator=attrs.validators.min_len(1)
     )
     max_history: int = setting(
-        10_000, doc="Runs remembered, and as many dropped datasets.", minimum=1
+        10_000, doc="Runs remembered, and as many reading jobs and dropped datasets.", minimum=1
+    )
+    retention_days: int = setting(
+        730, doc="How far back `--as-of` and `changes` reach from the newest fact.", minimum=1
+    )
+    policy: str | None = setting(
+        None, doc="A file of fields to protect and findings to accept; read again when it changes."
+    )
+    check_exposure: bool = setting(True, doc="Log new exposures, and keep gauges of them.")
+    exposure_interval: Duration = setting(
+        2.0, doc="The least time between two such checks.", minimum=0.01
+    )
+    reconcile_interval: Duration | None = setting(
+        None, doc="How often to compare the catalog with the kept state, and mend it.", minimum=0.1
     )
 
 
 class CatalogExporter(Exporter[CatalogConfig]):
-    """Keeps datasets, column lineage and role tags in one SQLite file."""
+    """Keeps datasets, column lineage, role tags and their history in one SQLite file."""
 
     Config = CatalogConfig
-    uses_definitions = True
+    gauges: ClassVar[Mapping[str, str]] = {
+        "findings": "Exposures that no policy accepts, one for each role and field.",
+        "unchecked": "Places that withheld data may reach, where the facts cannot tell.",
+        "accepted": "Findings and unchecked places that the policy accepts.",
+    }
+    all_event_types = True
+    follows_state = True
     batches = True
     serial = True
     bounds_own_time = True  # a commit cannot be called off, so `timeout` bounds the wait for a lock
+    cannot_forget = ""
 
     def __init__(self, config: CatalogConfig, context: Context) -> None:
         super().__init__(config, context)
         self.catalog = CatalogWriter(
-            Path(config.path).absolute(), max_history=config.max_history, timeout=config.timeout
+            Path(config.path).absolute(),
+            max_history=config.max_history,
+            timeout=config.timeout,
+            retention_days=config.retention_days,
+            policy=Path(config.policy).absolute() if config.policy else None,
         )
+        self._is_read_only = False
+        self._watching: asyncio.Task[None] | None = None
+        self._exposure: dict[str, object] = dict.fromkeys([*self.gauges, "exposure_error"])
 
     @property
     def backend(self) -> str:
         return str(self.catalog.path)
 
     async def start(self) -> None:
-        await self.catalog.open()
+        if not self._is_read_only:
+            await self.catalog.open()
+            self._watching = asyncio.create_task(self._watch())
 
     async def shutdown(self) -> None:
+        if self._watching:
+            self._watching.cancel()
         await self.catalog.close()
 
     def status(self) -> Mapping[str, object]:
-        return {"url": self.catalog.path.as_uri()}
+        return {"url": self.catalog.path.as_uri(), **self._exposure}
 
     async def check(self) -> Sequence[Check]:
         return [Check("file", True, f"{self.catalog.path} is a catalog, open for writing")]
@@ -52,3 +96,54 @@ class CatalogExporter(Exporter[CatalogConfig]):
     async def export_batch(self, deliveries: Sequence[Delivery]) -> Sequence[None]:
         await self.catalog.add(deliveries)
         return [None] * len(deliveries)
+
+    def read_only(self) -> None:
+        """The file is then never opened for writing."""
+        self._is_read_only = True
+
+    async def differences(self, view: View, keys: Sequence[Key]) -> list[Difference]:
+        return sorted(set(await self.catalog._differences(view, keys)))
+
+    async def strays(self, view: View, keys: Iterable[Key]) -> AsyncIterator[Dataset]:
+        for dataset in await self.catalog._held_besides(keys):
+            yield dataset
+
+    async def forget(self, datasets: Sequence[Dataset]) -> None:
+        await self.catalog._forget(datasets)
+
+    async def _watch(self) -> None:
+        told: int | None = None
+        while True:
+            await asyncio.sleep(self.config.exposure_interval)
+            try:
+                await self.catalog._save_gaps()
+                if self.config.check_exposure:
+                    told = await self._check(told)
+            except (ConfigError, Retryable, OSError) as error:
+                message = first_line(str(error))
+                if message != self._exposure["exposure_error"]:
+                    self.context.logger.warning("exposure was not checked: %s", message)
+                self._exposure = dict.fromkeys(self.gauges) | {"exposure_error": message}
+                told = None
+
+    async def _check(self, told: int | None) -> int:
+        """`told` is the `number` of the report that the log and the gauges already tell of."""
+        report = await self.catalog.report()
+        if report.number != told:
+            await self._log_new_findings(report)
+            self._exposure = {
+                "findings": report.count,
+                "unchecked": len(report.unchecked),
+                "accepted": len(report.accepted),
+                "exposure_error": None,
+            }
+        return report.number
+
+    async def _log_new_findings(self, report: ExposureReport) -> None:
+        new, logger = await self.catalog._newly_found(report), self.context.logger
+        for field in new[:_MOST_FINDINGS_LOGGED]:
+            place = f"{field.exposed} [{field.exposed.namespace}]"
+            text = f"{place} is in the clear for {', '.join(field.roles)} ({field.kind})"
+            logger.warning("new exposure: %s", printable(text))
+        if (more := len(new) - _MOST_FINDINGS_LOGGED) > 0:
+            logger.warning("new exposure on %d more fields; see `acl-lineage exposure`", more)

@@ -22,18 +22,15 @@ def steps(path):
     return [(str(step.source), str(step.target), step.job) for step in path]
 
 
-def test_the_sample_has_one_exposure():
-    exposure = only(*sample())
-    assert (exposure.role, exposure.protection, exposure.kind) == ("analyst", "masked", "copy")
-    assert steps(exposure.path) == [
+def test_the_sample_has_a_copy_and_an_aggregate_from_a_revoked_grant():
+    copy, aggregate = catalog_of(*sample()).exposures()
+    assert (copy.role, copy.protection, copy.kind) == ("analyst", "masked", "copy")
+    assert steps(copy.path) == [
         ("shop.main.customers.ssn", "mart.main.profiles.tax_id", "dbt.profiles")
     ]
-
-
-def test_a_revoked_grant_takes_its_exposure_with_it():
-    aggregate = ("shop.main.orders.items", "mart.main.profiles.spend")
-    assert aggregate in found(*sample()[:20])
-    assert aggregate not in found(*sample()[:21])
+    assert (str(aggregate.origin), aggregate.protection, str(aggregate.exposed)) == (
+        *("shop.main.orders.items[].price", "hidden", "mart.main.profiles.spend"),
+    )
 
 
 @pytest.mark.parametrize(("field", "protection"), [("ssn", "masked"), ("pay", "hidden")])
@@ -58,9 +55,12 @@ def test_what_carries_no_secret_is_no_exposure(harmless):
     assert found(PEOPLE, REPORT, harmless) == []
 
 
-def test_a_dataset_that_the_role_is_not_granted_hides_nothing_from_it():
-    theirs = define("people", ["ssn"], masked=["ssn"], role="intern")
-    assert found(theirs, REPORT, write("report", edge("people", "ssn", "x"))) == []
+def test_what_is_masked_for_others_is_withheld_from_a_role_with_no_grant_once_it_is_written():
+    theirs = define("people", ["ssn", "pay"], masked=["ssn"], role="intern")
+    exposure = only(theirs, REPORT, write("report", edge("people", "ssn", "x")))
+    assert (exposure.role, exposure.protection) == ("analyst", "ungranted")
+    assert found(theirs, REPORT, write("report", edge("people", "pay", "x"))) == []
+    assert found(theirs, define("report", ["x"], [edge("people", "ssn", "x")], visible=["x"])) == []
 
 
 @pytest.mark.parametrize(
@@ -126,12 +126,11 @@ def test_the_source_column_may_itself_be_what_the_role_sees():
     "made",
     [
         define("people", ["ssn"], [edge("pg", "tax", "ssn", "TRANSFORMATION")], masked=["ssn"]),
-        define("people", ["ssn"], [edge("pg", "tax", "ssn", masking=True)], masked=["ssn"]),
         write("people", edge("pg", "tax", "ssn")),
     ],
-    ids=["computed", "masking", "written by a run"],
+    ids=["computed", "written by a run"],
 )
-def test_only_a_definition_that_copies_makes_its_source_secret(made):
+def test_only_a_definition_that_copies_or_masks_makes_its_source_secret(made):
     assert (
         found(PEOPLE, made, define("report", ["x"], [edge("pg", "tax", "x")], visible=["x"])) == []
     )

@@ -6,113 +6,123 @@ import pytest
 
 from .facts import catalog_of, define, edge, struct, write
 
-SCHEMA = ["a", "b", struct("s", "x", "y"), struct("t", "x", "y")]
-LEAVES = ["a", "b", "s.x", "s.y", "t.x", "t.y"]
-PATHS = [*LEAVES, "s", "t"]
+NESTED = ["a", "b", struct("s", "x", "y"), struct("t", "x", "y")]
+FLAT = ["a", "b", "c", "d"]
 NAMES = [f"d{n}" for n in range(7)]
-ROLES = ["red", "blue"]
+ROLES = ["red", "blue", "green"]
 KINDS = {"IDENTITY": "copy", "TRANSFORMATION": "transformation", "AGGREGATION": "aggregate"}
 
 
-def leaves(path):
-    return [leaf for leaf in LEAVES if leaf == path or leaf.startswith(f"{path}.")]
+class World:
+    """With structs every role has a grant everywhere; without, some have none."""
+
+    def __init__(self, rng, nested):
+        self.leaves = ["a", "b", "s.x", "s.y", "t.x", "t.y"] if nested else FLAT
+        self.paths = [*self.leaves, *["s", "t"] * nested]
+        self.facts, self.tags, self.edges = [], {}, []
+        for name in NAMES:
+            defined = [self._edge(rng, masking=False) for _ in range(rng.randrange(4))]
+            written = [self._edge(rng, rng.random() < 0.15) for _ in range(rng.randrange(4))]
+            self.edges += [(name, *found, True) for found in defined]
+            self.edges += [(name, *found, False) for found in written]
+            definition = define(name, NESTED if nested else FLAT, defined)
+            definition["datasets"][0]["type"] = "VIEW"
+            for role in ROLES:
+                if nested or rng.random() < 0.6:
+                    values = ["visible"] * 8 + ["masked"]
+                    tags = {p: rng.choice(values) for p in self.paths if rng.random() < 0.93}
+                    self.tags[role, name] = tags
+                    definition["datasets"][0]["tags"] += [
+                        {"key": f"acl.role.{role}", "value": value, "field": path}
+                        for path, value in {"": "select", **tags}.items()
+                    ]
+            self.facts += [definition, write(name, *written)]
+        rng.shuffle(self.facts)
+
+    def _edge(self, rng, masking):
+        source, target = rng.choice(self.paths), rng.choice(self.paths)
+        alike = (source in self.leaves) == (target in self.leaves)
+        subtype = rng.choice(["IDENTITY"] * 3 * alike + ["TRANSFORMATION", "AGGREGATION"])
+        kind = "DIRECT" if rng.random() < 0.85 else "INDIRECT"
+        return edge(rng.choice(NAMES), source, target, subtype, type=kind, masking=masking)
+
+    def below(self, path):
+        return [leaf for leaf in self.leaves if leaf == path or leaf.startswith(f"{path}.")]
+
+    def sight(self, role, name, leaf):
+        if (tags := self.tags.get((role, name))) is not None:
+            return tags.get(leaf) or tags.get(leaf.partition(".")[0]) or "hidden"
+        return None
+
+    def leaf_edges(self):
+        for target, source, found, defined in self.edges:
+            if found["type"] == "DIRECT" and not found["masking"]:
+                ends = self.below(found["source_field"]), self.below(found["target_field"])
+                every = ((a, b) for a in ends[0] for b in ends[1])
+                for a, b in zip(*ends, strict=True) if found["subtype"] == "IDENTITY" else every:
+                    yield (source, a), (target, b), found["subtype"], defined
+
+    def overlap(self, a, b):
+        return a.name == b.name and bool(set(self.below(a.field)) & set(self.below(b.field)))
 
 
-def random_edge(rng):
-    source, target = rng.choice(PATHS), rng.choice(PATHS)
-    alike = (source in LEAVES) == (target in LEAVES)
-    subtype = rng.choice(["IDENTITY"] * 3 * alike + ["TRANSFORMATION", "AGGREGATION"])
-    kind = "DIRECT" if rng.random() < 0.85 else "INDIRECT"
-    return edge(rng.choice(NAMES), source, target, subtype, type=kind, masking=rng.random() < 0.15)
-
-
-def random_world(rng):
-    facts, tags, edges = [], {}, []
-    for name in NAMES:
-        defined, written = ([random_edge(rng) for _ in range(rng.randrange(5))] for _ in range(2))
-        edges += [(name, *found, True) for found in defined]
-        edges += [(name, *found, False) for found in written]
-        definition = define(name, SCHEMA, defined)
-        for role in ROLES:
-            if rng.random() < 0.6:
-                values = ["visible"] * 5 + ["masked"]
-                tags[role, name] = {p: rng.choice(values) for p in PATHS if rng.random() < 0.8}
-                definition["datasets"][0]["tags"] += [
-                    {"key": f"acl.role.{role}", "value": value, "field": path}
-                    for path, value in {"": "select", **tags[role, name]}.items()
-                ]
-        facts += [definition, write(name, *written)]
-    rng.shuffle(facts)
-    return facts, tags, edges
-
-
-def sight(tags, leaf):
-    return tags.get(leaf) or tags.get(leaf.partition(".")[0]) or "hidden"
-
-
-def leaf_edges(edges):
-    for target, source, found, defined in edges:
-        if found["type"] == "DIRECT" and not found["masking"]:
-            sources, targets = leaves(found["source_field"]), leaves(found["target_field"])
-            if found["subtype"] == "IDENTITY":
-                pairs = zip(sources, targets, strict=True)
-            else:
-                pairs = ((a, b) for a in sources for b in targets)
-            for a, b in pairs:
-                yield (source, a), (target, b), found["subtype"], defined
-
-
-def closure(start, pairs):
-    reached = set(start)
-    while new := {b for a, b in pairs if a in reached} - reached:
+def closure(start, pairs, barred=frozenset()):
+    reached = set(start) - barred
+    while new := {b for a, b in pairs if a in reached} - reached - barred:
         reached |= new
     return reached
 
 
-def reference(tags, edges):
-    flat = list(leaf_edges(edges))
-    copied_from = [(b, a) for a, b, subtype, defined in flat if defined and subtype == "IDENTITY"]
+def reference(world):
+    flat = list(world.leaf_edges())
+    copies = [(a, b) for a, b, subtype, defined in flat if defined and subtype == "IDENTITY"]
+    upward = [(b, a) for a, b in copies]
+    fields = [(name, leaf) for name in NAMES for leaf in world.leaves]
+    masked = {at for at in fields if any(world.sight(role, *at) == "masked" for role in ROLES)}
     expected = {}
     for role in ROLES:
-        sights = {
-            (name, leaf): sight(tags[role, name], leaf)
-            for name in NAMES
-            if (role, name) in tags
-            for leaf in LEAVES
-        }
-        secrets = closure([at for at, seen in sights.items() if seen != "visible"], copied_from)
+        visible = {at for at in fields if world.sight(role, *at) == "visible"}
+        secrets = closure(kept(world, role), upward)
+        ungranted = closure([at for at in masked if world.sight(role, *at) is None], upward)
+        ungranted -= closure(closure(visible, upward), copies)
         allowed = []
         for subtype, kind in KINDS.items():
-            allowed += [(a, b) for a, b, found, _ in flat if found == subtype]
-            for at in closure(secrets, allowed):
-                if sights.get(at) == "visible":
-                    expected.setdefault((role, *at), kind)
+            allowed += [(a, b, defined) for a, b, found, defined in flat if found == subtype]
+            pairs = [(a, b) for a, b, _ in allowed]
+            unwritten = closure(ungranted, [(a, b) for a, b, defined in allowed if defined])
+            written = [b for a, b, defined in allowed if not defined and a in unwritten]
+            for at in visible & (
+                closure(secrets, pairs) | closure(written, pairs, masked & visible)
+            ):
+                expected.setdefault((role, *at), kind)
     return expected
 
 
-def overlap(a, b):
-    return a.name == b.name and bool(set(leaves(a.field)) & set(leaves(b.field)))
+def kept(world, role):
+    fields = ((name, leaf) for name in NAMES for leaf in world.leaves)
+    return [at for at in fields if world.sight(role, *at) in ("masked", "hidden")]
 
 
-@pytest.mark.parametrize("first_seed", range(0, 400, 100))
-def test_the_search_agrees_with_the_reference(first_seed):
-    kinds_seen = set()
-    for seed in range(first_seed, first_seed + 100):
-        facts, tags, edges = random_world(random.Random(seed))
+@pytest.mark.parametrize("nested", [False, True])
+def test_the_search_agrees_with_the_reference(nested):
+    seen = set()
+    for seed in range(100):
+        world = World(random.Random(seed), nested)
         found = {}
-        for exposure in catalog_of(*facts).exposures():  # copies come first
+        for exposure in catalog_of(*world.facts).exposures():  # copies come first
             role, origin, exposed = exposure.role, exposure.origin, exposure.exposed
-            for leaf in leaves(exposed.field):
-                if sight(tags[role, exposed.name], leaf) == "visible":
+            for leaf in world.below(exposed.field):
+                if world.sight(role, exposed.name, leaf) == "visible":
                     found.setdefault((role, exposed.name, leaf), exposure.kind)
-            assert sight(tags[role, origin.name], origin.field) == exposure.protection, seed
+            protection = world.sight(role, origin.name, origin.field) or "ungranted"
+            assert protection == exposure.protection, seed
             ends = [
                 origin,
                 *(end for step in exposure.shared_source for end in (step.target, step.source)),
                 *(end for step in exposure.path for end in (step.source, step.target)),
                 exposed,
             ]
-            assert all(map(overlap, ends[::2], ends[1::2])), seed
-        assert found == reference(tags, edges), seed
-        kinds_seen |= set(found.values())
-    assert kinds_seen == set(KINDS.values())
+            assert all(map(world.overlap, ends[::2], ends[1::2])), seed
+            seen |= {exposure.kind, exposure.protection}
+        assert found == reference(world), seed
+    assert seen == {*KINDS.values(), "masked", "hidden", *["ungranted"] * (not nested)}

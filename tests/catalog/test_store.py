@@ -62,7 +62,7 @@ async def test_a_locked_file_is_retryable(writer):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ("PRAGMA user_version = 2", "format version 2"),
+        ("PRAGMA user_version = 3", "format version 3"),
         ("PRAGMA application_id = 0", "not a catalog file"),
         (None, "not a database"),
     ],
@@ -102,11 +102,12 @@ def test_history_is_bounded_but_keeps_what_data_came_through():
     database = in_memory()
     for row in rows:
         Store(database, max_history=5).add(deliveries(row))
-    sizes = [
+    runs, names = (
         database.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
-        for table in ("runs", "datasets", "edges", "fields")
-    ]
-    assert sizes == [5, 3 + 5, 3 + 5, 3 + 5]
+        for table in ("runs", "names")
+    )
+    assert runs == 5
+    assert names <= 3 + 5
     catalog = Catalog(database)
     assert upstream(catalog, "kept.a") == {("stage.a", "kept.a"), ("pg.a", "stage.a")}
     assert catalog.describe(NAMESPACE, "kept")["runs"][0]["job"] == "sql:49"
@@ -128,13 +129,14 @@ def test_a_view_follows_a_name_that_is_dropped_and_made_again():
     assert upstream(catalog, "view") == {("table.a", "view.a"), ("pg_new.a", "table.a")}
 
 
-def test_a_removed_column_loses_its_edges_unless_it_was_copied_on():
+def test_a_removed_column_loses_its_edges_but_its_copy_keeps_the_path():
     catalog = catalog_of(
         write("table", *(edge("pg", column, column) for column in "abc")),
         write("copy", edge("table", "b", "b")),
         define("table", ["a"]),
     )
-    assert upstream(catalog, "table") == {("pg.a", "table.a"), ("pg.b", "table.b")}
+    assert upstream(catalog, "table") == {("pg.a", "table.a")}
+    assert upstream(catalog, "copy.b") == {("table.b", "copy.b"), ("pg.b", "table.b")}
 
 
 def test_an_input_without_edges_is_still_a_source():
@@ -163,8 +165,8 @@ def test_only_attached_sources_are_named():
     ("text", "expected"),
     [
         ("PROFILES", [("mart.main.profiles", ""), ("main.profiles", "")]),
-        ("tax_", [("mart.main.profiles", "tax_id")]),
-        ("customers.ssn", [("shop.main.customers", "ssn")]),
+        ("tax_", [("mart.main.profiles", "tax_id"), ("main.profiles", "tax_id")]),
+        ("customers.ssn", [("shop.main.customers", "ssn"), ("sales.public.customers", "ssn")]),
         ("%", []),
         ("model__tmp", []),
     ],

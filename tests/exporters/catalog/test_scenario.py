@@ -4,55 +4,10 @@ from acl_lineage_pipeline import Pipeline
 from acl_lineage_pipeline.catalog import Catalog
 from acl_lineage_pipeline.errors import ConfigError
 from acl_lineage_pipeline.testing import check_exporter
-from tests.backends.scenario import Backend, Edge, Grant, Key, Limit, Scenario, Seen, World
+from tests.backends.scenario import Scenario, World
 from tests.support import config_for, sample_rows
 
-
-class CatalogFile(Backend):
-    exporter = "catalog"
-    limits = frozenset({Limit.NO_ANNOTATIONS, Limit.NO_CONNECTORS})
-
-    def __init__(self, world, path):
-        super().__init__(world)
-        self.path = path
-
-    def config(self):
-        return {"path": str(self.path)}
-
-    def writes(self):
-        with Catalog.open(self.path) as catalog:
-            return catalog.revision
-
-    def read(self, key):
-        with Catalog.open(self.path) as catalog:
-            try:
-                dataset = catalog.describe(*key)
-            except ConfigError:
-                return None
-            walk = catalog.lineage(key.name, key.namespace, field="", depth=1, limit=10_000)
-            grants = catalog.access(key.name, key.namespace)
-        steps = [(hop.step, Key(hop.far.namespace, hop.far.name)) for hop in walk.hops]
-        return Seen(
-            columns=[field["path"] for field in dataset["fields"]],
-            types={field["path"]: field["type"] for field in dataset["fields"]},
-            grants={tag for grant in grants for tag in as_tags(grant)},
-            sources={source for _, source in steps},
-            edges={
-                Edge(step.target.field, source, step.source.field)
-                for step, source in steps
-                if step.target.field and step.source.field
-            },
-            dropped=bool(dataset["dropped"]),
-        )
-
-
-def as_tags(grant):
-    """The catalog also says what is hidden, and what a member has from its struct."""
-    for value in grant.capabilities + ["rls"] * grant.row_filter:
-        yield Grant(grant.role, value)
-    for path, sight in grant.fields.items():
-        if sight in ("visible", "masked") and sight != grant.fields.get(path.rpartition(".")[0]):
-            yield Grant(grant.role, sight, path)
+from .adapter import CatalogFile
 
 
 class TestCatalog(Scenario):

@@ -1,0 +1,60 @@
+"""What the catalog never keeps: SQL, who ran a statement, and other producers' own metadata."""
+
+from typing import TypeVar
+
+import attrs
+from msgspec.structs import replace
+
+from .._model import DatasetState, Record
+from .._model.state import OpenRun
+from ..datasets import ROLE_TAG_PREFIX
+from ..facts import Dataset, Fact, Origin, _Conclusion
+
+R = TypeVar("R", bound=Record)
+
+
+def anonymous(fact: Fact) -> Fact:
+    """Without identity, other facets and other tags.
+
+    The model still needs `roles`, and another producer's SQL, which `for_the_file` takes out.
+    """
+    origin, conclusion = fact.origin, fact._conclusion
+    if origin:
+        origin = Origin(
+            producer=origin.producer,
+            processing_type=origin.processing_type,
+            integration=origin.integration,
+            job_type=origin.job_type,
+        )
+    if conclusion and conclusion.inherited:
+        inherited = tuple(
+            without_sql(anonymous(each)).replace(roles=()) for each in conclusion.inherited
+        )
+        conclusion = _Conclusion(conclusion.verdict, inherited)
+    blank = dict.fromkeys(("client", "issuer", "subject", "node_group"), "")
+    datasets = tuple(map(_with_role_tags_only, fact.datasets))
+    fact = fact if origin else without_sql(fact)
+    return fact.replace(**blank, datasets=datasets, origin=origin, _conclusion=conclusion)
+
+
+def without_sql(fact: Fact) -> Fact:
+    return fact.replace(sql="", dialect="") if fact.sql or fact.dialect else fact
+
+
+def for_the_file(record: R) -> R:
+    """Without SQL and other tags."""
+    if isinstance(record, OpenRun):
+        return replace(record, fact=without_sql(record.fact))
+    if isinstance(record, DatasetState) and (record.tags or any(x.sql for x in record.lineages)):
+        return replace(
+            record,
+            tags=(),
+            definition=record.definition and replace(record.definition, sql="", dialect=""),
+            writes=tuple(replace(write, sql="", dialect="") for write in record.writes),
+        )
+    return record
+
+
+def _with_role_tags_only(dataset: Dataset) -> Dataset:
+    tags = tuple(tag for tag in dataset.tags if tag.key.startswith(ROLE_TAG_PREFIX))
+    return dataset if len(tags) == len(dataset.tags) else attrs.evolve(dataset, tags=tags)

@@ -1,0 +1,227 @@
+"""When each field, grant, mask and edge began and ended."""
+
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+
+from .._model import DatasetState, Key
+from .._model.columns import Columns, Parts, parts_of
+from .._model.sights import Sights, each_bit, numbered
+from .._model.state import Grant, Lineage
+from .records import subject_of
+from .results import Change, Page
+from .times import iso
+
+_BECOMES = {"visible": "shown", "masked": "masked", "hidden": "hidden"}
+
+
+class Line(NamedTuple):
+    """A `Change`, less its time and its dataset."""
+
+    change: str
+    field: str = ""
+    role: str = ""
+    before: str = ""
+    after: str = ""
+
+
+class _Edges(NamedTuple):
+    """Edges from one source that began or ended together."""
+
+    began: bool
+    source: str
+    maker: str
+    fields: list[tuple[str, str]]
+    """The target's and the source's."""
+
+
+class Difference(msgspec.Struct, array_like=True):
+    """What tells one state of a dataset from the next."""
+
+    lines: list[Line]
+    edges: list[_Edges]
+
+    def __bool__(self) -> bool:
+        return bool(self.lines or self.edges)
+
+    def edge_lines(self) -> Iterator[Line]:
+        for began, source, maker, fields in self.edges:
+            for target_field, source_field in fields:
+                text = f"from {source}{'.' * bool(source_field)}{source_field} by {maker}"
+                if began:
+                    yield Line("edge_added", target_field, after=text)
+                else:
+                    yield Line("edge_removed", target_field, before=text)
+
+
+_decode = msgspec.msgpack.Decoder(Difference).decode
+
+
+def difference(old: DatasetState | None, new: DatasetState | None) -> Difference:
+    """A dataset that is only mentioned counts as missing: we have merely heard of it."""
+    before, after = (s if s and s.standing == "live" else None for s in (old, new))
+    lines: list[Line] = []
+    if before and after:
+        lines += _fields(before, after)
+    elif after:
+        lines.append(Line("created", after=after.type.lower()))
+    elif new and new.standing == "dropped" and not (old and old.standing == "dropped"):
+        lines.append(Line("dropped"))
+    lines += _grants(before, after)
+    return Difference(lines, list(_edges(before, after)))
+
+
+def _fields(old: DatasetState, new: DatasetState) -> Iterator[Line]:
+    if old.columns == new.columns:
+        return
+    before, after = Columns(old.columns), Columns(new.columns)
+    for field in before:
+        if not after.find(field.path):
+            yield Line("field_dropped", field.path, before=field.type)
+    for field in after:
+        if not before.find(field.path):
+            yield Line("field_added", field.path, after=field.type)
+
+
+def _grants(old: DatasetState | None, new: DatasetState | None) -> Iterator[Line]:
+    before, after = ({g.role: g for g in (s and s.grants) or ()} for s in (old, new))
+    for role in sorted(before | after):
+        was, now = _rights(before.get(role)), _rights(after.get(role))
+        if role not in after:
+            yield Line("revoked", role=role, before=was)
+        elif role not in before:
+            yield Line("granted", role=role, after=now)
+        elif was != now:
+            yield Line("rights", role=role, before=was, after=now)
+    if new and after and not (old and before == after and old.listed == new.listed):
+        yield from _sights(old, new, numbered(before | after))
+
+
+def _rights(grant: Grant | None) -> str:
+    rights = sorted(grant.rights) if grant else []
+    return ", ".join("row filter" if right == "rls" else right for right in rights)
+
+
+def _sights(old: DatasetState | None, new: DatasetState, bit_of: dict[str, int]) -> Iterator[Line]:
+    """Of a new grant or field, only what is masked or hidden. A struct speaks for its members."""
+    roles, earlier = list(bit_of), Columns(old.columns if old else ())
+    before, after = old and Sights.of(old, bit_of), Sights.of(new, bit_of)
+    said: dict[tuple[Parts, str, str], int] = {}
+    for path in Columns(new.columns).by_path:
+        parts = parts_of(path)
+        was = _seen(before, parts) if before and earlier.find(path) else {}
+        was[""] = ~sum(was.values())
+        for now, bits in _seen(after, parts).items():
+            for then, earlier_bits in was.items():
+                moved = bits & earlier_bits
+                if moved and then != now and (then or now != "visible"):
+                    said[parts, then, now] = moved
+                    for number in each_bit(moved & ~said.get((parts[:-1], then, now), 0)):
+                        yield Line(_BECOMES[now], path, roles[number], then, now)
+
+
+def _seen(sights: Sights, parts: Parts) -> dict[str, int]:
+    masked, hidden = sights.withheld(parts)
+    return {"visible": sights.tagged(parts)[0], "masked": masked, "hidden": hidden}
+
+
+def _edges(old: DatasetState | None, new: DatasetState | None) -> Iterator[_Edges]:
+    before, after = ({id(each): each for each in s.lineages} if s else {} for s in (old, new))
+    ended = _links(lineage for which, lineage in before.items() if which not in after)
+    begun = _links(lineage for which, lineage in after.items() if which not in before)
+    for began, these, others in ((False, ended, begun), (True, begun, ended)):
+        for (key, maker), (name, links) in these.items():
+            _, also = others.get((key, maker), ("", {}))
+            if fields := [link for link in links if link not in also]:
+                yield _Edges(began, name, maker, fields)
+
+
+_Links = dict[tuple[Key, str], tuple[str, dict[tuple[str, str], None]]]
+
+
+def _links(lineages: Iterable[Lineage]) -> _Links:
+    """By source and maker: the source's name, and the pairs of fields."""
+    found: _Links = {}
+    for lineage in lineages:
+        maker = "definition" if lineage.job is None else f"job {lineage.job.name}"
+        for source in lineage.inputs:
+            if not source.suspected:
+                _, links = found.setdefault((source.key, maker), (source.dataset.name, {}))
+                links.update(dict.fromkeys([link[:2] for link in source.links] or [("", "")]))
+    return found
+
+
+class ChangeLog:
+    """The table `changes`."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._execute = database.execute
+
+    def note(self, time_ns: int, old: DatasetState | None, new: DatasetState | None) -> None:
+        if new and (found := difference(old, new)):
+            counts = len(found.lines), sum(len(edges.fields) for edges in found.edges)
+            self._execute(
+                "INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+                (
+                    time_ns,
+                    subject_of(new.key),
+                    *new.shown_id,
+                    *counts,
+                    msgspec.msgpack.encode(found),
+                ),
+            )
+
+    def clear(self, key: Key, after_ns: int = -1) -> None:
+        query = "DELETE FROM changes WHERE subject = ? AND time > ?"
+        self._execute(query, (subject_of(key), after_ns))
+
+    def names_role(self, role: str) -> bool:
+        rows = self._execute("SELECT body FROM changes WHERE instr(body, ?)", (role.encode(),))
+        return any(line.role == role for (body,) in rows for line in _decode(body).lines)
+
+    def read(
+        self,
+        span: tuple[int, int],
+        is_chosen: Callable[[str, str], bool] | None,
+        roles: frozenset[str],
+        *,
+        edges: bool,
+        newest_first: bool,
+        offset: int,
+        limit: int | None,
+    ) -> Page[Change]:
+        """`is_chosen` takes a namespace and a name. Only the rows of the page are decoded."""
+        edges = edges and not roles
+        order = "DESC" if newest_first else "ASC"
+        names = "namespace, name" if is_chosen else "'', ''"
+        having = " OR ".join(["instr(body, ?)"] * len(roles)) or "1"
+        rows = self._execute(
+            f"SELECT id, count + {int(edges)} * edge_count AS size, {names} FROM changes"
+            f" WHERE time BETWEEN ? AND ? AND size AND ({having})"
+            f" ORDER BY time {order}, id {order}",
+            (*span, *(role.encode() for role in roles)),
+        )
+        page: Page[Change] = Page([], 0)
+        for number, size, namespace, name in rows:
+            if is_chosen and not is_chosen(namespace, name):
+                continue
+            found = list(self._changes(number, roles, edges)) if roles else None
+            size = size if found is None else len(found)
+            room = size if limit is None else limit - len(page.items)
+            if room and page.total + size > offset:
+                start = max(0, offset - page.total)
+                all_of_row = found or self._changes(number, roles, edges)
+                page.items += islice(all_of_row, start, start + room)
+            page.total += size
+        return page
+
+    def _changes(self, number: int, roles: frozenset[str], edges: bool) -> Iterator[Change]:
+        query = "SELECT time, namespace, name, body FROM changes WHERE id = ?"
+        time_ns, namespace, name, body = self._execute(query, (number,)).fetchone()
+        found, time = _decode(body), iso(time_ns)
+        for line in (*found.lines, *(found.edge_lines() if edges else ())):
+            if not roles or line.role in roles:
+                yield Change(time, line.change, namespace, name, *line[1:])

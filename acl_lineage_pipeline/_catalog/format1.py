@@ -1,0 +1,225 @@
+"""Upgrading a catalog of format 1, which had tables of fields, grants and edges, and no history."""
+
+import sqlite3
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from .._model import DatasetState, Key, past
+from .._model.columns import Columns, merged
+from .._model.names import key_of
+from .._model.state import SOURCE, Grant, Input, Lineage, Link, Past, Version
+from ..facts import Dataset, Field, Job
+from .database import create
+from .journal import Offer
+from .records import subject_of
+from .store import Store
+from .times import DAY_NS, nanoseconds
+
+_TABLES = ("datasets", "fields", "grants", "edges", "runs", "sources", "revision")
+_DEEPEST = 64
+_MOST_CYCLIC_STEPS = 20_000
+
+
+class _Row(NamedTuple):
+    dataset: Dataset
+    key: Key
+    dropped: bool
+    defined: bool
+
+
+def upgrade(old: sqlite3.Connection, new: sqlite3.Connection) -> None:
+    """Make this format in `new`, which may be `old` itself. The transaction is the caller's."""
+    (revision,) = old.execute("SELECT number FROM revision").fetchone()
+    runs = old.execute(
+        "SELECT namespace, name, run_id, outcome, time, job_namespace, job FROM runs"
+        " WHERE name IS NOT NULL ORDER BY id"
+    ).fetchall()
+    now_ns = time.time_ns()
+    times = [at for run in runs if (at := nanoseconds(run[4])) <= now_ns]
+    # The file does not say when a definition was made. This date lets the facts that are still
+    # queued replace it, and not those of an old archive.
+    version = Version(max(0, max(times, default=0) - DAY_NS))
+    reader = _Reader(old, version)
+    states = list(reader.states())
+    if new is old:
+        for table in _TABLES:
+            old.execute(f"DROP TABLE {table}")
+    create(new)
+    with Store(new).batch() as batch:
+        for state in states:
+            batch.enter(Offer(state, False, now_ns))
+    keys = {row.dataset.id: row.key for row in reader.rows.values()}
+    new.executemany(
+        "INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, '')",
+        [
+            (subject_of(keys[namespace, name]), run_id, outcome, nanoseconds(at), *job)
+            for namespace, name, run_id, outcome, at, *job in runs
+            if (namespace, name) in keys
+        ],
+    )
+    new.execute("UPDATE marks SET revision = ?", (revision + 1,))
+
+
+class _Reader:
+    """Turns the rows of format 1 into the model's states."""
+
+    def __init__(self, database: sqlite3.Connection, version: Version) -> None:
+        self._execute = database.execute
+        self._version = version
+        self.rows: dict[int, _Row] = {}
+        for number, namespace, name, kind, physical, dropped, defined in self._execute(
+            "SELECT id, namespace, name, type, physical, dropped, definition NOT NULL FROM datasets"
+        ).fetchall():
+            dataset = Dataset(namespace=namespace, name=name, type=kind, physical=bool(physical))
+            self.rows[number] = _Row(dataset, key_of({}, dataset), bool(dropped), bool(defined))
+        self._jobs = dict(self._execute("SELECT job, job_namespace FROM runs"))
+        self._ended: dict[int, DatasetState] = {}
+        self._open: list[int] = []
+        self._cuts = 0
+
+    def states(self) -> Iterator[DatasetState]:
+        version = self._version
+        live = {row.key for row in self.rows.values() if not row.dropped}
+        for number, row in self.rows.items():
+            if not row.dropped:
+                yield self._life(number)
+            elif row.key not in live:
+                state = replace(self._blank(row), standing="dropped", lifecycle="DROP")
+                yield replace(state, version=version, ended=version, writes_complete=True)
+        for namespace, alias, kind in self._execute("SELECT * FROM sources").fetchall():
+            state = DatasetState((SOURCE, namespace, alias), alias, kind, True, "live")
+            yield replace(state, defined_by="node", version=version, named_by_node=True)
+
+    def _blank(self, row: _Row) -> DatasetState:
+        name, kind, physical = row.dataset.name, row.dataset.type, row.dataset.physical
+        return DatasetState(row.key, name, kind, physical, named_by_node=True)
+
+    def _life(self, number: int) -> DatasetState:
+        row, columns = self.rows[number], self._columns(number)
+        known: dict[str, Past] = {}
+        self._open.append(number)
+        lineages = self._lineages(number, Columns(columns), known)
+        self._open.pop()
+        definition = next((lineage for lineage in lineages if lineage.job is None), None)
+        state = replace(self._blank(row), columns=columns, definition=definition)
+        state = past.with_writes(state, (each for each in lineages if each.job), known)
+        if columns or lineages or row.defined:
+            state = replace(state, standing="live")
+        if not row.defined:
+            return state
+        return replace(
+            state,
+            defined_by="node",
+            version=self._version,
+            definition=definition or Lineage(),
+            definition_complete=bool(columns),
+            columns_complete=bool(columns),
+            listed=len(columns),
+            grants=self._grants(number, Columns(columns), is_bound=definition is not None),
+            digest=b"format 1" if columns else b"",
+        )
+
+    def _columns(self, number: int) -> tuple[Field, ...]:
+        """Members follow their struct, and their paths start with its path."""
+        query = "SELECT key, path, type FROM fields WHERE dataset = ? ORDER BY position"
+        rows = self._execute(query, (number,)).fetchall()
+        members: defaultdict[tuple[str, ...], list[Field]] = defaultdict(list)
+        paths = {tuple(key.split("\x1f")): path for key, path, _ in rows}
+        for key, path, kind in reversed(rows):
+            parts = tuple(key.split("\x1f"))
+            name = path[len(paths[parts[:-1]]) :].partition(".")[2] if parts[:-1] in paths else path
+            members[parts[:-1]].append(Field(name, kind, tuple(reversed(members.pop(parts, [])))))
+        return merged((), list(reversed(members[()])))
+
+    def _grants(self, number: int, columns: Columns, *, is_bound: bool) -> tuple[Grant, ...]:
+        rights: defaultdict[str, list[str]] = defaultdict(list)
+        fields: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
+        query = "SELECT role, field, value FROM grants WHERE dataset = ?"
+        for role, path, value in self._execute(query, (number,)).fetchall():
+            held = rights[role]
+            if path:
+                fields[role].setdefault(value.lower(), []).append(columns.spell(path))
+            else:
+                held.append(value.lower())
+        # A definition that did not bind cost format 1 the field tags, along with the edges.
+        are_lost = not (is_bound or fields)
+        return tuple(
+            Grant(
+                role,
+                tuple(held),
+                None
+                if are_lost and "select" in held
+                else {value: tuple(paths) for value, paths in fields[role].items()},
+            )
+            for role, held in rights.items()
+        )
+
+    def _lineages(self, number: int, columns: Columns, known: dict[str, Past]) -> list[Lineage]:
+        grouped: dict[tuple[str | None, bool, bool], dict[int, list[Link]]] = {}
+        for source, defined, job, approximate, truncated, *link in self._execute(
+            "SELECT source, defined, job, approximate, truncated, target_field, source_field, type,"
+            " subtype, masking FROM edges WHERE target = ?",
+            (number,),
+        ).fetchall():
+            maker = (None if defined else job, bool(approximate), bool(truncated))
+            links = grouped.setdefault(maker, {}).setdefault(source, [])
+            target_field, source_field, kind, subtype, masking = link
+            if kind:
+                spelled = columns.spell(target_field), source_field
+                links.append(Link(*spelled, kind.upper(), subtype.upper(), bool(masking)))
+        lineages = []
+        for (job, approximate, truncated), sources in grouped.items():
+            inputs = [
+                self._input(source, tuple(links), known, by_name=job is None)
+                for source, links in sources.items()
+                if source in self.rows
+            ]
+            lineages.append(
+                Lineage(
+                    tuple(inputs),
+                    None if job is None else Job(self._jobs.get(job, ""), job),
+                    approximate,
+                    truncated,
+                )
+            )
+        return lineages
+
+    def _input(
+        self, number: int, links: tuple[Link, ...], known: dict[str, Past], *, by_name: bool
+    ) -> Input:
+        row = self.rows[number]
+        source = Input(row.key, row.dataset, links)
+        if by_name or not row.dropped:
+            return source
+        return past.remember(source, self._ended_life(number), "dropped", known)
+
+    def _ended_life(self, number: int) -> list[DatasetState]:
+        """Format 1 had one row for all that was dropped under a name, so these can form a cycle."""
+        if number in self._open:
+            self._cuts += 1
+            return []
+        if number not in self._ended and len(self._open) > _DEEPEST:
+            self._cuts += 1
+            return [replace(self._blank(self.rows[number]), writes=self._far_sources(number))]
+        if number not in self._ended:
+            cuts, life = self._cuts, self._life(number)
+            # A life that was cut short lacks a path that its other readers need.
+            if self._cuts != cuts and self._cuts < _MOST_CYCLIC_STEPS:
+                return [life]
+            self._ended[number] = life
+        return [self._ended[number]]
+
+    def _far_sources(self, number: int) -> tuple[Lineage, ...]:
+        """In place of a very long chain of dropped tables, the live ones at its far end."""
+        rows = self._execute(
+            "WITH RECURSIVE behind(id) AS (SELECT ? UNION SELECT source FROM behind"
+            " JOIN datasets USING (id) JOIN edges ON target = id WHERE dropped)"
+            " SELECT id FROM behind JOIN datasets USING (id) WHERE NOT dropped",
+            (number,),
+        )
+        inputs = tuple(Input(self.rows[at].key, self.rows[at].dataset) for (at,) in rows)
+        return (Lineage(inputs, Job("", "earlier writes"), truncated=True),)

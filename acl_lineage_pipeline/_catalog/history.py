@@ -1,0 +1,185 @@
+"""The catalog's past: what goes into it, how long it is kept, and where it has gaps."""
+
+import sqlite3
+import time
+
+from .._model import Bounds, Change, DatasetState, Key, keys_of
+from .._model.columns import Columns
+from .._model.effect import ENDED, INHERITED
+from .._model.grants import grants_of
+from .._model.sights import Masks
+from .._model.state import Grant
+from ..facts import Fact
+from .anonymous import without_sql
+from .changes import ChangeLog
+from .journal import Entry, Journal, Offer, meaning
+from .records import StoredRecords, is_listed
+from .results import Gap
+from .times import DAY_NS, iso
+
+_FOLDED_AT_ONCE = 2000
+_MOST_GAPS = 10_000
+
+
+class History:
+    """Takes note of one batch of entries. Call `finish` at its end."""
+
+    def __init__(self, database: sqlite3.Connection, bounds: Bounds) -> None:
+        self._database = database
+        self._bounds = bounds
+        self._journal = Journal(database)
+        self._changes = ChangeLog(database)
+        self._newest = self._journal.span()[1]
+        self._out_of_order: dict[Key, None] = {}
+        self.grew = False
+        """The past is different, so a reader's answers may be too."""
+
+    def note(self, records: StoredRecords, entry: Entry, change: Change) -> None:
+        """`records` do not have the change yet."""
+        effect, newest = change.effect, self._newest
+        if effect.held and effect.verdict != INHERITED:
+            return
+        is_late = newest is not None and entry.time_ns < newest
+        if isinstance(entry, Offer):
+            if not change.records:
+                return
+            subjects = [entry.state.key]
+        elif change.records or effect.stale or (is_late and _writes(entry)):
+            run = effect.run.replace(_conclusion=entry._conclusion) if effect.run else entry
+            entry, subjects = self._as_kept(records, without_sql(run))
+            subjects = [] if effect.verdict == ENDED and not is_late else subjects
+        else:
+            return
+        is_new = bool(change.records) and not effect.stale and (effect.changed or not is_late)
+        if not self._journal.add(entry, subjects, changed=is_new):
+            return
+        if newest is None:
+            self._database.execute("UPDATE marks SET began = coalesce(began, ?)", (entry.time_ns,))
+        self._newest = max(newest or 0, entry.time_ns)
+        for key in subjects if is_late else ():
+            if self._journal.has_later(key, entry.time_ns):
+                self._out_of_order[key] = None
+                self.grew = True
+        for key in effect.touched if effect.changed else ():
+            if key in change.records and key not in self._out_of_order:
+                self._note_changes(entry, records.dataset(key), change.records[key])
+
+    def _note_changes(self, entry: Entry, old: DatasetState | None, new: object) -> None:
+        # A dataset that a fill brings is new to this file, not to the world.
+        is_news = isinstance(entry, Fact) or (old and old.standing != "mentioned")
+        if is_news and isinstance(new, DatasetState) and is_listed(new.key):
+            self._changes.note(entry.time_ns, old, new)
+
+    def _as_kept(self, records: StoredRecords, fact: Fact) -> tuple[Fact, list[Key]]:
+        keys = keys_of(records, fact)
+        if fact.time_ns > time.time_ns() + DAY_NS:  # a wrong clock must not hide it from the past
+            fact = fact.replace(time_ns=self._newest or 0)
+        if fact.event_type in ("RUN_START", "RUN_RUNNING", "RUN_OTHER"):
+            fact = fact.replace(event_type="RUN_COMPLETE")
+        if fact.roles:
+            fact = fact.replace(roles=self._masked_alike(records, fact, keys))
+        is_about_outputs = fact.event_type == "DATASET" or _writes(fact)
+        return fact, [keys[index] for index in fact.outputs] if is_about_outputs else []
+
+    def _masked_alike(self, records: StoredRecords, fact: Fact, keys: list[Key]) -> tuple[str, ...]:
+        """Who ran a statement is not kept. In their place stand all the roles for which its masked
+        sources were masked, which gives a replay the same result and says nothing about the run.
+        """
+        read: dict[Key, set[str]] = {}
+        for edge in fact.edges:
+            read.setdefault(keys[edge.source], set()).add(edge.source_field)
+        alike: set[str] | None = None
+        for key, paths in read.items():
+            grants = self._grants_at(records, key, fact.time_ns)
+            theirs = Masks(grants, fact.roles)
+            if masked := [path for path in paths if theirs.cover(path)] if theirs.any else []:
+                same = {g.role for g in grants if all(map(Masks([g], [g.role]).cover, masked))}
+                alike = same if alike is None else alike & same
+        return tuple(sorted(alike or ()))
+
+    def _grants_at(self, records: StoredRecords, key: Key, time_ns: int) -> tuple[Grant, ...]:
+        state = records.dataset(key)
+        if state and state.version and state.version.time_ns > time_ns:
+            then = self._journal.definition_at(key, time_ns)
+            if isinstance(then, Fact):
+                target = then.target
+                return grants_of(target.tags, Columns(target.schema)) if target else ()
+            state = then.state if then else None
+        return (state and state.grants) or ()
+
+    def redo(self, key: Key) -> None:
+        """Have `finish` work out this dataset's changes anew."""
+        self._out_of_order[key] = None
+
+    def finish(self, retention_ns: int | None) -> None:
+        for key in self._out_of_order:
+            self._redo_changes(key)
+        if retention_ns is not None and self._newest is not None:
+            self._fold(min(self._newest, time.time_ns()) - retention_ns)
+
+    def _redo_changes(self, key: Key) -> None:
+        """A late fact splits a period in two, so the dataset's own facts are gone through again."""
+        self._changes.clear(key)
+        records = StoredRecords(self._database, "base")  # never flushed
+        for entry in self._journal.entries_about(key):
+            old, change = records.dataset(key), meaning(records, entry, self._bounds)
+            records.update(change.records)
+            self._note_changes(entry, old, change.records.get(key))
+
+    def _fold(self, cutoff_ns: int) -> None:
+        """Move the oldest entries into the state that the history starts from."""
+        expired = list(self._journal.entries(max(cutoff_ns, 0) - 1, _FOLDED_AT_ONCE))
+        if not expired:
+            return
+        base = StoredRecords(self._database, "base")
+        for number, entry in expired:
+            base.update(meaning(base, entry, self._bounds).records)
+            self._journal.remove(number)
+        base.flush()
+        horizon = {"at": expired[-1][1].time_ns}
+        self._database.execute("UPDATE marks SET horizon = max(coalesce(horizon, 0), :at)", horizon)
+        self._database.execute("DELETE FROM changes WHERE time <= :at", horizon)
+        self._database.execute("DELETE FROM gaps WHERE until <= :at", horizon)
+        self._database.execute("DELETE FROM reads WHERE last <= :at", horizon)
+        self.grew = True
+
+    def note_gap(self, since_ns: int | None, until_ns: int, reason: str) -> None:
+        """With no start, it began at the last entry, and is none if we have facts from its end."""
+        if since_ns is None:
+            if self._newest is None or self._newest >= until_ns:
+                return
+            since_ns = self._newest
+        execute = self._database.execute
+        execute("INSERT INTO gaps VALUES (?, ?, ?)", (min(since_ns, until_ns), until_ns, reason))
+        if execute("SELECT count(*) FROM gaps").fetchone()[0] > _MOST_GAPS:
+            oldest = execute("SELECT rowid, since, until FROM gaps ORDER BY since LIMIT 2")
+            (first, since, until), (second, *_) = oldest.fetchall()
+            execute("DELETE FROM gaps WHERE rowid = ?", (first,))
+            query = "UPDATE gaps SET since = ?, until = max(until, ?) WHERE rowid = ?"
+            execute(query, (since, until, second))
+        self.grew = True
+
+
+def _writes(fact: Fact) -> bool:
+    return bool(fact.outputs) and fact.event_type not in ("RUN_FAIL", "RUN_ABORT")
+
+
+def gaps_between(database: sqlite3.Connection, since_ns: int, until_ns: int) -> list[Gap]:
+    """The times in this period in which the catalog was not looking, oldest first."""
+    began, horizon = database.execute("SELECT began, horizon FROM marks").fetchone()
+    journal = Journal(database)
+    oldest = journal.span()[0]
+    if horizon is None and oldest is None:
+        return [Gap(None, None, "it has had no facts")]
+    known_from = oldest if horizon is None else horizon
+    assert known_from is not None
+    reason = "it began then" if horizon is None else "older history has passed its retention"
+    gaps = [Gap(None, iso(known_from), reason)] if since_ns < known_from else []
+    spans = database.execute("SELECT since, until, reason FROM gaps ORDER BY since").fetchall()
+    if began is not None and (loaded := journal.last_before(began)) and began - loaded > DAY_NS:
+        spans.insert(0, (loaded, began, "the facts that were loaded later end before it began"))
+    return gaps + [
+        Gap(iso(since), iso(until), why)
+        for since, until, why in spans
+        if since < until_ns and since_ns < until
+    ]

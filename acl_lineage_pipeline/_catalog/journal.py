@@ -1,0 +1,184 @@
+"""The facts that changed something, kept so that the model can be replayed up to any time."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from .._model import Bounds, Change, DatasetState, Key, Records, apply
+from .._model.adoption import take_over
+from .._model.state import sealed, unsealed
+from ..facts import Fact, Parent, _Conclusion
+from .database import Damaged
+from .records import key_in, subject_of
+from .times import LAST_NS
+
+
+class Offer(NamedTuple):
+    """A dataset's whole state, from a fill, a reconcile or an upgrade."""
+
+    state: DatasetState
+    is_whole: bool
+    time_ns: int
+
+
+Entry = Fact | Offer
+
+
+class _Body(msgspec.Struct, array_like=True, omit_defaults=True):
+    """An entry less its time and run ids. New fields go last."""
+
+    fact: Fact | None = None
+    verdict: str | None = None
+    inherited: tuple[Fact, ...] = ()
+    state: DatasetState | None = None
+    is_whole: bool = False
+
+
+_decode = msgspec.msgpack.Decoder(_Body).decode
+_ENTRIES = (
+    "SELECT journal.id, time, seq, node, run_id, parent_run_id, bodies.body"
+    " FROM journal JOIN bodies ON bodies.id = journal.body"
+)
+_IN_ORDER = "ORDER BY time, seq, journal.id"
+
+
+def meaning(records: Records, entry: Entry, bounds: Bounds) -> Change:
+    """What the model makes of an entry."""
+    if isinstance(entry, Offer):
+        return take_over(records, entry.state, is_whole=entry.is_whole)
+    return apply(records, entry, bounds)
+
+
+class Journal:
+    """The tables `journal`, `bodies` and `subjects`."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._execute = database.execute
+
+    def add(self, entry: Entry, subjects: Iterable[Key], *, changed: bool) -> bool:
+        """False if it `changed` nothing now, and adds nothing to the past either."""
+        time_ns, defines = entry.time_ns, isinstance(entry, Offer) or not entry.is_run
+        body = self._body_id(_packed(entry))
+        if not changed and self._is_repeat(body, time_ns, defines):
+            return False
+        row: tuple[object, ...] = (None, "", "", "")
+        if isinstance(entry, Fact):
+            parent = entry.parent or entry.root_parent
+            row = (entry.seq, entry.node, entry.run_id, parent.run_id if parent else "")
+        added = self._execute(
+            "INSERT INTO journal VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", (time_ns, *row, defines, body)
+        )
+        for key in subjects:
+            values = (subject_of(key), time_ns, added.lastrowid)
+            self._execute("REPLACE INTO subjects VALUES (?, ?, ?)", values)
+        return True
+
+    def _body_id(self, body: bytes) -> int:
+        digest = hashlib.blake2b(body, digest_size=16).digest()
+        known = self._execute("SELECT id FROM bodies WHERE digest = ?", (digest,)).fetchone()
+        if known:
+            return int(known[0])
+        added = self._execute("INSERT INTO bodies VALUES (NULL, ?, ?)", (digest, body))
+        return added.lastrowid or 0
+
+    def _is_repeat(self, body: int, time_ns: int, defines: bool) -> bool:
+        """A resend is kept, since it ends what a late fact from before it began."""
+        query = "SELECT max(time) FROM journal WHERE body = ? AND time <= ?"
+        (earlier,) = self._execute(query, (body, time_ns)).fetchone()
+        if earlier is None or defines:
+            return bool(earlier == time_ns)
+        query = "SELECT 1 FROM journal WHERE defines AND time > ? AND time <= ?"
+        return not self._execute(query, (earlier, time_ns)).fetchone()
+
+    def span(self) -> tuple[int | None, int | None]:
+        """The times of the oldest entry and of the newest."""
+        query = "SELECT (SELECT min(time) FROM journal), (SELECT max(time) FROM journal)"
+        oldest, newest = self._execute(query).fetchone()
+        return oldest, newest
+
+    def last_before(self, time_ns: int) -> int | None:
+        query = "SELECT max(time) FROM journal WHERE time < ?"
+        found: int | None = self._execute(query, (time_ns,)).fetchone()[0]
+        return found
+
+    def has_later(self, key: Key, time_ns: int) -> bool:
+        query = "SELECT 1 FROM subjects WHERE subject = ? AND time > ?"
+        return bool(self._execute(query, (subject_of(key), time_ns)).fetchone())
+
+    def entries(self, until_ns: int = LAST_NS, limit: int = -1) -> Iterator[tuple[int, Entry]]:
+        """Each with its number, in the order of time."""
+        query = f"{_ENTRIES} WHERE time <= ? {_IN_ORDER} LIMIT ?"
+        for number, *row in self._execute(query, (until_ns, limit)):
+            yield number, _unpacked(*row)
+
+    def entries_about(self, key: Key, until_ns: int = LAST_NS) -> Iterator[Entry]:
+        """Those that define, write or drop one dataset, in the order of time."""
+        chosen = "journal.id IN (SELECT entry FROM subjects WHERE subject = ? AND time <= ?)"
+        query = f"{_ENTRIES} WHERE {chosen} {_IN_ORDER}"
+        for _, *row in self._execute(query, (subject_of(key), until_ns)):
+            yield _unpacked(*row)
+
+    def definition_at(self, key: Key, time_ns: int) -> Entry | None:
+        """The last entry up to that time that defines or drops the dataset."""
+        chosen = (
+            "SELECT entry FROM subjects JOIN journal ON id = entry WHERE subject = ? AND defines"
+            " AND subjects.time <= ? ORDER BY subjects.time DESC, entry DESC LIMIT 1"
+        )
+        query = f"{_ENTRIES} WHERE journal.id = ({chosen})"
+        row = self._execute(query, (subject_of(key), time_ns)).fetchone()
+        return _unpacked(*row[1:]) if row else None
+
+    def subjects_of(self, number: int) -> list[Key]:
+        rows = self._execute("SELECT subject FROM subjects WHERE entry = ?", (number,))
+        return [key_in(subject) for (subject,) in rows]
+
+    def remove(self, number: int) -> None:
+        (body,) = self._execute("SELECT body FROM journal WHERE id = ?", (number,)).fetchone()
+        self._execute("DELETE FROM journal WHERE id = ?", (number,))
+        self._execute("DELETE FROM subjects WHERE entry = ?", (number,))
+        self._release(body)
+
+    def rewrite(self, number: int, entry: Entry) -> None:
+        """Give an entry another body, in its place."""
+        (body,) = self._execute("SELECT body FROM journal WHERE id = ?", (number,)).fetchone()
+        values = (self._body_id(_packed(entry)), number)
+        self._execute("UPDATE journal SET body = ? WHERE id = ?", values)
+        self._release(body)
+
+    def _release(self, body: int) -> None:
+        unused = "NOT EXISTS (SELECT 1 FROM journal WHERE body = :id)"
+        self._execute(f"DELETE FROM bodies WHERE id = :id AND {unused}", {"id": body})
+
+
+def _packed(entry: Entry) -> bytes:
+    if isinstance(entry, Offer):
+        return sealed(msgspec.msgpack.encode(_Body(state=entry.state, is_whole=entry.is_whole)))
+    body = _Body(
+        entry.replace(time_ns=0, seq=None, node="", run_id="", parent=None, root_parent=None)
+    )
+    if entry._conclusion:
+        body.verdict, body.inherited = entry._conclusion.verdict, entry._conclusion.inherited
+    return sealed(msgspec.msgpack.encode(body))
+
+
+def _unpacked(
+    time_ns: int, seq: int | None, node: str, run_id: str, parent_run_id: str, packed: bytes
+) -> Entry:
+    try:
+        body = _decode(unsealed(packed))
+    except (ValueError, TypeError) as error:
+        raise Damaged(str(error)) from None
+    if body.fact is None:
+        assert body.state
+        return Offer(body.state, body.is_whole, time_ns)
+    return body.fact.replace(
+        time_ns=time_ns,
+        seq=seq,
+        node=node,
+        run_id=run_id,
+        parent=Parent(run_id=parent_run_id) if parent_run_id else None,
+        _conclusion=None if body.verdict is None else _Conclusion(body.verdict, body.inherited),
+    )

@@ -1,0 +1,129 @@
+"""Finding datasets and fields by what people type."""
+
+import sqlite3
+from collections.abc import Iterator
+from typing import Any
+
+from .._model import DatasetState, Key
+from .._model.columns import Columns
+from ..errors import ConfigError
+from .policy import literal_start
+from .records import StoredRecords, key_in
+from .results import Page
+
+# From the best match to the worst: the whole name, its last parts, a field, a part of the name,
+# a part of a field's.
+_SEARCH = """
+SELECT subject, namespace, name, type, physical, roles, CASE
+    WHEN :text = '' THEN 3
+    WHEN folded = :text THEN 0
+    WHEN substr(folded, -length(:text) - 1) = '.' || :text THEN 1
+    WHEN instr(folded_fields, '.' || :text || char(10))
+        OR instr(folded_fields, char(10) || :text || char(10)) THEN 2
+    WHEN instr(lower(namespace) || ' ' || folded, :text) THEN 3
+    WHEN instr(folded_fields, :text) THEN 4
+    END AS rank
+FROM names
+WHERE NOT dropped AND rank IS NOT NULL AND namespace = coalesce(:namespace, namespace)
+    AND (:role IS NULL OR subject IN (SELECT subject FROM roles WHERE role = :role AND granted))
+ORDER BY rank, roles = 0, physical, name, namespace
+"""
+_IN_A_FIELD = (2, 4)
+
+
+class Names:
+    """Looks names up in the index. One that is not there is a `ConfigError`."""
+
+    def __init__(self, database: sqlite3.Connection, records: StoredRecords) -> None:
+        self._execute = database.execute
+        self._records = records
+
+    def search(
+        self, text: str, namespace: str | None, role: str | None, offset: int, limit: int
+    ) -> Page[dict[str, Any]]:
+        text = text.casefold()
+        rows = self._execute(_SEARCH, {"text": text, "namespace": namespace, "role": role})
+        found = rows.fetchall()
+        items = [
+            {
+                **dict(zip(("namespace", "name", "type", "physical", "roles"), row, strict=True)),
+                "field": self._best_field(key_in(subject), text) if rank in _IN_A_FIELD else "",
+            }
+            for subject, *row, rank in found[offset : offset + limit]
+        ]
+        return Page(items, len(found))
+
+    def _best_field(self, key: Key, text: str) -> str:
+        state = self.state(key)
+        paths = Columns(state.columns).by_path
+        whole = {f".{state.shown_id[1]}.{path}".casefold(): path for path in paths}
+        exact = (path for name, path in whole.items() if name.endswith(f".{text}"))
+        return next(exact, "") or next((p for name, p in whole.items() if text in name), "")
+
+    def state(self, key: Key) -> DatasetState:
+        state = self._records.dataset(key)
+        assert state  # the index is written with the records
+        return state
+
+    def dataset(self, name: str, namespace: str | None) -> DatasetState:
+        found = self._find(name, namespace, exactly=True) or self._find(name, namespace)
+        if found is None:
+            raise self._unknown(name)
+        return found
+
+    def dataset_or_field(self, text: str, namespace: str | None) -> tuple[DatasetState, str]:
+        """The longest dataset name that `text` starts with, and the rest."""
+        ends = [len(text), *(at for at in range(len(text) - 1, 0, -1) if text[at] == ".")]
+        for exactly in (True, False):
+            for end in ends:
+                if found := self._find(text[:end], namespace, exactly=exactly):
+                    return found, text[end + 1 :]
+        raise self._unknown(text)
+
+    def near(self, pattern: str, namespace: str | None, condition: str) -> Iterator[Key]:
+        """The datasets that meet an SQL condition and might match a pattern, by name."""
+        start = literal_start(pattern).casefold()
+        for subject, folded in self._execute(
+            f"SELECT subject, folded FROM names WHERE {condition}"
+            " AND namespace = coalesce(?, namespace) ORDER BY name, namespace",
+            (namespace,),
+        ).fetchall():
+            if folded.startswith(start) or start.startswith(f"{folded}."):
+                yield key_in(subject)
+
+    def _find(
+        self, name: str, namespace: str | None, *, exactly: bool = False
+    ) -> DatasetState | None:
+        rows = self._execute(
+            "SELECT subject, namespace, dropped FROM names WHERE folded = ?"
+            " AND name = coalesce(?, name) AND namespace = coalesce(?, namespace)"
+            " ORDER BY dropped, namespace",
+            (name.casefold(), name if exactly else None, namespace),
+        ).fetchall()
+        namespaces = [found for _, found, dropped in rows if dropped == rows[0][2]]
+        if len(set(namespaces)) > 1:
+            raise ConfigError(f"{name} is in {some(namespaces)}; choose one with --namespace")
+        return self.state(key_in(rows[0][0])) if rows else None
+
+    def _unknown(self, text: str) -> ConfigError:
+        words = [text, *filter(None, reversed(text.split(".")[-2:]))]
+        near = next(filter(None, (self.search(word, None, None, 0, 5).items for word in words)), [])
+        hint = f"; near it: {some([found['name'] for found in near])}" if near else ""
+        return ConfigError(f"the catalog has no dataset {text}{hint}")
+
+
+def known_field(state: DatasetState, path: str) -> str:
+    """As the dataset spells it. A struct whose members are not listed may have any."""
+    columns = Columns(state.columns)
+    if not path or columns.find(path):
+        return columns.spell(path)
+    struct = columns.nearest(path)
+    if struct and not (state.columns_complete and any(columns.members(struct.path))):
+        return path
+    known = f"; its fields are {some(list(columns.by_path))}" if state.columns else ""
+    raise ConfigError(f"{state.shown_id[1]} has no field {path}{known}")
+
+
+def some(names: list[str], most: int = 12) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

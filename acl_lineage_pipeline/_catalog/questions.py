@@ -1,0 +1,184 @@
+"""The four commands' questions and answers, as values that can also travel to a service."""
+
+from typing import ClassVar
+
+import msgspec
+
+from ..errors import ConfigError
+from .access import united
+from .policy import Policy
+from .reader import Catalog
+from .results import (
+    Accepted,
+    Access,
+    Change,
+    ExposedField,
+    Exposure,
+    Gap,
+    Lineage,
+    Place,
+    PolicyNotice,
+    Unchecked,
+    Unjoined,
+)
+
+
+class LineageAnswer(msgspec.Struct):
+    lineage: Lineage
+    gaps: list[Gap]
+
+
+class AccessAnswer(msgspec.Struct):
+    grants: list[Access]
+    union: list[Access]
+    """With several roles, what someone who holds them all sees of each dataset."""
+    unknown: list[Place]
+    """The datasets whose grants are unknown."""
+    gaps: list[Gap]
+
+
+class ExposureAnswer(msgspec.Struct):
+    roles: list[str]
+    fields: list[ExposedField]
+    exposures: list[Exposure]
+    explained: int
+    """The number of `fields`, from the first, that `exposures` has the findings of."""
+    unchecked: list[Unchecked]
+    accepted: list[Accepted]
+    notices: list[PolicyNotice]
+    unjoined: list[Unjoined]
+
+
+class ChangesAnswer(msgspec.Struct):
+    changes: list[Change]
+    gaps: list[Gap]
+
+
+class LineageQuestion(msgspec.Struct, tag="lineage"):
+    Answer: ClassVar = LineageAnswer
+
+    name: str
+    namespace: str | None
+    downstream: bool
+    depth: int | None
+    limit: int
+    as_of: str | None
+
+    def put_to(self, catalog: Catalog) -> LineageAnswer:
+        gaps = _gaps_at(catalog, self.as_of)
+        with catalog.as_of(self.as_of) as then:
+            try:
+                found = then.lineage(
+                    self.name,
+                    self.namespace,
+                    downstream=self.downstream,
+                    depth=self.depth,
+                    limit=self.limit,
+                )
+            except ConfigError:
+                if not gaps:  # in a gap, a missing name is no mistake of the caller's
+                    raise
+                start = Place(self.namespace or "", self.name, "")
+                found = Lineage(start, self.downstream, [], True)
+        return LineageAnswer(found, gaps)
+
+
+class AccessQuestion(msgspec.Struct, tag="access"):
+    Answer: ClassVar = AccessAnswer
+
+    name: str | None
+    namespace: str | None
+    roles: list[str]
+    as_of: str | None
+
+    def put_to(self, catalog: Catalog) -> AccessAnswer:
+        gaps = _gaps_at(catalog, self.as_of)
+        with catalog.as_of(self.as_of) as then:
+            # A role that was granted nothing at the time is an answer, not a typing mistake.
+            roles = self.roles
+            if self.as_of is not None and roles:
+                catalog.check_roles(roles, ever=True)
+                roles = [role for role in roles if role in then.roles()]
+            try:
+                unknown = then.unknown_grants(self.name, self.namespace)
+                asks_nobody = self.roles and not roles
+                grants = [] if asks_nobody else then.access(self.name, self.namespace, roles=roles)
+            except ConfigError:
+                if not gaps:
+                    raise
+                grants, unknown = [], []
+        return AccessAnswer(grants, united(grants) if len(self.roles) > 1 else [], unknown, gaps)
+
+
+class ExposureQuestion(msgspec.Struct, tag="exposure"):
+    Answer: ClassVar = ExposureAnswer
+
+    policy: Policy | None
+    limit: int | None
+    """How many fields to give the paths of."""
+    as_of: str | None
+
+    def put_to(self, catalog: Catalog) -> ExposureAnswer:
+        with catalog.as_of(self.as_of) as then:
+            report = then.exposure_report(self.policy)
+        explained = report.fields[: self.limit]
+        return ExposureAnswer(
+            report.roles,
+            report.fields,
+            report.exposures(explained),
+            len(explained),
+            report.unchecked,
+            report.accepted,
+            report.notices,
+            report.unjoined,
+        )
+
+
+class ChangesQuestion(msgspec.Struct, tag="changes"):
+    Answer: ClassVar = ChangesAnswer
+
+    since: str
+    until: str | None
+    name: str | None
+    namespace: str | None
+    roles: list[str]
+    edges: bool
+
+    def put_to(self, catalog: Catalog) -> ChangesAnswer:
+        changes = catalog.changes(
+            self.since,
+            self.until,
+            name=self.name,
+            namespace=self.namespace,
+            roles=self.roles,
+            edges=self.edges,
+        )
+        return ChangesAnswer(changes.items, catalog.gaps(self.since, self.until))
+
+
+class Refusal(msgspec.Struct):
+    """A service's answer to a question that names something which it does not have."""
+
+    refused: str
+
+
+Question = LineageQuestion | AccessQuestion | ExposureQuestion | ChangesQuestion
+
+_MOST_PATHS_FROM_A_SERVICE = 20_000
+
+
+def answer_in_json(catalog: Catalog, body: bytes, policy: Policy) -> bytes:
+    """Answer a question that came over HTTP. `policy` applies unless it brings its own."""
+    try:
+        question = msgspec.json.Decoder(Question).decode(body)
+        if isinstance(question, ExposureQuestion):
+            question.policy = question.policy or policy
+            most = _MOST_PATHS_FROM_A_SERVICE
+            question.limit = most if question.limit is None else min(question.limit, most)
+        return msgspec.json.encode(question.put_to(catalog))
+    except (ConfigError, msgspec.DecodeError) as error:
+        return msgspec.json.encode(Refusal(str(error)))
+
+
+def _gaps_at(catalog: Catalog, moment: str | None) -> list[Gap]:
+    return [] if moment is None else catalog.gaps(moment, moment)

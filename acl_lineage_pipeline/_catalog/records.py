@@ -1,0 +1,138 @@
+"""The model's records in a table of the file, and the index by which datasets are found."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping
+
+from .._model import DatasetState, Key, Record, decode, encode
+from .._model.columns import Columns
+from .._model.state import FUNCTION, TABLE
+from .anonymous import for_the_file
+from .database import Damaged
+
+_SEPARATOR = "\x1f"
+_NAME_IN_FIELDS = 200
+
+
+def subject_of(key: Key) -> str:
+    """A key as one string. The length of its namespace makes it unambiguous."""
+    return f"{key[0]}{_SEPARATOR}{len(key[1])}{_SEPARATOR}{key[1]}{key[2]}"
+
+
+def key_in(subject: str) -> Key:
+    kind, length, rest = subject.split(_SEPARATOR, 2)
+    return kind, rest[: int(length)], rest[int(length) :]
+
+
+def is_listed(key: Key) -> bool:
+    """True for a table, view, file or table function."""
+    return key[0] in (TABLE, FUNCTION)
+
+
+def has_unknown_grants(state: DatasetState) -> bool:
+    """A physical table has no grants, and a function that nobody defined is no place to read."""
+    is_function = state.type in ("FUNCTION", "TABLE_FUNCTION") and not state.defined_by
+    return state.grants is None and not (
+        state.physical or state.standing == "dropped" or is_function
+    )
+
+
+class StoredRecords:
+    """Reads each record once, and holds changes back until `flush`."""
+
+    def __init__(
+        self, database: sqlite3.Connection, table: str = "records", *, is_a_file: bool = True
+    ) -> None:
+        self._is_a_file = is_a_file
+        self._database = database
+        self._table = table
+        self._known: dict[Key, Record | None] = {}
+        self._replaced: dict[Key, Record | None] = {}
+
+    def get(self, key: Key, /) -> Record | None:
+        if key not in self._known:
+            query = f"SELECT body FROM {self._table} WHERE subject = ?"
+            row = self._database.execute(query, (subject_of(key),)).fetchone()
+            self._known[key] = _decoded(row[0]) if row else None
+        return self._known[key]
+
+    def dataset(self, key: Key) -> DatasetState | None:
+        state = self.get(key)
+        return state if isinstance(state, DatasetState) else None
+
+    def put(self, key: Key, record: Record | None) -> None:
+        if key not in self._replaced:
+            self._replaced[key] = self.get(key)
+        self._known[key] = record
+
+    def update(self, records: Mapping[Key, Record | None]) -> None:
+        for key, record in records.items():
+            self.put(key, record)
+
+    def scan(self, *kinds: str) -> Iterator[tuple[Key, Record]]:
+        """The stored records of these kinds, or of all. None of them is kept in memory."""
+        ranges = [(kind + _SEPARATOR, kind + " ") for kind in kinds] or [("", "\U0010ffff")]
+        query = f"SELECT subject, body FROM {self._table} WHERE subject >= ? AND subject < ?"
+        for bounds in ranges:
+            for subject, body in self._database.execute(query, bounds):
+                yield key_in(subject), _decoded(body)
+
+    def flush(self) -> None:
+        """Write the changes, and let go of all that was read."""
+        execute = self._database.execute
+        for key, old in self._replaced.items():
+            subject, new = subject_of(key), self._known[key]
+            if new is None:
+                execute(f"DELETE FROM {self._table} WHERE subject = ?", (subject,))
+            else:
+                execute(
+                    f"INSERT INTO {self._table} VALUES (?, ?)"
+                    " ON CONFLICT (subject) DO UPDATE SET body = excluded.body",
+                    (subject, encode(for_the_file(new) if self._is_a_file else new)),
+                )
+            if self._table == "records" and is_listed(key):
+                before = old if isinstance(old, DatasetState) else None
+                self._index(subject, before, new if isinstance(new, DatasetState) else None)
+        self._known, self._replaced = {}, {}
+
+    def _index(self, subject: str, old: DatasetState | None, new: DatasetState | None) -> None:
+        before, after = _roles(old), _roles(new)
+        is_alike = old and new and _listing(old) == _listing(new) and old.columns == new.columns
+        if is_alike and before == after:
+            return
+        many = self._database.executemany
+        gone = [(role, subject) for role in before.keys() - after.keys()]
+        many("DELETE FROM roles WHERE role = ? AND subject = ?", gone)
+        added = [(role, subject, granted) for role, granted in after.items() - before.items()]
+        many("REPLACE INTO roles VALUES (?, ?, ?)", added)
+        if new is None:
+            self._database.execute("DELETE FROM names WHERE subject = ?", (subject,))
+            return
+        name = new.shown_id[1][-_NAME_IN_FIELDS:]
+        fields = "".join(f"\n{name}.{path}" for path in Columns(new.columns).by_path)
+        self._database.execute(
+            "REPLACE INTO names VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (subject, *_listing(new), sum(after.values()), f"{fields}\n".casefold()),
+        )
+
+
+def _listing(state: DatasetState) -> tuple[object, ...]:
+    namespace, name = state.shown_id
+    return (
+        *(namespace, name, name.casefold(), state.type, state.physical),
+        *(state.standing == "dropped", state.named_by_node, has_unknown_grants(state)),
+    )
+
+
+def _roles(state: DatasetState | None) -> dict[str, bool]:
+    """Whether each has a grant, or is only one from which a field stays withheld."""
+    if state is None:
+        return {}
+    remembered = {role: False for entry in state.withheld for role in entry.roles}
+    return remembered | {grant.role: True for grant in state.grants or ()}
+
+
+def _decoded(body: bytes) -> Record:
+    try:
+        return decode(body)
+    except (ValueError, TypeError) as error:
+        raise Damaged(str(error)) from None

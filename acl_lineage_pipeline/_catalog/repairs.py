@@ -1,0 +1,122 @@
+"""The catalog as a target of `plan` and `forget`."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from .._model import DatasetState, Key
+from .._model.adoption import take_over
+from .._model.names import key_of
+from .._model.repairs import adopt, forget
+from .._model.state import SOURCE
+from .._model.transaction import sources_of
+from .._sync import Difference
+from ..facts import Dataset, Fact, _Conclusion
+from ..pruning import pruned
+from .changes import Line, difference
+from .journal import Entry, Journal, Offer
+from .records import StoredRecords, subject_of
+from .store import Batch
+
+_Action = Literal["add", "change", "remove"]
+_IN_A_PLAN: dict[str, tuple[_Action, str]] = {
+    "created": ("add", "dataset"),
+    "dropped": ("remove", "dataset"),
+    "field_added": ("add", "column"),
+    "field_dropped": ("remove", "column"),
+    "granted": ("add", "tag"),
+    "revoked": ("remove", "tag"),
+    "edge_added": ("add", "edge"),
+    "edge_removed": ("remove", "edge"),
+}
+
+
+def differences(records: StoredRecords, offer: Offer) -> Iterator[Difference]:
+    """What taking the offer would change."""
+    key = offer.state.key
+    old = records.dataset(key)
+    new = take_over(records, offer.state, is_whole=offer.is_whole).records.get(key)
+    if not isinstance(new, DatasetState):
+        return
+    was_live = old is not None and old.standing == "live"
+    if key[0] == SOURCE:
+        if was_live != (new.standing == "live"):
+            yield Difference(new.id, "remove" if was_live else "add", "source")
+        return
+    if was_live or new.standing == "live":
+        found = difference(old, new)
+        for line in (*found.lines, *found.edge_lines()):
+            action, what = _IN_A_PLAN.get(line.change, ("change", "tag"))
+            yield Difference(new.shown_id, action, what, _detail(line))
+    for role, field in sorted(_withheld(new) - _withheld(old)):
+        yield Difference(new.shown_id, "add", "tag", f"{field} stays withheld from {role}")
+
+
+def _detail(line: Line) -> str:
+    if line.change in ("created", "dropped"):
+        return ""
+    words = (line.role, line.after or line.before, line.field and f"on {line.field}")
+    return " ".join(filter(None, words if line.role else (line.field, line.after or line.before)))
+
+
+def _withheld(state: DatasetState | None) -> set[tuple[str, str]]:
+    return {(role, e.field) for e in state.withheld for role in e.roles} if state else set()
+
+
+def erase(batch: Batch, datasets: Iterable[Dataset]) -> None:
+    """Take these datasets out of the state and out of the history."""
+    execute = batch.database.execute
+    execute("PRAGMA secure_delete = ON")
+    going = {
+        key_of(batch.records, dataset, from_node=from_node)
+        for dataset in datasets
+        for from_node in (True, dataset.type == "TABLE_FUNCTION")
+    }
+    states = filter(None, map(batch.records.dataset, going))
+    names = {(key[1], key[2].casefold()) for key in going}
+    names |= {(state.key[1], state.name.casefold()) for state in states}
+    batch.records.update(forget(batch.records, sorted(going)).records)
+    base = StoredRecords(batch.database, "base")
+    base.update(forget(base, sorted(going)).records)
+    base.flush()
+    assert batch.history
+    journal = Journal(batch.database)
+    for number, kept in [
+        (number, kept)
+        for number, entry in journal.entries()
+        if (kept := _without(entry, going, names)) is not entry
+    ]:
+        for subject in journal.subjects_of(number):
+            batch.history.redo(subject)
+        if kept is None:
+            journal.remove(number)
+        else:
+            journal.rewrite(number, kept)
+    for table in ("subjects", "changes", "runs", "reads", "announced"):
+        for key in going:
+            execute(f"DELETE FROM {table} WHERE subject = ?", (subject_of(key),))
+    batch.changed = True
+
+
+def _without(entry: Entry, going: set[Key], names: set[tuple[str, str]]) -> Entry | None:
+    """The same object if it names none of them, and `None` if it is about nothing else."""
+    if isinstance(entry, Fact):
+        return _fact_without(entry, names)
+    if entry.state.key in going:
+        return None
+    if going.isdisjoint(sources_of(entry.state)):
+        return entry
+    alone = {k: r for k, r in adopt({}, entry.state).records.items() if r}
+    state = forget(alone, going).records.get(entry.state.key)
+    return entry._replace(state=state) if isinstance(state, DatasetState) else entry
+
+
+def _fact_without(fact: Fact, names: set[tuple[str, str]]) -> Fact | None:
+    kept = [None if (d.namespace, d.name.casefold()) in names else d for d in fact.datasets]
+    if (conclusion := fact._conclusion) and conclusion.inherited:
+        inherited = tuple(filter(None, (_fact_without(f, names) for f in conclusion.inherited)))
+        if inherited != conclusion.inherited:
+            fact = fact.replace(_conclusion=_Conclusion(conclusion.verdict, inherited))
+    if all(kept):
+        return fact
+    about = fact.outputs or range(len(kept))
+    return pruned(fact, kept) if any(kept[index] for index in about) else None

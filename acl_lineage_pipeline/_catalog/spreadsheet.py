@@ -1,0 +1,98 @@
+"""Answers as CSV, in which no name can become a formula."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+
+from ..text import printable
+from .questions import AccessAnswer, ChangesAnswer, ExposureAnswer, LineageAnswer
+from .results import Place
+
+Answer = LineageAnswer | AccessAnswer | ExposureAnswer | ChangesAnswer
+
+_Rows = Iterator[Sequence[object]]
+_STARTS_A_FORMULA = ("=", "+", "-", "@")
+
+
+def csv_lines(answer: Answer) -> Iterator[str]:
+    """A header and the rows, each without its line end."""
+    match answer:
+        case LineageAnswer():
+            rows = _lineage(answer)
+        case AccessAnswer():
+            rows = _access(answer)
+        case ExposureAnswer():
+            rows = _exposure(answer)
+        case ChangesAnswer():
+            rows = _changes(answer)
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, lineterminator="")
+    for row in rows:
+        writer.writerow(map(_cell, row))
+        yield buffer.getvalue()
+        buffer.seek(0)
+        buffer.truncate()
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    text = printable("" if value is None else str(value))
+    # Where `;` separates cells, as in many locales, a formula could start after one too.
+    return ";".join(
+        f"'{part}" if part.lstrip(' "').startswith(_STARTS_A_FORMULA) else part
+        for part in text.split(";")
+    )
+
+
+def _place(place: Place) -> tuple[str, str, str]:
+    return place.namespace, place.name, place.field
+
+
+def _columns(prefix: str) -> list[str]:
+    return [f"{prefix}{name}" for name in ("namespace", "dataset", "field")]
+
+
+def _lineage(answer: LineageAnswer) -> _Rows:
+    how = ["type", "subtype", "masking", "job", "approximate", "truncated"]
+    yield [*_columns("source_"), *_columns("target_"), *how]
+    for step in dict.fromkeys(hop.step for hop in answer.lineage.hops):
+        yield [*_place(step.source), *_place(step.target), *(getattr(step, name) for name in how)]
+    for reader in answer.lineage.readers:
+        yield [*_place(reader.place), "", "", "", "READ", "", False, reader.job, False, False]
+
+
+def _access(answer: AccessAnswer) -> _Rows:
+    yield [*_columns(""), "role", "sees", "rights", "row_filter"]
+    for grant in (*answer.grants, *answer.union):
+        rights = " ".join(grant.capabilities)
+        for path, sight in grant.fields.items() or [("", "")]:
+            yield [grant.namespace, grant.name, path, grant.role, sight, rights, grant.row_filter]
+    for place in answer.unknown:
+        yield [*_place(place), "", "unknown", "unknown", ""]
+
+
+def _exposure(answer: ExposureAnswer) -> _Rows:
+    origin = _columns("origin_")
+    yield ["status", "role", *_columns(""), "kind", "since", *origin, "protection", "note"]
+    for found in answer.exposures:
+        exposed, why = _place(found.exposed), (*_place(found.origin), found.protection)
+        yield ["finding", found.role, *exposed, found.kind, found.since, *why, found.note]
+    for field in answer.fields[answer.explained :]:
+        yield from _pathless("finding", field.roles, field.exposed, field.kind, "")
+    for doubt in answer.unchecked:
+        note = f"{doubt.detail} {doubt.remedy}"
+        yield from _pathless("unchecked", doubt.roles, doubt.place, doubt.reason, note)
+    for entry in answer.accepted:
+        yield from _pathless("accepted", entry.roles, entry.place, entry.kind, entry.reason)
+
+
+def _pathless(status: str, roles: Iterable[str], place: Place, kind: str, note: str) -> _Rows:
+    for role in roles or [""]:
+        yield [status, role, *_place(place), kind, "", "", "", "", "", note]
+
+
+def _changes(answer: ChangesAnswer) -> _Rows:
+    yield ["time", "change", *_columns(""), "role", "before", "after"]
+    for c in answer.changes:
+        yield [c.time, c.change, c.namespace, c.name, c.field, c.role, c.before, c.after]

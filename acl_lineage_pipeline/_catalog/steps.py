@@ -1,0 +1,37 @@
+"""The model's names and edges, as the places and steps of an answer."""
+
+from .._model import DatasetState
+from .._model.state import Input, Lineage, Link, Past
+from .._model.withheld import STORED
+from .results import Place, Step
+
+
+def place_of(state: DatasetState) -> Place:
+    return Place(*state.shown_id, "", state.standing == "dropped")
+
+
+def ended_place(source: Input, life: Past) -> Place:
+    """A source as it was when its reader used it."""
+    return Place(*source.dataset.id, "", life.ending != "redefined", source.past)
+
+
+def at(place: Place, path: str) -> Place:
+    """A field of the dataset at `place`."""
+    return Place(place.namespace, place.name, path, place.dropped, place.life)
+
+
+def step_of(lineage: Lineage, link: Link, source: Place, target: Place) -> Step:
+    is_stored = lineage.job == STORED
+    origin = lineage.origin
+    return Step(
+        source,
+        target,
+        link.type,
+        link.subtype,
+        link.masking,
+        None if lineage.job is None or is_stored else lineage.job.name,
+        lineage.approximate or bool(link.type and not link.source_field),
+        lineage.truncated,
+        (origin[2] or origin[0]) if origin else "",
+        is_stored,
+    )
