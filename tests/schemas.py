@@ -15,8 +15,8 @@ FOLDER = Path(os.environ.get("OPENLINEAGE_SCHEMAS") or ROOT.parent / "shared" / 
 
 
 def needs_folder(folder, variable, contents):
-    """A mark that skips a test for want of a folder, except in CI, where the test then fails."""
-    missing = not folder.is_dir() and not os.environ.get("CI")
+    """A mark that skips a test for want of a folder, unless `variable` names it, as CI's does."""
+    missing = not folder.is_dir() and not os.environ.get(variable)
     return pytest.mark.skipif(missing, reason=f"set {variable} to a folder of {contents}")
 
 

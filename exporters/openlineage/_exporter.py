@@ -1,13 +1,14 @@
 """Events as rendered, to any OpenLineage HTTP backend."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Literal
 
 import attrs
 
 from acl_lineage_pipeline.component import Check, Context, Delivery
 from acl_lineage_pipeline.errors import DeliveryError
+from acl_lineage_pipeline.facts import Fact
 from acl_lineage_pipeline.http import HttpExporter, HttpExporterConfig
 from acl_lineage_pipeline.openlineage import render_json
 from acl_lineage_pipeline.settings import setting
@@ -26,6 +27,7 @@ class OpenLineageExporter(HttpExporter[OpenLineageConfig]):
     """POSTs OpenLineage events to any backend that takes them."""
 
     Config = OpenLineageConfig
+    all_event_types = True
 
     def __init__(self, config: OpenLineageConfig, context: Context) -> None:
         super().__init__(config, context)
@@ -42,6 +44,10 @@ class OpenLineageExporter(HttpExporter[OpenLineageConfig]):
 
     def status(self) -> Mapping[str, object]:
         return {**super().status(), "url": self._shown_url}
+
+    def order_keys(self, fact: Fact) -> Iterable[Hashable]:
+        # A START often names no dataset, and must still arrive before its COMPLETE.
+        return [("run", fact.run_id)] if fact.origin and fact.run_id else ()
 
     async def export(self, delivery: Delivery) -> None:
         await self._post(render_json(delivery.fact))

@@ -1,9 +1,11 @@
 import json
+import time
 
 import pytest
 
 from acl_lineage_pipeline.testing import check_exporter, dataset, write
 from tests.http.test_backend import deliver
+from tests.producers.events import event
 from tests.support import by_time, running_sink, sample_events, sample_rows
 
 WRITES = [write(dataset(f"c.s.t{number}", "id")) for number in range(4)]
@@ -24,6 +26,21 @@ def test_batches_carry_the_same_events(sink, compression):
     assert by_time(sink.events) == sample_events()
     assert {request.path for request in sink.requests} == {"/api/v1/lineage/batch"}
     assert len(sink.requests) < 22
+
+
+def test_a_runs_events_keep_their_order_although_they_name_no_dataset():
+    arrived = []
+
+    def answer(request):
+        stage = json.loads(request.body)["eventType"]
+        time.sleep(0.1 * (stage == "START"))
+        arrived.append(stage)
+        return 200, b"", {}
+
+    stages = ["START", "RUNNING", "COMPLETE"]
+    with running_sink(answer) as sink:
+        deliver([event(stage, inputs=[], outputs=[]) for stage in stages], endpoint=sink.url)
+    assert arrived == stages
 
 
 def test_each_event_of_a_batch_has_its_own_outcome():
