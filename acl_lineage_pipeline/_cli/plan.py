@@ -165,7 +165,7 @@ def _show(outcome: _Outcome) -> None:
         _line("  ", whole[0].action if whole else "change", f"{' '.join(dataset)}{note}")
         for each in sorted(set(differences) - set(whole), key=lambda x: (x.what, x.detail)):
             _line("      ", each.action, f"{each.what} {each.detail}")
-    counts = Counter(each.action for each in outcome.differences)
+    counts = Counter[str](each.action for each in outcome.differences)
     if counts:
         changes = ", ".join(f"{counts[action]} to {action}" for action in _SIGNS)
         datasets = len({each.dataset for each in outcome.differences})

@@ -13,6 +13,7 @@ from .._delivery.pipeline import RunningPipeline
 from .._model import Key
 from .._sync import Reconcilable
 from ..errors import Busy
+from ..facts import Dataset, DatasetId
 from .forgetting import Selection
 from .reconcile import Report, can_reconcile
 from .requests import Json
@@ -91,7 +92,7 @@ async def _forget(service: Operable, selection: Selection, *, from_backends: boo
     for lane in catalogs:  # before the state, so that a failure can be tried again
         exporter = lane.exporter
         assert isinstance(exporter, Reconcilable)
-        going = {}
+        going: dict[DatasetId, Dataset] = {}
         try:
             for each in (pipeline for pipeline in pipelines if lane in pipeline.lanes):
                 strays = await selection.only_in(exporter, each.exit.view(), keys[each.id])
