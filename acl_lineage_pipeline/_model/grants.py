@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from ..datasets import ROLE_TAG_PREFIX, RoleTag
 from ..facts import Tag
-from .columns import Columns, parts_of
+from .columns import Columns
 from .state import Grant
 
 
@@ -64,21 +64,3 @@ def role_tags_of(grants: Iterable[Grant]) -> list[RoleTag]:
         for value, paths in (grant.fields or {}).items():
             tags += (RoleTag(path, grant.role, value) for path in paths)
     return tags
-
-
-class Masks:
-    """Tells which fields of a dataset are masked for every one of a run's roles."""
-
-    def __init__(self, grants: Sequence[Grant] | None, roles: Sequence[str]) -> None:
-        wanted = set(roles)
-        self._masked = [
-            set(map(parts_of, (grant.fields or {}).get("masked", ())))
-            for grant in grants or ()
-            if grant.role in wanted
-        ]
-        self.any = bool(wanted) and len(self._masked) == len(wanted) and all(self._masked)
-
-    def cover(self, path: str) -> bool:
-        parts = parts_of(path)
-        above = [parts[:depth] for depth in range(1, len(parts) + 1)]
-        return self.any and all(not masked.isdisjoint(above) for masked in self._masked)

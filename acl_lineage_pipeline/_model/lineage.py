@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from ..facts import Dataset, Edge, Fact, Job, Origin
 from .columns import Columns
-from .grants import Masks
 from .names import bare
+from .sights import Masks
 from .state import DatasetState, Input, Key, Lineage, Link
 
 _MAX_SQL = 64 << 10

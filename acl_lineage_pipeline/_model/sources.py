@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from ..facts import Edge, Fact, Field
 from . import lives
 from .columns import Columns, merged, with_paths
-from .grants import Masks
 from .lineage import paths_read
+from .sights import Masks
 from .state import DatasetState, Key
 from .transaction import Transaction, ended_key
 
