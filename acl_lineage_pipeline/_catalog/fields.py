@@ -236,7 +236,7 @@ class FieldGraph:
         node, add, written = self.node, self.down.add, 0 if lineage.job is None else WRITTEN
         labels: dict[object, int] = {}
         for link in links:
-            target_field, source_field, kind, subtype, masking, was_masked = link
+            target_field, source_field, kind, subtype, masking, was_masked = link[:6]
             if kind == "INDIRECT" or not target_field or was_masked:
                 continue
             which = subtype if source_field and not masking else link

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from .columns import Parts, parts_of
+from .columns import Columns, Parts, parts_of
 from .names import fold
 from .state import DatasetState, Grant
 
@@ -100,14 +100,26 @@ class Sights:
 
 
 class Masks:
-    """Tells which fields of a dataset are masked for every one of a run's roles."""
+    """Tells what a run could not see of a source, as all its roles were kept from it."""
 
     def __init__(self, grants: Sequence[Grant] | None, roles: Sequence[str]) -> None:
-        own = [g for g in grants or () if g.role in roles and g.fields and "masked" in g.fields]
+        own = [grant for grant in grants or () if grant.role in roles and grant.fields]
         bit_of = numbered(roles if own else ())
         self.any = bool(own) and len(own) == len(bit_of)
+        """False if there is nothing to ask."""
         self._all = (1 << len(bit_of)) - 1
-        self._sights = Sights(own, bit_of) if self.any else None
+        self._sights = Sights(own if self.any else (), bit_of)
 
     def cover(self, path: str) -> bool:
-        return self._sights is not None and self._sights.withheld(parts_of(path))[0] == self._all
+        """True if the field is masked for every role."""
+        return self.any and self._sights.withheld(parts_of(path))[0] == self._all
+
+    def unseen(self, path: str, columns: Columns) -> tuple[str, ...]:
+        """The members that are masked or hidden for every role, of a struct that they read."""
+        members = [member.path for member in columns.members(path)]
+        if not (self.any and members) or self._is_withheld(path):
+            return ()
+        return tuple(filter(self._is_withheld, members))
+
+    def _is_withheld(self, path: str) -> bool:
+        return sum(self._sights.withheld(parts_of(path))) == self._all
