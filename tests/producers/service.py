@@ -22,7 +22,7 @@ def to_file(path, encoding="openlineage"):
 def service(folder, config, stop_signal=signal.SIGTERM):
     """Yield the URL of each `openlineage` receiver, by its id. Leaving drains the queues."""
     path, log = folder / "service.yaml", folder / "service.log"
-    path.write_text(yaml.safe_dump(config))
+    path.write_text(yaml.safe_dump(config, sort_keys=False))
     log.write_text("")
     command = [*COMMAND, "run", "--config", path]
     with running(

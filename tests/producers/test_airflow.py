@@ -35,7 +35,7 @@ def airflow(folder, url, *arguments):
     return result.stdout + result.stderr
 
 
-def test_a_dag_delivers_its_runs_and_nothing_planted_leaves(tmp_path):
+def test_a_dag_delivers_its_runs_and_no_secret_leaves(tmp_path):
     with recording(tmp_path) as url:
         output = airflow(tmp_path, url, "db", "migrate")
         output += airflow(tmp_path, url, "dags", "test", "shop")

@@ -93,7 +93,7 @@ def test_lineage_follows_a_column_from_the_seed_to_the_last_model(built):
     assert re.search(r"(?s)stg_orders\.amount.*\.orders\.amount.*revenue\.total", shown)
 
 
-def test_nothing_planted_leaves(built, tmp_path):
+def test_no_secret_leaves(built, tmp_path):
     kinds = ("COMMENT", "CONSTANT", "DESCRIPTION", "OWNER", "VARIABLE")
     assert planted_in(b"".join(recorded(built))) == {f"PLANTED_{kind}" for kind in kinds}
     assert planted_in(all_that_leaves(tmp_path / "out", recorded(built))) == set()
@@ -161,4 +161,7 @@ def test_one_rename_rule_joins_dbt_to_the_node_and_its_absence_is_named(built, t
     # The same, from files and with no service.
     (tmp_path / "node.jsonl").write_text("\n".join(map(json.dumps, node_events(world))))
     files = ("--facts", tmp_path / "node.jsonl", built / "raw.jsonl")
-    assert "people_copy.tax_id" in cli("exposure", *files, "-c", tmp_path / "service.yaml").stdout
+    assert (
+        "people_copy.tax_id"
+        in cli("exposure", *files, "--config", tmp_path / "service.yaml").stdout
+    )

@@ -32,7 +32,7 @@ def bigquery(name):
 def test_each_sink_shows_the_edges_that_the_jobs_made(sink, tmp_path):
     with sent_to(sink, tmp_path, FILES, [HDFS, HIVE, BUCKET, "bigquery"]) as backend:
         joined = backend.read(local("tbl1"))
-        assert joined.columns == ["agg", "constant", "ident", "trans"]
+        assert joined.columns == ["agg", "ident", "trans"]
         assert joined.sources == {local("cll_source1"), local("cll_source2")}
         assert joined.edges >= edges(local("cll_source1"), "ident<a trans<b")
         assert joined.edges >= edges(local("cll_source2"), "agg<c")
