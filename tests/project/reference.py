@@ -1,19 +1,22 @@
-"""Writes the settings reference and the config's JSON Schema from the config classes."""
+"""Writes the generated pages: the settings, the config's JSON Schema, and the Python API."""
 
 import inspect
 import json
 
 from acl_lineage_pipeline._config import describe, plugins
 from acl_lineage_pipeline._config.model import ServiceSection
+from acl_lineage_pipeline._sync import SyncedConfig
 from acl_lineage_pipeline.http import HttpExporterConfig
 from acl_lineage_pipeline.listener import ListenerConfig
 from acl_lineage_pipeline.settings import ExporterConfig
+from tests.project import api
 from tests.support import ROOT
 
 DISTRIBUTION = "acl-lineage-pipeline"
 SHARED = {
     ExporterConfig: "Every exporter",
     HttpExporterConfig: "Every HTTP exporter",
+    SyncedConfig: "Every catalog backend",
     ListenerConfig: "Every listener",
 }
 
@@ -65,7 +68,8 @@ def markdown():
 
 def generated():
     return {
-        ROOT / "docs" / "settings.md": markdown(),
+        ROOT / "docs" / "reference" / "settings.md": markdown(),
+        ROOT / "docs" / "reference" / "api.md": api.markdown(),
         ROOT / "docs" / "config.schema.json": json.dumps(
             describe.json_schema(DISTRIBUTION), indent=1
         )

@@ -1,5 +1,6 @@
 """The manual and the examples are true: generated pages are current, and what they show runs."""
 
+import inspect
 import json
 import os
 import re
@@ -18,6 +19,7 @@ from acl_lineage_pipeline.otlp import encode_request
 from acl_lineage_pipeline.testing import _builders
 from tests.peers.marquez import running_marquez
 from tests.peers.process import free_port, running, wait_until
+from tests.project import api
 from tests.project.reference import generated
 from tests.support import COMMAND, ROOT, SAMPLE, cli, config_for, sample_facts
 
@@ -102,32 +104,83 @@ def test_the_schema_refuses_an_unknown_key():
     assert not Draft202012Validator(schema).is_valid({"exporters": {"file/a": {"pth": "x"}}})
 
 
-def test_the_readmes_commands(sink, tmp_path):
-    readme = ROOT / "README.md"
+def follow(page, folder):
+    """Run a page's commands, up to the service. Each `text` block must be in the last output."""
+    output = ""
+    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.M | re.S):
+        if language == "text":
+            assert all(line in output for line in block.splitlines()), output
+        for line in block.splitlines() if language == "sh" else ():
+            program, *words = shlex.split(line, comments=True)
+            if program == "acl-lineage" and words[0] != "run":
+                result = cli(*words, cwd=folder)
+                output = result.stdout + result.stderr
+                assert result.returncode == line.endswith("# exits 1"), output
+    assert output
+
+
+def test_the_readmes_commands():
+    follow(ROOT / "README.md", ROOT)
+
+
+def test_the_tutorial(tmp_path):
+    tutorial = ROOT / "docs" / "tutorial.md"
     shutil.copytree(EXAMPLES, tmp_path / "examples")
-    lines = [line for block in blocks(readme, "sh") for line in block.splitlines()]
-    calls = [shlex.split(line)[1:] for line in lines if line.startswith("acl-lineage ")]
-    assert [call[0] for call in calls] == ["render", "exposure", "send", "doctor", "run"]
     with running_marquez() as marquez:
-        [config] = blocks(readme, "yaml")
+        [config] = blocks(tutorial, "yaml")
         (tmp_path / "lineage.yaml").write_text(config.replace("http://localhost:5000", marquez))
-        for call in calls[:-1]:
-            words = [word.replace("http://localhost:5000", sink.url) for word in call]
-            result = cli(*words, cwd=tmp_path)
-            assert result.returncode == (call[0] == "exposure"), result.stdout + result.stderr
+        follow(tutorial, tmp_path)
+        url = f"{marquez}/api/v1/namespaces/acl%3A%2F%2Fprod/datasets/mart.main.profiles"
+        assert httpx.get(url).json()["tags"]
         port = free_port()
-        with serving(
-            tmp_path, calls[-1][-1], f"receivers.otlp.protocols.http.endpoint=127.0.0.1:{port}"
-        ):
+        moved = f"receivers.otlp.protocols.http.endpoint=127.0.0.1:{port}"
+        with serving(tmp_path, "lineage.yaml", moved):
             post_sample(port)
-            url = f"{marquez}/api/v1/namespaces/acl%3A%2F%2Fprod/datasets/mart.main.profiles"
-            wait_until(lambda: httpx.get(url).json().get("tags"), "the role tags")
-    assert len(sink.events) == 22
+
+
+def test_the_statefulsets_probes_and_the_alerts_metrics(tmp_path):
+    manifests = (EXAMPLES / "kubernetes" / "statefulset.yaml").read_text()
+    config_map, _, stateful_set = yaml.safe_load_all(manifests)
+    [container] = stateful_set["spec"]["template"]["spec"]["containers"]
+    config, ports = config_map["data"]["config.yaml"], {}
+    for port in container["ports"]:
+        ports[port["name"]] = free_port()
+        assert f":{port['containerPort']}\n" in config
+        config = config.replace(f":{port['containerPort']}\n", f":{ports[port['name']]}\n")
+    (tmp_path / "config.yaml").write_text(config.replace("interval: 1h", "interval: 200ms"))
+    [group] = yaml.safe_load((EXAMPLES / "prometheus" / "alerts.yaml").read_text())["groups"]
+    expressions = " ".join(rule["expr"] for rule in group["rules"])
+    wanted = set(re.findall(r"(?:acl_lineage|otelcol)_\w+", expressions))
+    log, environment = tmp_path / "log", {"POD_IP": "127.0.0.1", "ACL_LINEAGE_TOKEN": "t" * 32}
+    assert environment.keys() == {variable["name"] for variable in container["env"]}
+    with running(
+        [*COMMAND, *container["args"][:-1], "config.yaml"],
+        log=log,
+        ready=lambda: "ready" in log.read_text(),
+        cwd=tmp_path,
+        env=os.environ | environment,
+    ):
+        for kind in ("startup", "readiness", "liveness"):
+            probe = container[f"{kind}Probe"]["httpGet"]
+            url = f"http://127.0.0.1:{ports[probe['port']]}{probe['path']}"
+            assert httpx.get(url, headers={"Host": "acl-lineage.default.svc"}).status_code == 200
+
+        def served():
+            text = httpx.get(f"http://127.0.0.1:{ports['metrics']}/metrics").text
+            return set(re.findall(r"^\w+", text, re.MULTILINE))
+
+        wait_until(lambda: wanted <= served(), "every metric that an alert names")
+
+
+def test_every_class_and_function_of_the_api_says_what_it_is():
+    things = [(f"{module}.{name}", thing) for module, name, thing in api.api_names()]
+    described = [each for each in things if inspect.isclass(each[1]) or inspect.isfunction(each[1])]
+    assert [name for name, thing in described if not api.summary(thing)] == []
 
 
 @pytest.mark.parametrize(
     "program",
-    [*blocks(ROOT / "docs" / "embedding.md", "python"), (EXAMPLES / "embed.py").read_text()],
+    [*blocks(ROOT / "docs" / "how-to" / "embed.md", "python"), (EXAMPLES / "embed.py").read_text()],
     ids=["pipeline", "processor", "example"],
 )
 def test_the_embedding_examples(program, sink, tmp_path):
