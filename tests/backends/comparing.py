@@ -38,6 +38,10 @@ def faults(key, seen, expected, limits=frozenset(), past=None):
         needed |= expected.bridged
     else:
         allowed |= past.written
+    may_stay = expected.dropped & {folded(edge.source) for edge in allowed}
+    allowed |= {edge for edge in seen.edges if folded(edge.source) in may_stay}
+    if Limit.KEEPS_EDGES_FROM_THE_DROPPED in limits:
+        allowed |= {e for e in past.defined | past.written if folded(e.source) in expected.dropped}
     columns = {edge for edge in needed if edge.column}
     kept = past.defined if Limit.KEEPS_OLD_COLUMN_EDGES in limits else set()
     # A member that its source is not known to have may come from the whole struct.

@@ -76,6 +76,8 @@ class Expected:
     optional: set[Edge] = attrs.Factory(set)
     #: Columns that no fact of its own lists, but that a definition has claimed to read.
     optional_columns: set[str] = attrs.Factory(set)
+    #: The names that are dropped now, folded.
+    dropped: set[Key] = attrs.Factory(set)
     #: Sources that were only ever read.
     never_described: set[Key] = attrs.Factory(set)
 
@@ -179,6 +181,7 @@ class Oracle:
         found = Expected(table.paths, set(table.grants), *self.written_edges(table))
         if not table.complete:
             found.optional_columns = self._claimed[folded(key)] - set(table.paths)
+        found.dropped = {name for name, each in self.tables.items() if each.dropped}
         found.never_described = {each.key for each in self.tables.values() if each.outside}
         for edge in self.defined_edges(table):
             source = self.live(edge.source)

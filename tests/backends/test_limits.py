@@ -28,3 +28,13 @@ def test_a_failed_run_shows_its_inputs_only_where_that_is_declared(backend):
     deliver(backend, [defined], [world.run("load", table, [edge], outcome="FAIL")])
     seen, drawn = see(backend, table), Limit.DRAWS_FAILED_RUNS in backend.limits
     assert (seen.sources, seen.edges) == ({edge.source} if drawn else set(), set())
+
+
+def test_an_edge_from_a_dropped_table_cannot_be_removed_only_where_that_is_declared(backend):
+    world, (table, view) = backend.world, (backend.world.virtual(f"shop.main.{n}") for n in "tv")
+    old, new = Edge("id", table, "id"), Edge("id", world.pg("new"), "id")
+    defined = [world.define(table, ["id"]), world.define(view, ["id"], [old])]
+    redefined = [world.drop(table), world.define(view, ["id"], [new], lifecycle="ALTER")]
+    deliver(backend, defined, *([row] for row in redefined))
+    kept = Limit.KEEPS_EDGES_FROM_THE_DROPPED in backend.limits
+    assert see(backend, view).sources == ({table, new.source} if kept else {new.source})

@@ -1,14 +1,21 @@
 """The model against the oracle, with no backend between them, so that many histories fit."""
 
+import functools
+import types
+
+import attrs
 import pytest
 
 from acl_lineage_pipeline._model import Trust, View, apply, commit, decode, encode, is_dataset
+from acl_lineage_pipeline._sync.work import WorkBuilder
 from acl_lineage_pipeline.records import decode as decode_row
 
 from .adapter import Grant, Seen
 from .comparing import CheckedHistory, story
 from .generator import random_steps, seeds, shrunk
 from .world import Edge, Key, World
+
+OWN_NAMES = types.SimpleNamespace(name_of=lambda dataset: dataset.id)
 
 
 def paths(fields, prefix=""):
@@ -17,30 +24,79 @@ def paths(fields, prefix=""):
         yield from paths(field.fields, f"{prefix}{field.name}.")
 
 
-def shown(wanted):
-    edges = [edge for lineage in wanted.lineages for edge in lineage.edges]
-    return Seen(
-        columns=paths(wanted.columns),
-        grants={Grant(tag.role, tag.value, tag.field) for tag in wanted.role_tags},
-        sources={Key(*source) for lineage in wanted.lineages for source in lineage.sources},
-        edges={Edge(e.target_field, e.source, e.source_field) for e in edges if e.target_field},
-        dropped=wanted.standing != "live",
-    )
+def links(lineages):
+    """Their column edges, and an edge with no columns from each source."""
+    found = {Edge("", Key(*source), "") for each in lineages for source in each.sources}
+    edges = (edge for each in lineages for edge in each.edges if edge.target_field)
+    return found | {Edge(e.target_field, Key(*e.source), e.source_field) for e in edges}
+
+
+@attrs.frozen
+class Entity:
+    """A dataset in the plainest backend, which removes just what the model says that it may."""
+
+    columns: frozenset = frozenset()
+    tags: frozenset = frozenset()
+    defined: frozenset = frozenset()
+    written: frozenset = frozenset()
+    dropped: bool = False
+
+    def showing(self, wanted):
+        if wanted.standing != "live":
+            return Entity(self.columns, dropped=True)
+        wanted = wanted.renewed() if self.dropped else wanted
+
+        def kept(edges, defined):
+            may_remove = functools.partial(wanted.may_remove_edge, defined=defined)
+            return {e for e in edges if not may_remove(e.source, e.source_column, e.column)}
+
+        tags = {t for t in self.tags if not wanted.may_remove_tag(t.role, on_field=bool(t.column))}
+        return Entity(
+            {*paths(wanted.columns), *(c for c in self.columns if not wanted.may_remove_column(c))},
+            tags | {Grant(tag.role, tag.value, tag.field) for tag in wanted.role_tags},
+            kept(self.defined, True) | links([wanted.definition] if wanted.definition else []),
+            kept(self.written, False) | links(wanted.writes),
+        )
+
+    @property
+    def seen(self):
+        edges = self.defined | self.written
+        return Seen(
+            columns=self.columns,
+            grants=self.tags,
+            sources={edge.source for edge in edges},
+            edges={edge for edge in edges if edge.column},
+            dropped=self.dropped,
+        )
+
+
+def bring_in_step(entities, records, keys):
+    builder = WorkBuilder(OWN_NAMES, View(records, trust=Trust.WHOLE))
+    for key in keys:
+        builder.add_key(key, settled=True)
+    for wanted in builder.work(fresh=True).datasets:
+        entities[wanted.id] = entities.get(wanted.id, Entity()).showing(wanted)
+    return {key: entity.seen for key, entity in entities.items()}
 
 
 def disagreement(steps, seed):
+    """One backend is new at the end. The other follows the facts, some steps at a time."""
     history, records = CheckedHistory(World(), lists=seed % 2), {}
     history.oracle.changed = lambda: None  # the model has no limits, so its past excuses nothing
-    for step in steps:
+    following, touched, told = {}, {}, []
+    for step in [*steps[:-1], steps[-1]._replace(then="read back")]:
         for row in history.take(step):
-            commit(records, apply(records, decode_row(row)))
+            touched |= dict.fromkeys(commit(records, apply(records, decode_row(row))).touched)
+            told.append(story([row]))
         if step.then == "restart":
             records = {key: decode(encode(record)) for key, record in records.items()}
-        view = View(records, trust=Trust.WHOLE)
-        wanted = filter(None, map(view.wanted, filter(is_dataset, records)))
-        if faults := history.faults({Key(*each.id): shown(each) for each in wanted}.get):
-            return "\n".join([story(history.rows), *faults])
-    return None
+        if step.then:
+            told.append("-- delivered")
+            if faults := history.faults(bring_in_step(following, records, touched).get):
+                return "\n".join([*told, *faults])
+            touched.clear()
+    faults = history.faults(bring_in_step({}, records, filter(is_dataset, records)).get)
+    return faults and "\n".join([*told, "-- a new backend is filled", *faults])
 
 
 @pytest.mark.parametrize("seed", seeds(100))
