@@ -6,7 +6,7 @@ from itertools import chain, islice
 
 from acl_lineage_pipeline._shared.kafka_topics import TopicWatch
 from acl_lineage_pipeline.component import Check, Context, Delivery, Exporter, in_thread
-from acl_lineage_pipeline.errors import DeliveryError, Rejected, Retryable
+from acl_lineage_pipeline.errors import DeliveryError, NotTried, Rejected, Retryable
 from acl_lineage_pipeline.kafka import Connection
 
 from ._config import KafkaExporterConfig
@@ -29,6 +29,7 @@ class KafkaExporter(Exporter[KafkaExporterConfig]):
 
     def __init__(self, config: KafkaExporterConfig, context: Context) -> None:
         super().__init__(config, context)
+        self._passes_conclusions_on = config.logs.encoding != "openlineage"
         self._connection = Connection(config, context.logger)
         self._encoder = Encoder(config, context)
         self._producer = Producer(config, self._connection, self._trouble)
@@ -89,7 +90,7 @@ def _in_order(groups: Sequence[Sequence[Message]], outcomes: Iterator[Outcome]) 
         outcome = own or next((each for each in others if isinstance(each, Retryable)), None)
         keys = {message.key.hashed for message in messages}
         if outcome is None and not failed.isdisjoint(keys):
-            outcome = Retryable("behind a fact that failed")
+            outcome = NotTried("behind a fact that failed")
         if outcome and not isinstance(outcome, Rejected):
             failed |= keys
         ordered.append(outcome)

@@ -57,16 +57,18 @@ class Encoder:
         conclusion = fact._conclusion or (effect.conclusion if effect else None)
         if conclusion is None:
             return [plain]
+        if conclusion.verdict == INHERITED:  # from an earlier tier, and still no event
+            return [self._inheritance(fact)]
         own: list[Fact] = []
         others: list[Message] = []
         # They come from the state, which may be older than today's filters.
         for write in map(view.recheck, conclusion.inherited) if view else conclusion.inherited:
             if write is None or write.target is None:
                 continue
-            if (heir := _dataset_key(write)).hashed == key.hashed:
+            if _dataset_key(write).hashed == key.hashed:
                 own.append(write)
             else:
-                others.append(Message(heir, self._request(), (to_header(INHERITED, [write]),)))
+                others.append(self._inheritance(write))
         carrier = plain._replace(headers=(to_header(conclusion.verdict, own),))
         fitting = [message for message in others if self._fits(message)]
         if dropped := len(others) - len(fitting) + (self._fits(plain) and not self._fits(carrier)):
@@ -75,6 +77,9 @@ class Encoder:
                 "inherited lineage does not fit in producer.max_message_bytes, and is left out"
             )
         return [carrier if self._fits(carrier) else plain, *fitting]
+
+    def _inheritance(self, write: Fact) -> Message:
+        return Message(_dataset_key(write), self._request(), (to_header(INHERITED, [write]),))
 
     def _fits(self, message: Message) -> bool:
         return message.size + _FRAMING <= self.config.producer.max_message_bytes

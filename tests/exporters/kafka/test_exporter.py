@@ -5,7 +5,7 @@ import json
 import pytest
 
 from acl_lineage_pipeline import Pipeline, otlp
-from acl_lineage_pipeline.errors import Rejected, Retryable
+from acl_lineage_pipeline.errors import NotTried, Rejected, Retryable
 from acl_lineage_pipeline.exporters.kafka._exporter import _in_order
 from acl_lineage_pipeline.exporters.kafka._messages import Key, Message
 from acl_lineage_pipeline.openlineage import render
@@ -103,7 +103,7 @@ def test_a_fact_that_overtook_a_failed_one_goes_again():
     outcomes = _in_order(groups, iter([late, Rejected("large"), None, late, *[None] * 5]))
     assert [outcome and type(outcome) for outcome in outcomes] == [
         *(Retryable, Rejected, Retryable, None),
-        *(Retryable, None, Retryable, None),
+        *(NotTried, None, NotTried, None),
     ]
 
 

@@ -2,12 +2,15 @@
 
 import contextlib
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import yaml
 
+from acl_lineage_pipeline import Pipeline
 from acl_lineage_pipeline.records import encode_row
 from tests.peers.process import running, wait_until
-from tests.support import COMMAND
+from tests.support import COMMAND, ROOT
 
 from .support import (
     books,
@@ -144,6 +147,70 @@ def test_a_drain_is_bounded_and_what_it_left_is_read_again(broker, sink):
             assert books(old)["undrained"] == 2
             release.set()
             wait_until(lambda: broker.committed(topic, topic) == 40)
+
+
+def test_a_reload_keeps_the_partitions_until_their_facts_are_delivered(broker, sink):
+    topic, release = broker.new_topic(), held(sink)
+    broker.write(topic, rows(range(200)))
+    with reader(broker, topic, sink.url) as old, ThreadPoolExecutor() as pool:
+        try:
+            wait_until(lambda: books(old)["accepted"] == 200)
+            changed = reader_config(broker, topic, sink.url, receiver={"client_id": "reloaded"})
+            reloading = pool.submit(old.reload, changed)
+            with reader(broker, topic, sink.url, receiver={"client_id": "other"}) as other:
+                broker.write(topic, rows(range(200, 300)))
+                stays(lambda: not books(other)["accepted"], 4)
+                release.set()
+                reloading.result(120)
+                wait_until(lambda: broker.committed(topic, topic) == 300)
+                assert books(old)["undrained"] == 0
+        finally:
+            release.set()
+    assert in_order(sink, 300)
+
+
+def test_a_reload_that_cannot_drain_says_so(broker, sink):
+    topic, release = broker.new_topic(), held(sink)
+    broker.write(topic, rows(range(40)))
+    with reader(broker, topic, sink.url, receiver={"drain_timeout": 0.2}) as pipeline:
+        wait_until(lambda: books(pipeline)["accepted"] == 40)
+        pipeline.reload(reader_config(broker, topic, sink.url))
+        release.set()
+        assert books(pipeline)["undrained"] == 4
+        wait_until(lambda: broker.committed(topic, topic) == 40)
+
+
+def test_the_second_tier_example_waits_out_a_refused_key(broker, sink):
+    example = yaml.safe_load((ROOT / "examples" / "kafka-out.yaml").read_text())
+    exporter = {k: v for k, v in example["exporters"]["marquez"].items() if k != "endpoint"}
+    exporter["retry_on_failure"] |= {"max_retries": 1, "initial_interval": "1ms"}
+    exporter["retry_on_failure"] |= {"max_interval": "20ms"}
+    topic = broker.new_topic()
+    broker.write(topic, rows(range(200)))
+    sink.answer = lambda _: 401
+    with reader(broker, topic, sink.url, exporter=exporter) as pipeline:
+        wait_until(lambda: pipeline.status()["exporters"]["openlineage"]["retried"] > 100)
+        assert broker.committed(topic, topic) == 0
+        sink.answer = lambda _: 200
+        wait_until(lambda: broker.committed(topic, topic) == 200)
+    assert in_order(sink, 200)
+
+
+def test_an_exporter_that_is_renamed_in_an_outage_gets_the_whole_backlog(broker, sink):
+    topic, small = broker.new_topic(), {"sending_queue": {"queue_size": 300}}
+    broker.write(topic, rows(range(1200)))
+    sink.answer = lambda _: 503
+    config = reader_config(broker, topic, sink.url, exporter=small)
+    with Pipeline.from_dict(config) as pipeline:
+        wait_until(lambda: books(pipeline)["paused"])
+        config["exporters"] = {"openlineage/new": config["exporters"]["openlineage"]}
+        config["service"]["pipelines"]["logs"]["exporters"] = ["openlineage/new"]
+        pipeline.reload(config)
+        wait_until(lambda: pipeline.status()["exporters"]["openlineage/new"]["retried"])
+        assert broker.committed(topic, topic) == 0
+        sink.answer = lambda _: 200
+        wait_until(lambda: broker.committed(topic, topic) == 1200)
+    assert in_order(sink, 1200)
 
 
 def test_a_reload_goes_on_where_it_was(broker, sink):
