@@ -1,4 +1,10 @@
-"""`acl-lineage demo`."""
+"""`acl-lineage demo`.
+
+Its facts are made up, in a node's own shapes and order. A shop's tables are defined and granted.
+dbt rebuilds `profiles` in one transaction, so that its DROPs arrive before its runs, and copies a
+masked column into it. A client copies that column into a table whose grants no fact tells. Last, a
+source is down, so a definition comes with no schema.
+"""
 
 import contextlib
 import sys
@@ -10,16 +16,19 @@ import click
 
 from .._config.loader import load
 from .._sink import running_sink
-from ..testing import sample_facts
+from ..records import decode
 from . import common
-from .catalog import exposure
+from .catalog import exposure, lineage
+
+_FACTS = Path(__file__).with_name("demo-facts.jsonl")
+_TRACED = "mart.main.profiles.tax_id"
 
 
 @click.command()
 @click.option("--serve/--no-serve", default=None, help="Serve the page. Default: on a terminal.")
 @click.pass_context
 def demo(context: click.Context, serve: bool | None) -> None:
-    """Run the sample facts to an HTTP listener and into a catalog, and show what arrived."""
+    """Send a node's facts to an HTTP listener and into a catalog, and show what arrived."""
     serve = sys.stdout.isatty() if serve is None else serve
     with tempfile.TemporaryDirectory() as folder:
         code = common.run_loop(_demo(context, Path(folder, "catalog.db"), serve))
@@ -52,10 +61,10 @@ def _config(url: str, catalog: Path) -> dict[str, Any]:
 async def _demo(context: click.Context, catalog: Path, serve: bool) -> int:
     stop = common.stop_requested()
     catalog.with_name("key").write_text("demo-key")
-    facts = sample_facts()
+    facts = [decode(line) for line in _FACTS.read_bytes().splitlines()]
     with running_sink() as sink:
         async with common.serving(load([_config(sink.url, catalog)], needs=[]), stop) as service:
-            await service.intake("sample").submit(facts)
+            await service.intake("demo").submit(facts)
             await service.flush(60)
             status = service.status()
             _heading(
@@ -67,16 +76,23 @@ async def _demo(context: click.Context, catalog: Path, serve: bool) -> int:
             click.echo(f"physical: filtered out {status['processors']['physical']['dropped']}")
             for name, books in status["exporters"].items():
                 click.echo(f"{name}: sent {books['sent']} of {books['events']}")
-            _heading("Masked data that ends up in the clear (acl-lineage exposure)")
-            with contextlib.suppress(SystemExit, click.exceptions.Exit):  # a finding exits 1
-                arguments = ["--catalog", str(catalog)]
-                with exposure.make_context("exposure", arguments, parent=context) as call:
-                    exposure.invoke(call)
+            _heading(f"Where a column that dbt built comes from (acl-lineage lineage {_TRACED})")
+            _ask(context, lineage, _TRACED, "--catalog", str(catalog))
+            _heading("Masked data that ends up in the clear, or may (acl-lineage exposure)")
+            _ask(context, exposure, "--catalog", str(catalog))
             if serve:
                 endpoint = status["extensions"]["status"]["endpoint"]
                 _heading(f"See it at http://{endpoint}/ (Ctrl-C ends the demo)")
                 await stop.wait()
     return int(common.report_problems(status))
+
+
+def _ask(context: click.Context, command: click.Command, *arguments: str) -> None:
+    with (
+        contextlib.suppress(SystemExit, click.exceptions.Exit),  # a finding exits 1
+        command.make_context(command.name, list(arguments), parent=context) as call,
+    ):
+        command.invoke(call)
 
 
 def _heading(text: str) -> None:
@@ -85,16 +101,18 @@ def _heading(text: str) -> None:
 
 def _line(event: dict[str, Any]) -> str:
     if "dataset" in event:
-        facets = event["dataset"]["facets"]
-        columns, tags = (
-            facets.get("schema", {}).get("fields", []),
-            facets.get("tags", {}).get("tags"),
-        )
-        detail = (
-            f"columns: {len(columns)}, role tags: {len(tags)}" if tags is not None else "dropped"
-        )
-        return f"  dataset   {event['dataset']['name']:28} {detail}"
-    name = (event["outputs"] or event["inputs"])[0]["name"]
-    sql = event["job"]["facets"].get("sql", {}).get("query", "")
-    detail = sql if len(sql) <= 56 else f"{sql[:53]}..."
-    return f"  {event['eventType']:9} {name:28} {detail or event['job']['name']}"
+        kind, name, detail = "dataset", event["dataset"]["name"], _described(event["dataset"])
+    else:
+        kind, name = event["eventType"], event["outputs"][0]["name"]
+        sql = event["job"]["facets"].get("sql", {}).get("query", event["job"]["name"])
+        detail = sql if len(sql) <= 54 else f"{sql[:51]}..."
+    return f"  {kind:9} {name:31} {detail}"
+
+
+def _described(dataset: dict[str, Any]) -> str:
+    facets = dataset["facets"]
+    if facets.get("lifecycleStateChange", {}).get("lifecycleStateChange") == "DROP":
+        return "dropped"
+    if "schema" not in facets:
+        return "its source is down; the catalog keeps its columns"
+    return f"columns: {len(facets['schema']['fields'])}, role tags: {len(facets['tags']['tags'])}"
