@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from tests.exporters.catalog.test_scenario import CatalogFile
+from tests.exporters.catalog.adapter import CatalogFile
 from tests.exporters.marquez.backend import Marquez
 from tests.exporters.purview.adapter import PurviewBackend
 from tests.exporters.purview.conftest import real_atlas  # noqa: F401
