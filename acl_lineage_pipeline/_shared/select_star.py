@@ -1,14 +1,17 @@
 """Column lineage for `select *`, which dbt-ol and other producers leave out."""
 
 import importlib.util
+import re
 from collections.abc import Callable
 from functools import cache
 
 import attrs
 
+from ..datasets import merge_fields
 from ..facts import Dataset, Edge, Fact, Field
 
 _MAX_SQL_LENGTH = 32_000
+_STAR = re.compile(r"\*(?!\s*+\))")  # `count(*)` is not worth loading sqlglot for
 
 
 def derive(fact: Fact, columns_of: Callable[[Dataset], tuple[Field, ...]]) -> Fact:
@@ -17,23 +20,26 @@ def derive(fact: Fact, columns_of: Callable[[Dataset], tuple[Field, ...]]) -> Fa
     `columns_of` gives the known columns of a dataset. What the producer said of a column stands.
     The same object comes back if there is nothing to add, or the `sql` extra is missing.
     """
-    if "*" not in fact.sql or len(fact.sql) > _MAX_SQL_LENGTH or len(fact.outputs) != 1:
+    if len(fact.outputs) != 1 or len(fact.sql) > _MAX_SQL_LENGTH or not _STAR.search(fact.sql):
         return fact
-    if not _has_sqlglot():
+    target, output = fact.outputs[0], fact.datasets[fact.outputs[0]]
+    told = {edge.target_field.lower() for edge in fact.edges}
+    listed = {field.name.lower(): field.name for field in output.schema}
+    # dbt's schemas list only the columns that someone documented.
+    is_dbt = fact.origin is not None and fact.origin.integration == "DBT"
+    is_complete = listed and told >= listed.keys() and not is_dbt
+    if is_complete or not (fact.inputs or fact.edges) or not _has_sqlglot():
         return fact
     from .sql_columns import Table, selected_columns
 
-    target, output = fact.outputs[0], fact.datasets[fact.outputs[0]]
     read = [*fact.inputs, *[edge.source for edge in fact.edges]]
     indices = list({fact.datasets[index].id: index for index in read}.values())
     sources = [fact.datasets[index] for index in indices]
-    schemas = [source.schema or columns_of(source) for source in sources]
+    schemas = [merge_fields(columns_of(source), source.schema) for source in sources]
     tables = tuple(
         Table(source.name, tuple([field.name for field in schema]))
         for source, schema in zip(sources, schemas, strict=True)
     )
-    told = {edge.target_field.lower() for edge in fact.edges}
-    listed = {field.name.lower(): field.name for field in output.schema}
     by_name = [{field.name: field for field in schema} for schema in schemas]
     edges: list[Edge] = []
     fields: list[Field] = []

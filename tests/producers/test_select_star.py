@@ -98,6 +98,14 @@ def test_a_copied_column_keeps_its_type_and_what_the_producer_said_stands():
     assert fact.target.schema == KNOWN["db.main.people"]
 
 
+def test_columns_that_an_event_leaves_out_of_a_schema_are_still_copied():
+    documented = dataset("db.main.out", "id", columnLineage=copied("db.main.people", "id"))
+    facets = {"sql": facet(query="select * from people"), "jobType": facet(integration="DBT")}
+    inputs = [dataset("db.main.people", "id")]
+    fact = decode(event(job_facets=facets, inputs=inputs, outputs=[documented]))
+    assert edges(derived(fact)) == "id<p.id? SSN<p.SSN"
+
+
 @pytest.mark.parametrize(
     "sql",
     [
