@@ -18,6 +18,9 @@ from ..settings import Limits
 Header = tuple[str, bytes]
 
 _NAME = "acl-lineage-conclusion-1"  # another format gets another number
+_NO_RUN = (
+    "00000000-0000-0000-0000-000000000000"  # an inherited write is no run, but a row needs one
+)
 
 
 class _Wire(msgspec.Struct, omit_defaults=True):
@@ -30,7 +33,9 @@ _read = msgspec.json.Decoder(_Wire).decode
 
 def to_header(verdict: str, inherited: Iterable[Fact] = ()) -> Header:
     """The header that states a verdict, and the writes that the message's dataset takes over."""
-    rows = tuple(msgspec.Raw(encode_row(fact)) for fact in inherited)
+    rows = tuple(
+        msgspec.Raw(encode_row(fact.replace(run_id=fact.run_id or _NO_RUN))) for fact in inherited
+    )
     return _NAME, msgspec.json.encode(_Wire(verdict, rows))
 
 

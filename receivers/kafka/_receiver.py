@@ -54,6 +54,7 @@ class KafkaReceiver(Receiver[KafkaReceiverConfig]):
             lost_positions=0,
             lost_messages=0,
             facets_dropped=0,
+            conclusions_dropped=0,
         )
         watch = self._watch = self._connection._watch(self.config.logs.topics)
         self._reader = Reader(
@@ -179,6 +180,7 @@ class KafkaReceiver(Receiver[KafkaReceiverConfig]):
             try:
                 return kafka_conclusions.concluded(facts, headers, self.context.limits)
             except InvalidFact as error:
+                self.context.counters["conclusions_dropped"] += 1
                 self.context.logger.warning("%s: unusable conclusion: %s", _place(fetched), error)
         return facts
 
