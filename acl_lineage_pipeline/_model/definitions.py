@@ -13,7 +13,7 @@ from .grants import grants_of, with_kept_fields
 from .lineage import joined_inputs, lineage_of, with_links
 from .sources import Sources
 from .state import FUNCTION, SOURCE, DatasetState, Key, Lineage, Version
-from .transaction import Transaction
+from .transaction import Transaction, sources_of
 
 _DAY_NS = 86_400 * 10**9
 _MAX_FORMER_NAMES = 8
@@ -165,7 +165,17 @@ def with_all_columns(txn: Transaction, old: DatasetState, new: DatasetState) -> 
     if old.standing == "dropped":
         current = new
     writes = (with_links(w, lambda link: not is_gone(link.target_field)) for w in current.writes)
-    return replace(past.with_writes(new, filter(None, writes), current.past), columns_complete=True)
+    new = past.with_writes(new, filter(None, writes), current.past)
+    gone = (field.path for field in before if is_gone(field.path))
+    return replace(
+        new,
+        columns_complete=True,
+        former_columns=lives.latest(new.former_columns, gone),
+        former_sources=lives.latest(
+            new.former_sources,
+            sorted(sources_of(replace(current, definition=None)) - sources_of(new)),
+        ),
+    )
 
 
 def keep_replaced_paths(txn: Transaction, old: DatasetState, new: DatasetState) -> None:

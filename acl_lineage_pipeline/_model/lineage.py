@@ -46,6 +46,7 @@ def lineage_of(
             edge.subtype.upper(),
             edge.masking,
             masks.any and masks.cover(source_field),
+            masks.unseen(source_field, columns) if masks.any else (),
         )
         links.setdefault(key, {})[link] = None
     return Lineage(

@@ -1,7 +1,8 @@
 """How a life begins and ends, and what its readers keep of it."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import attrs
 from msgspec.structs import replace
@@ -14,9 +15,17 @@ from .names import ALIAS, named
 from .state import DatasetState, Ending, Input, Key, Keys, Lineage, Link, Past, Version, is_dataset
 from .transaction import Transaction, ended_key
 
+T = TypeVar("T")
+
+_MAX_FORMER = 1024
 _MAX_SYMLINKS = 16
 _MAX_WRITES_FROM_ENDED = 100
 _FOLDED_JOB = "earlier writes"
+
+
+def latest(earlier: Iterable[T], later: Iterable[T]) -> tuple[T, ...]:
+    """Both, once each, as far as they are remembered."""
+    return tuple(dict.fromkeys((*earlier, *later)))[-_MAX_FORMER:]
 
 
 def new_state(key: Key, dataset: Dataset, fact: Fact) -> DatasetState:
@@ -86,6 +95,7 @@ def end(txn: Transaction, old: DatasetState, version: Version, renamed_to: Key |
         named_by_node=old.named_by_node,
         revision=old.revision + 1,
         born_ns=old.born_ns,
+        former_columns=latest(old.former_columns, Columns(old.columns).by_path),
     )
     new = replace(new, withheld=withheld.remember(txn, old, new, version.time_ns))
     if later:

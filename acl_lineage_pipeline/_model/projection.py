@@ -13,7 +13,7 @@ from .grants import grants_of, role_tags_of
 from .lineage import as_fact, present_names
 from .names import named
 from .rules import keys_of
-from .state import SOURCE, DatasetState, Input, Key, Lineage
+from .state import FUNCTION, SOURCE, TABLE, DatasetState, Input, Key, Lineage
 from .wanted import ShownEdge, ShownLineage, Trust, Wanted
 
 if TYPE_CHECKING:
@@ -55,8 +55,15 @@ class Projection:
         writes = tuple(filter(None, (self._shown(write, state, wanted) for write in state.writes)))
         ended, dropped = self._endings(state)
         is_new_life = knows_writes and state.ended is not None
+        former = set(map(parts_of, state.former_columns))
+        function = view.unfiltered((FUNCTION, *key[1:])) if key[0] == TABLE else None
+        if function:  # a backend may have had it under this name
+            former.update(map(parts_of, Columns(function.columns).by_path))
+        sources = filter(None, map(view.unfiltered, state.former_sources))
         return attrs.evolve(
             wanted,
+            former_columns=frozenset(former if is_current else ()),
+            former_sources=frozenset(source.shown_id for source in sources),
             role_tags=wanted.role_tags if is_current else frozenset(),
             definition=shown,
             writes=writes,
@@ -68,7 +75,9 @@ class Projection:
             roles_with_unknown_fields=frozenset(
                 grant.role for grant in state.grants or () if grant.fields is None
             ),
-            definition_complete=(is_defined and state.definition_complete) or is_new_life,
+            definition_complete=(is_defined and state.definition_complete)
+            or is_new_life
+            or bool(function),
             writes_complete=knows_writes,
             ended_sources=frozenset(ended),
             dropped_sources=frozenset(dropped),

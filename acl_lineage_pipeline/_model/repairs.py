@@ -44,6 +44,7 @@ def forget(records: Records, keys: Iterable[Key]) -> Change:
             for each in reader.withheld
         )
         reader = past.rewritten(reader, cut)
-        txn.save(replace(reader, definition=definition, withheld=withheld))
+        former = tuple(key for key in reader.former_sources if key not in going)
+        txn.save(replace(reader, definition=definition, withheld=withheld, former_sources=former))
         txn.touch(reader.key)
     return txn.finish()

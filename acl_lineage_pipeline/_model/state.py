@@ -57,6 +57,8 @@ class Link(NamedTuple):
     masking: bool = False
     was_masked: bool = False
     """The source field was masked for all of the run's roles when it ran."""
+    unseen: tuple[str, ...] = ()
+    """The members of the source field that were masked or hidden for all of the run's roles."""
 
 
 class Input(_Value, frozen=True):
@@ -178,6 +180,10 @@ class DatasetState(_Value, frozen=True, tag=1, tag_field="record"):
     """Its place among the records that wait to be forgotten."""
     listed: int = 0
     """How many of `columns`, from the first, the grants in force speak of. Runs added the rest."""
+    former_columns: tuple[str, ...] = ()
+    """The latest paths that have gone. A backend that is behind may still show them."""
+    former_sources: tuple[Key, ...] = ()
+    """Likewise, the sources of writes whose every edge went with such a column."""
 
     @property
     def id(self) -> DatasetId:

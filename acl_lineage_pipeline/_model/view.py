@@ -128,6 +128,7 @@ class View:
             state,
             columns=target.schema or state.columns,
             symlinks=target.symlinks,
+            former_sources=(),
             grants=state.grants if keeps_roles or state.grants is None else (),
             withheld=tuple(withheld) if keeps_roles else (),
             definition=lineages[0] if lineages else None,

@@ -97,6 +97,10 @@ class Wanted:
     writes_complete: bool = False
     ended_sources: frozenset[tuple[DatasetId, tuple[str, ...]]] = frozenset()
     """Each with the parts of a column that has ended, or with none if all of it has."""
+    former_columns: frozenset[tuple[str, ...]] = frozenset()
+    """The parts of each path that is known to have gone, though it may be back."""
+    former_sources: frozenset[DatasetId] = frozenset()
+    """Those whose table edge went with such a column."""
     dropped_sources: frozenset[DatasetId] = frozenset()
     """An edge from one of these is left as it is."""
 
@@ -131,7 +135,8 @@ class Wanted:
         )
 
     def may_remove_column(self, path: str) -> bool:
-        return self.columns_complete and self.paths.find(path) is None
+        is_known = self.columns_complete or (self.columns and parts_of(path) in self.former_columns)
+        return bool(is_known) and self.paths.find(path) is None
 
     def may_remove_tag(self, role: str, *, on_field: bool) -> bool:
         """For a role tag that the backend shows and `role_tags` lacks."""
@@ -152,6 +157,8 @@ class Wanted:
         """
         if target_field and self.columns_complete and not self.paths.nearest(target_field):
             return True
+        if not defined and self._has_gone(source, source_field, target_field):
+            return True
         if source in self.dropped_sources:
             return False
         parts = parts_of(source_field)
@@ -160,3 +167,8 @@ class Wanted:
         if defined is None:
             return as_written and (self.definition_complete or not self.defined_by)
         return self.definition_complete if defined else as_written
+
+    def _has_gone(self, source: DatasetId | None, source_field: str, target_field: str) -> bool:
+        if target_field:
+            return parts_of(target_field) in self.former_columns
+        return not source_field and source in self.former_sources
