@@ -124,7 +124,10 @@ class Transaction:
 
     def _note_clash(self, key: Key) -> None:
         function = self.dataset((FUNCTION, key[1], key[2]))
-        if function and not function.clashes and self.get((TABLE, key[1], key[2])):
+        table = self.dataset((TABLE, key[1], key[2])) if function else None
+        if function and table and not function.clashes:
+            if key == table.key and function.name != table.name:
+                self._changes[key] = replace(table, former_names=(function.name,))
             self._changes[function.key] = replace(function, clashes=True)
             self.touch(function.key)
             self.touch_readers(function.key)

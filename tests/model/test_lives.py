@@ -2,6 +2,7 @@
 
 import zlib
 
+import attrs
 import pytest
 
 from acl_lineage_pipeline._model import INHERITED, Trust, forget
@@ -183,3 +184,15 @@ def test_forgetting_takes_a_name_out_of_every_record():
     left = history.records | change.records
     assert "Dataset(namespace='acl://test', name='people'" not in repr(left)
     assert change.effect.touched == (history.key(REPORT),)
+
+
+def test_a_model_that_reads_itself_in_a_transaction_keeps_its_sources():
+    history = History()
+    history.copy(PEOPLE, M)
+    history.drop(M)
+    history.create(BACKUP)
+    history.drop(TMP)
+    history.create(attrs.evolve(M, schema=()), approximate=True)
+    for old, new in ((M, TMP), (M, BACKUP), (TMP, M)):
+        history.copy(old, new)
+    assert history.edges(M) == FROM_PEOPLE
