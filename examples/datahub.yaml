@@ -15,6 +15,8 @@ exporters:
     # The metadata service, or https://<frontend>/api/gms.
     endpoint: ${env:DATAHUB_URL:-http://localhost:8080}
     auth: {api_key_env: DATAHUB_TOKEN}
+    # A run that adds nothing to the catalog is sent at most once in this time.
+    repeat_interval: 10m
     namespaces:
       # Join the tables that DataHub's own Postgres connector has catalogued.
       "postgres://pg.prod:5432": {platform: postgres}

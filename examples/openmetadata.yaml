@@ -13,11 +13,18 @@ exporters:
   openmetadata:
     endpoint: ${env:OPENMETADATA_URL:-http://localhost:8585}
     auth: {api_key_env: OPENMETADATA_TOKEN}
+    # A run that adds nothing to the catalog is sent at most once in this time.
+    repeat_interval: 10m
     # To join the tables that OpenMetadata's own connector has catalogued:
     # namespaces:
     #   "postgres://pg.prod:5432": {service: pg_prod}
+    sending_queue: {storage: file_storage}
+
+extensions:
+  file_storage: {directory: ./state}
 
 service:
+  extensions: [file_storage]
   pipelines:
     logs:
       receivers: [otlp]

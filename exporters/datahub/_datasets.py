@@ -69,7 +69,7 @@ class Datasets:
                 wanted = wanted.renewed()
             self._bring_back(wanted, asset)
             self._set_columns(wanted, asset)
-            if wanted.defined_by:
+            if wanted.defined_by or wanted.columns_complete:
                 self._describe_definition(wanted, asset)
         elif self.is_ours(asset) and (draft.get(asset.urn, "status") or wanted.leaves_a_marker):
             self._end(wanted, asset)

@@ -50,7 +50,7 @@ class Writes:
     ids: dict[str, str] = attrs.Factory(dict)
     """Of the tables that exist, by name."""
     erased: dict[str, dict[Pair, TableEdge]] = attrs.Factory(dict)
-    """For a table whose columns change, the edges that this damages, as they should stay."""
+    """For each dataset, the edges that a change of its columns damages, as they should stay."""
 
 
 class Planner:
@@ -147,6 +147,7 @@ class Planner:
     def _follow_columns(self, table: Table, edges: dict[Pair, TableEdge | None]) -> set[Pair]:
         """The server erases the links of a column that goes or is retyped, and their edge's SQL."""
         name, damaged = table.name.fqn, dict[Pair, TableEdge]()
+        self._writes.erased[name] = damaged
         if not (table.stored and table.members):
             return set()
         now = replaced(table.stored.get("columns") or (), table.members["columns"])
@@ -162,7 +163,6 @@ class Planner:
                     links.add(link._replace(to_column=to, from_column=origin))
             if edge and is_hit:
                 edges[pair] = damaged[pair] = TableEdge(edge.details, frozenset(links))
-        self._writes.erased[name] = damaged
         return set(damaged)
 
     def _upstream(

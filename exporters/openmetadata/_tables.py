@@ -72,7 +72,8 @@ def as_dataset(name: TableName, wanted: Wanted, stored: Json | None) -> Table:
         )
         mark = _DEFINED if is_defined or _is_defined(present) else _INFERRED
     kind = _TYPES.get(wanted.type, "Regular")
-    kind = kind if wanted.defined_by else present.get("tableType", kind)
+    if not (wanted.defined_by or wanted.columns_complete):
+        kind = present.get("tableType", kind)
     return _changed(table, {"tableType": kind, "columns": columns, "sourceHash": mark})
 
 

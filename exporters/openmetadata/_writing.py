@@ -62,13 +62,14 @@ class Writer:
         await each(self._add_task, [x for x in writes.pipelines if x.stored and not x.has_its_task])
         await self._create(new)
         for name, edges in writes.erased.items():
-            self.erased.put(name, edges)
+            if edges:
+                self.erased.put(name, (self.erased.get(name) or {}) | edges)
         await each(self._change, [x for x in writes.tables if x.stored and x.members])
         by_target: dict[str, dict[Pair, TableEdge | None]] = {}
         for pair, edge in writes.edges.items():
             by_target.setdefault(pair[1], {})[pair] = edge
         await each(self._draw, by_target.values())
-        for name in {end for pair in writes.edges for end in pair} | writes.erased.keys():
+        for name in writes.erased:
             self.erased.discard(name)
         await each(self._delete, [table for table in writes.tables if table.step])
         await each(self._record, writes.statuses.items())

@@ -59,7 +59,11 @@ class DataHub(Backend):
             self.settings["auth"] = {"api_key_env": TOKEN_VARIABLE}
             headers["Authorization"] = f"Bearer {token}"
         self.client = httpx.Client(
-            base_url=f"{url}/openapi/v3/entity/", headers=headers, timeout=120, trust_env=False
+            verify=url.startswith("https:"),
+            base_url=f"{url}/openapi/v3/entity/",
+            headers=headers,
+            timeout=120,
+            trust_env=False,
         )
         self.joined = False
 

@@ -53,6 +53,7 @@ class OpenMetadata(Backend):
             base_url=f"{url.rstrip('/')}/api/v1",
             headers={"Authorization": f"Bearer {token}"} if token else {},
             timeout=120,
+            verify=url.startswith("https:"),  # loading the CA bundle is slow
         )
 
     def close(self):
