@@ -53,13 +53,17 @@ class Pipeline:
         *more: str | os.PathLike[str],
         objects: Mapping[str, object] | None = None,
     ) -> Self:
-        """Several files merge in order. `objects` are what components may name in the config."""
+        """Start the config in these files, merged in order. Raises `ConfigError`.
+
+        `objects` are what components may name in the config.
+        """
         return cls(tuple(os.path.abspath(file) for file in (path, *more)), objects)
 
     @classmethod
     def from_dict(
         cls, config: Mapping[str, Any], *, objects: Mapping[str, object] | None = None
     ) -> Self:
+        """Start the config that a mapping gives, as YAML would. Raises `ConfigError`."""
         return cls((config,), objects)
 
     def submit(self, rows: Row | Iterable[Row]) -> int:
@@ -71,6 +75,7 @@ class Pipeline:
         return sum(future.result() for future in self._submit(rows))
 
     async def asubmit(self, rows: Row | Iterable[Row]) -> int:
+        """`submit`, for async code."""
         return sum([await asyncio.wrap_future(future) for future in self._submit(rows)])
 
     def flush(self, timeout: float = 30.0) -> bool:
@@ -81,6 +86,7 @@ class Pipeline:
             return False
 
     async def aflush(self, timeout: float = 30.0) -> bool:
+        """`flush`, for async code."""
         try:
             return await asyncio.wrap_future(self._flush(timeout))
         except Busy:
@@ -107,14 +113,15 @@ class Pipeline:
         self._sources = sources
 
     async def areload(self, config: Mapping[str, Any] | None = None) -> None:
+        """`reload`, for async code."""
         await asyncio.to_thread(self.reload, config)
 
     def close(self) -> None:
         """Deliver what it can and count the rest, within two seconds. Safe twice."""
-        with contextlib.suppress(TimeoutError):
-            self._close().result(CLOSE_SECONDS)
+        self._close_within(CLOSE_SECONDS)
 
     async def aclose(self) -> None:
+        """`close`, for async code."""
         await asyncio.wait([asyncio.wrap_future(self._close())], timeout=CLOSE_SECONDS)
 
     def __enter__(self) -> Self:
@@ -132,6 +139,27 @@ class Pipeline:
     def _offer(self, offer: Offer) -> None:
         if runner := self._current():
             runner.inbox.offer(offer)
+
+    def _flush_or_store(self, timeout: float) -> bool:
+        runner = self._current()
+        if runner is None or runner.stopped:
+            return self.flush(timeout)
+        try:
+            return runner.call(runner.flush_or_store, timeout).result()
+        except Busy:
+            return False
+
+    def _until_safe(self) -> Future[bool]:
+        """Done once what was offered is delivered, counted or stored."""
+        runner = self._current()
+        try:
+            return runner.call(runner.until_safe) if runner else _finished(True)
+        except (Busy, RuntimeError):  # closed, or called on its own thread
+            return _finished(False)
+
+    def _close_within(self, timeout: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            self._close().result(min(timeout, CLOSE_SECONDS))
 
     def _ignore(self) -> None:
         if self._runner:

@@ -78,49 +78,59 @@ class Delivery:
 class State(Protocol):
     """A component's own durable values. Put a format version in each."""
 
-    async def get(self, key: str) -> bytes | None: ...
+    async def get(self, key: str) -> bytes | None:
+        """The value, or `None` if there is none."""
 
     async def put(self, key: str, value: bytes | None) -> None:
         """Return once committed; `None` deletes. Raises `Busy` when the disk cannot take it."""
 
 
 class Intake(Protocol):
-    """A receiver's way into its pipelines. It also keeps the receiver's books."""
+    """A receiver's way into its pipelines. It checks each fact, and keeps the counters."""
 
     async def submit(
         self, facts: Sequence[Fact], *, wait: bool = True, done: Callable[[], None] | None = None
     ) -> None:
         """Admit all of `facts` or none; return once every stored queue has committed them.
 
+        An invalid one is left out and counted.
         When there is no room it waits, or with `wait=False` raises `Busy`. `done` is called once
         every exporter has delivered, stored or counted them, and never if a stop cut them short.
         """
 
-    def invalid(self, place: str, reason: str) -> None: ...
+    def invalid(self, place: str, reason: str) -> None:
+        """Count and log an input that is no valid fact. Quote none of it in `reason`."""
 
-    def ignored(self, count: int = 1) -> None: ...
+    def ignored(self, count: int = 1) -> None:
+        """Count inputs that do not claim to be facts."""
 
 
 class Host(Protocol):
     """The running service, as a component sees it."""
 
     @property
-    def ready(self) -> bool: ...
+    def ready(self) -> bool:
+        """It has started, and is not stopping."""
 
     @property
     def extensions(self) -> Mapping[str, "Extension[Any]"]:
-        """Look one up at each use: a reload may replace it."""
+        """The running extensions, by id. Look one up at each use: a reload may replace it."""
 
     @property
-    def exporters(self) -> Mapping[str, "Exporter[Any]"]: ...
+    def exporters(self) -> Mapping[str, "Exporter[Any]"]:
+        """The running exporters, by id."""
 
-    def status(self) -> dict[str, Any]: ...
+    def status(self) -> dict[str, Any]:
+        """The status object."""
 
-    async def flush(self, timeout: float) -> bool: ...
+    async def flush(self, timeout: float) -> bool:
+        """True once all that is queued now has been delivered or counted."""
 
-    async def resend(self) -> dict[str, str]: ...
+    async def resend(self) -> dict[str, str]:
+        """Send every definition again. The outcomes, by receiver and exporter."""
 
-    async def dead_letters(self, limit: int) -> list[dict[str, Any]]: ...
+    async def dead_letters(self, limit: int) -> list[dict[str, Any]]:
+        """The newest dead letters, summarised."""
 
     def watch(self, observer: Callable[[str, Fact], None]) -> Callable[[], None]:
         """Call `observer(exporter_id, fact)` for each fact sent. Returns the call that ends it."""
@@ -128,6 +138,8 @@ class Host(Protocol):
 
 @attrs.frozen(kw_only=True)
 class Context:
+    """What the service gives a component: its id, its logger, its counters and its host."""
+
     id: str
     host: Host
     logger: logging.Logger
@@ -148,17 +160,21 @@ class Component(Generic[C]):
 
     Config: ClassVar[type] = NoSettings
     gauges: ClassVar[Mapping[str, str]] = {}
-    """The numbers in `status()` that are also metrics: each one's key, and its description."""
+    """Each number in `status()` is a metric. These keys of an exporter or an extension are gauges
+    and not counters, with their descriptions."""
 
     def __init__(self, config: C, context: Context) -> None:
         self.config = config
         self.context = context
 
     async def start(self) -> None:
-        """Return quickly, also when the other side is down. `ConfigError` aborts the start."""
+        """Begin to work, and return quickly even if the other side is down.
+
+        A `ConfigError` aborts the start.
+        """
 
     async def shutdown(self) -> None:
-        """Safe twice and without a start. It is cut off after a fraction of a second."""
+        """Let go of everything, in a fraction of a second. Safe twice and without a start."""
 
     def status(self) -> Mapping[str, object]:
         """JSON values to show beside the counters."""
@@ -258,6 +274,8 @@ class Exporter(Component[E]):
 
 
 class Extension(Component[C]):
+    """Runs beside the pipelines, and handles no facts."""
+
     listens: ClassVar[bool] = False
     """It opens a port, so commands that run beside a service (`send`, `doctor`) leave it off."""
 

@@ -2,13 +2,18 @@
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+import sys
+import time
+from collections.abc import Mapping, Sequence, Sized
+from concurrent import futures
 from functools import partial
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from ._config.loader import default_config
 from ._pipeline import Pipeline, Row
 from ._service.inbox import Offer
+from ._service.runner import CLOSE_SECONDS
 from .errors import InvalidFact
 from .facts import Fact
 from .records import EVENT_NAME, _as_json, decode, decode_record, encode_payload
@@ -25,6 +30,8 @@ except ImportError:
 __all__ = ["LineageLogExporter", "LineageLogProcessor", "emit_row"]
 
 _CONFIG_VARIABLE = "ACL_LINEAGE_CONFIG"
+_EXPORT_SECONDS = 30.0
+_LOOK_SECONDS = 0.002
 
 
 class LineageLogProcessor(LogRecordProcessor):
@@ -37,17 +44,20 @@ class LineageLogProcessor(LogRecordProcessor):
         self.pipeline = pipeline
 
     def on_emit(self, log_record: Any) -> None:
+        """Hand the record over if it is a fact."""
         _hand_over(self.pipeline, log_record)
 
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
-        return self.pipeline.flush(timeout_millis / 1000)
+        """True once the facts so far have been delivered, or are in a stored queue."""
+        return self.pipeline._flush_or_store(timeout_millis / 1000)
 
     def shutdown(self, timeout_millis: float = 30_000, **_: object) -> None:
-        self.pipeline.close()
+        """Close the pipeline, which takes two seconds at most."""
+        self.pipeline._close_within(timeout_millis / 1000)
 
 
 class LineageLogExporter(LogRecordExporter):
-    """`OTEL_LOGS_EXPORTER=acl_lineage`.
+    """The log exporter that `OTEL_LOGS_EXPORTER=acl_lineage` names.
 
     Without a `pipeline` it runs the files named in `ACL_LINEAGE_CONFIG`, or else sends through
     `sql` to `OPENLINEAGE_URL`.
@@ -57,15 +67,44 @@ class LineageLogExporter(LogRecordExporter):
         self.pipeline = pipeline or _from_environment()
 
     def export(self, batch: Sequence[Any]) -> LogRecordExportResult:
+        """Hand the facts over, and behind the SDK's batch processor wait until they are safe.
+
+        That processor takes a return from here for a finished flush. But it also drops records,
+        uncounted, while we keep it waiting. So the wait ends as soon as it has more for us.
+        """
         for record in batch:
             _hand_over(self.pipeline, record)
-        return LogRecordExportResult.SUCCESS
+        waiting = _records_waiting(sys._getframe(1))
+        if waiting is None or self._wait_until_safe(_EXPORT_SECONDS, unless=waiting):
+            return LogRecordExportResult.SUCCESS
+        return LogRecordExportResult.FAILURE
 
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
-        return self.pipeline.flush(timeout_millis / 1000)
+        """True once the facts so far have been delivered, or are in a stored queue."""
+        return self.pipeline._flush_or_store(timeout_millis / 1000)
 
     def shutdown(self, timeout_millis: float = 30_000, **_: object) -> None:
-        self.pipeline.close()
+        """Deliver what the timeout allows, and close the pipeline."""
+        deadline = time.monotonic() + timeout_millis / 1000
+        self._wait_until_safe(timeout_millis / 1000 - CLOSE_SECONDS)
+        self.pipeline._close_within(max(0.0, deadline - time.monotonic()))
+
+    def _wait_until_safe(self, seconds: float, unless: Sized = ()) -> bool:
+        deadline, safe = time.monotonic() + seconds, self.pipeline._until_safe()
+        while not (len(unless) or safe.done()) and time.monotonic() < deadline:
+            futures.wait([safe], _LOOK_SECONDS)
+        if safe.cancel():
+            return bool(len(unless))
+        return not safe.exception() and safe.result()
+
+
+def _records_waiting(caller: FrameType) -> Sized | None:
+    """The queue of the batch processor that calls, or `None` if another kind of caller does."""
+    processor = caller.f_locals.get("self")
+    if "Batch" not in type(processor).__name__:
+        return None
+    queue = getattr(processor, "_queue", ())  # should an SDK rename it, we wait regardless
+    return queue if isinstance(queue, Sized) else ()
 
 
 def emit_row(logger: Any, row: Row) -> None:
@@ -116,8 +155,8 @@ def _decode(
 ) -> Fact | None:
     """On our thread, since the SDK's attributes are slow to look into."""
     attributes = attributes or {}
-    instance = resource.attributes.get("service.instance.id") if resource else None
-    node = attributes.get("acl.node") or instance
+    shared = resource.attributes if resource else {}
+    node = attributes.get("acl.node") or shared.get("acl.node") or shared.get("service.instance.id")
     return decode_record(
         name, body, limits, time_ns=time_ns, seq=attributes.get("acl.seq"), node=node
     )

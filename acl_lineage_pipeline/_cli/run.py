@@ -15,7 +15,7 @@ from .._service.logs import ComponentLogger
 from .._service.service import Service
 from ..component import in_thread
 from ..errors import Busy, ConfigError
-from . import common
+from . import common, hangup
 
 _WATCH_SECONDS = 0.5
 
@@ -56,6 +56,8 @@ class _Files:
 async def _serve(files: _Files, watch: bool) -> int:
     stop, reload = common.stop_requested(), asyncio.Event()
     common.on_signal("SIGHUP", reload.set)
+    if hangup.came_early():
+        reload.set()
     log = ComponentLogger("service")
     loading = asyncio.create_task(in_thread(files.load))
     if not await common.unless_stopped(asyncio.wait([loading]), stop):

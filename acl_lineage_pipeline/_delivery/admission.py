@@ -14,6 +14,9 @@ from .lane import Lane, Receipt
 from .pipeline import RunningPipeline
 from .state import Draft, State
 
+STRETCH_BYTES = 1 << 20
+"""Of facts, applied without a pause."""
+
 Meant = tuple[Fact, Effect | None]
 """A fact, and what it meant to the state."""
 
@@ -139,6 +142,11 @@ class Admission:
         return sizes
 
     @property
+    def is_long(self) -> bool:
+        facts = (fact for part in self.parts if isinstance(part, Batch) for fact in part.facts)
+        return sum(fact._size for fact in facts) > STRETCH_BYTES
+
+    @property
     def promises_storage(self) -> bool:
         """Some lane would rather have the batch refused than lose it."""
         return any(
@@ -147,22 +155,29 @@ class Admission:
             for lane, sizes in reserved.items()
         )
 
-    def prepare(self, commit: Commit) -> None:
-        """Apply the facts to the commit's drafts, and make their entries. May be repeated."""
+    def prepare(self, commit: Commit) -> Iterator[None]:
+        """Apply the facts to the commit's drafts, and make their entries. May be repeated.
+
+        It yields after each stretch of work, so that the event loop can have a turn.
+        """
         self._entries.clear()
         self._stale.clear()
         for part, reserved in zip(self.parts, self._reserved, strict=True):
             if isinstance(part, Batch):
-                self._prepare_batch(commit, part, reserved)
+                yield from self._prepare_batch(commit, part, reserved)
             else:
                 self._prepare_redelivery(commit, part)
 
-    def _prepare_batch(self, commit: Commit, batch: Batch, sizes: dict[Lane, list[int]]) -> None:
+    def _prepare_batch(self, commit: Commit, batch: Batch, sizes: dict[Lane, list[int]]) -> Iterator[None]:
         pipeline = batch.pipeline
         draft = commit.draft(pipeline.state)
         completes = any(lane.exporter.uses_definitions for lane in pipeline.lanes)
-        meant, known = [], []
+        meant, known, work = [], [], 0
         for fact in batch.facts:
+            if work > STRETCH_BYTES:
+                work = 0
+                yield
+            work += fact._size
             effect = draft.apply(fact)
             if effect and effect.stale:
                 self._stale[pipeline.state] += 1
@@ -196,7 +211,7 @@ class Admission:
         sizes: Sequence[int],
     ) -> None:
         entries = self._entries.setdefault(lane, [])
-        durable, completes = lane.queue.durable, lane.exporter.uses_definitions
+        durable, completes = lane.queue.durable, bool(known) and lane.exporter.uses_definitions
         # Definitions come from the state, which no filter has rewritten.
         generation = self._generation if self.is_new and not completes else UNKNOWN_FILTERS
         ids, admitted = commit.ids, self._admitted

@@ -39,14 +39,15 @@ class Committer:
 
     async def commit(self, admission: Admission, *, can_be_refused: bool) -> None:
         """Return once the facts are in their lanes, or raise `Busy`. Cancelling undoes nothing."""
-        if self._store is None:
-            admission.prepare(Commit(self._ids))
+        if self._store is None and self._task is None and not admission.is_long:
+            for _ in admission.prepare(Commit(self._ids)):
+                pass
             admission.succeed()
             return
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._waiting.append(_Waiting(admission, can_be_refused, done))
         if self._task is None:
-            self._task = asyncio.create_task(self._work(self._store))
+            self._task = asyncio.create_task(self._work())
         await done
 
     async def idle(self) -> None:
@@ -55,7 +56,7 @@ class Committer:
             with contextlib.suppress(Busy):
                 await self.commit(Admission((), (), 0, None), can_be_refused=True)
 
-    async def _work(self, store: Store) -> None:
+    async def _work(self) -> None:
         try:
             while self._waiting:
                 group = [self._waiting.popleft()]
@@ -64,37 +65,38 @@ class Committer:
                     _GROUP_FACTS
                 ):
                     group.append(self._waiting.popleft())
-                if len(group) == 1 or not await self._commit_together(store, group):
+                if len(group) == 1 or not await self._commit_together(group):
                     for each in group:  # so that what frees space does not fail with what needs it
-                        await self._commit_alone(store, each)
+                        await self._commit_alone(each)
         finally:
             self._task = None
 
-    async def _commit_together(self, store: Store, group: list[_Waiting]) -> bool:
+    async def _commit_together(self, group: list[_Waiting]) -> bool:
         try:
-            commit, saves = self._prepare(group)
-            await _write(store, commit, saves)
+            commit, saves = await self._prepare(group)
+            await _write(self._store, commit, saves)
         except Busy:
             return False
         _succeed(group, saves)
         return True
 
-    async def _commit_alone(self, store: Store, waiting: _Waiting) -> None:
+    async def _commit_alone(self, waiting: _Waiting) -> None:
         saves = None
         try:
-            commit, saves = self._prepare([waiting])
-            await _write(store, commit, saves)
+            commit, saves = await self._prepare([waiting])
+            await _write(self._store, commit, saves)
         except Busy as error:
             _fail(waiting, saves, error)
         else:
             _succeed([waiting], saves)
 
-    def _prepare(self, group: list[_Waiting]) -> tuple[Commit, list[Save]]:
+    async def _prepare(self, group: list[_Waiting]) -> tuple[Commit, list[Save]]:
         commit = Commit(self._ids)
         catch_up = all(each.admission.is_new for each in group)
         try:
             for each in group:
-                each.admission.prepare(commit)
+                for _ in each.admission.prepare(commit):
+                    await asyncio.sleep(0)
             return commit, [
                 state.save(draft, catch_up=catch_up)
                 for state, draft in commit.drafts.items()
@@ -106,7 +108,10 @@ class Committer:
             raise Busy(f"unexpected {type(error).__name__}{place_of(error)}") from None
 
 
-async def _write(store: Store, commit: Commit, saves: list[Save]) -> None:
+async def _write(store: Store | None, commit: Commit, saves: list[Save]) -> None:
+    if store is None:
+        return
+
     def write(db: tables.Connection) -> None:
         commit.write(db)
         for save in saves:

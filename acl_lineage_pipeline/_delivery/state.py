@@ -28,6 +28,10 @@ class State(abc.ABC):
         self.evicted = 0
         """Live datasets that memory had no room for."""
         self.stale = 0
+        self.changes = 0
+        """Facts that changed a dataset, since the start."""
+        self.has_foreign = False
+        """Another producer's fact has come since the start."""
         self.trust = Trust.PARTIAL
         self.rebuilt: WeakValueDictionary[object, Fact] = WeakValueDictionary()
         """The definitions that queued facts hold, so that they share them."""
@@ -70,6 +74,8 @@ class Draft:
             return None
         if change.records:
             self.change(change, memory_of(fact))
+            self.state.changes += change.effect.changed
+            self.state.has_foreign |= fact.origin is not None
         return change.effect
 
     def definitions_for(self, fact: Fact) -> dict[DatasetId, Fact]:

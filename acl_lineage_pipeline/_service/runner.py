@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 CLOSE_SECONDS = 2.0
 _INBOX_DRAIN_SECONDS = 0.8
+_GIVEN_UP = ("rejected", "lost_retries", "lost_key")
 
 
 def _suppress_instrumentation() -> None:
@@ -99,6 +100,27 @@ class Runner:
         if not await self.inbox.passed_on(timeout):
             return False
         return await self.service.flush(deadline and max(0.0, deadline - self._loop.time()))
+
+    async def until_safe(self) -> bool:
+        """Wait until what is here now is in a stored queue, or has left those in memory."""
+        await self.inbox.passed_on(None)
+        in_memory = [lane for lane in self.service.lanes.values() if not lane.queue.durable]
+        return all(await asyncio.gather(*(lane.flush(None) for lane in in_memory)))
+
+    async def flush_or_store(self, timeout: float) -> bool:
+        """Flush. True if what was here has been delivered, or at least is stored."""
+        failed = self._failures()
+        safe = asyncio.create_task(self.until_safe())
+        try:
+            flushed = await self.flush(timeout) or (safe.done() and safe.result())
+        finally:
+            safe.cancel()
+        return flushed and self._failures() == failed
+
+    def _failures(self) -> int:
+        """Facts that a queue in memory has given up on. A stored one keeps them as dead letters."""
+        in_memory = [lane for lane in self.service.lanes.values() if not lane.queue.durable]
+        return sum(lane.counters.outcomes[each] for lane in in_memory for each in _GIVEN_UP)
 
     def status(self) -> dict[str, Any]:
         """The status, read on our thread, where it holds still, unless that has ended or hangs."""

@@ -78,7 +78,7 @@ class TelemetryExtension(Extension[TelemetryConfig]):
         return {"endpoint": self._listener.address} if self._listener else {}
 
     async def _scrape(self, _request: web.Request) -> web.Response:
-        text = as_text(self._metrics.collect(self.context.host.status()))
+        text = as_text(self._metrics.collect(self.context.host))
         return web.Response(text=text, headers={"Content-Type": "text/plain; version=0.0.4"})
 
     async def _push_every(self, push: PushConfig, backend: Backend) -> None:
@@ -88,7 +88,7 @@ class TelemetryExtension(Extension[TelemetryConfig]):
 
     async def _push(self, backend: Backend) -> None:
         """No retry: the counts are cumulative, so the next push makes up for this one."""
-        if data := self._metrics.collect(self.context.host.status()):
+        if data := self._metrics.collect(self.context.host):
             try:
                 await backend.request(
                     "POST",

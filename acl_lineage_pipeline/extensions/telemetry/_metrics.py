@@ -11,6 +11,7 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader, MetricsData
 from opentelemetry.sdk.resources import Resource
 
+from acl_lineage_pipeline.component import Host
 from acl_lineage_pipeline.facts import Fact
 
 _FAILED = ("rejected", "lost_retries", "lost_key", "lost_stopped")
@@ -31,11 +32,18 @@ _COLLECTOR: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "extensions": {},
 }
-_GAUGES = ("_size", "_capacity", "_fill", "_age", "_dead_letters", "_files", "_in_flight")
+_GAUGES = ("_size", "_capacity", "_fill", "_age", "_dead_letters", "_files", "_in_flight", "_drift")
+_PIPELINE_NUMBERS = ("definitions", "definitions_evicted", "stale")
+_OWN_GAUGES = {
+    "acl_lineage_config_reload_failed": "1 while the last reload has failed.",
+    "acl_lineage_pipeline_definitions": "Datasets with a definition or a DROP in force.",
+}
 _LAG_BOUNDS = [0.005, 0.02, 0.1, 0.5, 2.0, 10.0, 60.0, 600.0, 3600.0]
 
 
 class Metrics:
+    """The instruments, each made when its number first shows in the status."""
+
     def __init__(self) -> None:
         self._reader = InMemoryMetricReader()
         self._provider = MeterProvider(
@@ -55,15 +63,16 @@ class Metrics:
     def sent(self, exporter: str, fact: Fact) -> None:
         self._lag.record(max(0, time.time_ns() - fact.time_ns) / 1e9, {"exporter": exporter})
 
-    def collect(self, status: dict[str, Any]) -> MetricsData | None:
+    def collect(self, host: Host) -> MetricsData | None:
+        status, gauges = host.status(), _declared_gauges(host)
         for observations in self._readings.values():
             observations.clear()
         for name, value, labels in _readings(status):
             if name not in self._readings:
                 self._readings[name] = []
                 callbacks = [partial(self._observe, name)]
-                if name.endswith(_GAUGES):
-                    self._meter.create_observable_gauge(name, callbacks)
+                if name in gauges or name.endswith(_GAUGES):
+                    self._meter.create_observable_gauge(name, callbacks, "", gauges.get(name, ""))
                 else:
                     self._meter.create_observable_counter(name, callbacks)
             self._readings[name].append(Observation(value, labels))
@@ -76,8 +85,27 @@ class Metrics:
         self._provider.shutdown()
 
 
+def _name(label: str, key: str) -> str:
+    return f"acl_lineage_{label}_{re.sub(r'[^A-Za-z0-9]', '_', key)}"
+
+
+def _declared_gauges(host: Host) -> dict[str, str]:
+    """By metric's name, its description."""
+    return _OWN_GAUGES | {
+        _name(label, key): description
+        for label, components in (("exporter", host.exporters), ("extension", host.extensions))
+        for component in components.values()
+        for key, description in component.gauges.items()
+    }
+
+
 def _readings(status: dict[str, Any]) -> Iterator[tuple[str, float, dict[str, str]]]:
     yield "otelcol_process_uptime", status["uptime"], {}
+    yield "acl_lineage_config_reloads", status["config"]["reloads"], {}
+    yield "acl_lineage_config_reload_failed", int(bool(status["config"]["error"])), {}
+    for pipeline, values in status["pipelines"].items():
+        for key in _PIPELINE_NUMBERS:
+            yield _name("pipeline", key), values[key], {"pipeline": pipeline}
     for kind, collector_names in _COLLECTOR.items():
         label = kind.removesuffix("s")
         for component, values in status[kind].items():
@@ -89,4 +117,4 @@ def _readings(status: dict[str, Any]) -> Iterator[tuple[str, float, dict[str, st
                 yield "otelcol_processor_outgoing_items", outgoing, labels
             for key, value in values.items():
                 if type(value) in (int, float):
-                    yield f"acl_lineage_{label}_{re.sub(r'[^A-Za-z0-9]', '_', key)}", value, labels
+                    yield _name(label, key), value, labels

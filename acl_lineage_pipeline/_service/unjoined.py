@@ -1,0 +1,61 @@
+"""Looking through a state for other producers' datasets that should be the node's."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any
+
+from .._delivery.pipeline import RunningPipeline
+from .._model import Key, View
+from .._model.names import named
+from .._shared.unjoined import Unjoined, unjoined
+from ..facts import DatasetId
+
+_SHOWN = 20
+_BETWEEN_YIELDS = 128
+_EVERY_SECONDS = 30.0
+
+
+async def find(view: View, keys: Iterable[Key]) -> list[Unjoined]:
+    """The missing `rename` rules, among the names that today's filters let out."""
+    foreign: list[DatasetId] = []
+    node: list[DatasetId] = []
+    for position, key in enumerate(keys, 1):
+        if (state := view.unfiltered(key)) and state.standing != "dropped":
+            is_nodes = state.defined_by == "node" and not state.physical
+            if (is_nodes or not state.named_by_node) and view.admits(named(state)):
+                (node if is_nodes else foreign).append(state.id)
+        if not position % _BETWEEN_YIELDS:
+            await asyncio.sleep(0)
+    return unjoined(foreign, node)[:_SHOWN]
+
+
+class UnjoinedNames:
+    """Each pipeline's findings for the status. One that no other producer feeds costs nothing."""
+
+    def __init__(self) -> None:
+        self._found: dict[str, list[dict[str, Any]]] = {}
+        self._looked_at: dict[str, tuple[object, int]] = {}
+        self._due = 0.0
+
+    def of(self, pipeline: str) -> list[dict[str, Any]]:
+        return self._found.get(pipeline, [])
+
+    def is_due(self, pipelines: Iterable[RunningPipeline]) -> bool:
+        return asyncio.get_running_loop().time() >= self._due and any(map(self._changed, pipelines))
+
+    def _changed(self, pipeline: RunningPipeline) -> bool:
+        state = pipeline.state
+        return state.has_foreign and self._looked_at.get(pipeline.id) != (pipeline, state.changes)
+
+    async def refresh(self, pipelines: list[RunningPipeline]) -> None:
+        loop = asyncio.get_running_loop()
+        began, self._due = loop.time(), float("inf")
+        try:
+            for pipeline in filter(self._changed, pipelines):
+                self._looked_at[pipeline.id] = pipeline, pipeline.state.changes
+                self._found[pipeline.id] = [
+                    {"datasets": len(each.pairs), "finding": each.finding, "rule": each.rule}
+                    for each in await find(pipeline.exit.view(), pipeline.state.dataset_keys())
+                ]
+        finally:  # a large state is looked through for a hundredth of the time at most
+            self._due = loop.time() + min(max(_EVERY_SECONDS, 100 * (loop.time() - began)), 3600)
