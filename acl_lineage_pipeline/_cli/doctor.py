@@ -8,6 +8,8 @@ import click
 
 from .._config.loader import load
 from .._config.model import Config, Spec
+from .._model import View
+from .._service import unjoined
 from .._service.standalone import Standalone
 from ..component import Check
 from ..errors import ConfigError
@@ -49,7 +51,23 @@ async def _examine(config: Config) -> dict[str, Sequence[Check]]:
             specs = [spec for kind in kinds for spec in config.components[kind].values()]
             results = await asyncio.gather(*(_checks_of(spec, components) for spec in specs))
             findings.update(zip([f"{s.kind}::{s.id}" for s in specs], results, strict=True))
+        for name in config.service.pipelines:
+            if checks := await _names_in(name, components):
+                findings[f"pipelines::{name}"] = checks
     return findings
+
+
+async def _names_in(pipeline: str, components: Standalone) -> Sequence[Check]:
+    """Other producers' datasets in the stored state that look like the node's."""
+    try:
+        if components.store is None:
+            return []
+        records = components.store.records(pipeline)
+        view = View(records, (await components.chain(pipeline)).recheck)
+        found = await unjoined.find(view, records.dataset_keys())
+    except ConfigError:
+        return []  # the store's own check, or a processor's, has said why
+    return [Check("names", False, each.finding, each.fix) for each in found]
 
 
 async def _checks_of(spec: Spec, components: Standalone) -> Sequence[Check]:

@@ -166,10 +166,14 @@ def _show(answer: dict[str, Any]) -> None:
             table.add_column(column, justify="right", no_wrap=True)
         for name, values in answer[kind].items():
             table.add_row(printable(name), *(f"{values.get(c, 0):,}" for c in columns))
-            hidden = (*columns, "queue_fill", "queue_capacity")
+            hidden = (*columns, "queue_fill", "queue_capacity", "reconcile_age")
             notes += _notes(name, {k: v for k, v in values.items() if k not in hidden})
         if columns and answer[kind]:
             console.print(table, "")
+    for name, pipeline in answer.get("pipelines", {}).items():
+        notes += _notes(name, {key: pipeline.get(key) for key in ("stale", "definitions_evicted")})
+        for each in pipeline.get("unjoined", ()):
+            notes.append(f"{name}: {each['finding']}; a `rename` rule for that: {each['rule']}")
     if answer["config"]["error"]:
         notes.append(f"the last reload failed: {answer['config']['error']}")
     for note in notes:

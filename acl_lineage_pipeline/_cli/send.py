@@ -53,6 +53,9 @@ def send(
     for name, counters in status["processors"].items():
         if counters["dropped"]:
             common.say(f"{name}: filtered out {counters['dropped']}")
+    for pipeline in status["pipelines"].values():
+        for each in pipeline["unjoined"]:
+            common.say(f"note: {each['finding']}; a `rename` rule for that: {each['rule']}")
     if not finished:
         common.say("stopped before the end of the input")
     raise SystemExit(int(common.report_problems(status) or not finished))

@@ -168,7 +168,9 @@ class Admission:
             else:
                 self._prepare_redelivery(commit, part)
 
-    def _prepare_batch(self, commit: Commit, batch: Batch, sizes: dict[Lane, list[int]]) -> Iterator[None]:
+    def _prepare_batch(
+        self, commit: Commit, batch: Batch, sizes: dict[Lane, list[int]]
+    ) -> Iterator[None]:
         pipeline = batch.pipeline
         draft = commit.draft(pipeline.state)
         completes = any(lane.exporter.uses_definitions for lane in pipeline.lanes)

@@ -129,15 +129,18 @@ class MemoryState(State):
         if record is None:
             self.records.pop(key, None)
             return
-        added += growth
-        if not growth or added > size // 4:  # measuring at each change would be quadratic
-            size, added = _model.size_of(record), 0
-        self.records[key], self._sizes[key] = record, (size, added)
-        self._size += size
+        self.records[key] = record
         if _model.is_dataset(key):
             (self._spare_datasets if _model.is_spare(record) else self._live)[key] = None
         elif _model.is_spare(record) or isinstance(record, DatasetState):
             self._spare_bookkeeping[key] = None
+        else:
+            return
+        added += growth
+        if not growth or added > size // 4:  # measuring at each change would be quadratic
+            size, added = _model.size_of(record), 0
+        self._sizes[key] = size, added
+        self._size += size
 
     def _next_to_evict(self) -> Key | None:
         if self._size > self.limits.max_definitions_size:

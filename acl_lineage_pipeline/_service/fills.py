@@ -45,7 +45,7 @@ class Fills:
             if not (first and self._was_filled(lane)):
                 self._start(lane, from_state=lane not in from_sources)
         for name in change.new_pipelines:
-            source = getattr(config.service.pipelines[name], "fill_from", None)
+            source = config.service.pipelines[name].fill_from
             if source and self._stored(_SEEDED, name) is None:
                 self._track(self._seed(name, source))
 

@@ -13,6 +13,7 @@ import attrs
 from .. import _model
 from .._config.model import Config
 from .._delivery.admission import Meant, Redelivery
+from .._delivery.attempt import place_of
 from .._delivery.lane import Lane
 from .._delivery.pipeline import RunningPipeline
 from .._delivery.state import Draft
@@ -30,6 +31,7 @@ from .logs import ComponentLogger
 from .reconcile import Reconciler, Report, can_reconcile
 from .status import status_of
 from .tasks import Tasks
+from .unjoined import UnjoinedNames
 
 _DRAIN_UNTIL = 1.0  # seconds into a stop; the rest of its two seconds is for shutting down
 _UNDO_SECONDS = 0.3
@@ -58,6 +60,8 @@ class Service:
         self._reloads = Tasks(self._log)
         self._fills = Fills(self._assembly, self._tasks)
         self._reconciler = Reconciler(lambda: self._assembly.router, self._tasks)
+        self._unjoined = UnjoinedNames()
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._replaced: list[Instance] = []
         self._changing = asyncio.Lock()
         self._requeueing: dict[Lane, asyncio.Task[None]] = {}
@@ -91,6 +95,7 @@ class Service:
         return self._intakes[name]
 
     async def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
         try:
             await self._assembly.open_storage(self.config)
             await self._change_to(self.config)
@@ -123,7 +128,8 @@ class Service:
                 await self._change_to(await in_thread(load))
             except Exception as error:
                 known = isinstance(error, ConfigError | Busy)
-                self.reload_error = str(error) if known else f"unexpected {type(error).__name__}"
+                unexpected = f"unexpected {type(error).__name__}{place_of(error)}"
+                self.reload_error = str(error) if known else unexpected
                 self._log.error("reload failed; the running config stays: %s", self.reload_error)
             else:
                 self._reloaded += 1
@@ -214,6 +220,7 @@ class Service:
                 flushed = await asyncio.gather(*(lane.flush(None) for lane in lanes))
                 if self._assembly.store:
                     await self._assembly.store.sync()
+                await self._unjoined.refresh(list(self.pipelines.values()))
                 return all(flushed)
         except TimeoutError:
             queued = any(lane.fill for lane in self._assembly.lanes.values())
@@ -281,9 +288,20 @@ class Service:
     def status(self) -> dict[str, Any]:
         status = status_of(self._assembly, self._intakes, self._repairs_of)
         status["exporters"] |= {n: s for n, s in self._retired.items() if n not in self.lanes}
+        for name, pipeline in status["pipelines"].items():
+            pipeline["unjoined"] = self._unjoined.of(name)
+        self._look_for_unjoined_names()
         status["config"] = {"reloads": self._reloaded, "error": self.reload_error}
         status["uptime"] = round(time.monotonic() - self._started, 3)
         return status
+
+    def _look_for_unjoined_names(self) -> None:
+        """Have them ready for the next status. A host may ask for that on a thread of its own."""
+        with contextlib.suppress(RuntimeError):
+            pipelines = list(self.pipelines.values())
+            on_loop = self.ready and asyncio.get_running_loop() is self._loop
+            if on_loop and self._unjoined.is_due(pipelines):
+                self._tasks.start(self._unjoined.refresh(pipelines))
 
     def _repairs_of(self, lane: Lane) -> dict[str, Any]:
         return {"bootstrap": self._fills.status(lane), **self._reconciler.status(lane)}

@@ -12,7 +12,7 @@ from ..facts import DatasetId
 
 _SHOWN = 20
 _BETWEEN_YIELDS = 128
-_EVERY_SECONDS = 30.0
+_MAX_PAUSE_SECONDS = 3600.0
 
 
 async def find(view: View, keys: Iterable[Key]) -> list[Unjoined]:
@@ -48,6 +48,8 @@ class UnjoinedNames:
         return state.has_foreign and self._looked_at.get(pipeline.id) != (pipeline, state.changes)
 
     async def refresh(self, pipelines: list[RunningPipeline]) -> None:
+        if not self.is_due(pipelines):
+            return
         loop = asyncio.get_running_loop()
         began, self._due = loop.time(), float("inf")
         try:
@@ -58,4 +60,4 @@ class UnjoinedNames:
                     for each in await find(pipeline.exit.view(), pipeline.state.dataset_keys())
                 ]
         finally:  # a large state is looked through for a hundredth of the time at most
-            self._due = loop.time() + min(max(_EVERY_SECONDS, 100 * (loop.time() - began)), 3600)
+            self._due = loop.time() + min(100 * (loop.time() - began), _MAX_PAUSE_SECONDS)

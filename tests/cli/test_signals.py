@@ -108,3 +108,18 @@ def test_some_other_server_is_not_taken_for_the_status(start):
         for process in [start(c, "--endpoint", other.url) for c in ("status", "flush", "resend")]:
             assert process.stderr.read().endswith("is not a status extension\n")
             assert process.wait() == 1
+
+
+def test_a_sighup_while_run_is_still_importing_reloads(start, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, signal, sys\n"
+        "sent = []\n"
+        "def hang_up(event, arguments):\n"
+        "    if event == 'import' and arguments[0] == 'click' and not sent:\n"
+        "        sent.append(os.kill(os.getpid(), signal.SIGHUP))\n"
+        "sys.addaudithook(hang_up)\n"
+    )
+    (file := tmp_path / "config.yaml").write_text(stuck_config(tmp_path, "none"))
+    process = start("run", "--config", file)
+    until_logged("config reloaded", process)
+    assert ended_by(signal.SIGTERM, process) == 0

@@ -13,7 +13,7 @@ from acl_lineage_pipeline._config.model import Config, PipelineConfig, ServiceSe
 from acl_lineage_pipeline._service.service import Service
 from acl_lineage_pipeline._storage.store import Store
 from acl_lineage_pipeline.component import Exporter
-from acl_lineage_pipeline.errors import Retryable
+from acl_lineage_pipeline.errors import NotTried, Retryable
 from acl_lineage_pipeline.extensions.file_storage import FileStorageConfig, FileStorageExtension
 from acl_lineage_pipeline.processors.physical import PhysicalProcessor
 from acl_lineage_pipeline.processors.sql import SqlProcessor
@@ -68,6 +68,9 @@ class Backend:
 
     answer: object = lambda delivery: None
     url: str | None = None
+    refuse: object = lambda seqs: None
+    """The error that fails a whole call, if any."""
+    seconds_a_fact: float = 0
     calls: list = attrs.Factory(list)
     """When, and which facts."""
     received: list = attrs.Factory(list)
@@ -82,7 +85,11 @@ class Backend:
         return [round(moment, 3) for moment, facts in self.calls if seq in facts]
 
     def recover(self):
-        self.answer = lambda delivery: None
+        self.answer = self.refuse = lambda _: None
+
+    async def take_time(self, count):
+        if self.seconds_a_fact:
+            await asyncio.sleep(self.seconds_a_fact * count)
 
     async def hold(self, delivery):
         """An answer that the test gives later, through `Rig.answer`."""
@@ -107,6 +114,8 @@ class ScriptedConfig(ExporterConfig):
 
 
 class Scripted(Exporter[ScriptedConfig]):
+    behind = NotTried
+
     def __init__(self, config, context):
         super().__init__(config, context)
         vars(self).update(config.traits)
@@ -122,9 +131,12 @@ class Scripted(Exporter[ScriptedConfig]):
     async def export_batch(self, deliveries):
         backend, outcomes = self.config.backend, []
         backend.calls.append((asyncio.get_running_loop().time(), [d.fact.seq for d in deliveries]))
+        if error := backend.refuse([delivery.fact.seq for delivery in deliveries]):
+            raise error
+        await backend.take_time(len(deliveries))
         for delivery in deliveries:
             if self.serial and any(isinstance(each, Retryable) for each in outcomes):
-                outcomes.append(Retryable("behind a fact that failed"))
+                outcomes.append(self.behind())
                 continue
             outcome = backend.answer(delivery)
             outcomes.append(await outcome if inspect.isawaitable(outcome) else outcome)
@@ -177,7 +189,9 @@ class Rig:
         closing = any(store._closed and store._thread.is_alive() for store in self._stores)
         return bool(self._asked or closing or calls - self._bystanders)
 
-    def _config(self, exporters, processors=(), limits=None, pipelines=None, **storage):
+    def _config(
+        self, exporters, processors=(), limits=None, pipelines=None, receivers=(), **storage
+    ):
         exporters = exporters if isinstance(exporters, dict) else {"a": exporters}
         pipelines = pipelines or {"logs": (processors, list(exporters))}
         extensions = {}
@@ -191,13 +205,18 @@ class Rig:
         section = ServiceSection(
             limits=limits or Limits(),
             pipelines={
-                name: PipelineConfig(processors=tuple(s.id for s in specs), exporters=tuple(names))
-                for name, (specs, names) in pipelines.items()
+                name: PipelineConfig(
+                    receivers=tuple(spec.id for spec in receivers),
+                    processors=tuple(spec.id for spec in specs),
+                    exporters=tuple(names),
+                    **dict(*more),
+                )
+                for name, (specs, names, *more) in pipelines.items()
             },
         )
         components = {
-            "receivers": {},
-            "processors": {spec.id: spec for specs, _ in pipelines.values() for spec in specs},
+            "receivers": {spec.id: spec for spec in receivers},
+            "processors": {spec.id: spec for specs, *_ in pipelines.values() for spec in specs},
             "exporters": {n: Spec("exporters", n, Scripted, c) for n, c in exporters.items()},
             "extensions": extensions,
         }
@@ -253,6 +272,9 @@ class Rig:
 
     def flush(self, timeout=1000):
         return self.call(self.service.flush(timeout))
+
+    def pipeline(self, name="logs"):
+        return self.service.status()["pipelines"][name]
 
     def books(self, name="a"):
         books = self.service.status()["exporters"][name]

@@ -1,3 +1,5 @@
+import asyncio
+
 import attrs
 import pytest
 
@@ -6,7 +8,7 @@ from acl_lineage_pipeline.component import Processor
 from acl_lineage_pipeline.errors import Busy
 from acl_lineage_pipeline.facts import Parent
 from acl_lineage_pipeline.settings import NoSettings
-from tests.delivery.rig import NO_SQL, Backend, exporter, holding, run, runs
+from tests.delivery.rig import NO_PHYSICAL, NO_SQL, Backend, define, exporter, holding, run, runs
 
 
 def test_a_batch_enters_every_queue_or_none(rig, stored):
@@ -104,3 +106,55 @@ def test_a_processor_that_breaks_a_fact_costs_only_that_fact(rig, stored):
     rig.submit(*runs(3))
     assert backend.got == [1, 3]
     assert rig.service.status()["processors"]["breaking"]["failed"] == 1
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        run(2).replace(inputs=(7,)),
+        run(2).replace(datasets=None),
+        run(2, "n" * 160_000),
+        {"event_type": "DATASET"},
+    ],
+    ids=["index", "type", "limit", "no fact"],
+)
+def test_every_way_in_checks_a_fact(rig, stored, wrong):
+    rig.start(exporter(backend := Backend(), stored=stored))
+    done = []
+    rig.submit(run(1), wrong, run(3), done=lambda: done.append(True))
+    counters = rig.service.status()["receivers"]["test"]
+    assert (backend.got, counters["accepted"], counters["invalid"], done) == ([1, 3], 2, 1, [True])
+
+
+def test_a_done_that_raises_kills_no_consumer(rig, caplog):
+    rig.start(exporter(backend := Backend(), num_consumers=1))
+    rig.submit(run(1, "t"), done=lambda: 1 / 0)
+    rig.submit(run(2, "t"))
+    assert backend.got == [1, 2] and "ZeroDivisionError at" in caplog.text
+
+
+def test_a_processor_in_two_pipelines_is_counted_for_each(rig):
+    pipelines = {"logs": ([NO_SQL], ["a"]), "logs/2": ([NO_PHYSICAL, NO_SQL], ["b"])}
+    rig.start({"a": exporter(Backend()), "b": exporter(Backend())}, pipelines=pipelines)
+    rig.submit(define(1, "physical"), run(2))
+    assert [rig.pipeline(name)["processor_counts"]["sql"]["incoming"] for name in pipelines] == [
+        2,
+        1,
+    ]
+    assert rig.service.status()["processors"]["sql"]["incoming"] == 3
+
+
+def test_a_long_batch_gives_the_loop_a_turn_and_keeps_its_place(rig, stored):
+    rig.start(exporter(backend := Backend(), stored=stored, serial=True))
+    long = [run(seq, sql="x" * 600_000) for seq in range(1, 7)]
+
+    async def admit():
+        senders = [asyncio.create_task(rig.admit(*facts)) for facts in (long, [run(7)])]
+        seen = set()
+        while not senders[0].done():
+            seen.add(rig.service.pipelines["logs"].state.changes)
+            await asyncio.sleep(0)
+        await senders[1]
+        return seen
+
+    assert {2, 4} <= rig.call(admit()) and backend.got == [1, 2, 3, 4, 5, 6, 7]

@@ -16,6 +16,7 @@ STRICT = {"uses_definitions": True}
         (run(1, reads="t"), dropping(2, "t"), {}, True),
         (run(1, reads="t"), define(2, "t"), STRICT, True),
         (run(1), run(2), {"order_keys": lambda fact: [fact.job]}, True),
+        (run(1, "t"), run(2, "T"), {}, True),
         (run(1), run(2), {"serial": True}, True),
         (run(1, reads="t"), define(2, "t"), {}, False),
         (run(1, "t"), run(2, reads="t"), STRICT, False),
@@ -72,3 +73,12 @@ def test_order_holds_when_a_reload_changes_how_it_is_kept(rig, stored, was_seria
         assert list(backend.held) == [seq]
         rig.answer(backend, seq)
     assert rig.counts() == {"sent": 4}
+
+
+def test_a_reader_waits_for_a_rename_whatever_other_exporters_there_are(rig, stored):
+    rig.start(exporter(backend := holding(), stored=stored))
+    rig.submit(define(1, "old"), dropping(2, "old"))
+    rig.answer(backend, 1)
+    rig.answer(backend, 2)
+    rig.submit(run(3, "new", reads=["old"]), run(4, reads=["new"]))
+    assert list(backend.held) == [3]

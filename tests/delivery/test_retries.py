@@ -3,7 +3,14 @@ from itertools import chain, pairwise, repeat
 
 import pytest
 
-from acl_lineage_pipeline.errors import KeyUnavailable, Rejected, Retryable, Skipped
+from acl_lineage_pipeline.errors import (
+    KeyRefused,
+    KeyUnavailable,
+    NotTried,
+    Rejected,
+    Retryable,
+    Skipped,
+)
 from tests.delivery.rig import Backend, down, exporter, failing, holding, run, runs
 
 
@@ -108,6 +115,11 @@ def test_the_timeout_bounds_a_whole_attempt(rig):
     assert rig.books()["last_error"] == "no answer within 5 s"
 
 
+class Unprintable(Exception):
+    def __str__(self):
+        raise ValueError
+
+
 def raising(error):
     def answer(_):
         raise error
@@ -121,10 +133,16 @@ def raising(error):
         (raising(KeyError("x")), {}),
         (raising(asyncio.CancelledError()), {}),
         (lambda _: "not an error", {"batches": True}),
+        (raising(SystemExit(1)), {}),
+        (raising(Unprintable()), {}),
+        (lambda _: Retryable("x", after="1", outage=False), {}),
+        (lambda _: Retryable("x", after=float("nan"), outage=False), {}),
+        (lambda _: Retryable("\udc00", after=-(10**400), outage=False), {}),
+        (lambda _: NotTried(), {"batches": True}),
+        (failing, {"redact": lambda text: None}),
         (failing, {"redact": raising(ValueError())}),
         (failing, {"order_keys": lambda fact: [["unhashable"]]}),
     ],
-    ids=["raises", "cancels", "wrong outcome", "broken redact", "broken order_keys"],
 )
 def test_an_exporters_own_bug_is_counted_and_the_lane_goes_on(rig, stored, answer, traits):
     rig.start(exporter(backend := Backend(answer), stored=stored, **traits))
@@ -173,9 +191,11 @@ def test_a_batch_that_fails_whole_is_tried_fact_by_fact(rig, stored):
 
 
 @pytest.mark.parametrize("max_retries", [0, 3])
-def test_facts_behind_a_failure_in_a_serial_batch_spend_no_try(rig, stored, max_retries):
+@pytest.mark.parametrize("behind", [NotTried, lambda: Retryable("as release 0.1.0 had it")])
+def test_facts_behind_a_failure_in_a_serial_batch_spend_no_try(rig, stored, max_retries, behind):
     backend = Backend(lambda d: failing(d) if d.fact.seq == 2 else None)
-    rig.start(exporter(backend, stored=stored, batches=True, serial=True, max_retries=max_retries))
+    traits = {"batches": True, "serial": True, "behind": behind}
+    rig.start(exporter(backend, stored=stored, max_retries=max_retries, **traits))
     rig.submit(*runs(4))
     assert rig.flush()
     assert backend.got == [1, 3, 4] and rig.counts() == {"sent": 3, "lost_retries": 1}
@@ -186,3 +206,39 @@ def test_batches_are_bounded_by_count_and_by_bytes(rig):
     rig.submit(*runs(7))
     rig.submit(*[run(seq, sql="x" * (3 << 20)) for seq in (8, 9)])
     assert [len(facts) for _, facts in backend.calls] == [3, 3, 1, 1, 1]
+
+
+@pytest.mark.parametrize("error", [KeyError("the key"), Retryable("later", after="1")])
+def test_an_exporters_bug_is_logged_with_its_place(rig, caplog, error):
+    rig.start(exporter(backend := Backend(raising(error))))
+    rig.submit(run(1))
+    assert f"{__file__}:" in caplog.text and "the key" not in caplog.text
+    backend.recover()
+    assert rig.flush() and waits(backend) == [0.5]
+
+
+@pytest.mark.parametrize("error", [KeyRefused("HTTP 401"), KeyUnavailable("no key")])
+def test_a_refused_key_can_be_made_an_outage(rig, stored, error):
+    backend, done = Backend(lambda _: error), []
+    rig.start(exporter(backend, stored=stored, on_refused_key="wait"))
+    rig.submit(*runs(3), done=lambda: done.append(True))
+    rig.advance(600)
+    assert rig.counts() == {"queue_fill": 3} and bool(done) == stored
+    backend.recover()
+    assert rig.flush(0.1) and rig.counts() == {"sent": 3} and done
+
+
+def test_a_refused_key_is_a_rejection_by_default(rig, stored):
+    rig.start(exporter(Backend(lambda _: KeyRefused("HTTP 401")), stored=stored))
+    rig.submit(run(1))
+    assert rig.counts() == {"rejected": 1}
+
+
+def test_the_last_error_has_a_time_and_says_when_it_is_over(rig):
+    backend = Backend(lambda d: down(d) if d.fact.seq == 1 else None)
+    rig.start(exporter(backend))
+    assert (rig.books()["last_error_time"], rig.books()["last_error_over"]) == (None, False)
+    rig.submit(run(1), run(2))
+    assert rig.books()["last_error_time"].endswith("Z") and not rig.books()["last_error_over"]
+    backend.recover()
+    assert rig.flush() and rig.books()["last_error_over"]

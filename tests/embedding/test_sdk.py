@@ -6,9 +6,11 @@ import os
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 from opentelemetry import context
+from opentelemetry.sdk.resources import Resource
 
 from acl_lineage_pipeline import Pipeline
 from acl_lineage_pipeline._sink import running_sink
@@ -16,13 +18,15 @@ from acl_lineage_pipeline.errors import InvalidFact
 from acl_lineage_pipeline.exporters.openlineage import OpenLineageExporter
 from acl_lineage_pipeline.openlineage import render
 from acl_lineage_pipeline.records import encode_payload
-from acl_lineage_pipeline.sdk import LineageLogProcessor, emit_row
+from acl_lineage_pipeline.sdk import LineageLogExporter, LineageLogProcessor, emit_row
 from acl_lineage_pipeline.testing import sample_facts
 
 try:
     from opentelemetry.sdk.logs import LoggerProvider
+    from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
 except ImportError:
     from opentelemetry.sdk._logs import LoggerProvider
+    from opentelemetry.sdk._logs.export import BatchLogRecordProcessor
 
 
 def config(url, **settings):
@@ -177,3 +181,81 @@ def test_what_the_close_leaves_in_the_inbox_or_comes_later_is_lost_stopped():
     books = status["exporters"]["openlineage"]
     assert (books["events"], books["lost_stopped"], books["lost_queue"]) == (1101, 1101, 0)
     assert status["receivers"]["embedded"]["accepted"] == 1101
+
+
+def batching(settings, **options):
+    """A provider as `OTEL_LOGS_EXPORTER=acl_lineage` sets it up."""
+    exporter = LineageLogExporter(Pipeline.from_dict(settings))
+    provider = LoggerProvider(shutdown_on_exit=False)
+    provider.add_log_record_processor(BatchLogRecordProcessor(exporter, **options))
+    return provider, exporter
+
+
+def slowly(seconds):
+    return lambda request: time.sleep(seconds) or 201
+
+
+@pytest.mark.parametrize("delay", [1, 60_000], ids=["the worker exports", "the flush exports"])
+def test_behind_the_batch_processor_a_flush_means_delivered(delay):
+    with running_sink(slowly(0.02)) as sink:
+        provider, _ = batching(config(sink.url), schedule_delay_millis=delay)
+        for fact in sample_facts():
+            emit_row(provider.get_logger("host"), fact)
+        time.sleep(0.01)
+        assert provider.force_flush() and same_events(sink)
+        provider.shutdown()
+
+
+def test_waiting_for_a_backend_makes_the_batch_processor_drop_nothing():
+    release = threading.Event()
+    with running_sink(lambda request: release.wait(60) and 201) as sink:
+        options = {"schedule_delay_millis": 1, "max_queue_size": 2, "max_export_batch_size": 2}
+        provider, exporter = batching(config(sink.url, timeout=60), **options)
+        for count, fact in enumerate(sample_facts(), 1):
+            emit_row(provider.get_logger("host"), fact)
+            while exporter.pipeline.status()["exporters"]["openlineage"]["events"] < count:
+                time.sleep(0.002)
+        release.set()
+        provider.shutdown()
+    assert same_events(sink)
+
+
+def test_the_exporters_shutdown_uses_its_timeout():
+    with running_sink(slowly(2.2)) as sink:
+        provider, exporter = batching(config(sink.url, timeout=60))
+        exporter.pipeline.submit(sample_facts()[0])
+        provider.shutdown()
+    assert exporter.pipeline.status()["exporters"]["openlineage"]["sent"] == 1
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_with_the_backend_down_a_flush_is_true_only_for_what_is_stored(tmp_path, stored):
+    with running_sink(lambda request: 503) as sink:
+        queue = {"storage": "file_storage" if stored else None}
+        retries = {"initial_interval": "100ms", "max_retries": 2}
+        settings = config(sink.url, sending_queue=queue, retry_on_failure=retries)
+        settings["extensions"] = {"file_storage": {"directory": str(tmp_path)}}
+        settings["service"]["extensions"] = ["file_storage"]
+        with Pipeline.from_dict(settings) as pipeline:
+            pipeline.submit(sample_facts()[0])
+            assert LineageLogProcessor(pipeline).force_flush(1000) is stored
+
+
+@pytest.mark.parametrize(
+    ("on_record", "on_resource", "node"),
+    [("n1", {"acl.node": "n2"}, "n1"), ("", {"acl.node": "n2"}, "n2"), ("", {}, "random")],
+)
+def test_acl_node_wins_over_the_instance_id(monkeypatch, on_record, on_resource, node):
+    nodes = []
+
+    async def export(self, delivery):
+        nodes.append(delivery.fact.node)
+
+    monkeypatch.setattr(OpenLineageExporter, "export", export)
+    resource = Resource({"service.instance.id": "random"} | on_resource)
+    provider = LoggerProvider(resource=resource, shutdown_on_exit=False)
+    with running_sink() as sink:
+        provider.add_log_record_processor(LineageLogProcessor(Pipeline.from_dict(config(sink.url))))
+        emit_row(provider.get_logger("host"), sample_facts()[0].replace(node=on_record))
+        assert provider.force_flush() and nodes == [node]
+        provider.shutdown()

@@ -1,17 +1,21 @@
 """Components that hold still where a test wants them to."""
 
 import asyncio
+import os
 import threading
 from pathlib import Path
 
 import attrs
 
-from acl_lineage_pipeline.component import Extension, Receiver, SecretService
-from acl_lineage_pipeline.settings import setting
+from acl_lineage_pipeline.component import Exporter, Extension, Receiver, SecretService
+from acl_lineage_pipeline.settings import ExporterConfig, setting
 
+DEATH = 137
 ENTRY_POINTS = f"""
 [acl_lineage_pipeline.receivers]
 stuck = {__name__}:Stuck
+[acl_lineage_pipeline.exporters]
+deadly = {__name__}:Deadly
 [acl_lineage_pipeline.extensions]
 slow = {__name__}:Slow
 vault = {__name__}:Vault
@@ -71,3 +75,19 @@ class Vault(SecretService):
 
     async def read_secret(self, name):
         return self.config.key
+
+
+@attrs.frozen(kw_only=True)
+class DeadlyConfig(ExporterConfig):
+    dies_of: int = setting(doc="The `seq` of the fact that ends the process.")
+    log: str = setting(doc="A file of the others' `seq`.")
+
+
+class Deadly(Exporter):
+    Config = DeadlyConfig
+
+    async def export(self, delivery):
+        if delivery.fact.seq == self.config.dies_of:
+            os._exit(DEATH)
+        with open(self.config.log, "a") as log:
+            print(delivery.fact.seq, file=log)

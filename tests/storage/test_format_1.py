@@ -5,17 +5,24 @@
 """
 
 import contextlib
+import logging
 import shutil
 import sqlite3
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from acl_lineage_pipeline import Pipeline
+from acl_lineage_pipeline import ConfigError, Pipeline
+from acl_lineage_pipeline._storage import database, migration
+from acl_lineage_pipeline._storage.read_only import ReadOnlyStore
 from acl_lineage_pipeline.openlineage import render
 from acl_lineage_pipeline.records import decode
+from acl_lineage_pipeline.settings import Limits
 from tests.delivery.rig import Backend, exporter
 from tests.peers.process import wait_until
+from tests.storage.support import sql
 from tests.support import by_time, config_for
 
 FIXTURE = Path(__file__).with_name("format_1")
@@ -81,3 +88,81 @@ def test_file_log_goes_on_from_its_offset(tmp_path, sink):
     runs = [render(LINES[line]) for line in QUEUED if LINES[line].is_run]
     assert by_time(event for event in sink.events if "run" in event) == runs
     assert render(LINES[21]) in sink.events and render(LINES[22]) in sink.events
+
+
+def contents(directory):
+    with contextlib.closing(sqlite3.connect(directory / "pipeline.db")) as db:
+        return db.execute("PRAGMA user_version").fetchone(), list(db.iterdump())
+
+
+def test_its_queued_facts_are_in_the_state_and_have_their_effects(rig):
+    received = start(rig, BACKEND)
+    for delivery in received:
+        if delivery.fact.event_type == "RUN_COMPLETE" and delivery.fact.target:
+            assert delivery.fact.target.name.lower() in {
+                name for *_, name in delivery._effect.touched
+            }
+    [write] = received[0]._view.facts(("table", "acl://prod", "mart.main.model"))[1:]
+    assert write.is_run and rig.books("openlineage")["dead_letters"] == 2
+
+
+def test_the_upgraded_tables_are_those_of_a_new_store(rig, tmp_path):
+    start(rig, BACKEND)
+    (fresh := tmp_path / "fresh").mkdir()
+    database.create(fresh)
+    query = (
+        "SELECT m.type, m.name, c.name, c.type FROM sqlite_master AS m"
+        " LEFT JOIN pragma_table_info(m.name) AS c ORDER BY m.name, c.cid"
+    )
+    assert sql(rig.directory, query) == sql(fresh, query)
+
+
+def test_a_kill_at_any_statement_of_the_upgrade_leaves_format_1_whole(rig, tmp_path):
+    before = contents(rig.directory)
+    upgraded = subprocess.run(
+        [sys.executable, "-c", KILLED_UPGRADES, rig.directory], capture_output=True, check=True
+    )
+    assert int(upgraded.stdout) > 10, upgraded.stderr
+    assert contents(rig.directory) == before
+    assert facts_of(start(rig, BACKEND)) == [LINES[line] for line in QUEUED]
+
+
+KILLED_UPGRADES = """
+import logging, os, pathlib, sys
+from acl_lineage_pipeline._storage import database, migration
+from acl_lineage_pipeline.settings import Limits
+
+def upgrade_and_die_at(last):
+    db = database.connect(pathlib.Path(sys.argv[1]), verify=True, fsync=False)
+    db.execute("PRAGMA cache_size = 1")  # so that the unfinished work reaches the log
+    left = iter(range(last, -1, -1))
+    db.set_trace_callback(lambda sql: os._exit(0) if sql == "COMMIT" else next(left) or os._exit(9))
+    migration.upgrade(db, "pipeline.db", Limits(), logging.getLogger())
+
+kills, statement = 0, 0
+while True:
+    if not os.fork():
+        upgrade_and_die_at(statement)
+        os._exit(1)
+    if (code := os.waitstatus_to_exitcode(os.wait()[1])) != 9:
+        break
+    kills, statement = kills + 1, statement + 1 + statement // 8
+print(kills)
+sys.exit(code)
+"""
+
+
+def test_an_upgrade_that_finds_no_room_changes_nothing_and_says_so(rig):
+    before = contents(rig.directory)
+    with contextlib.closing(database.connect(rig.directory)) as db:
+        db.execute("PRAGMA max_page_count = 1")
+        with pytest.raises(ConfigError, match=r"disk is full.*It is unchanged"):
+            migration.upgrade(db, rig.directory, Limits(), logging.getLogger())
+    assert contents(rig.directory) == before
+
+
+def test_a_command_reads_its_state_without_upgrading_it(rig):
+    before = contents(rig.directory)
+    with contextlib.closing(ReadOnlyStore(rig.directory, Limits(), logging.getLogger())) as store:
+        assert store.records("logs").get(("table", "acl://prod", "shop.main.customers")).columns
+    assert contents(rig.directory) == before

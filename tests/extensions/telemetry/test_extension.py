@@ -1,8 +1,10 @@
 import httpx
+import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from acl_lineage_pipeline import Pipeline
+from acl_lineage_pipeline import ConfigError, Pipeline
+from acl_lineage_pipeline.exporters.openlineage import OpenLineageExporter
 from tests.peers.process import wait_until
 from tests.support import config_for, running_sink, sample_rows
 
@@ -34,6 +36,8 @@ def test_prometheus_text(sink):
         "otelcol_exporter_queue_capacity": 10_000,
         "acl_lineage_exporter_parent_dropped": 1,
         "acl_lineage_exporter_queue_age": 0,
+        "acl_lineage_config_reload_failed": 0,
+        "acl_lineage_pipeline_stale": 0,
         "acl_lineage_exporter_delivery_lag": 17,
     }
     assert {name: values[name] for name in expected} == expected
@@ -56,3 +60,17 @@ def test_otlp(sink):
             wait_until(lambda: pushed_sent() == 17, "the count to be pushed")
             assert "endpoint" not in pipeline.status()["extensions"]["telemetry"]
     assert collector.requests[0].path == "/v1/metrics"
+
+
+def test_a_component_says_which_of_its_numbers_are_gauges(sink, monkeypatch):
+    monkeypatch.setattr(OpenLineageExporter, "status", lambda self: {"findings": 2, "calls": 3})
+    monkeypatch.setattr(OpenLineageExporter, "gauges", {"findings": "Open findings."})
+    with started(sink, {"prometheus": {"endpoint": "127.0.0.1:0"}}) as pipeline:
+        with pytest.raises(ConfigError):
+            pipeline.reload({"exporter": {}})
+        text = httpx.get(
+            f"http://{pipeline.status()['extensions']['telemetry']['endpoint']}/metrics"
+        ).text
+    assert "# TYPE acl_lineage_exporter_findings gauge" in text
+    assert "# TYPE acl_lineage_exporter_calls counter" in text
+    assert "acl_lineage_config_reload_failed gauge\nacl_lineage_config_reload_failed 1\n" in text

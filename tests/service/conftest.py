@@ -1,0 +1,1 @@
+from tests.delivery.conftest import rig, stored  # noqa: F401

@@ -1,0 +1,142 @@
+"""Filling a backend, sending everything again, and reconciling."""
+
+import attrs
+import pytest
+
+from acl_lineage_pipeline._config.model import Spec
+from acl_lineage_pipeline._sync import Difference
+from acl_lineage_pipeline.errors import Retryable
+from acl_lineage_pipeline.processors.filter import FilterProcessor
+from tests.delivery.rig import (
+    NO_PHYSICAL,
+    Backend,
+    ScriptedConfig,
+    define,
+    down,
+    dropping,
+    exporter,
+    holding,
+    run,
+)
+
+
+def repaired(backend):
+    return sorted(d._effect.touched[0][2] for d in backend.received if d._effect.repair)
+
+
+def test_a_fill_is_done_only_when_it_has_arrived(rig):
+    def start(backend):
+        rig.start({"a": exporter(backend), "b": exporter(Backend(), stored=True)})
+
+    start(Backend(url="old"))
+    rig.submit(define(1, "t"), define(2, "u"))
+    start(Backend(down, "new"))
+    assert rig.books()["bootstrap"] == "running"
+    assert rig.flush() and rig.books()["bootstrap"] == "failed: 0 sent, 0 rejected, 2 lost"
+    start(new := Backend(url="new"))
+    assert rig.flush() and new.got == [1, 2] and rig.books()["bootstrap"] == "sent 2"
+    start(again := Backend(url="new"))
+    assert rig.flush() and again.got == []
+
+
+def test_a_fill_that_was_lost_stops_and_is_tried_again_by_itself(rig):
+    rig.start(exporter(Backend(url="old")))
+    rig.submit(*[define(seq, f"t{seq}") for seq in range(1, 601)])
+    rig.reload(exporter(new := Backend(down, "new"), num_consumers=1000))
+    assert rig.flush() and 0 < rig.books()["lost_retries"] <= 256
+    new.recover()
+    rig.advance(61)
+    assert sorted(new.got) == list(range(1, 601)) and rig.books()["bootstrap"] == "sent 600"
+
+
+def test_a_live_fact_is_never_far_behind_a_fill(rig, stored):
+    rig.start(exporter(Backend(url="old"), stored=stored, serial=True))
+    rig.submit(*[define(seq, f"t{seq}") for seq in range(1, 601)])
+    rig.reload(exporter(new := Backend(url="new", seconds_a_fact=1), stored=stored, serial=True))
+    rig.submit(run(601))
+    assert rig.flush() and new.got.index(601) <= 256
+
+
+def test_a_catalog_is_also_sent_to_drops_and_written_tables(rig, stored):
+    rig.start(exporter(backend := Backend(), stored=stored, follows_state=True))
+    rig.submit(define(1, "t"), define(2, "gone"), dropping(3, "gone"), run(4, "written"))
+    assert rig.call(rig.service.resend()) == {"a": "sent 3"}
+    assert repaired(backend) == ["gone", "t", "written"]
+
+
+@pytest.mark.parametrize("follows_state", [False, True])
+def test_what_a_new_filter_excludes_fills_no_backend(rig, stored, follows_state):
+    rule = attrs.fields(FilterProcessor.Config).exclude.type.__args__[0]
+    config = FilterProcessor.Config(exclude=(rule(datasets=("hr.*",)),))
+    rig.start(old := exporter(Backend(), stored=stored))
+    rig.submit(define(1, "hr.main.salaries"), define(2, "shop.main.orders"))
+    new = exporter(backend := Backend(url="new"), follows_state=follows_state)
+    rig.reload({"a": old, "b": new}, [Spec("processors", "filter", FilterProcessor, config)])
+    assert rig.flush() and rig.call(rig.service.resend())["b"] == "sent 1"
+    assert backend.got == [2, 2]
+
+
+def test_a_resend_that_has_not_arrived_does_not_say_sent(rig):
+    rig.start(exporter(backend := Backend(), stored=True))
+    rig.submit(define(1, "t"))
+    backend.answer = down
+    assert rig.call(rig.service.resend()) == {"a": "running"}
+    backend.recover()
+    assert rig.flush() and rig.books()["bootstrap"] == "sent 1"
+
+
+def test_a_new_pipeline_is_filled_from_another_through_its_own_processors(rig, stored):
+    rig.start(old := exporter(Backend(), stored=stored))
+    rig.submit(define(1, "physical"), define(2, "t"), run(3, "written", reads="t"))
+    backend, events = Backend(url="new"), Backend()
+    exporters = {"a": old, "b": exporter(backend, follows_state=True), "c": exporter(events)}
+    pipelines = {"logs": ([], ["a"]), "logs/2": ([NO_PHYSICAL], ["b", "c"], {"fill_from": "logs"})}
+    rig.reload(exporters, pipelines=pipelines)
+    assert rig.flush() and repaired(backend) == ["t", "written"] and not events.got
+    [write] = backend.received[-1]._view.facts(("table", "acl://test", "written"))
+    assert [source.name for source in write.sources] == ["t"]
+    if stored:
+        rig.start(exporters, pipelines=pipelines)
+        assert rig.flush() and len(backend.received) == 2
+
+
+@attrs.frozen(kw_only=True)
+class ReconcilingConfig(ScriptedConfig):
+    reconcile_interval: float
+
+
+def reconciling(backend, missing):
+    """A catalog that lacks the datasets named in `missing` until they are sent again."""
+
+    async def differences(view, keys):
+        if backend.answer is down:
+            raise Retryable("no answer")
+        names = missing - set(repaired(backend))
+        return [Difference(key[1:], "add", "dataset") for key in keys if key[2] in names]
+
+    unused = dict.fromkeys(["cannot_forget", "read_only", "strays", "forget"], print)
+    plain = exporter(backend, follows_state=True, differences=differences, **unused)
+    return ReconcilingConfig(reconcile_interval=100, **attrs.asdict(plain, recurse=False))
+
+
+def test_drift_is_found_mended_and_shown_in_the_background(rig):
+    rig.start(reconciling(backend := Backend(), {"t7", "t99"}))
+    rig.submit(*[define(seq, f"t{seq}") for seq in range(1, 101)])
+    assert rig.books()["drift"] is rig.books()["last_reconcile"] is None
+    rig.advance(100)
+    assert repaired(backend) == ["t7", "t99"] and rig.books()["drift"] == 2
+    rig.advance(100)
+    assert (rig.books()["drift"], rig.books()["events"]) == (0, 102)
+    backend.answer = down
+    rig.advance(100)
+    assert rig.books()["reconcile_error"] == "no answer" and rig.books()["last_reconcile"]
+
+
+def test_a_reconcile_waits_for_live_facts(rig):
+    rig.start(reconciling(backend := holding(), {"t"}))
+    rig.submit(define(1, "t"))
+    rig.advance(500)
+    assert rig.books()["events"] == 1
+    backend.recover()
+    rig.answer(backend, 1)
+    assert rig.books()["drift"] == 1
