@@ -14,6 +14,7 @@ exporters:
   marquez:
     endpoint: ${env:MARQUEZ_URL:-http://localhost:5000}
     auth: {api_key_env: MARQUEZ_TOKEN}  # only a proxy in front of Marquez asks for one
+    repeat_interval: 5m  # a run that adds nothing is sent at most once in this time
     # Where Airflow, dbt or Spark already report the same tables under other names:
     # namespaces:
     #   postgres://pg.prod:5432: {namespace: "postgres://db.internal:5432"}

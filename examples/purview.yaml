@@ -1,4 +1,4 @@
-# Facts over OTLP to Microsoft Purview. See docs/backends/purview.md.
+# Facts over OTLP to Microsoft Purview. See docs/reference/backends/purview.md.
 #   export PURVIEW_URL=https://NAME.purview.azure.com PURVIEW_TOKEN=...
 #   acl-lineage doctor --config examples/purview.yaml
 #   acl-lineage send examples/sample-facts.jsonl --config examples/purview.yaml
@@ -26,6 +26,7 @@ exporters:
       "postgres://pg.prod:5432":
         - type: postgresql_table
           qualified_name: "postgresql://servers/pg.prod:5432/dbs/{database}/schemas/{schema}/tables/{table}"
+    repeat_interval: 5m  # a run that adds nothing is looked at once in this time
     sending_queue: {storage: file_storage}
 
 extensions:

@@ -1,36 +1,26 @@
-"""The order of calls that brings one fact into Marquez."""
+"""The `marquez` exporter, and what `doctor` asks of it."""
 
 from collections.abc import Hashable, Iterable, Sequence
 
-import attrs
-
+from acl_lineage_pipeline._sync import SyncedExporter
 from acl_lineage_pipeline.cache import short_hash
-from acl_lineage_pipeline.component import Check, Context, Delivery
-from acl_lineage_pipeline.errors import DeliveryError, Retryable
-from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact
-from acl_lineage_pipeline.http import HttpExporter
+from acl_lineage_pipeline.component import Check
+from acl_lineage_pipeline.errors import DeliveryError
+from acl_lineage_pipeline.facts import Fact
 
 from ._api import LINEAGE, NAMESPACES, Api
 from ._config import MarquezConfig
-from ._events import Shaped, datasets_of
-from ._jobs import Jobs
-from ._names import dataset_key
-from ._readings import Readings
-from ._stored import Placed, Stored
-from ._tags import is_ours, tags_after_run, tags_of_definition
+from ._target import MarquezTarget
 
 
-class MarquezExporter(HttpExporter[MarquezConfig]):
+class MarquezExporter(SyncedExporter[MarquezConfig]):
     """Marquez: OpenLineage events shaped for it, and role tags through its tags API."""
 
     Config = MarquezConfig
-    uses_definitions = True
+    batches = False  # Marquez takes one event a request, so facts go side by side instead
 
-    def __init__(self, config: MarquezConfig, context: Context) -> None:
-        super().__init__(config, context)
-        self._api = Api(self.http)
-        self._jobs = Jobs(self._api)
-        self._readings = Readings(self._api)
+    def target(self) -> MarquezTarget:
+        return MarquezTarget(Api(self.http), self.config.namespaces)
 
     @property
     def backend(self) -> str:
@@ -38,50 +28,6 @@ class MarquezExporter(HttpExporter[MarquezConfig]):
 
     def order_keys(self, fact: Fact) -> Iterable[Hashable]:
         return (fact.job,) if fact.is_run else ()
-
-    async def export(self, delivery: Delivery) -> None:
-        fact, mapping = delivery.fact, self.config.namespaces
-        keys = {dataset.id: dataset_key(dataset.id, mapping) for dataset in datasets_of(fact)}
-        target = keys[fact.target.id] if fact.target else None
-        # A definition is compared with what Marquez holds now, so that a resend repairs it.
-        async with self._readings.claim(keys.values(), fresh=not fact.is_run) as claim:
-            shaped = Shaped(delivery, keys, claim.stored)
-            claim.release(
-                key
-                for key, was in claim.stored.items()
-                if shaped.after[key] is was and key != target
-            )
-            if fact.is_run and shaped.event:
-                await self._jobs.post_run(shaped.event)
-                for key in claim.locks:
-                    stored = shaped.after[key]
-                    shaped.after[key] = await self._retag(key, stored, tags_after_run(stored))
-            elif fact.target and target:
-                await self._define(fact.target, target, claim.stored[target], shaped)
-            claim.stored = shaped.after
-        if shaped.not_carried:
-            self.context.counters["not_carried"] += shaped.not_carried
-
-    async def _define(
-        self, dataset: Dataset, key: DatasetId, before: Stored, shaped: Shaped
-    ) -> None:
-        stored = shaped.after[key]
-        wanted, homeless = tags_of_definition(dataset, stored)
-        shaped.not_carried += homeless
-        if shaped.event:
-            # First, while a column that is about to go still shows its tags.
-            await self._api.remove_tags(key, filter(is_ours, before.tags - wanted))
-            await self._api.post(shaped.event)
-            expected, stored = stored.definition, await self._api.dataset(key)
-            if stored.definition != expected:
-                raise Retryable("Marquez took the definition but does not show it", outage=False)
-        shaped.after[key] = await self._retag(key, stored, wanted)
-
-    async def _retag(self, key: DatasetId, stored: Stored, wanted: set[Placed]) -> Stored:
-        stale = set(filter(is_ours, stored.tags - wanted))
-        await self._api.remove_tags(key, stale)
-        await self._api.add_tags(key, wanted - stored.tags)
-        return attrs.evolve(stored, tags=stored.tags - stale | wanted)
 
     async def check(self) -> Sequence[Check]:
         checks, response = await self.probe("GET", f"{NAMESPACES}?limit=1")
@@ -102,4 +48,4 @@ class MarquezExporter(HttpExporter[MarquezConfig]):
             if response.status_code == 422:
                 return Check("write", True, "events reach Marquez")
             detail = f"an empty event was not refused: {self.http.describe(response)}"
-        return Check("write", False, detail, "let the proxy pass GET, POST and DELETE to /api/v1")
+        return Check("write", False, detail, "let the proxy pass GET, POST, PUT and DELETE")

@@ -6,7 +6,6 @@ from acl_lineage_pipeline.cache import short_hash
 from acl_lineage_pipeline.datasets import shortened, split_name
 from acl_lineage_pipeline.errors import Rejected
 from acl_lineage_pipeline.facts import DatasetId
-from acl_lineage_pipeline.text import first_line
 
 from ._config import NOT_IN_NAMESPACE, NamespaceConfig
 
@@ -23,7 +22,9 @@ def dataset_key(dataset: DatasetId, mapping: Mapping[str, NamespaceConfig]) -> D
         namespace = mapped.namespace
         if mapped.database and len(split_name(name)) == 2:
             name = f"{mapped.database}.{name}"
-    return namespace_name(namespace), checked_name("dataset", shortened(name, _MAX_CHARACTERS))
+    if not name.strip():
+        raise Rejected("Marquez cannot hold a blank dataset name")
+    return namespace_name(namespace), shortened(name, _MAX_CHARACTERS)
 
 
 def namespace_name(namespace: str) -> str:
@@ -34,21 +35,14 @@ def namespace_name(namespace: str) -> str:
     return shortened(safe or "default", _MAX_CHARACTERS)
 
 
-def checked_name(kind: str, name: str) -> str:
-    if not name.strip():
-        raise Rejected(f"Marquez cannot hold a blank {kind} name")
+def job_name(name: str) -> str:
     if len(name.encode()) > _MAX_NAME_BYTES:
-        raise Rejected(f"the {kind} name {first_line(name, 60)}… is over {_MAX_NAME_BYTES} bytes")
-    return name
+        return shortened(name, _MAX_CHARACTERS)
+    return name if name.strip() else "statement"
 
 
-def column_name(path: str) -> str:
-    if len(path) > _MAX_CHARACTERS:
-        raise Rejected(
-            f"the column name {first_line(path, 60)}… is over Marquez's limit of "
-            f"{_MAX_CHARACTERS} characters"
-        )
-    return checked_name("column", path)
+def column_name(name: str) -> str:
+    return shortened(name if name.strip() else f'"{name}"', _MAX_CHARACTERS)
 
 
 def column_type(text: str) -> str:

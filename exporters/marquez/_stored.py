@@ -1,99 +1,228 @@
-"""What Marquez holds of a dataset. Every event must repeat it, or Marquez forgets it."""
+"""What Marquez holds. Every event must repeat a dataset's part of it, or Marquez forgets it."""
 
-import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import msgspec
 
+from acl_lineage_pipeline.facts import DatasetId
 from acl_lineage_pipeline.openlineage import PRODUCER, Event
 
 MEMO = "acl_lineage_memo"
-"""A facet in which the exporter leaves itself what it needs to know after a restart."""
+"""A facet in which the exporter leaves itself what Marquez cannot be asked cheaply, or at all."""
+
+NOT_REPEATED = (
+    "schema",
+    "columnLineage",
+    "documentation",
+    "lifecycleStateChange",
+    "symlinks",
+    MEMO,
+)
+"""Built anew for each event. `symlinks` is never sent: it would merge two datasets for good."""
 
 _MEMO_VERSION = 1
 _MAX_RETIRED = 2000
+_UNKNOWN_PRODUCER = "urn:acl-lineage-pipeline:another-producer"
+
+JobId = tuple[str, str]
+"""A job's namespace, and its name with its parent's before it."""
 
 Placed = tuple[str, str]
 """A column's name, or empty for the dataset, and a tag on it."""
 
+ColumnEdge = tuple[str, DatasetId, str]
+"""A column, and the dataset and column that it comes from."""
 
-@attrs.frozen
-class Column:
+
+class Column(NamedTuple):
     type: str
     description: str | None = None
 
 
 @attrs.frozen(kw_only=True)
 class Stored:
+    """A dataset. Two are equal if one event would say the same of both."""
+
     exists: bool = False
     dropped: bool = False
     description: str | None = None
     columns: Mapping[str, Column] = attrs.Factory(dict)
     facets: Mapping[str, Event] = attrs.Factory(dict)
-    tags: frozenset[Placed] = frozenset()
-    definition: str = ""
-    """The digest of the definition that was last written, if any."""
-    retired: Mapping[str, str] = attrs.Factory(dict)
-    """The types of columns that have gone: Marquez keeps their rows, but shows them to nobody."""
-    read_at: float = attrs.field(factory=time.monotonic, eq=False)
+    defined: bool = False
+    """A definition has been written in this life."""
+    displaced: tuple[str, ...] = ()
+    """In words, what a later version has put out of sight."""
 
-    @property
-    def has_others_columns(self) -> bool:
-        return bool(self.columns) and self.facets.get("schema", {}).get("_producer") != PRODUCER
+    tags: frozenset[Placed] = attrs.field(default=frozenset(), eq=False)
+    edges: frozenset[ColumnEdge] = attrs.field(default=frozenset(), eq=False)
+    jobs: tuple[JobId, ...] | None = attrs.field(default=(), eq=False)
+    """Those that write it, or `None` if the memo does not say."""
+    retired: Mapping[str, str] = attrs.field(factory=dict, eq=False)
+    """The types of columns that have gone: Marquez keeps their rows, but shows them to nobody."""
+    others_schema: Event | None = attrs.field(default=None, eq=False)
+    """The `schema` facet, if the columns are another producer's."""
+    is_ours: bool = attrs.field(default=False, eq=False)
+    source_name: str = attrs.field(default="default", eq=False)
+    version: str = attrs.field(default="", eq=False)
 
     def memo(self) -> Event:
         return {
             "_producer": PRODUCER,
             "_schemaURL": "https://openlineage.io/spec/2-0-2/OpenLineage.json#/$defs/DatasetFacet",
             "version": _MEMO_VERSION,
-            "definition": self.definition,
+            "definition": "written" if self.defined else "",
             "retired": dict(list(self.retired.items())[-_MAX_RETIRED:]),
+            "jobs": self.jobs,
         }
 
 
-class _Field(msgspec.Struct):
+@attrs.frozen
+class Drawn:
+    """A job as the table graph draws it, which is by its last run."""
+
+    inputs: frozenset[DatasetId]
+    outputs: frozenset[DatasetId]
+    from_node: bool = attrs.field(default=False, eq=False)
+    description: str | None = attrs.field(default=None, eq=False)
+
+
+@attrs.frozen
+class Seen:
+    """What Marquez shows of one batch of work, under its own names."""
+
+    datasets: Mapping[DatasetId, Stored]
+    jobs: Mapping[JobId, Drawn | None]
+    time_ns: int
+
+
+class _Answer(msgspec.Struct, rename="camel"):
+    pass
+
+
+class _Named(_Answer):
+    namespace: str
+    name: str
+
+
+class _Field(_Answer):
     name: str
     type: str | None = None
     description: str | None = None
     tags: list[str] = []
 
 
-class _Dataset(msgspec.Struct):
+class _InputField(_Answer):
+    namespace: str | None = None
+    dataset: str | None = None
+    field: str | None = None
+
+
+class _ColumnLineage(_Answer):
+    name: str
+    input_fields: list[_InputField] = []
+
+
+class _Dataset(_Answer):
     fields: list[_Field]
     tags: list[str]
     description: str | None = None
     deleted: bool = False
     facets: dict[str, Any] = {}
+    column_lineage: list[_ColumnLineage] | None = None
+    source_name: str = "default"
+    current_version: str | None = None
 
 
-class _Memo(msgspec.Struct):
+class _Memo(_Answer):
     version: int = _MEMO_VERSION
     definition: str = ""
     retired: dict[str, str] = {}
+    jobs: tuple[JobId, ...] | None = None
+
+
+class _Run(_Answer):
+    facets: dict[str, Any] | None = None
+
+
+class _Job(_Answer):
+    inputs: list[_Named]
+    outputs: list[_Named]
+    description: str | None = None
+    latest_run: _Run | None = None
 
 
 def parse_dataset(answer: object) -> Stored:
-    """Raises `msgspec.ValidationError` if the answer is not Marquez's."""
+    """Raises `msgspec.ValidationError` if the answer is not Marquez's, as `parse_job` does."""
     dataset = msgspec.convert(answer, _Dataset)
     facets = {name: body for name, body in dataset.facets.items() if isinstance(body, dict)}
-    written = facets.pop(MEMO, {})
+    written, schema = facets.get(MEMO, {}), facets.get("schema", {"_producer": _UNKNOWN_PRODUCER})
     memo = msgspec.convert(written, _Memo) if written.get("version") == _MEMO_VERSION else _Memo()
     # Marquez lists columns in no set order, but the facet has them as they were sent.
-    listed = facets.get("schema", {}).get("fields") or ()
-    position = {field.get("name"): index for index, field in enumerate(listed)}
+    position = {field.get("name"): index for index, field in enumerate(schema.get("fields") or ())}
     fields = sorted(dataset.fields, key=lambda field: position.get(field.name, len(position)))
+    is_ours = schema.get("_producer") == PRODUCER
     return Stored(
         exists=True,
         dropped=dataset.deleted,
         description=dataset.description,
         columns={field.name: Column(field.type or "", field.description) for field in fields},
-        facets=facets,
+        facets={name: body for name, body in facets.items() if name not in NOT_REPEATED},
+        defined=bool(memo.definition),
         tags=frozenset(
             [("", tag) for tag in dataset.tags]
             + [(field.name, tag) for field in fields for tag in field.tags]
         ),
-        definition=memo.definition,
+        edges=frozenset(
+            (column.name, (source.namespace, source.dataset), source.field)
+            for column in dataset.column_lineage or ()
+            for source in column.input_fields
+            if source.namespace and source.dataset and source.field
+        ),
+        jobs=memo.jobs,
         retired=memo.retired,
+        others_schema=schema if fields and not is_ours else None,
+        is_ours=is_ours,
+        source_name=dataset.source_name,
+        version=dataset.current_version or "",
+    )
+
+
+def parse_job(answer: object) -> Drawn:
+    job = msgspec.convert(answer, _Job)
+    inputs, outputs = (
+        frozenset((each.namespace, each.name) for each in side)
+        for side in (job.inputs, job.outputs)
+    )
+    facets = (job.latest_run and job.latest_run.facets) or {}
+    return Drawn(inputs, outputs, "duckdb_acl" in facets, job.description)
+
+
+def recovered(current: Stored, ours: Stored) -> Stored:
+    """A node's dataset that has a later version than `ours`, as it should be written next.
+
+    That version is another producer's, or it is left from the bulk route.
+    """
+    retyped = {
+        name: ours.columns[name].type
+        for name, column in current.columns.items()
+        if name in ours.columns and ours.columns[name].type != column.type
+    }
+    displaced = [f"{name} is typed {current.columns[name].type}" for name in retyped]
+    is_bare = (current.others_schema or {}).get("_producer") == _UNKNOWN_PRODUCER
+    own = {name: body for name, body in ours.facets.items() if body.get("_producer") == PRODUCER}
+    return attrs.evolve(
+        current,
+        columns={
+            name: Column(retyped[name], column.description or ours.columns[name].description)
+            if name in retyped
+            else column
+            for name, column in current.columns.items()
+        },
+        facets={**(ours.facets if is_bare else own), **current.facets},
+        defined=ours.defined,
+        displaced=(*displaced, *["its facets are missing"] * is_bare),
+        tags=frozenset(placed for placed in current.tags if placed[0] not in retyped),
+        retired={**ours.retired, **{name: column.type for name, column in ours.columns.items()}},
     )

@@ -44,7 +44,7 @@ class Changes:
             )
             self._say(name, "remove", "dataset")
             return
-        self._add_table(name, old and old.table, new.table)
+        self._add_table(name, old.table if old else None, new.table)
         gone = {column.ref: column for column in old.columns.values()} if old else {}
         for column in new.columns.values():
             self._add_column(name, gone.pop(column.ref, None), column)

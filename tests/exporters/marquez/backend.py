@@ -16,6 +16,10 @@ def dataset_path(key):
     return "/namespaces/{}/datasets/{}".format(*(quote(part, safe="") for part in key))
 
 
+def job_path(key):
+    return "/namespaces/{}/jobs/{}".format(*(quote(part, safe="") for part in key))
+
+
 def named(key, columns=None, **facets):
     """A dataset in another producer's event. A column is its name, type and description."""
     if columns is not None:
@@ -23,6 +27,11 @@ def named(key, columns=None, **facets):
         facets["schema"] = {"fields": [dict(zip(members, c, strict=False)) for c in columns]}
     signed = {"_producer": PRODUCER, "_schemaURL": PRODUCER}
     return {**key._asdict(), "facets": {name: signed | body for name, body in facets.items()}}
+
+
+def as_seen(column):
+    """A column's name as `Seen` spells it."""
+    return Seen(columns=[column], grants=(), sources=(), edges=()).columns[0]
 
 
 def _grant(column, tag):
@@ -67,13 +76,13 @@ class Marquez(Backend):
 
     def writers(self, key):
         """Each job that the table graph draws into the dataset, with its inputs."""
+        jobs = self._jobs_into(key)
+        return {job["name"]: {self._ours(**source) for source in job["inputs"]} for job in jobs}
+
+    def _jobs_into(self, key):
         graph = self.graph("/lineage", f"dataset:{key.namespace}:{key.name}")
         jobs = [node["data"] for node in graph if node["type"] == "JOB"]
-        return {
-            job["name"]: {self._ours(**source) for source in job["inputs"]}
-            for job in jobs
-            if key._asdict() in job["outputs"]
-        }
+        return [job for job in jobs if key._asdict() in job["outputs"]]
 
     def card(self, key):
         """The columns that the table graph lists for the dataset."""
@@ -83,8 +92,7 @@ class Marquez(Backend):
         return [field["name"] for field in card["fields"]]
 
     def hide_job(self, *key):
-        path = "/namespaces/{}/jobs/{}".format(*(quote(part, safe="") for part in key))
-        self.http.delete(path).raise_for_status()
+        self.http.delete(job_path(key)).raise_for_status()
 
     def post(self, **event):
         now = datetime.datetime.now(datetime.UTC).isoformat()
@@ -139,6 +147,53 @@ class Marquez(Backend):
         columns = [(name, "text", f"About {name}") for name in columns]
         dataset = named(self._theirs(key), columns, documentation={"description": description})
         self.post_dataset(dataset).raise_for_status()
+
+    def wipe(self, keys):
+        """Marquez's API deletes nothing, so a real server can only hide them."""
+        if self.double:
+            super().wipe(keys)
+            return
+        for key in filter(self.get, map(self._theirs, keys)):
+            for job in self._jobs_into(key):
+                self.hide_job(job["namespace"], job["name"])
+        for key in keys:
+            self.http.delete(dataset_path(self._theirs(key)))
+
+    def remove_role_tag(self, key, grant):
+        self.http.delete(self._tag_path(key, grant)).raise_for_status()
+
+    def add_role_tag(self, key, grant):
+        """By the bulk route where a column has two rows, as it has after `take_over`."""
+        response = self.http.post(self._tag_path(key, grant))
+        if response.status_code == 500:
+            dataset = self.get(key)
+            tag = f"acl.role.{grant.role}={grant.value}".upper()
+            for field in dataset["fields"]:
+                field["tags"] += [tag] * (as_seen(field["name"]) == grant.column)
+            meta = {"type": "DB_TABLE", "physicalName": key.name, "sourceName": "default"}
+            response = self.http.put(dataset_path(key), json=meta | {"fields": dataset["fields"]})
+        response.raise_for_status()
+
+    def _tag_path(self, key, grant):
+        names = {as_seen(field["name"]): field["name"] for field in self.get(key)["fields"]}
+        field = f"/fields/{quote(names[grant.column], safe='')}" if grant.column else ""
+        return f"{dataset_path(key)}{field}/tags/acl.role.{grant.role}={grant.value}"
+
+    def remove_edges(self, key, source):
+        """From the table graph. Nothing removes an edge from the column graph."""
+        for job in self._jobs_into(self._theirs(key)):
+            if self._theirs(source)._asdict() in job["inputs"]:
+                self.hide_job(job["namespace"], job["name"])
+
+    def soft_delete(self, key):
+        self.http.delete(dataset_path(self._theirs(key))).raise_for_status()
+
+    def take_over(self, key):
+        dataset = self.get(key)
+        columns = [(field["name"], "text", field["description"]) for field in dataset["fields"]]
+        text = dataset["description"]
+        facets = {"documentation": {"description": text}} if text else {}
+        self.post_dataset(named(key, columns, **facets)).raise_for_status()
 
     def _theirs(self, key):
         return Key(self.mapped.get(key.namespace, key.namespace), key.name)

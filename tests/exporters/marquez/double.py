@@ -41,6 +41,10 @@ class MarquezDouble(Double):
                 dataset = self.model.dataset(namespace, name)
                 dataset.hidden = method == "DELETE"
                 return 200, _dataset(dataset)
+            case ["GET", "namespaces", namespace, "datasets", name, "versions"]:
+                dataset = self.model.dataset(namespace, name)
+                newest = sorted(dataset.versions.values(), key=lambda v: v.time, reverse=True)
+                return 200, {"versions": [_dataset(dataset, v) for v in _page(newest, request)]}
             case ["PUT", "namespaces", namespace, "datasets", name]:
                 return 200, _dataset(self.model.put((namespace, name), request.json))
             case ["GET" | "DELETE", "namespaces", namespace, "jobs", name]:
@@ -81,16 +85,18 @@ class MarquezDouble(Double):
         return _named(key) | {
             "inputs": shown(job.inputs),
             "outputs": shown(job.outputs),
+            "description": job.facets.get("documentation", {}).get("description"),
             "facets": job.facets,
+            "latestRun": job.latest_run,
         }
 
     def _around(self, namespace, name):
         dataset = self.model.dataset(namespace, name)
         card = [{"name": column} for column in (dataset.current.card if dataset.current else ())]
-        return [{"type": "DATASET", "data": _named(dataset.key) | {"fields": card}}] + [
+        nodes = [{"type": "DATASET", "data": _named(dataset.key) | {"fields": card}}]
+        return nodes + [
             {"type": "JOB", "data": self._job(key, job) | {"facets": {}}}
-            for key, job in self.model.jobs.items()
-            if not job.hidden and (dataset.key in job.inputs or dataset.key in job.outputs)
+            for key, job in self.model.jobs_around(dataset.key)
         ]
 
     def _upstream(self, namespace, name_and_field):
@@ -136,11 +142,12 @@ def _named(key):
     return {"namespace": key[0], "name": key[1]}
 
 
-def _dataset(dataset):
-    version = dataset.current
+def _dataset(dataset, version=None):
+    version = version or dataset.current
     return {
         **_named(dataset.key),
         "sourceName": dataset.source,
+        "currentVersion": version and version.id,
         "description": dataset.description,
         "deleted": dataset.deleted,
         "tags": sorted(dataset.tags),

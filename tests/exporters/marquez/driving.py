@@ -20,7 +20,7 @@ _EXPORTERS = {"marquez": MarquezExporter, "purview": PurviewExporter}
 _PRODUCER = "https://example.com/airflow"
 
 
-def foreign_run(job, target, edges, outcome="COMPLETE", run_id=None):
+def foreign_run(job, target, edges, outcome="COMPLETE", namespace="airflow"):
     """An Airflow task's last event. With no `target` it names no datasets."""
     signed = {"_producer": _PRODUCER, "_schemaURL": _PRODUCER}
     fields = {}
@@ -33,8 +33,8 @@ def foreign_run(job, target, edges, outcome="COMPLETE", run_id=None):
         "eventTime": datetime.datetime.now(datetime.UTC).isoformat(),
         "producer": _PRODUCER,
         "eventType": outcome,
-        "run": {"runId": run_id or str(uuid.uuid4())},
-        "job": {"namespace": "airflow", "name": job, "facets": {"jobType": kind}},
+        "run": {"runId": str(uuid.uuid4())},
+        "job": {"namespace": namespace, "name": job, "facets": {"jobType": kind}},
         "inputs": [source._asdict() for source in dict.fromkeys(edge.source for edge in edges)],
         "outputs": [{**target._asdict(), "facets": facets}] if target else [],
     }
@@ -72,7 +72,8 @@ class Driver:
         return self.call(listed, read_only=True)
 
     def forget(self, *keys):
-        datasets = [Dataset(**key._asdict(), physical=True) for key in keys]
+        cluster = self.backend.world.cluster
+        datasets = [Dataset(**key._asdict(), physical=key.namespace != cluster) for key in keys]
         self.call(lambda exporter: exporter.forget(datasets))
 
     def call(self, action, *, read_only=False):

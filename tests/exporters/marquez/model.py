@@ -1,6 +1,8 @@
 """How Marquez 0.51 stores events, traps included. `test_model.py` holds it to the real server."""
 
+import datetime
 import re
+import uuid
 from collections import defaultdict
 
 import attrs
@@ -32,6 +34,8 @@ class Column:
 
 @attrs.define(eq=False)
 class Version:
+    time: str
+    id: str = attrs.Factory(lambda: str(uuid.uuid4()))
     card: tuple = ()  # the columns that it was made with, which the table graph lists
     columns: dict = attrs.Factory(dict)  # used as an ordered set
     facets: dict = attrs.Factory(dict)  # name: (event time, body)
@@ -69,7 +73,8 @@ class Job:
     outputs: list = attrs.Factory(list)
     hidden: bool = False
     facets: dict = attrs.Factory(dict)
-    runs: dict = attrs.Factory(dict)  # id: state
+    latest_run: dict | None = None
+    versions: dict = attrs.Factory(dict)  # (inputs, outputs): when it was first seen
 
 
 class Model:
@@ -91,6 +96,22 @@ class Model:
             raise Refusal(500, UNEXPECTED)
         return self.datasets[namespace, name]
 
+    def jobs_around(self, key):
+        """The graph starts from the newest job version that ever wrote, or else read, `key`."""
+        ever = [
+            (key in outputs, time, name)
+            for name, job in self.jobs.items()
+            for (inputs, outputs), time in job.versions.items()
+            if key in inputs | outputs
+        ]
+        first = self.jobs[max(ever)[2]] if ever else Job()
+        reach = {*first.inputs, *first.outputs}
+        return [
+            (name, job)
+            for name, job in self.jobs.items()
+            if key in (named := {*job.inputs, *job.outputs}) and named & reach and not job.hidden
+        ]
+
     def put(self, key, meta):
         """The deprecated route: one transaction, which adds tags and makes a bare version."""
         if key[0] not in self.namespaces:
@@ -108,7 +129,8 @@ class Model:
         columns = [dataset.column(*field) for field in fields]
         for column, field in zip(columns, meta["fields"], strict=True):
             column.tags.update(field.get("tags", ()))
-        dataset.current = _version(dataset, fields, None, None)
+        now = datetime.datetime.now(datetime.UTC).isoformat()
+        dataset.current = _version(dataset, fields, None, None, now)
         dataset.current.columns.update(dict.fromkeys(columns))
         return dataset
 
@@ -154,7 +176,8 @@ class Model:
         job.inputs, job.outputs, job.hidden = inputs, outputs, False
         job.facets = event["job"].get("facets", {})
         if run_id:
-            job.runs[run_id] = event.get("eventType")
+            job.latest_run = {"id": run_id, "facets": event["run"].get("facets", {})}
+        job.versions.setdefault((frozenset(inputs), frozenset(outputs)), time)
 
     def _job_key(self, event):
         namespace = re.sub(r"[^a-zA-Z0-9:/_.@+-]", "_", event["job"]["namespace"])
@@ -186,7 +209,7 @@ class Model:
             raise Refusal(500, "<html>\n<title>Error 500 Internal Server Error</title>")
         columns = [dataset.column(*field) for field in fields]
         version = (is_input and dataset.current) or _version(
-            dataset, fields, lifecycle or "", run_id
+            dataset, fields, lifecycle or "", run_id, time
         )
         version.columns.update(dict.fromkeys(columns))
         for name, body in facets.items():
@@ -195,8 +218,8 @@ class Model:
         return dataset, version, columns
 
 
-def _version(dataset, fields, lifecycle, run_id):
-    made = Version(card=tuple(name for name, *_ in fields))
+def _version(dataset, fields, lifecycle, run_id, time):
+    made = Version(time, card=tuple(name for name, *_ in fields))
     return dataset.versions.setdefault((frozenset(fields), lifecycle, run_id), made)
 
 

@@ -10,6 +10,7 @@ from acl_lineage_pipeline.errors import ConfigError
 from acl_lineage_pipeline.exporters.marquez import MarquezExporter
 from tests.backends.scenario import Edge, Grant, Key, deliver, see, started
 
+from .backend import named
 from .model import Refusal
 
 
@@ -37,9 +38,9 @@ def send_one(backend, row=None):
         ("POST", "/lineage", (500, {"code": 400, "message": "bad time"}), "rejected", "bad time"),
         ("POST", "/lineage", (422, {"errors": ["no job"]}), "rejected", "no job"),
         ("POST", "/lineage", (200, {}), "rejected", "not stored"),
-        ("POST", "/lineage", (201,), "lost_retries", "does not show it"),
+        ("POST", "/lineage", (201,), "rejected", "not found"),
         ("POST", "/lineage", (500,), "lost_retries", "HTTP 500"),
-        ("POST", "MASKED", (404, {"message": "Field 'id' not found"}), "rejected", "not found"),
+        ("PUT", "main.v", (200, {"hello": 1}), "lost_retries", "not Marquez's"),
         ("GET", "main.v", (503,), "lost_retries", "HTTP 503"),
         ("GET", "main.v", (200, {"hello": 1}), "lost_retries", "not Marquez's"),
     ],
@@ -51,37 +52,73 @@ def test_a_fact_that_did_not_arrive_is_not_sent(doubled, method, ending, answer,
     assert reason in status["last_error"]
 
 
-def test_a_retry_goes_on_from_the_tag_that_failed(doubled):
-    refuse(doubled.double, "POST", "MASKED", 500, times=1)
+GRANTED = {Grant("analyst", "select"), Grant("analyst", "masked", "id")}
+
+
+@pytest.mark.parametrize("status", [403, 404, 405])
+def test_without_the_bulk_route_tags_go_one_by_one(doubled, status):
+    refuse(doubled.double, "PUT", "", status)
     assert send_one(doubled)["sent"] == 1
-    assert len(doubled.double.events) == 1
-    granted = {Grant("analyst", "select"), Grant("analyst", "masked", "id")}
-    assert see(doubled, "shop.main.v").grants == granted
+    assert see(doubled, "shop.main.v").grants == GRANTED
 
 
-@pytest.mark.parametrize(
-    ("job", "column", "reason"),
-    [
-        ("j", "c" * 256, "limit of 255 characters"),
-        ("j", " ", "blank column name"),
-        ("é" * 600, "id", "over 1024 bytes"),
-    ],
-)
-def test_a_name_that_marquez_cannot_hold_is_rejected_unsent(doubled, job, column, reason):
-    world = doubled.world
-    edge = Edge(column, world.pg("orders"), "id")
-    status = send_one(doubled, world.run(job, world.virtual("shop.main.t"), [edge]))
-    assert (status["rejected"], doubled.writes()) == (1, 0)
-    assert reason in status["last_error"]
+def test_a_definition_with_many_tags_costs_two_writes(doubled):
+    world, columns = doubled.world, [f"c{number}" for number in range(20)]
+    tags = [(f"role{number}", "visible", column) for number in range(5) for column in columns]
+    deliver(doubled, [world.define(world.virtual("shop.main.first"), ["id"])])
+    before = doubled.writes()
+    edges = [Edge(column, world.pg("t"), column) for column in columns]
+    deliver(doubled, [world.define(world.virtual("shop.main.v"), columns, edges, tags=tags)])
+    assert doubled.writes() - before == 2
+    assert see(doubled, "shop.main.v").grants == {Grant(*tag) for tag in tags}
 
 
-def test_a_run_costs_one_write(doubled):
+def test_facets_outlast_a_failure_between_the_bulk_route_and_its_event(doubled):
+    key = doubled.world.virtual("shop.main.v")
+    doubled.post_dataset(named(key, [("id", "VARCHAR")], ownership={"owners": []}))
+    deliver(doubled, [doubled.world.define(key, ["id"])])
+    refuse(doubled.double, "POST", "/lineage", 503)
+    assert send_one(doubled)["lost_retries"] == 1
+    assert doubled.get(key)["facets"] == {}
+    refuse(doubled.double, "POST", "/lineage", times=0)
+    assert send_one(doubled)["sent"] == 1
+    assert doubled.get(key)["facets"].keys() >= {"ownership", "schema", "tags"}
+
+
+def test_two_writers_that_first_name_one_dataset_at_once_both_arrive(doubled):
+    world, double = doubled.world, doubled.double
+    edge = Edge("id", world.pg("orders"), "id")
+
+    def overtake(_request, moment):
+        if moment == "during":
+            double.hold = lambda request, moment: None
+            doubled.post_dataset(named(edge.source, [("id", "int4")]))
+
+    double.hold = overtake
+    status = send_one(doubled, world.run("load", world.virtual("shop.main.t"), [edge]))
+    assert (status["sent"], status["retried"]) == (1, 1)
+    assert see(doubled, "shop.main.t").edges == {edge}
+    assert see(doubled, edge.source).types == {"id": "int4"}
+
+
+@pytest.mark.parametrize(("job", "column"), [("j", "c" * 256), ("j", " "), ("é" * 2000, "id")])
+def test_a_name_that_marquez_cannot_hold_is_respelled(backend, job, column):
+    world, table = backend.world, backend.world.virtual("shop.main.t")
+    deliver(backend, [world.run(job, table, [Edge(column, world.pg("orders"), "id")])])
+    [edge], [name] = see(backend, table).edges, backend.writers(table)
+    assert (edge.column[:200], name[:200]) == (column[:200], job[:200])
+
+
+def test_a_run_costs_one_write_unless_it_repeats_within_the_interval(doubled):
     world, table = doubled.world, doubled.world.virtual("shop.main.t")
     edge = Edge("id", Key(world.lake, "main.s"), "id")
     deliver(doubled, [world.define(table, ["id"], tags=[("etl", "visible", "id")])])
     before = doubled.writes()
     deliver(doubled, [world.run("load", table, [edge]) for _ in range(30)])
     assert doubled.writes() - before == 30
+    doubled.settings["repeat_interval"] = "1h"
+    deliver(doubled, [world.run("load", table, [edge]) for _ in range(30)])
+    assert doubled.writes() - before == 31
 
 
 def test_a_mapping_to_a_namespace_that_would_break_marquez_is_refused():

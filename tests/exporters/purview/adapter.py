@@ -10,6 +10,7 @@ from azure.purview.datamap import DataMapClient
 
 from tests.backends.adapter import Backend, Grant, Seen
 from tests.backends.world import Edge, Key
+from tests.exporters.marquez.backend import as_seen
 
 SCANNED = "postgresql://servers/{server}/dbs/{database}/schemas/{schema}/tables/{table}"
 ABSENT = ("ATLAS-404-00-009", "ATLAS-400-00-014")  # no such asset; no such type yet
@@ -43,10 +44,6 @@ def _key(entity):
         server, database, schema, table = name.split("/")[3::2]
         return Key(f"postgres://{server}", f"{database}.{schema}.{table}")
     return Key(*map(unquote, name.rsplit("/", 1)))
-
-
-def as_seen(column):
-    return Seen(columns=[column], grants=(), sources=(), edges=()).columns[0]
 
 
 def _label(grant):

@@ -1,0 +1,138 @@
+"""What a dataset should become in Marquez: columns that are flat, whole, and never retyped.
+
+Marquez keys a column by its name and type. A second type makes a second column, which has none
+of the first one's edges or tags. So the first type stays, and a later one is shown as the
+column's description.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import attrs
+
+from acl_lineage_pipeline._model import Wanted
+from acl_lineage_pipeline._shared.flat_columns import FlatColumns
+from acl_lineage_pipeline._sync import Difference
+from acl_lineage_pipeline.facts import DatasetId, Fact
+from acl_lineage_pipeline.openlineage import PRODUCER, Event, facet, render
+
+from ._names import column_name, column_type
+from ._stored import NOT_REPEATED, Column, Stored
+from ._tags import DROPPED, in_words, kept_tags, placed_tags, tags_facet
+
+OWN_FACETS = ("tags", "datasetType", "duckdb_acl")
+
+_TYPE_NOTE = "Type in duckdb-acl: "
+
+Names = Mapping[str, str]
+"""The name of each path's column."""
+
+
+def is_others(wanted: Wanted, stored: Stored) -> bool:
+    return wanted.physical and stored.others_schema is not None
+
+
+def as_wanted(wanted: Wanted, stored: Stored) -> tuple[Stored, Names]:
+    dropped = wanted.standing == "dropped"
+    # A definition that this state has not seen may have given the types.
+    knows_all = bool(wanted.defined_by or wanted.grants_complete) or not stored.defined
+    columns, names = dict(stored.columns), dict[str, str]()
+    if not is_others(wanted, stored):
+        flat = FlatColumns(wanted, stored.columns, column_name)
+        names, columns = flat.names, {}
+        for path, name in names.items():
+            old = stored.columns.get(flat.shown_as.get(path, ""))
+            type_now = wanted.paths.by_path[path].type if knows_all or not old else ""
+            columns[name] = _column(stored, name, old, type_now)
+        columns |= {name: stored.columns[name] for name in flat.kept}
+        if not wanted.columns_complete:  # in the order that they had
+            columns = {**stored.columns, **columns}
+    types = {**stored.retired, **{name: column.type for name, column in stored.columns.items()}}
+    tags = kept_tags(wanted, stored, columns) | placed_tags(wanted, names)
+    after = attrs.evolve(
+        stored,
+        exists=True,
+        dropped=dropped,
+        columns=columns,
+        facets=_facets(wanted, stored),
+        defined=stored.defined if dropped else bool(wanted.defined_by) or not knows_all,
+        displaced=(),
+        tags=frozenset(tags | {DROPPED} if dropped else tags),
+        retired={name: type_ for name, type_ in types.items() if name not in columns},
+        others_schema=stored.others_schema if wanted.physical else None,
+    )
+    return after, names
+
+
+def as_source(wanted: Wanted, stored: Stored) -> tuple[Stored, Names]:
+    """With the columns that it lacks, since an edge is stored only if its source column is."""
+    if is_others(wanted, stored) or wanted.standing == "dropped":
+        return stored, {}
+    flat = FlatColumns(wanted, stored.columns, column_name)
+    new = {path: name for path, name in flat.names.items() if path not in flat.shown_as}
+    # A view may go on naming a column that its source's definition has removed.
+    is_closed = stored.defined and stored.columns and not (wanted.physical or wanted.defined_by)
+    if is_closed or not new:
+        return stored, flat.shown_as
+    paths = wanted.paths.by_path
+    added = {name: _column(stored, name, None, paths[path].type) for path, name in new.items()}
+    tags = stored.tags | {tag for tag in placed_tags(wanted, new) if tag[0]}
+    return attrs.evolve(stored, columns={**stored.columns, **added}, tags=tags), flat.names
+
+
+def as_attached(fact: Fact, stored: Stored) -> Stored:
+    """An ATTACH or DETACH is a dataset with no columns."""
+    facets = render(fact)["dataset"]["facets"]
+    own = {name: body for name, body in facets.items() if name not in NOT_REPEATED}
+    return attrs.evolve(
+        stored,
+        exists=True,
+        dropped=fact.is_drop,
+        facets={**stored.facets, **own},
+        tags=stored.tags | {DROPPED} if fact.is_drop else stored.tags - {DROPPED},
+    )
+
+
+def differences(name: DatasetId, old: Stored, new: Stored) -> Iterator[Difference]:
+    if not old.exists:
+        yield Difference(name, "add", "dataset")
+    elif old.dropped != new.dropped:
+        yield Difference(name, "change", "dataset", "dropped" if new.dropped else "live again")
+    for words in old.displaced if old != new else ():
+        yield Difference(name, "change", "dataset", words)
+    for column, now in new.columns.items():
+        if column not in old.columns:
+            yield Difference(name, "add", "column", f"{column} {now.type}".strip())
+        elif now != old.columns[column]:
+            type_now = (now.description or now.type).removeprefix(_TYPE_NOTE)
+            yield Difference(name, "change", "column", f"{column} to {type_now}")
+    for column in old.columns.keys() - new.columns.keys():
+        yield Difference(name, "remove", "column", column)
+    yield from (Difference(name, "add", "tag", in_words(tag)) for tag in new.tags - old.tags)
+    yield from (Difference(name, "remove", "tag", in_words(tag)) for tag in old.tags - new.tags)
+    for each in {*old.facets, *new.facets} if old.exists and old.tags == new.tags else ():
+        if old.facets.get(each) != new.facets.get(each):
+            yield Difference(name, "change", "dataset", f"facet {each}")
+
+
+def _column(stored: Stored, name: str, old: Column | None, type_now: str) -> Column:
+    type_now = column_type(type_now)
+    if name not in stored.columns or old is None:
+        old = Column(stored.retired.get(name, type_now), old.description if old else None)
+    if not type_now or (old.description and not old.description.startswith(_TYPE_NOTE)):
+        return old
+    return Column(old.type, None if old.type == type_now else _TYPE_NOTE + type_now)
+
+
+def _facets(wanted: Wanted, stored: Stored) -> dict[str, Event]:
+    facets = dict(stored.facets)
+    if tags := tags_facet(wanted, facets.get("tags")):
+        facets["tags"] = tags
+    is_ours = facets.get("datasetType", {"_producer": PRODUCER}).get("_producer") == PRODUCER
+    if wanted.defined_by and wanted.type and wanted.standing == "live" and is_ours:
+        facets["datasetType"] = facet("DatasetTypeDatasetFacet", datasetType=wanted.type)
+    if (lineage := wanted.definition) and (lineage.approximate or lineage.truncated):
+        flags = {"approximate": lineage.approximate, "truncated": lineage.truncated}
+        facets["duckdb_acl"] = facet("AclDatasetFacet", **flags)
+    elif wanted.definition_complete:
+        facets.pop("duckdb_acl", None)
+    return facets
