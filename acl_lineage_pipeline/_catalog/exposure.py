@@ -36,6 +36,8 @@ class ExposureReport:
     ) -> None:
         self.number = next(_NUMBERS)
         """Each report of this process has its own, and a later one a higher."""
+        self.revision = int(database.execute("SELECT revision FROM marks").fetchone()[0])
+        """That of the catalog which it was made from."""
         rows = database.execute("SELECT DISTINCT role FROM roles")
         self._bit_of = numbered(role for (role,) in rows)
         self.roles = list(self._bit_of)

@@ -95,13 +95,14 @@ class FieldGraph:
         self._label_numbers: dict[object, int] = {}
         self._nested: list[int] = []
         self._members: dict[int, int] = {}
-        self._filled: set[Key] = set()
+        self._stored: dict[Table, list[tuple[int, int]]] = {}
         for _, state in records.scan(TABLE, FUNCTION):
             if isinstance(state, DatasetState):
                 self._add_dataset(state)
         for _, state in records.scan(waiting_key((TABLE, "", ""))[0]):
             if isinstance(state, DatasetState):
                 self._add_waiting(state)
+        self._join_storage()
         self._join_lives()
         self._join_members()
         self._join_wholes()
@@ -149,7 +150,7 @@ class FieldGraph:
 
     def _label(self, lineage: Lineage, link: Link) -> int:
         """`lineage` has no inputs, so that the state need not be kept."""
-        which = (lineage, link.subtype, link.masking, bool(link.source_field))
+        which = (lineage, link.subtype, link.masking, bool(link.source_field), link.unseen)
         if which not in self._label_numbers:
             self._label_numbers[which] = len(self.labels)
             self.labels.append(Label(lineage, link))
@@ -236,16 +237,17 @@ class FieldGraph:
         node, add, written = self.node, self.down.add, 0 if lineage.job is None else WRITTEN
         labels: dict[object, int] = {}
         for link in links:
-            target_field, source_field, kind, subtype, masking, was_masked = link[:6]
+            target_field, source_field, kind, subtype, masking, was_masked, unseen = link
             if kind == "INDIRECT" or not target_field or was_masked:
                 continue
-            which = subtype if source_field and not masking else link
+            which = subtype if source_field and not (masking or unseen) else link
             label = labels.get(which) or labels.setdefault(which, self._label(lineage, link))
             end: int | None = node(target, target_field)
             assert end is not None
             start = node(source, source_field) if source_field else self.any_field(source)
             if not written and stands_for_its_source(link):
-                self.up.add(end, start, MASKED if masking else COPIED, label)
+                if not target.place.life:  # what was behind an ended life, the memory knows
+                    self.up.add(end, start, MASKED if masking else COPIED, label)
                 if masking:
                     self.masked_by_definition.add(end)
                     behind_masks[end] = None if target.place.life else start
@@ -263,17 +265,16 @@ class FieldGraph:
 
     def _add_storage(self, state: DatasetState) -> None:
         """A write to a virtual table reaches its storage, and so the other views of that."""
-        waiting, label = [state], self._label(_STORED, _COPY)
+        waiting = [state]
         while waiting:
             state = waiting.pop()
-            if state.key in self._filled:
+            if (table := self._table(state.key)) in self._stored:
                 continue
-            self._filled.add(state.key)
-            table, virtual = self._table(state.key), {}
+            stored, virtual = self._stored.setdefault(table, []), {}
             for source, link in stored_in(state):
                 if not self._is_opaque(source):
                     storage = self.node(self._table(source.key), link.source_field)
-                    self.down.add(self.node(table, link.target_field), storage, COPY, label)
+                    stored.append((self.node(table, link.target_field), storage))
                     virtual[source.key] = not source.dataset.physical
             waiting += filter(None, (self._records.dataset(k) for k in virtual if virtual[k]))
 
@@ -282,12 +283,39 @@ class FieldGraph:
         self.remembered[origin] = entry
         is_masked = (table.key, entry.field) not in entry.behind
         how = _COPY._replace(subtype="TRANSFORMATION", masking=True) if is_masked else _COPY
-        for key, path in entry.behind:
+        for key, path in dict.fromkeys([(table.key, entry.field), *entry.behind]):
             label = SAME if key == table.key else self._label(Lineage(), how)
             present = (TABLE, *key[1:]) if key == ended_key((TABLE, *key[1:])) else key
             if present == key:
                 self.up.add(origin, self.node(self._table(key), path), EARLIER, label)
             self.up.add(origin, self.node(self._table(present, _ENDED), path), EARLIER, label)
+
+    def _join_storage(self) -> None:
+        """A table that has had earlier lives gets a storage of its own, which skips them: a rebuilt
+        table has the old one's storage by name only."""
+        down, label = self.down, self._label(_STORED, _COPY)
+        rebuilt = {key for key, life in self.tables if life}
+        for table, stored in self._stored.items():
+            twins: dict[Table, Table] = {}
+            for field, column in stored:
+                storage = self.table_of[column]
+                if table.key in rebuilt and not storage.is_nodes:
+                    if storage not in twins:
+                        twins[storage] = self._twin(storage, table)
+                    column = self.node(twins[storage], self.path_of[column])
+                down.add(field, column, COPY, label)
+
+    def _twin(self, storage: Table, table: Table) -> Table:
+        twin, down = self._table(storage.key, f"as {table.key} fills it", storage.place), self.down
+        twin.sources[table] = None
+        for column in storage.fields:
+            start = self.node(twin, self.path_of[column])
+            down.add(start, self.any_field(storage), COPY, PART)
+            for edge in down.out.get(column, ()):
+                far = down.ends[edge] >> 3
+                if self.table_of[far].key != table.key or not self.table_of[far].place.life:
+                    down.add(start, far, down.ends[edge] & 7, down.labels[edge])
+        return twin
 
     def _join_lives(self) -> None:
         """A field is withheld by its name, so what is withheld now is in each earlier life too."""
@@ -327,7 +355,10 @@ class FieldGraph:
 
     def _carry(self, edges: Edges, edge: int, member: int, depth: int) -> None:
         far, sort, label = edges.ends[edge] >> 3, edges.ends[edge] & 7, edges.labels[edge]
-        if self.labels[label].link.subtype == "IDENTITY":
+        link = self.labels[label].link
+        if link.unseen and _is_among(self.parts_of[member], link.unseen):
+            return
+        if link.subtype == "IDENTITY":
             below = self.parts_of[member][depth:]
             table, parts = self.table_of[far], self.parts_of[far] + below
             has_room = self._members.get(far, 0) < _MOST_MEMBERS and len(parts) <= _DEEPEST_PATH
@@ -367,6 +398,10 @@ def _doubt_about(lineage: Lineage, source: Input, is_itself: bool) -> Reason | N
     if not source.links and not (is_exact and is_analysed):
         return "no_column_lineage"
     return None if is_exact else "inexact_lineage"
+
+
+def _is_among(member: Parts, paths: Iterable[str]) -> bool:
+    return any(member[: len(parts)] == parts for parts in map(parts_of, paths))
 
 
 def _path_above(path: str, depth: int) -> str:

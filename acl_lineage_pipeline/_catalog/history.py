@@ -90,22 +90,27 @@ class History:
             read.setdefault(keys[edge.source], set()).add(edge.source_field)
         alike: set[str] | None = None
         for key, paths in read.items():
-            grants = self._grants_at(records, key, fact.time_ns)
-            theirs = Masks(grants, fact.roles)
-            if masked := [path for path in paths if theirs.cover(path)] if theirs.any else []:
-                same = {g.role for g in grants if all(map(Masks([g], [g.role]).cover, masked))}
+            grants, columns = self._grants_at(records, key, fact.time_ns)
+            if theirs := _kept_from(Masks(grants, fact.roles), paths, columns):
+                same = {
+                    grant.role
+                    for grant in grants
+                    if _kept_from(Masks([grant], [grant.role]), paths, columns) >= theirs
+                }
                 alike = same if alike is None else alike & same
         return tuple(sorted(alike or ()))
 
-    def _grants_at(self, records: StoredRecords, key: Key, time_ns: int) -> tuple[Grant, ...]:
+    def _grants_at(
+        self, records: StoredRecords, key: Key, time_ns: int
+    ) -> tuple[tuple[Grant, ...], Columns]:
         state = records.dataset(key)
         if state and state.version and state.version.time_ns > time_ns:
             then = self._journal.definition_at(key, time_ns)
             if isinstance(then, Fact):
-                target = then.target
-                return grants_of(target.tags, Columns(target.schema)) if target else ()
+                columns = Columns(then.target.schema if then.target else ())
+                return grants_of(then.target.tags if then.target else (), columns), columns
             state = then.state if then else None
-        return (state and state.grants) or ()
+        return (state and state.grants) or (), Columns(state.columns if state else ())
 
     def redo(self, key: Key) -> None:
         """Have `finish` work out this dataset's changes anew."""
@@ -158,6 +163,15 @@ class History:
             query = "UPDATE gaps SET since = ?, until = max(until, ?) WHERE rowid = ?"
             execute(query, (since, until, second))
         self.grew = True
+
+
+def _kept_from(masks: Masks, paths: set[str], columns: Columns) -> set[str]:
+    """Those of the paths that are masked, and their members that cannot be seen."""
+    if not masks.any:
+        return set()
+    masked = set(filter(masks.cover, paths))
+    members = (member.path for path in masked for member in columns.members(columns.spell(path)))
+    return masked.union(members, *(masks.unseen(columns.spell(path), columns) for path in paths))
 
 
 def _writes(fact: Fact) -> bool:

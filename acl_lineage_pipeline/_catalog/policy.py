@@ -11,6 +11,7 @@ import msgspec
 
 from .._config.structure import suggestion
 from .._config.tree import Node, parse, read_text
+from ..errors import ConfigError
 from .times import DAY_NS, nanoseconds
 
 _WILDCARD = re.compile(r"[*?]")
@@ -50,7 +51,13 @@ class Policy(msgspec.Struct, frozen=True):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Policy":
         """Read a YAML file. A mistake in it is a `ConfigError` that names the line."""
-        root = parse(read_text(os.fspath(path)), os.fspath(path))
+        text = read_text(os.fspath(path))
+        try:
+            root = parse(text, os.fspath(path))
+        except ConfigError as error:
+            is_bare = re.search(r"[:,\[-] *\*", text) and "quote" not in str(error)
+            hint = " (quote a value that starts with *)" if is_bare else ""
+            raise ConfigError(f"{error}{hint}") from None
         sections = _mapping(root, "policy", ("protect", "accept"))
         return cls(
             tuple(map(_protect, _items(sections.get("protect")))),

@@ -1,6 +1,6 @@
 """The four commands' questions and answers, as values that can also travel to a service."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import msgspec
 
@@ -61,7 +61,7 @@ class LineageQuestion(msgspec.Struct, tag="lineage"):
     namespace: str | None
     downstream: bool
     depth: int | None
-    limit: int
+    limit: Annotated[int, msgspec.Meta(ge=1)]
     as_of: str | None
 
     def put_to(self, catalog: Catalog) -> LineageAnswer:
@@ -163,21 +163,22 @@ class Refusal(msgspec.Struct):
 
 
 Question = LineageQuestion | AccessQuestion | ExposureQuestion | ChangesQuestion
+Answer = LineageAnswer | AccessAnswer | ExposureAnswer | ChangesAnswer
 
 _MOST_PATHS_FROM_A_SERVICE = 20_000
 
 
-def answer_in_json(catalog: Catalog, body: bytes, policy: Policy) -> bytes:
-    """Answer a question that came over HTTP. `policy` applies unless it brings its own."""
+def answer(catalog: Catalog, body: bytes, policy: Policy) -> Answer:
+    """Answer a question that came as JSON. `policy` applies unless it brings its own."""
     try:
-        question = msgspec.json.Decoder(Question).decode(body)
-        if isinstance(question, ExposureQuestion):
-            question.policy = question.policy or policy
-            most = _MOST_PATHS_FROM_A_SERVICE
-            question.limit = most if question.limit is None else min(question.limit, most)
-        return msgspec.json.encode(question.put_to(catalog))
-    except (ConfigError, msgspec.DecodeError) as error:
-        return msgspec.json.encode(Refusal(str(error)))
+        question: Question = msgspec.json.Decoder(Question).decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ConfigError(f"not a question to a catalog: {error}") from None
+    if isinstance(question, ExposureQuestion):
+        question.policy = question.policy or policy
+        most = _MOST_PATHS_FROM_A_SERVICE
+        question.limit = most if question.limit is None else min(max(question.limit, 0), most)
+    return question.put_to(catalog)
 
 
 def _gaps_at(catalog: Catalog, moment: str | None) -> list[Gap]:

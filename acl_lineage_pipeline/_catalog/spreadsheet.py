@@ -5,10 +5,8 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..text import printable
-from .questions import AccessAnswer, ChangesAnswer, ExposureAnswer, LineageAnswer
+from .questions import AccessAnswer, Answer, ChangesAnswer, ExposureAnswer, LineageAnswer
 from .results import Place
-
-Answer = LineageAnswer | AccessAnswer | ExposureAnswer | ChangesAnswer
 
 _Rows = Iterator[Sequence[object]]
 _STARTS_A_FORMULA = ("=", "+", "-", "@")

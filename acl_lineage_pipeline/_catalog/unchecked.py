@@ -107,9 +107,11 @@ class Doubts:
                     yield doubt.target.place, roles, doubt.reason, _detail(doubt)
         # What the policy accepts of a write, it accepts of all that is made from it.
         maybe = Flow(graph.down, seeds, secrets.order, stopped=accepted)
-        for node, roles in seeds.items():
-            if unseen := roles & accepted.get(node, 0) & self._readers(graph.table_of[node]):
-                yield graph.table_of[node].place, unseen, causes[node].reason, ""
+        for node, roles in seeds.items():  # no field below tells of these
+            table, cause = graph.table_of[node], causes[node]
+            roles &= self._readers(table) & (accepted.get(node, 0) if table.fields else -1)
+            if roles:
+                yield table.place, roles, cause.reason, _detail(cause)
         for node in sorted(graph.columns):
             if roles := maybe.held[node]:
                 roles &= secrets.visible.get(node, 0) | self._unknown_roles(node)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import attrs
+import msgspec
 
 from .._model import Key, Trust, View, keys_of
 from .._model.names import named
@@ -25,7 +26,7 @@ from .database import Damaged, in_memory, open_for_writing, snapshot, transactio
 from .exposure import ExposureReport
 from .format1 import upgrade
 from .journal import Offer
-from .questions import answer_in_json
+from .questions import Answer, Refusal, answer
 from .reader import Catalog
 from .records import StoredRecords, key_in
 from .results import ExposedField
@@ -63,6 +64,7 @@ class CatalogWriter:
         self._inode: int | None = None
         """Of the file, from `open` to `close`."""
         self._lock = threading.Lock()
+        self._asking = threading.Lock()
         self._checked: set[Key] = set()
         self._gaps: deque[tuple[int | None, int, str]] = deque(maxlen=_MOST_GAPS_WAITING)
 
@@ -106,11 +108,18 @@ class CatalogWriter:
     async def _answer(self, question: bytes) -> bytes:
         """For the commands' `--endpoint`. Both are JSON."""
 
-        def answer() -> bytes:
-            with Catalog.open(self.path) as catalog:
-                return answer_in_json(catalog, question, self._watch.policy())
+        def in_json() -> bytes:
+            try:
+                return msgspec.json.encode(self._ask(question))
+            except ConfigError as error:
+                return msgspec.json.encode(Refusal(str(error)))
 
-        return await in_thread(answer)
+        return await in_thread(in_json)
+
+    def _ask(self, question: bytes) -> Answer:
+        # One at a time, since a replay or a check of a large catalog takes much memory.
+        with self._asking, Catalog.open(self.path) as catalog:
+            return answer(catalog, question, self._watch.policy())
 
     async def _save_gaps(self) -> None:
         if self._gaps:

@@ -49,7 +49,7 @@ def storage_as_filled(records: Records, life: DatasetState) -> list[DatasetState
     What was copied from another view of the storage keeps its path to those writes.
     """
     down: dict[Key, list[Link]] = {}
-    for source, link in stored_in(life) if life.writes else ():
+    for source, link in stored_in(life):
         reverse = Link(link.source_field, link.target_field, "DIRECT", "IDENTITY")
         down.setdefault(source.key, []).append(reverse)
     filled = []
@@ -113,7 +113,7 @@ def still_withheld(entries: Iterable[Withheld], state: DatasetState) -> tuple[Wi
     latest: dict[tuple[Parts, str], Withheld] = {}
     for entry in entries:
         parts = parts_of(entry.field)
-        is_clear = columns.nearest(entry.field) and parts[:1] not in masked_by_definition
+        is_clear = _has(columns, entry.field) and parts[:1] not in masked_by_definition
         shown = sights.tagged(parts)[0] if is_clear else 0
         for role in entry.roles:
             if not shown & bit_of.get(role, 0):
@@ -122,6 +122,14 @@ def still_withheld(entries: Iterable[Withheld], state: DatasetState) -> tuple[Wi
     for (_, role), entry in latest.items():
         roles.setdefault(replace(entry, roles=()), []).append(role)
     return tuple(replace(entry, roles=tuple(names)) for entry, names in roles.items())
+
+
+def _has(columns: Columns, path: str) -> bool:
+    """A struct whose members are not listed may have any."""
+    found = columns.nearest(path)
+    return found is not None and (
+        found is columns.find(path) or not any(columns.members(found.path))
+    )
 
 
 def _joined(earlier: Withheld | None, later: Withheld) -> Withheld:
@@ -140,16 +148,18 @@ def _masked_by_definition(state: DatasetState) -> set[Parts]:
 
 def _lapsing(records: Records, old: DatasetState, new: DatasetState) -> Iterator[Withheld]:
     """What the grants of `old` withhold, and those of `new` do not withhold in the same way."""
-    if not old.grants:
-        return
-    bit_of = numbered(grant.role for grant in (*old.grants, *(new.grants or ())))
-    names, grants = list(bit_of), {grant.role: grant for grant in old.grants}
+    grants = {grant.role: grant for grant in old.grants or ()}
+    bit_of = numbered([*grants, *(grant.role for grant in new.grants or ())])
+    names = list(bit_of)
     before, after = Sights.of(old, bit_of), Sights.of(new, bit_of)
     columns, staying = Columns(old.columns), Columns(new.columns)
     is_redefined = (old.definition and old.definition.inputs) != (
         new.definition and new.definition.inputs
     )
     upward, granted = _Upward(records, old), tuple(names[n] for n in each_bit(before.selecting))
+    for entry in old.withheld if is_redefined else ():  # its name may stand for other columns now
+        if _has(columns, entry.field):
+            yield replace(entry, behind=upward.behind(entry.field))
     for field in columns:
         parts = parts_of(field.path)
         masked, hidden = before.withheld(parts)

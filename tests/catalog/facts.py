@@ -1,10 +1,14 @@
 """Short ways to write facts. A dataset whose name starts with `pg` is physical."""
 
 import itertools
+import json
 import uuid
+
+from click.testing import CliRunner
 
 from acl_lineage_pipeline._catalog.database import in_memory
 from acl_lineage_pipeline._catalog.store import Store
+from acl_lineage_pipeline._cli import main
 from acl_lineage_pipeline.catalog import Catalog
 from acl_lineage_pipeline.component import Delivery
 from acl_lineage_pipeline.records import decode
@@ -95,3 +99,39 @@ def _fact(event_type, target, edges, **more):
         "edges": [{"target": 0, "source": 1 + sources.index(s), **found} for s, found in edges],
         **more,
     }
+
+
+def on(day, payload, node="a"):
+    """The fact as a row of that day of March 2026."""
+    return {"ts": f"2026-03-{day:02}T12:00:00Z", "seq": day, "node": node, "payload": payload}
+
+
+def event(inputs, outputs, columns=None, *, run_id=None, **job_facets):
+    """dbt's event for a model. A dataset is a namespace and a name."""
+    fields = {
+        target: {"inputFields": [{"namespace": ns, "name": name, "field": field}]}
+        for target, ((ns, name), field) in (columns or {}).items()
+    }
+    facets = {"columnLineage": {"fields": fields}} if fields else {}
+    job_type = {"processingType": "BATCH", "integration": "DBT", "jobType": "MODEL"}
+    return {
+        "eventType": "COMPLETE",
+        "eventTime": "2026-03-20T12:00:00Z",
+        "producer": "https://example.com/dbt",
+        "run": {"runId": run_id or str(uuid.UUID(int=next(_run_numbers)))},
+        "job": {"namespace": "dbt", "name": "model", "facets": {"jobType": job_type, **job_facets}},
+        "inputs": [{"namespace": ns, "name": name} for ns, name in inputs],
+        "outputs": [{"namespace": ns, "name": name, "facets": facets} for ns, name in outputs],
+    }
+
+
+def ask(command, *arguments, rows=None):
+    """Run a command on these rows, or on the sample."""
+    source = ["--facts", str(SAMPLE) if rows is None else "-"]
+    stdin = "\n".join(row if isinstance(row, str) else json.dumps(row) for row in rows or ())
+    call = [command, *map(str, arguments), *source]
+    return CliRunner().invoke(main, call, input=stdin, catch_exceptions=False)
+
+
+def answer(command, *arguments, rows=None):
+    return json.loads(ask(command, *arguments, "--json", rows=rows).stdout)

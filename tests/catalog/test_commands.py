@@ -9,15 +9,9 @@ from acl_lineage_pipeline._cli import main
 from acl_lineage_pipeline.catalog import CatalogWriter
 from tests.support import SAMPLE
 
-from .facts import define, deliveries, drop, edge, sample, write
+from .facts import ask, define, deliveries, drop, edge, sample, write
 
 HOSTILE = '"]; click n0 "javascript:x" <img src=x> `a` %%{init}%% fa:fa-x $$x$$ \x1b[2J\x9b\n'
-
-
-def ask(command, *arguments, rows=None):
-    source = ["--facts", str(SAMPLE) if rows is None else "-"]
-    stdin = "\n".join(row if isinstance(row, str) else json.dumps(row) for row in rows or ())
-    return CliRunner().invoke(main, [command, *arguments, *source], input=stdin)
 
 
 def steps(*arguments, rows=None):
