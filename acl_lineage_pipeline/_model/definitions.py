@@ -13,7 +13,7 @@ from .grants import grants_of, with_kept_fields
 from .lineage import joined_inputs, lineage_of, with_links
 from .sources import Sources
 from .state import FUNCTION, SOURCE, DatasetState, Key, Lineage, Version
-from .transaction import Transaction, sources_of
+from .transaction import Transaction
 
 _DAY_NS = 86_400 * 10**9
 _MAX_FORMER_NAMES = 8
@@ -104,6 +104,8 @@ def define(txn: Transaction, fact: Fact, keys: Sequence[Key], index: int, now_ns
         if is_whole:
             new = with_all_columns(txn, old, new)
             keep_replaced_paths(txn, old, new)
+        elif new.columns != old.columns:
+            txn.touch_readers(key)
         if target.schema and not only_adds:
             new = replace(new, digest=content, listed=len(new.columns))
     if not only_adds:
@@ -171,11 +173,15 @@ def with_all_columns(txn: Transaction, old: DatasetState, new: DatasetState) -> 
         new,
         columns_complete=True,
         former_columns=lives.latest(new.former_columns, gone),
-        former_sources=lives.latest(
-            new.former_sources,
-            sorted(sources_of(replace(current, definition=None)) - sources_of(new)),
-        ),
+        former_sources=lives.latest(new.former_sources, sorted(_drawn(current) - _drawn(new))),
     )
+
+
+def _drawn(state: DatasetState) -> set[Key]:
+    """The sources from which a backend may show its writes."""
+    inputs = [source for write in state.writes for source in write.inputs]
+    shown = (s for s in inputs if not s.past or state.past[s.past].ending != "redefined")
+    return {source.key for source in (*shown, *past.Bridge(state.past).inputs(inputs))}
 
 
 def keep_replaced_paths(txn: Transaction, old: DatasetState, new: DatasetState) -> None:

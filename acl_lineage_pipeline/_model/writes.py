@@ -79,6 +79,10 @@ class _Write:
             return False
         return self._version.is_before(state.ended) or self._version.is_same_fact(state.ended)
 
+    def _is_before_the_birth(self, state: DatasetState) -> bool:
+        is_earlier = state.ended is not None and self._fact.time_ns < state.born_ns
+        return is_earlier or self._is_before_the_end(state)
+
     def _reads_ended_life(self, key: Key) -> bool:
         state = self._txn.dataset(key)
         if state is None or self._txn.follows:
@@ -87,7 +91,7 @@ class _Write:
             return True
         if self._renames.waiting_for(key):
             return True
-        if state.ended and self._fact.time_ns < state.born_ns and key not in self._outputs:
+        if self._is_before_the_birth(state) and key not in self._outputs:
             return True
         # A statement that reads and writes one name has found it there again.
         return state.standing == "dropped" and key not in self._outputs
@@ -168,8 +172,9 @@ class _Write:
             _reach_heirs(txn, old, state)
         elif fact.origin and edges:
             ingests.explain(txn, fact, state.key)
-        if state.columns != old.columns and any(field.fields for field in state.columns):
-            txn.touch_readers(state.key)  # a copied struct has new members
+        was_missed = old.columns_complete or any(field.fields for field in state.columns)
+        if state.columns != old.columns and was_missed:
+            txn.touch_readers(state.key)  # an edge may start at a new column, or reach a new member
 
     def _as_it_was(
         self, source: Input, ended: dict[Key, Ending], known: dict[str, Past]
@@ -186,7 +191,7 @@ class _Write:
             return [replace(source, links=staying), removed] if staying else [removed]
         held = (ended_key(source.key), waiting_key(source.key))
         life = list(filter(None, map(self._txn.dataset, held)))
-        if life and self._is_before_the_end(life[0]):  # it read a life before that one
+        if life and self._is_before_the_birth(life[0]):  # it read a life before that one
             life = []
         return [past.remember(source, life, ended[source.key], known)]
 
