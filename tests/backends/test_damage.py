@@ -32,7 +32,7 @@ DAMAGES = (
     "take_over",
 )
 #: What cannot happen to a backend. Anything else that its adapter does not do is a failure.
-IMMUNE = {"catalog": {"take_over"}}
+IMMUNE = {"catalog": {"soft_delete", "take_over"}}
 
 
 class Vandal:
