@@ -168,7 +168,7 @@ def _graph(fact: Fact) -> _Graph:
         graph = _Graph(
             msgspec.Raw(inputs), msgspec.Raw(outputs), _has_opaque_source(fact), (datasets, edges)
         )
-        if fact._size and type(datasets) is type(edges) is tuple:
+        if fact._size and type(datasets) is tuple and type(edges) is tuple:
             _graphs.keep(key, graph, fact._size + len(inputs) + len(outputs))
     return graph
 

@@ -30,7 +30,7 @@ class Unjoined:
     def finding(self) -> str:
         """What was found, as a clause."""
         (foreign, ours), others = self.pairs[0], len(self.pairs) - 1
-        more = f", and so do {others} more" if others else ""
+        more = f" ({others} more like it)" if others else ""
         return f"{foreign[1]} in {foreign[0]} looks like the node's {ours[1]} in {ours[0]}{more}"
 
     @property

@@ -88,7 +88,7 @@ def unjoined_names(count: int) -> float:
 CASES: dict[str, tuple[int, Callable[[int], float]]] = {
     "decode and render: outputs": (3000, outputs),
     "decode and render: inputs": (3000, inputs),
-    "decode and render: edges": (5000, edges),
+    "decode and render: edges": (10_000, edges),
     "decode and render: name length": (400, lambda length: edges(5000, length)),
     "decode and render: fields and tags": (5000, fields_and_tags),
     "events in a batch": (1000, batch),

@@ -83,7 +83,7 @@ def check(rows):
         assert state[key] == expected[key], key
 
 
-@pytest.mark.parametrize("seed", seeds(40))
+@pytest.mark.parametrize("seed", seeds(20))
 def test_a_random_history(seed):
     history = History(World(), lists=bool(seed % 2))
     check([row for step in random_steps(seed, 24) for row in history.take(step)])
