@@ -14,7 +14,7 @@ from acl_lineage_pipeline.http import Backend
 from acl_lineage_pipeline.openlineage import Event, facet, render
 
 from ._columns import Columns, typed_paths
-from ._urns import PLATFORM, Names, escape
+from ._urns import Names, escape
 
 LINEAGE_PATH = "openapi/openlineage/api/v1/lineage"
 
@@ -41,10 +41,11 @@ class OpenLineageRoute:
         self._counters["not_carried"] += len(target.tags)
 
     async def _post(self, run: Fact) -> None:
-        event: Event = render(run.replace(origin=None))
+        event: Event = render(run)
         # Without this facet, or with a `parent`, DataHub finds no orchestrator and answers 500.
-        engine = facet("ProcessingEngineRunFacet", name=PLATFORM, version="1")
-        event["run"]["facets"]["processing_engine"] = engine
+        name = self._names.task(run.job, run.origin, None).orchestrator
+        engine = facet("ProcessingEngineRunFacet", name=name, version="1")
+        event["run"].setdefault("facets", {})["processing_engine"] = engine
         await self._http.request("POST", LINEAGE_PATH, json=event)
 
     def _run(self, delivery: Delivery) -> Fact:
@@ -70,7 +71,9 @@ class OpenLineageRoute:
         return attrs.evolve(run, event_type="RUN_COMPLETE", run_id=str(run_id), job=job)
 
     def _job(self, fact: Fact, variant: str = "") -> Job:
-        task = self._names.task(fact.job, None, fact.target, variant)
+        task = self._names.task(fact.job, fact.origin, fact.target, variant)
+        if not task.id.startswith(f"{task.flow}."):  # the endpoint reads the flow from the name
+            task = task.named(task.id, f"{task.flow}.")
         return Job(task.cluster, task.id)
 
     def _renamed(self, delivery: Delivery, schemas: dict[DatasetId, tuple[Field, ...]]) -> Fact:

@@ -40,6 +40,7 @@ def _size(text: str) -> int:
     return len(quote(text, safe="")) + 2 * text.count("~")
 
 
+@functools.lru_cache(maxsize=256)
 def _fit(text: str, room: int) -> str:
     """`text` escaped; if that takes more than `room`, its start and a hash of the whole."""
     escaped = escape(text)
@@ -120,9 +121,9 @@ class Task:
     orchestrator: str
     cluster: str
     flow: str
-    id: str
-    flow_title: str = ""
-    title: str = ""
+    flow_title: str
+    title: str
+    id: str = ""
     type: str = attrs.field(default="SQL", eq=False)
     namesakes: tuple[str, ...] = ()
     """The URNs that DataHub's own integrations give the same job."""
@@ -135,9 +136,9 @@ class Task:
     def urn(self) -> str:
         return f"urn:li:dataJob:({self.flow_urn},{self.id})"
 
-    def named(self, name: str, prefix: str = "", **changes: str) -> "Task":
+    def named(self, name: str, prefix: str = "") -> "Task":
         """With `name`, cut to the room that the rest of the URN leaves, as its id."""
-        task = attrs.evolve(self, id=prefix, **changes)  # type: ignore[arg-type]
+        task = attrs.evolve(self, id=prefix)
         return attrs.evolve(task, id=prefix + _fit(name, _MAX_URN_BYTES - _size(task.urn)))
 
 
@@ -147,6 +148,7 @@ class Names:
     def __init__(self, config: DataHubConfig) -> None:
         self._config = config
         self._name = functools.lru_cache(maxsize=4096)(self._name_and_urn)
+        self._task = functools.lru_cache(maxsize=1024)(self._named_task)
 
     def place(self, namespace: str) -> Place:
         if mapping := self._config.namespaces.get(namespace):
@@ -184,19 +186,27 @@ class Names:
         if target:
             title += f" -> {target.name}"
             identity += f" -> {self.asset(target).name}"
+        return self._task(job, origin, title, identity + variant)
+
+    def _named_task(self, job: Job, origin: Origin | None, title: str, identity: str) -> Task:
         cluster = _fit(job.namespace, _MAX_FLOW_PART_BYTES)
         if origin is None:
             # The OpenLineage endpoint takes a job's name up to its first dot for the flow's.
             door = job.namespace.rpartition("/")[2].replace(".", "_")
             flow = _fit(door, _MAX_FLOW_PART_BYTES // 2)
-            task = Task(orchestrator=PLATFORM, cluster=cluster, flow=flow, id="", title=title)
-            return task.named(identity + variant, f"{flow}.", flow_title=job.namespace)
+            task = Task(
+                orchestrator=PLATFORM,
+                cluster=cluster,
+                flow=flow,
+                flow_title=job.namespace,
+                title=title,
+            )
+            return task.named(identity, f"{flow}.")
         flow, _, step = job.name.partition(".")
         task = Task(
             orchestrator=_orchestrator(origin),
             cluster=cluster,
             flow=_fit(flow, _MAX_FLOW_PART_BYTES),
-            id="",
             flow_title=flow,
             title=title,
             type=origin.job_type or "TASK",
@@ -204,9 +214,11 @@ class Names:
         namesakes = [task.named(job.name)]
         if task.orchestrator == "airflow":  # its plugin has a cluster in place of the namespace
             clusters = {"prod", self._config.env, self._config.env.lower()}
-            namesakes += (task.named(step or flow, cluster=each) for each in sorted(clusters))
+            namesakes += (
+                attrs.evolve(task, cluster=x).named(step or flow) for x in sorted(clusters)
+            )
         urns = tuple(each.urn for each in namesakes)
-        return attrs.evolve(task.named(identity + variant), namesakes=urns)
+        return attrs.evolve(task.named(identity), namesakes=urns)
 
 
 def _orchestrator(origin: Origin) -> str:

@@ -4,6 +4,7 @@ import pytest
 
 from tests.backends import scenario
 from tests.backends.scenario import Edge, Scenario, deliver, see, started
+from tests.exporters.steps import foreign_run
 
 
 @pytest.fixture(autouse=True)
@@ -82,3 +83,12 @@ def test_a_resend_reaches_a_server_that_was_wiped(backend, double):
         double.wipe()
         submit([backend.world.again(defined)])
     assert backend.read(view).columns == ["id"]
+
+
+@pytest.mark.parametrize("job", ["nightly", "nightly.copy"])
+def test_another_producers_run_stays_in_its_own_flow(backend, double, job):
+    source, target = backend.world.pg("orders"), backend.world.pg("copy")
+    deliver(backend, [foreign_run(job, target, source)])
+    assert see(backend, target).edges == {Edge("id", source, "id")}
+    assert "urn:li:dataFlow:(airflow,nightly,scheduler)" in backend.tasks(target)[0]
+    assert double.events[0]["job"]["facets"]["jobType"]["integration"] == "AIRFLOW"

@@ -54,6 +54,25 @@ def test_a_drop_that_was_stored_and_not_published_is_shown(backend, world, doubl
     assert double.index.is_removed(backend.urn(view))
 
 
+def test_an_unpublished_write_is_remembered_across_a_restart(
+    backend, world, double, view, tmp_path
+):
+    storage = {"file_storage": {"directory": str(tmp_path)}}
+    stored = {"sending_queue": {"storage": "file_storage"}, "retry_on_failure": {"enabled": False}}
+    revoked = [
+        world.define(view, ["id"], tags=[("analyst", "select", "")]),
+        world.define(view, ["id"]),
+    ]
+    with started(backend, extensions=storage, **stored) as submit:
+        submit(revoked[:1])
+        double.kafka_failures = 1
+        submit(revoked[1:])
+    assert double.index.documents[backend.urn(view)]["tags"]
+    with started(backend, extensions=storage, **stored) as submit:
+        submit([world.again(revoked[1])])
+    assert double.index.documents[backend.urn(view)]["tags"] == []
+
+
 def test_what_a_clean_up_deleted_softly_comes_back(backend, world, double, view):
     source, table = world.pg("orders"), world.virtual("shop.main.t")
     rows = [
