@@ -118,9 +118,7 @@ class Oracle:
         self._end([column for path, column in table.columns.items() if path not in (WHOLE, *paths)])
         self._add(table, paths)
         table.defined, table.grants = set(edges), set(grants)
-        for edge in self.defined_edges(table):
-            paths = edge.source_column, edge.source_column.partition(".")[0]
-            self._claimed[folded(edge.source)].update(paths)
+        self._claim_sources(table)
 
     @_change
     def extend(self, key, paths, edges, grants):
@@ -129,6 +127,7 @@ class Oracle:
         self._add(table, paths)
         table.defined |= set(edges)
         table.grants, table.complete = set(grants), False
+        self._claim_sources(table)
 
     def set_rights(self, key, rights):
         """A definition that did not bind, so that it has only the tags on the dataset."""
@@ -234,6 +233,11 @@ class Oracle:
             }
             steps += behind - seen
             seen |= behind
+
+    def _claim_sources(self, table):
+        for edge in self.defined_edges(table):
+            paths = edge.source_column, edge.source_column.partition(".")[0]
+            self._claimed[folded(edge.source)].update(paths)
 
     def _begin(self, key):
         table = self.tables[folded(key)] = Table(key)
