@@ -1,5 +1,10 @@
 """The `acl-lineage` command. A command's module is imported only when it runs."""
 
+from . import hangup
+
+hangup.hold_for_run()  # before the imports, which take a while
+
+# ruff: noqa: E402
 import errno
 import sys
 from importlib import import_module
@@ -12,7 +17,7 @@ from ..text import printable
 from . import streams
 
 _COMMANDS = {
-    "demo": ("demo", "Run the sample facts, with nothing else installed."),
+    "demo": ("demo", "Show what it does with a node's facts, with nothing else installed."),
     "run": ("run", "Run the service."),
     "send": ("send", "Deliver files of facts, then exit."),
     "render": ("render", "Print the OpenLineage events of files of facts."),

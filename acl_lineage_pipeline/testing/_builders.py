@@ -19,6 +19,12 @@ def sample_facts() -> list[Fact]:
     return [decode(line) for line in SAMPLE.read_bytes().splitlines()]
 
 
+def odd_facts() -> list[Fact]:
+    """A definition and a write whose names need quoting everywhere."""
+    odd = dataset('c.s."a.b,(c)/d::é<i>?#%"', "x y", "ü.\"'")
+    return [definition(odd), write(odd, {"x y": (odd, "x y")})]
+
+
 def dataset(
     name: str,
     *columns: str | Field,
@@ -41,7 +47,10 @@ def dataset(
 def definition(
     target: Dataset, copies: Mapping[str, tuple[Dataset, str]] | None = None, **fields: Any
 ) -> Fact:
-    """`copies` maps a field of `target` to a source dataset and field; `fields` are `Fact`'s."""
+    """A definition of `target`.
+
+    `copies` maps a field of `target` to a source dataset and field; `fields` are `Fact`'s.
+    """
     return _fact(target, copies or {}, {"event_type": "DATASET"} | fields)
 
 
@@ -58,6 +67,7 @@ def write(
 
 
 def drop(target: Dataset, **fields: Any) -> Fact:
+    """A DROP of `target`."""
     return definition(attrs.evolve(target, lifecycle="DROP", schema=(), tags=()), **fields)
 
 

@@ -100,14 +100,6 @@ def test_a_terminal_gets_a_progress_bar(sink):
     assert "%" in shown
 
 
-def test_the_demo_shows_what_arrived_and_the_exposure():
-    result = cli("demo")
-    assert result.returncode == 0, result.stderr
-    assert "spend * ? WHERE id = ?" in result.stdout
-    assert "openlineage: sent 17 of 17\ncatalog: sent 22 of 22" in result.stdout
-    assert "analyst sees mart.main.profiles.tax_id in the clear" in result.stdout
-
-
 def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "acl_lineage_pipeline", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 
 from acl_lineage_pipeline._delivery.crash_guard import REASON, CrashGuard
 from acl_lineage_pipeline._storage import codec
@@ -10,7 +11,17 @@ from acl_lineage_pipeline.records import encode_row
 from tests.delivery.rig import Backend, down, exporter, holding, run, runs
 from tests.service import plugins
 from tests.storage.support import sql
-from tests.support import COMMAND, config_for
+from tests.support import config_for
+
+# Each start is a fork, which saves the imports.
+STARTS = """
+import os, sys
+from acl_lineage_pipeline._cli import main, send
+for facts in sys.argv[2:]:
+    if not os.fork():
+        main(["send", facts, "--config", sys.argv[1]])
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+"""
 
 
 def test_a_fact_that_crashes_every_start_costs_no_other(tmp_path):
@@ -23,14 +34,9 @@ def test_a_fact_that_crashes_every_start_costs_no_other(tmp_path):
     facts.write_bytes(b"\n".join(map(encode_row, runs(20))))
     nothing.touch()
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.getcwd()])}
-    exits = [
-        subprocess.run(
-            [*COMMAND, "send", nothing if start else facts, "--config", config],
-            env=environment,
-            capture_output=True,
-        ).returncode
-        for start in range(6)
-    ]
+    command = [sys.executable, "-c", STARTS, config, facts, *[nothing] * 5]
+    starts = subprocess.run(command, env=environment, capture_output=True, check=True)
+    exits = list(map(int, starts.stdout.split()))
     assert exits == [plugins.DEATH] * 5 + [1]
     assert sql(tmp_path / "state", "SELECT reason FROM dead_letters") == [(REASON,)]
     assert set(map(int, sent.read_text().split())) == set(range(1, 21)) - {7}

@@ -102,7 +102,7 @@ def test_its_queued_facts_are_in_the_state_and_have_their_effects(rig):
             assert delivery.fact.target.name.lower() in {
                 name for *_, name in delivery._effect.touched
             }
-    [write] = received[0]._view.facts(("table", "acl://prod", "mart.main.model"))[1:]
+    [write] = received[0]._view.facts(("table", "acl://prod", "mart.main.model"))
     assert write.is_run and rig.books("openlineage")["dead_letters"] == 2
 
 
