@@ -6,6 +6,7 @@ from collections import Counter
 from itertools import count, islice
 
 from acl_lineage_pipeline import Pipeline
+from acl_lineage_pipeline.catalog import Catalog
 from tests.peers.process import wait_until
 from tests.receivers.duckdb_acl.bench import writes
 from tests.support import balanced, config_for, running_sink
@@ -139,3 +140,47 @@ def test_reloads_that_rebuild_the_receiver_under_load_repeat_and_lose_nothing(no
             wait_for(pipeline, 500)
             assert pipeline.flush(60)
     assert sorted(int(event["job"]["name"]) for event in sink.events) == [*range(50, 550)]
+
+
+def test_a_catalog_loses_what_the_node_silently_lost_and_knows_when_we_were_away(node, tmp_path):
+    path = tmp_path / "catalog.db"
+    config = config_for(
+        {"catalog": {"path": str(path)}},
+        receivers={"duckdb_acl": {"connection": "node", "poll_interval": "20ms"}},
+        extensions={"file_storage": {"directory": str(tmp_path / "state")}},
+    )
+
+    def run_until(outcome):
+        with Pipeline.from_dict(config, objects={"node": node.connection}) as pipeline:
+            wait_until(lambda: books(pipeline)["bootstrap"] == outcome)
+            assert pipeline.flush(60)
+
+    node.catalogs, node.buffer = {"shop": ["kept", "gone", "both", "both()"], "old": ["x"]}, 10
+    run_until("sent 5")
+    with node.policy_change():
+        node.catalogs = {"shop": ["kept", "both"]}
+    node.emit(writes(range(30)))
+    run_until("sent 2")
+    with Catalog.open(path) as catalog:
+        names = [f"shop.main.{name}" for name in ("kept", "both", "both()", "gone")] + [
+            "old.main.x"
+        ]
+        dropped = [bool(catalog.describe("acl://prod", name)["dropped"]) for name in names]
+        assert dropped == [False, False, True, True, True]
+        assert catalog.gaps()[-1].reason == "duckdb_acl: the node's ring overran"
+
+
+def test_facts_queued_for_an_exporter_that_is_renamed_are_read_again(node, sink):
+    def config(name):
+        exporter = {"endpoint": sink.url, "retry_on_failure": {"max_retries": 1000}}
+        receiver = {"connection": "node", "poll_interval": "20ms", "bootstrap": False}
+        return config_for({name: exporter}, receivers={"duckdb_acl": receiver})
+
+    sink.answer = lambda _: 503
+    node.emit(writes(range(5)))
+    with Pipeline.from_dict(config("openlineage"), objects={"node": node.connection}) as pipeline:
+        wait_for(pipeline, 5)
+        pipeline.reload(config("openlineage/new"))
+        sink.answer = lambda _: 200
+        wait_until(lambda: len(sink.events) == 5)
+    assert sorted(int(event["job"]["name"]) for event in sink.events) == [*range(5)]
