@@ -138,13 +138,8 @@ def _with_definition(state: DatasetState, stated: Lineage, replaces: bool) -> Da
     if known is None:
         return replace(state, definition=stated)
     inputs = joined_inputs((*known.inputs, *stated.inputs))
-    # Columns of a truncated definition may be missing, and so may its edges.
-    return replace(
-        state,
-        definition=replace(known, inputs=inputs, truncated=known.truncated or stated.truncated),
-        definition_complete=state.definition_complete and not stated.truncated,
-        columns_complete=state.columns_complete and not stated.truncated,
-    )
+    truncated = known.truncated or stated.truncated
+    return replace(state, definition=replace(known, inputs=inputs, truncated=truncated))
 
 
 def with_all_columns(txn: Transaction, old: DatasetState, new: DatasetState) -> DatasetState:

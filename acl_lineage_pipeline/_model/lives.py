@@ -118,7 +118,7 @@ def tied(txn: Transaction, life: DatasetState) -> DatasetState:
         state, ended = txn.dataset(source.key), txn.dataset(ended_key(source.key))
         if state and state.standing == "dropped":
             source = past.remember(source, [ended] if ended else [], "dropped", known)
-        elif state and state.columns_complete:  # a later column of the same name is another
+        elif state and state.lists_every_column:  # a later column of the same name is another
             columns = Columns(state.columns)
             links = (
                 x for x in source.links if not x.source_field or columns.nearest(x.source_field)

@@ -54,6 +54,7 @@ class Projection:
         shown = self._shown(definition, state, wanted) if definition else None
         writes = tuple(filter(None, (self._shown(write, state, wanted) for write in state.writes)))
         ended, dropped = self._endings(state)
+        is_whole = not (self._is_shared and state.definition and state.definition.truncated)
         is_new_life = knows_writes and state.ended is not None
         former = set(map(parts_of, state.former_columns))
         function = view.unfiltered((FUNCTION, *key[1:])) if key[0] == TABLE else None
@@ -69,13 +70,14 @@ class Projection:
             writes=writes,
             homeless=self._homeless,
             columns_complete=is_current
+            and is_whole
             and bool(wanted.columns)
             and (state.columns_complete or (is_new_life and not state.defined_by)),
             grants_complete=(is_defined and state.grants is not None) or is_new_life,
             roles_with_unknown_fields=frozenset(
                 grant.role for grant in state.grants or () if grant.fields is None
             ),
-            definition_complete=(is_defined and state.definition_complete)
+            definition_complete=(is_defined and is_whole and state.definition_complete)
             or is_new_life
             or bool(function),
             writes_complete=knows_writes,
@@ -130,7 +132,8 @@ class Projection:
             self._by_key[key] = wanted
         wanted = self._by_key[key]
         gathered = self.sources.setdefault(wanted.id, wanted)
-        if state and state.columns_complete and wanted.columns and not self._is_shared:
+        # A view may name a column that only an earlier life had.
+        if state and (state.lists_every_column or state.ended) and not self._is_shared:
             return wanted
         missing = [path for path in paths if path and not wanted.paths.find(path)]
         if missing:  # what other readers need must not change this one's edges
@@ -218,6 +221,7 @@ class Projection:
         ended: set[tuple[DatasetId, tuple[str, ...]]] = set()
         dropped: set[DatasetId] = set()
         behind = (lineage for life in state.past.values() for lineage in life.lineage)
+        own = {source.key for lineage in state.lineages for source in lineage.inputs}
         for source in (each for lineage in (*state.lineages, *behind) for each in lineage.inputs):
             known = self._view.unfiltered(source.key)
             name = known.shown_id if known else source.dataset.id
@@ -226,7 +230,7 @@ class Projection:
                 ended.update(((name[0], former), ()) for former in known.former_names)
                 if known.clashes:
                     ended.add((known.id, ()))
-            if known and known.standing == "dropped" and ending != "renamed":
+            if known and known.standing == "dropped" and ending != "renamed" and source.key in own:
                 dropped.add(name)
             elif ending == "column":
                 ended.update((name, parts_of(link.source_field)) for link in source.links)

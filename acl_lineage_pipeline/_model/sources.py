@@ -44,7 +44,7 @@ class Sources:
     def _note(
         self, state: DatasetState, schema: Sequence[Field], paths: Iterable[str], *, nested: bool
     ) -> None:
-        if not state.columns_complete:
+        if not state.lists_every_column:
             columns = with_paths(merged(state.columns, schema), paths, nested=nested)
             if columns != state.columns:
                 self._txn.save(replace(state, columns=columns), added=set())

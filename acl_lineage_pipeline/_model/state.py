@@ -195,6 +195,11 @@ class DatasetState(_Value, frozen=True, tag=1, tag_field="record"):
         return self.key[1], f"{self.name}()" if self.clashes else self.name
 
     @property
+    def lists_every_column(self) -> bool:
+        """False after a truncated definition, which may have left new columns out."""
+        return self.columns_complete and not (self.definition and self.definition.truncated)
+
+    @property
     def lineages(self) -> tuple[Lineage, ...]:
         return (self.definition, *self.writes) if self.definition else self.writes
 
