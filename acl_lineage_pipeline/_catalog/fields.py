@@ -18,8 +18,9 @@ from .steps import at, ended_place, place_of
 
 COPY, TRANSFORMATION, AGGREGATE, DOUBTFUL = range(4)
 """The sorts of edge in `down`. A doubtful one leads from all of a source to all of a target."""
-COPIED, MASKED, EARLIER = range(3)
-"""The sorts of edge in `up`: what a definition copies or masks, and the same field in the past."""
+COPIED, MASKED, EARLIER, ALIKE = range(4)
+"""The sorts of edge in `up`: to what a definition copies or masks, to the same field in the past,
+and from a twin of a storage to the storage. No secret passes the last."""
 
 PART, SAME = 0, 1
 """The labels of edges that are no step: between a whole and a part, and between two names."""
@@ -95,6 +96,9 @@ class FieldGraph:
         self._label_numbers: dict[object, int] = {}
         self._nested: list[int] = []
         self._members: dict[int, int] = {}
+        self._twins: dict[tuple[Table, Table], Table] = {}
+        self._closed: set[int] = set()
+        """The structs of which all members are listed."""
         self._stored: dict[Table, list[tuple[int, int]]] = {}
         for _, state in records.scan(TABLE, FUNCTION):
             if isinstance(state, DatasetState):
@@ -114,7 +118,8 @@ class FieldGraph:
         """Every node, with sources before what is made from them, as far as cycles allow."""
         rank: dict[Table, int] = {}
         seen: set[Table] = set()
-        path: list[tuple[Table | None, Iterator[Table]]] = [(None, iter(self.tables.values()))]
+        tables = iter([*self.tables.values(), *self._twins.values()])
+        path: list[tuple[Table | None, Iterator[Table]]] = [(None, tables)]
         while path:
             table = next((each for each in path[-1][1] if each not in seen), None)
             if table:
@@ -163,7 +168,8 @@ class FieldGraph:
         table.unknown_grants = has_unknown_grants(state)
         table.is_foreign = not state.named_by_node
         table.is_nodes = state.named_by_node and not state.physical
-        paths: Iterable[str] = Columns(state.columns).by_path
+        columns = Columns(state.columns)
+        paths: Iterable[str] = columns.by_path
         if state.grants:
             table.sights = Sights.of(state, self._bit_of)
             table.grants = {
@@ -171,6 +177,8 @@ class FieldGraph:
             }
             paths = (*paths, *table.sights.paths)
         self._add_columns(table, paths)
+        if state.columns_complete:
+            self._closed.update(self.node(table, path) for path in _structs(columns))
         self._add_lineages(table, state.lineages, state.past)
         for entry in state.withheld:
             self._add_remembered(table, entry)
@@ -291,44 +299,64 @@ class FieldGraph:
             self.up.add(origin, self.node(self._table(present, _ENDED), path), EARLIER, label)
 
     def _join_storage(self) -> None:
-        """A table that has had earlier lives gets a storage of its own, which skips them: a rebuilt
-        table has the old one's storage by name only."""
-        down, label = self.down, self._label(_STORED, _COPY)
-        rebuilt = {key for key, life in self.tables if life}
-        for table, stored in self._stored.items():
-            twins: dict[Table, Table] = {}
-            for field, column in stored:
-                storage = self.table_of[column]
-                if table.key in rebuilt and not storage.is_nodes:
-                    if storage not in twins:
-                        twins[storage] = self._twin(storage, table)
-                    column = self.node(twins[storage], self.path_of[column])
-                down.add(field, column, COPY, label)
+        """Add the edges from written tables down to their storage.
 
-    def _twin(self, storage: Table, table: Table) -> Table:
-        twin, down = self._table(storage.key, f"as {table.key} fills it", storage.place), self.down
-        twin.sources[table] = None
-        for column in storage.fields:
-            start = self.node(twin, self.path_of[column])
-            down.add(start, self.any_field(storage), COPY, PART)
-            for edge in down.out.get(column, ()):
-                far = down.ends[edge] >> 3
-                if self.table_of[far].key != table.key or not self.table_of[far].place.life:
-                    down.add(start, far, down.ends[edge] & 7, down.labels[edge])
-        return twin
+        A rebuilt table has the old one's storage by name only. So it gets a twin of the storage,
+        which has all the same readers but the table's own ended lives.
+        """
+        up, label = self.up, self._label(_STORED, _COPY)
+        for key in {key: None for key, life in self.tables if life}:
+            table = self._table(key)
+            for edge in [edge for node in table.fields for edge in up.out.get(node, ())]:
+                column, sort = up.ends[edge] >> 3, up.ends[edge] & 7
+                if sort != EARLIER and not table.is_view:
+                    up.ends[edge] = self._twin(column, table) << 3 | sort
+        for table, stored in self._stored.items():
+            for field, column in stored:
+                twins = self._twins.get((self.table_of[column], table))
+                self.down.add(field, self._twin(column, table) if twins else column, COPY, label)
+
+    def _twin(self, column: int, table: Table) -> int:
+        storage, down, up = self.table_of[column], self.down, self.up
+        if storage.is_nodes or storage.place.life:
+            return column
+        if (storage, table) not in self._twins:
+            twin = self._twins[storage, table] = Table(storage.key, storage.place)
+            twin.sources[table] = None
+            for own in storage.fields:
+                start = self.node(twin, self.path_of[own])
+                down.add(start, self.any_field(storage), COPY, PART)
+                up.add(start, own, ALIKE, SAME)
+                for edges in (down, up):
+                    for edge in edges.out.get(own, ()):
+                        far, sort = edges.ends[edge] >> 3, edges.ends[edge] & 7
+                        if not (self.table_of[far].key == table.key and self.is_ended(far)):
+                            edges.add(start, far, sort, edges.labels[edge])
+        return self.node(self._twins[storage, table], self.path_of[column])
+
+    def is_ended(self, node: int) -> bool:
+        return self.table_of[node].place.dropped
 
     def _join_lives(self) -> None:
-        """A field is withheld by its name, so what is withheld now is in each earlier life too."""
+        """A field is the same before its sources were replaced. A definition reads a name, so what
+        it withholds is withheld in that name's ended lives too."""
         lives = [table for table in self.tables.values() if table.place.life]
         for life in lives:
             former = self._table(life.key, _ENDED)
             former.place = replace(life.place, life="")
             for node in life.fields:
-                self.up.add(self.node(former, self.path_of[node]), node, EARLIER, SAME)
-        for key in {life.key: None for life in lives}:
-            for node in self._table(key).fields:
-                former_node = self.node(self._table(key, _ENDED), self.path_of[node])
-                self.up.add(node, former_node, EARLIER, SAME)
+                path = self.path_of[node]
+                self.up.add(self.node(former, path), node, EARLIER, SAME)
+                if not life.place.dropped:
+                    self.up.add(self.node(self._table(life.key), path), node, EARLIER, SAME)
+        up = self.up
+        for edge in range(len(up.ends)) if lives else ():
+            column = up.ends[edge] >> 3
+            former_life = self.tables.get((self.table_of[column].key, _ENDED))
+            is_by_name = self.table_of[column] is self.tables.get((self.table_of[column].key, ""))
+            if former_life and is_by_name and up.ends[edge] & 7 in (COPIED, MASKED):
+                node = self.node(former_life, self.path_of[column])
+                up.add(up.starts[edge], node, EARLIER, up.labels[edge])
 
     def _join_members(self) -> None:
         """A copied struct keeps its members apart. Anything else made from it mixes them."""
@@ -341,17 +369,19 @@ class FieldGraph:
                     edges.add(dotted, member, COPY, PART)
                     edges.add(member, dotted, COPY, PART)
                 continue
+            exists = False
             for depth in range(1, len(parts)):
                 if (whole := table.nodes.get(parts[:depth])) is None:
                     whole = self.node(table, _path_above(self.path_of[member], depth))
-                if whole in self.columns:
-                    self.columns.add(member)
+                exists = (exists or whole in self.columns) and whole not in self._closed
                 if whole in self.masked_by_definition:
                     self.masked_by_definition.add(member)
                 for edges, count in own.items():
                     for edge in [each for each in edges.out.get(whole, ()) if each < count]:
                         self._carry(edges, edge, member, depth)
                     edges.add(whole, member, COPY, PART)
+            if exists:
+                self.columns.add(member)
 
     def _carry(self, edges: Edges, edge: int, member: int, depth: int) -> None:
         far, sort, label = edges.ends[edge] >> 3, edges.ends[edge] & 7, edges.labels[edge]
@@ -398,6 +428,14 @@ def _doubt_about(lineage: Lineage, source: Input, is_itself: bool) -> Reason | N
     if not source.links and not (is_exact and is_analysed):
         return "no_column_lineage"
     return None if is_exact else "inexact_lineage"
+
+
+def _structs(columns: Columns) -> Iterator[str]:
+    return (
+        field.path
+        for field in columns
+        if field.type.startswith("STRUCT") and any(columns.members(field.path))
+    )
 
 
 def _is_among(member: Parts, paths: Iterable[str]) -> bool:

@@ -10,13 +10,28 @@ from collections.abc import Mapping
 
 from .._model.withheld import tagged_since
 from .acceptance import Rulings
-from .fields import AGGREGATE, COPIED, COPY, DOUBTFUL, TRANSFORMATION, FieldGraph, Table
+from .fields import (
+    AGGREGATE,
+    ALIKE,
+    COPIED,
+    COPY,
+    EARLIER,
+    MASKED,
+    TRANSFORMATION,
+    FieldGraph,
+    Table,
+)
 from .flow import WRITTEN, Edges, Flow, Trail
 from .results import Protection
 
 _KINDS = (COPY, TRANSFORMATION, AGGREGATE)
 _WITHHELD, _WRITTEN, _UNWRITTEN = 0, 3, 6
 """The first plane of each group."""
+
+
+def _only(*sorts: int) -> list[int]:
+    """Edges of these sorts pass every bit, and the others none."""
+    return [-1 if sort in sorts else 0 for sort in range(8)]
 
 
 class Secrets:
@@ -36,7 +51,7 @@ class Secrets:
         """The roles from which anything is withheld."""
         for bits in origins.values():
             self.with_a_secret |= bits & self.everyone | bits >> self._width
-        self.up = Flow(graph.up, origins, self.order[::-1])
+        self.up = Flow(graph.up, origins, self.order[::-1], passing=_only(COPIED, MASKED, EARLIER))
         self.down = self._spread_down()
 
     def _origins(self) -> dict[int, int]:
@@ -99,7 +114,6 @@ class Secrets:
             carried = self._planes(_WITHHELD, kind) | self._planes(_WRITTEN, kind)
             passing[kind | WRITTEN] = carried * self.everyone
             passing[kind] = (carried | self._planes(_UNWRITTEN, kind)) * self.everyone
-        assert not passing[DOUBTFUL]
         # Where a copy masks the field for some role, someone has chosen who sees it there.
         written = self._planes(_WRITTEN)
         return Flow(
@@ -120,10 +134,9 @@ class Secrets:
         """For each node, the roles to which some definition shows the column behind it."""
         up, back = self._graph.up, Edges()
         for start, end in zip(up.starts, up.ends, strict=True):
-            if end & 7 == COPIED:
+            if end & 7 in (COPIED, ALIKE):
                 back.add(end >> 3, start, COPIED, 0)
-        passing = [-1 if sort == COPIED else 0 for sort in range(8)]
-        behind = Flow(up, self.visible, self.order[::-1], passing=passing).held
+        behind = Flow(up, self.visible, self.order[::-1], passing=_only(COPIED, ALIKE)).held
         return Flow(back, {n: bits for n, bits in enumerate(behind) if bits}, self.order).held
 
     def reaching(self, node: int, kind: int = AGGREGATE) -> int:

@@ -13,7 +13,18 @@ from . import past
 from .columns import Columns, Parts, members_below, parts_of
 from .names import named
 from .sights import Sights, each_bit, numbered
-from .state import DatasetState, Grant, Input, Key, Lineage, Link, Past, Records, Withheld
+from .state import (
+    DatasetState,
+    Grant,
+    Input,
+    Key,
+    Lineage,
+    Link,
+    Past,
+    Records,
+    Withheld,
+    is_dataset,
+)
 from .transaction import ended_key
 
 STORED = Job("", "its storage")
@@ -216,7 +227,7 @@ class _Upward:
 
     def _dataset(self, key: Key) -> DatasetState | None:
         state = self._records.get(key)
-        return state if isinstance(state, DatasetState) and state.key == key else None
+        return state if isinstance(state, DatasetState) and is_dataset(key) else None
 
 
 def same_columns(state: DatasetState) -> Iterator[tuple[Input, Link]]:

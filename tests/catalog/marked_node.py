@@ -38,7 +38,8 @@ class MarkedNode:
         self.database, self.rng = database, rng
         self.relations = {}
         self.rows = []
-        self.withheld = {}  # (role, dataset, leaf): (how, markers, the roles that then had a grant)
+        # By (role, dataset, leaf): each marker, with the roles that had no grant beside its mask.
+        self.withheld = {}
         self._reported = set()
         self._numbers = itertools.count()
 
@@ -190,13 +191,15 @@ class MarkedNode:
                 sight = self.sight(relation, role, leaf)
                 if sight == "visible":
                     self.withheld.pop((role, name, leaf), None)
-                else:
-                    _, markers, _ = self.withheld.get((role, name, leaf), (None, set(), None))
-                    self.withheld[role, name, leaf] = sight, markers, set(relation.grants)
+                    continue
+                kept = self.withheld.setdefault((role, name, leaf), {})
+                for marker in self.markers_behind(relation, leaf):
+                    kept[marker] = set(ROLES) - set(relation.grants) if sight == "masked" else set()
         # It stays withheld by its name, also in a later table of that name.
-        for (_, name, leaf), (_, markers, _) in self.withheld.items():
+        for (_, name, leaf), kept in self.withheld.items():
             if name in self.relations:
-                markers |= self.markers_behind(self.relations[name], leaf)
+                for marker in self.markers_behind(self.relations[name], leaf):
+                    kept.setdefault(marker, set())
 
     # The statements.
 

@@ -27,6 +27,8 @@ class CatalogFile(Backend):
         return {"path": str(self.path)}
 
     def writes(self):
+        if not self.path.exists():
+            return None
         with Catalog.open(self.path) as catalog:
             return catalog.revision
 
