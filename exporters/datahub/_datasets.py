@@ -152,13 +152,14 @@ class Datasets:
     def _set_columns(self, wanted: Wanted, asset: Asset, *, is_source: bool = False) -> None:
         schema = self._draft.get(asset.urn, "schemaMetadata")
         old = {field["fieldPath"]: field for field in schema.get("fields", ())}
-        listed, fields = Columns(old), {} if wanted.columns_complete else dict(old)
+        kept = {path: field for path, field in old.items() if not wanted.may_remove_column(path)}
+        listed, fields = Columns(kept), {} if wanted.columns_complete else dict(kept)
         mark = schema.get("hash")
         is_defined = bool(wanted.defined_by and wanted.columns)
         retypes = not is_source and (is_defined or mark not in (_DEFINED, _MENTIONED))
         for path, field_path in field_paths(wanted.paths).items():
             native_type = wanted.paths.by_path[path].type
-            field = old.get(present := listed.own(field_path), {})
+            field = kept.get(present := listed.own(field_path), {})
             if wanted.columns_complete:
                 fields[field_path] = field | schema_field(field_path, native_type)
             elif not field:

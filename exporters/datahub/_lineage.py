@@ -135,7 +135,8 @@ class Lineages:
         return aspect | {"fineGrainedLineages": theirs + _entries(reversed(edges))}
 
     def _may_remove(self, wanted: Wanted, *, defined: bool = False) -> MayRemove:
-        named = {*wanted.dropped_sources, *(source for source, _ in wanted.ended_sources)}
+        ended = (source for source, _ in wanted.ended_sources)
+        named = {*wanted.dropped_sources, *wanted.former_sources, *ended}
         ids = {self._urn(source): source for source in named}
         return lambda urn, *columns: wanted.may_remove_edge(ids.get(urn), *columns, defined=defined)
 

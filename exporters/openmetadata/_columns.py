@@ -1,6 +1,6 @@
 """Fields as OpenMetadata's columns, and changes to a stored table that keep what people added."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
 from acl_lineage_pipeline._model.columns import Columns
@@ -64,6 +64,21 @@ def _column(field: Field) -> Json:
 def model_path(column: str) -> str:
     """A column's name within its table, as a fact would spell it."""
     return column and ".".join(quoted(unescape(name)) for name in split_name(column))
+
+
+def pruned(
+    columns: Sequence[Json], may_remove: Callable[[str], bool], parents: tuple[str, ...] = ()
+) -> list[Json]:
+    """Without the columns, at any depth, whose paths may be removed."""
+    kept = []
+    for column in columns:
+        names = (*parents, column["name"])
+        if not may_remove(model_path(fqn(*names))):
+            children = column.get("children")
+            kept.append(
+                column | {"children": pruned(children, may_remove, names)} if children else column
+            )
+    return kept
 
 
 def widened(

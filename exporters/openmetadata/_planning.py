@@ -170,9 +170,10 @@ class Planner:
     ) -> Iterator[tuple[Pair, TableEdge | None]]:
         wanted, name = table.wanted, table.name.fqn
         by_source, places = self._wanted_edges(wanted), self._config.namespaces
+        ended = (source for source, _ in wanted.ended_sources)
         ids = {
             table_name(Dataset(namespace=x[0], name=x[1], type=kind, physical=True), places).fqn: x
-            for x in (*wanted.dropped_sources, *(source for source, _ in wanted.ended_sources))
+            for x in (*wanted.dropped_sources, *wanted.former_sources, *ended)
             for kind in ("FILE", "TABLE")
         }
         stored = [source for source, target in self._touching.get(name, ()) if target == name]

@@ -12,7 +12,7 @@ from acl_lineage_pipeline._model import Wanted
 from acl_lineage_pipeline._shared.differences import Shown
 
 from ._api import Json
-from ._columns import columns_of, redefined, walk, widened
+from ._columns import columns_of, pruned, redefined, walk, widened
 from ._names import OURS, TableName, fqn, unescape
 from ._tags import labelled, role_and_value, role_labels
 
@@ -67,8 +67,9 @@ def as_dataset(name: TableName, wanted: Wanted, stored: Json | None) -> Table:
     if wanted.columns_complete:
         columns, mark = redefined(old, columns), _DEFINED if is_defined else _INFERRED
     else:
+        kept = pruned(old, wanted.may_remove_column)
         columns = widened(
-            old, columns, "all" if is_defined or not is_marked(present) else "unknown"
+            kept, columns, "all" if is_defined or not is_marked(present) else "unknown"
         )
         mark = _DEFINED if is_defined or _is_defined(present) else _INFERRED
     kind = _TYPES.get(wanted.type, "Regular")
