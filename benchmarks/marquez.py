@@ -103,7 +103,7 @@ def _dataset_event(row):
             [tags_dataset.TagsDatasetFacetFields(**tag) for tag in view["tags"]]
         ),
     }
-    dataset = events.StaticDataset(view["namespace"], view["name"], facets)
+    dataset = events.StaticDataset(view["namespace"], view["name"], facets=facets)
     return events.DatasetEvent(eventTime=row["ts"], dataset=dataset)
 
 
