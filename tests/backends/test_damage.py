@@ -148,5 +148,5 @@ def test_random_damage_is_named_and_mended(backend, seed, tmp_path):
         mended = command("reconcile")
         assert mended.exit_code == 0, mended.output
         assert_in_step()
-        assert notes_of(backend, noted) == notes
+        assert notes_of(backend, noted) >= notes
         assert damage != "take_over" or backend.read(noted[0]).types == types

@@ -71,23 +71,29 @@ class Entity:
 
 
 def bring_in_step(entities, records, keys):
+    """`keys` says of each whether a fact at hand speaks for it."""
     builder = WorkBuilder(OWN_NAMES, View(records, trust=Trust.WHOLE))
-    for key in keys:
-        builder.add_key(key, settled=True)
+    for key, settled in keys.items():
+        builder.add_key(key, settled=settled)
     for wanted in builder.work(fresh=True).datasets:
         entities[wanted.id] = entities.get(wanted.id, Entity()).showing(wanted)
     return {key: entity.seen for key, entity in entities.items()}
 
 
 def disagreement(steps, seed):
-    """One backend is new at the end. The other follows the facts, some steps at a time."""
+    """One backend is new at the end. The other follows the facts, one or many at a time."""
     history, records = CheckedHistory(World(), lists=seed % 2), {}
     history.oracle.changed = lambda: None  # the model has no limits, so its past excuses nothing
     following, touched, told = {}, {}, []
     for step in [*steps[:-1], steps[-1]._replace(then="read back")]:
         for row in history.take(step):
-            touched |= dict.fromkeys(commit(records, apply(records, decode_row(row))).touched)
+            effect = commit(records, apply(records, decode_row(row)))
+            touched |= {k: touched.get(k) or k in effect.settled for k in effect.touched}
             told.append(story([row]))
+            if seed % 3 == 0:
+                told[-1] += " (delivered at once)"
+                bring_in_step(following, records, touched)
+                touched.clear()
         if step.then == "restart":
             records = {key: decode(encode(record)) for key, record in records.items()}
         if step.then:
@@ -95,7 +101,8 @@ def disagreement(steps, seed):
             if faults := history.faults(bring_in_step(following, records, touched).get):
                 return "\n".join([*told, *faults])
             touched.clear()
-    faults = history.faults(bring_in_step({}, records, filter(is_dataset, records)).get)
+    everything = dict.fromkeys(filter(is_dataset, records), False)
+    faults = history.faults(bring_in_step({}, records, everything).get)
     return faults and "\n".join([*told, "-- a new backend is filled", *faults])
 
 
