@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterator, Mapping
+from urllib.parse import urlsplit
 
 import attrs
 
@@ -26,6 +27,7 @@ def likely_mistakes(service: ServiceSection, defined: Components, used: Componen
         *_exporters_fed_twice(service, used),
         *_catalogs_without_grants(service, used),
         *_doubled_paths(used),
+        *_loops(used),
     ]
 
 
@@ -130,3 +132,21 @@ def _doubled_paths(used: Components) -> Iterator[str]:
                 f"the URL of `{name}` already ends in /{path}, which the exporter adds itself; "
                 f"you probably mean {endpoint.removesuffix(f'/{path}')}"
             )
+
+
+def _loops(used: Components) -> Iterator[str]:
+    """OPENLINEAGE_URL is both how producers find us and an exporter's default endpoint."""
+    receivers = [spec for spec in used["receivers"].values() if _type(spec) == "openlineage"]
+    for name, spec in used["exporters"].items():
+        if _type(spec) != "openlineage":
+            continue
+        url = urlsplit(spec.config.endpoint)
+        host = (url.hostname or "").replace("localhost", "127.0.0.1")
+        for receiver in receivers:
+            own = receiver.config.host.lower().replace("localhost", "127.0.0.1")
+            is_ours = host == own or (own in _ANY_HOST and host in ("127.0.0.1", "::1"))
+            if is_ours and url.port == receiver.config.port:
+                yield (
+                    f"{spec.place}: the exporter `{name}` sends to this service's own receiver "
+                    f"`{receiver.id}`, so events may circle for ever; set another `endpoint`"
+                )

@@ -73,3 +73,18 @@ def test_a_url_that_already_has_the_path(exporter, path):
     base = "https://lineage.example.com/base"
     assert warnings(config_for({exporter: {"endpoint": base + path}})).endswith(f"mean {base}")
     assert not warnings(config_for({exporter: {"endpoint": base}}))
+
+
+@pytest.mark.parametrize(
+    ("url", "listener", "warns"),
+    [
+        ("http://127.0.0.1:5100", "127.0.0.1:5100", True),
+        ("http://localhost:5100", "0.0.0.0:5100", True),
+        ("http://127.0.0.1:5000", "127.0.0.1:5100", False),
+        ("https://lineage.example.com:5100", "0.0.0.0:5100", False),
+    ],
+)
+def test_a_relay_that_sends_to_itself(url, listener, warns, monkeypatch):
+    monkeypatch.setenv("OPENLINEAGE_URL", url)
+    config = config_for({"openlineage": None}, receivers={"openlineage": {"endpoint": listener}})
+    assert ("own receiver `openlineage`" in warnings(config)) == warns
