@@ -30,7 +30,7 @@ from tests.backends.scenario import World
 RUNS, STATEMENTS = 20_000, 350
 SAMPLED_RUNS = 300
 """A sender that sends every run takes the same time for each, so it is timed on this many."""
-SAMPLED_STATEMENTS, DEFINITIONS, ROUNDS = 30, 80, 2
+SAMPLED_STATEMENTS, DEFINITIONS, ROUNDS = 60, 80, 2
 SENDERS = 4
 COLUMNS = [f"column_{number}" for number in range(20)]
 

@@ -19,7 +19,8 @@ from ._stored import Drawn, JobId, Seen, Stored, recovered
 # An event built on an old reading would undo a description that someone has changed since. So a
 # reading serves only while facts keep coming with no pause, and then not for long.
 _PAUSE = 0.01
-_MAX_AGE = 10.0
+_MAX_AGE = 60.0
+_MAX_AGE_IF_OTHERS_WRITE_IT = 10.0
 _MAX_COLUMNS = 200_000
 _READS_AT_ONCE = 4
 
@@ -94,7 +95,7 @@ class Reader:
         writers = [drawn.get(job) for job in stored[key].jobs or () if job != definition]
         shown = {name for job in writers if job and key in job.outputs for name in job.inputs}
         may_lose_edges = (
-            not shown <= sources
+            any(self._keys.may_go(source, wanted, defined=False) for source in shown - sources)
             or any(run.origin for run in work.runs)
             or any(each.standing == "forgotten" for each in work.datasets)
         )
@@ -142,7 +143,7 @@ class Reader:
 
     async def _dataset(self, key: DatasetId, fresh: bool) -> Stored:
         entry = None if fresh else self._datasets.get(key)
-        if entry and time.monotonic() - entry[0] < _MAX_AGE:
+        if entry and time.monotonic() - entry[0] < _max_age(entry[1]):
             return entry[1]
         stored = await self._api.dataset(key)
         self._put(key, time.monotonic(), stored)
@@ -157,6 +158,10 @@ class Reader:
             entry = (await self._api.job(job),)
             self._jobs.put(job, entry, 1 + len(entry[0].inputs if entry[0] else ()))
         return entry[0]
+
+
+def _max_age(stored: Stored) -> float:
+    return _MAX_AGE_IF_OTHERS_WRITE_IT if stored.others_schema or stored.description else _MAX_AGE
 
 
 async def _each(keys: Iterable[K], read: Callable[[K], Awaitable[V]]) -> dict[K, V]:

@@ -13,7 +13,7 @@ from acl_lineage_pipeline.component import Context, Delivery
 from acl_lineage_pipeline.exporters.marquez import MarquezExporter
 from acl_lineage_pipeline.exporters.purview import PurviewExporter
 from acl_lineage_pipeline.facts import Dataset
-from tests.backends.world import Key
+from tests.backends.world import Edge, Key
 from tests.support import config_for
 
 _EXPORTERS = {"marquez": MarquezExporter, "purview": PurviewExporter}
@@ -40,6 +40,13 @@ def foreign_run(job, target, edges, outcome="COMPLETE", namespace="airflow"):
     }
 
 
+def loads_of_new_files(world, count):
+    """One job reads a table, and a file that it has never read before."""
+    files = (Key("file", f"/in/{world.id}/{number}.csv") for number in range(count))
+    edges = ([Edge("id", file, "id"), Edge("id", world.pg("orders"), "id")] for file in files)
+    return [world.run("load", world.virtual("shop.main.t"), each) for each in edges]
+
+
 class Driver:
     """Each call starts a new exporter, which remembers nothing of the backend."""
 
@@ -51,6 +58,16 @@ class Driver:
         """Into the state alone."""
         for row in rows:
             commit(self.view.records, apply(self.view.records, records.decode(row)))
+
+    def send(self, rows, bounds):
+        """Into the state, and on to the backend, each before the next."""
+
+        async def send(exporter):
+            for fact in map(records.decode, rows):
+                effect = commit(self.view.records, apply(self.view.records, fact, bounds))
+                await exporter.export(Delivery(fact, effect=effect, view=self.view))
+
+        self.call(send)
 
     def plan(self):
         found = self.call(lambda e: e.differences(self.view, self._keys()), read_only=True)

@@ -5,11 +5,12 @@ import re
 import uuid
 from pathlib import Path
 
+from acl_lineage_pipeline._model import Bounds, writes
 from tests.backends.scenario import Edge, Grant, check_lineage, deliver, see, started
 from tests.cases import case_rows
 
 from .backend import job_path, named
-from .driving import Driver, foreign_run
+from .driving import Driver, foreign_run, loads_of_new_files
 
 RELEASED = Path(__file__).with_name("released-requests.jsonl")
 MASKED = [("analyst", "select", ""), ("analyst", "masked", "id")]
@@ -176,6 +177,23 @@ def test_a_forgotten_dataset_is_hidden_with_its_jobs_and_loses_its_role_tags(dou
     assert see(doubled, theirs).columns == ["id"]
     doubled.post_run([named(view)], [])
     assert see(doubled, view).grants == set()
+
+
+def test_a_job_that_reads_a_new_file_on_each_run_does_not_grow_the_graph(doubled, monkeypatch):
+    monkeypatch.setattr(writes, "_MAX_WRITES_FROM_FILES", 3)
+    driver, model = Driver(doubled), doubled.double.model
+    driver.send(loads_of_new_files(doubled.world, 30), Bounds(max_spare=2))
+    assert sum(not dataset.hidden for dataset in model.datasets.values()) < 10
+    assert sum(not job.hidden for job in model.jobs.values()) < 10
+    assert driver.plan() == []
+
+
+def test_a_streaming_job_that_never_ends_is_drawn_in_both_graphs(backend):
+    table, edge = backend.world.pg("copy"), Edge("id", backend.world.pg("orders"), "id")
+    event = run_of(backend, "copy", table, [edge], "START")
+    event["job"]["facets"]["jobType"]["processingType"] = "STREAMING"
+    deliver(backend, [event])
+    assert (backend.writers(table), see(backend, table).edges) == ({"copy": {edge.source}}, {edge})
 
 
 def job(backend, name):

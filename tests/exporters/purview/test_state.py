@@ -6,9 +6,10 @@ from pathlib import Path
 import httpx
 import pytest
 
+from acl_lineage_pipeline._model import Bounds, writes
 from tests.backends.scenario import Edge, Key, check_lineage, deliver, see
 from tests.backends.world import SAMPLE
-from tests.exporters.marquez.driving import Driver, foreign_run
+from tests.exporters.marquez.driving import Driver, foreign_run, loads_of_new_files
 
 from .helpers import stored, view
 
@@ -91,6 +92,14 @@ def test_forgetting_leaves_a_scanners_asset(backend, purview):
     deliver(backend, [world.run("load", table, [Edge("id", world.pg("orders"), "id")])])
     Driver(backend).forget(table)
     assert (see(backend, table).columns, stored(purview, "acl_process")) == (["id"], [])
+
+
+def test_a_job_that_reads_a_new_file_on_each_run_does_not_grow_it(backend, purview, monkeypatch):
+    monkeypatch.setattr(writes, "_MAX_WRITES_FROM_FILES", 3)
+    driver = Driver(backend)
+    driver.send(loads_of_new_files(backend.world, 30), Bounds(max_spare=2))
+    assert max(len(stored(purview, kind)) for kind in ("acl_dataset", "acl_process")) < 10
+    assert driver.plan() == []
 
 
 def test_another_producers_run_is_its_job_with_column_lineage(backend):
