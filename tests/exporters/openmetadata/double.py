@@ -129,6 +129,7 @@ class OpenMetadataDouble(Double):
             return 202, {}
         passed, failed = [], []
         for body in _body(request):
+            self.meanwhile(request)  # each row is a transaction of its own
             try:
                 table = self.store.create("tables", body, update=True)[1]
                 passed.append({"request": table["fullyQualifiedName"], "status": 200})
