@@ -30,7 +30,8 @@ class FlatColumns:
                 taken.add(name)
                 if not wanted.columns_complete:
                     self.names[field.path] = name
-        self.kept = [name for name in shown if name not in taken and not wanted.columns_complete]
+        others = () if wanted.columns_complete else (name for name in shown if name not in taken)
+        self.kept = [name for name in others if not wanted.may_remove_column(name)]
         """The other columns that it shows, and that are to stay."""
 
 

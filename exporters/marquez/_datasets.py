@@ -45,7 +45,7 @@ def as_wanted(wanted: Wanted, stored: Stored) -> tuple[Stored, Names]:
             columns[name] = _column(stored, name, old, type_now)
         columns |= {name: stored.columns[name] for name in flat.kept}
         if not wanted.columns_complete:  # in the order that they had
-            columns = {**stored.columns, **columns}
+            columns = {name: columns[name] for name in stored.columns if name in columns} | columns
     types = {**stored.retired, **{name: column.type for name, column in stored.columns.items()}}
     tags = kept_tags(wanted, stored, columns) | placed_tags(wanted, names)
     after = attrs.evolve(

@@ -36,7 +36,8 @@ class Keys:
 
     def may_go(self, source: DatasetId, wanted: Wanted, *, defined: bool) -> bool:
         """For a table edge into `wanted`, from what Marquez calls `source`."""
-        known = (*wanted.dropped_sources, *(name for name, _ in wanted.ended_sources))
+        ended = (name for name, _ in wanted.ended_sources)
+        known = (*wanted.dropped_sources, *wanted.former_sources, *ended)
         name = next((name for name in known if self(name) == source), None)
         return wanted.may_remove_edge(name, defined=defined)
 

@@ -76,8 +76,8 @@ class MarquezTarget(Target[Seen, Writes]):
         try:
             stored = await api.put(key, dataset, tags) if api.has_bulk_route else None
             if stored is None and api.has_bulk_route and not each.before.exists:
-                await api.post(dataset_event(key, each.after, time_ns))  # and so its namespace
-                stored = await api.put(key, dataset, tags) if tags else each.after
+                await api.post(dataset_event(key, Stored(), time_ns))  # and so its namespace
+                stored = await api.put(key, dataset, tags) if tags else dataset
         except Hidden:
             if each.before.exists:
                 raise

@@ -144,7 +144,8 @@ class Planner:
     def _dataset_of(self, ref: Ref, reader: Wanted) -> DatasetId | None:
         if ref.type == DATASET:
             return tables.dataset_of(ref)
-        known = (*reader.dropped_sources, *(source for source, _ in reader.ended_sources))
+        ended = (name for name, _ in reader.ended_sources)
+        known = (*reader.dropped_sources, *reader.former_sources, *ended)
         return next((name for name in known if ref in scanned_refs(name, self._scanned)), None)
 
 
