@@ -8,7 +8,7 @@ import struct
 import threading
 from collections import Counter
 
-from tests.chaos.load import DATASETS, number_of, run_id
+from tests.chaos.load import DATASETS, is_run, number_of, run_id
 
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 _TIME = re.compile(rb'"eventTime":"([^"]+)"')
@@ -27,6 +27,7 @@ class Backend:
         self.altered = []
         self._newest = {}
         self._latest = {}
+        self._definitions = {}
 
     @property
     def repeats(self):
@@ -39,6 +40,10 @@ class Backend:
         """Datasets whose last word was not their newest fact."""
         return [key for key, number in self._newest.items() if self._latest[key] != number]
 
+    def stale_definitions(self):
+        """As `stale`, for definitions and DROPs alone: a resend brings them after newer runs."""
+        return [key for key, taken in self._definitions.items() if taken[-1] != max(taken)]
+
     def _take(self, number, body):
         key = number % DATASETS
         if number not in self.taken and number < self._newest.get(key, -1):
@@ -47,6 +52,8 @@ class Backend:
             self.altered.append(number)
         self._newest[key] = max(number, self._newest.get(key, -1))
         self._latest[key] = number
+        if not is_run(number):
+            self._definitions.setdefault(key, []).append(number)
         self.taken[number] += 1
 
     async def serve(self, reader, writer):

@@ -35,6 +35,11 @@ class Process:
         self.log = directory / "service.log"
         self.acknowledged = 0
         """Facts 0 to this, not included, have had a 200."""
+        self.storage = {}
+        """More settings of `file_storage`."""
+        self.varied = False
+        self.parent = None
+        """If set, a `forks.Parent` that starts it."""
         self._otlp, self._status = ports
         self._child = None
 
@@ -48,18 +53,22 @@ class Process:
             receivers={"otlp": {"protocols": {"http": {"endpoint": f"127.0.0.1:{self._otlp}"}}}},
             processors={"sql": None},
             extensions={
-                "file_storage": {"directory": str(self.state)},
+                "file_storage": {"directory": str(self.state), **self.storage},
                 "status": {"endpoint": f"127.0.0.1:{self._status}"},
             },
             **service,
         )
-        self.config.write_text(yaml.safe_dump(config))
+        self.config.with_suffix(".new").write_text(yaml.safe_dump(config))
+        self.config.with_suffix(".new").replace(self.config)
         return self
 
     def spawn(self):
         with self.log.open("wb") as log:
-            command = [*COMMAND, "run", "--config", str(self.config)]
-            self._child = subprocess.Popen(command, stdout=log, stderr=log)
+            words = ["run", "--config", str(self.config)]
+            if self.parent:
+                self._child = self.parent.spawn(words, self.log)
+            else:
+                self._child = subprocess.Popen([*COMMAND, *words], stdout=log, stderr=log)
 
     def start(self):
         self.spawn()
@@ -74,6 +83,16 @@ class Process:
         if self._child:
             self._child.kill()
             self._child.wait()
+
+    def signal(self, number):
+        self._child.send_signal(number)
+
+    def begin_resend(self):
+        """Ask for a resend, and do not wait for its end."""
+        connection = http.client.HTTPConnection("127.0.0.1", self._status, timeout=0.1)
+        with contextlib.closing(connection), contextlib.suppress(TimeoutError):
+            connection.request("POST", "/resend", headers={"X-Acl-Lineage": "1"})
+            assert connection.getresponse().status == 200
 
     def terminate(self):
         self._child.terminate()
@@ -101,7 +120,7 @@ class Process:
 
     def offer(self, count):
         """Post the next facts once. The status, or `None` if there was no answer."""
-        body = load.request(range(self.acknowledged, self.acknowledged + count))
+        body = load.request(range(self.acknowledged, self.acknowledged + count), self.varied)
         try:
             response, text = _call(self._otlp, "POST", "/v1/logs", body)
         except (OSError, http.client.HTTPException):

@@ -2,13 +2,16 @@
 
 import contextlib
 import resource
+import shutil
 import subprocess
 
 import pytest
 
+from tests.chaos import load
 from tests.chaos.backend import running_backend
 from tests.chaos.service import PATIENCE, assert_complete, stored
 from tests.peers.process import wait_until
+from tests.storage.support import rows_in
 from tests.support import cli
 
 pytestmark = [pytest.mark.peers, pytest.mark.timeout(2 * PATIENCE)]
@@ -54,19 +57,65 @@ def test_a_store_that_filled_its_disk_drains_unaided(service, backend, small_dis
 
     def is_full():  # an early refusal may be for the log's space, which comes back
         service.send_until_refused(at_most=20_000)
-        return service.status()["extensions"]["file_storage"]["size"] > 5 << 20
+        return service.status()["extensions"]["file_storage"]["size"] > 4 << 20
 
     wait_until(is_full, "a full disk", PATIENCE)
     assert storage_error(service) == "the disk is full"
     assert_recovers(service, backend, report)
 
 
+def fill_up(path):
+    with contextlib.suppress(OSError), open(path, "ab", buffering=0) as hog:
+        while True:
+            hog.write(bytes(4096))
+
+
+def test_the_queue_shrinks_although_another_program_takes_every_free_block(
+    service, backend, small_disk
+):
+    service.start()
+    service.send_until_refused(at_most=20_000)
+    fill_up(service.state / "hog")
+    backend.behave = lambda _: 201
+
+    def is_empty():
+        fill_up(service.state / "hog")
+        return not rows_in(service.state, "queue")
+
+    wait_until(is_empty, "the outcomes to be committed", 60)
+    assert_complete(backend, service.acknowledged)
+
+
+@pytest.mark.parametrize("command", ["retry", "discard"])
+def test_dead_letters_that_filled_the_disk_can_be_cleared(service, backend, small_disk, command):
+    backend.behave = lambda _: 400
+    service.varied = True
+    service.start()
+
+    def is_full():
+        service.send_until_refused(at_most=20_000, batch=20)
+        return service.status()["extensions"]["file_storage"]["size"] > 4 << 20
+
+    wait_until(is_full, "a full disk", PATIENCE)
+    service.drain()
+    assert service.terminate() == 0
+    with open(service.state / "hog", "wb") as hog:  # leaves far less than the letters take
+        hog.write(bytes(shutil.disk_usage(service.state).free - (640 << 10)))
+    backend.behave = lambda _: 201
+    everything = ["--all"] if command == "discard" else []
+    result = cli("dead-letters", command, *everything, "--config", service.config)
+    assert result.returncode == 0, result.stderr
+    assert rows_in(service.state, "dead_letters") == 0
+    if command == "retry":
+        assert not list(filter(load.is_run, backend.missing(service.acknowledged)))
+    service.start()
+    service.send(100)
+
+
 def test_another_program_fills_the_disk(service, backend, small_disk, report):
     service.start()
     service.send(500)
-    with contextlib.suppress(OSError), open(service.state / "hog", "wb", buffering=0) as hog:
-        while True:
-            hog.write(bytes(4096))
+    fill_up(service.state / "hog")
     service.send_until_refused(at_most=5000)
     assert "full" in storage_error(service)
     backend.behave = lambda _: 201
