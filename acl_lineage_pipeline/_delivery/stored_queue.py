@@ -183,25 +183,26 @@ class StoredQueue:
 
     def _entry(self, row: tables.Queued) -> Entry | None:
         """A row as an entry, or `None` if it has to become a dead letter."""
+        effect = codec.effect_in(row.effect)
         try:
-            fact = self._fact(row)
+            fact = self._fact(row, is_repair=bool(effect and effect.repair))
         except InvalidFact as error:
             self._store.dead_letter(row.id, "rejected", str(error))
             self._guard.note_settled(row.id)
             self._outlet.reject(row.id, len(row.body), str(error))
             return None
-        effect, definitions = codec.effect_in(row.effect), self._definitions_of(row)
-        size = len(row.body)
+        size, definitions = len(row.body), self._definitions_of(row)
         return Entry(
             row.id, fact, effect, row.pipeline, UNKNOWN_FILTERS, row.admitted, size, definitions
         )
 
-    def _fact(self, row: tables.Queued) -> Fact:
+    def _fact(self, row: tables.Queued, *, is_repair: bool) -> Fact:
         if row.id == self._guard.culprit:
             raise InvalidFact(crash_guard.REASON)
         if (fact := codec.decode(row.body)) is None:
             raise InvalidFact(codec.DAMAGED)
-        if row.id <= self._last_restored:  # admitted under other limits, or by another release
+        # An earlier run may have had other limits. A repair only names a dataset of the state.
+        if row.id <= self._last_restored and not is_repair:
             return checked(fact, self._limits())
         return fact
 

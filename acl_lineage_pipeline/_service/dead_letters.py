@@ -72,7 +72,9 @@ async def _requeue_chunk(
                 try:
                     if (fact := codec.decode(row.body)) is None:
                         raise InvalidFact(codec.DAMAGED)
-                    fact, effect = checked(fact, router.limits), codec.effect_in(row.effect)
+                    effect = codec.effect_in(row.effect)
+                    if not (effect and effect.repair):
+                        fact = checked(fact, router.limits)
                     meant += _second_try(lane, way, draft, fact, effect)
                 except InvalidFact as error:
                     stuck[row.id] = str(error)

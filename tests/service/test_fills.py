@@ -5,7 +5,7 @@ import pytest
 
 from acl_lineage_pipeline._config.model import Spec
 from acl_lineage_pipeline._sync import Difference
-from acl_lineage_pipeline.errors import Retryable
+from acl_lineage_pipeline.errors import Rejected, Retryable
 from acl_lineage_pipeline.processors.filter import FilterProcessor
 from tests.delivery.rig import (
     NO_PHYSICAL,
@@ -140,3 +140,17 @@ def test_a_reconcile_waits_for_live_facts(rig):
     backend.recover()
     rig.answer(backend, 1)
     assert rig.books()["drift"] == 1
+
+
+def test_a_queued_repair_outlasts_a_restart_and_a_rejection(rig):
+    rig.start(exporter(backend := Backend(), stored=True, follows_state=True))
+    rig.submit(run(1, "written", reads="read"))
+    backend.answer = down
+    rig.call(rig.service.resend())
+    rig.start(
+        exporter(backend := Backend(lambda _: Rejected("no")), stored=True, follows_state=True)
+    )
+    assert [letter["reason"] for letter in rig.letters()] == ["no", "no"]
+    backend.recover()
+    rig.retry_letters()
+    assert repaired(backend) == ["read", "written"]
