@@ -144,7 +144,7 @@ def test_a_reconcile_waits_for_live_facts(rig):
 
 def test_a_queued_repair_outlasts_a_restart_and_a_rejection(rig):
     rig.start(exporter(backend := Backend(), stored=True, follows_state=True))
-    rig.submit(run(1, "written", reads="read"))
+    rig.submit(run(1, "written", reads=["read"]))
     backend.answer = down
     rig.call(rig.service.resend())
     rig.start(
