@@ -1,34 +1,34 @@
-"""The page's questions to the catalog, answered off the event loop."""
+"""The routes by which the page, and the commands' `--endpoint`, read the catalog."""
 
-import asyncio
-import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from acl_lineage_pipeline.catalog import Catalog, CatalogWriter
-from acl_lineage_pipeline.component import Host, in_thread
+from acl_lineage_pipeline._catalog.questions import AccessAnswer, Answer, ChangesAnswer
+from acl_lineage_pipeline._catalog.spreadsheet import csv_lines
+from acl_lineage_pipeline.catalog import Catalog, Place
+from acl_lineage_pipeline.component import Host
 from acl_lineage_pipeline.errors import ConfigError
 
-from ._web import answer, number, text
+from . import _findings, _grants, _paths
+from ._asking import Asker
+from ._graph import GraphQuestion, graph
+from ._web import number, offset_in, page_of, place_in, sliced, text
 
-_MOST_RESULTS = 100
-_MOST_EDGES = 400
-_MOST_DATASETS = 40
-_MOST_EXPOSURES = 200
-_DEEPEST = 10
+_PAGE_SIZE = 50
+_DEPTH, _DEEPEST = 3, 10
+_LARGEST_QUESTION = 2 << 20
 
 
 class Browser:
+    """Each route reads its query here, on the event loop, and the catalog in a thread."""
+
     def __init__(self, host: Host) -> None:
-        self._host = host
-        self._threads = asyncio.Semaphore(2)
-        self._searching_exposures = asyncio.Lock()
-        self._exposures: dict[str, object] = {}
-        self._exposures_of: tuple[CatalogWriter | None, int] = (None, 0)
-        self._next_search = 0.0
+        self._asker = Asker(host)
+        self._marks = _findings.LatestMarks()
 
     def routes(self) -> dict[str, Handler]:
         return {
@@ -36,106 +36,154 @@ class Browser:
             "/page/graph": self._graph,
             "/page/path": self._path,
             "/page/access": self._access,
-            "/page/exposures": self._find_exposures,
+            "/page/access.csv": self._access_csv,
+            "/page/roles": self._roles,
+            "/page/role": self._role,
+            "/page/role.csv": self._role_csv,
+            "/page/exposures": self._exposures,
+            "/page/exposures.csv": self._exposures_csv,
+            "/page/changes": self._changes,
+            "/page/changes.csv": self._changes_csv,
         }
+
+    def close(self) -> None:
+        self._marks.close()
+
+    async def answer_command(self, request: web.Request) -> web.Response:
+        writer = self._asker.writer()
+        question = await request.clone(client_max_size=_LARGEST_QUESTION).read()
+        try:
+            return web.Response(
+                body=await writer._answer(question), content_type="application/json"
+            )
+        except ConfigError as error:
+            raise web.HTTPServiceUnavailable(text=str(error)) from None
 
     async def _search(self, request: web.Request) -> web.Response:
-        words = request.query.get("text", "").strip()
+        words, offset = _words(request), offset_in(request)
 
         def search(catalog: Catalog) -> object:
-            found = catalog.search(words, _MOST_RESULTS + 1)
-            return {"datasets": found[:_MOST_RESULTS], "more": len(found) > _MOST_RESULTS}
+            found = catalog.datasets(words, offset=offset, limit=_PAGE_SIZE)
+            return page_of(found.items, found.total, offset, _PAGE_SIZE)
 
-        return await self._ask(search)
+        return await self._asker.unless_known(request, search)
 
     async def _graph(self, request: web.Request) -> web.Response:
-        namespace, name = text(request, "namespace"), text(request, "name")
-        depth = int(number(request, "depth", 3, most=_DEEPEST))
-        return await self._ask(lambda catalog: _neighbourhood(catalog, namespace, name, depth))
+        picked = _picked(request)
+        question = GraphQuestion(
+            place_in(request),
+            _depth(request),
+            picked if picked.field else None,
+            "unfolded" in request.query,
+        )
+        marks = await self._marks.of(self._asker.writer())
+        draw = partial(graph, question=question, marks=marks)
+        return await self._asker.unless_known(request, draw, marks.number if marks else -1)
 
     async def _path(self, request: web.Request) -> web.Response:
-        namespace, name, field = (text(request, key) for key in ("namespace", "name", "field"))
-        return await self._ask(
-            lambda catalog: [
-                hop.step
-                for downstream in (False, True)
-                for hop in catalog.lineage(name, namespace, field=field, downstream=downstream).hops
-            ]
-        )
+        place, offset, depth = _picked(request), offset_in(request), _depth(request)
+        downstream = "downstream" in request.query
+
+        def follow(catalog: Catalog) -> object:
+            if not place.field:
+                return _paths.neighbours(catalog, place, downstream=downstream, offset=offset)
+            return _paths.steps(catalog, place, downstream=downstream, depth=depth, offset=offset)
+
+        return await self._asker.unless_known(request, follow)
 
     async def _access(self, request: web.Request) -> web.Response:
-        namespace, name = text(request, "namespace"), text(request, "name")
-        return await self._ask(
-            lambda catalog: {
-                "dataset": catalog.describe(namespace, name),
-                "grants": catalog.access(name, namespace),
-            }
-        )
+        place = place_in(request, field=request.query.get("field", ""))
+        offset = offset_in(request) if "offset" in request.query else None
+        grid = partial(_grants.grid, place=place, moment=request.query.get("on"), offset=offset)
+        return await self._asker.unless_known(request, grid)
 
-    async def _find_exposures(self, _request: web.Request) -> web.Response:
-        writer = self._writer()
+    async def _access_csv(self, request: web.Request) -> web.Response:
+        place, moment = place_in(request), request.query.get("on")
+        return await self._csv(lambda catalog: _grants.grants_on(catalog, place, moment)[1])
 
-        def find(catalog: Catalog) -> object:
-            searched, revision = self._exposures_of
-            resting = time.monotonic() < self._next_search
-            if searched is not writer or (revision != catalog.revision and not resting):
-                began = time.thread_time()
-                found = catalog.exposures()
-                listed = {"exposures": found[:_MOST_EXPOSURES], "roles": len(catalog.roles())}
-                self._exposures = {"count": len(found), **listed}
-                self._exposures_of = writer, catalog.revision
-                # A long search slows delivery, so it gets a tenth of the time at most.
-                cost = time.thread_time() - began
-                self._next_search = time.monotonic() + 10 * cost if cost > 1 else 0.0
-            return self._exposures
+    async def _roles(self, request: web.Request) -> web.Response:
+        words, offset = _words(request).casefold(), offset_in(request)
 
-        async with self._searching_exposures:
-            return await self._ask(find)
+        def search(catalog: Catalog) -> object:
+            found = [role for role in catalog.roles() if words in role.casefold()]
+            found.sort(key=lambda role: role.casefold() != words)
+            return sliced(found, offset, _PAGE_SIZE)
 
-    async def _ask(self, question: Callable[[Catalog], object]) -> web.Response:
-        path = self._writer().path
+        return await self._asker.unless_known(request, search)
 
-        def ask() -> object:
-            with Catalog.open(path) as catalog:
-                return question(catalog)
+    async def _role(self, request: web.Request) -> web.Response:
+        role, words, offset = text(request, "role"), _words(request), offset_in(request)
+        grants = partial(_grants.of_role, role=role, text=words, offset=offset)
+        return await self._asker.unless_known(request, grants)
 
-        try:
-            async with self._threads:
-                return answer(await in_thread(ask))
-        except ConfigError as error:
-            raise web.HTTPNotFound(text=str(error)) from None
+    async def _role_csv(self, request: web.Request) -> web.Response:
+        role = text(request, "role")
+        return await self._csv(lambda catalog: AccessAnswer(catalog.access(role=role), [], [], []))
 
-    def _writer(self) -> CatalogWriter:
-        for exporter in self._host.exporters.values():
-            if isinstance(writer := getattr(exporter, "catalog", None), CatalogWriter):
-                return writer
-        raise web.HTTPNotImplemented(text="no pipeline has a `catalog` exporter")
+    async def _exposures(self, request: web.Request) -> web.Response:
+        wanted, offset = _filter(request), offset_in(request)
+        if (show := request.query.get("show", "findings")) not in _findings.LISTS:
+            raise web.HTTPBadRequest(text=f"`show` must be one of {', '.join(_findings.LISTS)}")
+        report = await self._asker.report()
+
+        def listing(catalog: Catalog) -> object:
+            found = _findings.listing(report, wanted, show, offset)
+            return found | {"behind": report.revision != catalog.revision}
+
+        return await self._asker.unless_known(request, listing, report.number)
+
+    async def _exposures_csv(self, request: web.Request) -> web.Response:
+        wanted, report = _filter(request), await self._asker.report()
+        return await self._csv(lambda _: _findings.download(report, wanted))
+
+    async def _changes(self, request: web.Request) -> web.Response:
+        asked, offset = _changes_asked(request), offset_in(request)
+
+        def changes(catalog: Catalog) -> object:
+            found = catalog.changes(**asked, offset=offset, limit=_PAGE_SIZE)
+            gaps = list(map(str, catalog.gaps(asked["since"], asked["until"])))
+            return page_of(found.items, found.total, offset, _PAGE_SIZE) | {"gaps": gaps}
+
+        return await self._asker.unless_known(request, changes)
+
+    async def _changes_csv(self, request: web.Request) -> web.Response:
+        asked = _changes_asked(request)
+        return await self._csv(lambda catalog: ChangesAnswer(catalog.changes(**asked).items, []))
+
+    async def _csv(self, question: Callable[[Catalog], Answer]) -> web.Response:
+        def lines(catalog: Catalog) -> str:
+            return "".join(f"{line}\r\n" for line in csv_lines(question(catalog)))
+
+        return web.Response(text=await self._asker.ask(lines), content_type="text/csv")
 
 
-def _neighbourhood(catalog: Catalog, namespace: str, name: str, depth: int) -> dict[str, Any]:
-    """The nearest datasets on both sides, and the column edges that lead to them."""
-    steps = []
-    places: dict[Any, None] = {}
-    complete = True
-    for downstream in (False, True):
-        walk = catalog.lineage(
-            name, namespace, field="", downstream=downstream, depth=depth, limit=_MOST_EDGES
-        )
-        side = {walk.start: None}
-        for hop in walk.hops:
-            if hop.far not in side and len(side) > _MOST_DATASETS // 2:
-                complete = False
-            elif hop.near in side:
-                side[hop.far] = None
-                steps.append(hop.step)
-        places |= side
-        complete &= walk.complete
-    datasets = [
-        {
-            **catalog.describe(place.namespace, place.name),
-            "dropped": place.dropped,
-            "grants": [] if place.dropped else catalog.access(place.name, place.namespace),
-        }
-        for place in places
-    ]
-    return {"datasets": datasets, "steps": list(dict.fromkeys(steps)), "complete": complete}
+def _words(request: web.Request) -> str:
+    return request.query.get("text", "").strip()
+
+
+def _depth(request: web.Request) -> int:
+    return int(number(request, "depth", _DEPTH, most=_DEEPEST))
+
+
+def _picked(request: web.Request) -> Place:
+    """The field is the chosen dataset's, unless `in_name` names another."""
+    prefix = "in_" if "in_name" in request.query else ""
+    return place_in(request, prefix, request.query.get("field", ""))
+
+
+def _filter(request: web.Request) -> _findings.Filter:
+    role, kind = (request.query.get(name, "") for name in ("role", "kind"))
+    return _findings.Filter(_words(request), role, kind)
+
+
+def _changes_asked(request: web.Request) -> dict[str, Any]:
+    query, words = request.query, _words(request)
+    return {
+        "since": query.get("since"),
+        "until": query.get("until"),
+        "name": query.get("name", f"*{words}*" if words else None),
+        "namespace": query.get("namespace"),
+        "roles": query.getall("role", []),
+        "edges": "edges" in query,
+        "newest_first": True,
+    }

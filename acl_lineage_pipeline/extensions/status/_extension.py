@@ -1,3 +1,5 @@
+"""The extension that serves the status, its routes and the web page."""
+
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -10,9 +12,10 @@ from acl_lineage_pipeline.listener import Listener, ListenerConfig, host_and_por
 from acl_lineage_pipeline.settings import setting
 
 from ._browse import Browser
-from ._guards import changing, reading
+from ._guards import asking, changing, reading
+from ._letters import dead_letters
 from ._tail import Tail
-from ._web import answer, number
+from ._web import answer, number, offset_in
 
 _STATIC = Path(__file__).with_name("static")
 _CONTENT_TYPES = {
@@ -23,11 +26,12 @@ _CONTENT_TYPES = {
 }
 _FLUSH_TIMEOUT = 30.0
 _LONGEST_FLUSH = 3600.0
-_DEAD_LETTERS_SHOWN = 50
 
 
 @attrs.frozen(kw_only=True)
 class StatusConfig(ListenerConfig):
+    """The settings of a `status` extension."""
+
     endpoint: str = setting(
         "127.0.0.1:13133", doc="host:port; port 0 takes a free one.", validator=host_and_port
     )
@@ -42,6 +46,7 @@ class StatusExtension(Extension[StatusConfig]):
     def __init__(self, config: StatusConfig, context: Context) -> None:
         super().__init__(config, context)
         self._tail = Tail()
+        self._browser = Browser(context.host)
         self._listener: Listener | None = None
         self._unwatch: Callable[[], None] | None = None
 
@@ -51,13 +56,14 @@ class StatusExtension(Extension[StatusConfig]):
         private = {
             "/status": self._status,
             "/page/dead-letters": self._dead_letters,
-            **self._tail.routes(),
-            **Browser(self.context.host).routes(),
+            "/page/tail": self._tail.since,
+            **self._browser.routes(),
         }
         actions = {"/flush": self._flush, "/resend": self._resend}
         routes = [
             *(web.get(p, reading(self.config, h)) for p, h in (public | private).items()),
             *(web.post(p, changing(self.config, h)) for p, h in actions.items()),
+            web.post("/catalog/ask", asking(self.config, self._browser.answer_command)),
         ]
         self._listener = Listener(
             self.config,
@@ -70,6 +76,7 @@ class StatusExtension(Extension[StatusConfig]):
         self._unwatch = self.context.host.watch(self._tail.add)
 
     async def shutdown(self) -> None:
+        self._browser.close()
         if self._unwatch:
             self._unwatch()
             self._unwatch = None
@@ -91,8 +98,8 @@ class StatusExtension(Extension[StatusConfig]):
     async def _status(self, _request: web.Request) -> web.Response:
         return answer(self.context.host.status())
 
-    async def _dead_letters(self, _request: web.Request) -> web.Response:
-        return answer(await self.context.host.dead_letters(_DEAD_LETTERS_SHOWN))
+    async def _dead_letters(self, request: web.Request) -> web.Response:
+        return answer(await dead_letters(self.context.host, offset_in(request)))
 
     async def _flush(self, request: web.Request) -> web.Response:
         timeout = number(request, "timeout", _FLUSH_TIMEOUT, most=_LONGEST_FLUSH)

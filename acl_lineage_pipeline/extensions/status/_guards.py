@@ -25,6 +25,8 @@ _HEADERS = {
 
 
 def reading(config: ListenerConfig, handler: Handler) -> Handler:
+    """For a GET. With no token, it answers only to the server's own names."""
+
     async def guarded(request: web.Request) -> web.StreamResponse:
         is_open = config.auth or request.path in _PROBES
         if not is_open and not _is_ours(request.headers.get("Host", ""), config):
@@ -39,10 +41,10 @@ def reading(config: ListenerConfig, handler: Handler) -> Handler:
     return guarded
 
 
-def changing(config: ListenerConfig, handler: Handler) -> Handler:
+def asking(config: ListenerConfig, handler: Handler) -> Handler:
+    """For a POST, which only a program may make."""
+
     async def guarded(request: web.Request) -> web.StreamResponse:
-        if not config.auth and not config.loopback:
-            raise web.HTTPForbidden(text="off loopback, this route needs `auth` to be set")
         if "Origin" in request.headers:
             raise web.HTTPForbidden(text="a web page may not call this route")
         if request.headers.get("X-Acl-Lineage") != "1":
@@ -50,6 +52,15 @@ def changing(config: ListenerConfig, handler: Handler) -> Handler:
         return await handler(request)
 
     return reading(config, guarded)
+
+
+def changing(config: ListenerConfig, handler: Handler) -> Handler:
+    """For a POST that makes the service do something."""
+
+    async def refuse(_request: web.Request) -> web.StreamResponse:
+        raise web.HTTPForbidden(text="off loopback, this route needs `auth` to be set")
+
+    return asking(config, handler) if config.auth or config.loopback else reading(config, refuse)
 
 
 def _is_ours(host: str, config: ListenerConfig) -> bool:

@@ -1,13 +1,25 @@
 """Reading a query and writing an answer."""
 
 import math
+from collections.abc import Sequence
 
 import msgspec
 from aiohttp import web
 
+from acl_lineage_pipeline.catalog import Place
+
 
 def answer(value: object) -> web.Response:
     return web.Response(body=msgspec.json.encode(value), content_type="application/json")
+
+
+def page_of(items: Sequence[object], total: int, offset: int, size: int) -> dict[str, object]:
+    """A part of a long list, with what the page's pager needs to know of the whole."""
+    return {"items": items, "total": total, "offset": offset, "size": size}
+
+
+def sliced(items: Sequence[object], offset: int, size: int) -> dict[str, object]:
+    return page_of(items[offset : offset + size], len(items), offset, size)
 
 
 def number(request: web.Request, name: str, default: float, *, most: float = 2**53) -> float:
@@ -20,7 +32,17 @@ def number(request: web.Request, name: str, default: float, *, most: float = 2**
     return value
 
 
+def offset_in(request: web.Request) -> int:
+    return int(number(request, "offset", 0, most=10**9))
+
+
 def text(request: web.Request, name: str) -> str:
     if name not in request.query:
         raise web.HTTPBadRequest(text=f"`{name}` is missing")
     return request.query[name]
+
+
+def place_in(request: web.Request, prefix: str = "", field: str = "") -> Place:
+    """The dataset that `namespace`, `name` and `life` name, each after `prefix`."""
+    namespace, name = (text(request, prefix + key) for key in ("namespace", "name"))
+    return Place(namespace, name, field, life=request.query.get(f"{prefix}life", ""))

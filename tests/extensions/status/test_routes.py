@@ -1,3 +1,4 @@
+import json
 import threading
 from types import SimpleNamespace
 
@@ -8,9 +9,9 @@ from aiohttp.test_utils import make_mocked_request
 from acl_lineage_pipeline.extensions.status import StatusExtension
 from acl_lineage_pipeline.extensions.status._guards import changing, reading
 from acl_lineage_pipeline.listener import ListenerAuthConfig
-from tests.catalog.facts import NAMESPACE, define, edge, write
+from tests.catalog.facts import define, write
 from tests.peers.process import wait_until
-from tests.support import running_sink, sample_events, sample_rows
+from tests.support import cli, running_sink, sample_events, sample_rows
 
 from .service import TOKEN, serving
 
@@ -20,15 +21,21 @@ OPEN = ["/", "/static/page.js", "/healthz", "/readyz"]
 PRIVATE = [
     "/status",
     "/page/tail",
-    "/page/event?number=1",
     "/page/dead-letters",
     "/page/search",
     "/page/exposures",
+    "/page/exposures.csv",
+    "/page/changes",
+    "/page/changes.csv",
+    "/page/roles",
+    "/page/role?role=etl",
+    "/page/role.csv?role=etl",
+    f"/page/access.csv?{PROFILES}",
     f"/page/graph?{PROFILES}",
     f"/page/access?{PROFILES}",
     f"/page/path?{PROFILES}&field=id",
 ]
-CHANGING = ["/flush", "/resend"]
+CHANGING = ["/flush", "/resend", "/catalog/ask"]
 
 
 @pytest.fixture(scope="module")
@@ -148,7 +155,8 @@ def test_the_tail_gives_what_is_new_and_each_event_as_sent(sample):
         (21, "catalog", "shop.main.orders"),
         (22, "catalog", "old"),
     ]
-    assert sample.http.get("/page/event?number=10").json() == sample_events()[9]
+    again = sample.get("tail", after=20, series="of an earlier start")["events"]
+    assert [json.loads(event["json"]) for event in again] == sample_events()
 
 
 def test_the_tail_is_bounded_by_count_and_by_size(tmp_path):
@@ -158,30 +166,20 @@ def test_the_tail_is_bounded_by_count_and_by_size(tmp_path):
     with serving(tmp_path) as service:
         service.send([write("table") for _ in range(250)])
         assert kept() == list(range(51, 251))
-        assert service.http.get("/page/event?number=50").status_code == 404
         service.send([write("table", sql="x" * 1_500_000) for _ in range(4)])
         assert kept() == [253, 254]
 
 
-def test_exposures_follow_the_catalog(tmp_path):
-    people, report = define("people", ["a"], masked=["a"]), define("report", ["a"], visible=["a"])
-    with serving(tmp_path) as service:
-        for rows, count in (
-            ([people, report], 0),
-            ([write("report", edge("people", "a", "a"))], 1),
-        ):
-            service.send(rows)
-            assert service.http.get("/page/exposures").json()["count"] == count
+def test_a_command_asks_the_running_service(sample):
+    result = cli("exposure", "--endpoint", sample.url, "--json")
+    assert result.returncode == 1, result.stderr
+    assert "tax_id" in result.stdout
 
 
-def test_a_crowded_graph_is_cut_and_says_so(tmp_path):
-    with serving(tmp_path) as service:
-        service.send([write("hub", *(edge(f"t{n}", "a", "a") for n in range(60)))])
-        graph = service.http.get(f"/page/graph?namespace={NAMESPACE}&name=hub").json()
-    assert (len(graph["datasets"]), len(graph["steps"]), graph["complete"]) == (21, 20, False)
+def test_a_question_may_be_long_but_not_endless(sample):
+    def ask(size):
+        body = b'{"type":"exposure","policy":null,"limit":0,"as_of":null}'.ljust(size)
+        return sample.http.post("/catalog/ask", content=body, headers=OURS)
 
-
-def test_a_wrong_question_is_explained(sample):
-    unknown = sample.http.get("/page/graph?namespace=x&name=nothing")
-    assert (unknown.status_code, unknown.text) == (404, "the catalog has no dataset nothing\n")
-    assert sample.http.get("/page/graph").status_code == 400
+    assert ask(3 << 19).json()["roles"] == ["analyst", "etl"]
+    assert ask((2 << 20) + 1).status_code == 413

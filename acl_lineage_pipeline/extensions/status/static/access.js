@@ -1,35 +1,75 @@
-// One dataset's fields by roles.
+// One dataset's fields by roles, now or on a date, and how that has changed.
 
-import { get } from "./api.js";
-import { chip, empty, fill, h, link, table } from "./dom.js";
-import { heading, withSearch } from "./search.js";
+import { only, to } from "./address.js";
+import { changeTable } from "./changes.js";
+import { h } from "./dom.js";
+import { follow } from "./follow.js";
+import { download } from "./handing.js";
+import { chip, dayBox, empty, notice, pager, sightChip, table } from "./parts.js";
+import { choosing, roleLink } from "./places.js";
+import { fromAddress } from "./render.js";
+import { DATASETS, withSearch } from "./search.js";
+import { rights } from "./words.js";
 
-const TONES = { visible: "good", masked: "warn", partly: "accent", hidden: "plain" };
+const NAME = ["namespace", "name"];
 
-export async function accessView(root, query, signal) {
-  const { panel, chosen } = await withSearch(root, "access", query, signal);
-  if (!panel) return;
-  try {
-    const { dataset, grants } = await get("page/access", chosen, signal);
-    const none = empty("No role is granted this dataset", "Its facts carry no role tags.");
-    fill(panel, heading(dataset), grants.length ? grid(dataset, grants) : none);
-  } catch (error) {
-    fill(panel, empty("This dataset cannot be shown", error.message));
+// A field that was picked on another card of the graph is not this dataset's.
+const ownField = (now) => (now.in_name ? null : now.field);
+
+export function accessView(signal) {
+  const ask = (now) => now.name && { ...only(now, [...NAME, "on"]), field: ownField(now), offset: now.page };
+  const askChanges = (now) => now.name && { ...only(now, NAME), offset: now.changes };
+  const panel = [
+    fromAddress(heading, signal),
+    follow("page/access", { ask, draw }, signal),
+    follow("page/changes", { ask: askChanges, draw: history, secondary: true }, signal),
+  ];
+  return withSearch(DATASETS, panel, signal);
+}
+
+const heading = (now) =>
+  Boolean(now.name) &&
+  h(
+    "div.heading",
+    {},
+    h("h2", {}, h("code", {}, now.name)),
+    h("p.quiet", {}, now.namespace),
+    dayBox("On", "on", "page"),
+    download("access", only(now, [...NAME, "on"])),
+  );
+
+function draw(found, now) {
+  const time = now.on?.length === "2026-03-15".length ? `${now.on} 00:00 UTC` : now.on;
+  return [
+    time && notice("accent", `As it was at ${time}. `, h("a.link", to({ on: null }), "Show it now")),
+    now.life && !time && notice("warn", "An earlier life keeps no grants. These are the name's today."),
+    h("div", {}, found.gaps.map((gap) => notice("warn", gap))),
+    found.grants.length ? [grid(found, now), pager(found, "page", { "scroll.grid": null })] : noGrants(found),
+  ];
+}
+
+function noGrants({ dataset, unknown, gaps }) {
+  if (!dataset && gaps.length) return empty("Unknown", "The catalog cannot tell who could see it then.");
+  if (!dataset) return empty("It did not exist then", "The catalog had no fact on it at that time.");
+  if (dataset.dropped) return empty("No role is granted this dataset", chip("dropped", "bad"));
+  if (unknown) return empty("Its grants are unknown", "No fact has said which roles may see it.");
+  const why = dataset.physical ? "Roles are granted virtual datasets only." : "Its definition has no role tags.";
+  return empty("No role is granted this dataset", why);
+}
+
+function grid({ dataset: { namespace, name }, grants, items }, now) {
+  const role = (grant) => [roleLink(grant.role), h("small", {}, rights(grant))];
+  function row([field, type, sights]) {
+    const state = field === ownField(now) && { "aria-current": "true", "data-reveal": "" };
+    const link = h("a", { ...to(choosing({ namespace, name, field }), "lineage"), ...state }, field);
+    return [
+      h("th", { scope: "row" }, link),
+      h("span.quiet", {}, type),
+      ...sights.map((sight) => sight && sightChip(sight)),
+    ];
   }
+  return table("Roles by fields", ["Field", "Type", ...grants.map(role)], items.map(row), { grid: "grid" });
 }
 
-function grid({ namespace, name, fields }, grants) {
-  const types = new Map(fields.map((field) => [field.path, field.type]));
-  const sights = grants.map((grant) => new Map(Object.entries(grant.fields)));
-  const paths = new Set([...types.keys(), ...sights.flatMap((of) => [...of.keys()])]);
-  const role = (grant) => [
-    h("span.role", {}, grant.role),
-    h("small", {}, [...grant.capabilities, ...(grant.row_filter ? ["row filter"] : [])].join(", ")),
-  ];
-  const row = (field) => [
-    h("th", { scope: "row" }, h("a", { href: link("lineage", { namespace, name, field }) }, field)),
-    h("span.quiet", {}, types.get(field)),
-    ...sights.map((of) => of.has(field) && chip(of.get(field), TONES[of.get(field)])),
-  ];
-  return table("Roles by fields", ["Field", "Type", ...grants.map(role)], [...paths].map(row));
-}
+const history = (page) =>
+  page.total > 0 && [h("h3", {}, "Changes"), changeTable(page, { datasets: false }), pager(page, "changes")];

@@ -1,77 +1,55 @@
 // Building the page. Strings only ever become text nodes, so no name can turn into markup.
 
+// `h("a.quiet", {href}, "text")`. A function among the attributes listens to that event.
 export function h(tag, attributes = {}, ...children) {
   const [name, ...classes] = tag.split(".");
   const element = document.createElement(name);
-  element.classList.add(...classes);
+  if (classes.length) element.className = classes.join(" ");
   for (const [key, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(key, value);
     else if (value !== false && value != null) element.setAttribute(key, value);
   }
-  fill(element, ...children);
+  for (const node of nodes(children)) element.appendChild(node);
   return element;
 }
 
-export function fill(element, ...children) {
-  const shown = children.flat(Infinity).filter((child) => child !== false && child != null);
-  element.replaceChildren(...shown);
+// A child that is left out keeps its place as empty text, so `patch` finds the rest where they were.
+const nodes = (children) =>
+  children
+    .flat(Infinity)
+    .map((child) => (child instanceof Node ? child : new Text(child === false ? "" : (child ?? ""))));
+
+// Makes `parent` hold these children by changing only what differs, which leaves a selection, the
+// focus and scroll positions alone. Listeners are not carried over, so patched content has none.
+// An element with another `data-key` is replaced; one with `data-drawn` keeps its children.
+export function patch(parent, ...children) {
+  const [existing, wanted] = [[...parent.childNodes], nodes(children)];
+  wanted.forEach((node, n) => {
+    const old = existing[n];
+    if (!old) parent.append(node);
+    else if (old.nodeName !== node.nodeName || old.dataset?.key !== node.dataset?.key) {
+      old.replaceWith(node);
+    } else if (!old.isEqualNode(node)) update(old, node);
+  });
+  for (const old of existing.slice(wanted.length)) old.remove();
 }
 
-export function svg(name, attributes = {}) {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", name);
-  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, value);
-  return element;
-}
-
-// A curve from the right side of one element to the left side of another.
-export function curve(canvas, from, to) {
-  const origin = canvas.getBoundingClientRect();
-  const [a, b] = [from, to].map((element) => element.getBoundingClientRect());
-  const [y1, y2] = [a, b].map((box) => box.top + box.height / 2 - origin.top);
-  const x1 = a.right - origin.left;
-  if (Math.abs(a.left - b.left) < 4) {
-    const spread = y1 === y2 ? 14 : 0;
-    return `M${x1} ${y1}C${x1 + 34} ${y1 - spread} ${x1 + 34} ${y2 + spread} ${x1} ${y2}`;
+function update(old, node) {
+  if (old instanceof Text) {
+    old.data = node.data;
+    return;
   }
-  const x2 = b.left - origin.left;
-  const bend = Math.min(120, Math.max(24, Math.abs(x2 - x1) / 2));
-  return `M${x1} ${y1}C${x1 + bend} ${y1} ${x2 - bend} ${y2} ${x2} ${y2}`;
+  for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of node.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  if (!("drawn" in old.dataset)) patch(old, [...node.childNodes]);
 }
 
-export function table(label, headings, rows) {
-  return h(
-    "div.table",
-    { tabindex: 0, role: "region", "aria-label": label },
-    h(
-      "table",
-      {},
-      h("thead", {}, h("tr", {}, headings.map((heading) => h("th", { scope: "col" }, heading)))),
-      h("tbody", {}, rows.map((cells) => h("tr", {}, cells.map(cell)))),
-    ),
-  );
+// Listens for all elements that match `selector`, also those that come later.
+export function on(type, selector, listener) {
+  document.addEventListener(type, (event) => {
+    const element = event.target.closest?.(selector);
+    if (element) listener(element, event);
+  });
 }
-
-const cell = (content) => (content?.tagName === "TH" ? content : h("td", {}, content));
-
-export const empty = (title, ...explanation) =>
-  h("div.empty", {}, h("strong", {}, title), h("p", {}, explanation));
-
-export const chip = (text, tone = "plain") => h(`span.chip.${tone}`, {}, text);
-
-export const figure = (number) => Number(number ?? 0).toLocaleString("en");
-
-export const counted = (number, noun) => `${figure(number)} ${noun}${number === 1 ? "" : "s"}`;
-
-export const link = (view, query) => `#${view}?${new URLSearchParams(query)}`;
-
-export function how(step) {
-  const words = { IDENTITY: "copy", AGGREGATION: "aggregate", GROUP_BY: "grouping" };
-  const word = Object.hasOwn(words, step.subtype)
-    ? words[step.subtype]
-    : (step.subtype || step.type || "read").toLowerCase();
-  const maker = step.job === null ? "definition" : `job ${step.job}`;
-  return `${word}${step.masking ? " (masks)" : ""} by ${maker}`;
-}
-
-export const doubts = (marked) =>
-  ["approximate", "truncated"].filter((doubt) => marked[doubt]).map((text) => chip(text, "warn"));

@@ -1,64 +1,94 @@
-// Where a role sees in the clear what is kept from it elsewhere.
+// Where a role sees in the clear what is kept from it elsewhere, and where the facts cannot tell.
 
-import { get } from "./api.js";
-import { chip, counted, doubts, empty, figure, fill, h, how, link } from "./dom.js";
+import { bound, only, to } from "./address.js";
+import { h } from "./dom.js";
+import { finding } from "./finding.js";
+import { follow } from "./follow.js";
+import { download } from "./handing.js";
+import { chip, choice, empty, notice, pager, searchBox, table } from "./parts.js";
+import { cleared, placeLink, roleLinks } from "./places.js";
+import { unjoinedName } from "./unjoined.js";
+import { counted, figure } from "./words.js";
 
-export async function exposuresView(root, _query, signal) {
-  fill(root, h("p.quiet", {}, "Following the lineage…"));
-  const { count, exposures, roles } = await get("page/exposures", {}, signal);
-  if (!roles) {
-    return fill(root, empty("Nothing to check", "The catalog holds no role tags yet."));
+const FILTERS = ["text", "role", "kind"];
+const KINDS = ["copy", "transformation", "aggregate"];
+const LISTS = new Map([
+  ["findings", { tab: (n) => counted(n, "exposure"), draw: findings }],
+  ["unchecked", { tab: (n) => `${figure(n)} unchecked`, draw: unchecked }],
+  ["accepted", { tab: (n) => `${figure(n)} accepted`, draw: accepted }],
+  ["unjoined", { tab: (n) => `${counted(n, "name")} not joined`, draw: unjoined }],
+]);
+
+export function exposuresView(signal) {
+  const ask = (now) => ({ ...only(now, [...FILTERS, "show"]), offset: now.page });
+  return follow("page/exposures", { ask, draw }, signal);
+}
+
+function draw(found, now) {
+  const show = now.show ?? "findings";
+  const tabs = [...LISTS].map(([name, { tab }]) => [name, tab(found.counts[name])]);
+  const isFiltered = FILTERS.some((key) => now[key]);
+  const noMatch = empty("Nothing here matches", h("a.link", to(cleared(FILTERS)), "Clear the filters"));
+  return [
+    h(
+      "div.heading",
+      {},
+      h("p.tabs", {}, choice("Lists", "show", show, tabs, { page: null })),
+      searchBox("Filter by dataset or field", "text", "page"),
+      select("role", "All roles", [...new Set([...found.roles, now.role].filter(Boolean))]),
+      select("kind", "All kinds", KINDS),
+      download("exposures", only(now, FILTERS)),
+    ),
+    h("div", {}, warnings(found)),
+    h("div.list", {}, isFiltered && !found.total ? noMatch : LISTS.get(show).draw(found)),
+    pager(found, "page", { "scroll.page": null }),
+  ];
+}
+
+const select = (key, all, values) =>
+  h(
+    "select",
+    { "aria-label": `Filter by ${key}`, ...bound(key, "page") },
+    h("option", { value: "" }, all),
+    values.map((value) => h("option", { value }, value)),
+  );
+
+const warnings = ({ behind, notices }) => [
+  behind && notice("warn", "The catalog has changed since this check. The next one follows by itself."),
+  notices.map(({ problem, entry, field }) =>
+    notice("warn", `The policy's entry for ${field} (${entry}) ${problem === "expired" ? "has expired" : "matches nothing"}.`),
+  ),
+];
+
+function findings({ items, total, roles, counts }) {
+  if (total) {
+    const about = `On ${counted(total, "field")}: withheld data that the same role can read somewhere else.`;
+    return [h("p.quiet.advice", {}, about), h("div", { "data-arrows": "" }, items.map(finding))];
   }
-  if (!count) {
-    const explanation = `Masked and hidden fields were followed for ${counted(roles, "role")}.`;
-    return fill(root, empty("No exposure found", explanation));
-  }
-  const note =
-    count > exposures.length
-      ? `The first ${figure(exposures.length)}; acl-lineage exposure lists them all.`
-      : "Masked or hidden data that the same role can read somewhere else";
-  fill(
-    root,
-    h("div.heading", {}, h("h2", {}, counted(count, "exposure")), h("p.quiet", {}, note)),
-    exposures.map(finding),
+  if (!roles.length) return empty("Nothing to check", "The catalog holds no role tags yet.");
+  const doubt = h("a.link", to({ show: "unchecked" }), `${counted(counts.unchecked, "place")} could not be checked.`);
+  return empty(
+    counts.unchecked ? "No exposure found, but the check is not complete" : "No exposure found",
+    `Masked and hidden fields were followed for ${counted(roles.length, "role")}. `,
+    counts.unchecked > 0 && doubt,
   );
 }
 
-const named = ({ name, field }) => (field ? `${name}.${field}` : name);
+const where = (place) => (place.name ? placeLink(place) : "The whole catalog");
 
-function finding(exposure) {
-  const { role, origin, exposed } = exposure;
-  const kept = `${exposure.protection === "masked" ? "masked for" : "hidden from"} ${role}`;
-  const step = (found, arrow, place) =>
-    h("li", {}, h("span.step", {}, h("span", {}, how(found), doubts(found)), arrow), stop(place));
-  return h(
-    "article.card.finding",
-    {},
-    h(
-      "h3",
-      {},
-      h("span", {}, h("b", {}, role), " sees ", h("code", {}, named(exposed)), " in the clear"),
-      chip(exposure.kind, exposure.kind === "aggregate" ? "warn" : "bad"),
-      doubts(exposure),
-    ),
-    h(
-      "ol",
-      {},
-      h("li", {}, stop(origin, chip(kept, "warn"))),
-      exposure.steps_left_out > 0 && h("li.quiet", {}, `… ${exposure.steps_left_out} steps`),
-      exposure.shared_source.map((found) => step(found, h("i.back"), found.source)),
-      exposure.path.map((found) => step(found, h("i"), found.target)),
-    ),
-  );
+function unchecked({ items, total }) {
+  if (!total) return empty("Nothing is unchecked", "The facts tell who sees each place that withheld data reaches.");
+  const row = ({ place, roles, detail, remedy }) => [where(place), roleLinks(roles), detail, remedy];
+  return table("Unchecked places", ["Place", "Roles", "Why", "What would settle it"], items.map(row));
 }
 
-function stop({ namespace, name, field, dropped }, ...more) {
-  return h(
-    "a.stop",
-    { href: link("lineage", { namespace, name, field }) },
-    h("small", {}, namespace),
-    h("code", {}, name, field && ".", h("b", {}, field)),
-    dropped && chip("dropped"),
-    more,
-  );
+function accepted({ items, total }) {
+  if (!total) return empty("Nothing is accepted", "The catalog exporter's policy file can accept findings.");
+  const row = ({ place, roles, kind, reason, until }) => [where(place), roleLinks(roles), chip(kind), reason, until];
+  return table("Accepted findings", ["Place", "Roles", "Kind", "Reason", "Until"], items.map(row));
+}
+
+function unjoined({ items, total }) {
+  if (!total) return empty("No name is left unjoined", "No other producer's dataset looks like one of the node's.");
+  return h("div", { "data-arrows": "" }, items.map((pair) => h("article.card.finding", {}, unjoinedName(pair))));
 }

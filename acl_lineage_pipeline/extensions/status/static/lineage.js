@@ -1,111 +1,99 @@
-// The graph around one dataset, and the path of the field that was clicked.
+// The graph around one dataset, with the lists of what is upstream and downstream.
 
-import { get } from "./api.js";
-import { chip, counted, doubts, empty, fill, h, how, link, table } from "./dom.js";
-import { Graph } from "./graph.js";
-import { heading, withSearch } from "./search.js";
+import { go, only, query } from "./address.js";
+import { h } from "./dom.js";
+import { follow } from "./follow.js";
+import { graph, wireUp } from "./graph.js";
+import { chip, choice, notice, table } from "./parts.js";
+import { side } from "./paths.js";
+import { DATASET, PICKED, cleared } from "./places.js";
+import { render } from "./render.js";
+import { DATASETS, withSearch } from "./search.js";
+import { unjoinedName } from "./unjoined.js";
+import { jobName, moment } from "./words.js";
 
 const DEPTHS = ["1", "2", "3", "5", "10"];
-const MOST_STEPS_LISTED = 100;
 const OUTCOMES = { COMPLETE: "good", FAIL: "bad", ABORT: "warn" };
+const MOST_UNJOINED = 3;
 
-export async function lineageView(root, query, signal) {
-  const { panel, chosen } = await withSearch(root, "lineage", query, signal);
-  if (!panel) return;
-  const depth = DEPTHS.includes(query.depth) ? query.depth : "3";
-  let found;
-  try {
-    found = await get("page/graph", { ...chosen, depth }, signal);
-  } catch (error) {
-    return fill(panel, empty("This dataset cannot be shown", error.message));
-  }
-  const [dataset] = found.datasets;
-  const details = h("div.details", { "aria-live": "polite" }, recentRuns(dataset));
-  const graph = new Graph(found, pick);
-  let picked;
+export function lineageView(signal) {
+  const ask = (now) => now.name && only(now, [...DATASET, ...PICKED, "depth", "unfolded"]);
+  const runs = h("div.runs");
+  let redrawWires = () => {};
 
-  async function pick(place) {
-    const wanted = (picked = JSON.stringify(place) === JSON.stringify(picked) ? undefined : place);
-    if (!wanted) {
-      graph.light();
-      return fill(details, recentRuns(dataset));
-    }
-    const { namespace, name, field } = place;
-    try {
-      const steps = await get("page/path", { namespace, name, field }, signal);
-      if (picked !== wanted) return;
-      graph.light(place, steps);
-      fill(details, path(place, steps));
-    } catch (error) {
-      fill(details, empty("This path cannot be shown", error.message));
-    }
+  function after(element, found) {
+    (redrawWires = () => wireUp(element, found))();
+    render(runs, recentRuns(found.dataset.runs));
   }
 
-  const keydown = (event) => event.key === "Escape" && picked && pick(picked);
-  fill(
-    panel,
-    heading(dataset, depthChoice(chosen, depth)),
-    h("div.canvas.scroll", { keydown }, graph.element),
+  function onKey({ key, target }) {
+    if (key !== "Escape" || target.matches("input") || !query().field) return;
+    go(cleared([...PICKED, "up", "down"]));
+  }
+
+  addEventListener("resize", () => redrawWires(), { signal });
+  addEventListener("keydown", onKey, { signal });
+  const drawing = follow("page/graph", { ask, draw, after }, signal);
+  const sides = h("div.sides", {}, side("upstream", signal), side("downstream", signal));
+  return withSearch(DATASETS, [drawing, sides, runs], signal);
+}
+
+function draw(found, now) {
+  const depths = DEPTHS.map((depth) => [depth, depth]);
+  const changes = cleared(["up", "down", "scroll.graph"]);
+  return [
+    heading(found, h("span.quiet", {}, "Depth"), choice("Depth", "depth", now.depth ?? "3", depths, changes)),
+    h("div", {}, warnings(found)),
+    graph(found),
     legend(found),
-    details,
-  );
-  const own = graph.element.querySelector("[aria-current]");
-  const frame = graph.element.parentElement;
-  frame.scrollTo(
-    own.offsetLeft - (frame.clientWidth - own.offsetWidth) / 2,
-    own.offsetTop - Math.max(20, (frame.clientHeight - own.offsetHeight) / 2),
-  );
-  if (query.field) pick({ ...chosen, dropped: dataset.dropped, field: query.field });
-  get("page/exposures", {}, signal).then((all) => graph.markExposed(all.exposures), console.warn);
+  ];
 }
 
-function depthChoice(chosen, depth) {
-  const option = (value) =>
-    h(
-      "a",
-      { href: link("lineage", { ...chosen, depth: value }), "aria-current": value === depth && "true" },
-      value,
-    );
-  return h("span.choice", { role: "group", "aria-label": "Depth" }, "Depth", DEPTHS.map(option));
+function heading({ dataset, cards: [{ place }] }, ...controls) {
+  const kind = `${dataset.physical ? "physical" : "virtual"} ${dataset.type}`;
+  const sources = dataset.sources.map((source) => `, attached as ${source.alias}`);
+  const ended = place.dropped ? "an earlier life, since dropped" : "as it was before it was redefined";
+  return h(
+    "div.heading",
+    {},
+    h("h2", {}, h("code", {}, dataset.name)),
+    place.life ? chip(ended, "warn") : chip(kind.toLowerCase().replace("_", " ")),
+    !place.life && Boolean(place.dropped) && chip("dropped", "bad"),
+    h("p.quiet", {}, dataset.namespace, sources),
+    controls,
+  );
 }
 
-function legend({ steps, complete }) {
-  const hint = steps.length ? "Click a field to light its path." : "No lineage is known for it.";
+const warnings = ({ no_such_field, marks, unjoined }) => [
+  no_such_field && notice("bad", h("b", {}, "No such field: "), no_such_field),
+  marks === "pending" && notice("warn", "Exposures are still being checked, so none is marked yet."),
+  marks.error && notice("bad", `Exposures cannot be checked, so none is marked: ${marks.error}`),
+  marks.behind && notice("warn", "The catalog has changed since exposures were checked; marks may lag."),
+  unjoined.slice(0, MOST_UNJOINED).map((pair) => notice("warn", unjoinedName(pair))),
+];
+
+function legend({ wires, every_wire }) {
+  const hint = wires.length ? "Click a field to light its path." : "No lineage is known for it.";
   return h(
     "p.legend.quiet",
     {},
-    h("span", {}, hint, !complete && " Only the nearest datasets and edges are drawn."),
+    h("span", {}, hint, !every_wire && " Not every edge is drawn; a field's path has all of its own."),
     h("span", {}, h("i.direct"), "data"),
     h("span", {}, h("i.masking"), "masks"),
     h("span", {}, h("i.indirect"), "join, filter or sort"),
   );
 }
 
-function path(start, steps) {
-  const named = ({ name, field }) => h("code", {}, name, field && ".", h("b", {}, field));
-  const title = h("h3", {}, "Path of ", named(start));
-  if (!steps.length) return [title, h("p.quiet", {}, "No edge leads to this field or from it.")];
-  const rows = steps
-    .slice(0, MOST_STEPS_LISTED)
-    .map((step) => [named(step.source), named(step.target), [how(step), doubts(step)]]);
-  const more = steps.length - rows.length;
-  return [
-    title,
-    table("Path", ["From", "To", "How"], rows),
-    more > 0 && h("p.quiet", {}, `${counted(more, "more step")} not listed`),
-  ];
-}
-
-function recentRuns({ runs }) {
+function recentRuns(runs) {
   const row = (run) => [
-    run.time.slice(0, 19).replace("T", " "),
+    h("time", {}, moment(run.time)),
     chip(run.outcome, OUTCOMES[run.outcome]),
-    h("code", {}, run.job),
+    h("code", {}, jobName(run.job, run.producer)),
     h("span.quiet", {}, run.run_id),
   ];
   if (!runs.length) return null;
   return [
     h("h3", {}, "Recent writes"),
-    table("Recent writes", ["Time (UTC)", "Outcome", "Job", "Run"], runs.map(row)),
+    table("Recent writes", ["Time", "Outcome", "Job", "Run"], runs.map(row)),
   ];
 }

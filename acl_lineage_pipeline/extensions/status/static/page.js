@@ -1,72 +1,77 @@
-// The frame: which view shows, the token, and the health of the service.
+// The frame: which view shows, and the token.
 
 import { accessView } from "./access.js";
-import { get, hasToken, poll, setToken } from "./api.js";
-import { empty, fill, h } from "./dom.js";
+import { announce, refreshControls, refreshLinks, to, viewName } from "./address.js";
+import { hasToken, setToken } from "./api.js";
+import { changesView } from "./changes.js";
+import { h, patch } from "./dom.js";
 import { exposuresView } from "./exposures.js";
+import { showHealth, watchHealth } from "./health.js";
+import { focusContent, refreshStops } from "./keyboard.js";
 import { lineageView } from "./lineage.js";
+import { empty } from "./parts.js";
 import { pipelineView } from "./pipeline.js";
+import { rolesView } from "./roles.js";
+import { restoreScroll } from "./scroll.js";
 import { tailView } from "./tail.js";
 
+// `build(signal)` gives a view's content, which follows the address and the service by itself.
 const VIEWS = new Map([
-  ["pipeline", pipelineView],
-  ["tail", tailView],
-  ["lineage", lineageView],
-  ["access", accessView],
-  ["exposures", exposuresView],
+  ["pipeline", { title: "Pipeline", build: pipelineView }],
+  ["tail", { title: "Live tail", build: tailView }],
+  ["lineage", { title: "Lineage", build: lineageView, ofCatalog: true }],
+  ["access", { title: "Access", build: accessView, ofCatalog: true }],
+  ["roles", { title: "Roles", build: rolesView, ofCatalog: true }],
+  ["exposures", { title: "Exposures", build: exposuresView, ofCatalog: true }],
+  ["changes", { title: "Changes", build: changesView, ofCatalog: true }],
 ]);
-const NO_CATALOG = 501;
 const main = document.querySelector("main");
-let showing = new AbortController();
 let session = new AbortController();
+let showing = { name: null, ending: new AbortController() };
 
-async function show() {
+function onAddress() {
   if (session.signal.aborted) return;
-  showing.abort();
-  const { signal } = (showing = new AbortController());
-  const [wanted, query] = location.hash.slice(1).split("?");
-  const name = VIEWS.has(wanted) ? wanted : "pipeline";
-  for (const tab of document.querySelectorAll("nav a")) {
-    tab.ariaCurrent = tab.hash === `#${name}` ? "page" : null;
-  }
+  const name = VIEWS.has(viewName()) ? viewName() : "pipeline";
+  if (name !== showing.name) open(name);
+  refreshLinks();
+  refreshControls();
+  refreshStops();
+  restoreScroll();
+  announce();
+}
+
+function open(name) {
+  showing.ending.abort();
+  showing = { name, ending: new AbortController() };
+  const { title, build, ofCatalog } = VIEWS.get(name);
+  const tab = ([view, each]) =>
+    h("a", { ...to({}, view), "aria-current": view === name && "page" }, each.title);
+  patch(document.querySelector("nav"), [...VIEWS].map(tab));
+  document.title = `${title} · acl-lineage`;
+  document.body.classList.remove("no-catalog");
   const hadFocus = main.contains(document.activeElement);
-  const root = h(`div.view.${name}`);
-  fill(main, root);
-  if (hadFocus) main.focus();
-  try {
-    await VIEWS.get(name)(root, Object.fromEntries(new URLSearchParams(query)), signal);
-  } catch (error) {
-    if (error.status !== NO_CATALOG) fill(root, empty("This view cannot be shown", error.message));
-    else fill(root, noCatalog());
-  }
+  const content = h(`div.view.${name}`, {}, build(showing.ending.signal));
+  content.classList.toggle("of-catalog", Boolean(ofCatalog));
+  main.replaceChildren(content, noCatalog());
+  if (hadFocus) focusContent();
 }
 
 const noCatalog = () =>
-  empty(
-    "There is no catalog",
-    "To browse lineage, access and exposures, add this exporter to a pipeline:",
-    h("code.sample", {}, "exporters:\n  catalog: {path: lineage.db}"),
+  h(
+    "div.view.instead",
+    {},
+    empty(
+      "There is no catalog",
+      "To browse lineage, access and exposures, add this exporter to a pipeline:",
+      h("code.sample", {}, "exporters:\n  catalog: {path: lineage.db}"),
+    ),
   );
 
-function showHealth(text, tone) {
-  const health = document.getElementById("health");
-  if (health.textContent !== text) health.textContent = text;
-  health.className = tone;
-}
-
-async function checkHealth(signal) {
-  try {
-    const status = await get("status", {}, signal);
-    showHealth("Running", "good");
-    dispatchEvent(new CustomEvent("status", { detail: status }));
-  } catch {
-    if (!signal.aborted) showHealth("No answer", "bad");
-  }
-}
-
 function askForToken() {
+  if (session.signal.aborted) return;
   session.abort();
-  showing.abort();
+  showing.ending.abort();
+  showing.name = null;
   showHealth("Locked", "warn");
   const input = h("input", { id: "token", type: "password", required: "", pattern: "[ -~]+" });
   const submit = (event) => {
@@ -74,8 +79,7 @@ function askForToken() {
     setToken(input.value.trim());
     start();
   };
-  fill(
-    main,
+  main.replaceChildren(
     h(
       "form.token.card",
       { submit },
@@ -91,11 +95,11 @@ function askForToken() {
 }
 
 function start() {
-  const { signal } = (session = new AbortController());
-  show();
-  poll(() => checkHealth(signal), signal);
+  session = new AbortController();
+  onAddress();
+  watchHealth(session.signal);
 }
 
-addEventListener("hashchange", show);
+addEventListener("hashchange", onAddress);
 addEventListener("unauthorized", askForToken);
 start();

@@ -1,158 +1,151 @@
-// Each pipeline as a picture, with its live counts, then errors and dead letters.
+// Each pipeline as a picture with its live counts, then the dead letters.
 
-import { get, poll } from "./api.js";
-import { chip, curve, empty, figure, fill, h, svg, table } from "./dom.js";
+import { h } from "./dom.js";
+import { lastStatus } from "./health.js";
+import { deadLetters } from "./letters.js";
+import { chip, empty, notice } from "./parts.js";
+import { errorsOf, notices } from "./problems.js";
+import { render } from "./render.js";
+import { connect, sheet } from "./wires.js";
+import { counted, figure, moment } from "./words.js";
 
 const RATE_SAMPLES = 5;
 const TROUBLE = /^(lost_|rejected$|invalid$|refused$|failed$|dead_letters$)/;
 const COUNTS = /^(ignored|dropped|skipped|retried)$/;
 
-export function pipelineView(root, _query, signal) {
+export function pipelineView(signal) {
   const pictures = h("div", {}, h("p.quiet", {}, "Waiting for the service…"));
-  const letters = h("div");
-  fill(root, pictures, h("h2", {}, "Dead letters"), letters);
-  const history = [];
-  const draw = ({ detail: status }) => {
-    history.push({ status, time: performance.now() });
-    if (history.length > RATE_SAMPLES) history.shift();
-    const rate = (kind, id, name) => {
-      const seconds = (history.at(-1).time - history[0].time) / 1000;
-      const [now, then] = [status, history[0].status].map((of) => of[kind]?.[id]?.[name] ?? 0);
-      return seconds ? Math.max(0, (now - then) / seconds) : 0;
-    };
-    if (getSelection().isCollapsed) drawPipelines(pictures, status, rate);
-  };
+  let samples = [];
+
+  function draw() {
+    const { status, time, stale } = lastStatus();
+    if (!status) return;
+    if (stale || status.uptime < samples.at(-1)?.status.uptime) samples = [];
+    if (!stale) samples = [...samples, { status, time }].slice(-RATE_SAMPLES);
+    const each = Object.keys(status.pipelines).map((id) => picture(id, status, samples));
+    render(
+      pictures,
+      h("div", {}, notices(status).map((text) => notice("bad", text))),
+      each.length ? each : empty("There is no pipeline"),
+    );
+    pictures.querySelectorAll(".picture").forEach(wireUp);
+  }
+
   addEventListener("status", draw, { signal });
-  get("status", {}, signal).then((detail) => draw({ detail }), console.warn);
-  let shown;
-  poll(async () => {
-    const found = await get("page/dead-letters", {}, signal);
-    if (shown !== (shown = JSON.stringify(found))) fill(letters, deadLetters(found));
-  }, signal);
+  queueMicrotask(draw); // wires need the view to be on screen
+  return [pictures, h("h2", {}, "Dead letters"), deadLetters(signal)];
 }
 
-function drawPipelines(root, status, rate) {
-  const pictures = Object.entries(status.pipelines).map(([id, pipeline]) =>
-    picture(id, pipeline, status, rate),
-  );
-  const error = status.config.error;
-  fill(
-    root,
-    error && h("p.notice.bad", {}, `The last reload failed, so the old config runs on: ${error}`),
-    pictures.length ? pictures.map(({ element }) => element) : empty("There is no pipeline"),
-  );
-  for (const { connect } of pictures) connect();
+// Per second, or null until there are two fresh samples.
+function rateOf(samples, kind, name, counter) {
+  if (samples.length < 2) return null;
+  const ends = [samples[0], samples.at(-1)];
+  const [then, now] = ends.map(({ status }) => status[kind][name]?.[counter] ?? 0);
+  return Math.max(0, (1000 * (now - then)) / (ends[1].time - ends[0].time || 1));
 }
 
-function picture(id, pipeline, status, rate) {
+function picture(id, status, samples) {
+  const pipeline = status.pipelines[id];
   // What a program submits itself is counted as a receiver that feeds every pipeline.
   const named = Object.values(status.pipelines).flatMap((each) => each.receivers);
   const direct = Object.keys(status.receivers).filter((name) => !named.includes(name));
-  const members = { ...pipeline, receivers: [...pipeline.receivers, ...direct] };
-  const cards = (kind, build) =>
-    members[kind].map((name) =>
-      build(name, status[kind]?.[name] ?? {}, (counter) => rate(kind, name, counter)),
-    );
-  const receivers = cards("receivers", receiver);
-  if (!receivers.length) receivers.push(h("p.quiet.card", {}, "None"));
-  const processors = cards("processors", processor);
-  if (!processors.length) processors.push(h("p.quiet.card", {}, "None: facts leave as they came"));
-  const exporters = cards("exporters", exporter);
-  const chain = h("div.chain", {}, processors);
-  const wires = svg("svg", { class: "wires", "aria-hidden": true });
+  const receivers = [...pipeline.receivers, ...direct].map((name) =>
+    counting(name, status.receivers[name] ?? {}, "accepted", rateOf(samples, "receivers", name, "accepted")),
+  );
+  const processors = pipeline.processors.map((name) => {
+    const own = pipeline.processor_counts[name];
+    return card(name, own, null, h("p.quiet", {}, `${figure(own.incoming)} in`));
+  });
+  const exporters = pipeline.exporters.map((name) =>
+    exporter(name, status.exporters[name], rateOf(samples, "exporters", name, "sent")),
+  );
+  const orElse = (cards, text) => (cards.length ? cards : h("p.quiet.card", {}, text));
   const stage = (title, content) => h("div.stage", {}, h("h3", {}, title), h("div", {}, content));
-  const element = h(
+  return h(
     "section",
-    {},
+    { "aria-label": `Pipeline ${id}`, "data-key": id },
     h("h2", {}, "Pipeline ", h("code", {}, id)),
     h(
       "div.picture.canvas",
       {},
-      wires,
-      stage("Receivers", receivers),
-      stage("Processors", chain),
+      sheet(),
+      stage("Receivers", orElse(receivers, "None")),
+      stage("Processors", h("div.chain", {}, orElse(processors, "None: facts leave as they came"))),
       stage("Exporters", exporters),
     ),
   );
-  const wire = (from, to, end) =>
-    svg("path", { d: curve(wires, from, to), class: end.dataset.state ?? "" });
-  const connect = () =>
-    wires.append(
-      ...receivers.map((from) => wire(from, chain, from)),
-      ...exporters.map((to) => wire(chain, to, to)),
-    );
-  return { element, connect };
 }
 
-function card(name, books, ...content) {
-  const counts = Object.entries(books)
+function wireUp(element) {
+  const [receivers, [chain], exporters] = [...element.querySelectorAll(".stage > div")].map(
+    (stage) => [...stage.children],
+  );
+  connect(element.querySelector(".wires"), [
+    ...receivers.map((from) => ({ from, to: chain, look: from.dataset.state ?? "" })),
+    ...exporters.map((to) => ({ from: chain, to, look: to.dataset.state ?? "" })),
+  ]);
+}
+
+function card(name, component, state, ...content) {
+  const counts = Object.entries(component)
     .filter(([key, count]) => count > 0 && (TROUBLE.test(key) || COUNTS.test(key)))
     .map(([key, count]) =>
       chip(`${figure(count)} ${key.replaceAll("_", " ")}`, TROUBLE.test(key) ? "bad" : "plain"),
     );
   return h(
     "article.card",
-    { "aria-label": name },
+    { "aria-label": name, "data-key": name, "data-state": state },
     h("h4", {}, name),
     content,
     counts.length > 0 && h("p.chips", {}, counts),
-    books.last_error ? h("p.error", {}, h("b", {}, "Last error "), books.last_error) : null,
+    errorsOf(component).map(error),
   );
 }
 
-function counter(name, books, label, perSecond, ...content) {
-  const rate = perSecond.toLocaleString("en", { maximumFractionDigits: perSecond < 10 ? 1 : 0 });
-  const element = card(
+const error = ({ label, text, time, over }) =>
+  h(
+    over ? "p.error.over" : "p.error",
+    {},
+    chip(label, over ? "good" : "bad"),
+    time && h("time", {}, ` ${over ? "last failed" : "at"} ${moment(time)}`),
+    h("span", {}, text),
+  );
+
+function counting(name, component, counter, perSecond, ...content) {
+  const rate = perSecond?.toLocaleString("en", { maximumFractionDigits: perSecond < 10 ? 1 : 0 });
+  const isStuck = component.queue_fill > 0 && component.last_error && !component.last_error_over;
+  return card(
     name,
-    books,
-    books.url ? h("p.quiet.address", {}, books.url) : null,
+    component,
+    (perSecond > 0 && "flowing") || (isStuck && "stuck") || null,
+    component.url && h("p.quiet.address", {}, component.url),
     h(
       "p.count",
       {},
-      h("b", {}, figure(books[label])),
-      ` ${label}`,
-      h("span.rate", {}, `${rate}/s`),
+      h("b", {}, figure(component[counter])),
+      ` ${counter}`,
+      h("span.rate", {}, rate && `${rate}/s`),
     ),
     content,
   );
-  if (perSecond > 0) element.dataset.state = "flowing";
-  else if (books.queue_fill > 0 && books.last_error) element.dataset.state = "stuck";
-  return element;
 }
 
-const receiver = (name, books, rate) => counter(name, books, "accepted", rate("accepted"));
-
-const processor = (name, books) =>
-  card(name, books, h("p.quiet", {}, `${figure(books.incoming)} in`));
-
-function exporter(name, books, rate) {
-  const [value, max] = [books.queue_fill ?? 0, books.queue_capacity ?? 1];
-  const age = value && books.queue_age >= 1 ? `, oldest ${Math.round(books.queue_age)} s` : "";
-  return counter(
+function exporter(name, component, perSecond) {
+  const [value, max] = [component.queue_fill, component.queue_capacity];
+  const age = value && component.queue_age >= 1 ? `, oldest ${Math.round(component.queue_age)} s` : "";
+  return counting(
     name,
-    books,
+    component,
     "sent",
-    rate("sent"),
+    perSecond,
     h("progress", { value, max, "aria-label": "Queue fill" }),
     h("p.quiet", {}, `${figure(value)} of ${figure(max)} queued${age}`),
+    drift(component),
   );
 }
 
-function deadLetters(letters) {
-  if (!letters.length) {
-    return empty("No dead letters", "An exporter with storage keeps here what it cannot deliver.");
-  }
-  return table(
-    "Dead letters",
-    ["Id", "Time", "Exporter", "Outcome", "Fact", "Dataset", "Reason"],
-    letters.map((letter) => [
-      letter.id,
-      letter.time,
-      letter.exporter,
-      chip(letter.outcome, "bad"),
-      letter.event_type,
-      h("code", {}, letter.dataset),
-      letter.reason,
-    ]),
-  );
+function drift({ drift: count, last_reconcile: time }) {
+  if (!time) return h("p.quiet.drift", {}, "Not reconciled since the start");
+  const found = count ? chip(`drift: ${counted(count, "dataset")}`, "warn") : chip("no drift", "good");
+  return h("p.quiet.drift", {}, found, ` at the last reconcile, ${moment(time)}`);
 }

@@ -1,77 +1,72 @@
-// The list of datasets beside the lineage and access views.
+// A searchable list beside a panel: of datasets for Lineage and Access, of roles for Roles.
 
-import { get } from "./api.js";
-import { chip, counted, empty, fill, h, link } from "./dom.js";
+import { announce, go, note, query, to } from "./address.js";
+import { call } from "./api.js";
+import { h } from "./dom.js";
+import { follow } from "./follow.js";
+import { focusContent } from "./keyboard.js";
+import { chip, pager, searchBox } from "./parts.js";
+import { choosing } from "./places.js";
+import { counted } from "./words.js";
 
-const TYPING_MILLISECONDS = 150;
-let text = "";
-let chosenLast = {};
+// `keys` are those of the address for the text, the offset and the scroller's name.
+export const DATASETS = {
+  path: "page/search",
+  keys: { text: "search", offset: "list", scroll: "list" },
+  label: "Search datasets and fields",
+  noun: "dataset",
+  none: "The catalog is empty. Datasets show here once facts have been sent.",
+  noMatch: "No dataset or field matches",
+  hasChoice: (now) => now.name,
+  isChosen: ({ namespace, name }, now) => namespace === now.namespace && name === now.name && !now.life,
+  choose: choosing,
+  show: ({ namespace, name, field }) => [
+    h("code", {}, name),
+    h("small", {}, namespace),
+    Boolean(field) && chip(field, "accent"),
+  ],
+};
 
-// Puts the search and a panel into `root`. Returns the panel and the dataset to show in it.
-export async function withSearch(root, view, query, signal) {
-  const ask = (words) => get("page/search", { text: words }, signal);
-  const first = await ask(text);
-  const { namespace, name } = [query, chosenLast, first.datasets[0] ?? {}].find((d) => d.name) ?? {};
-  if (!name && !text) {
-    fill(root, empty("The catalog is empty", "Datasets show here once facts have been sent."));
-    return {};
+export function withSearch(kind, panel, signal) {
+  const { text, offset, scroll } = kind.keys;
+  const box = searchBox(kind.label, text, offset, `scroll.${scroll}`);
+  const ask = (now) => ({ text: now[text], offset: now[offset] });
+
+  function draw(page, now) {
+    const nothing = now[text] ? kind.noMatch : kind.none;
+    function item(found) {
+      const chosen = kind.isChosen(found, now);
+      const state = { "aria-current": chosen && "true", "data-reveal": chosen };
+      return h("li", {}, h("a", { ...to(kind.choose(found)), ...state }, kind.show(found)));
+    }
+    return [
+      h("p.quiet", { role: "status" }, page.total ? counted(page.total, kind.noun) : nothing),
+      h("ul", { "data-arrows": "", "data-scroll": scroll }, page.items.map(item)),
+      pager(page, offset, { [`scroll.${scroll}`]: null }),
+    ];
   }
-  if (query.name) chosenLast = { namespace, name };
-  const results = h("ul");
-  const note = h("p.quiet", { role: "status" });
 
-  function list({ datasets, more }) {
-    fill(results, datasets.map((dataset) => h("li", {}, result(dataset))));
-    note.textContent = datasets.length
-      ? `${more ? "The first " : ""}${counted(datasets.length, "dataset")}`
-      : "No dataset or field matches";
+  // What opens by default goes into the address, which then means the same tomorrow.
+  function after(_, { items }) {
+    if (!items.length || kind.hasChoice(query())) return;
+    note(kind.choose(items[0]));
+    queueMicrotask(announce);
   }
 
-  function result(dataset) {
-    const place = { namespace: dataset.namespace, name: dataset.name };
-    const current = place.namespace === namespace && place.name === name;
-    return h(
-      "a",
-      { href: link(view, { ...place, field: dataset.field }), "aria-current": current && "true" },
-      h("code", {}, dataset.name),
-      h("small", {}, dataset.namespace),
-      dataset.field ? chip(dataset.field, "accent") : null,
-    );
+  async function openBestMatch() {
+    // The list may still be that of fewer letters. A failure shows there.
+    const { body } = await call(kind.path, { text: box.value }, { signal }).catch(() => ({}));
+    if (!body?.items.length) return;
+    go(kind.choose(body.items[0]));
+    focusContent();
   }
 
-  let timer;
-  const input = (event) => {
-    const words = (text = event.target.value);
-    clearTimeout(timer);
-    timer = setTimeout(
-      () =>
-        ask(words).then(
-          (found) => words === text && list(found),
-          (error) => (note.textContent = error.message),
-        ),
-      TYPING_MILLISECONDS,
-    );
-  };
-  const label = "Search datasets and fields";
-  const box = h("input", { type: "search", value: text, placeholder: label, "aria-label": label, input });
-  const panel = h("section.panel", { tabindex: -1 });
-  list(first);
-  root.classList.add("split");
-  fill(root, h("aside", {}, box, note, results), panel);
-  if (document.activeElement.tagName === "MAIN") panel.focus();
-  return name ? { panel, chosen: { namespace, name } } : {};
-}
-
-export function heading(dataset, ...controls) {
-  const kind = `${dataset.physical ? "physical" : "virtual"} ${dataset.type}`;
-  const sources = dataset.sources.map((source) => `, attached as ${source.alias}`);
-  return h(
-    "div.heading",
-    {},
-    h("h2", {}, h("code", {}, dataset.name)),
-    chip(kind.toLowerCase().replace("_", " ")),
-    dataset.dropped ? chip("dropped", "bad") : null,
-    h("p.quiet", {}, dataset.namespace, sources),
-    controls,
-  );
+  const results = follow(kind.path, { ask, draw, after }, signal);
+  box.addEventListener("keydown", (event) => {
+    if (event.key === "Enter") openBestMatch();
+    if (event.key !== "ArrowDown") return;
+    event.preventDefault();
+    results.querySelector("a")?.focus();
+  });
+  return h("div.split", {}, h("aside", {}, box, results), h("section.panel", { tabindex: -1 }, panel));
 }

@@ -1,80 +1,23 @@
-"""The web page, in headless Chromium."""
+"""Each view's ordinary use, the token, and names that look like markup."""
 
 import re
-import shutil
 import threading
-from urllib.parse import urlencode
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.catalog.facts import NAMESPACE, define, edge, write
 from tests.support import running_sink, sample_rows
 
-from .service import TOKEN, serving
+from ..service import TOKEN, serving
+from .steps import TAG, TAGGED, downloaded, field, go, rows_of
 
 pytestmark = pytest.mark.peers
 
-TAG = "<img src=x onerror=alert(1)>"
-TAGGED = [
-    define(TAG, [TAG], masked=[TAG], role=TAG),
-    define("copy", ["x"], visible=["x"], role=TAG),
-    write("copy", edge(TAG, TAG, "x"), job=TAG),
-]
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-]
-PATIENCE_MS = 60_000
 # A rate shows for a few seconds only, which a slow machine could miss.
 KEEP_FIRST_RATE = """new MutationObserver(() => {
     window.firstRate ??= document.querySelector("[data-state=flowing] .rate")?.textContent;
-}).observe(document.body, {childList: true, subtree: true})"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    assert chromium, "these tests need `chromium` on PATH"
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
-
-
-@pytest.fixture
-def page(browser):
-    """Also fails a test in which a script throws, breaks the policy or asks another host."""
-    page = browser.new_page()
-    page.set_default_timeout(PATIENCE_MS)
-    faults, requests = [], []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-    page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
-    page.on("request", lambda request: requests.append(request.url))
-    yield page
-    page.close()
-    assert faults == []
-    assert [url for url in requests if not url.startswith("http://127.0.0.1:")] == []
-
-
-@pytest.fixture(scope="module")
-def sample(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("page")) as service:
-        service.send([*sample_rows(), *TAGGED])
-        yield service
-
-
-def go(page, service, view, **query):
-    page.goto(f"{service.url}/#{view}?{urlencode(query)}")
-
-
-def field(page, dataset, name):
-    rows = page.get_by_role("group", name=dataset, exact=True).get_by_role("button")
-    return rows.filter(has=page.get_by_text(name, exact=True))
+}).observe(document.body, {childList: true, characterData: true, subtree: true})"""
 
 
 def test_the_pipeline_shows_live_counts_queues_errors_and_dead_letters(page, tmp_path):
@@ -85,11 +28,12 @@ def test_the_pipeline_shows_live_counts_queues_errors_and_dead_letters(page, tmp
             "catalog": {"path": str(tmp_path / "catalog.db")},
             "openlineage": {"endpoint": sink.url, "timeout": 300, "sending_queue": queue},
         }
-        with serving(tmp_path, exporters, stored=True, processors={"sql": {}}) as service:
+        with serving(tmp_path, exporters, storage={}, processors={"sql": {}}) as service:
             page.goto(service.url)
             catalog, backend = (page.get_by_role("article", name=name) for name in exporters)
             expect(catalog).to_contain_text("0 sent")
             expect(page.get_by_text("No dead letters")).to_be_visible()
+            expect(catalog).to_contain_text("0/s")
             page.evaluate(KEEP_FIRST_RATE)
             service.pipeline.submit(TAGGED)
             expect(catalog).to_contain_text("3 sent")
@@ -132,35 +76,11 @@ def test_a_click_on_a_field_lights_its_path_and_no_other(page, sample):
     tax_id.click()
     expect(page.locator(".field.lit code")).to_have_text(["ssn", "ssn", "tax_id", "tax_id"])
     expect(page.locator("path.lit")).to_have_count(3)
-    expect(page.get_by_role("region", name="Path")).to_contain_text("copy by job dbt.profiles")
+    expect(page.get_by_role("region", name="Upstream")).to_contain_text("copy by job dbt.profiles")
     field(page, "shop.main.orders", "items[].price").click()
     expect(page.locator(".field.lit code")).to_have_text(["items", "items[].price", "spend"])
     page.keyboard.press("Escape")
     expect(page.locator(".lit")).to_have_count(0)
-
-
-def test_search_and_the_graph_work_by_keyboard_alone(page, sample):
-    def tab_to(target):
-        expect(target).to_be_visible()
-        for _ in range(60):
-            page.keyboard.press("Tab")
-            if target.and_(page.locator(":focus")).count():
-                return
-        pytest.fail(f"Tab never reaches {target}")
-
-    page.goto(sample.url)
-    tab_to(page.get_by_role("link", name="Lineage"))
-    page.keyboard.press("Enter")
-    tab_to(page.get_by_role("searchbox"))
-    page.keyboard.type("by_city")
-    expect(page.locator("aside li")).to_have_count(1)
-    tab_to(page.locator("aside a"))
-    page.keyboard.press("Enter")
-    revenue = field(page, "shop.main.revenue_by_city", "revenue")
-    tab_to(revenue)
-    page.keyboard.press("Space")
-    expect(revenue).to_have_attribute("aria-pressed", "true")
-    expect(page.locator(".field.lit code")).to_have_text(["amount", "revenue"])
 
 
 def test_a_cycle_is_drawn(page, tmp_path):
@@ -177,11 +97,10 @@ def test_the_grid_is_roles_by_fields(page, sample):
     expect(page.get_by_text("No dataset or field matches")).to_be_visible()
     page.get_by_role("searchbox").fill("ssn")
     page.locator("aside").get_by_role("link", name="shop.main.customers").click()
-    expect(page.locator(".role")).to_have_text(["analyst", "etl"])
-    expect(page.get_by_role("row", name="ssn").locator(".chip")).to_have_text(["masked", "visible"])
-    expect(page.get_by_role("row", name="card").locator(".chip")).to_have_text(
-        ["hidden", "visible"]
-    )
+    expect(page.locator("thead .role")).to_have_text(["analyst", "etl"])
+    rows = rows_of(page, "Roles by fields")
+    expect(rows.filter(has_text="ssn").locator(".chip")).to_have_text(["masked", "visible"])
+    expect(rows.filter(has_text="card").locator(".chip")).to_have_text(["hidden", "visible"])
 
 
 def test_an_exposure_leads_to_its_lineage(page, sample):
@@ -197,13 +116,15 @@ def test_an_exposure_leads_to_its_lineage(page, sample):
     [
         ("tail", "summary"),
         ("lineage", ".graph .title"),
-        ("lineage", ".details td"),
+        ("lineage", ".sides td"),
         ("access", "thead"),
+        ("roles", "td"),
         ("exposures", ".step"),
+        ("changes", "td"),
     ],
 )
 def test_a_name_like_a_tag_stays_text(page, sample, view, where):
-    go(page, sample, view, namespace=NAMESPACE, name=TAG, field=TAG)
+    go(page, sample, view, namespace=NAMESPACE, name=TAG, field=TAG, role=TAG)
     expect(page.locator(where).filter(has_text=TAG).first).to_be_visible()
     assert page.locator("main img").count() == 0
 
@@ -214,6 +135,8 @@ def test_every_view_is_clear_when_empty(page, tmp_path, sink):
             "lineage": "The catalog is empty",
             "exposures": "Nothing to check",
             "access": "The catalog is empty",
+            "roles": "no role tags",
+            "changes": "Nothing changed",
         }.items():
             go(page, service, view)
             expect(page.locator(f".view.{view}")).to_contain_text(words)
@@ -228,22 +151,26 @@ def test_every_view_is_clear_when_empty(page, tmp_path, sink):
         go(page, service, "lineage", namespace=NAMESPACE, name="gone")
         expect(page.get_by_text("the catalog has no dataset gone")).to_be_visible()
     with serving(tmp_path, {"openlineage": {"endpoint": sink.url}}) as service:
-        for view in ("lineage", "access", "exposures"):
+        for view in ("lineage", "access", "roles", "exposures", "changes"):
             go(page, service, view)
-            expect(page.locator(f".view.{view}")).to_contain_text("There is no catalog")
+            expect(page.locator(f".view.{view}")).to_be_hidden()
+            expect(page.get_by_text("There is no catalog")).to_be_visible()
+        go(page, service, "pipeline")
+        expect(page.get_by_text("There is no catalog")).to_be_hidden()
 
 
 def test_the_page_asks_for_the_token_and_keeps_it_over_a_reload(page, tmp_path):
     with serving(tmp_path, token=True) as service:
         service.send(sample_rows())
         go(page, service, "exposures")
-        for token, answer in (("wrong", "That token was refused."), (TOKEN, "1 exposure")):
+        for token, answer in (("wrong", "That token was refused."), (TOKEN, "2 exposures")):
             page.get_by_label("Bearer token").fill(token)
             page.keyboard.press("Enter")
             expect(page.get_by_text(answer)).to_be_visible()
         page.reload()
-        expect(page.get_by_text("1 exposure")).to_be_visible()
+        expect(page.get_by_text("2 exposures")).to_be_visible()
         assert TOKEN not in page.url
+        assert len(downloaded(page)) == 2
 
 
 def test_a_script_on_the_page_cannot_call_a_changing_route(page, sample):

@@ -1,0 +1,68 @@
+"""The datasets that an address names, as they are or as they once were."""
+
+from typing import NamedTuple
+
+from acl_lineage_pipeline._catalog.lineage import Life, Lives, Walk
+from acl_lineage_pipeline._catalog.names import Names, known_field
+from acl_lineage_pipeline._catalog.records import StoredRecords
+from acl_lineage_pipeline._model import DatasetState
+from acl_lineage_pipeline._model.columns import Columns, parts_of
+from acl_lineage_pipeline._model.transaction import ended_key
+from acl_lineage_pipeline.catalog import Catalog, Lineage, Place
+from acl_lineage_pipeline.errors import ConfigError
+
+
+class Picked(NamedTuple):
+    """A field of one life."""
+
+    life: Life
+    path: str
+
+
+class CatalogLives(Lives):
+    """Reads each record once, however many walks and cards one answer has."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.records = StoredRecords(catalog._database)
+        self._names = Names(catalog._database, self.records)
+        super().__init__(self.records)
+
+    def find(self, place: Place) -> Life:
+        """Raises `ConfigError` for a dataset or a life that the catalog does not have."""
+        life = (self._names.dataset(place.name, place.namespace).key, place.life)
+        if place.life and not self.has(life):
+            raise ConfigError(f"nothing is made from that life of {place.name} any more")
+        return life
+
+    def find_field(self, place: Place) -> Picked:
+        """Raises `ConfigError` also for a field that the dataset does not have."""
+        life = self.find(place)
+        if state := self.state(life):
+            return Picked(life, known_field(state, place.field))
+        column = parts_of(place.field)[:1]
+        if not any(parts_of(path)[:1] == column for path in self.fields(life)):
+            raise ConfigError(f"nothing was made from a field {place.field} of that {place.name}")
+        return Picked(life, place.field)
+
+    def state(self, life: Life) -> DatasetState | None:
+        """For a dropped dataset, its last. An earlier life has none."""
+        key, ended = life
+        state = None if ended else self.records.dataset(key)
+        if state and state.standing == "dropped":
+            return self.records.dataset(ended_key(key))
+        return state
+
+    def fields(self, life: Life) -> dict[str, str]:
+        """Each path and its type. Of a life without a state, the fields that were read."""
+        if state := self.state(life):
+            return {field.path: field.type for field in Columns(state.columns)}
+        links = (link for edge in self.out_of(life) for link in edge.links)
+        return {link.source_field: "" for link in links if link.source_field}
+
+    def trace(
+        self, field: Picked, *, downstream: bool, depth: int, limit: int
+    ) -> tuple[Lineage, dict[Place, Life]]:
+        """A field's path, and the life of each place on it."""
+        walk = Walk(self, downstream=downstream, by_field=True)
+        found = walk.trace(field.life, field.path, depth, limit)
+        return found, {place: life for (life, _), place in walk.reached.items()}

@@ -1,0 +1,39 @@
+// Datasets, fields and roles as links.
+
+import { to } from "./address.js";
+import { h } from "./dom.js";
+import { chip, joined } from "./parts.js";
+
+export const DATASET = ["namespace", "name", "life"];
+export const PICKED = ["field", "in_namespace", "in_name", "in_life"];
+// These say where a reader is within one dataset.
+const WITHIN = ["unfolded", "up", "down", "page", "changes", "scroll.graph", "scroll.grid", "scroll.page"];
+
+export const cleared = (keys) => Object.fromEntries(keys.map((key) => [key, null]));
+
+export const idOf = ({ namespace, name, life }) => JSON.stringify([namespace, name, life ?? ""]);
+
+// The changes to the address that choose a place.
+export const choosing = ({ namespace, name, life, field }) => ({
+  ...cleared([...PICKED, ...WITHIN]),
+  ...{ namespace, name, life: life ?? null, field: field ?? null },
+});
+
+export const standing = ({ dropped, life }) =>
+  (dropped && chip("dropped")) || (Boolean(life) && chip("as it was"));
+
+export function placeLink(place, { view = "lineage", changes = {}, look = "place" } = {}, ...more) {
+  const { namespace, name, field } = place;
+  return h(
+    `a.${look}`,
+    to({ ...choosing(place), ...changes }, view),
+    h("small", {}, namespace),
+    h("code", {}, name, field && ".", h("b", {}, field)),
+    standing(place),
+    more,
+  );
+}
+
+export const roleLink = (role) => h("a.role", to({ role }, "roles"), role);
+
+export const roleLinks = (roles) => joined(roles.map(roleLink), ", ");
