@@ -13,7 +13,8 @@ def differences(dataset: DatasetId, before: Shown, after: Shown) -> Iterator[Dif
     for (what, name), state in after.items():
         old = before.get((what, name))
         if old is None:
-            yield Difference(dataset, "add", what, f"{name} ({state})" if state else name)
+            detail = f"{name} ({state})" if name and state else name or state
+            yield Difference(dataset, "add", what, detail)
         elif old != state:
             change = f"{old or 'unknown'} -> {state or 'unknown'}"
             yield Difference(dataset, "change", what, f"{name}: {change}" if name else change)

@@ -8,6 +8,7 @@ from ._lineage import column_edges
 from ._urns import field_of, unescape
 
 _KINDS = {"dataset": "dataset", "tag": "tag", "dataFlow": "job", "dataJob": "job"}
+_MARKERS = ("namespace", "standing", "written_by")
 
 
 def shown(urn: str, name: str, value: Json) -> Shown:
@@ -30,11 +31,15 @@ def shown(urn: str, name: str, value: Json) -> Shown:
         case "upstreamLineage" | "dataJobInputOutput":
             return _edges(value, f" through {title}" if title else "")
         case "subTypes":
-            return {(kind, "type"): ", ".join(value.get("typeNames", ()))} if value else {}
+            return {(kind, ""): ", ".join(value.get("typeNames", ()))} if value else {}
         case "datasetProperties" | "dataPlatformInstanceProperties":
             properties = value.get("customProperties", {}).items()
-            return {(kind, f"property {key}"): text for key, text in properties}
-        case "dataJobInfo" | "dataFlowInfo" | "tagProperties":
+            return {
+                (kind, f"property {key}"): text for key, text in properties if key not in _MARKERS
+            }
+        case "tagProperties":
+            return {(kind, f"definition of {title}"): ""} if value else {}
+        case "dataJobInfo" | "dataFlowInfo":
             return {(kind, title): ""} if value else {}
     return {}
 

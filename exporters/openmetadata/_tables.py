@@ -135,7 +135,7 @@ def shown(table: Json) -> Shown:
     """What we decide of a table, in the words of a plan."""
     if not table:
         return {}
-    found = {("dataset", ""): "", ("dataset", "type"): table.get("tableType") or ""}
+    found = {("dataset", ""): table.get("tableType") or ""}
     for names, holder in [((), table), *walk(table.get("columns") or ())]:
         path = unescape(fqn(*names))
         if names:

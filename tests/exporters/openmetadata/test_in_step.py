@@ -73,8 +73,7 @@ def test_plan_names_each_difference(backend, world, steps, history):
     backend.soft_delete(table)
     assert steps(rows).plan() == [
         "shop.main.t: add column tax_id (varchar as string)",
-        "shop.main.t: add dataset",
-        "shop.main.t: add dataset type (Regular)",
+        "shop.main.t: add dataset Regular",
         f"shop.main.v: add edge ssn from {source}.ssn (IDENTITY)",
         "shop.main.v: add tag analyst masked on ssn",
         "shop.main.v: remove tag intern visible on ssn",
