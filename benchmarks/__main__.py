@@ -22,9 +22,11 @@ QUICK = {
 }
 BY_NAME = {
     "long": footprint.long,
-    "marquez": throughput.marquez,
+    "marquez": _module("marquez"),
     "relay": relay.relay,
     "growth": _module("growth"),
+    "definitions": _module("state"),
+    "page": _module("page"),
     "calls": _module("calls"),
     "catalog": _module("catalog"),
     "scale_out": _module("scale_out"),

@@ -1,7 +1,5 @@
 """Facts a second, from a file to a sink, beside openlineage-python. Process start is included."""
 
-import json
-import os
 import statistics
 import sys
 import tempfile
@@ -10,7 +8,7 @@ from pathlib import Path
 from acl_lineage_pipeline.openlineage import render_json
 from acl_lineage_pipeline.records import decode
 from acl_lineage_pipeline.sqltext import normalize
-from benchmarks.harness import COMMAND, measure, nginx, send, write_file, writes
+from benchmarks.harness import measure, nginx, send, write_file, writes
 
 FACTS = 50_000
 TUNING_FACTS = 3_000
@@ -104,19 +102,3 @@ def slow():
                 "ours, 200 consumers": lambda: _ours(sink, facts, wide),
             }
         )
-
-
-def marquez():
-    """Into a real Marquez, which keeps the benchmark's datasets."""
-    url, count = os.environ.get("ACL_LINEAGE_TEST_MARQUEZ"), 2_000
-    if not url:
-        print("not run: ACL_LINEAGE_TEST_MARQUEZ names no server")
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        facts, config = write_file(Path(folder, "f"), writes(count)), Path(folder, "config")
-        service = {"pipelines": {"logs": {"exporters": ["marquez"]}}}
-        config.write_text(
-            json.dumps({"exporters": {"marquez": {"endpoint": url}}, "service": service})
-        )
-        run = measure([*COMMAND, "send", facts, "--config", config])
-    print(f"{count / run.seconds:,.0f} facts/s")

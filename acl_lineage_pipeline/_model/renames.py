@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ..facts import Fact
-from . import lives, past
+from . import lives, past, withheld
 from .columns import merged
 from .definitions import is_from_the_future
 from .lineage import without_repeats
@@ -110,6 +110,12 @@ class Renames:
             life = ended or replace(waiting, key=ended_key(rename.old))
             txn.save(_with_writes_of(life, waiting))
             txn.delete(waiting.key)
+        if ended := txn.dataset(ended_key(rename.old)):
+            # The transaction's other runs have only now come, and may have read it through a view.
+            life = replace(ended, key=rename.old)
+            lives.hand_down(txn, life, "redefined")
+            for storage in withheld.storage_as_filled(txn, life):
+                lives.hand_down(txn, storage, "redefined", skip=life.key)
         # The ended lives reach up to this run, so that the same runs, sent again, revive nothing.
         for state in filter(None, map(txn.dataset, (rename.old, rename.new))):
             has_ended = state.key == rename.old or state.standing == "dropped"

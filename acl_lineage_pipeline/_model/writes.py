@@ -193,7 +193,12 @@ class _Write:
         life = list(filter(None, map(self._txn.dataset, held)))
         if life and self._is_before_the_birth(life[0]):  # it read a life before that one
             life = []
-        return [past.remember(source, life, ended[source.key], known)]
+        inputs = [past.remember(source, life, ended[source.key], known)]
+        state = self._txn.dataset(source.key)
+        is_in_doubt = ended[source.key] != "renamed" and self._renames.waiting_for(source.key)
+        if is_in_doubt and state and state.standing == "live":  # if it was no RENAME, it read this
+            inputs.append(past.remember(source, [state, *life[1:]], "redefined", known))
+        return inputs
 
     def _columns_since(self, state: DatasetState | None) -> Columns | None:
         """Those of a whole definition that is newer than this write. Any other has gone since."""

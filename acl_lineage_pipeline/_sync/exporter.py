@@ -66,6 +66,7 @@ class SyncedExporter(HttpExporter[C]):
     follows_state = True
     all_event_types = True
     batches = True
+    _lets_others_pass = True  # it writes the present state, so order across datasets is free
 
     def __init__(self, config: C, context: Context, **options: Any) -> None:
         super().__init__(config, context, **options)
