@@ -35,7 +35,7 @@ BATCH = 64
 QUERIES = 20
 
 
-def numbered(physical_tables: int, number: int, **more: object) -> Dataset:
+def dataset(number: int, physical_tables: int = PHYSICAL, **more: object) -> Dataset:
     physical = number < physical_tables
     namespace = "postgres://pg:5432" if physical else "acl://prod"
     return Dataset(namespace=namespace, name=f"db.main.t{number}", physical=physical, **more)
@@ -64,14 +64,14 @@ def edge(source_field: str, target_field: str, subtype: str, masking: bool = Fal
 
 def facts(rng: random.Random, roles: int, scale: float = 1.0) -> Iterator[Fact]:
     datasets, physical, edges = (round(n * scale) for n in (DATASETS, PHYSICAL, EDGES))
-    dataset = functools.partial(numbered, physical)
+    table = functools.partial(dataset, physical_tables=physical)
     views = range(physical, physical + (datasets - physical) // 4)
     for number in range(physical, datasets):
-        defined = dataset(number, schema=SCHEMA, tags=tuple(tags(rng, roles)))
+        defined = table(number, schema=SCHEMA, tags=tuple(tags(rng, roles)))
         yield Fact(
             event_type="DATASET",
             time_ns=0,
-            datasets=(defined, dataset(number % physical)),
+            datasets=(defined, table(number % physical)),
             outputs=(0,),
             edges=tuple(edge(c, c, "IDENTITY") for c in COLUMNS if number in views),
         )
@@ -87,7 +87,7 @@ def facts(rng: random.Random, roles: int, scale: float = 1.0) -> Iterator[Fact]:
                 time_ns=0,
                 run_id=str(uuid.UUID(int=len(pairs))),
                 job=Job("jobs", f"sql:{len(pairs):016x}"),
-                datasets=(dataset(target, schema=SCHEMA), dataset(source)),
+                datasets=(table(target, schema=SCHEMA), table(source)),
                 outputs=(0,),
                 edges=tuple(
                     edge(rng.choice(COLUMNS), column, rng.choice(SUBTYPES), rng.random() < 0.05)

@@ -10,7 +10,7 @@ from .._model.columns import Columns, Parts, members_below, parts_of
 from .._model.sights import Sights
 from .._model.state import FUNCTION, TABLE, Grant, Input, Lineage, Link, Past, Withheld
 from .._model.transaction import ended_key, waiting_key
-from .._model.withheld import STORED, is_opaque, stands_for_its_source, stored_in
+from .._model.withheld import RENAMED, STORED, is_opaque, stands_for_its_source, stored_in
 from .flow import WRITTEN, Edges
 from .records import StoredRecords, has_unknown_grants
 from .results import Place, Reason
@@ -213,10 +213,13 @@ class FieldGraph:
         while waiting:
             target, lineages = waiting.pop()
             behind_masks: dict[int, int | None] = {}
+            is_renamed = False
             for lineage in lineages:
                 bare = replace(lineage, inputs=(), sql="", shape=b"")
                 for source in lineage.inputs:
                     life = past.get(source.past)
+                    if life and _is_filled_by(life, target.key) and lineage.job is None:
+                        continue  # by a later table of the target's name
                     if life and (source.key, source.past) not in self.tables:
                         ended = self._table(source.key, source.past, ended_place(source, life))
                         waiting.append((ended, life.lineage))
@@ -229,6 +232,9 @@ class FieldGraph:
                             self.doubts.append(Doubt(origin, target, reason, job))
                         if life and life.ending == "renamed":
                             self._add_rename(target, source, bare)
+                            is_renamed = True
+            if is_renamed:
+                self._add_moved_storage(target, lineages)
 
     def _is_opaque(self, source: Input) -> bool:
         return is_opaque(source, None) and is_opaque(source, self._records.dataset(source.key))
@@ -271,6 +277,14 @@ class FieldGraph:
             ends = self.node(table, link.target_field), self.node(former, link.source_field)
             self.up.add(*ends, EARLIER, self._label(lineage, link))
 
+    def _add_moved_storage(self, table: Table, lineages: Iterable[Lineage]) -> None:
+        """What is withheld in a renamed table's storage is withheld under its earlier names too."""
+        label = self._label(_STORED, _COPY)
+        for source in (s for lineage in lineages if lineage.job is None for s in lineage.inputs):
+            for link in filter(stands_for_its_source, source.links):
+                column = self.node(self._table(source.key), link.source_field)
+                self.up.add(column, self.node(table, link.target_field), EARLIER, label)
+
     def _add_storage(self, state: DatasetState) -> None:
         """A write to a virtual table reaches its storage, and so the other views of that."""
         waiting = [state]
@@ -287,6 +301,13 @@ class FieldGraph:
             waiting += filter(None, (self._records.dataset(k) for k in virtual if virtual[k]))
 
     def _add_remembered(self, table: Table, entry: Withheld) -> None:
+        if entry.how == RENAMED:
+            if len(entry.behind) == 2:  # or else one was forgotten or filtered out
+                (storage, column), (former, path) = entry.behind
+                earlier = self.node(self._table((TABLE, *former[1:]), _ENDED), path)
+                label = self._label(_STORED, _COPY)
+                self.up.add(self.node(self._table(storage), column), earlier, EARLIER, label)
+            return
         origin = self._new_node(table, entry.field, parts_of(entry.field))
         self.remembered[origin] = entry
         is_masked = (table.key, entry.field) not in entry.behind
@@ -382,6 +403,11 @@ class FieldGraph:
                     edges.add(whole, member, COPY, PART)
             if exists:
                 self.columns.add(member)
+        for struct in self._closed:  # of one that was copied in part, the members speak
+            for edge in self.down.out.get(struct, ()):
+                link = self.labels[self.down.labels[edge]].link
+                if link.unseen and link.subtype == "IDENTITY":
+                    self.down.ends[edge] |= DOUBTFUL
 
     def _carry(self, edges: Edges, edge: int, member: int, depth: int) -> None:
         far, sort, label = edges.ends[edge] >> 3, edges.ends[edge] & 7, edges.labels[edge]
@@ -428,6 +454,11 @@ def _doubt_about(lineage: Lineage, source: Input, is_itself: bool) -> Reason | N
     if not source.links and not (is_exact and is_analysed):
         return "no_column_lineage"
     return None if is_exact else "inexact_lineage"
+
+
+def _is_filled_by(storage: Past, table: Key) -> bool:
+    stored = (lineage for lineage in storage.lineage if lineage.job == STORED)
+    return any(source.key == table for lineage in stored for source in lineage.inputs)
 
 
 def _structs(columns: Columns) -> Iterator[str]:

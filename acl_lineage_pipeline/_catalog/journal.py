@@ -2,6 +2,7 @@
 
 import hashlib
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -81,7 +82,8 @@ class Journal:
         known = self._execute("SELECT id FROM bodies WHERE digest = ?", (digest,)).fetchone()
         if known:
             return int(known[0])
-        added = self._execute("INSERT INTO bodies VALUES (NULL, ?, ?)", (digest, body))
+        stored = sealed(zlib.compress(body, 1))
+        added = self._execute("INSERT INTO bodies VALUES (NULL, ?, ?)", (digest, stored))
         return added.lastrowid or 0
 
     def _is_repeat(self, body: int, time_ns: int, defines: bool) -> bool:
@@ -155,21 +157,21 @@ class Journal:
 
 def _packed(entry: Entry) -> bytes:
     if isinstance(entry, Offer):
-        return sealed(msgspec.msgpack.encode(_Body(state=entry.state, is_whole=entry.is_whole)))
+        return msgspec.msgpack.encode(_Body(state=entry.state, is_whole=entry.is_whole))
     body = _Body(
         entry.replace(time_ns=0, seq=None, node="", run_id="", parent=None, root_parent=None)
     )
     if entry._conclusion:
         body.verdict, body.inherited = entry._conclusion.verdict, entry._conclusion.inherited
-    return sealed(msgspec.msgpack.encode(body))
+    return msgspec.msgpack.encode(body)
 
 
 def _unpacked(
     time_ns: int, seq: int | None, node: str, run_id: str, parent_run_id: str, packed: bytes
 ) -> Entry:
     try:
-        body = _decode(unsealed(packed))
-    except (ValueError, TypeError) as error:
+        body = _decode(zlib.decompress(unsealed(packed)))
+    except (ValueError, TypeError, zlib.error) as error:
         raise Damaged(str(error)) from None
     if body.fact is None:
         assert body.state

@@ -51,7 +51,10 @@ class Secrets:
         """The roles from which anything is withheld."""
         for bits in origins.values():
             self.with_a_secret |= bits & self.everyone | bits >> self._width
-        self.up = Flow(graph.up, origins, self.order[::-1], passing=_only(COPIED, MASKED, EARLIER))
+        # What a definition shows to a role with no grant is no secret from it.
+        shown = {n: roles << self._width for n, roles in enumerate(self._shown()) if roles}
+        passing = _only(COPIED, MASKED, EARLIER)
+        self.up = Flow(graph.up, origins, self.order[::-1], passing=passing, stopped=shown)
         self.down = self._spread_down()
 
     def _origins(self) -> dict[int, int]:
@@ -100,15 +103,13 @@ class Secrets:
 
     def _spread_down(self) -> Flow:
         graph, width = self._graph, self._width
-        shown = self._shown_by_definitions()
         withheld, unwritten = self._planes(_WITHHELD), self._planes(_UNWRITTEN)
         seeds = {}
         for node, bits in enumerate(self.up.held):
             if node in graph.masked_by_definition:  # the secret is the column behind it
                 bits = self._protected.get(node, 0)
             if bits:
-                ungranted = bits >> width & ~shown[node]
-                seeds[node] = (bits & self.everyone) * withheld | ungranted * unwritten
+                seeds[node] = (bits & self.everyone) * withheld | (bits >> width) * unwritten
         passing = [0] * 8
         for kind in _KINDS:
             carried = self._planes(_WITHHELD, kind) | self._planes(_WRITTEN, kind)
@@ -130,7 +131,7 @@ class Secrets:
         """Multiplied by a set of roles, it puts the set in these planes of a group."""
         return sum(1 << (group + kind) * self._width for kind in _KINDS[first_kind:])
 
-    def _shown_by_definitions(self) -> list[int]:
+    def _shown(self) -> list[int]:
         """For each node, the roles to which some definition shows the column behind it."""
         up, back = self._graph.up, Edges()
         for start, end in zip(up.starts, up.ends, strict=True):

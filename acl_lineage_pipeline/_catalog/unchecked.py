@@ -130,7 +130,8 @@ class Doubts:
         return table.sights.selecting if table.sights else 0
 
     def _roles_in_doubt(self, doubt: Doubt) -> int:
-        if doubt.source is None:
+        # Of an ended life, a reader keeps only the columns that it has edges from.
+        if doubt.source is None or (doubt.source.place.life and doubt.reason == "inexact_lineage"):
             return self._secrets.with_a_secret
         node = self._graph.any_field(doubt.source)
         if doubt.job is None:
@@ -152,7 +153,8 @@ def _detail(doubt: Doubt, it: str = "it") -> str:
         if doubt.reason == "unknown_sources":
             return f"No definition has said what {it} is made from."
         return f"More statements have written {it} than are kept."
-    source = f"{doubt.source.place}, which holds withheld data"
+    holds = "may have held" if doubt.source.place.life else "holds"
+    source = f"{doubt.source.place}, which {holds} withheld data"
     if doubt.reason == "ingest_after_read":
         return f"Job {doubt.job} loaded {it} under the same parent run as a read of {source}."
     maker = (

@@ -8,22 +8,31 @@ from .effect import Change, Effect
 from .grants import with_kept_fields
 from .lineage import with_links, without_repeats
 from .repairs import adopt
-from .state import DatasetState, Lineage, Records
+from .state import DatasetState, Lineage, Records, Standing
 from .withheld import remember, still_withheld
 
 
 def take_over(records: Records, offered: DatasetState, *, is_whole: bool) -> Change:
     """Adopt the offer, joined with what is known. Unless it `is_whole`, what it lacks is kept."""
     known = records.get(offered.key)
-    state = (
-        _joined(records, known, offered, is_whole) if isinstance(known, DatasetState) else offered
-    )
+    state = offered
+    if isinstance(known, DatasetState) and (known.version or known.standing == "live"):
+        state = _joined(records, known, offered, is_whole)
+    elif isinstance(known, DatasetState):  # it has only been named so far
+        state = replace(offered, turn=known.turn)
+        if offered.standing == "mentioned":
+            state = replace(state, columns=merged(known.columns, offered.columns))
     changes = {} if state == known else adopt(records, state).records
     behind = (lineage for life in state.past.values() for lineage in life.lineage)
     for source in (each for lineage in (*state.lineages, *behind) for each in lineage.inputs):
-        if not source.past and source.key not in changes and records.get(source.key) is None:
+        if source.key not in changes and records.get(source.key) is None:
             name, kind, physical = source.dataset.name, source.dataset.type, source.dataset.physical
-            changes[source.key] = DatasetState(source.key, name, kind, physical, named_by_node=True)
+            life = state.past.get(source.past)
+            has_ended = life and life.ending in ("dropped", "renamed")
+            standing: Standing = "dropped" if has_ended else "mentioned"
+            changes[source.key] = DatasetState(
+                source.key, name, kind, physical, standing, named_by_node=True
+            )
     return Change(changes, Effect(touched=(state.key,), changed=bool(changes)))
 
 

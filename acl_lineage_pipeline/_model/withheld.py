@@ -5,11 +5,12 @@ that name shows it to the role in the clear.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from msgspec.structs import replace
 
 from ..facts import Job
-from . import past
+from . import past, readers
 from .columns import Columns, Parts, members_below, parts_of
 from .names import named
 from .sights import Sights, each_bit, numbered
@@ -30,7 +31,13 @@ from .transaction import ended_key
 STORED = Job("", "its storage")
 """The job of a step from a virtual table down to where it keeps what is written to it."""
 
+RENAMED = "renamed"
+"""`Withheld.how` of an entry with no roles: the two columns `behind` it are a storage's, and the
+same column under a name that its table had before."""
+
+_MAX_RENAMED = 4096
 _MAX_BEHIND = 64
+_MAX_READERS = 16
 
 _Column = tuple[Key, str]
 
@@ -49,8 +56,10 @@ def is_opaque(source: Input, state: DatasetState | None) -> bool:
 
 def stored_in(state: DatasetState) -> Iterator[tuple[Input, Link]]:
     """The edges of a virtual table's definition along which a write reaches its storage."""
-    if state.definition and not state.physical and state.type == "TABLE":
-        for source in state.definition.inputs:
+    # An ended life has its definition among its writes.
+    definition = next((each for each in state.lineages if each.job is None), None)
+    if definition and not state.physical and state.type == "TABLE":
+        for source in definition.inputs:
             yield from ((source, link) for link in source.links if stands_for_its_source(link))
 
 
@@ -68,7 +77,9 @@ def storage_as_filled(records: Records, life: DatasetState) -> list[DatasetState
         if isinstance(storage := records.get(key), DatasetState) and key != life.key:
             known: dict[str, Past] = {}
             table = Input(life.key, named(life), tuple(links))
-            table = past.remember(table, [replace(life, definition=None)], "dropped", known)
+            writes = tuple(write for write in life.writes if write.job)
+            written = replace(life, definition=None, writes=writes)
+            table = past.remember(table, [written], "dropped", known)
             write = Lineage((table,), STORED)
             filled.append(replace(storage, definition=None, writes=(write,), past=known))
     return filled
@@ -108,14 +119,30 @@ def remember(
     records: Records, old: DatasetState, new: DatasetState, time_ns: int
 ) -> tuple[Withheld, ...]:
     """What stays withheld when a definition or a DROP turns `old` into `new`."""
-    if not (old.grants or old.withheld):
-        return ()
-    return still_withheld([*old.withheld, *_lapsing(records, old, new)], new)
+    entries = [*old.withheld, *_lapsing(records, old, new)] if old.grants or old.withheld else []
+    if new.standing == "dropped" and old.past:
+        entries += _earlier_names(records, old)
+    return still_withheld(entries, new)
+
+
+def _earlier_names(records: Records, table: DatasetState) -> Iterator[Withheld]:
+    """What a renamed table was called before, for the views that outlive it on its storage."""
+    stored = {link.target_field: (s.key, link.source_field) for s, link in stored_in(table)}
+    near = (
+        islice(readers.of(records, key), _MAX_READERS) for key in {k for k, _ in stored.values()}
+    )
+    others = (records.get(key) for keys in near for key in keys if key != table.key)
+    if any(isinstance(other, DatasetState) and other.grants for other in others):
+        for source, link in _renamed_from(table):
+            if column := stored.get(link.target_field):
+                behind = (column, (ended_key(source.key), link.source_field))
+                yield Withheld((), link.target_field, RENAMED, 0, behind)
 
 
 def still_withheld(entries: Iterable[Withheld], state: DatasetState) -> tuple[Withheld, ...]:
     """The entries less what `state` shows in the clear, with each role's field listed once."""
     entries = list(entries)
+    renamed = tuple({entry: None for entry in entries if entry.how == RENAMED})[-_MAX_RENAMED:]
     if not entries:
         return ()
     bit_of = numbered(grant.role for grant in state.grants or ())
@@ -132,7 +159,7 @@ def still_withheld(entries: Iterable[Withheld], state: DatasetState) -> tuple[Wi
     roles: dict[Withheld, list[str]] = {}
     for (_, role), entry in latest.items():
         roles.setdefault(replace(entry, roles=()), []).append(role)
-    return tuple(replace(entry, roles=tuple(names)) for entry, names in roles.items())
+    return (*(replace(entry, roles=tuple(names)) for entry, names in roles.items()), *renamed)
 
 
 def _has(columns: Columns, path: str) -> bool:
@@ -169,7 +196,7 @@ def _lapsing(records: Records, old: DatasetState, new: DatasetState) -> Iterator
     )
     upward, granted = _Upward(records, old), tuple(names[n] for n in each_bit(before.selecting))
     for entry in old.withheld if is_redefined else ():  # its name may stand for other columns now
-        if _has(columns, entry.field):
+        if entry.roles and _has(columns, entry.field):
             yield replace(entry, behind=upward.behind(entry.field))
     for field in columns:
         parts = parts_of(field.path)
@@ -219,21 +246,43 @@ class _Upward:
         if key not in self._edges:
             edges = self._edges[key] = {}
             state = self._start if key == self._start.key else self._dataset(key)
-            for source, link in same_columns(state) if state else ():
+            for source, link in self._same_columns(state) if state else ():
                 if not is_opaque(source, self._dataset(source.key)):
                     named_by = ended_key(source.key) if source.past else source.key
                     edges.setdefault(parts_of(link.target_field)[:1], []).append((named_by, link))
         return self._edges[key]
+
+    def _same_columns(self, state: DatasetState) -> Iterator[tuple[Input, Link]]:
+        """The edges from the columns that its own stand for: by its definition, or before a RENAME.
+
+        A storage stands for the earlier names of the tables that it stores.
+        """
+        if definition := state.definition:
+            links = ((source, link) for source in definition.inputs for link in source.links)
+            yield from (each for each in links if stands_for_its_source(each[1]))
+        yield from _renamed_from(state)
+        near = islice(readers.of(self._records, state.key), _MAX_READERS) if state.physical else ()
+        for table in filter(None, map(self._dataset, near)):
+            if renamed := list(_renamed_from(table)):
+                stored = {
+                    x.target_field: x.source_field
+                    for s, x in stored_in(table)
+                    if s.key == state.key
+                }
+                for source, link in renamed:
+                    if link.target_field in stored:
+                        yield source, link._replace(target_field=stored[link.target_field])
 
     def _dataset(self, key: Key) -> DatasetState | None:
         state = self._records.get(key)
         return state if isinstance(state, DatasetState) and is_dataset(key) else None
 
 
-def same_columns(state: DatasetState) -> Iterator[tuple[Input, Link]]:
-    """The edges from the columns that its own stand for: by its definition, or before a RENAME."""
-    for lineage in state.lineages:
-        for source in lineage.inputs:
-            ended = state.past.get(source.past)
-            if lineage.job is None or (ended and ended.ending == "renamed"):
+def _renamed_from(state: DatasetState) -> Iterator[tuple[Input, Link]]:
+    """The edges from the names that a table had before, as if each had been its last."""
+    waiting = [state.writes] if state.past else []
+    for lineages in islice(waiting, _MAX_BEHIND):  # it grows meanwhile
+        for source in (each for lineage in lineages for each in lineage.inputs):
+            if (life := state.past.get(source.past)) and life.ending == "renamed":
+                waiting.append(life.lineage)
                 yield from ((source, link) for link in source.links if stands_for_its_source(link))

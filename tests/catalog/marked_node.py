@@ -5,6 +5,7 @@ What is withheld from whom it keeps by itself, in markers. It shares no code wit
 """
 
 import itertools
+import random
 import re
 import uuid
 
@@ -40,6 +41,8 @@ class MarkedNode:
         self.rows = []
         # By (role, dataset, leaf): each marker, with the roles that had no grant beside its mask.
         self.withheld = {}
+        self.shown = {}  # by (role, dataset, leaf): the markers that a definition has shown there
+        self._jobs = []
         self._reported = set()
         self._numbers = itertools.count()
 
@@ -51,6 +54,7 @@ class MarkedNode:
             self.create_view: 3,
             self.grant: 4,
             self.insert: 7,
+            self.run_the_schedule: 2,
             self.create_table_as: 1,
             self.swap: 2,
             self.rename: 1,
@@ -89,8 +93,21 @@ class MarkedNode:
 
     def insert(self):
         if tables := self._tables():
-            target = self.rng.choice(tables)
-            self._report_write(target.name, *self._fill(target))
+            sources = self.rng.choices(list(self.relations), k=2)
+            self._jobs.append((self.rng.choice(tables).name, sources, self.rng.random()))
+            self._run_job(*self._jobs[-1])
+
+    def run_the_schedule(self):
+        """Every insert so far runs again, if its tables are still there."""
+        for job in self._jobs:
+            self._run_job(*job)
+
+    def _run_job(self, target, sources, seed):
+        if self.relations.keys() >= {target, *sources}:
+            rng, self.rng = self.rng, random.Random(seed)
+            read = [self.relations[name] for name in sources]
+            self._report_write(target, *self._fill(self.relations[target], read))
+            self.rng = rng
 
     def create_table_as(self):
         if self.relations:
@@ -190,6 +207,9 @@ class MarkedNode:
             for role, leaf in itertools.product(relation.grants or (), LEAVES):
                 sight = self.sight(relation, role, leaf)
                 if sight == "visible":
+                    self.shown.setdefault((role, name, leaf), set()).update(
+                        self.markers_behind(relation, leaf)
+                    )
                     self.withheld.pop((role, name, leaf), None)
                     continue
                 kept = self.withheld.setdefault((role, name, leaf), {})
@@ -209,9 +229,9 @@ class MarkedNode:
         self.database.execute(f"CREATE TABLE {table.name} AS SELECT {row}")
         self.relations[table.name] = table
 
-    def _fill(self, target, sources=None):
+    def _fill(self, target, sources):
         """Insert a copy, a join or an aggregate. Returns the writer and the edges."""
-        rng, sources = self.rng, sources or list(self.relations.values())
+        rng = self.rng
         left, right = rng.choice(sources), rng.choice(sources)
         shape = rng.choice(["copy"] * 4 + ["join", "aggregate"])
         writer = rng.choice(["etl", "etl", *(left.grants or ())]) if shape != "join" else "etl"
@@ -351,10 +371,9 @@ class MarkedNode:
         return [table for table in tables if not defined or table.grants is not None]
 
     def _free_name(self, letter):
-        """The lowest free one, so that the names of dropped datasets come back."""
-        return next(
-            f"{letter}{n}" for n in itertools.count() if f"{letter}{n}" not in self.relations
-        )
+        """Half of the time the lowest free one, so that the names of dropped datasets come back."""
+        numbers = itertools.count(self.rng.choice([0, 100 + next(self._numbers)]))
+        return next(name for n in numbers if (name := f"{letter}{n}") not in self.relations)
 
     def _new_markers(self):
         return {leaf: f"<{next(self._numbers)}>" for leaf in LEAVES}
