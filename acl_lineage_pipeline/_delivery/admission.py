@@ -2,7 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Generator, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import attrs
 
@@ -16,6 +18,9 @@ from .state import Draft, State
 
 STRETCH_BYTES = 1 << 20
 """Of facts, applied without a pause."""
+
+Steps = Generator[Callable[[], Any] | None, Any, None]
+"""Yields `None` for a pause, or a long call to make on another thread, and is sent its result."""
 
 Meant = tuple[Fact, Effect | None]
 """A fact, and what it meant to the state."""
@@ -155,10 +160,10 @@ class Admission:
             for lane, sizes in reserved.items()
         )
 
-    def prepare(self, commit: Commit) -> Iterator[None]:
+    def prepare(self, commit: Commit) -> Steps:
         """Apply the facts to the commit's drafts, and make their entries. May be repeated.
 
-        It yields after each stretch of work, so that the event loop can have a turn.
+        It goes in steps, so that the event loop is never held for long.
         """
         self._entries.clear()
         self._stale.clear()
@@ -168,9 +173,7 @@ class Admission:
             else:
                 self._prepare_redelivery(commit, part)
 
-    def _prepare_batch(
-        self, commit: Commit, batch: Batch, sizes: dict[Lane, list[int]]
-    ) -> Iterator[None]:
+    def _prepare_batch(self, commit: Commit, batch: Batch, sizes: dict[Lane, list[int]]) -> Steps:
         pipeline = batch.pipeline
         draft = commit.draft(pipeline.state)
         completes = any(lane.exporter.uses_definitions for lane in pipeline.lanes)
@@ -178,9 +181,12 @@ class Admission:
         for fact in batch.facts:
             if work > STRETCH_BYTES:
                 work = 0
-                yield
+                yield None
             work += fact._size
-            effect = draft.apply(fact)
+            if fact._size > STRETCH_BYTES:
+                effect = draft.take(fact, (yield partial(draft.work_out, fact)))
+            else:
+                effect = draft.take(fact, draft.work_out(fact))
             if effect and effect.stale:
                 self._stale[pipeline.state] += 1
             meant.append((fact, effect))

@@ -4,17 +4,20 @@ import asyncio
 import contextlib
 import itertools
 from collections import deque
+from functools import partial
 
 import attrs
 
 from .._storage import tables
 from .._storage.store import Store
+from ..component import in_thread
 from ..errors import Busy
-from .admission import Admission, Commit
+from .admission import Admission, Commit, Steps
 from .attempt import place_of
 from .stored_state import Save, StoredState
 
 _GROUP_FACTS = 1024
+_MANY = 8192  # records, which are encoded off the event loop
 
 
 @attrs.define
@@ -95,17 +98,25 @@ class Committer:
         catch_up = all(each.admission.is_new for each in group)
         try:
             for each in group:
-                for _ in each.admission.prepare(commit):
-                    await asyncio.sleep(0)
-            return commit, [
-                state.save(draft, catch_up=catch_up)
-                for state, draft in commit.drafts.items()
-                if isinstance(state, StoredState)
-            ]
+                await _run(each.admission.prepare(commit))
+            saves = []
+            for state, draft in commit.drafts.items():
+                if isinstance(state, StoredState):
+                    save = partial(state.save, draft, catch_up=catch_up)
+                    saves.append(await in_thread(save) if len(draft.changes) > _MANY else save())
+            return commit, saves
         except Busy:
             raise
         except Exception as error:  # or every later admission would wait for ever
             raise Busy(f"unexpected {type(error).__name__}{place_of(error)}") from None
+
+
+async def _run(steps: Steps) -> None:
+    result = None
+    with contextlib.suppress(StopIteration):
+        while True:
+            call = steps.send(result)
+            result = await (in_thread(call) if call else asyncio.sleep(0))
 
 
 async def _write(store: Store | None, commit: Commit, saves: list[Save]) -> None:

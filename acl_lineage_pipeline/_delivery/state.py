@@ -18,7 +18,7 @@ from .entry import memory_of
 
 
 class State(abc.ABC):
-    """The committed records of one pipeline. Only the service's event loop may use it."""
+    """The committed records of one pipeline. Only the service's event loop changes them."""
 
     def __init__(self, limits: Limits, log: logging.Logger) -> None:
         self.limits = limits
@@ -65,12 +65,20 @@ class Draft:
 
     def apply(self, fact: Fact) -> Effect | None:
         """What the fact means, or `None` if the model fails on it."""
+        return self.take(fact, self.work_out(fact))
+
+    def work_out(self, fact: Fact) -> Change | None:
+        """The first half of `apply`. It changes nothing, so it may run on another thread."""
         try:
-            change = _model.apply(self.records, fact)
+            return _model.apply(self.records, fact)
         except Busy:
             raise
         except Exception as error:
             self.state.log.error("the model raised %s%s", type(error).__name__, place_of(error))
+            return None
+
+    def take(self, fact: Fact, change: Change | None) -> Effect | None:
+        if change is None:
             return None
         if change.records:
             self.change(change, memory_of(fact))

@@ -1,6 +1,7 @@
 """A pipeline's state in the store: point reads behind a bounded cache. Nothing is evicted."""
 
 import logging
+import threading
 from collections.abc import Mapping
 from itertools import islice
 
@@ -11,6 +12,7 @@ from .._storage.store import Store
 from ..settings import Limits
 from .state import Draft, State
 
+_UNKNOWN = object()
 _CACHE_BYTES = 64 << 20
 _BYTES_DECODED = 8  # for each that is stored
 _BYTES_A_KEY = 400
@@ -29,6 +31,7 @@ class StoredState(State):
         self.number = number
         self.name = name
         self._store = store
+        self._lock = threading.Lock()  # the model reads on another thread for a large fact
         # What was not used while `_recent` filled up is dropped. Absent records are cached too.
         self._recent: dict[Key, Record | None] = {}
         self._earlier: dict[Key, Record | None] = {}
@@ -42,8 +45,12 @@ class StoredState(State):
         self.definitions = await self._store.read(lambda db: records.count_defined(db, self.number))
 
     def get(self, key: Key, /) -> Record | None:
-        if key in self._recent:
-            return self._recent[key]
+        if (record := self._recent.get(key, _UNKNOWN)) is not _UNKNOWN:
+            return record  # type: ignore[return-value]
+        with self._lock:
+            return self._load(key)
+
+    def _load(self, key: Key) -> Record | None:
         if key in self._unsaved:
             return self._unsaved[key][0]
         if key in self._earlier:

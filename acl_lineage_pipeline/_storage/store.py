@@ -49,6 +49,7 @@ class Store:
         self.last_error: str | None = None
         self._damage: str | None = None
         self._log = log
+        self._reading = threading.Lock()
         with contextlib.ExitStack() as opened:
             opened.callback(database.lock(directory, _LOCK_PATIENCE).close)
             after_connections = opened.enter_context(contextlib.ExitStack())
@@ -65,7 +66,7 @@ class Store:
                 raise database.damaged(directory / database.FILE_NAME, str(error)) from None
             after_connections.callback(self._space.close)
             self._reader = database.connect_read_only(directory)
-            opened.callback(self._reader.close)
+            opened.callback(self._close_reader)
             self._opened = opened.pop_all()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._settled: dict[int, tables.Settlement] = {}  # in order, until committed
@@ -74,6 +75,10 @@ class Store:
         self._data_version: int | None = None
         self._thread = threading.Thread(target=self._serve, name="acl-lineage-store", daemon=True)
         self._thread.start()
+
+    def _close_reader(self) -> None:
+        with self._reading:
+            self._reader.close()
 
     @property
     def size(self) -> int:
@@ -84,7 +89,8 @@ class Store:
         if self._closed:
             raise Busy("the storage is closed")
         try:
-            return call(self._reader, *arguments)
+            with self._reading:
+                return call(self._reader, *arguments)
         except sqlite3.Error as error:
             raise self._failure(self._cause(error)) from None
 

@@ -18,7 +18,8 @@ from acl_lineage_pipeline.facts import Edge, Fact, Job
 from acl_lineage_pipeline.settings import ExporterConfig, Limits, QueueConfig
 from acl_lineage_pipeline.testing import dataset, definition, write
 
-_LIMITS = Limits(max_fact_size=1 << 30, max_rendered_size=1 << 30)
+# A small cache, so that the state is read from disk at both sizes.
+_LIMITS = Limits(max_fact_size=1 << 30, max_rendered_size=1 << 30, max_definitions_size=1 << 20)
 _COLUMNS = [f"column_{number}" for number in range(12)]
 
 

@@ -88,7 +88,7 @@ def test_the_queue_shrinks_although_another_program_takes_every_free_block(
 
 @pytest.mark.parametrize("command", ["retry", "discard"])
 def test_dead_letters_that_filled_the_disk_can_be_cleared(service, backend, small_disk, command):
-    backend.behave = lambda _: 400
+    backend.behave = lambda number: 400 if load.is_run(number) else 201
     service.varied = True
     service.start()
 
@@ -107,9 +107,9 @@ def test_dead_letters_that_filled_the_disk_can_be_cleared(service, backend, smal
     assert result.returncode == 0, result.stderr
     assert rows_in(service.state, "dead_letters") == 0
     if command == "retry":
-        assert not list(filter(load.is_run, backend.missing(service.acknowledged)))
+        assert backend.missing(service.acknowledged) == []
     service.start()
-    service.send(100)
+    service.send(20)
 
 
 def test_another_program_fills_the_disk(service, backend, small_disk, report):

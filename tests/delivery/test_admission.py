@@ -1,8 +1,10 @@
 import asyncio
+import threading
 
 import attrs
 import pytest
 
+from acl_lineage_pipeline import _model
 from acl_lineage_pipeline._config.model import Spec
 from acl_lineage_pipeline.component import Processor
 from acl_lineage_pipeline.errors import Busy
@@ -158,3 +160,17 @@ def test_a_long_batch_gives_the_loop_a_turn_and_keeps_its_place(rig, stored):
         return seen
 
     assert {2, 4} <= rig.call(admit()) and backend.got == [1, 2, 3, 4, 5, 6, 7]
+
+
+def test_the_model_works_on_a_large_fact_off_the_event_loop(rig, stored, monkeypatch):
+    apply, threads = _model.apply, {}
+
+    def noting(records, fact):
+        threads[fact.seq] = threading.current_thread()
+        return apply(records, fact)
+
+    monkeypatch.setattr(_model, "apply", noting)
+    rig.start(exporter(backend := Backend(), stored=stored))
+    rig.submit(run(1, "t"), define(2, "t", sql="x" * (2 << 20)), run(3, "t"))
+    assert backend.got == [1, 2, 3] and rig.pipeline()["definitions"] == 1
+    assert threads[1] is threads[3] is threading.current_thread() is not threads[2]

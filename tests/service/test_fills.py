@@ -18,6 +18,7 @@ from tests.delivery.rig import (
     holding,
     run,
 )
+from tests.service.test_positions import Topic, reader
 
 
 def repaired(backend):
@@ -154,3 +155,9 @@ def test_a_queued_repair_outlasts_a_restart_and_a_rejection(rig):
     backend.recover()
     rig.retry_letters()
     assert repaired(backend) == ["read", "written"]
+
+
+def test_an_instance_that_shares_its_source_does_not_reconcile(rig):
+    rig.start(reconciling(backend := Backend(), {"t"}), receivers=reader(Topic([define(1, "t")])))
+    rig.advance(101)
+    assert "first tier" in rig.books()["reconcile_error"] and not repaired(backend)
