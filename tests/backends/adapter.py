@@ -14,9 +14,8 @@ class Limit(enum.Enum):
     """What a backend cannot do. The scenario asserts a declared limit, so it cannot go stale."""
 
     KEEPS_OLD_COLUMN_EDGES = "a redefined view keeps its old column edges beside the new"
-    KEEPS_EDGES_PAST_A_DROP = "a table that is made again has the edges of the old one's writes"
+    KEEPS_EDGES_PAST_A_DROP = "written column edges, and other producers' jobs, outlast a DROP"
     DRAWS_FAILED_RUNS = "the table graph has the inputs of a failed run"
-    KEEPS_EDGES_FROM_THE_DROPPED = "an edge cannot be removed while its source is dropped"
     NO_ANNOTATIONS = "people cannot add tags or descriptions"
     NO_CONNECTORS = "nothing else catalogues tables"
 

@@ -17,6 +17,8 @@ class Past:
     defined: set[Edge] = attrs.Factory(set)
     written: set[Edge] = attrs.Factory(set)
     failed: set[Edge] = attrs.Factory(set)
+    #: The inputs of other producers' runs.
+    foreign: set[Edge] = attrs.Factory(set)
 
 
 def faults(key, seen, expected, limits=frozenset(), past=None):
@@ -33,17 +35,13 @@ def faults(key, seen, expected, limits=frozenset(), past=None):
     yield from _sets(key, "tags", seen.grants, expected.grants, expected.grants)
 
     past = past or Past()
-    needed, allowed = set(expected.edges), expected.edges | expected.bridged | expected.optional
-    if Limit.KEEPS_EDGES_PAST_A_DROP not in limits:  # or else the old path is still there
-        needed |= expected.bridged
-    else:
-        allowed |= past.written
+    needed = expected.edges | expected.bridged
+    allowed = needed | expected.optional
     may_stay = expected.dropped & {folded(edge.source) for edge in allowed}
     allowed |= {edge for edge in seen.edges if folded(edge.source) in may_stay}
-    if Limit.KEEPS_EDGES_FROM_THE_DROPPED in limits:
-        allowed |= {e for e in past.defined | past.written if folded(e.source) in expected.dropped}
     columns = {edge for edge in needed if edge.column}
     kept = past.defined if Limit.KEEPS_OLD_COLUMN_EDGES in limits else set()
+    kept = kept | (past.written if Limit.KEEPS_EDGES_PAST_A_DROP in limits else set())
     # A member that its source is not known to have may come from the whole struct.
     coarse = set(map(_from_whole_struct, allowed | kept))
     compared = [
@@ -52,6 +50,7 @@ def faults(key, seen, expected, limits=frozenset(), past=None):
     ]
     yield from _sets(key, "edges", *compared, allowed | kept | coarse)
     allowed |= past.failed if Limit.DRAWS_FAILED_RUNS in limits else set()
+    allowed |= past.foreign if Limit.KEEPS_EDGES_PAST_A_DROP in limits else set()
     sources = [{edge.source for edge in edges} for edges in (needed, allowed)]
     yield from _sets(key, "sources", seen.sources, *sources)
 
@@ -103,6 +102,10 @@ class CheckedHistory(History):
                 self.past[folded(keys[-1])].failed |= edges
             elif payload["datasets"][-1]["type"] == "TABLE_FUNCTION":
                 self.past[folded(keys[-1])].defined |= edges
+        events = [row for row in rows if "run" in row and step.action == "foreign"]
+        inputs = {Edge("", Key(**each), "") for event in events for each in event["inputs"]}
+        for output in (each for event in events for each in event["outputs"]):
+            self.past[folded(Key(output["namespace"], output["name"]))].foreign |= inputs
         return rows
 
     def _remember(self):

@@ -70,7 +70,7 @@ class Expected:
     grants: set[Grant]
     #: Every sink shows these.
     edges: set[Edge] = attrs.Factory(set)
-    #: Straight from the sources of what has ended: needed wherever the old path is gone.
+    #: And these, straight from the sources of what has ended.
     bridged: set[Edge] = attrs.Factory(set)
     #: May be shown or not.
     optional: set[Edge] = attrs.Factory(set)

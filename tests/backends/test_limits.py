@@ -1,6 +1,7 @@
 """A backend has just the limits that its adapter declares, so no allowance outlives its cause."""
 
 from .adapter import Limit
+from .history import History, Step
 from .scenario import Edge, deliver, see
 
 
@@ -30,11 +31,23 @@ def test_a_failed_run_shows_its_inputs_only_where_that_is_declared(backend):
     assert (seen.sources, seen.edges) == ({edge.source} if drawn else set(), set())
 
 
-def test_an_edge_from_a_dropped_table_cannot_be_removed_only_where_that_is_declared(backend):
+def test_a_foreign_job_outlasts_a_drop_only_where_that_is_declared(backend):
+    history = History(backend.world)
+    steps = [
+        Step("write", {"name": "a", "edges": [("id", "q", "id")]}),
+        Step("foreign", {"name": "a", "edges": [("id", "p", "id")]}),
+        Step("drop", {"name": "a"}),
+        Step("write", {"name": "a", "edges": [("id", "q", "id")]}),
+    ]
+    deliver(backend, *map(history.take, steps))
+    kept = Limit.KEEPS_EDGES_PAST_A_DROP in backend.limits
+    assert see(backend, history.key("a")).sources == set(map(history.key, "pq" if kept else "q"))
+
+
+def test_every_backend_can_remove_an_edge_whose_source_is_dropped(backend):
     world, (table, view) = backend.world, (backend.world.virtual(f"shop.main.{n}") for n in "tv")
     old, new = Edge("id", table, "id"), Edge("id", world.pg("new"), "id")
     defined = [world.define(table, ["id"]), world.define(view, ["id"], [old])]
     redefined = [world.drop(table), world.define(view, ["id"], [new], lifecycle="ALTER")]
     deliver(backend, defined, *([row] for row in redefined))
-    kept = Limit.KEEPS_EDGES_FROM_THE_DROPPED in backend.limits
-    assert see(backend, view).sources == ({table, new.source} if kept else {new.source})
+    assert see(backend, view).sources == {new.source}
