@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from .._model import DatasetState, Key
+from msgspec.structs import replace
+
+from .._model import DatasetState, Key, Record
 from .._model.adoption import take_over
 from .._model.names import key_of
 from .._model.repairs import adopt, forget
-from .._model.state import SOURCE
-from .._model.transaction import sources_of
+from .._model.state import SOURCE, TABLE, Keys, OpenRun, ParentRun, Withheld
+from .._model.transaction import SPARE, sources_of
 from .._sync import Difference
 from ..facts import Dataset, Fact, _Conclusion
 from ..pruning import pruned
@@ -74,10 +76,11 @@ def erase(batch: Batch, datasets: Iterable[Dataset]) -> None:
     states = filter(None, map(batch.records.dataset, going))
     names = {(key[1], key[2].casefold()) for key in going}
     names |= {(state.key[1], state.name.casefold()) for state in states}
-    batch.records.update(forget(batch.records, sorted(going)).records)
-    base = StoredRecords(batch.database, "base")
-    base.update(forget(base, sorted(going)).records)
-    base.flush()
+    for records in (batch.records, StoredRecords(batch.database, "base")):
+        records.update(forget(records, sorted(going)).records)
+        records.flush()
+        records.update(dict(_other_mentions(records, going, names)))
+        records.flush()
     assert batch.history
     journal = Journal(batch.database)
     for number, kept in [
@@ -95,6 +98,34 @@ def erase(batch: Batch, datasets: Iterable[Dataset]) -> None:
         for key in going:
             execute(f"DELETE FROM {table} WHERE subject = ?", (subject_of(key),))
     batch.changed = True
+
+
+def _other_mentions(
+    records: StoredRecords, going: set[Key], names: set[tuple[str, str]]
+) -> Iterator[tuple[Key, Record | None]]:
+    """The records that still name one of them, as they are to be."""
+    for key, record in records.scan():
+        new: Record | None = record
+        if isinstance(record, Keys) and key[0] == SPARE and not going.isdisjoint(record.keys):
+            new = None
+        elif isinstance(record, OpenRun):
+            fact = _fact_without(record.fact, names)
+            new = replace(record, fact=fact) if fact else None
+        elif isinstance(record, ParentRun):
+            new = ParentRun(
+                tuple(read for read in record.reads if read.key not in going),
+                tuple(ingest for ingest in record.ingests if ingest[0] not in going),
+                tuple(target for target in record.explained if target not in going),
+            )
+        elif isinstance(record, DatasetState) and record.withheld:
+            new = replace(record, withheld=tuple(_less(e, going) for e in record.withheld))
+        if new != record:
+            yield key, new
+
+
+def _less(entry: Withheld, going: set[Key]) -> Withheld:
+    behind = (each for each in entry.behind if going.isdisjoint([each[0], (TABLE, *each[0][1:])]))
+    return replace(entry, behind=tuple(behind))
 
 
 def _without(entry: Entry, going: set[Key], names: set[tuple[str, str]]) -> Entry | None:

@@ -138,15 +138,15 @@ class CatalogWriter:
         return await in_thread(compare)
 
     async def _held_besides(self, keys: Iterable[Key]) -> list[Dataset]:
-        """The datasets that are live in the file, and none of these."""
+        """The datasets that the file names, and that are none of these."""
         known = set(keys)
 
         def read() -> list[Dataset]:
             with self._reading() as database:
-                rows = database.execute("SELECT subject FROM names WHERE NOT dropped").fetchall()
+                rows = database.execute("SELECT subject FROM names").fetchall()
                 others = (key for (subject,) in rows if (key := key_in(subject)) not in known)
                 states = filter(None, map(StoredRecords(database).dataset, others))
-                return [named(state) for state in states if state.standing == "live"]
+                return list(map(named, states))
 
         return await in_thread(read)
 

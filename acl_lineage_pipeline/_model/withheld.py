@@ -6,6 +6,7 @@ that name shows it to the role in the clear.
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -128,15 +129,17 @@ def remember(
 def _earlier_names(records: Records, table: DatasetState) -> Iterator[Withheld]:
     """What a renamed table was called before, for the views that outlive it on its storage."""
     stored = {link.target_field: (s.key, link.source_field) for s, link in stored_in(table)}
-    near = (
-        islice(readers.of(records, key), _MAX_READERS) for key in {k for k, _ in stored.values()}
-    )
+    near = (_first_readers(records, key) for key in {key for key, _ in stored.values()})
     others = (records.get(key) for keys in near for key in keys if key != table.key)
     if any(isinstance(other, DatasetState) and other.grants for other in others):
         for source, link in _renamed_from(table):
             if column := stored.get(link.target_field):
                 behind = (column, (ended_key(source.key), link.source_field))
                 yield Withheld((), link.target_field, RENAMED, 0, behind)
+
+
+def _first_readers(records: Records, key: Key) -> Iterator[Key]:
+    return islice(readers.of(cast(readers.Pages, records), key), _MAX_READERS)  # it only reads
 
 
 def still_withheld(entries: Iterable[Withheld], state: DatasetState) -> tuple[Withheld, ...]:
@@ -261,7 +264,7 @@ class _Upward:
             links = ((source, link) for source in definition.inputs for link in source.links)
             yield from (each for each in links if stands_for_its_source(each[1]))
         yield from _renamed_from(state)
-        near = islice(readers.of(self._records, state.key), _MAX_READERS) if state.physical else ()
+        near = _first_readers(self._records, state.key) if state.physical else ()
         for table in filter(None, map(self._dataset, near)):
             if renamed := list(_renamed_from(table)):
                 stored = {
