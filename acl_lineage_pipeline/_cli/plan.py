@@ -169,7 +169,7 @@ def _show(outcome: _Outcome) -> None:
     if counts:
         changes = ", ".join(f"{counts[action]} to {action}" for action in _SIGNS)
         datasets = len({each.dataset for each in outcome.differences})
-        click.echo(f"\n  Plan: {changes}, in {datasets} of {outcome.compared} datasets.")
+        click.echo(f"\n  Plan: {changes}. Datasets that differ: {datasets}.")
     else:
         click.echo(f"  In step: {outcome.compared} datasets compared.")
     if outcome.queued:

@@ -1,5 +1,6 @@
 """The one loop of read, plan and write that every catalog's exporter runs under."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from .._model import Effect, Key, Record, Trust, View, apply, commit
+from .._model import DatasetState, Effect, Key, Record, Trust, View, apply, commit
 from .._model.effect import ENDED
 from .._model.names import key_of
 from .._model.state import SOURCE
@@ -23,6 +24,7 @@ from .work import WorkBuilder
 Outcomes = list[DeliveryError | None]
 
 _TRIES_ON_A_STALE_READ = 5
+_SECOND_LOOK_SECONDS = 1.0
 
 
 class Item(NamedTuple):
@@ -39,6 +41,7 @@ class _Shown(NamedTuple):
 
     digest: bytes
     time: float
+    record: object
 
 
 @attrs.frozen
@@ -103,13 +106,30 @@ class Loop:
         for key in batch.shown:
             self._shown.discard((state, key))
         if work.datasets or work.runs or work.attachments:
+            began = time.monotonic()
             plan = await self.carry_out(work)
+            if self.target.overwrites and items[0].view.trust is Trust.SHARED and plan.differences:
+                await self._look_again(items, time.monotonic() - began)
             if any(item.effect.repair for item in items) and plan.differences:
                 self._counters["repaired"] += len({each.dataset for each in plan.differences})
         for key, shown in batch.shown.items():
             self._shown.put((state, key), shown)
         if self._repeats:
             self._repeats.were_sent(batch.runs)
+
+    async def _look_again(self, items: Sequence[Item], took: float) -> None:
+        """Mend new definitions that another instance, making sure of a source, has written over.
+
+        It read before our write, so it has written by about the time that a batch takes.
+        """
+        if defined := {key for item in items for key in item.effect.settled}:
+            await asyncio.sleep(max(_SECOND_LOOK_SECONDS, 2 * took))
+            builder = WorkBuilder(self.target, items[0].view)
+            for key in defined:
+                builder.add_key(key, settled=True)
+            newest = max(item.fact.time_ns for item in items)
+            work = attrs.evolve(builder.work(fresh=True), until_ns=newest)
+            await self._read_plan_write(work)
 
     async def carry_out(self, work: Work) -> Plan[Any]:
         """Read, plan and write, again if the backend has changed in between."""
@@ -197,15 +217,18 @@ class Loop:
             mends = any(
                 _is_resent(item) and not (last and last.time > item.admitted) for item in by
             )
+            record = _mark_of(items[0].view.unfiltered(key))
             if key[0] == SOURCE:
                 builder.add_key(key, settled=True)
             elif last and not mends and not any(item.effect.changed for item in by):
                 continue
+            elif last and not mends and last.record == record and _only_write(by):
+                continue  # it was given a state that had these writes already
             elif wanted := builder.projection.wanted(key, settled=key in settled):
                 content = digest(attrs.asdict(wanted, recurse=False))
                 if mends or last is None or last.digest != content:
                     builder.add_dataset(key, wanted)
-                    shown[key] = _Shown(content, now)
+                    shown[key] = _Shown(content, now, record)
         return shown
 
     def _claim(self, work: Work) -> Claim:
@@ -218,6 +241,18 @@ class Loop:
             is_there = self._present.get(name) == digest([source.standing, source.columns])
             (read if is_there and not work.fresh else changed).add(name_of(source.dataset))
         return Claim(changed, read)
+
+
+def _mark_of(state: DatasetState | None) -> object:
+    """Differs after any write that changes the record, and does not keep it in memory."""
+    if state is None:
+        return None
+    latest = state.writes[-1].since_ns if state.writes else 0
+    return id(state), state.life, state.revision, len(state.columns), len(state.writes), latest
+
+
+def _only_write(items: Sequence[Item]) -> bool:
+    return all(i.fact.is_run and len(i.effect.touched) == 1 and not i.effect.settled for i in items)
 
 
 def _is_resent(item: Item) -> bool:
