@@ -1,27 +1,31 @@
-"""The catalogs' doubles behind a consumer group: no kept definitions, no order across datasets.
+"""The catalogs' doubles behind a consumer group, in the orders that are worst for them.
 
-Each dataset's facts go through an instance of their own, the latest dataset first, so that every
-reader comes before the definition of what it reads.
+A first tier writes to librdkafka's mock broker, and the test itself plays the group: it decides
+which instance gets which message, and when.
 """
 
 import asyncio
+import contextlib
 import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from acl_lineage_pipeline import http
-from acl_lineage_pipeline.records import decode
+from acl_lineage_pipeline import Pipeline, http
+from acl_lineage_pipeline._shared.kafka_conclusions import concluded
+from acl_lineage_pipeline._sync import loop
+from acl_lineage_pipeline.receivers.kafka._messages import read
+from acl_lineage_pipeline.settings import Limits
 from tests.backends import scenario
 from tests.backends.doubles import BACKENDS, on_double
-from tests.backends.scenario import (
-    CUSTOMERS,
-    RENAMED,
-    REVENUE,
-    Edge,
-    Grant,
-    deliver,
-    see,
-)
+from tests.backends.scenario import FAILURES, RENAMED, Edge, Grant, see
+from tests.backends.test_cases import case_faults
+from tests.cases import case_rows
+from tests.peers.kafka import mock_broker
+from tests.support import config_for
+
+from .support import writer
 
 
 @pytest.fixture(params=BACKENDS)
@@ -30,47 +34,84 @@ def backend(request):
         yield adapter
 
 
-def test_columns_lineage_and_role_tags_do_not_depend_on_the_order_of_datasets(backend):
-    world, partitions = backend.world, {}
-    for row in world.sample():
-        fact = decode(row)
-        named = fact.target or fact.job
-        partitions.setdefault((named.namespace, named.name), []).append(row)
-    for rows in reversed(partitions.values()):
-        deliver(backend, rows)
+class Group:
+    def __init__(self, broker, backend):
+        self.broker = broker
+        self.backend = backend
 
+    def partitions(self, rows):
+        """What a first tier makes of `rows`, with a partition for each key."""
+        topic, partitions, limits = self.broker.new_topic(), {}, Limits()
+        with writer(self.broker, topic) as first:
+            first.submit(rows)
+            assert first.flush(120)
+        for message in self.broker.read(topic):
+            facts = read(message.value(), None, "otlp_proto", limits).facts
+            facts = concluded(facts, message.headers(), limits)
+            partitions.setdefault(message.key().lower(), []).extend(facts)
+        return sorted(partitions.values(), key=lambda facts: facts[0].time_ns)
+
+    @contextlib.contextmanager
+    def instance(self):
+        """Yields its `submit`. Its receiver reads nothing, but makes it one of a group."""
+        name, topic = self.backend.exporter, self.broker.new_topic()
+        kafka = {"brokers": [self.broker.address], "group_id": topic, "logs": {"topics": [topic]}}
+        config = config_for({name: self.backend.config()}, receivers={"kafka": kafka})
+        with Pipeline.from_dict(config) as pipeline:
+
+            def submit(*facts):
+                assert pipeline.submit(facts) == len(facts)
+                assert pipeline.flush(240)
+                status = pipeline.status()["exporters"][name]
+                assert not any(status[failure] for failure in FAILURES), status["last_error"]
+
+            yield submit
+
+    def deliver(self, *partitions):
+        """One after the other, each through an instance of its own."""
+        for facts in partitions:
+            with self.instance() as submit:
+                submit(*facts)
+
+
+@pytest.fixture
+def group(backend, monkeypatch):
+    monkeypatch.setattr(loop, "_SECOND_LOOK_SECONDS", 0)
+    with mock_broker() as broker:
+        yield Group(broker, backend)
+
+
+@pytest.mark.parametrize("step", [1, -1], ids=["oldest first", "newest first"])
+@pytest.mark.parametrize("case", ["dbt-in-transaction", "dbt-fixed-model-autocommit"])
+def test_a_dbt_case_is_right_in_either_order_of_its_datasets(backend, group, case, step):
+    group.deliver(*group.partitions(backend.world.adopt(case_rows(case)))[::step])
+    assert case_faults(backend, case) == []
+
+
+def test_columns_lineage_and_role_tags_are_right_when_every_reader_comes_first(backend, group):
+    group.deliver(*reversed(group.partitions(backend.world.sample())))
     scenario.check_columns(backend)
     scenario.check_lineage(backend)
     scenario.check_grants(backend)
     assert scenario.is_gone(backend, RENAMED)
-
-    # What does depend on it, as docs/kafka.md says.
-    if backend.exporter == "marquez":
-        customers = see(backend, CUSTOMERS)
-        assert (customers.types["ssn"], customers.types["name"]) == ("", "VARCHAR")
-        assert "VARCHAR" in customers.descriptions["ssn"]
-    if backend.exporter == "datahub":
-        read = {edge.source_column for edge in see(backend, REVENUE).edges}
-        assert "address.city" in read
-        assert "address.city" in see(backend, world.pg("customers")).columns
-    assert world.virtual(RENAMED) in see(backend, "mart.main.model").sources
+    types = see(backend, scenario.CUSTOMERS).types
+    assert (types["ssn"] == "") == (backend.exporter == "marquez")  # as the how-to says
 
 
-def test_a_read_after_the_drop_of_a_name_that_the_backend_never_had(backend):
-    for row in backend.world.sample()[17:19]:
-        deliver(backend, [row])
-    assert scenario.is_gone(backend, RENAMED) == (backend.exporter != "openmetadata")
+def test_a_read_after_the_drop_of_a_name_that_the_backend_never_had(backend, group):
+    group.deliver(*group.partitions(backend.world.sample()[17:19]))
+    assert scenario.is_gone(backend, RENAMED)
 
 
-def test_a_partition_that_comes_back_finds_what_another_instance_wrote(backend):
+def test_a_partition_that_comes_back_finds_what_another_instance_wrote(backend, group):
     world, view = backend.world, backend.world.virtual("shop.main.latest")
     revoked = world.define(view, ["id"])
     granted = world.define(view, ["id"], tags=[("analyst", "select", "")])
-    with scenario.started(backend) as first_owner:
-        first_owner([world.again(revoked)])
-        deliver(backend, [world.again(granted)])
+    with group.instance() as first_owner:
+        first_owner(world.again(revoked))
+        group.deliver([world.again(granted)])
         assert see(backend, view).grants == {Grant("analyst", "select")}
-        first_owner([world.again(revoked)])
+        first_owner(world.again(revoked))
     assert see(backend, view).grants == set()
 
 
@@ -90,60 +131,78 @@ def damage(backend, table):
     }
 
 
-def test_a_reader_of_what_another_instance_defined_meanwhile(backend):
+def test_a_reader_of_what_another_instance_defined_meanwhile(backend, group):
     world = backend.world
     table, first, second = (world.virtual(f"shop.main.{name}") for name in ("t", "v1", "v2"))
-    with scenario.started(backend) as reader:
-        reader([world.run("one", first, [Edge("a", table, "a")])])
-        deliver(backend, [world.define(table, COLUMNS, tags=TAGS)])
-        reader([world.run("two", second, [Edge("b", table, "b")])])
-        reader([world.run("one", first, [Edge("a", table, "a")])])
+    with group.instance() as reader:
+        reader(world.run("one", first, [Edge("a", table, "a")]))
+        group.deliver([world.define(table, COLUMNS, tags=TAGS)])
+        reader(world.run("two", second, [Edge("b", table, "b")]))
+        reader(world.run("one", first, [Edge("a", table, "a")]))
     assert damage(backend, table) == set()
     assert see(backend, first).edges == {Edge("a", table, "a")}
     assert see(backend, second).edges == {Edge("b", table, "b")}
 
 
-def test_a_definition_that_lands_between_two_requests_of_a_reader(backend, monkeypatch):
-    """At each such point in turn. No catalog's API can make a write depend on an earlier read."""
+@pytest.mark.parametrize("reader_is", ["prompt", "slow"])
+def test_a_definition_that_lands_between_two_requests_of_a_reader(
+    backend, group, monkeypatch, reader_is
+):
+    """At each such point in turn. A prompt reader has finished by the definer's second look."""
     world, request, countdown = backend.world, http.Backend.request, []
-    at_once, after_a_resend = set(), set()
+    look_again, written, read = loop.Loop._look_again, threading.Event(), threading.Event()
+    at_once, after_a_resend, defining = set(), set(), []
 
     async def interrupted(*arguments, **options):
         if countdown and (row := countdown.pop()):
-            await asyncio.to_thread(definer, [row])
+            defining.append(pool.submit(definer, row))
+            defining[-1].add_done_callback(lambda _: written.set())
+            await asyncio.to_thread(written.wait, 240)
         return await request(*arguments, **options)
 
+    async def after_the_reader(self, items, took):
+        if reader_is == "prompt" and defining and not items[0].fact.is_run:
+            written.set()
+            await asyncio.to_thread(read.wait, 240)
+        await look_again(self, items, took)
+
     monkeypatch.setattr(http.Backend, "request", interrupted)
-    with scenario.started(backend) as definer, scenario.started(backend) as reader:
-        reader(world.sample()[:9])  # so that what is set up once is there
+    monkeypatch.setattr(loop.Loop, "_look_again", after_the_reader)
+    with group.instance() as definer, group.instance() as reader, ThreadPoolExecutor(1) as pool:
+        reader(*world.sample()[:9])  # so that what is set up once is there
         for point in itertools.count():
             table, view = (world.virtual(f"shop.main.{name}{point}") for name in "tv")
             definition = world.define(table, COLUMNS, tags=TAGS)
             countdown[:] = [definition, *[None] * point]
-            reader([world.run(f"job{point}", view, [Edge("a", table, "a")])])
+            written.clear()
+            read.clear()
+            reader(world.run(f"job{point}", view, [Edge("a", table, "a")]))
+            read.set()
             if countdown:  # the reader makes fewer requests than that
                 countdown.clear()
                 break
+            defining.pop().result()
             assert see(backend, view).edges == {Edge("a", table, "a")}
             at_once |= damage(backend, table)
-            definer([world.again(definition)])
+            definer(world.again(definition))
             after_a_resend |= damage(backend, table)
     assert point > 1
-    edges = {"marquez": ({"columns"}, {"columns"}), "purview": ({"role tags"}, set())}
-    assert (at_once, after_a_resend) == edges.get(backend.exporter, (set(), set()))
+    when_slow = {"marquez": {"columns"}, "purview": {"role tags"}}  # as the how-to says
+    assert at_once == (when_slow.get(backend.exporter, set()) if reader_is == "slow" else set())
+    assert after_a_resend == set()
 
 
-def test_one_job_that_writes_through_two_instances_keeps_all_its_edges(backend):
+def test_one_job_that_writes_through_two_instances_keeps_all_its_edges(backend, group):
     world = backend.world
     edges = {
         world.virtual(f"mart.main.t{n}"): Edge("id", world.pg(f"source_{n}"), "id")
         for n in range(3)
     }
     runs = [world.run("nightly", target, [edge]) for target, edge in edges.items()]
-    with scenario.started(backend) as one:
-        one(runs[:1])
-        deliver(backend, runs[1:2])
-        one(runs[2:])
+    with group.instance() as one:
+        one(runs[0])
+        group.deliver([runs[1]])
+        one(runs[2])
     for target, edge in edges.items():
         seen = see(backend, target)
         assert (seen.sources, seen.edges) == ({edge.source}, {edge})

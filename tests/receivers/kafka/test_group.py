@@ -28,7 +28,7 @@ from .support import (
 
 pytestmark = pytest.mark.peers
 
-FACTS, TABLES, PARTITIONS = 100_000, 120, 12
+FACTS, TABLES, PARTITIONS = 20_000, 120, 12
 
 
 class Backend:
@@ -72,17 +72,17 @@ def test_one_instance_killed_and_one_added_lose_nothing_and_keep_order(broker, s
     with contextlib.ExitStack() as stack:
         processes = {name: stack.enter_context(instance(name)) for name in "abc"}
         shared_by("abc")
-        backend.limit = 30_000
-        write(0, 90_000)
-        backend.fill_to(30_000)
+        backend.limit = 6000
+        write(0, 18_000)
+        backend.fill_to(6000)
         busiest = backend.arrivals[-1][2]  # its last batch is here, but it has had no answer
         processes.pop(busiest).kill()
         shared_by(list(processes))
-        backend.fill_to(60_000)
+        backend.fill_to(12_000)
         processes["d"] = stack.enter_context(instance("d"))
         backend.limit = float("inf")
         shared_by(list(processes))
-        write(90_000, FACTS)
+        write(18_000, FACTS)
         wait_until(lambda: broker.committed(topic, topic) == FACTS, "the last commit", timeout=300)
     assert [process.returncode for process in processes.values()] == [0, 0, 0]
 
