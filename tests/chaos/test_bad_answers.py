@@ -87,6 +87,12 @@ def test_the_class_of_error(service, tmp_path, report, fault):
         everyone = wait_until(settled, "every exporter's verdict", PATIENCE)
     report(exporters_and_routes=len(routes))
     for name, books in everyone.items():
+        if books.get("answers_too_large") and books["sent"]:  # the write succeeded
+            assert fault == "endless answer" and books["sent"] == books["events"] == 1, (
+                name,
+                books,
+            )
+            continue
         waits = kind == "outage" and name.endswith("-stored")
         counter = "queue_fill" if waits else "rejected" if kind == "rejected" else "lost_retries"
         assert books[counter] == books["events"] == 1, (name, books)
