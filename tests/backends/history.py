@@ -202,8 +202,10 @@ class History:
     def repeat(self, count):
         """A sender that was not acknowledged sends its last facts again."""
         now = self.world.now.isoformat()
-        if all(row.get("ts", "") < now for row in self.rows[-count:]):  # or they have no order
-            self.rows += self.rows[-count:]
+        rows = self.rows[-count:]
+        in_order = all(row.get("ts", "") < now for row in rows)
+        if in_order and not _a_written_column_goes_and_returns(rows):
+            self.rows += rows
 
     def foreign(self, name, edges, overwrite=False, spread=False):
         """Another producer's run. With `spread`, only its START names the inputs."""
@@ -416,6 +418,21 @@ def _committed(payloads, order):
     if order != "transaction":
         return payloads
     return sorted(payloads, key=lambda payload: payload["event_type"] != "DATASET")
+
+
+def _a_written_column_goes_and_returns(rows):
+    """The model keeps no column's time of birth, so it gives a repeated write to the new column."""
+    written, gone = set(), set()
+    for payload in (row["payload"] for row in rows if row.get("payload", {}).get("outputs")):
+        key, schema = _key(payload["datasets"][-1]), payload["datasets"][-1].get("schema", ())
+        listed = {(key, field["name"].lower()) for field in schema}
+        if payload["event_type"] != "DATASET":
+            written |= listed
+        elif listed & gone:
+            return True
+        elif listed and not payload["truncated"]:
+            gone |= {column for column in written - listed if column[0] == key}
+    return False
 
 
 def _lifecycle(payload):

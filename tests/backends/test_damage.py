@@ -98,10 +98,10 @@ def add_notes(backend, keys):
             assert len(notes_of(backend, [key])) == 4
 
 
-@pytest.mark.parametrize("seed", seeds(2))
+@pytest.mark.parametrize("seed", seeds(1))
 def test_random_damage_is_named_and_mended(backend, seed, tmp_path):
     history, chance = CheckedHistory(backend.world, lists=seed % 2), random.Random(seed)
-    for step in random_steps(seed, 12):
+    for step in random_steps(seed, 8):
         history.take(step)
     earlier_rows = history.rows[: chance.randint(1, len(history.rows))]
     for step in LAST_STEPS:

@@ -4,9 +4,10 @@ import itertools
 import json
 
 import pytest
+from click.testing import CliRunner
 
 from acl_lineage_pipeline import Pipeline
-from tests.support import cli
+from acl_lineage_pipeline._cli import main
 
 from . import scenario
 from .scenario import Edge, Grant, Limit, config_of, deliver, is_gone, see, started
@@ -138,8 +139,9 @@ def test_a_dead_letter_that_is_retried_after_a_drop_does_not_revive_the_table(do
         assert submit([world.run("load", table, copy_of(world.pg("p"), "id"))])["rejected"] == 1
         doubled.double.outage = lambda _request: None
         submit([world.drop(table)])
-    retried = cli("dead-letters", "retry", "--config", written(tmp_path, doubled, **stored))
-    assert retried.returncode == 0, retried.stderr
+    config = str(written(tmp_path, doubled, **stored))
+    retried = CliRunner().invoke(main, ["dead-letters", "retry", "--config", config])
+    assert retried.exit_code == 0, retried.output
     assert retried.stdout.startswith("1 retried")
     assert is_gone(doubled, table.name)
 

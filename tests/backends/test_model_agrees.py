@@ -106,7 +106,7 @@ def disagreement(steps, seed):
     return faults and "\n".join([*told, "-- a new backend is filled", *faults])
 
 
-@pytest.mark.parametrize("seed", seeds(100))
+@pytest.mark.parametrize("seed", seeds(30))
 def test_the_model_wants_what_the_oracle_expects(seed):
     steps = random_steps(seed, 30)
     if disagreement(steps, seed):

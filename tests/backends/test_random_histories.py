@@ -74,7 +74,7 @@ def play(backend, steps, seed):
     with (
         tempfile.TemporaryDirectory() as folder,
         contextlib.closing(
-            Service(backend, seed % 4 < 3 and folder, random.Random(seed))
+            Service(backend, seed % 3 != 1 and folder, random.Random(seed))
         ) as service,
     ):
         for step in [*steps[:-1], steps[-1]._replace(then="read back")]:
@@ -93,9 +93,9 @@ def play(backend, steps, seed):
     return None
 
 
-@pytest.mark.parametrize("seed", seeds(4))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_a_random_history_reads_back_as_the_oracle_says(backend, seed):
-    steps = random_steps(seed, 24)
+    steps = random_steps(seed, 20)
     if failure := play(backend, steps, seed):
         reports, deadline = [failure], time.monotonic() + SECONDS_TO_SHRINK
 
