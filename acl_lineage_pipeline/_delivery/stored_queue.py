@@ -21,7 +21,7 @@ from .entry import NO_DEFINITIONS, UNKNOWN_FILTERS, Entry
 from .queue import Outlet, Restored
 
 _WINDOW = 4096
-_WINDOW_BYTES = 16 << 20
+_WINDOW_BYTES = 8 << 20  # as stored; decoded, about five times that
 _PAGE = 128
 _PAGE_BYTES = 1 << 20
 _LOOK_AHEAD_PAUSE = 0.02  # between pages that are read only to find other datasets' facts

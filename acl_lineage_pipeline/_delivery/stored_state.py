@@ -13,7 +13,7 @@ from ..settings import Limits
 from .state import Draft, State
 
 _UNKNOWN = object()
-_CACHE_BYTES = 64 << 20
+_CACHE_BYTES = 24 << 20
 _BYTES_DECODED = 8  # for each that is stored
 _BYTES_A_KEY = 400
 _UNSAVED_PER_COMMIT = 1024
