@@ -75,6 +75,8 @@ CREATE TABLE changes (
 );
 CREATE INDEX changes_by_time ON changes (time, id, count, edge_count);
 CREATE INDEX changes_by_subject ON changes (subject, time);
+-- A dataset's state at the time that its late facts have reached.
+CREATE TABLE bookmarks (subject TEXT NOT NULL UNIQUE, time INTEGER NOT NULL, body BLOB NOT NULL);
 CREATE TABLE gaps (since INTEGER, until INTEGER NOT NULL, reason TEXT NOT NULL);
 
 CREATE TABLE runs (

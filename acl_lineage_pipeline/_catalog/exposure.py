@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Iterable, Sequence
 
 from .._model import Key
-from .._model.sights import each_bit, numbered
+from .._model.sights import numbered
 from .._model.withheld import tagged_since
 from .acceptance import Rulings
 from .fields import SAME, FieldGraph
@@ -85,7 +85,12 @@ class ExposureReport:
         return self._graph.table_of[self._nodes[field.exposed]].key
 
     def _names(self, bits: int) -> list[str]:
-        return [self.roles[number] for number in each_bit(bits)]
+        names = []
+        while bits:
+            number = bits.bit_length() - 1
+            names.append(self.roles[number])
+            bits ^= 1 << number
+        return names[::-1]
 
     def _find(self, rulings: Rulings) -> list[ExposedField]:
         graph, secrets = self._graph, self._secrets

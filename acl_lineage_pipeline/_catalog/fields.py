@@ -1,5 +1,6 @@
 """Every field of every life of every dataset as a node, and the edges that carry data."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -7,10 +8,12 @@ from msgspec.structs import replace
 
 from .._model import DatasetState, Key
 from .._model.columns import Columns, Parts, members_below, parts_of
+from .._model.names import quoted
 from .._model.sights import Sights
 from .._model.state import FUNCTION, TABLE, Grant, Input, Lineage, Link, Past, Withheld
 from .._model.transaction import ended_key, waiting_key
 from .._model.withheld import RENAMED, STORED, is_opaque, stands_for_its_source, stored_in
+from ..facts import Field
 from .flow import WRITTEN, Edges
 from .records import StoredRecords, has_unknown_grants
 from .results import Place, Reason
@@ -93,7 +96,6 @@ class FieldGraph:
         self.doubts: list[Doubt] = []
         self.down, self.up = Edges(), Edges()
         self.labels = [Label(Lineage(), _COPY)] * 2
-        self._label_numbers: dict[object, int] = {}
         self._nested: list[int] = []
         self._members: dict[int, int] = {}
         self._twins: dict[tuple[Table, Table], Table] = {}
@@ -133,6 +135,7 @@ class FieldGraph:
     def node(self, table: Table, path: str) -> int:
         node = table.nodes.get(path)
         if node is None:
+            path = sys.intern(path)
             parts = parts_of(path)
             node = table.nodes.get(parts)
             if node is None:
@@ -155,11 +158,8 @@ class FieldGraph:
 
     def _label(self, lineage: Lineage, link: Link) -> int:
         """`lineage` has no inputs, so that the state need not be kept."""
-        which = (lineage, link.subtype, link.masking, bool(link.source_field), link.unseen)
-        if which not in self._label_numbers:
-            self._label_numbers[which] = len(self.labels)
-            self.labels.append(Label(lineage, link))
-        return self._label_numbers[which]
+        self.labels.append(Label(lineage, link))
+        return len(self.labels) - 1
 
     def _add_dataset(self, state: DatasetState) -> None:
         table = self._table(state.key)
@@ -168,17 +168,16 @@ class FieldGraph:
         table.unknown_grants = has_unknown_grants(state)
         table.is_foreign = not state.named_by_node
         table.is_nodes = state.named_by_node and not state.physical
-        columns = Columns(state.columns)
-        paths: Iterable[str] = columns.by_path
+        paths, structs = _paths(state.columns)
         if state.grants:
             table.sights = Sights.of(state, self._bit_of)
             table.grants = {
                 g.role: Grant("", (), None, g.since_ns, g.changed) for g in state.grants
             }
-            paths = (*paths, *table.sights.paths)
+            paths = list(dict.fromkeys((*paths, *table.sights.paths)))
         self._add_columns(table, paths)
         if state.columns_complete:
-            self._closed.update(self.node(table, path) for path in _structs(columns))
+            self._closed.update(self.node(table, path) for path in structs)
         self._add_lineages(table, state.lineages, state.past)
         for entry in state.withheld:
             self._add_remembered(table, entry)
@@ -193,7 +192,7 @@ class FieldGraph:
     def _add_columns(self, table: Table, paths: Iterable[str]) -> None:
         for path in paths:
             self.columns.add(node := self.node(table, path))
-            self.path_of[node] = path
+            self.path_of[node] = sys.intern(path)
 
     def _add_waiting(self, waiting: DatasetState) -> None:
         """Writes that wait for a RENAME that may never come count for their name meanwhile."""
@@ -249,6 +248,7 @@ class FieldGraph:
     ) -> None:
         """`behind_masks` has the storage of each field that the target's definition masks."""
         node, add, written = self.node, self.down.add, 0 if lineage.job is None else WRITTEN
+        filled, read = target.nodes.get, source.nodes.get  # most nodes exist, and this loop is hot
         labels: dict[object, int] = {}
         for link in links:
             target_field, source_field, kind, subtype, masking, was_masked, unseen = link
@@ -256,9 +256,11 @@ class FieldGraph:
                 continue
             which = subtype if source_field and not (masking or unseen) else link
             label = labels.get(which) or labels.setdefault(which, self._label(lineage, link))
-            end: int | None = node(target, target_field)
+            end: int | None = filled(target_field) or node(target, target_field)
             assert end is not None
-            start = node(source, source_field) if source_field else self.any_field(source)
+            start = read(source_field) or (
+                node(source, source_field) if source_field else self.any_field(source)
+            )
             if not written and stands_for_its_source(link):
                 if not target.place.life:  # what was behind an ended life, the memory knows
                     self.up.add(end, start, MASKED if masking else COPIED, label)
@@ -461,12 +463,12 @@ def _is_filled_by(storage: Past, table: Key) -> bool:
     return any(source.key == table for lineage in stored for source in lineage.inputs)
 
 
-def _structs(columns: Columns) -> Iterator[str]:
-    return (
-        field.path
-        for field in columns
-        if field.type.startswith("STRUCT") and any(columns.members(field.path))
-    )
+def _paths(fields: tuple[Field, ...]) -> tuple[list[str], list[str]]:
+    """Those of all fields, and those of the structs whose members are listed."""
+    if not any(field.fields for field in fields):
+        return [quoted(field.name) for field in fields], []
+    columns = Columns(fields)
+    return list(columns.by_path), [path for path in columns.by_path if any(columns.members(path))]
 
 
 def _is_among(member: Parts, paths: Iterable[str]) -> bool:

@@ -33,13 +33,24 @@ class Edges:
         self.ends.append(end << 3 | sort)
         self.labels.append(label)
 
+    def into(self, node: int) -> Iterator[int]:
+        """The edges that end at a node. Ask only when all have been added."""
+        first, following = self._by_end
+        edge = first[node] if node < len(first) else -1
+        while edge >= 0:
+            yield edge
+            edge = following[edge]
+
     @functools.cached_property
-    def into(self) -> Mapping[int, Sequence[int]]:
-        """The edges that end at each node. Ask only when all have been added."""
-        found = defaultdict(list)
-        for edge, end in enumerate(self.ends):
-            found[end >> 3].append(edge)
-        return found
+    def _by_end(self) -> tuple[Sequence[int], Sequence[int]]:
+        """Linked lists in two arrays: each node's first edge, and each edge's next."""
+        ends = self.ends
+        first = array("i", [-1]) * ((max(ends, default=0) >> 3) + 1)
+        following = array("i", [-1]) * len(ends)
+        for edge in reversed(range(len(ends))):
+            node = ends[edge] >> 3
+            following[edge], first[node] = first[node], edge
+        return first, following
 
 
 class Trail(msgspec.Struct, gc=False):
@@ -151,7 +162,7 @@ class Flow:
     def _arrivals(self, node: int, bit: int) -> Iterator[tuple[int, tuple[int, int]]]:
         """Each edge that brings the bit, with the node and the bit that it starts from."""
         edges, unmoved = self._edges, bit + self._moved_by
-        for edge in edges.into.get(node, ()):
+        for edge in edges.into(node):
             sort, start = edges.ends[edge] & 7, edges.starts[edge]
             if self._passing[sort] >> bit & 1:
                 may_have_moved = sort & WRITTEN and unmoved >= self._moved_from > bit

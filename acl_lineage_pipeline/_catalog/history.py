@@ -3,7 +3,7 @@
 import sqlite3
 import time
 
-from .._model import Bounds, Change, DatasetState, Key, keys_of
+from .._model import Bounds, Change, DatasetState, Key, decode, encode, keys_of
 from .._model.columns import Columns
 from .._model.effect import ENDED, INHERITED
 from .._model.grants import grants_of
@@ -13,7 +13,7 @@ from ..facts import Fact
 from .anonymous import without_sql
 from .changes import ChangeLog
 from .journal import Entry, Journal, Offer, meaning
-from .records import StoredRecords, is_listed
+from .records import StoredRecords, is_listed, subject_of
 from .results import Gap
 from .times import DAY_NS, iso
 
@@ -30,7 +30,8 @@ class History:
         self._journal = Journal(database)
         self._changes = ChangeLog(database)
         self._newest = self._journal.span()[1]
-        self._out_of_order: dict[Key, None] = {}
+        self._out_of_order: dict[Key, tuple[int, int]] = {}
+        """The times of each dataset's first late fact and of its last."""
         self.grew = False
         """The past is different, so a reader's answers may be too."""
 
@@ -58,7 +59,7 @@ class History:
         self._newest = max(newest or 0, entry.time_ns)
         for key in subjects if is_late else ():
             if self._journal.has_later(key, entry.time_ns):
-                self._out_of_order[key] = None
+                self.redo(key, entry.time_ns)
                 self.grew = True
         for key in effect.touched if effect.changed else ():
             if key in change.records and key not in self._out_of_order:
@@ -112,24 +113,40 @@ class History:
             state = then.state if then else None
         return (state and state.grants) or (), Columns(state.columns if state else ())
 
-    def redo(self, key: Key) -> None:
+    def redo(self, key: Key, since_ns: int = 0) -> None:
         """Have `finish` work out this dataset's changes anew."""
-        self._out_of_order[key] = None
+        first, last = self._out_of_order.get(key, (since_ns, since_ns))
+        self._out_of_order[key] = min(first, since_ns), max(last, since_ns)
 
     def finish(self, retention_ns: int | None) -> None:
-        for key in self._out_of_order:
-            self._redo_changes(key)
+        for key, span in self._out_of_order.items():
+            self._redo_changes(key, *span)
         if retention_ns is not None and self._newest is not None:
             self._fold(min(self._newest, time.time_ns()) - retention_ns)
 
-    def _redo_changes(self, key: Key) -> None:
-        """A late fact splits a period in two, so the dataset's own facts are gone through again."""
-        self._changes.clear(key)
+    def _redo_changes(self, key: Key, first_ns: int, last_ns: int) -> None:
+        """Late facts split periods in two, so the dataset's own facts are gone through again.
+
+        A bookmark before the last of them lets the next batch of an archive go on from there.
+        """
+        execute, subject = self._database.execute, subject_of(key)
         records = StoredRecords(self._database, "base")  # never flushed
-        for entry in self._journal.entries_about(key):
+        query = "SELECT time, body FROM bookmarks WHERE subject = ? AND time < ?"
+        after_ns, body = execute(query, (subject, first_ns)).fetchone() or (-1, None)
+        if body:
+            records.put(key, decode(body))
+        self._changes.clear(key, after_ns)
+        bookmark = after_ns, records.get(key)
+        for entry in self._journal.entries_about(key, after_ns=after_ns):
             old, change = records.dataset(key), meaning(records, entry, self._bounds)
             records.update(change.records)
             self._note_changes(entry, old, change.records.get(key))
+            if entry.time_ns < last_ns:
+                bookmark = entry.time_ns, records.get(key)
+        execute("DELETE FROM bookmarks WHERE subject = ?", (subject,))
+        if bookmark[1] and bookmark[0] >= 0:
+            values = (subject, bookmark[0], encode(bookmark[1]))
+            execute("INSERT INTO bookmarks VALUES (?, ?, ?)", values)
 
     def _fold(self, cutoff_ns: int) -> None:
         """Move the oldest entries into the state that the history starts from."""
@@ -144,6 +161,7 @@ class History:
         horizon = {"at": expired[-1][1].time_ns}
         self._database.execute("UPDATE marks SET horizon = max(coalesce(horizon, 0), :at)", horizon)
         self._database.execute("DELETE FROM changes WHERE time <= :at", horizon)
+        self._database.execute("DELETE FROM bookmarks WHERE time <= :at", horizon)
         self._database.execute("DELETE FROM gaps WHERE until <= :at", horizon)
         self._database.execute("DELETE FROM reads WHERE last <= :at", horizon)
         self.grew = True

@@ -116,11 +116,13 @@ class Journal:
         for number, *row in self._execute(query, (until_ns, limit)):
             yield number, _unpacked(*row)
 
-    def entries_about(self, key: Key, until_ns: int = LAST_NS) -> Iterator[Entry]:
+    def entries_about(
+        self, key: Key, until_ns: int = LAST_NS, after_ns: int = -1
+    ) -> Iterator[Entry]:
         """Those that define, write or drop one dataset, in the order of time."""
-        chosen = "journal.id IN (SELECT entry FROM subjects WHERE subject = ? AND time <= ?)"
-        query = f"{_ENTRIES} WHERE {chosen} {_IN_ORDER}"
-        for _, *row in self._execute(query, (subject_of(key), until_ns)):
+        chosen = "SELECT entry FROM subjects WHERE subject = ? AND time > ? AND time <= ?"
+        query = f"{_ENTRIES} WHERE journal.id IN ({chosen}) {_IN_ORDER}"
+        for _, *row in self._execute(query, (subject_of(key), after_ns, until_ns)):
             yield _unpacked(*row)
 
     def definition_at(self, key: Key, time_ns: int) -> Entry | None:

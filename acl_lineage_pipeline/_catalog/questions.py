@@ -6,7 +6,7 @@ import msgspec
 
 from ..errors import ConfigError
 from .access import united
-from .policy import Policy
+from .policy import Policy, is_pattern
 from .reader import Catalog
 from .results import (
     Accepted,
@@ -153,6 +153,8 @@ class ChangesQuestion(msgspec.Struct, tag="changes"):
             roles=self.roles,
             edges=self.edges,
         )
+        if self.name is not None and not (changes.total or is_pattern(self.name)):
+            catalog._names().dataset(self.name, self.namespace)  # raises for a mistyped name
         return ChangesAnswer(changes.items, catalog.gaps(self.since, self.until))
 
 

@@ -97,6 +97,7 @@ def erase(batch: Batch, datasets: Iterable[Dataset]) -> None:
     for table in ("subjects", "changes", "runs", "reads", "announced"):
         for key in going:
             execute(f"DELETE FROM {table} WHERE subject = ?", (subject_of(key),))
+    execute("DELETE FROM bookmarks")
     batch.changed = True
 
 

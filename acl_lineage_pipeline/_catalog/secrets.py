@@ -52,7 +52,7 @@ class Secrets:
         for bits in origins.values():
             self.with_a_secret |= bits & self.everyone | bits >> self._width
         # What a definition shows to a role with no grant is no secret from it.
-        shown = {n: roles << self._width for n, roles in enumerate(self._shown()) if roles}
+        shown = self._shown()
         passing = _only(COPIED, MASKED, EARLIER)
         self.up = Flow(graph.up, origins, self.order[::-1], passing=passing, stopped=shown)
         self.down = self._spread_down()
@@ -131,14 +131,20 @@ class Secrets:
         """Multiplied by a set of roles, it puts the set in these planes of a group."""
         return sum(1 << (group + kind) * self._width for kind in _KINDS[first_kind:])
 
-    def _shown(self) -> list[int]:
-        """For each node, the roles to which some definition shows the column behind it."""
+    def _shown(self) -> dict[int, int]:
+        """The roles to which some definition shows the column behind a node, in the second plane.
+
+        A node with no definition on either side is left out: its roles all have a grant on it.
+        """
         up, back = self._graph.up, Edges()
         for start, end in zip(up.starts, up.ends, strict=True):
             if end & 7 in (COPIED, ALIKE):
                 back.add(end >> 3, start, COPIED, 0)
-        behind = Flow(up, self.visible, self.order[::-1], passing=_only(COPIED, ALIKE)).held
-        return Flow(back, {n: bits for n, bits in enumerate(behind) if bits}, self.order).held
+        joined = {*up.starts, *(end >> 3 for end in up.ends)}
+        seeds = {node: self.visible[node] for node in joined if node in self.visible}
+        behind = Flow(up, seeds, self.order[::-1], passing=_only(COPIED, ALIKE)).held
+        shown = Flow(back, {node: behind[node] for node in joined if behind[node]}, self.order).held
+        return {node: shown[node] << self._width for node in joined if shown[node]}
 
     def reaching(self, node: int, kind: int = AGGREGATE) -> int:
         """The roles whose withheld data is at the node, by a way of this kind or a stronger."""

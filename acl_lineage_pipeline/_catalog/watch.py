@@ -44,8 +44,8 @@ class Watch:
 
     def report(self) -> ExposureReport:
         """A long check slows delivery, so it gets a tenth of the time, and may lag meanwhile."""
-        if self._report and time.monotonic() < self._rests_until:
-            return self._report
+        if (last := self._report) and time.monotonic() < self._rests_until:
+            return last
         with self._lock, Catalog.open(self._path) as catalog:
             policy = self.policy()
             # An entry of the policy may expire with the day.

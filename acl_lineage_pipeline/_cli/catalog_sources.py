@@ -1,6 +1,7 @@
 """Where the catalog's commands get their answers: a file, a running service, or facts."""
 
 import contextlib
+import gc
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeVar, cast
@@ -50,6 +51,15 @@ class Source:
             raise click.UsageError("--pipeline goes with --facts and --config")
 
     def ask(self, question: _Question[Answer_co]) -> Answer_co:
+        # A large answer is millions of small objects; scanning them often finds nothing.
+        thresholds = gc.get_threshold()
+        gc.set_threshold(5_000_000)
+        try:
+            return self._ask(question)
+        finally:
+            gc.set_threshold(*thresholds)
+
+    def _ask(self, question: _Question[Answer_co]) -> Answer_co:
         from .._catalog.reader import Catalog
 
         if self.endpoint:

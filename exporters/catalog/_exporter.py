@@ -11,7 +11,6 @@ from acl_lineage_pipeline._model import Key, View
 from acl_lineage_pipeline._sync import Difference
 from acl_lineage_pipeline.catalog import CatalogWriter, ExposureReport
 from acl_lineage_pipeline.component import Check, Context, Delivery, Exporter
-from acl_lineage_pipeline.errors import ConfigError, Retryable
 from acl_lineage_pipeline.facts import Dataset
 from acl_lineage_pipeline.settings import Duration, ExporterConfig, setting
 from acl_lineage_pipeline.text import first_line, printable
@@ -119,8 +118,8 @@ class CatalogExporter(Exporter[CatalogConfig]):
                 await self.catalog._save_gaps()
                 if self.config.check_exposure:
                     told = await self._check(told)
-            except (ConfigError, Retryable, OSError) as error:
-                message = first_line(str(error))
+            except Exception as error:  # gauges that stand still would say that all is well
+                message = first_line(str(error) or type(error).__name__)
                 if message != self._exposure["exposure_error"]:
                     self.context.logger.warning("exposure was not checked: %s", message)
                 self._exposure = dict.fromkeys(self.gauges) | {"exposure_error": message}

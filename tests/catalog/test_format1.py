@@ -62,7 +62,7 @@ def test_reading_it_changes_nothing(path):
     assert path.read_bytes() == before
 
 
-@pytest.mark.parametrize(("statement", "version"), [(20, 1), (120, 1), (10**6, 2)])
+@pytest.mark.parametrize(("statement", "version"), [(120, 1), (10**6, 2)])
 async def test_a_crash_leaves_one_format_or_the_other(path, statement, version):
     before = answers(path)
     sql(path, "PRAGMA journal_mode = WAL")

@@ -47,6 +47,14 @@ def test_the_past_is_the_same_in_whatever_order_the_facts_arrived():
         ]
 
 
+def test_an_archive_that_comes_in_batches_gives_the_same_changes():
+    rows = [on(day, [CLEAR, MASKED, REVOKED][day % 3]) for day in range(1, 29)]
+    database = in_memory()
+    for batch in (rows[25:], rows[:4], rows[4:9], rows[12:25], rows[9:12]):
+        Store(database).add(deliveries(*batch))
+    assert changes(Catalog(database)) == changes(catalog_of(*rows))
+
+
 def test_a_resend_is_no_change_but_ends_what_a_late_fact_began():
     catalog = catalog_of(on(2, MASKED), on(6, MASKED), on(4, CLEAR, node="b"))
     assert [ssn_on(catalog, day) for day in (3, 5, 7)] == [["masked"], ["visible"], ["masked"]]
@@ -180,6 +188,7 @@ def test_the_changes_command():
     [
         (["changes", "--since", "March"], "March is not a time"),
         (["changes", "--since", "1d", "--until", "2d"], "--until is before --since"),
+        (["changes", "peeple", "--since", "1d"], "no dataset peeple"),
         (["changes", "--since", "1d", "--role", "nobody"], "no grant names the role nobody"),
         (["access", "--role", "nobody", "--as-of", "2026-03-03"], "no grant names the role"),
         (["access", "nothing", "--as-of", "2026-03-03"], "no dataset nothing"),
