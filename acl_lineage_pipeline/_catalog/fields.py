@@ -97,7 +97,7 @@ class FieldGraph:
         self.down, self.up = Edges(), Edges()
         self.labels = [Label(Lineage(), _COPY)] * 2
         self._nested: list[int] = []
-        self._members: dict[int, int] = {}
+        self._members: dict[tuple[Table, Parts], int] = {}
         self._twins: dict[tuple[Table, Table], Table] = {}
         self._closed: set[int] = set()
         """The structs of which all members are listed."""
@@ -419,11 +419,12 @@ class FieldGraph:
         if link.subtype == "IDENTITY":
             below = self.parts_of[member][depth:]
             table, parts = self.table_of[far], self.parts_of[far] + below
-            has_room = self._members.get(far, 0) < _MOST_MEMBERS and len(parts) <= _DEEPEST_PATH
+            column = table, parts[:1]
+            has_room = self._members.get(column, 0) < _MOST_MEMBERS and len(parts) <= _DEEPEST_PATH
             if parts in table.nodes:
                 far = table.nodes[parts]
             elif has_room:
-                self._members[far] = self._members.get(far, 0) + 1
+                self._members[column] = self._members.get(column, 0) + 1
                 path = self.path_of[far] + members_below(self.path_of[member], depth)
                 far = self.node(table, path)
         edges.add(member, far, sort, label)

@@ -79,7 +79,9 @@ def test_a_running_service_answers_as_its_facts_do(tmp_path):
     own, mine = tmp_path / "own.yaml", tmp_path / "mine.yaml"
     own.write_text("accept: [{field: '*.spend', reason: a sum}]")
     mine.write_text("accept: [{field: 'mart.*', reason: agreed, until: 2200-01-01}]")
-    with Pipeline.from_dict(config(tmp_path, STATUS, policy=str(own))) as pipeline:
+    # The service's own log would land in the output of the commands.
+    settings = config(tmp_path, STATUS, policy=str(own), check_exposure=False)
+    with Pipeline.from_dict(settings) as pipeline:
         send(pipeline, sample_rows())
         service = endpoint(pipeline)
         for call, locally, code in [
