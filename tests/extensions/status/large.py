@@ -1,6 +1,6 @@
 """A catalog of 10,000 datasets, among which is each shape that is hard to show."""
 
-from acl_lineage_pipeline._catalog.database import open_for_writing, transaction
+from acl_lineage_pipeline._catalog.database import open_for_writing
 from acl_lineage_pipeline._catalog.format1 import upgrade
 from acl_lineage_pipeline._catalog.store import Store
 from tests.catalog.facts import define, deliveries, edge, write
@@ -23,8 +23,7 @@ def rows():
 
 def fill(path):
     database = open_for_writing(path, 5, upgrade)
-    with transaction(database):
-        Store(database).add(deliveries(*rows()))
+    Store(database).add(deliveries(*rows()))
     database.close()
 
 

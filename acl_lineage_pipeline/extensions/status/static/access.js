@@ -17,7 +17,8 @@ const NAME = ["namespace", "name"];
 const ownField = (now) => (now.in_name ? null : now.field);
 
 export function accessView(signal) {
-  const ask = (now) => now.name && { ...only(now, [...NAME, "on"]), field: ownField(now), offset: now.page };
+  const ask = (now) =>
+    now.name && { ...only(now, [...NAME, "on"]), field: ownField(now), offset: now.page };
   const askChanges = (now) => now.name && { ...only(now, NAME), offset: now.changes };
   const panel = [
     fromAddress(heading, signal),
@@ -41,19 +42,32 @@ const heading = (now) =>
 function draw(found, now) {
   const time = now.on?.length === "2026-03-15".length ? `${now.on} 00:00 UTC` : now.on;
   return [
-    time && notice("accent", `As it was at ${time}. `, h("a.link", to({ on: null }), "Show it now")),
-    now.life && !time && notice("warn", "An earlier life keeps no grants. These are the name's today."),
-    h("div", {}, found.gaps.map((gap) => notice("warn", gap))),
-    found.grants.length ? [grid(found, now), pager(found, "page", { "scroll.grid": null })] : noGrants(found),
+    time &&
+      notice("accent", `As it was at ${time}. `, h("a.link", to({ on: null }), "Show it now")),
+    now.life &&
+      !time &&
+      notice("warn", "An earlier life keeps no grants. These are the name's today."),
+    h(
+      "div",
+      {},
+      found.gaps.map((gap) => notice("warn", gap)),
+    ),
+    found.grants.length
+      ? [grid(found, now), pager(found, "page", { "scroll.grid": null })]
+      : noGrants(found),
   ];
 }
 
 function noGrants({ dataset, unknown, gaps }) {
-  if (!dataset && gaps.length) return empty("Unknown", "The catalog cannot tell who could see it then.");
-  if (!dataset) return empty("It did not exist then", "The catalog had no fact on it at that time.");
+  if (!dataset && gaps.length)
+    return empty("Unknown", "The catalog cannot tell who could see it then.");
+  if (!dataset)
+    return empty("It did not exist then", "The catalog had no fact on it at that time.");
   if (dataset.dropped) return empty("No role is granted this dataset", chip("dropped", "bad"));
   if (unknown) return empty("Its grants are unknown", "No fact has said which roles may see it.");
-  const why = dataset.physical ? "Roles are granted virtual datasets only." : "Its definition has no role tags.";
+  const why = dataset.physical
+    ? "Roles are granted virtual datasets only."
+    : "Its definition has no role tags.";
   return empty("No role is granted this dataset", why);
 }
 
@@ -61,15 +75,25 @@ function grid({ dataset: { namespace, name }, grants, items }, now) {
   const role = (grant) => [roleLink(grant.role), h("small", {}, rights(grant))];
   function row([field, type, sights]) {
     const state = field === ownField(now) && { "aria-current": "true", "data-reveal": "" };
-    const link = h("a", { ...to(choosing({ namespace, name, field }), "lineage"), ...state }, field);
+    const link = h(
+      "a",
+      { ...to(choosing({ namespace, name, field }), "lineage"), ...state },
+      field,
+    );
     return [
       h("th", { scope: "row" }, link),
       h("span.quiet", {}, type),
       ...sights.map((sight) => sight && sightChip(sight)),
     ];
   }
-  return table("Roles by fields", ["Field", "Type", ...grants.map(role)], items.map(row), { grid: "grid" });
+  return table("Roles by fields", ["Field", "Type", ...grants.map(role)], items.map(row), {
+    grid: "grid",
+  });
 }
 
 const history = (page) =>
-  page.total > 0 && [h("h3", {}, "Changes"), changeTable(page, { datasets: false }), pager(page, "changes")];
+  page.total > 0 && [
+    h("h3", {}, "Changes"),
+    changeTable(page, { datasets: false }),
+    pager(page, "changes"),
+  ];

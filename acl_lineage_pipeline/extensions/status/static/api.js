@@ -24,9 +24,15 @@ export async function call(path, query, { signal, version, seconds = 60, as = "j
     ...(hasToken() && { Authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` }),
     ...(version && { "If-None-Match": version }),
   };
-  const limited = AbortSignal.any([AbortSignal.timeout(1000 * seconds), ...(signal ? [signal] : [])]);
+  const limited = AbortSignal.any([
+    AbortSignal.timeout(1000 * seconds),
+    ...(signal ? [signal] : []),
+  ]);
   try {
-    const response = await fetch(`${path}?${new URLSearchParams(query)}`, { headers, signal: limited });
+    const response = await fetch(`${path}?${new URLSearchParams(query)}`, {
+      headers,
+      signal: limited,
+    });
     if (response.status === 304) return { version };
     if (response.status === 401) dispatchEvent(new Event("unauthorized"));
     if (!response.ok) throw new Failure(response.status, await messageOf(response));

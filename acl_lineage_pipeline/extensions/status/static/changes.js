@@ -9,7 +9,14 @@ import { choosing, placeLink, roleLink } from "./places.js";
 import { fromAddress } from "./render.js";
 import { counted, moment } from "./words.js";
 
-const TONES = { granted: "accent", shown: "accent", masked: "warn", hidden: "warn", revoked: "bad", dropped: "bad" };
+const TONES = {
+  granted: "accent",
+  shown: "accent",
+  masked: "warn",
+  hidden: "warn",
+  revoked: "bad",
+  dropped: "bad",
+};
 
 const question = (now) => only(now, ["since", "until", "text", "role", "edges"]);
 
@@ -26,7 +33,12 @@ const heading = (now) =>
     h(
       "p",
       {},
-      now.role && ["of ", roleLink(now.role), " · ", h("a.link", to({ role: null, page: null }), "All roles")],
+      now.role && [
+        "of ",
+        roleLink(now.role),
+        " · ",
+        h("a.link", to({ role: null, page: null }), "All roles"),
+      ],
     ),
     searchBox("Filter by dataset", "text", "page"),
     dayBox("Since", "since", "page"),
@@ -37,8 +49,17 @@ const heading = (now) =>
 
 const draw = (page, now) => [
   // Without a start, it is no news that the catalog has one.
-  h("div", {}, page.gaps.slice(now.since ? 0 : 1).map((gap) => notice("warn", gap))),
-  h("p.quiet.advice", {}, `${counted(page.total, "change")}. A date means its start, 00:00 UTC. `, !now.since && page.gaps[0]),
+  h(
+    "div",
+    {},
+    page.gaps.slice(now.since ? 0 : 1).map((gap) => notice("warn", gap)),
+  ),
+  h(
+    "p.quiet.advice",
+    {},
+    `${counted(page.total, "change")}. A date means its start, 00:00 UTC. `,
+    !now.since && page.gaps[0],
+  ),
   page.total ? changeTable(page, { datasets: true }) : empty("Nothing changed"),
   pager(page, "page", { "scroll.page": null }),
 ];
@@ -60,5 +81,9 @@ export function changeTable({ items }, { datasets }) {
       detail(change),
     ];
   }
-  return table("Changes", ["Time", "Change", datasets ? "Of" : "Field", "Role", "Detail"], items.map(row));
+  return table(
+    "Changes",
+    ["Time", "Change", datasets ? "Of" : "Field", "Role", "Detail"],
+    items.map(row),
+  );
 }

@@ -17,7 +17,9 @@ export function h(tag, attributes = {}, ...children) {
 const nodes = (children) =>
   children
     .flat(Infinity)
-    .map((child) => (child instanceof Node ? child : new Text(child === false ? "" : (child ?? ""))));
+    .map((child) =>
+      child instanceof Node ? child : new Text(child === false ? "" : (child ?? "")),
+    );
 
 // Makes `parent` hold these children by changing only what differs, which leaves a selection, the
 // focus and scroll positions alone. Listeners are not carried over, so patched content has none.
@@ -39,7 +41,8 @@ function update(old, node) {
     old.data = node.data;
     return;
   }
-  for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
+  for (const name of old.getAttributeNames())
+    if (!node.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of node.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }

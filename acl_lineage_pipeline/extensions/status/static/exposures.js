@@ -28,7 +28,10 @@ function draw(found, now) {
   const show = now.show ?? "findings";
   const tabs = [...LISTS].map(([name, { tab }]) => [name, tab(found.counts[name])]);
   const isFiltered = FILTERS.some((key) => now[key]);
-  const noMatch = empty("Nothing here matches", h("a.link", to(cleared(FILTERS)), "Clear the filters"));
+  const noMatch = empty(
+    "Nothing here matches",
+    h("a.link", to(cleared(FILTERS)), "Clear the filters"),
+  );
   return [
     h(
       "div.heading",
@@ -54,9 +57,13 @@ const select = (key, all, values) =>
   );
 
 const warnings = ({ behind, notices }) => [
-  behind && notice("warn", "The catalog has changed since this check. The next one follows by itself."),
+  behind &&
+    notice("warn", "The catalog has changed since this check. The next one follows by itself."),
   notices.map(({ problem, entry, field }) =>
-    notice("warn", `The policy's entry for ${field} (${entry}) ${problem === "expired" ? "has expired" : "matches nothing"}.`),
+    notice(
+      "warn",
+      `The policy's entry for ${field} (${entry}) ${problem === "expired" ? "has expired" : "matches nothing"}.`,
+    ),
   ),
 ];
 
@@ -66,7 +73,11 @@ function findings({ items, total, roles, counts }) {
     return [h("p.quiet.advice", {}, about), h("div", { "data-arrows": "" }, items.map(finding))];
   }
   if (!roles.length) return empty("Nothing to check", "The catalog holds no role tags yet.");
-  const doubt = h("a.link", to({ show: "unchecked" }), `${counted(counts.unchecked, "place")} could not be checked.`);
+  const doubt = h(
+    "a.link",
+    to({ show: "unchecked" }),
+    `${counted(counts.unchecked, "place")} could not be checked.`,
+  );
   return empty(
     counts.unchecked ? "No exposure found, but the check is not complete" : "No exposure found",
     `Masked and hidden fields were followed for ${counted(roles.length, "role")}. `,
@@ -77,18 +88,46 @@ function findings({ items, total, roles, counts }) {
 const where = (place) => (place.name ? placeLink(place) : "The whole catalog");
 
 function unchecked({ items, total }) {
-  if (!total) return empty("Nothing is unchecked", "The facts tell who sees each place that withheld data reaches.");
-  const row = ({ place, roles, detail, remedy }) => [where(place), roleLinks(roles), detail, remedy];
-  return table("Unchecked places", ["Place", "Roles", "Why", "What would settle it"], items.map(row));
+  if (!total)
+    return empty(
+      "Nothing is unchecked",
+      "The facts tell who sees each place that withheld data reaches.",
+    );
+  const row = ({ place, roles, detail, remedy }) => [
+    where(place),
+    roleLinks(roles),
+    detail,
+    remedy,
+  ];
+  return table(
+    "Unchecked places",
+    ["Place", "Roles", "Why", "What would settle it"],
+    items.map(row),
+  );
 }
 
 function accepted({ items, total }) {
-  if (!total) return empty("Nothing is accepted", "The catalog exporter's policy file can accept findings.");
-  const row = ({ place, roles, kind, reason, until }) => [where(place), roleLinks(roles), chip(kind), reason, until];
+  if (!total)
+    return empty("Nothing is accepted", "The catalog exporter's policy file can accept findings.");
+  const row = ({ place, roles, kind, reason, until }) => [
+    where(place),
+    roleLinks(roles),
+    chip(kind),
+    reason,
+    until,
+  ];
   return table("Accepted findings", ["Place", "Roles", "Kind", "Reason", "Until"], items.map(row));
 }
 
 function unjoined({ items, total }) {
-  if (!total) return empty("No name is left unjoined", "No other producer's dataset looks like one of the node's.");
-  return h("div", { "data-arrows": "" }, items.map((pair) => h("article.card.finding", {}, unjoinedName(pair))));
+  if (!total)
+    return empty(
+      "No name is left unjoined",
+      "No other producer's dataset looks like one of the node's.",
+    );
+  return h(
+    "div",
+    { "data-arrows": "" },
+    items.map((pair) => h("article.card.finding", {}, unjoinedName(pair))),
+  );
 }

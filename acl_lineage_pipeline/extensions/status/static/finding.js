@@ -18,7 +18,9 @@ export function finding(exposures) {
   const roles = exposures.map(({ role }) => role);
   const [since] = exposures.flatMap((each) => each.since ?? []).sort();
   const any = (doubt) => exposures.some((each) => each[doubt]);
-  const ways = Map.groupBy(exposures, (e) => JSON.stringify([e.origin, e.protection, e.shared_source, e.path]));
+  const ways = Map.groupBy(exposures, (e) =>
+    JSON.stringify([e.origin, e.protection, e.shared_source, e.path]),
+  );
   const verb = roles.length === 1 ? " sees " : " see ";
   return h(
     "article.card.finding",

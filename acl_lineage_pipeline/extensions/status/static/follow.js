@@ -35,7 +35,9 @@ export function follow(path, { ask, draw, after, secondary = false }, signal) {
   function keepAsking(question, stop) {
     let version;
     async function step() {
-      const reply = await call(path, question, { signal: stop, version }).catch((error) => ({ error }));
+      const reply = await call(path, question, { signal: stop, version }).catch((error) => ({
+        error,
+      }));
       if (stop.aborted) return;
       version = reply.version;
       part.ariaBusy = null;

@@ -17,16 +17,28 @@ const [TITLE, FOLDED] = [-1, -2];
 export function graph({ cards, wires }) {
   const isLighting = cards.some(({ rows }) => rows.some((row) => row.picked));
   const pairs = wires.map((wire) => [wire.from[0], wire.to[0]]);
-  const column = (numbers) => h("div.column", {}, numbers.map((n) => card(cards[n], n, isLighting)));
+  const column = (numbers) =>
+    h(
+      "div.column",
+      {},
+      numbers.map((n) => card(cards[n], n, isLighting)),
+    );
   return h(
     "div.canvas.frame",
     { "data-scroll": "graph", "data-arrows": "", "data-key": idOf(cards[0].place) },
-    h(isLighting ? "div.graph.lighting" : "div.graph", {}, sheet(), columns([...cards.keys()], pairs).map(column)),
+    h(
+      isLighting ? "div.graph.lighting" : "div.graph",
+      {},
+      sheet(),
+      columns([...cards.keys()], pairs).map(column),
+    ),
   );
 }
 
 export function wireUp(root, { wires }) {
-  const rows = new Map([...root.querySelectorAll("[data-row]")].map((row) => [row.dataset.row, row]));
+  const rows = new Map(
+    [...root.querySelectorAll("[data-row]")].map((row) => [row.dataset.row, row]),
+  );
   const drawn = wires.map((wire) => ({
     from: rows.get(String(wire.from)),
     to: rows.get(String(wire.to)),
@@ -51,7 +63,11 @@ function card(shown, number, isLighting) {
 }
 
 function title({ place, foreign_jobs: jobs, exposed, unchecked }, number) {
-  const state = { "data-row": [number, TITLE], "data-key": idOf(place), "aria-current": !number && "true" };
+  const state = {
+    "data-row": [number, TITLE],
+    "data-key": idOf(place),
+    "aria-current": !number && "true",
+  };
   return h(
     "a.title",
     { ...to(choosing(place)), ...state },
@@ -65,7 +81,11 @@ function title({ place, foreign_jobs: jobs, exposed, unchecked }, number) {
 }
 
 function field(row, place, isOfChosen, position) {
-  const elsewhere = { in_namespace: place.namespace, in_name: place.name, in_life: place.life ?? null };
+  const elsewhere = {
+    in_namespace: place.namespace,
+    in_name: place.name,
+    in_life: place.life ?? null,
+  };
   const picking = { field: row.path, ...(!isOfChosen && elsewhere) };
   const badges = marks(row);
   return h(

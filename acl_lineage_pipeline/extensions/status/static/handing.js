@@ -7,7 +7,12 @@ import { h, on } from "./dom.js";
 const KEEP_FILE_MILLISECONDS = 60_000;
 
 export const copyable = (text) =>
-  h("span.copyable", { "data-key": text }, h("code", {}, text), h("button", { "data-drawn": "" }, "Copy"));
+  h(
+    "span.copyable",
+    { "data-key": text },
+    h("code", {}, text),
+    h("button", { "data-drawn": "" }, "Copy"),
+  );
 
 on("click", ".copyable button", async (button) => {
   const code = button.previousSibling;

@@ -33,7 +33,9 @@ function markFresh(status) {
 
 function markStale({ status, message }) {
   latest = { ...latest, stale: true };
-  const cause = status ? `The service answers ${status}: ${message}.` : "The service does not answer.";
+  const cause = status
+    ? `The service answers ${status}: ${message}.`
+    : "The service does not answer.";
   const age = latest.time ? ` What you see is stale: it is from ${clock(latest.time)} UTC.` : "";
   showHealth(status ? `Error ${status}` : "No answer", "bad", `${cause}${age} Trying again…`);
   dispatchEvent(new Event("status"));

@@ -23,7 +23,9 @@ function setStop(group) {
 function nextTo(item, all, [dx, dy]) {
   const here = item.getBoundingClientRect();
   const gap = (a, b, start, end) => Math.max(0, a[start] - b[end] + 1, b[start] - a[end] + 1);
-  const [start, end, ...across] = dx ? ["left", "right", "top", "bottom"] : ["top", "bottom", "left", "right"];
+  const [start, end, ...across] = dx
+    ? ["left", "right", "top", "bottom"]
+    : ["top", "bottom", "left", "right"];
   let [best, least] = [null, Infinity];
   for (const other of all) {
     const box = other.getBoundingClientRect();
@@ -47,7 +49,9 @@ on("keydown", "[data-arrows]", (group, event) => {
 on("focusin", "[data-arrows]", setStop);
 
 export function focusContent() {
-  (document.querySelector(".panel") ?? document.querySelector("main")).focus({ preventScroll: true });
+  (document.querySelector(".panel") ?? document.querySelector("main")).focus({
+    preventScroll: true,
+  });
 }
 
 on("click", ".skip", focusContent);

@@ -38,7 +38,10 @@ function untangled(found, before, after) {
   const height = new Map();
   const measure = (column) => column.forEach((id, n) => height.set(id, (n + 0.5) / column.length));
   found.forEach(measure);
-  for (const [sweep, neighbours] of [[[...found].reverse(), after], [found, before]]) {
+  for (const [sweep, neighbours] of [
+    [[...found].reverse(), after],
+    [found, before],
+  ]) {
     for (const column of sweep) {
       const middle = (id) => {
         const near = neighbours.get(id).size ? [...neighbours.get(id)] : [id];

@@ -6,7 +6,8 @@ import { copyable } from "./handing.js";
 import { chip, empty, pager, table } from "./parts.js";
 import { counted, moment } from "./words.js";
 
-const retry = (...ids) => ["acl-lineage dead-letters retry", ...ids, "--config config.yaml"].join(" ");
+const retry = (...ids) =>
+  ["acl-lineage dead-letters retry", ...ids, "--config config.yaml"].join(" ");
 
 export const deadLetters = (signal) =>
   follow("page/dead-letters", { ask: ({ letters }) => ({ offset: letters }), draw }, signal);
@@ -23,7 +24,8 @@ function draw(page) {
   ];
 }
 
-const line = (label, value) => value && h("div", {}, h("small", {}, `${label} `), h("code", {}, value));
+const line = (label, value) =>
+  value && h("div", {}, h("small", {}, `${label} `), h("code", {}, value));
 
 const row = (letter) => [
   [h("time", {}, moment(letter.time)), line("for", letter.exporter), chip(letter.outcome, "bad")],

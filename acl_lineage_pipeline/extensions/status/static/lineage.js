@@ -42,7 +42,11 @@ function draw(found, now) {
   const depths = DEPTHS.map((depth) => [depth, depth]);
   const changes = cleared(["up", "down", "scroll.graph"]);
   return [
-    heading(found, h("span.quiet", {}, "Depth"), choice("Depth", "depth", now.depth ?? "3", depths, changes)),
+    heading(
+      found,
+      h("span.quiet", {}, "Depth"),
+      choice("Depth", "depth", now.depth ?? "3", depths, changes),
+    ),
     h("div", {}, warnings(found)),
     graph(found),
     legend(found),
@@ -52,7 +56,9 @@ function draw(found, now) {
 function heading({ dataset, cards: [{ place }] }, ...controls) {
   const kind = `${dataset.physical ? "physical" : "virtual"} ${dataset.type}`;
   const sources = dataset.sources.map((source) => `, attached as ${source.alias}`);
-  const ended = place.dropped ? "an earlier life, since dropped" : "as it was before it was redefined";
+  const ended = place.dropped
+    ? "an earlier life, since dropped"
+    : "as it was before it was redefined";
   return h(
     "div.heading",
     {},
@@ -66,9 +72,11 @@ function heading({ dataset, cards: [{ place }] }, ...controls) {
 
 const warnings = ({ no_such_field, marks, unjoined }) => [
   no_such_field && notice("bad", h("b", {}, "No such field: "), no_such_field),
-  marks === "pending" && notice("warn", "Exposures are still being checked, so none is marked yet."),
+  marks === "pending" &&
+    notice("warn", "Exposures are still being checked, so none is marked yet."),
   marks.error && notice("bad", `Exposures cannot be checked, so none is marked: ${marks.error}`),
-  marks.behind && notice("warn", "The catalog has changed since exposures were checked; marks may lag."),
+  marks.behind &&
+    notice("warn", "The catalog has changed since exposures were checked; marks may lag."),
   unjoined.slice(0, MOST_UNJOINED).map((pair) => notice("warn", unjoinedName(pair))),
 ];
 
@@ -77,7 +85,12 @@ function legend({ wires, every_wire }) {
   return h(
     "p.legend.quiet",
     {},
-    h("span", {}, hint, !every_wire && " Not every edge is drawn; a field's path has all of its own."),
+    h(
+      "span",
+      {},
+      hint,
+      !every_wire && " Not every edge is drawn; a field's path has all of its own.",
+    ),
     h("span", {}, h("i.direct"), "data"),
     h("span", {}, h("i.masking"), "masks"),
     h("span", {}, h("i.indirect"), "join, filter or sort"),

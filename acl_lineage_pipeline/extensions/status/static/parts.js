@@ -18,7 +18,8 @@ export const sightChip = (sight, text = sight) => chip(text, SIGHT_TONES[sight])
 export const doubts = (marked) =>
   ["approximate", "truncated"].filter((doubt) => marked[doubt]).map((text) => chip(text, "warn"));
 
-export const joined = (items, separator) => items.flatMap((item, n) => (n ? [separator, item] : item));
+export const joined = (items, separator) =>
+  items.flatMap((item, n) => (n ? [separator, item] : item));
 
 // On a narrow screen each row becomes a block whose cells carry their headings, unless it is a `grid`.
 export function table(label, headings, rows, { grid } = {}) {
@@ -30,8 +31,20 @@ export function table(label, headings, rows, { grid } = {}) {
     h(
       "table",
       {},
-      h("thead", {}, h("tr", {}, headings.map((heading) => h("th", { scope: "col" }, heading)))),
-      h("tbody", {}, rows.map((cells) => h("tr", {}, cells.map(cell)))),
+      h(
+        "thead",
+        {},
+        h(
+          "tr",
+          {},
+          headings.map((heading) => h("th", { scope: "col" }, heading)),
+        ),
+      ),
+      h(
+        "tbody",
+        {},
+        rows.map((cells) => h("tr", {}, cells.map(cell))),
+      ),
     ),
   );
 }
@@ -59,12 +72,25 @@ export function pager({ items, total, offset, size, at_least }, key, changes = {
 // One of a few values of a key of the address. `options` are pairs of a value and its label.
 export function choice(label, key, current, options, changes = {}) {
   const option = ([value, text]) =>
-    h("a", { ...to({ ...changes, [key]: value }), "aria-current": value === current && "true" }, text);
-  return h("span.choice", { role: "group", "aria-label": label, "data-arrows": "" }, options.map(option));
+    h(
+      "a",
+      { ...to({ ...changes, [key]: value }), "aria-current": value === current && "true" },
+      text,
+    );
+  return h(
+    "span.choice",
+    { role: "group", "aria-label": label, "data-arrows": "" },
+    options.map(option),
+  );
 }
 
 export const searchBox = (label, ...binding) =>
   h("input", { type: "search", placeholder: label, "aria-label": label, ...bound(...binding) });
 
 export const dayBox = (label, ...binding) =>
-  h("label.quiet", {}, label, h("input", { type: "date", max: "2261-12-31", ...bound(...binding) }));
+  h(
+    "label.quiet",
+    {},
+    label,
+    h("input", { type: "date", max: "2261-12-31", ...bound(...binding) }),
+  );

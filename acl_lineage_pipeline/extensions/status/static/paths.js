@@ -25,7 +25,11 @@ export function side(direction, signal) {
       page.total ? list : h("p.quiet", {}, nothing),
       pager(page, key),
       page.beyond_depth > 0 &&
-        h("p.quiet.cut", {}, `The path goes on past this depth at ${counted(page.beyond_depth, "place")}.`),
+        h(
+          "p.quiet.cut",
+          {},
+          `The path goes on past this depth at ${counted(page.beyond_depth, "place")}.`,
+        ),
       readers(page),
     ];
   }
@@ -33,7 +37,11 @@ export function side(direction, signal) {
   return follow("page/path", { ask, draw, secondary: true }, signal);
 }
 
-const stepRow = (step) => [placeLink(step.source), placeLink(step.target), [how(step), " ", doubts(step)]];
+const stepRow = (step) => [
+  placeLink(step.source),
+  placeLink(step.target),
+  [how(step), " ", doubts(step)],
+];
 
 const neighbourRow = ({ place, edges, jobs }) => [
   placeLink(place),
@@ -44,10 +52,15 @@ const neighbourRow = ({ place, edges, jobs }) => [
 function readers({ readers: latest, more_readers: more }) {
   if (!latest.length) return null;
   const label = "Jobs that only read the dataset";
-  const row = (reader) => [h("code", {}, reader.job), reader.job_namespace, h("time", {}, moment(reader.time))];
+  const row = (reader) => [
+    h("code", {}, reader.job),
+    reader.job_namespace,
+    h("time", {}, moment(reader.time)),
+  ];
   return [
     h("h4", {}, label),
     table(label, ["Job", "Namespace", "Last read"], latest.map(row)),
-    more > 0 && h("p.quiet", {}, `${figure(more)} earlier ones are in acl-lineage lineage --downstream.`),
+    more > 0 &&
+      h("p.quiet", {}, `${figure(more)} earlier ones are in acl-lineage lineage --downstream.`),
   ];
 }

@@ -25,7 +25,11 @@ export function pipelineView(signal) {
     const each = Object.keys(status.pipelines).map((id) => picture(id, status, samples));
     render(
       pictures,
-      h("div", {}, notices(status).map((text) => notice("bad", text))),
+      h(
+        "div",
+        {},
+        notices(status).map((text) => notice("bad", text)),
+      ),
       each.length ? each : empty("There is no pipeline"),
     );
     pictures.querySelectorAll(".picture").forEach(wireUp);
@@ -50,7 +54,12 @@ function picture(id, status, samples) {
   const named = Object.values(status.pipelines).flatMap((each) => each.receivers);
   const direct = Object.keys(status.receivers).filter((name) => !named.includes(name));
   const receivers = [...pipeline.receivers, ...direct].map((name) =>
-    counting(name, status.receivers[name] ?? {}, "accepted", rateOf(samples, "receivers", name, "accepted")),
+    counting(
+      name,
+      status.receivers[name] ?? {},
+      "accepted",
+      rateOf(samples, "receivers", name, "accepted"),
+    ),
   );
   const processors = pipeline.processors.map((name) => {
     const own = pipeline.processor_counts[name];
@@ -132,7 +141,8 @@ function counting(name, component, counter, perSecond, ...content) {
 
 function exporter(name, component, perSecond) {
   const [value, max] = [component.queue_fill, component.queue_capacity];
-  const age = value && component.queue_age >= 1 ? `, oldest ${Math.round(component.queue_age)} s` : "";
+  const age =
+    value && component.queue_age >= 1 ? `, oldest ${Math.round(component.queue_age)} s` : "";
   return counting(
     name,
     component,
@@ -146,6 +156,8 @@ function exporter(name, component, perSecond) {
 
 function drift({ drift: count, last_reconcile: time }) {
   if (!time) return h("p.quiet.drift", {}, "Not reconciled since the start");
-  const found = count ? chip(`drift: ${counted(count, "dataset")}`, "warn") : chip("no drift", "good");
+  const found = count
+    ? chip(`drift: ${counted(count, "dataset")}`, "warn")
+    : chip("no drift", "good");
   return h("p.quiet.drift", {}, found, ` at the last reconcile, ${moment(time)}`);
 }

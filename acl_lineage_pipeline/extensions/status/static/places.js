@@ -7,7 +7,16 @@ import { chip, joined } from "./parts.js";
 export const DATASET = ["namespace", "name", "life"];
 export const PICKED = ["field", "in_namespace", "in_name", "in_life"];
 // These say where a reader is within one dataset.
-const WITHIN = ["unfolded", "up", "down", "page", "changes", "scroll.graph", "scroll.grid", "scroll.page"];
+const WITHIN = [
+  "unfolded",
+  "up",
+  "down",
+  "page",
+  "changes",
+  "scroll.graph",
+  "scroll.grid",
+  "scroll.page",
+];
 
 export const cleared = (keys) => Object.fromEntries(keys.map((key) => [key, null]));
 

@@ -17,9 +17,13 @@ export function errorsOf(component) {
 
 // The sentences on what has no card in a pipeline's picture.
 export function notices({ config, extensions }) {
-  const found = config.error ? [`The last reload failed, so the old config runs on: ${config.error}`] : [];
+  const found = config.error
+    ? [`The last reload failed, so the old config runs on: ${config.error}`]
+    : [];
   for (const [id, extension] of Object.entries(extensions)) {
-    const what = extension.orphans ? `The store (${id}) refuses new facts` : `The extension ${id} fails`;
+    const what = extension.orphans
+      ? `The store (${id}) refuses new facts`
+      : `The extension ${id} fails`;
     found.push(...errorsOf(extension).map(({ text }) => `${what}: ${text}`));
     for (const [exporter, count] of Object.entries(extension.orphans ?? {})) {
       found.push(

@@ -25,7 +25,11 @@ const ROLES = {
 
 export function rolesView(signal) {
   const ask = ({ role, text, page }) => role && { role, text, offset: page };
-  return withSearch(ROLES, [fromAddress(heading, signal), follow("page/role", { ask, draw }, signal)], signal);
+  return withSearch(
+    ROLES,
+    [fromAddress(heading, signal), follow("page/role", { ask, draw }, signal)],
+    signal,
+  );
 }
 
 const heading = ({ role }) =>
@@ -49,7 +53,11 @@ function draw(page) {
   if (!page.total) return empty("No dataset of this role matches");
   return [
     h("p.quiet.advice", {}, counted(page.total, "dataset")),
-    table("Datasets of the role", ["Dataset", "Rights", "Fields", "Not in the clear"], page.items.map(row)),
+    table(
+      "Datasets of the role",
+      ["Dataset", "Rights", "Fields", "Not in the clear"],
+      page.items.map(row),
+    ),
     pager(page, "page", { "scroll.page": null }),
   ];
 }
@@ -57,7 +65,9 @@ function draw(page) {
 const row = (grant) => [
   placeLink(grant, { view: "access" }),
   rights(grant),
-  Object.entries(grant.counts).map(([sight, count]) => sightChip(sight, `${figure(count)} ${sight}`)),
+  Object.entries(grant.counts).map(([sight, count]) =>
+    sightChip(sight, `${figure(count)} ${sight}`),
+  ),
   [
     grant.kept.map(([field, sight]) => sightChip(sight, `${field}: ${sight}`)),
     grant.more_kept > 0 && h("span.quiet", {}, `and ${figure(grant.more_kept)} more`),

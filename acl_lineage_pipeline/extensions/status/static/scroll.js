@@ -13,9 +13,16 @@ const scrollers = () => [
 
 const position = (element) => `${Math.round(element.scrollLeft)}_${Math.round(element.scrollTop)}`;
 
+function wasScrolled(element) {
+  if (!known.has(element) || known.get(element) === position(element)) return false;
+  // Higher than before and yet at the end: the content has shrunk, and the reader did nothing.
+  const isAtEnd = element.scrollTop + element.clientHeight >= element.scrollHeight - 1;
+  return !(isAtEnd && element.scrollTop + 1 < Number(known.get(element).split("_")[1]));
+}
+
 // Notes what the reader has scrolled.
 export function recordScroll() {
-  const moved = scrollers().filter(([, e]) => known.has(e) && known.get(e) !== position(e));
+  const moved = scrollers().filter(([, element]) => wasScrolled(element));
   for (const [, element] of moved) known.set(element, position(element));
   if (moved.length) note(Object.fromEntries(moved.map(([key, e]) => [key, position(e)])));
 }

@@ -18,7 +18,8 @@ export const DATASETS = {
   none: "The catalog is empty. Datasets show here once facts have been sent.",
   noMatch: "No dataset or field matches",
   hasChoice: (now) => now.name,
-  isChosen: ({ namespace, name }, now) => namespace === now.namespace && name === now.name && !now.life,
+  isChosen: ({ namespace, name }, now) =>
+    namespace === now.namespace && name === now.name && !now.life,
   choose: choosing,
   show: ({ namespace, name, field }) => [
     h("code", {}, name),
@@ -68,5 +69,10 @@ export function withSearch(kind, panel, signal) {
     event.preventDefault();
     results.querySelector("a")?.focus();
   });
-  return h("div.split", {}, h("aside", {}, box, results), h("section.panel", { tabindex: -1 }, panel));
+  return h(
+    "div.split",
+    {},
+    h("aside", {}, box, results),
+    h("section.panel", { tabindex: -1 }, panel),
+  );
 }

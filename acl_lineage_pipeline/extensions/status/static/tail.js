@@ -29,7 +29,11 @@ export function tailView(signal) {
       ? `${counted((latest?.count ?? 0) - (shown?.count ?? 0), "event")} sent since.`
       : "The service has restarted since.";
     patch(button, paused ? "Resume" : "Pause");
-    patch(total, shown?.count > 0 && `${counted(shown.count, "event")} sent; open one to see it as OpenLineage`);
+    patch(
+      total,
+      shown?.count > 0 &&
+        `${counted(shown.count, "event")} sent; open one to see it as OpenLineage`,
+    );
     patch(
       above,
       paused && notice("warn", h("b", {}, "Paused. "), since),

@@ -22,7 +22,7 @@ KEEP_FIRST_RATE = """new MutationObserver(() => {
 
 def test_the_pipeline_shows_live_counts_queues_errors_and_dead_letters(page, tmp_path):
     release = threading.Event()
-    with running_sink(lambda _: release.wait(300) and (400, TAG.encode())) as sink:
+    with running_sink(lambda _: release.wait(300) and (400, f"no {TAG}".encode())) as sink:
         queue = {"storage": "file_storage", "queue_size": 50}
         exporters = {
             "catalog": {"path": str(tmp_path / "catalog.db")},
