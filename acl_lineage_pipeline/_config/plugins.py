@@ -1,6 +1,9 @@
 """Finding components by entry point."""
 
+import os
+import sys
 from collections.abc import Iterator
+from functools import lru_cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
@@ -21,15 +24,29 @@ KINDS: dict[str, type] = {
 }
 
 
+def _entry_points(group: str) -> list[EntryPoint]:
+    """Reading every package's metadata is slow, so it is done again only after an install."""
+    folders = [os.path.abspath(path) for path in sys.path]
+    changed = tuple((path, os.stat(path).st_mtime_ns) for path in filter(os.path.exists, folders))
+    return [entry for entry in _ours_in(changed) if entry.group == group]
+
+
+@lru_cache(maxsize=1)
+def _ours_in(_folders: object) -> list[EntryPoint]:
+    everything = entry_points()
+    groups = (f"acl_lineage_pipeline.{kind}" for kind in KINDS)
+    return [entry for group in groups for entry in everything.select(group=group)]
+
+
 def installed(kind: str) -> dict[str, EntryPoint]:
-    found = entry_points(group=f"acl_lineage_pipeline.{kind}")
+    found = _entry_points(f"acl_lineage_pipeline.{kind}")
     return {entry.name: entry for entry in sorted(found, key=lambda entry: entry.name)}
 
 
 class _Manager(NamedExtensionManager[Any]):
     def list_entry_points(self) -> list[EntryPoint]:
-        # stevedore's own list is cached in the process and in the user's home directory.
-        return list(entry_points(group=self.namespace))
+        # stevedore's own list never notices an install, and is kept in the user's home directory.
+        return _entry_points(self.namespace)
 
 
 def load(kind: str, name: str) -> type[Component[Any]]:

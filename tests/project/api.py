@@ -14,11 +14,11 @@ COMPONENTS = ("exporters", "extensions", "processors", "receivers")
 INTRODUCTION = """\
 # Python API
 
-Generated from the modules of `acl_lineage_pipeline` by `make reference`; `help()` has the signatures.
-There are two tiers, and both keep working in later releases, as do the commands, flags, YAML keys and
-routes. **The API** is what programs and [plugins](../how-to/plugins.md) should use. What is **kept for
-compatibility** will not grow, and new code should do without it. Anything else may change: names that
-start with `_`, and the classes of the built-in components.
+Generated from the modules of `acl_lineage_pipeline` by `make reference`; `help()` has the
+signatures. There are two tiers, and both keep working in later releases, as do the commands, flags,
+YAML keys and routes. **The API** is what programs and [plugins](../how-to/plugins.md) should use.
+What is **kept for compatibility** will not grow, and new code should do without it. Anything else
+may change: names that start with `_`, and the classes of the built-in components.
 """
 
 
