@@ -17,7 +17,7 @@ from ._lives import CatalogLives
 # Each of these three is for one side.
 _MOST_NEIGHBOURS = 250
 _MOST_FURTHER = 20
-_MOST_STEPS_LIT = 500
+_MOST_STEPS_LIT = 3000
 
 _MOST_WIRES = 1200
 _LEAST_WIRES_OF_A_PAIR = 2
@@ -57,6 +57,7 @@ def graph(catalog: Catalog, question: GraphQuestion, marks: Marks | None) -> dic
         "cards": [card.drawn() for card in cards],
         "wires": wires,
         "every_wire": is_whole,
+        "every_step_lit": drawing.every_step_lit,
         "no_such_field": no_such_field,
         "marks": "pending" if marks is None else marks.standing(catalog.revision),
         "unjoined": marks.unjoined.get(place, []) if marks else [],
@@ -71,6 +72,7 @@ class _Drawing:
         self._sides: list[tuple[Card, bool]] = []
         """Each card, and whether it was reached going downstream."""
         self._lit: list[tuple[Card, Card, Step]] = []
+        self.every_step_lit = True
 
     def _card(self, life: Life) -> Card:
         if life not in self.cards:
@@ -106,6 +108,7 @@ class _Drawing:
             found, life_of = self._lives.trace(
                 picked, downstream=downstream, depth=depth, limit=_MOST_STEPS_LIT
             )
+            self.every_step_lit &= found.complete
             most_cards = len(self.cards) + _MOST_FURTHER
             for hop in found.hops:
                 near, far = (self.cards.get(life_of[end]) for end in (hop.near, hop.far))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from acl_lineage_pipeline.extensions.status import _graph
 from tests.catalog.facts import NAMESPACE, define, drop, edge, struct, write
 from tests.peers.process import wait_until
 
@@ -54,6 +55,12 @@ def test_a_member_lights_its_own_row(service):
     found = graph(service, "flat", field="city")
     assert [row["path"] for row in found["cards"][1]["rows"] if row["lit"]] == ["address.city"]
     assert [(w["from"], w["to"], w["lit"]) for w in found["wires"]] == [([1, 1], [0, 0], True)]
+
+
+def test_a_path_that_is_too_long_to_light_says_so(service, monkeypatch):
+    assert graph(service, "hub", field="a")["every_step_lit"]
+    monkeypatch.setattr(_graph, "_MOST_STEPS_LIT", 259)
+    assert not graph(service, "hub", field="a")["every_step_lit"]
 
 
 def test_a_dropped_dataset_keeps_its_wires(service):

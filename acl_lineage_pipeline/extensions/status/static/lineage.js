@@ -70,7 +70,8 @@ function heading({ dataset, cards: [{ place }] }, ...controls) {
   );
 }
 
-const warnings = ({ no_such_field, marks, unjoined }) => [
+const warnings = ({ no_such_field, every_step_lit, marks, unjoined }) => [
+  !every_step_lit && notice("warn", "Only the nearest steps are lit. The lists below go on."),
   no_such_field && notice("bad", h("b", {}, "No such field: "), no_such_field),
   marks === "pending" &&
     notice("warn", "Exposures are still being checked, so none is marked yet."),

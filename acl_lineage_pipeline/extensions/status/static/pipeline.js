@@ -95,12 +95,15 @@ function wireUp(element) {
   ]);
 }
 
+const inWords = (counter, count) =>
+  counter === "dead_letters"
+    ? counted(count, "dead letter")
+    : `${figure(count)} ${counter.replaceAll("_", " ")}`;
+
 function card(name, component, state, ...content) {
   const counts = Object.entries(component)
     .filter(([key, count]) => count > 0 && (TROUBLE.test(key) || COUNTS.test(key)))
-    .map(([key, count]) =>
-      chip(`${figure(count)} ${key.replaceAll("_", " ")}`, TROUBLE.test(key) ? "bad" : "plain"),
-    );
+    .map(([key, count]) => chip(inWords(key, count), TROUBLE.test(key) ? "bad" : "plain"));
   return h(
     "article.card",
     { "aria-label": name, "data-key": name, "data-state": state },

@@ -136,6 +136,7 @@ def test_every_reader_of_a_field_can_be_reached(page, large):
     downstream = part(page, "Downstream")
     expect(downstream.locator("h3")).to_contain_text(f"{READERS * STEPS_OF_A_READER:,} steps")
     expect(page.locator(".dataset")).to_have_count(READERS + 2)
+    expect(card(page, "reader199").locator(".lit").first).to_be_attached()
     downstream.get_by_label("Last page").click()
     expect(downstream).to_contain_text("2,376–2,400 of 2,400")
     downstream.get_by_role("link", name="reader199.f11").click()
