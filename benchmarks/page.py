@@ -37,7 +37,7 @@ WHEN_DRAWN = """(selector) => new Promise((resolve) => {
 
 def views(rng: random.Random) -> dict[str, tuple[str, dict[str, object], str]]:
     """For each case: the view, its query, and what is on screen once it has opened."""
-    chosen = catalog.numbered(catalog.PHYSICAL, rng.randrange(catalog.PHYSICAL, catalog.DATASETS))
+    chosen = catalog.dataset(rng.randrange(catalog.PHYSICAL, catalog.DATASETS))
     dataset = {"namespace": chosen.namespace, "name": chosen.name}
     field = dataset | {"field": rng.choice(catalog.COLUMNS)}
     return {
