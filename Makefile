@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
+# Tests and benchmarks start the command many times, and each start would compile it all again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo install test lint peers chaos bench reference
 
 demo: install
