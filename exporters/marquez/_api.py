@@ -59,7 +59,8 @@ class Api:
     async def our_last_version(self, key: DatasetId) -> Stored | None:
         def parse(answer: Any) -> Stored | None:
             versions = (parse_dataset(_without_nulls(each)) for each in answer["versions"])
-            return next((version for version in versions if version.is_ours), None)
+            ours = (version for version in versions if version.is_ours)
+            return max(ours, key=lambda version: version.written_us, default=None)
 
         return await self._get(f"{_path('datasets', key)}/versions?limit={_VERSIONS}", parse)
 

@@ -82,7 +82,8 @@ class Events:
 
     def add_dataset(self, key: DatasetId) -> None:
         # Dated now, since a version with the same columns is reused and its latest facets win.
-        self.listed.append(dataset_event(key, self.datasets[key], self._seen.time_ns))
+        stored = self._stamped(key)
+        self.listed.append(dataset_event(key, stored, stored.written_us * 1000))
         self.unwritten.discard(key)
 
     def add_run(
@@ -128,16 +129,23 @@ class Events:
         }
         self.add_run(event, job, edges, {key: lines})
 
+    def _stamped(self, key: DatasetId) -> Stored:
+        """The dataset as the next event writes it. No two events of a plan share a stamp."""
+        written_us = self._seen.time_ns // 1000 + 1 + len(self.listed)
+        self.datasets[key] = attrs.evolve(self.datasets[key], written_us=written_us)
+        return self.datasets[key]
+
     def _input(self, key: DatasetId, *, may_make: bool) -> Event:
         if key in self.unwritten and key in self.inline and may_make:
             self.unwritten.discard(key)
-            return mention(key, self.datasets[key], _version(self.datasets[key]))
+            stored = self._stamped(key)
+            return mention(key, stored, _version(stored))
         if key in self.unwritten:  # a reader's columns would be missing from its card in the graph
             self.add_dataset(key)
         return mention(key, self.datasets[key])
 
     def _output(self, key: DatasetId, given: Event, lines: list[Line]) -> Event:
-        stored = self.datasets[key]
+        stored = self._stamped(key)
         kept = {n: body for n, body in given.items() if n not in (*NOT_REPEATED, *OWN_FACETS)}
         stored = self.datasets[key] = attrs.evolve(
             stored,

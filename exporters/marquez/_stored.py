@@ -66,6 +66,8 @@ class Stored:
     is_ours: bool = attrs.field(default=False, eq=False)
     source_name: str = attrs.field(default="default", eq=False)
     version: str = attrs.field(default="", eq=False)
+    written_us: int = attrs.field(default=0, eq=False)
+    """When we wrote this version. Marquez orders versions by their events' times instead."""
 
     def memo(self) -> Event:
         return {
@@ -75,6 +77,7 @@ class Stored:
             "definition": "written" if self.defined else "",
             "retired": dict(list(self.retired.items())[-_MAX_RETIRED:]),
             "jobs": self.jobs,
+            "writtenUs": self.written_us,
         }
 
 
@@ -140,6 +143,7 @@ class _Memo(_Answer):
     definition: str = ""
     retired: dict[str, str] = {}
     jobs: tuple[JobId, ...] | None = None
+    written_us: int = 0
 
 
 class _Run(_Answer):
@@ -181,6 +185,7 @@ def parse_dataset(answer: object) -> Stored:
             if source.namespace and source.dataset and source.field
         ),
         jobs=memo.jobs,
+        written_us=memo.written_us,
         retired=memo.retired,
         others_schema=schema if fields and not is_ours else None,
         is_ours=is_ours,

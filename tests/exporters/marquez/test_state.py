@@ -102,6 +102,18 @@ def test_columns_that_a_connector_retyped_get_their_tags_back(backend):
     assert see(backend, view).grants == {Grant("etl", "visible", "id")}
 
 
+def test_a_definition_is_recovered_though_an_earlier_version_has_a_later_date(backend):
+    world, view = backend.world, backend.world.virtual("shop.main.v")
+    definition = world.define(view, ["id", "code"], tags=MASKED)
+    reader = world.define(world.virtual("shop.main.w"), ["id"], [Edge("id", view, "id")])
+    deliver(backend, [reader])
+    deliver(backend, [definition])
+    backend.annotate(view, "", "GOLD", "Checked daily")
+    driver = Driver(backend)
+    driver.learn([definition])
+    assert driver.plan() == []
+
+
 def test_a_stand_in_draws_lost_lineage_until_the_job_runs_again(backend):
     world, table = backend.world, backend.world.virtual("shop.main.t")
     edge, driver = Edge("id", world.pg("orders"), "id"), Driver(backend)
