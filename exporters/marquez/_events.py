@@ -2,7 +2,7 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import attrs
@@ -108,6 +108,23 @@ class Events:
             event["job"].setdefault("facets", {}).setdefault("documentation", about)
         self.jobs[job] = attrs.evolve(edges, description=before.description if before else None)
         self.listed.append(event | {"inputs": inputs, "outputs": outputs})
+
+    def date_completion(self, time_ns: int, outputs: Collection[DatasetId]) -> int:
+        """The time to send a completed run with: a few microseconds on, if it may be a repeat.
+
+        A run that comes again finds its old versions. Of two facets with one time, Marquez shows
+        either, so the old memo could come back and lose track of the jobs that have run since.
+        """
+        time_us, written = time_ns // 1000, {key: self.datasets[key] for key in outputs}
+        is_late = any(time_us <= stored.latest_run_us for stored in written.values())
+        shift_us = 1 + max(stored.late_runs for stored in written.values()) if is_late else 0
+        for key, stored in written.items():
+            self.datasets[key] = attrs.evolve(
+                stored,
+                latest_run_us=max(stored.latest_run_us, time_us),
+                late_runs=max(stored.late_runs, shift_us),
+            )
+        return time_ns + shift_us * 1000
 
     def add_own_run(
         self, job: JobId, kind: str, time_ns: int, edges: Drawn, lines: list[Line], sql: str = ""

@@ -152,6 +152,9 @@ class Planner:
             job, name = (job[0], job[1] + suffix), name + suffix
         opaque = any(not edge.source_field for edge in run.edges)
         event = render(run.replace(edges=(), approximate=run.approximate or opaque))
+        if run.event_type == "RUN_COMPLETE":
+            time_ns = events.date_completion(run.time_ns, edges.outputs)
+            event["eventTime"] = header("RunEvent", time_ns)["eventTime"]
         event["job"] |= {"namespace": job[0], "name": name}
         for output in event["outputs"]:
             output["namespace"], output["name"] = self._keys((output["namespace"], output["name"]))

@@ -68,6 +68,10 @@ class Stored:
     version: str = attrs.field(default="", eq=False)
     written_us: int = attrs.field(default=0, eq=False)
     """When we wrote this version. Marquez orders versions by their events' times instead."""
+    latest_run_us: int = attrs.field(default=0, eq=False)
+    """The time of the latest run that has completed into it."""
+    late_runs: int = attrs.field(default=0, eq=False)
+    """A count that rises with each run that came no later than that, as a repeated one does."""
 
     def memo(self) -> Event:
         return {
@@ -78,6 +82,8 @@ class Stored:
             "retired": dict(list(self.retired.items())[-_MAX_RETIRED:]),
             "jobs": self.jobs,
             "writtenUs": self.written_us,
+            "latestRunUs": self.latest_run_us,
+            "lateRuns": self.late_runs,
         }
 
 
@@ -144,6 +150,8 @@ class _Memo(_Answer):
     retired: dict[str, str] = {}
     jobs: tuple[JobId, ...] | None = None
     written_us: int = 0
+    latest_run_us: int = 0
+    late_runs: int = 0
 
 
 class _Run(_Answer):
@@ -186,6 +194,8 @@ def parse_dataset(answer: object) -> Stored:
         ),
         jobs=memo.jobs,
         written_us=memo.written_us,
+        latest_run_us=memo.latest_run_us,
+        late_runs=memo.late_runs,
         retired=memo.retired,
         others_schema=schema if fields and not is_ours else None,
         is_ours=is_ours,
@@ -227,6 +237,8 @@ def recovered(current: Stored, ours: Stored) -> Stored:
         },
         facets={**(ours.facets if is_bare else own), **current.facets},
         defined=ours.defined,
+        latest_run_us=ours.latest_run_us,
+        late_runs=ours.late_runs,
         displaced=(*displaced, *["its facets are missing"] * is_bare),
         tags=frozenset(placed for placed in current.tags if placed[0] not in retyped),
         retired={**ours.retired, **{name: column.type for name, column in ours.columns.items()}},

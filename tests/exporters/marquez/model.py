@@ -213,7 +213,8 @@ class Model:
         )
         version.columns.update(dict.fromkeys(columns))
         for name, body in facets.items():
-            if time >= version.facets.get(name, ("",))[0]:
+            # Of two with one time Marquez shows either. The older is the one that does harm.
+            if time > version.facets.get(name, ("",))[0]:
                 version.facets[name] = (time, body)
         return dataset, version, columns
 

@@ -153,6 +153,18 @@ def test_a_table_that_is_made_again_leaves_the_table_graph_of_the_old_one(backen
     assert backend.writers(table) == {"b": {new.source}}
 
 
+def test_a_run_that_comes_again_does_not_lose_track_of_later_jobs(backend):
+    world, table = backend.world, backend.world.virtual("shop.main.t")
+    a, b, c = (Edge("id", world.pg(name), "id") for name in "abc")
+    first, second = world.run("a", table, [a]), world.run("b", table, [b])
+    for row in (first, first, second, first):
+        deliver(backend, [row])
+    memo = backend.get(table)["facets"]["acl_lineage_memo"]
+    assert [name for _, name in memo["jobs"]] == ["a", "b"]
+    deliver(backend, [world.drop(table), world.run("c", table, [c])])
+    assert backend.writers(table) == {"c": {c.source}}
+
+
 def test_a_run_that_is_out_of_date_when_it_is_sent_adds_no_edge(backend):
     world, table = backend.world, backend.world.virtual("shop.main.t")
     old, new = (Edge("id", world.pg(name), "id") for name in ("old", "new"))
