@@ -92,7 +92,8 @@ async def drain(service: Service) -> None:
     while not await service.flush(2.0):
         if left != (left := sum(lane.fill for lane in lanes)):
             since = time.monotonic()
-        stalled = all(lane.is_waiting_out_an_outage for lane in lanes if lane.fill)
+        # A long fill leaves the queue empty between its chunks, which is no outage.
+        stalled = left and all(lane.is_waiting_out_an_outage for lane in lanes if lane.fill)
         if stalled and time.monotonic() - since > _OUTAGE_PATIENCE_SECONDS:
             kind = "stored " if all(lane.queue.durable for lane in lanes if lane.fill) else ""
             common.say(f"no answer from the backend: {left} facts stay in the {kind}queue")
