@@ -13,6 +13,8 @@ from ._draft import MARK, Draft
 from ._urns import PLATFORM, Asset, Names, Place, platform_urn, tag_name, tag_urn, unescape
 
 ROLE_TAG_URN = f"urn:li:tag:{ROLE_TAG_PREFIX}"
+MOVED = "moved"
+"""The `standing` of an entity that was retired because its dataset has another URN now."""
 _DEFINED, _MENTIONED = f"{MARK}/defined", f"{MARK}/mentioned"
 _PROPERTIES = "datasetProperties"
 _TAG_MEANINGS = {
@@ -83,7 +85,7 @@ class Datasets:
         if source.standing == "dropped" or not self.is_ours(asset):
             return
         is_new = not self._draft.get(asset.urn, "status")
-        if not self._was_ended_by_us(asset) or self._standing(asset) == "forgotten":
+        if not self._was_ended_by_us(asset) or self._standing(asset) in ("forgotten", MOVED):
             self._bring_back(source, asset)
         elif source.standing == "live":  # it stays marked, for its own fact to renew it
             self._draft.set_removed(asset.urn, removed=False)
@@ -114,9 +116,13 @@ class Datasets:
             self._describe(wanted, asset, wanted.standing)
         draft.update(urn, "status", {"removed": True})
         if wanted.standing == "forgotten":
-            draft.set_properties(urn, _PROPERTIES, {"symlinks": ""})
-            if draft.get(urn, "schemaMetadata"):
-                draft.update(urn, "schemaMetadata", {"fields": [], "hash": _MENTIONED})
+            self.empty(urn)
+
+    def empty(self, urn: str) -> None:
+        """Take away a forgotten dataset's columns and other names."""
+        self._draft.set_properties(urn, _PROPERTIES, {"symlinks": ""})
+        if self._draft.get(urn, "schemaMetadata"):
+            self._draft.update(urn, "schemaMetadata", {"fields": [], "hash": _MENTIONED})
 
     def _describe(self, wanted: Wanted, asset: Asset, standing: str) -> None:
         """Give a dataset its name and its place in the browser."""

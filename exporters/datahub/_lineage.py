@@ -1,5 +1,6 @@
 """Lineage aspects: a dataset's upstreams for its definition, and a task's inputs for its writes."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -19,6 +20,12 @@ MAX_COLUMN_LINEAGE_BYTES = 1_000_000
 
 _OUR_OPERATION = re.compile(r"(?:IN)?DIRECT:")
 _BYTES_AROUND_AN_EDGE = 140
+_TABLE_EDGES = {
+    "upstreams": "dataset",
+    "inputDatasetEdges": "destinationUrn",
+    "outputDatasetEdges": "destinationUrn",
+}
+"""The lists of table edges in lineage aspects, and where an edge names its dataset."""
 
 MayRemove = Callable[[str, str, str], bool]
 """Asked with a source's URN, its column and the target's. A table edge has no columns."""
@@ -73,6 +80,61 @@ class Lineages:
             self._set_inputs(reader, [], [], lambda source, *_: source in sources)
         else:
             self._set_upstreams(reader, {}, [], lambda source, *_: source in sources)
+
+    def named_by(self, urn: str) -> set[str]:
+        """The datasets at the ends of our edges in a dataset's or a task's lineage."""
+        aspect = self._draft.get(urn, _lineage_aspect(urn))
+        edges = column_edges(aspect.get("fineGrainedLineages", ()))
+        return {field_of(end)[0] for edge in edges for end in (edge.downstream, edge.upstream)} | {
+            edge[key]
+            for member, key in _TABLE_EDGES.items()
+            for edge in aspect.get(member, ())
+            if _is_our_table_edge(edge)
+        }
+
+    def rename(self, urn: str, renames: Mapping[str, str]) -> None:
+        """Make our edges in a dataset's or a task's lineage name the new URN for each old one."""
+        if self.named_by(urn).isdisjoint(renames):
+            return
+        aspect = dict(self._draft.get(urn, _lineage_aspect(urn)))
+        for member in _TABLE_EDGES.keys() & aspect.keys():
+            key, edges = _TABLE_EDGES[member], []
+            present = {edge[key] for edge in aspect[member]}
+            for edge in aspect[member]:
+                if edge[key] not in renames or not _is_our_table_edge(edge):
+                    edges.append(edge)
+                elif renames[edge[key]] not in present:
+                    edges.append(edge | {key: renames[edge[key]]})
+            aspect[member] = edges
+
+        @functools.cache
+        def listed(dataset: str) -> Columns:
+            fields = self._draft.get(dataset, "schemaMetadata").get("fields", ())
+            return Columns(field["fieldPath"] for field in fields)
+
+        def moved(field: str) -> str:
+            dataset, path = field_of(field)
+            new = renames.get(dataset)
+            return field_urn(new, listed(new).own(path)) if new else field
+
+        columns = [
+            ColumnEdge(operation, moved(downstream), moved(upstream))
+            for operation, downstream, upstream in column_edges(
+                aspect.get("fineGrainedLineages", ())
+            )
+        ]
+        aspect = self._with_edges(aspect, columns, lambda *_: True)
+        self._draft.set(urn, _lineage_aspect(urn), aspect)
+
+    def hand_over(self, former: str, urn: str) -> None:
+        """Move our edges into a dataset from its former entity to its present one."""
+        old = self._draft.get(former, "upstreamLineage")
+        ours = {x["dataset"]: x for x in old.get("upstreams", ()) if _is_our_table_edge(x)}
+        if ours:
+            edges = column_edges(old.get("fineGrainedLineages", ()))
+            self._set_upstreams(urn, ours, edges, lambda *_: False)
+            self.rename(urn, {former: urn})
+            self._set_upstreams(former, {}, [], lambda *_: True)
 
     def _set_upstreams(
         self, urn: str, wanted: dict[str, Json], edges: list[ColumnEdge], may_remove: MayRemove
@@ -182,6 +244,15 @@ def column_edges(entries: Iterable[Json]) -> list[ColumnEdge]:
         for downstream in entry.get("downstreams", ())
         for upstream in entry.get("upstreams", ())
     ]
+
+
+def _lineage_aspect(urn: str) -> str:
+    return "dataJobInputOutput" if urn.startswith("urn:li:dataJob:") else "upstreamLineage"
+
+
+def _is_our_table_edge(edge: Json) -> bool:
+    """Ours is bare on a task, and marked on a dataset."""
+    return len(edge) == 1 or edge.get("properties", {}).get("written_by") == MARK
 
 
 def _is_ours(entry: Json) -> bool:

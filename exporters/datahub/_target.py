@@ -3,6 +3,8 @@
 from collections.abc import AsyncIterator, Iterator, Mapping, Set
 from typing import NamedTuple
 
+import attrs
+
 from acl_lineage_pipeline._shared.differences import differences
 from acl_lineage_pipeline._sync import Difference, Plan, Target, Work
 from acl_lineage_pipeline.cache import Cache
@@ -12,6 +14,7 @@ from acl_lineage_pipeline.facts import Dataset, Fact
 from ._api import ABSENT, Entity, EntityApi, entity_type
 from ._datasets import Datasets
 from ._draft import MARK, Draft
+from ._former import FormerNames
 from ._lineage import Lineages
 from ._publishing import Change, Publisher
 from ._tasks import Tasks, task_of, writes_by_task
@@ -37,6 +40,8 @@ class Writes(NamedTuple):
 
     changes: list[Change]
     unpublished: list[Change]
+    retirements: list[Change]
+    """Changes under former URNs. They go last, so that a move that was cut short is made again."""
 
 
 class DataHubTarget(Target[Seen, Writes]):
@@ -72,7 +77,8 @@ class DataHubTarget(Target[Seen, Writes]):
         forgotten = [urn for urn, wanted in urns.items() if wanted.standing == "forgotten"]
         stored = [urn for urn in entities if entities[urn] and entity_type(urn) == "dataset"]
         checked = [urn for urn in stored if work.fresh and not self._just_written.get(urn)]
-        found, checked = await self._search(unknown, forgotten, checked)
+        former = FormerNames(Draft(entities), self._names, work).to_retire
+        found, checked = await self._search([*unknown, *former], [*forgotten, *former], checked)
         # Search lags, so it may lack a task that we have just made.
         others = found.union(*filter(None, known.values())) - entities.keys()
         entities |= await self._api.read(others, fresh=work.fresh)
@@ -80,7 +86,10 @@ class DataHubTarget(Target[Seen, Writes]):
         for urn, entity in entities.items():
             lineage = entity.get("dataJobInputOutput", ABSENT).value or {}
             for edge in lineage.get("outputDatasetEdges", ()):
-                writers.get(edge["destinationUrn"], set()).add(urn)
+                output = edge["destinationUrn"]
+                if output in former:
+                    output = self.name_of(work.by_id[former[output]].dataset)
+                writers.get(output, set()).add(urn)
         for urn, tasks in writers.items():
             self._writers.put(urn, frozenset(tasks), 1 + len(tasks))
         is_removed = Draft(entities).is_removed
@@ -94,13 +103,15 @@ class DataHubTarget(Target[Seen, Writes]):
         tasks = {task_of(run, self._names) for run in work.runs}
         for wanted in (*work.sources.values(), *work.datasets):
             asset = self._names.asset(wanted.dataset)
-            yield asset.urn
+            yield from filter(None, (asset.urn, asset.former_urn))
             if asset.place.instance and not asset.place.mapped:
                 yield asset.place.instance_urn
             yield from map(tag_urn, wanted.role_tags)
             tasks.update(writes_by_task(wanted, self._names))
         for task in tasks:
             yield from (task.flow_urn, task.urn, *task.namesakes)
+            if task.former:
+                yield task.former.urn
 
     async def _search(
         self, written: list[str], read: list[str], checked: list[str]
@@ -132,13 +143,24 @@ class DataHubTarget(Target[Seen, Writes]):
         return found, checked
 
     def plan(self, work: Work, seen: Seen) -> Plan[Writes]:
-        draft = self._draft(work, seen)
-        changes, found = [], list[Difference]()
+        draft = Draft(seen.entities)
+        former = FormerNames(draft, self._names, work)
+        self._fill(draft, work, seen, former)
+        former_urns = {asset.former_urn: name for name, asset in former.assets.items()}
+        changes, retirements, found = [], [], list[Difference]()
         for subject, change in draft.changes():
+            if change.urn in former_urns:
+                retirements.append(change)
+                continue
             changes.append(change)
             if subject:
                 before = shown(change.urn, change.name, change.old.value or {})
                 found += differences(subject, before, shown(change.urn, change.name, change.value))
+        for urn in dict.fromkeys(change.urn for change in retirements):
+            what = "dataset" if urn in former.to_retire else "edge"
+            detail = "under" if urn in former.to_retire else "and role tags of ours under"
+            detail += f" its former URN {urn}"
+            found.append(Difference(former_urns[urn], "remove", what, detail))
         unpublished: list[Change] = []
         for name, wanted in work.by_id.items():
             urn = self.name_of(wanted.dataset)
@@ -151,13 +173,13 @@ class DataHubTarget(Target[Seen, Writes]):
                     for aspect, (value, _) in seen.entities[each].items()
                     if value and not aspect.startswith("editable") and not aspect.endswith("Key")
                 )
-        return Plan(Writes(changes, unpublished), tuple(found), draft.not_carried)
+        return Plan(Writes(changes, unpublished, retirements), tuple(found), draft.not_carried)
 
-    def _draft(self, work: Work, seen: Seen) -> Draft:
-        draft = Draft(seen.entities)
+    def _fill(self, draft: Draft, work: Work, seen: Seen, former: FormerNames) -> None:
         datasets = Datasets(draft, self._names)
         lineages = Lineages(draft, self._names, work.by_id)
         tasks = Tasks(draft, self._names, lineages)
+        former.move(lineages, tasks, seen.entities)
         for fact in work.attachments:
             draft.subject = fact.datasets[0].id
             datasets.attach(fact)
@@ -182,16 +204,17 @@ class DataHubTarget(Target[Seen, Writes]):
         for run in work.runs:
             datasets.introduce(Place(PLATFORM, ""))
             tasks.add_run(run)
-        return draft
 
     async def write(self, writes: Writes) -> None:
-        for urn, name, _, value in (*writes.changes, *writes.unpublished):
+        for urn, name, _, value in (*writes.changes, *writes.unpublished, *writes.retirements):
             if name == "status":
                 self._just_written.put(urn, True)
             for edge in value.get("outputDatasetEdges", ()):
                 if (tasks := self._writers.get(edge["destinationUrn"])) is not None:
                     self._writers.put(edge["destinationUrn"], tasks | {urn}, 2 + len(tasks))
-        await self._publisher.write(*writes)
+        await self._publisher.write(writes.changes, writes.unpublished)
+        if writes.retirements:
+            await self._publisher.write(writes.retirements, [])
 
     async def owned(self) -> AsyncIterator[Dataset]:
         marked = {"customProperties": [f"written_by={MARK}"]}
@@ -204,5 +227,6 @@ class DataHubTarget(Target[Seen, Writes]):
                 dataset = Dataset(namespace=namespace, name=name, physical=True)
                 asset = self._names.asset(dataset)
                 is_shown = properties.get("written_by") == MARK and not draft.is_removed(urn)
-                if is_shown and asset.urn == urn and Datasets(draft, self._names).is_ours(asset):
+                is_ours = Datasets(draft, self._names).is_ours(attrs.evolve(asset, urn=urn))
+                if is_shown and is_ours and urn in (asset.urn, asset.former_urn):
                     yield dataset

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from acl_lineage_pipeline._model import ShownLineage, Wanted
-from acl_lineage_pipeline.facts import Fact
+from acl_lineage_pipeline.facts import Dataset, Fact
 
 from ._api import RUN_EVENT, Json
 from ._draft import ACTOR, MARK, Draft
@@ -36,7 +36,10 @@ class Tasks:
     def show_writes(self, wanted: Wanted, found: Iterable[str]) -> None:
         """`found` are tasks that may be writing the dataset in DataHub, whoever made them."""
         draft, target = self._draft, self._names.asset(wanted.dataset).urn
-        tasks = writes_by_task(wanted, self._names)
+        tasks = {
+            self._adopted(task, wanted.dataset): writes
+            for task, writes in writes_by_task(wanted, self._names).items()
+        }
         for task, writes in tasks.items():
             if theirs := self._reported_as(task):
                 draft.not_carried += not self._has_output(theirs, target)
@@ -51,7 +54,7 @@ class Tasks:
                     self._retire(urn)
 
     def add_run(self, run: Fact) -> None:
-        task = task_of(run, self._names)
+        task = self._adopted(task_of(run, self._names), run.target)
         if self._reported_as(task):
             return
         self._add(task, run.sql, latest=True)
@@ -86,6 +89,15 @@ class Tasks:
             urn.startswith(f"urn:li:dataJob:(urn:li:dataFlow:({PLATFORM},")
             or self._draft.properties(urn, "dataJobInfo").get("written_by") == MARK
         )
+
+    def _adopted(self, task: Task, target: Dataset | None) -> Task:
+        """The first release's task keeps its URN, and so its runs, unless it writes elsewhere."""
+        draft, former = self._draft, task.former
+        if not (former and target) or draft.get(task.urn, "dataJobInfo"):
+            return task
+        outputs = draft.get(former.urn, "dataJobInputOutput").get("outputDatasetEdges")
+        fits = not outputs or self._has_output(former.urn, self._names.asset(target).urn)
+        return former if fits and draft.get(former.urn, "dataJobInfo") else task
 
     def _reported_as(self, task: Task) -> str | None:
         draft = self._draft

@@ -112,6 +112,9 @@ class Asset:
     urn: str
     physical: bool
     is_file: bool
+    former_name: str = ""
+    former_urn: str = ""
+    """What the first release called it. Both are empty if that is what it is called today."""
 
 
 @attrs.frozen(kw_only=True)
@@ -127,6 +130,8 @@ class Task:
     type: str = attrs.field(default="SQL", eq=False)
     namesakes: tuple[str, ...] = ()
     """The URNs that DataHub's own integrations give the same job."""
+    former: "Task | None" = None
+    """The first release's task, if its target had another name then."""
 
     @property
     def flow_urn(self) -> str:
@@ -153,7 +158,7 @@ class Names:
     def place(self, namespace: str) -> Place:
         if mapping := self._config.namespaces.get(namespace):
             return Place(mapping.platform, mapping.platform_instance, mapped=True)
-        if namespace in ("file", "bigquery"):  # OpenLineage gives these two no address
+        if namespace == "file":
             return Place(namespace, "")
         if address := _NAMESPACE.fullmatch(namespace):
             scheme = address[1].lower()
@@ -161,13 +166,14 @@ class Names:
         return Place(PLATFORM, namespace)
 
     def asset(self, dataset: Dataset) -> Asset:
-        place, name, urn = self._name(dataset.namespace, dataset.name)
+        place, name, urn, former = self._name(dataset.namespace, dataset.name)
         is_path = place.platform in _FILE_SYSTEMS and not dataset.type
-        return Asset(place, name, urn, dataset.physical, is_path or dataset.type == "FILE")
+        return Asset(place, name, urn, dataset.physical, is_path or dataset.type == "FILE", *former)
 
-    def _name_and_urn(self, namespace: str, name: str) -> tuple[Place, str, str]:
-        place, env = self.place(namespace), self._config.env
+    def _name_and_urn(self, namespace: str, name: str) -> tuple[Place, str, str, tuple[str, str]]:
+        place, env, former = self.place(namespace), self._config.env, None
         if mapping := self._config.namespaces.get(namespace):
+            former = _as_the_first_release_named_it(name, mapping)
             name, env = _as_a_connector_names_it(namespace, name, mapping), mapping.env or env
         elif place.platform in _OBJECT_STORES.values():
             name = f"{place.instance}/{name.lstrip('/')}"
@@ -175,18 +181,24 @@ class Names:
             name = _distinct(".".join(filter(None, (place.instance, name))))
         prefix = f"urn:li:dataset:({platform_urn(place.platform)},"
         # Room for the longest environment, so that a name is the same in every one.
-        name = _fit(name, _MAX_URN_BYTES - _size(f"{prefix},NON_PROD)"))
-        return place, name, f"{prefix}{name},{env})"
+        room = _MAX_URN_BYTES - _size(f"{prefix},NON_PROD)")
+        name = _fit(name, room)
+        former = name if former is None else _fit(former, room)
+        before = ("", "") if former == name else (former, f"{prefix}{former},{env})")
+        return place, name, f"{prefix}{name},{env})", before
 
     def task(
         self, job: Job, origin: Origin | None, target: Dataset | None, variant: str = ""
     ) -> Task:
         """A node's job is in a flow for its namespace, and another's where DataHub would put it."""
-        title = identity = job.name
-        if target:
-            title += f" -> {target.name}"
-            identity += f" -> {self.asset(target).name}"
-        return self._task(job, origin, title, identity + variant)
+        if not target:
+            return self._task(job, origin, job.name, job.name + variant)
+        asset, title = self.asset(target), f"{job.name} -> {target.name}"
+        task = self._task(job, origin, title, f"{job.name} -> {asset.name}{variant}")
+        if asset.former_name and origin is None:
+            former = self._task(job, origin, title, f"{job.name} -> {asset.former_name}{variant}")
+            return attrs.evolve(task, former=former)
+        return task
 
     def _named_task(self, job: Job, origin: Origin | None, title: str, identity: str) -> Task:
         cluster = _fit(job.namespace, _MAX_FLOW_PART_BYTES)
@@ -224,6 +236,11 @@ class Names:
 def _orchestrator(origin: Origin) -> str:
     name = origin.integration or origin.producer.rstrip("/").rpartition("/")[2]
     return re.sub(r"[^a-z0-9_-]", "", name.lower())[:32] or "openlineage"
+
+
+def _as_the_first_release_named_it(name: str, mapping: NamespaceConfig) -> str:
+    name = ".".join(filter(None, (mapping.platform_instance, mapping.database, *split_name(name))))
+    return name.lower() if mapping.lowercase else name
 
 
 def _as_a_connector_names_it(namespace: str, name: str, mapping: NamespaceConfig) -> str:

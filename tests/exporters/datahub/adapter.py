@@ -30,7 +30,7 @@ def default_urn(key):
     platform, _, instance = key.namespace.partition("://")
     if platform in ("s3", "gs"):
         return dataset_urn(platform.replace("gs", "gcs"), f"{instance}/{key.name.lstrip('/')}")
-    if not instance and platform not in ("file", "bigquery"):
+    if not instance and platform != "file":
         platform, instance = "acl", platform
     return dataset_urn(platform, f"{instance}.{key.name}" if instance else key.name)
 

@@ -41,7 +41,7 @@ def urn_of(namespace, name):
         ("postgres://joined:5432", 'sales."q4.final".t', "postgres,sales.q4.final.t,PROD"),
         ("acl://prod/source/snow", "PUBLIC.T", "snowflake,EU.dw.public.t,DEV"),
         ("s3://Joined", "/dir/a.csv", "s3,lake.Joined/dir/a.csv,PROD"),
-        ("bigquery", "project.test.t", "bigquery,project.test.t,PROD"),
+        ("bigquery", "project.test.t", "acl,bigquery.project.test.t,PROD"),
         ("file", "/data/a.csv", "file,/data/a.csv,PROD"),
         ("s3://bucket", "dir/a.csv", "s3,bucket/dir/a.csv,PROD"),
     ],
