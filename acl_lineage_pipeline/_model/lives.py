@@ -7,10 +7,10 @@ from typing import TypeVar
 import attrs
 from msgspec.structs import replace
 
-from ..facts import Dataset, Fact, Job
+from ..facts import Dataset, Fact
 from . import past, withheld
 from .columns import Columns, members_below, parts_of
-from .lineage import as_fact, joined_inputs, present_names
+from .lineage import as_fact, joined_inputs, present_names, without_repeats
 from .names import ALIAS, named
 from .state import DatasetState, Ending, Input, Key, Keys, Lineage, Link, Past, Version, is_dataset
 from .transaction import Transaction, ended_key
@@ -19,8 +19,7 @@ T = TypeVar("T")
 
 _MAX_FORMER = 1024
 _MAX_SYMLINKS = 16
-_MAX_WRITES_FROM_ENDED = 100
-_FOLDED_JOB = "earlier writes"
+_MAX_ENDED_LIVES = 48
 
 
 def latest(earlier: Iterable[T], later: Iterable[T]) -> tuple[T, ...]:
@@ -232,28 +231,54 @@ def _as_it_was(view: DatasetState, source: DatasetState) -> DatasetState | None:
 
 
 def folded(txn: Transaction, state: DatasetState) -> DatasetState:
-    """With its oldest writes from ended lives as one, so that staging tables cannot pile up."""
-    if len(state.writes) <= _MAX_WRITES_FROM_ENDED:
-        return state
-    historic = [write for write in state.writes if any(source.past for source in write.inputs)]
-    if len(historic) <= _MAX_WRITES_FROM_ENDED:
-        return state
-    going = historic[: _MAX_WRITES_FROM_ENDED // 2]
-    lives = past.reachable(going, state.past)
-    behind = [*going, *(lineage for life in lives.values() for lineage in life.lineage)]
-    names = (txn.dataset(each.key) for lineage in behind for each in lineage.inputs if each.past)
-    unsure = any(name and name.withheld for name in names)
-    going += (write for write in state.writes if write.job and write.job.name == _FOLDED_JOB)
-    bridge = past.Bridge(state.past, through=("dropped", "renamed", "column", "redefined"))
-    summary = Lineage(
-        joined_inputs(source for write in going for source in bridge.inputs(write.inputs)),
-        attrs.evolve(going[0].job or Job(), name=_FOLDED_JOB),
-        approximate=any(write.approximate for write in (*going, *behind)),
-        truncated=unsure or any(write.truncated for write in (*going, *behind)),
-        since_ns=min(write.since_ns for write in going),
-    )
-    gone = set(map(id, going))
-    return past.with_writes(state, [summary, *(w for w in state.writes if id(w) not in gone)])
+    """Within bounds: what no catalog draws is summed up first, and then the oldest writes."""
+    if _is_overgrown(state):
+        known = dict(state.past)
+        writes = [_with_one_earlier_state(txn, write, known) for write in state.writes]
+        state = past.with_writes(state, without_repeats(writes), known)
+    while _is_overgrown(state):
+        historic = _historic(state)
+        going = historic[: (len(historic) + 1) // 2]
+        going += (w for w in state.writes if w.job and w.job.name == past.SUMMARY_JOB)
+        gone = set(map(id, going))
+        staying = (write for write in state.writes if id(write) not in gone)
+        state = past.with_writes(state, [_summary(txn, going, state.past), *staying])
+    return state
+
+
+def _historic(state: DatasetState) -> list[Lineage]:
+    return [write for write in state.writes if any(source.past for source in write.inputs)]
+
+
+def _is_overgrown(state: DatasetState) -> bool:
+    if not state.past:
+        return False
+    is_many = len(state.writes) > _MAX_ENDED_LIVES and len(_historic(state)) > _MAX_ENDED_LIVES
+    return is_many or past.is_too_tangled((), state.past, _MAX_ENDED_LIVES)
+
+
+def _summary(txn: Transaction, lineages: Sequence[Lineage], known: dict[str, Past]) -> Lineage:
+    """It is marked unsure if something was withheld at a stop that it leaves out."""
+    known = past.reachable(lineages, known)
+    behind = [*lineages, *(lineage for life in known.values() for lineage in life.lineage)]
+    stops = {source.key for lineage in behind for source in lineage.inputs if source.past}
+    is_unsure = any(stop.withheld for stop in filter(None, map(txn.dataset, stops)))
+    return past.summary(lineages, known, is_unsure=is_unsure)
+
+
+def _with_one_earlier_state(txn: Transaction, write: Lineage, known: dict[str, Past]) -> Lineage:
+    """With all that each source was made from before it was redefined, as one past."""
+    inputs, earlier = [], dict[Key, list[Input]]()
+    for source in write.inputs:
+        if source.past and known[source.past].ending == "redefined":
+            earlier.setdefault(source.key, []).append(source)
+        else:
+            inputs.append(source)
+    for sources in earlier.values():
+        lineages = [each for source in sources for each in known[source.past].lineage]
+        name = past.intern(Past("redefined", (_summary(txn, lineages, known),)), known)
+        inputs += joined_inputs(replace(source, past=name) for source in sources)
+    return replace(write, inputs=tuple(inputs), shape=b"") if earlier else write
 
 
 def tell_second_tier(txn: Transaction, state: DatasetState, writes: Sequence[Lineage]) -> None:

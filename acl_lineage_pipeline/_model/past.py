@@ -4,16 +4,21 @@ A reader keeps its own copy of what it used of an ended life, under a digest of 
 builds of one model therefore leave one copy, and a copy goes when its last user does.
 """
 
+import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from ..cache import digest
+from ..facts import Job
 from .columns import members_below, parts_of
-from .lineage import joined_inputs, with_links, without_repeats
+from .lineage import identity, joined_inputs, with_links, without_repeats
 from .state import DatasetState, Ending, Input, Lineage, Link, Past
 
-_MAX_LIVES_BEHIND = 64
+SUMMARY_JOB = "earlier writes"
+
+_MAX_LIVES_BEHIND = 32
 _MAX_LOOPS = 8
 _STRENGTH = {"IDENTITY": 0, "": 1, "TRANSFORMATION": 2, "AGGREGATION": 3}
 
@@ -39,12 +44,30 @@ def remember(
             if kept and kept.inputs:
                 used.append(replace(kept, sql="", dialect="", since_ns=0, last_ns=0, shape=b""))
     behind = reachable(used, known)
-    if len(behind) > _MAX_LIVES_BEHIND:  # such as a table that is made anew from itself each night
-        bridge = Bridge(known)
-        used = [replace(each, inputs=bridge.inputs(each.inputs), truncated=True) for each in used]
-        behind = {}
+    if is_too_tangled(used, behind, _MAX_LIVES_BEHIND):  # such as a table made from itself nightly
+        used, behind = [summary(used, behind, is_unsure=bool(behind))], {}
     into.update(behind)
     return replace(source, past=intern(Past(ending, without_repeats(used)), into))
+
+
+def is_too_tangled(lineages: Iterable[Lineage], known: Mapping[str, Past], lives: int) -> bool:
+    """True past that many ended lives, or if they only name the same sources over and over."""
+    every = [*lineages, *(lineage for life in known.values() for lineage in life.lineage)]
+    keys = [source.key for lineage in every for source in lineage.inputs]
+    return len(known) > lives or len(keys) > 2 * (lives + len(set(keys)))
+
+
+def summary(lineages: Sequence[Lineage], known: Mapping[str, Past], *, is_unsure: bool) -> Lineage:
+    """One write from the present sources behind all of these, without the stops on the way."""
+    every = [*lineages, *(each for life in known.values() for each in life.lineage)]
+    bridge = Bridge(known, through=("dropped", "renamed", "column", "redefined"))
+    return Lineage(
+        bridge.inputs(source for lineage in lineages for source in lineage.inputs),
+        Job((lineages[0].job or Job()).namespace, SUMMARY_JOB),
+        approximate=any(each.approximate for each in every),
+        truncated=is_unsure or any(each.truncated for each in every),
+        since_ns=min(each.since_ns for each in lineages),
+    )
 
 
 def intern(past: Past, into: dict[str, Past]) -> str:
@@ -93,13 +116,19 @@ def rewritten(
         return source if name == source.past else replace(source, past=name)
 
     def rewrite(lineage: Lineage) -> Lineage:
-        inputs = tuple(new for source in lineage.inputs for new in change(inside(source), known))
+        inputs = tuple([new for source in lineage.inputs for new in change(inside(source), known)])
         if inputs == lineage.inputs:
             return lineage
         return replace(lineage, inputs=joined_inputs(inputs), shape=b"")
 
     writes = tuple(map(rewrite, state.writes))
-    return state if writes == state.writes else with_writes(state, without_repeats(writes), known)
+    if all(map(operator.is_, writes, state.writes)):
+        return state
+    # Only writes of one job can have become the same.
+    jobs = Counter(write.job for write in writes)
+    once = {identity(w) if jobs[w.job] > 1 else w.job: id(w) for w in reversed(writes)}
+    kept = set(once.values())
+    return with_writes(state, (write for write in writes if id(write) in kept), known)
 
 
 def without_loops(life: DatasetState) -> DatasetState:

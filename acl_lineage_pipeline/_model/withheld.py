@@ -78,12 +78,25 @@ def storage_as_filled(records: Records, life: DatasetState) -> list[DatasetState
         if isinstance(storage := records.get(key), DatasetState) and key != life.key:
             known: dict[str, Past] = {}
             table = Input(life.key, named(life), tuple(links))
-            writes = tuple(write for write in life.writes if write.job)
+            writes = tuple(w for w in life.writes if w.job and not _moves_nothing(w, key, links))
+            if not writes:
+                continue
             written = replace(life, definition=None, writes=writes)
             table = past.remember(table, [written], "dropped", known)
             write = Lineage((table,), STORED)
             filled.append(replace(storage, definition=None, writes=(write,), past=known))
     return filled
+
+
+def _moves_nothing(write: Lineage, storage: Key, down: list[Link]) -> bool:
+    """True if it only copies each column of the storage onto itself."""
+    same = {(link.target_field, link.source_field) for link in down}
+    return not (write.approximate or write.truncated) and all(
+        source.key == storage
+        and source.links
+        and all((link.source_field, link.target_field) in same for link in source.links)
+        for source in write.inputs
+    )
 
 
 def dated(old: DatasetState, new: DatasetState, time_ns: int) -> DatasetState:

@@ -1,5 +1,7 @@
 """Other producers' runs, ingests, masks at the time of a run, and bounds."""
 
+import random
+
 import attrs
 
 from acl_lineage_pipeline._model import readers
@@ -88,7 +90,7 @@ def test_staging_tables_do_not_pile_up_and_their_sources_stay():
         history.copy(PEOPLE if number else OTHER, stage, job=f"in {number}")
         history.copy(stage, REPORT, job=f"out {number}")
         history.drop(stage)
-    assert len(history.state(REPORT).writes) <= 101
+    assert len(history.state(REPORT).writes) <= 50
     assert len(history.records) < 400
     assert history.edges(REPORT) == FROM_PEOPLE | {"other.id > id", "other.ssn > ssn"}
 
@@ -100,8 +102,33 @@ def test_a_table_that_is_made_from_itself_each_night_stays_small():
         for old, new in ((REPORT, STAGE), (STAGE, REPORT)):
             history.copy(old, new)
             history.drop(old)
-    assert len(history.state(REPORT).past) <= 66
+    assert len(history.state(REPORT).past) <= 48
     assert history.edges(REPORT) == FROM_PEOPLE
+
+
+def test_tables_that_copy_each_other_and_are_dropped_stay_small():
+    history, tables = History(), [table(f"t{number}") for number in range(12)]
+    choose = random.Random(1).choice
+    history.copy(PEOPLE, tables[0])
+    for number in range(160):
+        history.copy(choose(tables), choose(tables), job=f"job {number % 7}")
+        if number % 4 == 0:
+            history.drop(choose(tables))
+    for state in map(history.state, tables):
+        behind = [each for life in state.past.values() for each in life.lineage]
+        assert sum(len(each.inputs) for each in behind) <= 2 * (48 + 13)
+
+
+def test_views_of_one_storage_that_are_filled_and_dropped_keep_their_own_jobs():
+    history, tables = History(), [table(f"t{number}") for number in range(8)]
+    for _ in range(3):
+        for dropped in tables:
+            history.drop(dropped)
+            history.define(dropped, every_column(PEOPLE))
+            for each in tables:
+                history.write(each, {"id": (PEOPLE, "ssn")})
+    assert {write.job.name for each in tables for write in history.wanted(each).writes} == {"load"}
+    assert history.size() < 300_000
 
 
 def test_the_index_of_readers_splits_and_empties():
