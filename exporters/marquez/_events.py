@@ -79,6 +79,9 @@ class Events:
         """The datasets that some event has yet to bring up to date."""
         self.inline: set[DatasetId] = set()
         """Those of them that are new, so that being read is enough to make them."""
+        self.repeated: set[DatasetId] = set()
+        """The outputs of runs that Marquez may have already. It makes any one of a run's versions
+        current, so a dataset event must follow."""
 
     def add_dataset(self, key: DatasetId) -> None:
         # Dated now, since a version with the same columns is reused and its latest facets win.
@@ -124,6 +127,7 @@ class Events:
                 latest_run_us=max(stored.latest_run_us, time_us),
                 late_runs=max(stored.late_runs, shift_us),
             )
+        self.repeated.update(outputs if is_late else ())
         return time_ns + shift_us * 1000
 
     def add_own_run(
@@ -139,7 +143,9 @@ class Events:
             ),
             **({"sql": facet("SQLJobFacet", query=sql)} if sql else {}),
         }
-        event = header("RunEvent", time_ns) | {
+        # Asked about a job with no inputs, Marquez answers with those of the run that is dated
+        # last. So this one must not tie with a run of the same fact that had some.
+        event = header("RunEvent", time_ns if edges.inputs else time_ns + 1000) | {
             "eventType": "COMPLETE",
             "run": {"runId": str(uuid.UUID(bytes=digest([run_id, lines]), version=5))},
             "job": {"namespace": job[0], "name": job[1], "facets": facets},

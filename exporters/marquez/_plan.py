@@ -80,7 +80,7 @@ class Planner:
             self._record(run)
         for wanted in self._whole.values():
             self._draw_writes(wanted)
-        for key in sorted(events.unwritten):
+        for key in sorted(events.unwritten | events.repeated):
             events.add_dataset(key)
         after = Seen(events.datasets, events.jobs, self._seen.time_ns)
         retaggings = list(self._retaggings.values())

@@ -14,7 +14,7 @@ from acl_lineage_pipeline.facts import DatasetId
 
 from . import _jobs as jobs
 from ._api import Api
-from ._stored import Drawn, JobId, Seen, Stored, recovered
+from ._stored import Drawn, JobId, Seen, Stored, caught_up, recovered
 
 # An event built on an old reading would undo a description that someone has changed since. So a
 # reading serves only while facts keep coming with no pause, and then not for long.
@@ -46,6 +46,8 @@ class Reader:
         stored: dict[DatasetId, Stored] = {}
         drawn = await _each(map(jobs.job_of, work.runs), lambda job: self._job(job, work.fresh))
         await self._add(stored, [*(w.id for w in work.datasets), *in_runs, *attached], work.fresh)
+        for key in self._maybe_set_back(work, stored):
+            stored[key] = caught_up(stored[key], await self._api.our_last_version(key))
         for wanted in work.datasets:
             await self._add_writers(wanted, stored, drawn, work.fresh)
         doubted = (each for w in work.datasets for each in self._doubted(w, work, stored, drawn))
@@ -74,6 +76,16 @@ class Reader:
     async def _add(self, stored: _Datasets, names: Iterable[DatasetId], fresh: bool) -> None:
         unread = [key for key in map(self._keys, names) if key not in stored]
         stored |= await _each(unread, lambda key: self._dataset(key, fresh))
+
+    def _maybe_set_back(self, work: Work, stored: _Datasets) -> set[DatasetId]:
+        """Where a first try at a repeated run may have left one of its old versions current."""
+        return {
+            key
+            for run in work.runs
+            if work.fresh and run.event_type == "RUN_COMPLETE"
+            for key in self._keys.drawn_by(run).outputs
+            if run.time_ns // 1000 <= stored[key].latest_run_us
+        }
 
     async def _add_writers(
         self, wanted: Wanted, stored: _Datasets, drawn: _Jobs, fresh: bool

@@ -214,6 +214,14 @@ def parse_job(answer: object) -> Drawn:
     return Drawn(inputs, outputs, "duckdb_acl" in facets, job.description)
 
 
+def caught_up(current: Stored, ours: Stored | None) -> Stored:
+    """A dataset that shows an older version than `ours`, as it was before it was set back."""
+    if ours is None or ours.written_us <= current.written_us:
+        return current
+    # A listed version has no column edges, and tags are not kept by version.
+    return attrs.evolve(ours, edges=current.edges, tags=current.tags, dropped=current.dropped)
+
+
 def recovered(current: Stored, ours: Stored) -> Stored:
     """A node's dataset that has a later version than `ours`, as it should be written next.
 

@@ -4,6 +4,8 @@ import json
 import re
 from urllib.parse import unquote
 
+import attrs
+
 from tests.backends.serving import Double
 
 from .model import UNEXPECTED, Model, Refusal, not_found
@@ -50,7 +52,9 @@ class MarquezDouble(Double):
             case ["GET" | "DELETE", "namespaces", namespace, "jobs", name]:
                 job = self.model.job(namespace, name)
                 job.hidden = method == "DELETE"
-                return 200, self._job((namespace, name), job)
+                # Unlike the graph, this route falls back on the run that is dated last.
+                shown = attrs.evolve(job, inputs=job.inputs or job.latest_inputs[1])
+                return 200, self._job((namespace, name), shown)
             case ["POST" | "DELETE", "namespaces", namespace, "datasets", name, *rest] if rest:
                 _tag(self.model.dataset(namespace, name), method == "POST", rest)
                 return 200, {"namespace": namespace, "name": name}

@@ -74,6 +74,7 @@ class Job:
     hidden: bool = False
     facets: dict = attrs.Factory(dict)
     latest_run: dict | None = None
+    latest_inputs: tuple = ("", ())  # the time and inputs of the run that is dated last
     versions: dict = attrs.Factory(dict)  # (inputs, outputs): when it was first seen
 
 
@@ -171,12 +172,16 @@ class Model:
                         readable.get((of["namespace"], of["name"], of["field"]), ())
                     )
             if event.get("eventType") == "COMPLETE":
-                dataset.current = version
+                # Marquez makes each version of the run current, in no set order.
+                of_run = (v for (*_, by), v in dataset.versions.items() if by == run_id)
+                dataset.current = next(of_run)
         job = self.jobs[self._job_key(event)]
         job.inputs, job.outputs, job.hidden = inputs, outputs, False
         job.facets = event["job"].get("facets", {})
         if run_id:
             job.latest_run = {"id": run_id, "facets": event["run"].get("facets", {})}
+            if time > job.latest_inputs[0]:
+                job.latest_inputs = time, inputs
         job.versions.setdefault((frozenset(inputs), frozenset(outputs)), time)
 
     def _job_key(self, event):

@@ -2,15 +2,20 @@
 
 import json
 import re
+import time
 import uuid
 from pathlib import Path
 
-from acl_lineage_pipeline._model import Bounds, writes
+import pytest
+
+from acl_lineage_pipeline._model import Bounds, is_dataset, writes
+from acl_lineage_pipeline.component import Delivery
 from tests.backends.scenario import Edge, Grant, check_lineage, deliver, see, started
 from tests.cases import case_rows
 
 from .backend import job_path, named
 from .driving import Driver, foreign_run, loads_of_new_files
+from .model import Refusal
 
 RELEASED = Path(__file__).with_name("released-requests.jsonl")
 MASKED = [("analyst", "select", ""), ("analyst", "masked", "id")]
@@ -114,6 +119,29 @@ def test_a_definition_is_recovered_though_an_earlier_version_has_a_later_date(ba
     assert driver.plan() == []
 
 
+def test_a_view_that_a_reader_brings_back_gets_its_sources_again(backend):
+    world, view = backend.world, backend.world.virtual("shop.main.v")
+    reader, edge = world.virtual("shop.main.a"), Edge("id", world.pg("orders"), "id")
+    dropped = world.drop(view)
+    rows = [world.define(view, ["id"], [edge]), world.run("load", reader, [Edge("id", view, "id")])]
+    deliver(backend, rows)
+    backend.hide_job(view.namespace, f"define:{view.name}")
+    backend.hide_job(*backend.get(reader)["facets"]["acl_lineage_memo"]["jobs"][0])
+    deliver(backend, [dropped])
+    driver = Driver(backend)
+    driver.learn(rows)
+
+    async def readers_first(exporter):
+        for key in sorted(filter(is_dataset, driver.view.records)):
+            if refill := driver.view.refill(key):
+                fact, effect = refill
+                sent = Delivery(fact, effect=effect, view=driver.view, admitted=time.time())
+                await exporter.export_batch([sent])
+
+    driver.call(readers_first)
+    assert (see(backend, view).sources, driver.plan()) == ({edge.source}, [])
+
+
 def test_a_stand_in_draws_lost_lineage_until_the_job_runs_again(backend):
     world, table = backend.world, backend.world.virtual("shop.main.t")
     edge, driver = Edge("id", world.pg("orders"), "id"), Driver(backend)
@@ -163,6 +191,26 @@ def test_a_run_that_comes_again_does_not_lose_track_of_later_jobs(backend):
     assert [name for _, name in memo["jobs"]] == ["a", "b"]
     deliver(backend, [world.drop(table), world.run("c", table, [c])])
     assert backend.writers(table) == {"c": {c.source}}
+
+
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_a_run_that_comes_again_does_not_bring_back_its_old_version(doubled, is_interrupted):
+    world, table = doubled.world, doubled.world.virtual("shop.main.t")
+    first = world.run("a", table, [Edge("id", world.pg("a"), "id")])
+    deliver(doubled, [first])
+    deliver(doubled, [world.run("b", table, [Edge("code", world.pg("b"), "id")])])
+    doubled.double.events.clear()
+    refusals = [Refusal(503)] * is_interrupted
+
+    def refuse_the_event_after_the_run(method, _path):
+        if method == "POST" and doubled.double.events and refusals:
+            raise refusals.pop()
+
+    doubled.double.fault = refuse_the_event_after_the_run
+    deliver(doubled, [first])
+    memo = doubled.get(table)["facets"]["acl_lineage_memo"]
+    assert [name for _, name in memo["jobs"]] == ["a", "b"]
+    assert (sorted(see(doubled, table).columns), refusals) == (["code", "id"], [])
 
 
 def test_a_run_that_is_out_of_date_when_it_is_sent_adds_no_edge(backend):
