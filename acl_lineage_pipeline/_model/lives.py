@@ -20,6 +20,7 @@ T = TypeVar("T")
 _MAX_FORMER = 1024
 _MAX_SYMLINKS = 16
 _MAX_ENDED_LIVES = 48
+_MAX_PAST_HANDED_DOWN = 8
 
 
 def latest(earlier: Iterable[T], later: Iterable[T]) -> tuple[T, ...]:
@@ -71,6 +72,8 @@ def end(txn: Transaction, old: DatasetState, version: Version, renamed_to: Key |
     """A DROP. Writes that are newer than it, though they came first, are a new life's."""
     later = [write for write in old.writes if write.since_ns > version.time_ns]
     life = past.with_writes(old, (w for w in old.writes if w.since_ns <= version.time_ns))
+    if len(life.past) > _MAX_PAST_HANDED_DOWN:  # once here, and not again in each of its readers
+        life = _untangled(txn, life)
     closed = past.without_loops(tied(txn, life))
     if old.standing != "dropped":  # or else a life that we have not seen has ended
         read_later = version.time_ns if later else None
@@ -233,9 +236,7 @@ def _as_it_was(view: DatasetState, source: DatasetState) -> DatasetState | None:
 def folded(txn: Transaction, state: DatasetState) -> DatasetState:
     """Within bounds: what no catalog draws is summed up first, and then the oldest writes."""
     if _is_overgrown(state):
-        known = dict(state.past)
-        writes = [_with_one_earlier_state(txn, write, known) for write in state.writes]
-        state = past.with_writes(state, without_repeats(writes), known)
+        state = _untangled(txn, state)
     while _is_overgrown(state):
         historic = _historic(state)
         going = historic[: (len(historic) + 1) // 2]
@@ -244,6 +245,12 @@ def folded(txn: Transaction, state: DatasetState) -> DatasetState:
         staying = (write for write in state.writes if id(write) not in gone)
         state = past.with_writes(state, [_summary(txn, going, state.past), *staying])
     return state
+
+
+def _untangled(txn: Transaction, state: DatasetState) -> DatasetState:
+    known = dict(state.past)
+    writes = [_with_one_earlier_state(txn, write, known) for write in state.writes]
+    return past.with_writes(state, without_repeats(writes), known)
 
 
 def _historic(state: DatasetState) -> list[Lineage]:

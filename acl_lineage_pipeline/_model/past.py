@@ -7,6 +7,7 @@ builds of one model therefore leave one copy, and a copy goes when its last user
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -188,6 +189,7 @@ def _composed(outer: Input, inners: Iterable[Input]) -> Iterable[Input]:
             yield replace(inner, links=tuple(links), suspected=suspected)
 
 
+@lru_cache(maxsize=4096)
 def _in_a_row(first: Link, second: Link) -> Link | None:
     """The one link that stands for `first` into a column and `second` out of it."""
     filled, read = parts_of(first.target_field), parts_of(second.source_field)
