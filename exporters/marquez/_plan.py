@@ -43,6 +43,13 @@ class Writes:
     before: Seen
     after: Seen
 
+    def jobs_of_former_lives(self) -> list[JobId]:
+        """Those of `hidden_jobs` that wrote a dropped dataset which the events bring back."""
+        dropped = (key for key, stored in self.before.datasets.items() if stored.dropped)
+        revived = {key for key in dropped if not self.after.datasets[key].dropped}
+        shown = ((job, self.before.jobs.get(job)) for job in self.hidden_jobs)
+        return [job for job, drawn in shown if drawn and drawn.outputs & revived]
+
 
 class Planner:
     """Plans one batch of work."""

@@ -50,6 +50,9 @@ class MarquezTarget(Target[Seen, Writes]):
 
     async def _write(self, writes: Writes) -> None:
         api, shown = self._api, dict[DatasetId, frozenset[Placed] | None]()
+        # Once an event has cleared the DROP, a second try could not tell that these are old.
+        for job in writes.jobs_of_former_lives():
+            await api.hide("jobs", job)
         for each in writes.retaggings:
             # First, while a column that is about to go still shows its tags.
             await api.remove_tags(each.key, filter(is_ours, each.before.tags - each.after.tags))

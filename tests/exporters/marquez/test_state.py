@@ -181,6 +181,22 @@ def test_a_table_that_is_made_again_leaves_the_table_graph_of_the_old_one(backen
     assert backend.writers(table) == {"b": {new.source}}
 
 
+def test_a_job_of_a_tables_former_life_is_hidden_though_the_first_try_fails(doubled):
+    world, table = doubled.world, doubled.world.virtual("shop.main.t")
+    old, new = (Edge("id", world.pg(name), "id") for name in ("old", "new"))
+    deliver(doubled, [world.run("a", table, [old])])
+    deliver(doubled, [world.drop(table)])
+    refusals = [Refusal(503)]
+
+    def refuse_to_hide_once(method, path):
+        if method == "DELETE" and "/jobs/" in path and refusals:
+            raise refusals.pop()
+
+    doubled.double.fault = refuse_to_hide_once
+    deliver(doubled, [world.run("b", table, [new])])
+    assert (doubled.writers(table), refusals) == ({"b": {new.source}}, [])
+
+
 def test_a_run_that_comes_again_does_not_lose_track_of_later_jobs(backend):
     world, table = backend.world, backend.world.virtual("shop.main.t")
     a, b, c = (Edge("id", world.pg(name), "id") for name in "abc")
