@@ -32,6 +32,7 @@ class Relation:
         self.base = None  # of a view: the table, by name
         self.on_storage = False  # the view reads that table's storage, not the virtual table
         self.columns = {}  # of a view: (subtype, source paths), by column
+        self.stood_for = {}  # by leaf: its source column's markers, in each rebuild of that table
 
 
 class MarkedNode:
@@ -204,6 +205,9 @@ class MarkedNode:
 
     def _note_withheld(self):
         for name, relation in self.relations.items():
+            for leaf in LEAVES:
+                behind = self.markers_behind(relation, leaf)
+                relation.stood_for.setdefault(leaf, set()).update(behind)
             for role, leaf in itertools.product(relation.grants or (), LEAVES):
                 sight = self.sight(relation, role, leaf)
                 if sight == "visible":

@@ -26,15 +26,31 @@ def masked_for_someone(node, name, leaf):
     return any(node.sight(relation, role, leaf) == "masked" for role in relation.grants or ())
 
 
+def with_its_source_shown(node, role, relation, leaf):
+    """All that a field has stood for, if a definition shows the role its source column.
+
+    A view outlives a rebuild of its table, so one source column has had several markers.
+    """
+    behind = node.markers_behind(relation, leaf)
+    is_shown = any(
+        node.sight(other, role, path) == "visible" and node.markers_behind(other, path) == behind
+        for other in node.relations.values()
+        if role in (other.grants or ())
+        for path in LEAVES
+    )
+    return relation.stood_for[leaf] if is_shown else set()
+
+
 def secrets(node, role, seen, protected):
     """The markers that the role may not read, and those that it may only where someone chose so."""
     certain, ungranted = set(protected if role != "red" else ()), set()
-    for (kept_from, name, _), markers in node.withheld.items():
+    for (kept_from, name, leaf), markers in node.withheld.items():
         relation = node.relations.get(name)
         if kept_from == role:
             certain |= markers.keys()
         elif not (relation and role in (relation.grants or ())):
-            ungranted |= {marker for marker, roles in markers.items() if role in roles}
+            freed = with_its_source_shown(node, role, relation, leaf) if relation else set()
+            ungranted |= {marker for marker, roles in markers.items() if role in roles} - freed
     for (reader, name, leaf), markers in seen.items():
         relation = node.relations[name]
         if reader == role and relation.grants is not None:

@@ -67,6 +67,23 @@ def test_a_role_with_no_grant_may_have_what_someone_chose_to_show_it():
     assert exposed(PEOPLE, granting(report, "analyst", masked=["x"]), COPY) == set()
 
 
+def test_a_source_column_that_is_shown_after_a_rebuild_frees_its_earlier_copies():
+    table = define("table", ["ssn"], [edge("pg", "ssn", "ssn")])
+    view = define("view", ["ssn"], [edge("table", "ssn", "ssn")], masked=["ssn"])
+    report = define("report", ["x"], visible=["x"], role="intern")
+    raw = define("raw", ["x"], [edge("table", "ssn", "x")], visible=["x"], role="intern")
+    history = [
+        table,
+        view,
+        report,
+        write("report", edge("table", "ssn", "x")),
+        drop("table"),
+        table,
+    ]
+    assert exposed(*history) == {"intern report.x"}
+    assert exposed(*history, raw) == set()
+
+
 @pytest.mark.parametrize(
     ("roles", "carried"),
     [(["analyst"], False), (["analyst", "etl"], True), (["etl"], True), ([], True)],
