@@ -81,9 +81,19 @@ class Renames:
             else:
                 self._remove(rename)
 
+    def after_drop(self, old: Key) -> None:
+        """The copy just before is kept in mind: a CREATE of another name may still be the heir."""
+        self.dropped = old
+        self.copied = self.before.copied if self.heir_of(old) else None
+
+    def lacks_an_heir(self, old: Key) -> bool:
+        """True if the last fact dropped `old`, and no copy of it came just before."""
+        return self.before.dropped == old and self.heir_of(old) is None
+
     def created(self, new: DatasetState) -> None:
         old = self.before.dropped
-        dropped = self._txn.dataset(old) if old and old != new.key else None
+        may_be_renamed = old and new.key not in (old, self.heir_of(old))
+        dropped = self._txn.dataset(old) if old and may_be_renamed else None
         if dropped and dropped.version:
             until = dropped.version.time_ns + _WAIT_NS
             rename = PendingRename(dropped.key, new.key, new.life, until)

@@ -100,8 +100,8 @@ def _define_or_drop(
             is_late = in_force is not None and fact.time_ns < in_force.time_ns
             if not (is_repeat or is_late):
                 renames.before_drop(key)
-            if definitions.drop(txn, fact, key, target, now_ns, heir) and heir is None:
-                renames.dropped = key
+            if definitions.drop(txn, fact, key, target, now_ns, heir):
+                renames.after_drop(key)
         elif definitions.define(txn, fact, keys, index, now_ns):
             is_new = target.lifecycle == "CREATE" and not is_repeat
             if is_new and (created := txn.dataset(key)):

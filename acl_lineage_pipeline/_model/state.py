@@ -231,7 +231,7 @@ class NodeState(_Value, frozen=True, tag=4, tag_field="record"):
     """What one node said last, as far as it may be part of a RENAME."""
 
     copied: tuple[Key, Key] | None = None
-    """Its last fact copied the first into the second, with every edge IDENTITY."""
+    """Its last fact copied the first into the second, all IDENTITY, or then dropped the first."""
     dropped: Key | None = None
     """Its last fact dropped this."""
     pending: tuple[PendingRename, ...] = ()

@@ -51,7 +51,7 @@ class _Write:
         if copy and copy[0] in ended:
             pending = renames.waiting_for(copy[0])
             joined = pending if pending and pending.new == copy[1] else None
-            if joined or renames.before.dropped == copy[0] or self._was_renamed(*copy):
+            if joined or renames.lacks_an_heir(copy[0]) or self._was_renamed(*copy):
                 ended[copy[0]] = "renamed"
         elif copy:
             renames.copied = copy

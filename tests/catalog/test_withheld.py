@@ -138,6 +138,22 @@ def test_a_mask_on_a_renamed_table_covers_what_was_copied_under_its_old_name():
     ) == {"analyst report.x"}
 
 
+@pytest.mark.parametrize("just_before", [[], [write("extract", edge("report", "x", "x"))]])
+def test_a_copy_just_before_a_swap_in_a_transaction_is_not_taken_for_its_rename(just_before):
+    def created(name):
+        fact = define(name, ["x"], visible=["x"])
+        return fact | {"datasets": [fact["datasets"][0] | {"lifecycle": "CREATE"}]}
+
+    swap = [
+        *(drop("report"), created("old"), drop("new"), created("report")),
+        write("new", edge("report", "x", "x", "TRANSFORMATION")),
+        write("old", edge("report", "x", "x")),
+        write("report", edge("new", "x", "x")),
+        drop("old"),
+    ]
+    assert exposed(PEOPLE, REPORT, COPY, *just_before, *swap) == {"analyst report.x"}
+
+
 def test_a_finding_stands_since_the_last_thing_that_made_it():
     hidden = define("report", ["x", "y"], visible=["y"])
     shown = define("report", ["x", "y"], visible=["x", "y"])
