@@ -124,6 +124,7 @@ class MarkedNode:
         old = self.rng.choice(tables)
         name, sources = old.name, list(self.relations.values())
         new = Relation(f"{name}__tmp", "TABLE", None)
+        new.stood_for = old.stood_for
         self._create_storage(new)
         written = self._fill(new, sources)
         runs = [lambda: self._report_write(f"{name}__tmp", *written)]

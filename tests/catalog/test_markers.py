@@ -29,7 +29,7 @@ def masked_for_someone(node, name, leaf):
 def with_its_source_shown(node, role, relation, leaf):
     """All that a field has stood for, if a definition shows the role its source column.
 
-    A view outlives a rebuild of its table, so one source column has had several markers.
+    A column keeps its name when its table is rebuilt, so it has had several markers.
     """
     behind = node.markers_behind(relation, leaf)
     is_shown = any(
