@@ -25,11 +25,13 @@ class Sources:
         *,
         skip: Key | None = None,
         ended: Iterable[Key] = (),
+        in_doubt: Iterable[Key] = (),
     ) -> None:
+        """Of the `ended` ones that are `in_doubt`, the fact may have read the next life instead."""
         self._txn = txn
         self._roles = fact.roles if fact.is_run else ()
         self._time_ns = fact.time_ns
-        self._ended = set(ended)
+        self._ended, self._in_doubt = set(ended), set(in_doubt)
         self._about: dict[Key, tuple[Columns, Masks]] = {}
         edges = list(edges)
         paths = paths_read(edges, keys)
@@ -57,8 +59,18 @@ class Sources:
             state = self._txn.dataset(ended_key(key) if key in self._ended else key)
             # Grants that are newer than the run say nothing of what it saw.
             is_newer = state and state.version and state.version.time_ns > self._time_ns
+            is_unknown = is_newer or (key in self._in_doubt and self._next_life_differs(key, state))
             self._about[key] = (
                 Columns(state.columns if state else ()),
-                Masks(state.grants if state else None, () if is_newer else self._roles),
+                Masks(state.grants if state else None, () if is_unknown else self._roles),
             )
         return self._about[key]
+
+    def _next_life_differs(self, key: Key, ended: DatasetState | None) -> bool:
+        """True if the run's roles would have seen other fields in the name's next life."""
+
+        def tags(state: DatasetState | None) -> dict[str, object]:
+            grants = state.grants or () if state else ()
+            return {grant.role: grant.fields for grant in grants if grant.role in self._roles}
+
+        return tags(self._txn.dataset(key)) != tags(ended)

@@ -55,7 +55,8 @@ class _Write:
                 ended[copy[0]] = "renamed"
         elif copy:
             renames.copied = copy
-        sources = Sources(txn, fact, keys, fact.edges, ended=ended)
+        in_doubt = [key for key, ending in ended.items() if self._next_life(key, ending)]
+        sources = Sources(txn, fact, keys, fact.edges, ended=ended, in_doubt=in_doubt)
         edges = edges_by_target(fact, keys)
         outputs = self._outputs
         unlinked = self._table_edges(len(outputs))
@@ -194,11 +195,15 @@ class _Write:
         if life and self._is_before_the_birth(life[0]):  # it read a life before that one
             life = []
         inputs = [past.remember(source, life, ended[source.key], known)]
-        state = self._txn.dataset(source.key)
-        is_in_doubt = ended[source.key] != "renamed" and self._renames.waiting_for(source.key)
-        if is_in_doubt and state and state.standing == "live":  # if it was no RENAME, it read this
+        if state := self._next_life(source.key, ended[source.key]):
             inputs.append(past.remember(source, [state, *life[1:]], "redefined", known))
         return inputs
+
+    def _next_life(self, key: Key, ending: Ending) -> DatasetState | None:
+        """What this write read in place of the ended life, if the pending RENAME was none."""
+        is_in_doubt = ending != "renamed" and self._renames.waiting_for(key)
+        state = self._txn.dataset(key) if is_in_doubt else None
+        return state if state and state.standing == "live" else None
 
     def _columns_since(self, state: DatasetState | None) -> Columns | None:
         """Those of a whole definition that is newer than this write. Any other has gone since."""

@@ -22,6 +22,11 @@ def granting(definition, role, **sights):
     return definition | {"datasets": [target | {"tags": target["tags"] + tags}, *sources]}
 
 
+def created(name):
+    fact = define(name, ["x"], visible=["x"])
+    return fact | {"datasets": [fact["datasets"][0] | {"lifecycle": "CREATE"}]}
+
+
 @pytest.mark.parametrize(
     "lapse",
     [
@@ -99,6 +104,15 @@ def test_a_mask_that_came_after_the_run_did_not_mask_it():
     assert exposed(*rows[:2], rows[3], rows[2]) == {"analyst report.x"}
 
 
+@pytest.mark.parametrize(("sight", "carried"), [("visible", True), ("masked", False)])
+def test_a_run_that_may_have_read_either_life_is_masked_only_if_both_mask_it(sight, carried):
+    before = granting(PEOPLE, "etl", masked=["ssn"])
+    after = granting(PEOPLE, "etl", **{sight: ["ssn"]})
+    may_be_a_rename = [drop("people"), created("report")]
+    copy = write("report", edge("people", "ssn", "x", "TRANSFORMATION"), roles=["etl"])
+    assert ("analyst report.x" in exposed(before, *may_be_a_rename, after, copy)) == carried
+
+
 def test_a_run_copies_only_the_members_that_its_roles_see():
     address = struct("address", "city", "zip")
     people = define("people", [address], visible=["address.city"])
@@ -140,10 +154,6 @@ def test_a_mask_on_a_renamed_table_covers_what_was_copied_under_its_old_name():
 
 @pytest.mark.parametrize("just_before", [[], [write("extract", edge("report", "x", "x"))]])
 def test_a_copy_just_before_a_swap_in_a_transaction_is_not_taken_for_its_rename(just_before):
-    def created(name):
-        fact = define(name, ["x"], visible=["x"])
-        return fact | {"datasets": [fact["datasets"][0] | {"lifecycle": "CREATE"}]}
-
     swap = [
         *(drop("report"), created("old"), drop("new"), created("report")),
         write("new", edge("report", "x", "x", "TRANSFORMATION")),
