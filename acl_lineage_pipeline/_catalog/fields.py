@@ -102,6 +102,8 @@ class FieldGraph:
         self._closed: set[int] = set()
         """The structs of which all members are listed."""
         self._stored: dict[Table, list[tuple[int, int]]] = {}
+        self._renamed: dict[Table, list[tuple[int, int, int]]] = {}
+        """Of each life that a RENAME ended: a field, the column that stored it, and the label."""
         for _, state in records.scan(TABLE, FUNCTION):
             if isinstance(state, DatasetState):
                 self._add_dataset(state)
@@ -109,6 +111,7 @@ class FieldGraph:
             if isinstance(state, DatasetState):
                 self._add_waiting(state)
         self._join_storage()
+        self._join_former_storage()
         self._join_lives()
         self._join_members()
         self._join_wholes()
@@ -231,6 +234,7 @@ class FieldGraph:
                             self.doubts.append(Doubt(origin, target, reason, job))
                         if life and life.ending == "renamed":
                             self._add_rename(target, source, bare)
+                            self._renamed.setdefault(origin, [])
                             is_renamed = True
             if is_renamed:
                 self._add_moved_storage(target, lineages)
@@ -264,6 +268,8 @@ class FieldGraph:
             if not written and stands_for_its_source(link):
                 if not target.place.life:  # what was behind an ended life, the memory knows
                     self.up.add(end, start, MASKED if masking else COPIED, label)
+                elif target in self._renamed:
+                    self._renamed[target].append((end, start, label))
                 if masking:
                     self.masked_by_definition.add(end)
                     behind_masks[end] = None if target.place.life else start
@@ -356,6 +362,28 @@ class FieldGraph:
                         if not (self.table_of[far].key == table.key and self.is_ended(far)):
                             edges.add(start, far, sort, edges.labels[edge])
         return self.node(self._twins[storage, table], self.path_of[column])
+
+    def _join_former_storage(self) -> None:
+        """What a renamed table withholds is withheld in what was copied from its former storage.
+
+        That name may store another table by now, so the twin leaves out today's definitions.
+        """
+        down = self.down
+        for life, stored in self._renamed.items():
+            for field, column, label in stored:
+                storage = self.table_of[column]
+                if (storage, storage) not in self._twins:
+                    twin = self._twins[storage, storage] = Table(storage.key, storage.place)
+                    for own in storage.fields:
+                        start = self.node(twin, self.path_of[own])
+                        down.add(start, self.any_field(storage), COPY, PART)
+                        for edge in down.out.get(own, ()):
+                            far, sort = down.ends[edge] >> 3, down.ends[edge] & 7
+                            reader = self.table_of[far]
+                            if reader.key != life.key and (sort & WRITTEN or reader.place.life):
+                                down.add(start, far, sort, down.labels[edge])
+                former = self.node(self._twins[storage, storage], self.path_of[column])
+                self.up.add(field, former, EARLIER, label)
 
     def is_ended(self, node: int) -> bool:
         return self.table_of[node].place.dropped

@@ -152,6 +152,17 @@ def test_a_mask_on_a_renamed_table_covers_what_was_copied_under_its_old_name():
     ) == {"analyst report.x"}
 
 
+def test_a_mask_on_a_renamed_table_covers_what_was_copied_from_its_former_storage():
+    old = define("old", ["ssn"], STORED[1:], visible=["ssn"])
+    assert exposed(
+        *(old, RAW, REPORT, write("report", edge("raw", "x", "x")), drop("raw")),
+        write("new", edge("old", "ssn", "ssn")),
+        drop("old"),
+        define("new", ["ssn"], [edge("pg_new", "ssn", "ssn")], masked=["ssn"]),
+        old,
+    ) == {"analyst report.x"}
+
+
 @pytest.mark.parametrize("just_before", [[], [write("extract", edge("report", "x", "x"))]])
 def test_a_copy_just_before_a_swap_in_a_transaction_is_not_taken_for_its_rename(just_before):
     swap = [
