@@ -2,6 +2,7 @@
 
 import logging
 import time
+import uuid
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -37,8 +38,10 @@ def colliding_columns(count: int) -> float:
 
 
 def removed_datasets(count: int) -> float:
-    copies = {f"c{n}": (dataset(f"db.s.t{n}", "a", physical=True), "a") for n in range(count)}
-    return _seconds(write(dataset("c.s.t", *copies), copies, job=Job("etl", "load_DB_S_T1")))
+    schema = f"db.s{uuid.uuid4().hex[:8]}"  # new each time, or a cache serves the small size
+    copies = {f"c{n}": (dataset(f"{schema}.t{n}", "a", physical=True), "a") for n in range(count)}
+    job = Job("etl", f"load_{schema}_T1".replace(".", "_").upper())
+    return _seconds(write(dataset("c.s.t", *copies), copies, job=job))
 
 
 CASES: dict[str, tuple[int, Callable[[int], float]]] = {
