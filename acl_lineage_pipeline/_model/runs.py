@@ -69,7 +69,7 @@ def _union(earlier: Fact, later: Fact) -> Fact:
         inputs.update(dict.fromkeys(moved[index] for index in fact.inputs))
         outputs.update(dict.fromkeys(moved[index] for index in fact.outputs))
         for edge in fact.edges:
-            edges[attrs.evolve(edge, target=moved[edge.target], source=moved[edge.source])] = None
+            edges[_between(edge, moved[edge.source], moved[edge.target])] = None
     last = earlier if earlier.event_type in ENDS and later.event_type not in ENDS else later
     return last.replace(
         datasets=tuple(datasets),
@@ -85,6 +85,12 @@ def _union(earlier: Fact, later: Fact) -> Fact:
         origin=_essentials(later.origin, earlier.origin),
         _size=earlier._size + later._size,
     )
+
+
+def _between(edge: Edge, source: int, target: int) -> Edge:
+    if (source, target) == (edge.source, edge.target):  # as most are, and a copy is slow
+        return edge
+    return attrs.evolve(edge, source=source, target=target)
 
 
 def _both(earlier: Dataset, later: Dataset) -> Dataset:
