@@ -57,6 +57,7 @@ class Source:
         try:
             return self._ask(question)
         finally:
+            gc.freeze()
             gc.set_threshold(*thresholds)
 
     def _ask(self, question: _Question[Answer_co]) -> Answer_co:
