@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import shutil
 import signal
 import subprocess
 import threading
@@ -133,7 +134,9 @@ def shown_by(path):
         names = [("acl://test", f"shop.main.t{number}") for number in range(load.DATASETS)]
         # Less the log of runs, in which a repeat after a crash may stand elsewhere.
         described = [catalog.describe(*name) | {"runs": []} for name in names]
-        sources = [catalog.lineage(name, namespace) for namespace, name in names]
+        # Edges are listed in the order of their writes, which a repeat changes too.
+        traced = (catalog.lineage(name, namespace, limit=10**6) for namespace, name in names)
+        sources = [sorted(map(repr, each.hops)) for each in traced]
         return described, sources, catalog.access(), catalog.exposures()
 
 
@@ -191,4 +194,5 @@ def test_everything_at_once(tmp_path, report):
         )
         assert (backend.missing(count), out_of_order, backend.altered) == ([], set(), [])
         assert backend.stale_definitions() == []
-        assert shown_by(chaos.catalog) == shown_by(clean_catalog(tmp_path / "clean", count))
+        kept = shutil.copy(chaos.catalog, tmp_path)  # to look into, once the disk is gone
+    assert shown_by(kept) == shown_by(clean_catalog(tmp_path / "clean", count))
