@@ -91,6 +91,8 @@ def test_a_frozen_broker_is_named_and_the_first_tier_example_outlasts_it(
             }
             says(lambda: books(second), "last_error", "the brokers gave no answer")
             says(lambda: exported(first), "last_error", "the brokers gave no answer")
-            wait_until(lambda: exported(first)["retried"] > 11 * 22)  # past every bounded retry
+            # By now the batch's first fact is tried alone. Take it past every bounded retry.
+            retried = exported(first)["retried"]
+            wait_until(lambda: exported(first)["retried"] > retried + 11)
         wait_until(lambda: len({event["eventTime"] for event in sink.events}) == 22, timeout=120)
         wait_until(lambda: exported(first)["sent"] == 22 and books(second)["last_error"] is None)
