@@ -73,6 +73,8 @@ class Delivery:
     """That state as it is now, behind today's filters."""
     _admitted: float = attrs.field(default=0.0, kw_only=True, eq=False, repr=False)
     """When the fact was queued, as `time.time()`."""
+    _entry: int = attrs.field(default=0, kw_only=True, eq=False, repr=False)
+    """Its id in the queue. With `_admitted`, it tells a delivery that comes again."""
 
 
 class State(Protocol):

@@ -102,6 +102,14 @@ CREATE TABLE reads (
 );
 CREATE INDEX reads_by_time ON reads (last);
 
+-- The latest entries of a queue that were taken. After a crash the queue sends some again.
+CREATE TABLE taken (
+    id INTEGER PRIMARY KEY,
+    entry INTEGER NOT NULL,
+    admitted REAL NOT NULL,
+    UNIQUE (entry, admitted)
+);
+
 -- The findings that a service has logged.
 CREATE TABLE announced (
     subject TEXT NOT NULL,

@@ -18,6 +18,7 @@ DEFAULT_HISTORY = 10_000
 DEFAULT_RETENTION_DAYS = 730
 
 _ENTRIES_IN_MEMORY = 1000
+_TAKEN_REMEMBERED = 100_000
 _ENDS = ("RUN_COMPLETE", "RUN_FAIL", "RUN_ABORT")
 _NOTE_READ = """
 INSERT INTO reads VALUES (NULL, :subject, :namespace, :job, :time, :time)
@@ -69,6 +70,8 @@ class Batch:
         self._has_new_reads = False
 
     def deliver(self, delivery: Delivery) -> None:
+        if self._was_taken(delivery):  # an old write would now be read against a newer state
+            return
         effect = delivery._effect
         for definition in delivery.definitions.values():
             if self._has_never_seen(definition):
@@ -91,6 +94,12 @@ class Batch:
         self.records.update(change.records)
         self.changed |= change.effect.changed
         return change
+
+    def _was_taken(self, delivery: Delivery) -> bool:
+        if not delivery._entry:
+            return False
+        note = "INSERT OR IGNORE INTO taken VALUES (NULL, ?, ?)"
+        return not self.database.execute(note, (delivery._entry, delivery._admitted)).rowcount
 
     def _has_never_seen(self, definition: Fact) -> bool:
         keys = keys_of(self.records, definition)
@@ -119,6 +128,9 @@ class Batch:
         if self.changed or (self.history and self.history.grew):
             execute("UPDATE marks SET revision = revision + 1")
         execute("DELETE FROM runs WHERE id <= (SELECT max(id) FROM runs) - ?", (max_history,))
+        execute(
+            "DELETE FROM taken WHERE id <= (SELECT max(id) FROM taken) - ?", (_TAKEN_REMEMBERED,)
+        )
         if self._has_new_reads:
             oldest = "SELECT id FROM reads ORDER BY last DESC LIMIT -1 OFFSET ?"
             execute(f"DELETE FROM reads WHERE id IN ({oldest})", (max_history,))

@@ -101,7 +101,9 @@ def delivery_of(
         if fact.event_type not in _RELEASED_EVENT_TYPES:
             return _SKIP
         fact = (effect and effect.run) or fact
-    return Delivery(fact, definitions, effect=effect, view=view, admitted=entry.admitted)
+    return Delivery(
+        fact, definitions, effect=effect, view=view, admitted=entry.admitted, entry=entry.id
+    )
 
 
 def _rechecked(effect: Effect, view: View, exporter: Exporter[Any]) -> Effect:

@@ -9,11 +9,13 @@ from click.testing import CliRunner
 
 from acl_lineage_pipeline import Pipeline
 from acl_lineage_pipeline._cli import main
+from acl_lineage_pipeline._storage.store import Store
 from acl_lineage_pipeline.catalog import Catalog, CatalogWriter
 from acl_lineage_pipeline.component import Delivery
 from acl_lineage_pipeline.errors import ConfigError, Retryable
 from acl_lineage_pipeline.facts import Dataset
 from tests.cases import case_rows
+from tests.catalog.facts import define, edge, write
 from tests.peers.process import wait_until
 from tests.support import SAMPLE, config_for, sample_facts, sample_rows
 
@@ -58,6 +60,24 @@ def test_a_new_finding_is_logged_once_also_across_a_restart(tmp_path, caplog):
         f"new exposure: mart.main.profiles.{field} [acl://prod] is in the clear for analyst {kind}"
         for field, kind in [("tax_id", "(copy)"), ("spend", "(aggregate)")]
     ]
+
+
+def test_what_the_queue_sends_again_after_a_crash_changes_nothing(tmp_path, monkeypatch):
+    settings = config(tmp_path, stored(tmp_path), sending_queue={"storage": "file_storage"})
+    history = [
+        write("copy", edge("source", "a", "a"), edge("source", "b", "b")),
+        define("copy", ["a"]),
+        define("copy", ["a", "b"]),  # a new column, which that write never filled
+    ]
+    rows = [{"ts": f"2026-01-0{day}T00:00:00Z", "payload": p} for day, p in enumerate(history, 1)]
+    with monkeypatch.context() as crash:
+        crash.setattr(Store, "remove", lambda store, entry: None)  # no outcome is committed
+        with Pipeline.from_dict(settings) as pipeline:
+            send(pipeline, rows)
+    with Pipeline.from_dict(settings) as pipeline:
+        shows(pipeline, sent=3)
+    with Catalog.open(tmp_path / "catalog.db") as catalog:
+        assert [hop.step.target.field for hop in catalog.lineage("copy").hops] == ["a"]
 
 
 def test_the_policy_is_read_again_and_a_broken_one_is_no_clean_bill(tmp_path):
