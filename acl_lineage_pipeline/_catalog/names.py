@@ -26,8 +26,8 @@ SELECT subject, namespace, name, type, physical, roles, CASE
 FROM names
 WHERE NOT dropped AND rank IS NOT NULL AND namespace = coalesce(:namespace, namespace)
     AND (:role IS NULL OR subject IN (SELECT subject FROM roles WHERE role = :role AND granted))
-ORDER BY rank, roles = 0, physical, name, namespace
 """
+_A_PAGE = "ORDER BY rank, roles = 0, physical, name, namespace LIMIT :limit OFFSET :offset"
 _IN_A_FIELD = (2, 4)
 
 
@@ -42,16 +42,18 @@ class Names:
         self, text: str, namespace: str | None, role: str | None, offset: int, limit: int
     ) -> Page[dict[str, Any]]:
         text = text.casefold()
-        rows = self._execute(_SEARCH, {"text": text, "namespace": namespace, "role": role})
-        found = rows.fetchall()
+        asked = {"text": text, "namespace": namespace, "role": role}
+        (total,) = self._execute(f"SELECT count(*) FROM ({_SEARCH})", asked).fetchone()
+        page = {"offset": min(offset, total), "limit": min(limit, total)}
+        found = self._execute(_SEARCH + _A_PAGE, asked | page).fetchall()
         items = [
             {
                 **dict(zip(("namespace", "name", "type", "physical", "roles"), row, strict=True)),
                 "field": self._best_field(key_in(subject), text) if rank in _IN_A_FIELD else "",
             }
-            for subject, *row, rank in found[offset : offset + limit]
+            for subject, *row, rank in found
         ]
-        return Page(items, len(found))
+        return Page(items, total)
 
     def _best_field(self, key: Key, text: str) -> str:
         state = self.state(key)

@@ -1,29 +1,21 @@
 """The extension that serves the status, its routes and the web page."""
 
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
 import attrs
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from acl_lineage_pipeline.component import Context, Extension
 from acl_lineage_pipeline.listener import Listener, ListenerConfig, host_and_port
 from acl_lineage_pipeline.settings import setting
 
 from ._browse import Browser
+from ._files import page_files
 from ._guards import asking, changing, reading
 from ._letters import dead_letters
 from ._tail import Tail
 from ._web import answer, number, offset_in
 
-_STATIC = Path(__file__).with_name("static")
-_CONTENT_TYPES = {
-    ".css": "text/css",
-    ".html": "text/html",
-    ".js": "text/javascript",
-    ".svg": "image/svg+xml",
-}
 _FLUSH_TIMEOUT = 30.0
 _LONGEST_FLUSH = 3600.0
 
@@ -52,7 +44,7 @@ class StatusExtension(Extension[StatusConfig]):
 
     async def start(self) -> None:
         # The page's own files hold no data, and it needs them to ask for the token.
-        public = {**_page_files(), "/healthz": self._health, "/readyz": self._readiness}
+        public = {**page_files(), "/healthz": self._health, "/readyz": self._readiness}
         private = {
             "/status": self._status,
             "/page/dead-letters": self._dead_letters,
@@ -107,19 +99,3 @@ class StatusExtension(Extension[StatusConfig]):
 
     async def _resend(self, _request: web.Request) -> web.Response:
         return answer(await self.context.host.resend())
-
-
-def _page_files() -> dict[str, Handler]:
-    def serve(file: Path) -> Handler:
-        body, content_type = file.read_bytes(), _CONTENT_TYPES[file.suffix]
-
-        async def handle(_request: web.Request) -> web.Response:
-            return web.Response(body=body, content_type=content_type, charset="utf-8")
-
-        return handle
-
-    return {
-        "/" if file.name == "index.html" else f"/static/{file.name}": serve(file)
-        for file in _STATIC.iterdir()
-        if file.suffix in _CONTENT_TYPES
-    }
