@@ -19,7 +19,7 @@ from .._model.names import named
 from .._sync import Difference
 from ..component import Delivery, in_thread
 from ..errors import ConfigError, Retryable
-from ..facts import Dataset
+from ..facts import Dataset, Fact
 from . import repairs
 from .anonymous import for_the_file
 from .database import Damaged, in_memory, open_for_writing, snapshot, transaction
@@ -160,7 +160,8 @@ class CatalogWriter:
         if not (effect and view):
             return [delivery]
         if effect.repair:
-            return _offers(view, effect.touched)
+            own, *others = effect.touched
+            return _offers(view, others if _ends_later(view, own, fact) else effect.touched)
         if len(self._checked) > _MOST_KEYS_CHECKED:
             self._checked.clear()
         # The file may have been lost, and with it the definitions that came before this fact.
@@ -240,6 +241,16 @@ class CatalogWriter:
             if self._database is not None:
                 self._database.close()
             self._database = self._inode = None
+
+
+def _ends_later(view: View, key: Key, repair: Fact) -> bool:
+    """A DROP waits behind this repair. Were it overtaken, the life that it ends would be lost."""
+    state = view.unfiltered(key)
+    if not (state and state.ended and state.version):
+        return False
+    if repair.is_run:  # it stands in for a table that was live, and had no definition
+        return state.standing == "dropped"
+    return repair.time_ns < min(state.ended.time_ns, state.version.time_ns)
 
 
 def _offers(view: View, keys: Iterable[Key]) -> list[Offer]:

@@ -129,14 +129,25 @@ def small_disk(path):
         subprocess.run(["umount", path], check=True)
 
 
+def sources_of(catalog, namespace, name):
+    """Its own edges, and every present field behind it.
+
+    Not the ended lives on the way: a resend changes how many of those are summed up as one.
+    """
+    found = catalog.lineage(name, namespace, limit=10**6)
+    own = (hop.step for hop in found.hops if hop.near == found.start)
+    return (
+        {(step.source.name, step.source.field, step.target.field, step.job) for step in own},
+        {hop.step.source for hop in found.hops if not hop.step.source.life},
+    )
+
+
 def shown_by(path):
     with Catalog.open(path) as catalog:
         names = [("acl://test", f"shop.main.t{number}") for number in range(load.DATASETS)]
         # Less the log of runs, in which a repeat after a crash may stand elsewhere.
         described = [catalog.describe(*name) | {"runs": []} for name in names]
-        # Edges are listed in the order of their writes, which a repeat changes too.
-        traced = (catalog.lineage(name, namespace, limit=10**6) for namespace, name in names)
-        sources = [sorted(map(repr, each.hops)) for each in traced]
+        sources = [sources_of(catalog, *name) for name in names]
         return described, sources, catalog.access(), catalog.exposures()
 
 

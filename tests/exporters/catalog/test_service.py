@@ -1,8 +1,11 @@
 """The catalog in a running service: the log, the gauges, `--endpoint`, reconcile and forget."""
 
+import contextlib
 import json
 import logging
 import shutil
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from click.testing import CliRunner
@@ -15,9 +18,9 @@ from acl_lineage_pipeline.component import Delivery
 from acl_lineage_pipeline.errors import ConfigError, Retryable
 from acl_lineage_pipeline.facts import Dataset
 from tests.cases import case_rows
-from tests.catalog.facts import define, edge, write
+from tests.catalog.facts import NAMESPACE, define, drop, edge, write
 from tests.peers.process import wait_until
-from tests.support import SAMPLE, config_for, sample_facts, sample_rows
+from tests.support import SAMPLE, cli, config_for, sample_facts, sample_rows
 
 STATUS = {"status": {"endpoint": "127.0.0.1:0"}}
 
@@ -143,6 +146,24 @@ def test_a_resend_from_a_state_that_knows_less_takes_nothing_away(tmp_path):
         assert pipeline.flush(timeout=60)
     with Catalog.open(tmp_path / "catalog.db") as catalog:
         assert [e.exposed.field for e in catalog.exposures()] == ["tax_id", "spend"]
+
+
+def test_a_resend_does_not_overtake_a_drop_that_is_queued_behind_it(tmp_path):
+    path = tmp_path / "catalog.db"
+    settings = config(tmp_path, STATUS | stored(tmp_path))
+    with Pipeline.from_dict(settings) as pipeline, ThreadPoolExecutor(1) as pool:
+        send(pipeline, [define("t", ["a"], [edge("source", "a", "a")])])
+        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")  # the exporter waits for it, and its queue grows
+            pipeline.submit([define("first", ["a"])])
+            resend = pool.submit(cli, "resend", *endpoint(pipeline))
+            wait_until(lambda: pipeline.status()["exporters"]["catalog"]["queue_fill"] >= 3)
+            pipeline.submit([drop("t")])
+        assert resend.result().returncode == 0 and pipeline.flush(timeout=60)
+    with Catalog.open(path) as catalog:
+        described = catalog.describe(NAMESPACE, "t")
+        assert described["dropped"] and [field["path"] for field in described["fields"]] == ["a"]
+        assert [hop.far.name for hop in catalog.lineage("t").hops] == ["source"]
 
 
 @pytest.fixture
