@@ -27,7 +27,12 @@ FROM names
 WHERE NOT dropped AND rank IS NOT NULL AND namespace = coalesce(:namespace, namespace)
     AND (:role IS NULL OR subject IN (SELECT subject FROM roles WHERE role = :role AND granted))
 """
-_A_PAGE = "ORDER BY rank, roles = 0, physical, name, namespace LIMIT :limit OFFSET :offset"
+_A_PAGE = f"""
+WITH found AS ({_SEARCH})
+SELECT *, (SELECT count(*) FROM found) FROM found
+ORDER BY rank, roles = 0, physical, name, namespace LIMIT :limit OFFSET :offset
+"""
+_MOST_ROWS = 2**62
 _IN_A_FIELD = (2, 4)
 
 
@@ -43,17 +48,17 @@ class Names:
     ) -> Page[dict[str, Any]]:
         text = text.casefold()
         asked = {"text": text, "namespace": namespace, "role": role}
-        (total,) = self._execute(f"SELECT count(*) FROM ({_SEARCH})", asked).fetchone()
-        page = {"offset": min(offset, total), "limit": min(limit, total)}
-        found = self._execute(_SEARCH + _A_PAGE, asked | page).fetchall()
+        page = {"offset": min(offset, _MOST_ROWS), "limit": min(limit, _MOST_ROWS)}
+        found = self._execute(_A_PAGE, asked | page).fetchall()
+        counted = found or self._execute(f"SELECT count(*) FROM ({_SEARCH})", asked).fetchall()
         items = [
             {
                 **dict(zip(("namespace", "name", "type", "physical", "roles"), row, strict=True)),
                 "field": self._best_field(key_in(subject), text) if rank in _IN_A_FIELD else "",
             }
-            for subject, *row, rank in found
+            for subject, *row, rank, _ in found
         ]
-        return Page(items, total)
+        return Page(items, counted[0][-1])
 
     def _best_field(self, key: Key, text: str) -> str:
         state = self.state(key)
