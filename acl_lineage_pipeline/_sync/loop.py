@@ -108,8 +108,8 @@ class Loop:
         if work.datasets or work.runs or work.attachments:
             began = time.monotonic()
             plan = await self.carry_out(work)
-            if self.target.overwrites and items[0].view.trust is Trust.SHARED and plan.differences:
-                await self._look_again(items, time.monotonic() - began)
+            if items[0].view.trust is Trust.SHARED and (keys := self._at_risk(batch, items, plan)):
+                await self._look_again(items, keys, time.monotonic() - began)
             if any(item.effect.repair for item in items) and plan.differences:
                 self._counters["repaired"] += len({each.dataset for each in plan.differences})
         for key, shown in batch.shown.items():
@@ -117,19 +117,26 @@ class Loop:
         if self._repeats:
             self._repeats.were_sent(batch.runs)
 
-    async def _look_again(self, items: Sequence[Item], took: float) -> None:
-        """Mend new definitions that another instance, making sure of a source, has written over.
+    def _at_risk(self, batch: _Batch, items: Sequence[Item], plan: Plan[Any]) -> set[Key]:
+        """The datasets just written that another instance may write over."""
+        keys: set[Key] = set()
+        if self.target.overwrites and plan.differences:
+            keys |= _settled(items)
+        if self.target.erases_edges and any(each.what == "edge" for each in plan.differences):
+            keys |= batch.shown.keys()
+        return keys
+
+    async def _look_again(self, items: Sequence[Item], keys: set[Key], took: float) -> None:
+        """Mend what another instance has written over.
 
         It read before our write, so it has written by about the time that a batch takes.
         """
-        if defined := {key for item in items for key in item.effect.settled}:
-            await asyncio.sleep(max(_SECOND_LOOK_SECONDS, 2 * took))
-            builder = WorkBuilder(self.target, items[0].view)
-            for key in defined:
-                builder.add_key(key, settled=True)
-            newest = max(item.fact.time_ns for item in items)
-            work = attrs.evolve(builder.work(fresh=True), until_ns=newest)
-            await self._read_plan_write(work)
+        await asyncio.sleep(max(_SECOND_LOOK_SECONDS, 2 * took))
+        builder, settled = WorkBuilder(self.target, items[0].view), _settled(items)
+        for key in keys:
+            builder.add_key(key, settled=key in settled)
+        newest = max(item.fact.time_ns for item in items)
+        await self._read_plan_write(attrs.evolve(builder.work(fresh=True), until_ns=newest))
 
     async def carry_out(self, work: Work) -> Plan[Any]:
         """Read, plan and write, again if the backend has changed in between."""
@@ -206,7 +213,7 @@ class Loop:
     def _add_datasets(self, builder: WorkBuilder, items: Sequence[Item]) -> dict[Key, _Shown]:
         """Add the touched datasets that may differ from what the backend was last given."""
         now, state = time.time(), id(items[0].view.records)
-        settled = {key for item in items for key in item.effect.settled}
+        settled = _settled(items)
         touching: dict[Key, list[Item]] = {}
         for item in items:
             for key in item.effect.touched:
@@ -249,6 +256,10 @@ def _mark_of(state: DatasetState | None) -> object:
         return None
     latest = state.writes[-1].since_ns if state.writes else 0
     return id(state), state.life, state.revision, len(state.columns), len(state.writes), latest
+
+
+def _settled(items: Sequence[Item]) -> set[Key]:
+    return {key for item in items for key in item.effect.settled}
 
 
 def _only_write(items: Sequence[Item]) -> bool:

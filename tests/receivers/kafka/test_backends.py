@@ -15,6 +15,7 @@ import pytest
 from acl_lineage_pipeline import Pipeline, http
 from acl_lineage_pipeline._shared.kafka_conclusions import concluded
 from acl_lineage_pipeline._sync import loop
+from acl_lineage_pipeline.exporters.openmetadata import _writing
 from acl_lineage_pipeline.receivers.kafka._messages import read
 from acl_lineage_pipeline.settings import Limits
 from tests.backends import scenario
@@ -160,11 +161,11 @@ def test_a_definition_that_lands_between_two_requests_of_a_reader(
             await asyncio.to_thread(written.wait, 240)
         return await request(*arguments, **options)
 
-    async def after_the_reader(self, items, took):
+    async def after_the_reader(self, items, *arguments):
         if reader_is == "prompt" and defining and not items[0].fact.is_run:
             written.set()
             await asyncio.to_thread(read.wait, 240)
-        await look_again(self, items, took)
+        await look_again(self, items, *arguments)
 
     monkeypatch.setattr(http.Backend, "request", interrupted)
     monkeypatch.setattr(loop.Loop, "_look_again", after_the_reader)
@@ -190,6 +191,50 @@ def test_a_definition_that_lands_between_two_requests_of_a_reader(
     when_slow = {"marquez": {"columns"}, "purview": {"role tags"}}  # as the how-to says
     assert at_once == (when_slow.get(backend.exporter, set()) if reader_is == "slow" else set())
     assert after_a_resend == set()
+
+
+@pytest.mark.parametrize("before", ["read", "unknown"])
+def test_a_read_that_lands_between_two_requests_of_a_definer(backend, group, monkeypatch, before):
+    """At each such point in turn. The definer has finished by the reader's second look."""
+    world, request, countdown = backend.world, http.Backend.request, []
+    look_again, written, defined = loop.Loop._look_again, threading.Event(), threading.Event()
+    reading = []
+
+    async def interrupted(*arguments, **options):
+        if countdown and (row := countdown.pop()):
+            reading.append(pool.submit(reader, row))
+            reading[-1].add_done_callback(lambda _: written.set())
+            await asyncio.to_thread(written.wait, 240)
+        return await request(*arguments, **options)
+
+    async def after_the_definer(self, items, *arguments):
+        if reading and items[0].fact.is_run:
+            written.set()
+            await asyncio.to_thread(defined.wait, 240)
+        await look_again(self, items, *arguments)
+
+    monkeypatch.setattr(http.Backend, "request", interrupted)
+    monkeypatch.setattr(loop.Loop, "_look_again", after_the_definer)
+    monkeypatch.setattr(_writing, "_WORTH_A_BULK_CALL", 1)  # OpenMetadata's bulk call overwrites
+    with group.instance() as definer, group.instance() as reader, ThreadPoolExecutor(1) as pool:
+        definer(*world.sample()[:9])  # so that what is set up once is there
+        for point in itertools.count():
+            table, view = (world.virtual(f"shop.main.{name}{point}") for name in "tv")
+            edges = [Edge("a", table, "a"), Edge("b", table, "b")]
+            if before == "read":
+                reader(world.run(f"first{point}", view, edges[:1]))
+            countdown[:] = [world.run(f"second{point}", view, edges), *[None] * point]
+            written.clear()
+            defined.clear()
+            definer(world.define(table, COLUMNS, tags=TAGS))
+            defined.set()
+            if countdown:  # the definer makes fewer requests than that
+                countdown.clear()
+                break
+            reading.pop().result()
+            assert see(backend, view).edges == set(edges), point
+            assert damage(backend, table) == set(), point
+    assert point > 1
 
 
 def test_one_job_that_writes_through_two_instances_keeps_all_its_edges(backend, group):
