@@ -68,6 +68,11 @@ class Cursor:
             return self.vitals.now
         return max(self.seen.values(), default=None)
 
+    @property
+    def may_have_lost(self) -> bool:
+        """Whether a later look may count as lost a fact that the node has made already."""
+        return self.lapped or (self.vitals is not None and self.accounted < self.vitals.made)
+
     def unseen(self, scan: Scan) -> list[Row]:
         return [row for row in scan.rows if self.seen.get(row.seq) != row.ts]
 

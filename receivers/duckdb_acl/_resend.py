@@ -95,6 +95,6 @@ class Resend:
             await self.poller.catch_up()
             if finished or time.monotonic() > deadline:
                 break
-        if self.poller.progress.cursor.lapped:  # a second look tells whether that cost anything
+        if self.poller.progress.cursor.may_have_lost:  # a second look settles it
             await self.poller.catch_up()
         return finished

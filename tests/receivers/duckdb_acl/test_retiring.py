@@ -1,9 +1,11 @@
 """Policy changes that make no fact: the resend that follows, and what it retires."""
 
 import threading
+import time
 
 import pytest
 
+from acl_lineage_pipeline.receivers.duckdb_acl import _poller
 from tests.receivers.duckdb_acl.bench import until
 from tests.standins.door import Door
 from tests.standins.node import Node, definition
@@ -107,6 +109,18 @@ async def test_a_catalog_that_overran_the_ring_retires_nothing(bench, node):
     node.buffer = 100
     assert await bench.receiver.resend() == "sent 20"
     assert bench.drops == ["big.main.object_19", "old.main.object_0", "small.main.object_1"]
+
+
+async def test_the_last_fact_of_an_overrun_is_not_held_against_the_next_catalog(
+    bench, node, monkeypatch
+):
+    """Only a look at a quiet node counts that fact, and the first comes during `small`."""
+    monkeypatch.setattr(_poller, "_SHORTEST_PAUSE", 0.1)
+    await bootstrapped(bench, node, {"big": 20, "small": 2})
+    node.between_bursts = lambda: node.resends[-1] == "small" and time.sleep(0.4)
+    node.buffer, node.catalogs = 10, {"big": 19, "small": 1}
+    assert (await bench.receiver.resend()).startswith("error: 9 of 20 definitions are missing")
+    assert (bench.drops, bench.counters["lost_ring"]) == (["small.main.object_1"], 9)
 
 
 @pytest.mark.parametrize("fault", ["dropped", "invalid", "off"])
