@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+import msgspec
 from aiohttp import web
 
 from .._otlp.compression import decompress
@@ -21,6 +22,7 @@ Hold = Callable[[int], None]
 
 RETRY_SECONDS = 1
 _INLINE_BYTES = 256 * 1024
+_SMALLEST_PART = 512  # a shorter one takes about as long
 
 
 class Requests:
@@ -103,3 +105,23 @@ class Requests:
             except DecodeError as error:
                 # The thread's frames are in a cycle, which would keep the request's bytes.
                 raise error.with_traceback(None) from None
+
+    async def decode_each(
+        self, parts: Sequence[bytes | msgspec.Raw], decoder: Callable[[bytes], T]
+    ) -> list[T]:
+        """What `decoder` makes of each part of a body.
+
+        Small ones are decoded on the loop, with pauses: a thread would cost a fifth more.
+        """
+        results, since_pause = [], 0
+        for part in parts:
+            if len(part) > _INLINE_BYTES:
+                async with self._one_large_request:
+                    results.append(await in_thread(decoder, bytes(part)))
+                continue
+            since_pause += max(len(part), _SMALLEST_PART)
+            if since_pause > _INLINE_BYTES:
+                since_pause = len(part)
+                await asyncio.sleep(0)
+            results.append(decoder(bytes(part)))
+        return results

@@ -1,15 +1,17 @@
 """OpenLineage's HTTP API, as its specification has it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
 import attrs
+import msgspec
 from aiohttp import web
 
 from acl_lineage_pipeline._shared.event_bodies import read_event, split_batch
 from acl_lineage_pipeline._shared.requests import (
     RETRY_SECONDS,
     DecodeError,
+    Hold,
     Requests,
     TooLargeError,
 )
@@ -33,6 +35,9 @@ class _Events:
     """Why each of the others is invalid, by its index in the batch."""
 
 
+_Read = Callable[[bytes, str, Hold], Awaitable[_Events]]
+
+
 class OpenLineageReceiver(Receiver[OpenLineageReceiverConfig]):
     """Takes OpenLineage events over HTTP, from dbt, Airflow, Spark or acl-otel."""
 
@@ -42,8 +47,8 @@ class OpenLineageReceiver(Receiver[OpenLineageReceiverConfig]):
         super().__init__(config, context, intake)
         self._requests = Requests(config.max_bytes_in_flight, context, intake)
         routes = [
-            web.post(_PATH, partial(self._answer, decoder=self._decode_one)),
-            web.post(_BATCH_PATH, partial(self._answer, decoder=self._decode_batch)),
+            web.post(_PATH, partial(self._answer, read=self._read_one)),
+            web.post(_BATCH_PATH, partial(self._answer, read=self._read_batch)),
         ]
         self._listener = Listener(
             config, routes, logger=context.logger, counters=context.counters, explain=_failure
@@ -72,9 +77,7 @@ class OpenLineageReceiver(Receiver[OpenLineageReceiverConfig]):
             return [Check("listener", False, str(error), "check `tls` and `auth`")]
         return [Check("listener", True, f"set up for {self.config.endpoint}")]
 
-    async def _answer(
-        self, request: web.Request, decoder: Callable[[bytes], _Events]
-    ) -> web.Response:
+    async def _answer(self, request: web.Request, read: _Read) -> web.Response:
         sender = request.remote or "unknown"
         # A web page can make a browser post any other type to a loopback port.
         if request.content_type != "application/json":
@@ -82,7 +85,7 @@ class OpenLineageReceiver(Receiver[OpenLineageReceiverConfig]):
             self._requests.refuse(sender, reason)
             return _failure(request, 415, reason)
         try:
-            events = await self._admit(request, sender, decoder)
+            events = await self._admit(request, sender, read)
         except DecodeError as error:
             return _failure(request, 413 if isinstance(error, TooLargeError) else 400, str(error))
         except Busy as error:
@@ -91,13 +94,11 @@ class OpenLineageReceiver(Receiver[OpenLineageReceiverConfig]):
             return response
         return _summary(events) if request.path == _BATCH_PATH else web.Response()
 
-    async def _admit(
-        self, request: web.Request, sender: str, decoder: Callable[[bytes], _Events]
-    ) -> _Events:
+    async def _admit(self, request: web.Request, sender: str, read: _Read) -> _Events:
         compression = request.headers.get("Content-Encoding", "")
         with self._requests.request(sender) as hold:
             body = await self._requests.read(request, hold)
-            events = await self._requests.decode(body, compression, hold, decoder)
+            events = await read(body, compression, hold)
             if events.facts:
                 await self.intake.submit(events.facts, wait=False)
         # Counted only now, since a request that was refused comes again.
@@ -107,25 +108,34 @@ class OpenLineageReceiver(Receiver[OpenLineageReceiverConfig]):
             self.intake.invalid(f"request from {sender}, index {index}", reason)
         return events
 
-    def _decode_one(self, data: bytes) -> _Events:
-        try:
-            return _Events([read_event(data, self.context.limits, self.config)], {})
-        except InvalidFact as error:
-            hint = f"; an array goes to {_BATCH_PATH}" if data.lstrip()[:1] == b"[" else ""
-            raise DecodeError(f"{error}{hint}") from None
+    async def _read_one(self, body: bytes, compression: str, hold: Hold) -> _Events:
+        return _Events([await self._requests.decode(body, compression, hold, self._decode_one)], {})
 
-    def _decode_batch(self, data: bytes) -> _Events:
-        limits, events = self.context.limits, _Events([], {})
+    async def _read_batch(self, body: bytes, compression: str, hold: Hold) -> _Events:
+        elements = await self._requests.decode(body, compression, hold, self._split)
+        results = await self._requests.decode_each(elements, self._fact_or_reason)
+        return _Events(
+            [each for each in results if not isinstance(each, str)],
+            {index: each for index, each in enumerate(results) if isinstance(each, str)},
+        )
+
+    def _decode_one(self, data: bytes) -> Fact:
+        if isinstance(result := self._fact_or_reason(data), str):
+            hint = f"; an array goes to {_BATCH_PATH}" if data.lstrip()[:1] == b"[" else ""
+            raise DecodeError(f"{result}{hint}")
+        return result
+
+    def _split(self, data: bytes) -> Sequence[bytes | msgspec.Raw]:
         try:
-            elements = split_batch(data, limits)
+            return split_batch(data, self.context.limits)
         except InvalidFact as error:
             raise DecodeError(str(error)) from None
-        for index, element in enumerate(elements):
-            try:
-                events.facts.append(read_event(bytes(element), limits, self.config))
-            except InvalidFact as error:
-                events.failures[index] = str(error)
-        return events
+
+    def _fact_or_reason(self, data: bytes) -> Fact | str:
+        try:
+            return read_event(data, self.context.limits, self.config)
+        except InvalidFact as error:
+            return str(error)
 
 
 def _summary(events: _Events) -> web.Response:
