@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -17,6 +18,10 @@ settings.load_profile("seeded")
 # A developer's own backend must never get a test's events.
 for _name in ("OPENLINEAGE_URL", "OPENLINEAGE_API_KEY"):
     os.environ.pop(_name, None)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # all that is imported by now stays, so no collection need go through it
 
 
 @pytest.fixture

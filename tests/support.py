@@ -9,6 +9,7 @@ from pathlib import Path
 from acl_lineage_pipeline._sink import running_sink as running_sink
 from acl_lineage_pipeline.openlineage import render
 from acl_lineage_pipeline.records import decode
+from tests.forks import shared_parent
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "examples" / "sample-facts.jsonl"
@@ -46,11 +47,8 @@ def config_for(exporters, *, processors=None, receivers=None, extensions=None, *
 
 def cli(*arguments, env=None, **options):
     """Run `acl-lineage` in a process of its own."""
-    return subprocess.run(
-        [*COMMAND, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        timeout=300,
-        env=os.environ | (env or {}),
-        **options,
-    )
+    options |= {"timeout": 300, "env": os.environ | (env or {})}
+    if "PYTHONPATH" in (env or {}):  # only a new interpreter reads it
+        command = [*COMMAND, *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, **options)
+    return shared_parent().run(arguments, **options)

@@ -15,8 +15,8 @@ import pytest
 from acl_lineage_pipeline.catalog import Catalog
 from tests.chaos import load
 from tests.chaos.backend import running_backend
-from tests.chaos.forks import forking_parent
 from tests.chaos.service import FULL, PATIENCE, QUICK_RETRIES, process_in, stored
+from tests.forks import forking_parent
 from tests.peers.process import wait_until
 from tests.storage.support import sql
 

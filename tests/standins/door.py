@@ -1,6 +1,7 @@
 """A stand-in for the node's Flight SQL door: a real Flight server in front of a `Node`."""
 
 import http.cookies
+import re
 import secrets
 
 import duckdb
@@ -126,9 +127,10 @@ class _Server(flight.FlightServerBase):
                 "acl admin: native SQL outside the virtual catalog requires a passthrough scope"
             )
         sql = sql.removeprefix(_PREFIX)
-        if sql not in self._schemas:
-            self._schemas[sql] = self._run(f"FROM ({sql}) LIMIT 0").schema
-        schema = self._schemas[sql]
+        shape = re.sub(r"\d+", "", sql)
+        if shape not in self._schemas:
+            self._schemas[shape] = self._run(f"FROM ({sql}) LIMIT 0").schema
+        schema = self._schemas[shape]
         return flight.FlightInfo(schema, descriptor, [flight.FlightEndpoint(sql, [])], -1, -1)
 
     def do_get(self, context, ticket):

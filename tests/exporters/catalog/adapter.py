@@ -14,6 +14,8 @@ from acl_lineage_pipeline.errors import ConfigError
 from tests.backends.adapter import Backend, Grant, Limit, Seen
 from tests.backends.world import Edge, Key
 
+WIDE = 200
+
 
 class CatalogFile(Backend):
     exporter = "catalog"
@@ -50,12 +52,7 @@ class CatalogFile(Backend):
                 types=types,
                 grants={tag for grant in grants for tag in as_tags(grant)},
                 sources={source for source, _ in behind(catalog, key, "") if is_live},
-                edges={
-                    Edge(column, source, field)
-                    for column in types
-                    for source, field in behind(catalog, key, column)
-                    if field and is_live
-                },
+                edges=set(edges_into(catalog, key, types)) if is_live else set(),
                 dropped=not is_live,
             )
 
@@ -101,13 +98,35 @@ class CatalogFile(Backend):
             records.flush()
 
 
+def edges_into(catalog, key, columns):
+    """Asked field by field; of a wide table at once, since each question reads all of it."""
+    if len(columns) > WIDE:
+        steps = [hop.step for hop in upstream(catalog, key, "")]
+        found = [(step.target.field, present(catalog, {step.source}, True)) for step in steps]
+    else:
+        found = [(column, behind(catalog, key, column)) for column in columns]
+    for column, sources in found:
+        yield from (Edge(column, source, field) for source, field in sources if column and field)
+
+
+def upstream(catalog, key, field, life=""):
+    return catalog.lineage(
+        key.name, key.namespace, field=field, life=life, depth=1, limit=10**6
+    ).hops
+
+
 def behind(catalog, key, field, life=""):
     """The first present sources upstream, each with its field, walking on through ended lives."""
-    walk = catalog.lineage(key.name, key.namespace, field=field, life=life, depth=1, limit=10**6)
-    for far in {hop.far for hop in walk.hops if not field or hop.step.target.field == field}:
+    hops = upstream(catalog, key, field, life)
+    places = {hop.far for hop in hops if not field or hop.step.target.field == field}
+    return present(catalog, places, bool(field))
+
+
+def present(catalog, places, by_field):
+    for far in places:
         source = Key(far.namespace, far.name)
         if far.life and far.dropped:
-            if far.field or not field:
+            if far.field or not by_field:
                 yield from behind(catalog, source, far.field, far.life)
         elif not (far.life or far.dropped):
             yield source, far.field
