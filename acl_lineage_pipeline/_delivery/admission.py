@@ -115,13 +115,18 @@ class Admission:
         full: Container[Lane],
         generation: int,
         ticket: Ticket | None,
+        on_success: Callable[[], None] = lambda: None,
     ) -> None:
-        """In the lanes that are `full`, facts that find no room are dropped and counted."""
+        """In the lanes that are `full`, facts that find no room are dropped and counted.
+
+        `on_success` is called also if whoever submitted the facts has stopped waiting.
+        """
         self.parts = parts
         self.is_new = all(isinstance(part, Batch) for part in parts)
         self.size = sum(len(p.facts) if isinstance(p, Batch) else p.count for p in parts)
         self._generation = generation
         self._ticket = ticket
+        self._on_success = on_success
         self._admitted = time.time()
         self._dropped: Counter[Lane] = Counter()
         self._entries: dict[Lane, list[Entry]] = {}
@@ -249,6 +254,7 @@ class Admission:
                 for entry in entries:
                     entry.ticket = self._ticket
             lane.put(entries)
+        self._on_success()
         if self._ticket:
             self._ticket.release()
 

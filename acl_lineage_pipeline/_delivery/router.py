@@ -74,10 +74,19 @@ class Router:
         receiver: str | None,
         facts: Sequence[Fact],
         when_full: WhenFull,
-        ticket: Ticket | None = None,
+        ticket: Ticket | None,
+        on_success: Callable[[], None],
     ) -> None:
         """Take checked facts through a receiver's pipelines. Raises `Busy` if it cannot."""
         made_for: object = None
+
+        def count() -> None:
+            on_success()
+            for pipeline, tally in tallies.items():
+                for (processor, counter), amount in tally.items():
+                    processor.context.counters[counter] += amount
+                    pipeline.counts[processor.context.id, counter] += amount
+
         while True:
             await self._until_open()
             if made_for is not self.pipelines:  # at first, and after a reload
@@ -96,17 +105,12 @@ class Router:
                 await blocking.until_room(*full[blocking])
                 continue
             try:
-                admission = Admission(batches, full, self._generation, ticket)
-                await self._committer.commit(admission, can_be_refused=when_full != "drop")
-                break
+                admission = Admission(batches, full, self._generation, ticket, count)
+                return await self._committer.commit(admission, can_be_refused=when_full != "drop")
             except Busy:
                 if when_full == "refuse":
                     raise
                 await asyncio.sleep(DISK_RETRY_SECONDS)
-        for pipeline, tally in tallies.items():
-            for (processor, counter), count in tally.items():
-                processor.context.counters[counter] += count
-                pipeline.counts[processor.context.id, counter] += count
 
     async def redeliver(self, plan: Callable[[], Redelivery | None]) -> None:
         """Queue what was kept, waiting for room whatever `on_overflow` says.

@@ -37,15 +37,17 @@ class Intake:
         """Returns how many were valid. Raises `Busy`, unless `when_full` is "drop"."""
         valid, invalid = self._checked(facts)
         ticket = Ticket(partial(self._report_done, done), self._receiver) if done else None
+
+        def count() -> None:
+            self.counters["accepted"] += len(valid)
+
         try:
-            await self._router.admit(self._receiver, valid, when_full, ticket)
+            await self._router.admit(self._receiver, valid, when_full, ticket, count)
         except Busy:
             if when_full != "drop":
                 self.counters["refused"] += len(valid) + len(invalid)
                 raise
             self.never_queued("lost_stopped", len(valid))  # nobody will send them again
-        else:
-            self.counters["accepted"] += len(valid)
         for place, reason in invalid:  # only now, since a refused batch comes again
             self.invalid(place, reason)
         return len(valid)

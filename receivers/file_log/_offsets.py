@@ -41,6 +41,7 @@ class Ledger:
         self.settled = {offset.id: offset for offset in stored}
         self.unsaved = asyncio.Event()
         self._pending: deque[_Pending] = deque()
+        self._latest: _Pending | None = None
         self._watermark = Watermark(self._settle_up_to)
 
     def admitted(self) -> list[Offset]:
@@ -49,16 +50,29 @@ class Ledger:
 
     @contextlib.contextmanager
     def admitting(self, offset: Offset) -> Iterator[Callable[[], None]]:
-        """Gives the batch's `done`. If the block is cut short, the batch will be read again."""
-        pending = _Pending(offset)
-        self._pending.append(pending)
-        done = self._watermark.track(pending)
+        """Gives the batch's `done`. If the block is cut short, the batch will be read again.
+
+        But a commit that was under way goes on, and a `done` before the next batch says so.
+        """
+        pending = self._latest = _Pending(offset)
+        release = self._track(pending)
+
+        def done() -> None:
+            if pending.offset:
+                release()
+            elif self._latest is pending:
+                self._track(_Pending(offset))()
+
         try:
             yield done
         except BaseException:
             pending.offset = None
-            done()
+            release()
             raise
+
+    def _track(self, pending: _Pending) -> Callable[[], None]:
+        self._pending.append(pending)
+        return self._watermark.track(pending)
 
     def keep_only(self, ids: set[int]) -> None:
         self.settled = {each.id: each for each in self.settled.values() if each.id in ids}

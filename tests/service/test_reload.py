@@ -7,7 +7,9 @@ import httpx
 import pytest
 
 from acl_lineage_pipeline import ConfigError, Pipeline
+from acl_lineage_pipeline._delivery.admission import Commit
 from acl_lineage_pipeline.otlp import encode_request
+from acl_lineage_pipeline.receivers.file_log import FileLogReceiver
 from acl_lineage_pipeline.testing import dataset, write
 from tests.peers.process import free_port, listening, wait_until
 from tests.support import SAMPLE, balanced, config_for, running_sink, sample_facts, sample_rows
@@ -188,6 +190,43 @@ def test_a_renamed_pipeline_keeps_its_definitions_and_sends_none_again(sink, tmp
     with running_sink() as new, Pipeline.from_dict(named("logs/new", new.url)) as pipeline:
         assert pipeline.flush()
     assert (len(sink.events), len(new.events)) == (23, 8)
+
+
+def test_a_reload_during_the_commit_of_a_files_facts_repeats_none(sink, tmp_path, monkeypatch):
+    committing, stopped = threading.Event(), threading.Event()
+    write, stop = Commit.write, FileLogReceiver.stop
+
+    def slow_write(*arguments):
+        committing.set()
+        stopped.wait(60)
+        write(*arguments)
+
+    async def noted_stop(receiver):
+        await stop(receiver)
+        stopped.set()
+
+    monkeypatch.setattr(Commit, "write", slow_write)
+    monkeypatch.setattr(FileLogReceiver, "stop", noted_stop)
+    (file := tmp_path / "facts.jsonl").write_text(SAMPLE.read_text())
+
+    def version(number):
+        return config_for(
+            {"openlineage": {"endpoint": sink.url}},
+            receivers={"file_log": {"include": [file], "poll_interval": f"{number}0ms"}},
+            extensions={"file_storage": {"directory": tmp_path / "state"}},
+        )
+
+    with Pipeline.from_dict(version(1)) as pipeline:
+        assert committing.wait(60)
+        pipeline.reload(version(2))
+        with file.open("a") as appended:
+            appended.write(json.dumps(sample_rows()[0]) + "\n")
+        wait_until(lambda: len(sink.events) >= 23)
+        assert pipeline.flush()
+        assert (len(sink.events), pipeline.status()["receivers"]["file_log"]["accepted"]) == (
+            23,
+            23,
+        )
 
 
 def test_a_changed_file_log_and_status_go_on_where_they_were(sink, tmp_path):

@@ -127,7 +127,7 @@ class _Server(flight.FlightServerBase):
                 "acl admin: native SQL outside the virtual catalog requires a passthrough scope"
             )
         sql = sql.removeprefix(_PREFIX)
-        shape = re.sub(r"\d+", "", sql)
+        shape = re.sub(r"seq > \d+", "", sql)  # each scan has other bounds
         if shape not in self._schemas:
             self._schemas[shape] = self._run(f"FROM ({sql}) LIMIT 0").schema
         schema = self._schemas[shape]
