@@ -1,7 +1,7 @@
 """Where a dataset or a field comes from, or goes."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from .._model import DatasetState, Key, readers
@@ -21,6 +21,14 @@ _READ = Link("", "", "")
 
 Life = tuple[Key, str]
 """A dataset's key, and nothing for the dataset as it is or else the name of an ended life."""
+
+
+Enters = Callable[[Life], bool]
+"""Whether a walk goes into a life that it has come to."""
+
+
+def anywhere(_life: Life) -> bool:
+    return True
 
 
 class _Edge(NamedTuple):
@@ -138,7 +146,9 @@ class Walk:
         self._by_column: dict[Life, dict[Parts, list[tuple[_Edge, Link]]]] = {}
         self.reached: dict[tuple[Life, Parts], Place] = {}
 
-    def trace(self, life: Life, path: str, depth: int | None, limit: int) -> results.Lineage:
+    def trace(
+        self, life: Life, path: str, depth: int | None, limit: int, enters: Enters = anywhere
+    ) -> results.Lineage:
         start = at(self._lives.place(life), path)
         found = results.Lineage(start, self._downstream, [], True)
         self.reached[life, parts_of(path)] = start
@@ -153,6 +163,9 @@ class Walk:
                 if len(found.hops) == limit:
                     found.complete = False
                     return found
+                if not enters(far_life):
+                    found.complete = False
+                    continue
                 there = far if self._by_field else at(far, "")
                 which = (far_life, parts_of(there.field))
                 is_new = which not in self.reached

@@ -12,7 +12,7 @@ from acl_lineage_pipeline.errors import ConfigError
 
 from ._cards import Card
 from ._findings import Marks
-from ._lives import CatalogLives
+from ._lives import CatalogLives, Picked
 
 # Each of these three is for one side.
 _MOST_NEIGHBOURS = 250
@@ -105,21 +105,26 @@ class _Drawing:
         start.picked = start.field(picked.path)
         start.lit.add(start.picked)
         for downstream in (False, True):
-            found, life_of = self._lives.trace(
-                picked, downstream=downstream, depth=depth, limit=_MOST_STEPS_LIT
-            )
-            self.every_step_lit &= found.complete
-            most_cards = len(self.cards) + _MOST_FURTHER
-            for hop in found.hops:
-                near, far = (self.cards.get(life_of[end]) for end in (hop.near, hop.far))
-                if near and not far and len(self.cards) < most_cards:
-                    far = self._card(life_of[hop.far])
-                    self._sides.append((far, downstream))
-                if near and far:
-                    source, target = (near, far) if downstream else (far, near)
-                    source.lit.add(source.field(hop.step.source.field))
-                    target.lit.add(target.field(hop.step.target.field))
-                    self._lit.append((source, target, hop.step))
+            self._light_side(picked, depth, downstream=downstream)
+
+    def _light_side(self, picked: Picked, depth: int, *, downstream: bool) -> None:
+        most_cards = len(self.cards) + _MOST_FURTHER
+
+        def is_drawn(life: Life) -> bool:
+            if life not in self.cards and len(self.cards) < most_cards:
+                self._sides.append((self._card(life), downstream))
+            return life in self.cards
+
+        found, life_of = self._lives.trace(
+            picked, downstream=downstream, depth=depth, limit=_MOST_STEPS_LIT, enters=is_drawn
+        )
+        self.every_step_lit &= found.complete
+        for hop in found.hops:
+            near, far = (self.cards[life_of[end]] for end in (hop.near, hop.far))
+            source, target = (near, far) if downstream else (far, near)
+            source.lit.add(source.field(hop.step.source.field))
+            target.lit.add(target.field(hop.step.target.field))
+            self._lit.append((source, target, hop.step))
 
     def fold(self, marks: Marks, *, unfolded: bool) -> None:
         for card, downstream in self._sides:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from acl_lineage_pipeline._catalog.lineage import Life, Lives, Walk
+from acl_lineage_pipeline._catalog.lineage import Enters, Life, Lives, Walk, anywhere
 from acl_lineage_pipeline._catalog.names import Names, known_field
 from acl_lineage_pipeline._catalog.records import StoredRecords
 from acl_lineage_pipeline._model import DatasetState
@@ -60,9 +60,9 @@ class CatalogLives(Lives):
         return {link.source_field: "" for link in links if link.source_field}
 
     def trace(
-        self, field: Picked, *, downstream: bool, depth: int, limit: int
+        self, field: Picked, *, downstream: bool, depth: int, limit: int, enters: Enters = anywhere
     ) -> tuple[Lineage, dict[Place, Life]]:
         """A field's path, and the life of each place on it."""
         walk = Walk(self, downstream=downstream, by_field=True)
-        found = walk.trace(field.life, field.path, depth, limit)
+        found = walk.trace(field.life, field.path, depth, limit, enters)
         return found, {place: life for (life, _), place in walk.reached.items()}

@@ -57,9 +57,10 @@ def test_a_member_lights_its_own_row(service):
     assert [(w["from"], w["to"], w["lit"]) for w in found["wires"]] == [([1, 1], [0, 0], True)]
 
 
-def test_a_path_that_is_too_long_to_light_says_so(service, monkeypatch):
+@pytest.mark.parametrize(("bound", "value"), [("_MOST_STEPS_LIT", 259), ("_MOST_FURTHER", 1)])
+def test_a_path_that_is_too_long_to_light_says_so(service, monkeypatch, bound, value):
     assert graph(service, "hub", field="a")["every_step_lit"]
-    monkeypatch.setattr(_graph, "_MOST_STEPS_LIT", 259)
+    monkeypatch.setattr(_graph, bound, value)
     assert not graph(service, "hub", field="a")["every_step_lit"]
 
 
