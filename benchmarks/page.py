@@ -3,8 +3,8 @@
     python -m benchmarks.page [--roles N] [--catalog FILE]
 
 The catalog is that of `benchmarks.catalog`, served by `acl-lineage run` once it has made its first
-check of exposure. Each time is taken in a fresh tab of headless Chromium, from the start of the
-navigation to the first frame in which no part of the view is still loading.
+check of exposure. Each time is taken in an empty, idle window of headless Chromium with no cache,
+from the start of the navigation to the first frame in which no part of the view is still loading.
 """
 
 import argparse
@@ -27,7 +27,9 @@ from tests.peers.process import free_port, listening, running, wait_until
 from tests.support import COMMAND, config_for
 
 TRIES = 5
-WHEN_DRAWN = """(selector) => new Promise((resolve) => {
+SETTLING_MILLISECONDS = 2000  # Chromium is busy with a new window for a while
+WHEN_DRAWN = """(selector) => new Promise((resolve, reject) => {
+    setTimeout(() => reject(new Error(`${selector} did not appear`)), 120_000);
     const look = () => document.querySelector(selector) && !document.querySelector("[aria-busy]")
         ? requestAnimationFrame(() => setTimeout(() => resolve(performance.now())))
         : setTimeout(look, 5);
@@ -61,8 +63,8 @@ def views(rng: random.Random) -> dict[str, tuple[str, dict[str, object], str]]:
 def milliseconds(browser: Browser, address: str, selector: str) -> float:
     page = browser.new_page(viewport={"width": 1360, "height": 900})
     try:
+        page.wait_for_timeout(SETTLING_MILLISECONDS)
         page.goto(address, wait_until="commit")
-        page.wait_for_selector(selector, state="attached", timeout=120_000)
         return float(page.evaluate(WHEN_DRAWN, selector))
     finally:
         page.close()
