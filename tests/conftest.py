@@ -22,6 +22,7 @@ for _name in ("OPENLINEAGE_URL", "OPENLINEAGE_API_KEY"):
 
 def pytest_collection_finish():
     gc.freeze()  # all that is imported by now stays, so no collection need go through it
+    gc.set_threshold(50_000, 20, 100)  # as the command sets it
 
 
 @pytest.fixture

@@ -101,7 +101,7 @@ def shared_parent():
 
 
 def _serve():
-    from acl_lineage_pipeline._cli import dead_letters, main, run  # noqa: F401
+    from acl_lineage_pipeline._cli import dead_letters, main, remote, run  # noqa: F401
     from acl_lineage_pipeline.exporters import catalog, openlineage  # noqa: F401
     from acl_lineage_pipeline.extensions import file_storage, status  # noqa: F401
     from acl_lineage_pipeline.receivers import otlp  # noqa: F401
