@@ -121,7 +121,7 @@ def test_other_records_and_signals_of_a_collector_are_ignored():
 
 
 @pytest.mark.parametrize(
-    "data", [b"", b"\n", b"[]", b"\xef\xbb\xbf", b"ts,payload\n", gzip.compress(b"")]
+    "data", [b"", b"\n", b"[]", b"\xef\xbb\xbf", b"ts,payload\n", gzip.compress(b"", mtime=0)]
 )
 def test_an_empty_file_has_no_facts_and_no_faults(data):
     assert read(data) == []
