@@ -13,8 +13,9 @@ demo: install
 
 install: $(VENV)/installed
 
+# More workers than cores, since many tests wait for a process or a broker.
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -q -n 3 --dist worksteal
+	$(BIN)/pytest -q -n 5 --dist worksteal
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
