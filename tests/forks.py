@@ -5,18 +5,19 @@ A fork is a process of its own, which ends as the command does. Tests of how a p
 """
 
 import atexit
-import contextlib
 import functools
 import gc
 import json
+import math
 import os
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
-import time
 from pathlib import Path
+
+from tests.peers.process import wait_until
 
 
 class Fork:
@@ -30,12 +31,8 @@ class Fork:
             self._code = self._parent.ask("poll", self.pid)
         return self._code
 
-    def wait(self, timeout=None):
-        began = time.monotonic()
-        while self.poll() is None:
-            if timeout is not None and time.monotonic() - began > timeout:
-                raise subprocess.TimeoutExpired("acl-lineage", timeout)
-            time.sleep(0.005)
+    def wait(self, timeout=math.inf):
+        wait_until(lambda: self.poll() is not None, "the command to end", timeout)
         return self._code
 
     def send_signal(self, number):
@@ -81,23 +78,14 @@ class Parent:
         return Fork(self, pid)
 
 
-@contextlib.contextmanager
-def forking_parent():
-    command, pipe, root = (
-        [sys.executable, "-m", __name__],
-        subprocess.PIPE,
-        Path(__file__).parents[1],
-    )
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=root) as process:
-        yield Parent(process)
-
-
 @functools.cache
 def shared_parent():
     """One that lasts as long as this process."""
-    stack = contextlib.ExitStack()
-    atexit.register(stack.close)
-    return stack.enter_context(forking_parent())
+    command, pipe = [sys.executable, "-m", __name__], subprocess.PIPE
+    root = Path(__file__).parents[1]
+    process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=root)
+    atexit.register(process.communicate)  # the end of its input ends it
+    return Parent(process)
 
 
 def _serve():

@@ -16,7 +16,7 @@ from acl_lineage_pipeline.catalog import Catalog
 from tests.chaos import load
 from tests.chaos.backend import running_backend
 from tests.chaos.service import FULL, PATIENCE, QUICK_RETRIES, process_in, stored
-from tests.forks import forking_parent
+from tests.forks import shared_parent
 from tests.peers.process import wait_until
 from tests.storage.support import sql
 
@@ -163,10 +163,9 @@ def clean_catalog(directory, count):
 
 
 def test_everything_at_once(tmp_path, report):
-    disk = tmp_path / "disk"
+    disk, parent = tmp_path / "disk", shared_parent()
     with (
         small_disk(disk) as storage,
-        forking_parent() as parent,
         process_in(tmp_path) as service,
         running_backend() as backend,
         ThreadPoolExecutor(1) as pool,

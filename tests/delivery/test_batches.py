@@ -48,7 +48,7 @@ def test_it_holds_up_its_own_dataset_and_all_goes_on_once_it_is_taken(rig, trait
     rig.submit(run(2, "t"), run(3), run(4))
     rig.advance(300)
     rig.submit(run(5))
-    rig.advance(90)  # a probe may pick the other bad fact first
+    rig.advance(30)
     assert backend.got == [4, 5]
     backend.recover()
     assert rig.flush() and [seq for seq in backend.got if seq < 3] == [1, 2]

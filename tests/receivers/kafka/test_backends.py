@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -145,44 +146,65 @@ def test_a_reader_of_what_another_instance_defined_meanwhile(backend, group):
     assert see(backend, second).edges == {Edge("b", table, "b")}
 
 
+class Interloper:
+    """An instance that delivers a row between two requests of another.
+
+    Where `waits(fact)`, it takes its second look only once the other has finished.
+    """
+
+    def __init__(self, monkeypatch, submit, *, waits):
+        self._countdown, self._delivering = [], None
+        self._pool = self._finished = self._written = None
+        request, look_again = http.Backend.request, loop.Loop._look_again
+
+        async def interrupted(*arguments, **options):
+            if self._countdown and (row := self._countdown.pop()):
+                self._delivering = self._pool.submit(submit, row)
+                self._delivering.add_done_callback(lambda _: self._written.set())
+                await asyncio.to_thread(self._written.wait, 240)
+            return await request(*arguments, **options)
+
+        async def after_the_other(looking, items, *arguments):
+            if self._delivering and waits(items[0].fact):
+                self._written.set()
+                await asyncio.to_thread(self._finished.wait, 240)
+            await look_again(looking, items, *arguments)
+
+        monkeypatch.setattr(http.Backend, "request", interrupted)
+        monkeypatch.setattr(loop.Loop, "_look_again", after_the_other)
+
+    def cuts_in(self, row, point, other):
+        """Deliver `row` after `point` requests of `other()`. False if that makes no more."""
+        self._written, self._finished = threading.Event(), threading.Event()
+        with ThreadPoolExecutor(1) as self._pool:
+            self._countdown = [row, *[None] * point]
+            other()
+            self._finished.set()
+            if self._countdown:
+                self._countdown = []
+                return False
+            self._delivering.result()
+        self._delivering = None
+        return True
+
+
 @pytest.mark.parametrize("reader_is", ["prompt", "slow"])
 def test_a_definition_that_lands_between_two_requests_of_a_reader(
     backend, group, monkeypatch, reader_is
 ):
     """At each such point in turn. A prompt reader has finished by the definer's second look."""
-    world, request, countdown = backend.world, http.Backend.request, []
-    look_again, written, read = loop.Loop._look_again, threading.Event(), threading.Event()
-    at_once, after_a_resend, defining = set(), set(), []
-
-    async def interrupted(*arguments, **options):
-        if countdown and (row := countdown.pop()):
-            defining.append(pool.submit(definer, row))
-            defining[-1].add_done_callback(lambda _: written.set())
-            await asyncio.to_thread(written.wait, 240)
-        return await request(*arguments, **options)
-
-    async def after_the_reader(self, items, *arguments):
-        if reader_is == "prompt" and defining and not items[0].fact.is_run:
-            written.set()
-            await asyncio.to_thread(read.wait, 240)
-        await look_again(self, items, *arguments)
-
-    monkeypatch.setattr(http.Backend, "request", interrupted)
-    monkeypatch.setattr(loop.Loop, "_look_again", after_the_reader)
-    with group.instance() as definer, group.instance() as reader, ThreadPoolExecutor(1) as pool:
+    world, at_once, after_a_resend = backend.world, set(), set()
+    with group.instance() as definer, group.instance() as reader:
+        second = Interloper(
+            monkeypatch, definer, waits=lambda fact: reader_is == "prompt" and not fact.is_run
+        )
         reader(*world.sample()[:9])  # so that what is set up once is there
         for point in itertools.count():
             table, view = (world.virtual(f"shop.main.{name}{point}") for name in "tv")
             definition = world.define(table, COLUMNS, tags=TAGS)
-            countdown[:] = [definition, *[None] * point]
-            written.clear()
-            read.clear()
-            reader(world.run(f"job{point}", view, [Edge("a", table, "a")]))
-            read.set()
-            if countdown:  # the reader makes fewer requests than that
-                countdown.clear()
+            run = world.run(f"job{point}", view, [Edge("a", table, "a")])
+            if not second.cuts_in(definition, point, partial(reader, run)):
                 break
-            defining.pop().result()
             assert see(backend, view).edges == {Edge("a", table, "a")}
             at_once |= damage(backend, table)
             definer(world.again(definition))
@@ -196,42 +218,20 @@ def test_a_definition_that_lands_between_two_requests_of_a_reader(
 @pytest.mark.parametrize("before", ["read", "unknown"])
 def test_a_read_that_lands_between_two_requests_of_a_definer(backend, group, monkeypatch, before):
     """At each such point in turn. The definer has finished by the reader's second look."""
-    world, request, countdown = backend.world, http.Backend.request, []
-    look_again, written, defined = loop.Loop._look_again, threading.Event(), threading.Event()
-    reading = []
-
-    async def interrupted(*arguments, **options):
-        if countdown and (row := countdown.pop()):
-            reading.append(pool.submit(reader, row))
-            reading[-1].add_done_callback(lambda _: written.set())
-            await asyncio.to_thread(written.wait, 240)
-        return await request(*arguments, **options)
-
-    async def after_the_definer(self, items, *arguments):
-        if reading and items[0].fact.is_run:
-            written.set()
-            await asyncio.to_thread(defined.wait, 240)
-        await look_again(self, items, *arguments)
-
-    monkeypatch.setattr(http.Backend, "request", interrupted)
-    monkeypatch.setattr(loop.Loop, "_look_again", after_the_definer)
+    world = backend.world
     monkeypatch.setattr(_writing, "_WORTH_A_BULK_CALL", 1)  # OpenMetadata's bulk call overwrites
-    with group.instance() as definer, group.instance() as reader, ThreadPoolExecutor(1) as pool:
+    with group.instance() as definer, group.instance() as reader:
+        second = Interloper(monkeypatch, reader, waits=lambda fact: fact.is_run)
         definer(*world.sample()[:9])  # so that what is set up once is there
         for point in itertools.count():
             table, view = (world.virtual(f"shop.main.{name}{point}") for name in "tv")
             edges = [Edge("a", table, "a"), Edge("b", table, "b")]
             if before == "read":
                 reader(world.run(f"first{point}", view, edges[:1]))
-            countdown[:] = [world.run(f"second{point}", view, edges), *[None] * point]
-            written.clear()
-            defined.clear()
-            definer(world.define(table, COLUMNS, tags=TAGS))
-            defined.set()
-            if countdown:  # the definer makes fewer requests than that
-                countdown.clear()
+            run = world.run(f"second{point}", view, edges)
+            definition = world.define(table, COLUMNS, tags=TAGS)
+            if not second.cuts_in(run, point, partial(definer, definition)):
                 break
-            reading.pop().result()
             assert see(backend, view).edges == set(edges), point
             assert damage(backend, table) == set(), point
     assert point > 1
