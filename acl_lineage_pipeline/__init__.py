@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ._pipeline import Pipeline
+    from ._service.embedding import Pipeline
     from .errors import ConfigError
     from .facts import Fact
 
 __all__ = ["ConfigError", "Fact", "Pipeline"]
 
-_HOMES = {"ConfigError": ".errors", "Fact": ".facts", "Pipeline": "._pipeline"}
+_HOMES = {"ConfigError": ".errors", "Fact": ".facts", "Pipeline": "._service.embedding"}
 
 
 def __getattr__(name: str) -> object:

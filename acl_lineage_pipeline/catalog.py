@@ -1,7 +1,7 @@
 """The embedded catalog: writing its file, asking it, and the types of its answers."""
 
-from ._catalog.exposure import ExposureReport
-from ._catalog.policy import Accept, Policy, Protect
+from ._catalog.exposure.findings import ExposureReport
+from ._catalog.exposure.policy import Accept, Policy, Protect
 from ._catalog.reader import Catalog
 from ._catalog.results import (
     Accepted,

@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
 import attrs
 
+from ._text import first_line
 from .errors import ConfigError, DeliveryError
 from .facts import DatasetId, Fact
 from .settings import ExporterConfig, Limits, NoSettings
-from .text import first_line
 
 if TYPE_CHECKING:
     from ._model import Effect, View

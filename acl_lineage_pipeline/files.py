@@ -10,12 +10,12 @@ from typing import BinaryIO
 
 import attrs
 
-from ._files import chunks, parquet
-from ._files.csv_text import CsvText, find_header
-from ._files.json_text import JsonText
-from ._files.outcomes import Elements, Outcome
-from ._files.window import Window
-from ._shared.reading import EventSettings, FileEvents
+from ._formats.files import chunks, parquet
+from ._formats.files.csv_text import CsvText, find_header
+from ._formats.files.json_text import JsonText
+from ._formats.files.outcomes import Elements, Outcome
+from ._formats.files.window import Window
+from ._formats.reading import EventSettings, FileEvents
 from .records import Invalid
 from .settings import Limits
 

@@ -5,8 +5,8 @@ from typing import ClassVar, TypeVar
 
 import httpx
 
-from ._http.backend import Backend, segment
-from ._http.config import (
+from ._net.http.backend import Backend, segment
+from ._net.http.config import (
     AuthConfig,
     HttpExporterConfig,
     TlsConfig,
@@ -14,8 +14,8 @@ from ._http.config import (
     is_loopback,
     variable_name,
 )
-from ._http.keys import Keys, read_secret_file
-from ._http.transport import Transport
+from ._net.http.keys import Keys, read_secret_file
+from ._net.http.transport import Transport
 from .component import Check, Context, Exporter
 from .errors import DeliveryError, KeyUnavailable
 

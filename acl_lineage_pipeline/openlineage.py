@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 import msgspec
 
-from ._columns import Columns, columns_by_target, schema_fields
-from ._shared.memo import Memo
+from ._formats.columns import Columns, columns_by_target, schema_fields
+from ._memo import Memo
 from .facts import Dataset, DatasetId, Fact, Origin, Parent, _DatasetWithFacets, _KeptFacet
 
 __all__ = ["PRODUCER", "Event", "event_time", "facet", "render", "render_json"]

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import attrs
 
-from ._otlp import read_json, read_protobuf, write
-from ._otlp.compression import decompress
-from ._otlp.model import MAX_RECORDS, DecodeError, LogRecord, TooLargeError
+from ._formats.otlp import read_json, read_protobuf, write
+from ._formats.otlp.compression import decompress
+from ._formats.otlp.model import MAX_RECORDS, DecodeError, LogRecord, TooLargeError
 from .errors import InvalidFact
 from .facts import Fact
 from .records import Invalid, decode_record

@@ -5,12 +5,12 @@ import time
 import attrs
 import msgspec
 
-from ._decode import rows
-from ._decode.events import decode_event
-from ._decode.payload import Payload, to_payload
-from ._decode.rules import valid_fact
-from ._decode.times import checked_time, parse_time
-from ._shared.reading import EventSettings, NoLineage
+from ._formats.decode import rows
+from ._formats.decode.events import decode_event
+from ._formats.decode.payload import Payload, to_payload
+from ._formats.decode.rules import valid_fact
+from ._formats.decode.times import checked_time, parse_time
+from ._formats.reading import EventSettings, NoLineage
 from .errors import InvalidFact, NotAFact
 from .facts import Fact
 from .openlineage import event_time

@@ -11,7 +11,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from ._config.loader import default_config
-from ._pipeline import Pipeline, Row
+from ._service.embedding import Pipeline, Row
 from ._service.inbox import Offer
 from ._service.runner import CLOSE_SECONDS
 from .errors import InvalidFact

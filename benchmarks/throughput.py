@@ -5,9 +5,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from acl_lineage_pipeline._sql.lexer import normalize
 from acl_lineage_pipeline.openlineage import render_json
 from acl_lineage_pipeline.records import decode
-from acl_lineage_pipeline.sqltext import normalize
 from benchmarks.harness import measure, nginx, send, write_file, writes
 
 FACTS = 50_000

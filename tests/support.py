@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from acl_lineage_pipeline._sink import running_sink as running_sink
+from acl_lineage_pipeline._net.sink import running_sink as running_sink
 from acl_lineage_pipeline.openlineage import render
 from acl_lineage_pipeline.records import decode
 from tests.forks import shared_parent

@@ -6,8 +6,8 @@ import attrs
 from msgspec.structs import replace
 
 from .._model import DatasetState, Record
+from .._model.datasets import ROLE_TAG_PREFIX
 from .._model.state import OpenRun
-from ..datasets import ROLE_TAG_PREFIX
 from ..facts import Dataset, Fact, Origin, _Conclusion
 
 R = TypeVar("R", bound=Record)

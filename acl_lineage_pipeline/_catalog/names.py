@@ -7,7 +7,7 @@ from typing import Any
 from .._model import DatasetState, Key
 from .._model.columns import Columns
 from ..errors import ConfigError
-from .policy import literal_start
+from .exposure.policy import literal_start
 from .records import StoredRecords, key_in
 from .results import Page
 

@@ -6,7 +6,7 @@ import msgspec
 
 from ..errors import ConfigError
 from .access import united
-from .policy import Policy, is_pattern
+from .exposure.policy import Policy, is_pattern
 from .reader import Catalog
 from .results import (
     Accepted,

@@ -13,16 +13,16 @@ from .._model.columns import Columns, parts_of
 from .._model.state import SOURCE
 from .._model.transaction import ended_key
 from ..errors import ConfigError
-from .acceptance import spellings
 from .access import access_to
 from .changes import ChangeLog
 from .database import snapshot
-from .exposure import ExposureReport
+from .exposure.acceptance import spellings
+from .exposure.findings import ExposureReport
+from .exposure.policy import Policy, any_matches, is_pattern, matches
 from .format1 import upgrade
 from .history import gaps_between
 from .lineage import DEFAULT_LIMIT, Life, Lives, Walk
 from .names import Names, known_field, some
-from .policy import Policy, any_matches, is_pattern, matches
 from .records import StoredRecords, has_unknown_grants, key_in, subject_of
 from .replay import replayed
 from .results import Access, Change, Exposure, Gap, Lineage, Neighbour, Page, Place, Reader

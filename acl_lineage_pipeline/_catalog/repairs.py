@@ -11,9 +11,9 @@ from .._model.names import key_of
 from .._model.repairs import adopt, forget
 from .._model.state import SOURCE, TABLE, Keys, OpenRun, ParentRun, Withheld
 from .._model.transaction import SPARE, sources_of
+from .._processing.pruning import pruned
 from .._sync import Difference
 from ..facts import Dataset, Fact, _Conclusion
-from ..pruning import pruned
 from .changes import Line, difference
 from .journal import Entry, Journal, Offer
 from .records import StoredRecords, subject_of

@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..text import printable
+from .._text import printable
 from .questions import AccessAnswer, Answer, ChangesAnswer, ExposureAnswer, LineageAnswer
 from .results import Place
 

@@ -23,7 +23,8 @@ from ..facts import Dataset, Fact
 from . import repairs
 from .anonymous import for_the_file
 from .database import Damaged, in_memory, open_for_writing, snapshot, transaction
-from .exposure import ExposureReport
+from .exposure.findings import ExposureReport
+from .exposure.watch import Watch, newly_found
 from .format1 import upgrade
 from .journal import Offer
 from .questions import Answer, Refusal, answer
@@ -31,7 +32,6 @@ from .reader import Catalog
 from .records import StoredRecords, key_in
 from .results import ExposedField
 from .store import DEFAULT_RETENTION_DAYS, Batch, Store
-from .watch import Watch, newly_found
 
 T = TypeVar("T")
 

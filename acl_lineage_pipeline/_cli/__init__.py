@@ -12,8 +12,8 @@ from typing import Any
 
 import click
 
+from .._text import printable
 from ..errors import ConfigError
-from ..text import printable
 from . import streams
 
 _COMMANDS = {

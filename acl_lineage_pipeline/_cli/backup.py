@@ -14,8 +14,8 @@ import click
 from .._config.model import Config
 from .._service.components import storage_spec
 from .._storage import database
+from .._text import printable
 from ..errors import ConfigError
-from ..text import printable
 from . import common, kept
 
 _FORMAT_VERSION = 1

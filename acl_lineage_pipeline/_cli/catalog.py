@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..text import printable
+from .._text import printable
 from .catalog_sources import Source
 
 if TYPE_CHECKING:
@@ -133,7 +133,8 @@ def lineage(
     **where: Any,
 ) -> None:
     """Show where a dataset or a field comes from, or where it goes."""
-    from .._catalog import printing, questions, spreadsheet
+    from .._catalog import questions, spreadsheet
+    from . import printing
 
     form, source = _chosen(form, as_json), Source(**where)
     answer = source.ask(questions.LineageQuestion(name, namespace, downstream, depth, limit, as_of))
@@ -179,7 +180,8 @@ def access(
 
     A PATTERN has * and ?, and is matched against DATASET and DATASET.FIELD.
     """
-    from .._catalog import printing, questions, spreadsheet
+    from .._catalog import questions, spreadsheet
+    from . import printing
 
     if name is None and not roles and not everything:
         raise click.UsageError("give a DATASET, --role, or --all")
@@ -238,8 +240,9 @@ def exposure(
 
     Exits 1 on a finding. Places where the facts cannot tell are listed as unchecked.
     """
-    from .._catalog import printing, questions, spreadsheet
-    from .._catalog.policy import Policy
+    from .._catalog import questions, spreadsheet
+    from .._catalog.exposure.policy import Policy
+    from . import printing
 
     form, source = _chosen(form, as_json), Source(**where)
     if limit is None and form == "text":
@@ -305,8 +308,9 @@ def changes(
     **where: Any,
 ) -> None:
     """List the grants, revokes, masks, and new and dropped fields of a period."""
-    from .._catalog import printing, questions, spreadsheet
+    from .._catalog import questions, spreadsheet
     from .._catalog.times import nanoseconds
+    from . import printing
 
     if until is not None and nanoseconds(until) < nanoseconds(since):
         raise click.UsageError("--until is before --since")

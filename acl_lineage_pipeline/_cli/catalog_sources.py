@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeVar, cast
 import attrs
 import click
 
+from .._text import printable
 from ..errors import ConfigError
-from ..text import printable
 
 if TYPE_CHECKING:
     from .._catalog.reader import Catalog

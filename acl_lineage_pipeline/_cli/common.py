@@ -19,7 +19,7 @@ from .._service.logs import ROOT
 from .._service.loops import new_loop
 from .._service.service import Service
 from .._service.status import problems
-from ..text import printable
+from .._text import printable
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])

@@ -17,8 +17,8 @@ from .._service.dead_letters import summary
 from .._service.service import without_listeners
 from .._storage import codec, database, letters
 from .._storage.space import Space
+from .._text import printable
 from ..errors import ConfigError
-from ..text import printable
 from . import common
 from .send import drain
 

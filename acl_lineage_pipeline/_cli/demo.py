@@ -15,7 +15,7 @@ from typing import Any
 import click
 
 from .._config.loader import load
-from .._sink import running_sink
+from .._net.sink import running_sink
 from ..records import decode
 from . import common
 from .catalog import exposure, lineage

@@ -11,9 +11,9 @@ from .._config.model import Config, Spec
 from .._model import View
 from .._service import unjoined
 from .._service.standalone import Standalone
+from .._text import first_line, printable
 from ..component import Check
 from ..errors import ConfigError
-from ..text import first_line, printable
 from . import common
 
 _CHECK_SECONDS = 60.0

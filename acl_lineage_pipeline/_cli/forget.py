@@ -10,8 +10,8 @@ import click
 from .._config.model import Config
 from .._service.forgetting import Selection
 from .._service.standalone import Standalone
+from .._text import printable
 from ..facts import DatasetId
-from ..text import printable
 from . import common, kept
 
 

@@ -9,10 +9,10 @@ from typing import BinaryIO
 
 import click
 
-from .._chain import Tally
 from .._config.loader import load
 from .._config.model import Config
 from .._config.structure import suggestion
+from .._processing.chain import Tally
 from .._service.standalone import Standalone
 from ..facts import Fact
 from ..files import read_facts

@@ -8,15 +8,15 @@ from typing import Any
 import attrs
 import click
 
-from .._chain import Tally
 from .._config.model import Config
 from .._model import Key, Record, Records, apply
+from .._processing.chain import Tally
 from .._service.standalone import Standalone
 from .._storage import tables
 from .._sync import Difference
+from .._text import printable
 from ..errors import ConfigError
 from ..facts import DatasetId
-from ..text import printable
 from . import common, inputs, kept
 
 _SIGNS = {"add": ("+", "green"), "change": ("~", "yellow"), "remove": ("-", "red")}

@@ -8,8 +8,8 @@ import click
 
 from .._service.requests import Json
 from .._service.standalone import Standalone
+from .._text import printable
 from ..errors import ConfigError
-from ..text import printable
 from . import common, kept
 
 

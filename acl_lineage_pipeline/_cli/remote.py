@@ -14,9 +14,9 @@ from rich.table import Table
 
 from .._config.loader import load
 from .._delivery.counters import OUTCOMES
+from .._text import first_line, printable
 from ..errors import ConfigError, KeyUnavailable
 from ..http import TlsConfig, base_url, is_loopback, read_secret_file
-from ..text import first_line, printable
 from . import common
 
 T = TypeVar("T")

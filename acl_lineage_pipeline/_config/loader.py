@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from .._http.config import HttpExporterConfig
+from .._net.http.config import HttpExporterConfig
 from .._storage.extension import StorageExtension
 from ..component import SecretService
 from ..errors import ConfigError

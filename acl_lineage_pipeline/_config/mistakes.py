@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 import attrs
 
-from .._http.config import AuthConfig, HttpExporterConfig
-from .._listener.config import ListenerConfig
+from .._net.http.config import AuthConfig, HttpExporterConfig
+from .._net.listener.config import ListenerConfig
 from .model import PipelineConfig, ServiceSection, Spec
 
 KEY_VARIABLE = "OPENLINEAGE_API_KEY"

@@ -10,8 +10,8 @@ from pathlib import Path
 import attrs
 import yaml
 
+from .._text import printable
 from ..errors import ConfigError
-from ..text import printable
 
 _MAX_BYTES = 1 << 20
 _MAX_NODES = 50_000

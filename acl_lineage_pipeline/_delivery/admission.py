@@ -10,11 +10,11 @@ import attrs
 
 from .._model import Effect, encode_effect
 from .._storage import codec, letters, tables
+from .._storage.state import Draft, State
 from ..facts import DatasetId, Fact
 from .entry import NO_DEFINITIONS, UNKNOWN_FILTERS, Entry, Ticket, memory_of
 from .lane import Lane, Receipt
 from .pipeline import RunningPipeline
-from .state import Draft, State
 
 STRETCH_BYTES = 1 << 20
 """Of facts, applied without a pause."""

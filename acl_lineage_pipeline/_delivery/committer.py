@@ -10,11 +10,11 @@ import attrs
 
 from .._storage import tables
 from .._storage.store import Store
+from .._storage.stored_state import Save, StoredState
 from ..component import in_thread
 from ..errors import Busy
 from .admission import Admission, Commit, Steps
 from .attempt import place_of
-from .stored_state import Save, StoredState
 
 _GROUP_FACTS = 1024
 _MANY = 8192  # records, which are encoded off the event loop

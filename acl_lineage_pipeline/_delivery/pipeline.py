@@ -7,14 +7,14 @@ from typing import Any
 import attrs
 from msgspec.structs import replace
 
-from .._chain import Chain
 from .._model import INHERITED, Effect, Records, Trust, View
+from .._processing.chain import Chain
+from .._storage.state import State
 from ..component import Delivery, Exporter
 from ..facts import Fact
 from .entry import Entry
 from .lane import Lane
 from .retry import Cause, Failure
-from .state import State
 
 Recheck = Callable[[Fact], Fact | None]
 

@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from .._chain import Tally
 from .._model import Trust, View
+from .._processing.chain import Tally
+from .._storage.state import State
 from .._storage.store import Store
+from .._storage.stored_state import StoredState
 from ..component import Delivery
 from ..errors import Busy
 from ..facts import Fact
@@ -19,8 +21,6 @@ from .entry import Entry, Ticket
 from .lane import Lane
 from .pipeline import Exit, RunningPipeline, delivery_of
 from .retry import Failure
-from .state import State
-from .stored_state import StoredState
 
 WhenFull = Literal["wait", "refuse", "drop"]
 DISK_RETRY_SECONDS = 0.25

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 from weakref import WeakValueDictionary
 
-from .._decode.check import checked
+from .._formats.decode.check import checked
 from .._storage import codec, tables
 from .._storage.store import Store
 from ..errors import Busy, InvalidFact

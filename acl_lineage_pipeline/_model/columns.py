@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
-from ..datasets import FlatField, parse_type
 from ..facts import Field
+from .datasets import FlatField, parse_type
 from .names import fold, quoted
 
 Parts = tuple[str, ...]

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ..cache import digest
-from ..datasets import ROLE_TAG_PREFIX
+from .._cache import digest
 from ..facts import Dataset, Fact, Field
 from . import lives, past, withheld
 from .columns import Columns, distinct, merged
+from .datasets import ROLE_TAG_PREFIX
 from .grants import grants_of, with_kept_fields
 from .lineage import joined_inputs, lineage_of, with_links
 from .sources import Sources

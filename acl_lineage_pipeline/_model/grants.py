@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..datasets import ROLE_TAG_PREFIX, RoleTag
 from ..facts import Tag
 from .columns import Columns
+from .datasets import ROLE_TAG_PREFIX, RoleTag
 from .state import Grant
 
 

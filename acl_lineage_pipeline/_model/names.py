@@ -3,8 +3,8 @@
 import string
 from functools import lru_cache
 
-from ..datasets import split_name
 from ..facts import Dataset
+from .datasets import split_name
 from .state import FUNCTION, TABLE, DatasetState, Key, Keys, Records
 
 ALIAS = "alias"

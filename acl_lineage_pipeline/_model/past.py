@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from ..cache import digest
+from .._cache import digest
 from ..facts import Job
 from .columns import members_below, parts_of
 from .lineage import identity, joined_inputs, with_links, without_repeats

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from ..datasets import RoleTag
 from ..facts import Dataset, DatasetId, Edge, Fact
 from . import past
 from .columns import Columns, members_below, merged, parts_of, with_paths
+from .datasets import RoleTag
 from .grants import grants_of, role_tags_of
 from .lineage import as_fact, present_names
 from .names import named

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from .._shared.memo import Memo
+from .._memo import Memo
 from ..facts import Fact
 from .effect import Change, Effect
 from .names import key_of

@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from .._shared import select_star
+from .._sql import select_star
 from ..facts import Dataset, Fact, Field
 from . import definitions, ingests, lives, past, repeats, runs, writes
 from .columns import Columns, merged

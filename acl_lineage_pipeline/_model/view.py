@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 import attrs
 from msgspec.structs import replace
 
-from ..cache import digest
+from .._cache import digest
 from ..facts import Dataset, Fact
 from . import past
 from .effect import Effect

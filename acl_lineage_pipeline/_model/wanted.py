@@ -14,9 +14,9 @@ from typing import Literal, NamedTuple
 
 import attrs
 
-from ..datasets import RoleTag
 from ..facts import Dataset, DatasetId, Field, Job, Origin, Symlink, Tag
 from .columns import Columns, parts_of
+from .datasets import RoleTag
 
 
 class Trust(enum.Enum):

@@ -12,7 +12,6 @@ from functools import partial
 
 import attrs
 
-from .._chain import Chain
 from .._config.model import Config, Spec
 from .._config.plugins import KINDS
 from .._delivery.crash_guard import CrashGuard
@@ -20,8 +19,9 @@ from .._delivery.lane import Lane
 from .._delivery.pipeline import RunningPipeline
 from .._delivery.queue import MemoryQueue
 from .._delivery.router import Router
-from .._delivery.state import State
 from .._delivery.stored_queue import StoredQueue
+from .._processing.chain import Chain
+from .._storage.state import State
 from .._storage.store import Store, StoredValues
 from ..component import Host, SecretService
 from ..errors import ConfigError

@@ -6,15 +6,15 @@ from operator import attrgetter
 from typing import Any
 
 from .. import _model
-from .._decode.check import checked
 from .._delivery.admission import Meant, Redelivery
 from .._delivery.health import timestamp
 from .._delivery.lane import Lane
 from .._delivery.pipeline import Exit
 from .._delivery.router import DISK_RETRY_SECONDS, Router
-from .._delivery.state import Draft
+from .._formats.decode.check import checked
 from .._model import Effect, Key, View
 from .._storage import codec, letters, tables
+from .._storage.state import Draft
 from .._storage.store import Store
 from ..errors import Busy, InvalidFact
 from ..facts import Fact

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import attrs
 
-from .._shared.reading import NoLineage
+from .._formats.reading import NoLineage
 from ..errors import InvalidFact
 from ..facts import Fact
 from ..settings import Limits

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from .._decode.check import checked
 from .._delivery.attempt import place_of
 from .._delivery.entry import Ticket
 from .._delivery.router import Router, WhenFull
+from .._formats.decode.check import checked
 from ..errors import Busy, InvalidFact
 from ..facts import Fact
 

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import time
 
-from ..text import printable
+from .._text import printable
 
 ROOT = "acl_lineage_pipeline"
 

@@ -8,8 +8,8 @@ from .._delivery.admission import Meant, Redelivery
 from .._delivery.counters import LOSSES
 from .._delivery.lane import Lane, Receipt
 from .._delivery.router import Router
-from .._delivery.state import Draft
 from .._model import Effect, Key, View
+from .._storage.state import Draft
 
 KeysByPipeline = dict[str, list[Key]]
 

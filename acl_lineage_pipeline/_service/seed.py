@@ -7,8 +7,8 @@ from functools import partial
 
 from .._delivery.admission import Meant, Redelivery
 from .._delivery.router import Router
-from .._delivery.state import Draft
 from .._model import Key
+from .._storage.state import Draft
 
 _CHUNK = 64
 

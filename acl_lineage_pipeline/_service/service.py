@@ -16,8 +16,8 @@ from .._delivery.admission import Meant, Redelivery
 from .._delivery.attempt import place_of
 from .._delivery.lane import Lane
 from .._delivery.pipeline import RunningPipeline
-from .._delivery.state import Draft
 from .._storage import codec, letters, tables
+from .._storage.state import Draft
 from .._storage.store import Store
 from ..component import Exporter, Extension, in_thread
 from ..errors import Busy, ConfigError

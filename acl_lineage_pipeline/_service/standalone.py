@@ -5,9 +5,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from .._chain import Chain
 from .._config.model import Config, Spec
 from .._delivery.router import Router
+from .._processing.chain import Chain
 from .._storage.database import FILE_NAME
 from .._storage.read_only import ReadOnlyState, ReadOnlyStore
 from ..component import Exporter, Extension, State

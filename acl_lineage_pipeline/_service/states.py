@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from .._config.model import Config
 from .._delivery.pipeline import RunningPipeline
-from .._delivery.state import MemoryState, State
-from .._delivery.stored_state import StoredState, StoredStates
+from .._storage.state import MemoryState, State
 from .._storage.store import Store
+from .._storage.stored_state import StoredState, StoredStates
 from ..settings import Limits
 
 

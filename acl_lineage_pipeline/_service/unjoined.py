@@ -7,7 +7,7 @@ from typing import Any
 from .._delivery.pipeline import RunningPipeline
 from .._model import Key, View
 from .._model.names import named
-from .._shared.unjoined import Unjoined, unjoined
+from .._model.unjoined import Unjoined, unjoined
 from ..facts import DatasetId
 
 _SHOWN = 20

@@ -8,7 +8,7 @@ import zlib
 
 import msgspec
 
-from .._decode.payload import Payload, to_fact, to_payload
+from .._formats.decode.payload import Payload, to_fact, to_payload
 from .._model import Effect, decode_effect
 from ..facts import Fact
 

@@ -16,7 +16,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from .. import _model
-from .._decode.check import checked
+from .._formats.decode.check import checked
 from .._model import Effect, Key, Record
 from ..errors import ConfigError, InvalidFact
 from ..facts import DatasetId, Fact

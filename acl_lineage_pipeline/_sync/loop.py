@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from .._cache import Cache, digest
 from .._model import DatasetState, Effect, Key, Record, Trust, View, apply, commit
 from .._model.effect import ENDED
 from .._model.names import key_of
 from .._model.state import SOURCE
-from ..cache import Cache, digest
 from ..errors import DeliveryError, KeyRefused, NotTried, Rejected, Retryable, Skipped
 from ..facts import DatasetId, Fact
 from .claims import Claim, Claims

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ..cache import Cache, digest
+from .._cache import Cache, digest
 from ..facts import Fact, Job
 
 

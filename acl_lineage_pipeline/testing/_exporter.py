@@ -11,9 +11,9 @@ from .._config import plugins
 from .._config.loader import load
 from .._config.model import Config
 from .._delivery.counters import OUTCOMES
-from .._pipeline import Pipeline
+from .._net.sink import Answer, running_sink
+from .._service.embedding import Pipeline
 from .._service.standalone import Standalone
-from .._sink import Answer, running_sink
 from ..component import Delivery
 from ..errors import DeliveryError, NotTried, Retryable, Skipped
 from ..facts import Fact

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._config.model import Config
-from .._decode.check import checked
+from .._formats.decode.check import checked
 from .._service.standalone import Standalone
 from ..component import Processor
 from ..errors import InvalidFact

@@ -6,10 +6,10 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-from acl_lineage_pipeline._decode.check import checked
-from acl_lineage_pipeline._shared.event_bodies import read_event, split_batch
-from acl_lineage_pipeline._shared.reading import EventSettings
-from acl_lineage_pipeline._shared.unjoined import unjoined
+from acl_lineage_pipeline._formats.decode.check import checked
+from acl_lineage_pipeline._formats.event_bodies import read_event, split_batch
+from acl_lineage_pipeline._formats.reading import EventSettings
+from acl_lineage_pipeline._model.unjoined import unjoined
 from acl_lineage_pipeline.openlineage import render_json
 from acl_lineage_pipeline.records import decode
 from acl_lineage_pipeline.settings import Limits

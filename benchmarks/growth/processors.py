@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from acl_lineage_pipeline._chain import Chain
+from acl_lineage_pipeline._processing.chain import Chain
 from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.facts import Fact, Job
 from acl_lineage_pipeline.processors.physical import PhysicalProcessor

@@ -9,11 +9,11 @@ import attrs
 
 from acl_lineage_pipeline._model import Key, View
 from acl_lineage_pipeline._sync import Difference
+from acl_lineage_pipeline._text import first_line, printable
 from acl_lineage_pipeline.catalog import CatalogWriter, ExposureReport
 from acl_lineage_pipeline.component import Check, Context, Delivery, Exporter
 from acl_lineage_pipeline.facts import Dataset
 from acl_lineage_pipeline.settings import Duration, ExporterConfig, setting
-from acl_lineage_pipeline.text import first_line, printable
 
 _MOST_FINDINGS_LOGGED = 20
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from acl_lineage_pipeline.datasets import FlatField, flatten, parse_type, split_name
+from acl_lineage_pipeline._model.datasets import FlatField, flatten, parse_type, split_name
 from acl_lineage_pipeline.facts import Field
 
 from ._api import Json

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from acl_lineage_pipeline._model import Wanted
-from acl_lineage_pipeline.datasets import ROLE_TAG_PREFIX, RoleTag, split_name
+from acl_lineage_pipeline._model.datasets import ROLE_TAG_PREFIX, RoleTag, split_name
 from acl_lineage_pipeline.facts import Fact
 
 from ._api import Json

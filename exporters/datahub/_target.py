@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import attrs
 
-from acl_lineage_pipeline._shared.differences import differences
+from acl_lineage_pipeline._cache import Cache
 from acl_lineage_pipeline._sync import Difference, Plan, Target, Work
-from acl_lineage_pipeline.cache import Cache
+from acl_lineage_pipeline._sync.differences import differences
 from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.facts import Dataset, Fact
 

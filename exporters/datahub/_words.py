@@ -1,6 +1,6 @@
 """What an aspect shows, in the words of a plan."""
 
-from acl_lineage_pipeline._shared.differences import Shown
+from acl_lineage_pipeline._sync.differences import Shown
 
 from ._api import Json, entity_type
 from ._datasets import ROLE_TAG_URN

@@ -6,12 +6,12 @@ from typing import Literal
 
 import attrs
 
+from acl_lineage_pipeline._text import printable
 from acl_lineage_pipeline.component import Delivery, Exporter, in_thread
 from acl_lineage_pipeline.errors import DeliveryError
 from acl_lineage_pipeline.facts import Fact
 from acl_lineage_pipeline.openlineage import event_time, render_json
 from acl_lineage_pipeline.settings import ExporterConfig, setting
-from acl_lineage_pipeline.text import printable
 
 
 @attrs.frozen(kw_only=True)

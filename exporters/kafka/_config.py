@@ -4,7 +4,7 @@ from typing import Literal
 
 import attrs
 
-from acl_lineage_pipeline.kafka import DEFAULT_TOPIC, ConnectionConfig, topic_name
+from acl_lineage_pipeline._kafka.connection import DEFAULT_TOPIC, ConnectionConfig, topic_name
 from acl_lineage_pipeline.settings import ByteSize, ExporterConfig, QueueConfig, setting
 
 

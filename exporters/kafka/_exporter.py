@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
 
-from acl_lineage_pipeline._shared.kafka_topics import TopicWatch
+from acl_lineage_pipeline._kafka.connection import Connection
+from acl_lineage_pipeline._kafka.topics import TopicWatch
 from acl_lineage_pipeline.component import Check, Context, Delivery, Exporter, in_thread
 from acl_lineage_pipeline.errors import DeliveryError, NotTried, Rejected, Retryable
-from acl_lineage_pipeline.kafka import Connection
 
 from ._config import KafkaExporterConfig
 from ._messages import Encoder, Message

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import attrs
 
 from acl_lineage_pipeline import otlp
+from acl_lineage_pipeline._kafka.conclusions import Header, to_header
 from acl_lineage_pipeline._model import INHERITED
 from acl_lineage_pipeline._model.names import key_of
-from acl_lineage_pipeline._shared.kafka_conclusions import Header, to_header
 from acl_lineage_pipeline.component import Context, Delivery
 from acl_lineage_pipeline.facts import Fact
 from acl_lineage_pipeline.openlineage import render_json

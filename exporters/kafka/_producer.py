@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from acl_lineage_pipeline._kafka.connection import Connection
 from acl_lineage_pipeline.component import require
 from acl_lineage_pipeline.errors import ConfigError, DeliveryError, Rejected, Retryable
-from acl_lineage_pipeline.kafka import Connection
 
 from ._config import KafkaExporterConfig
 from ._messages import Message

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping
 import attrs
 
 from acl_lineage_pipeline._model import Wanted
-from acl_lineage_pipeline._shared.flat_columns import FlatColumns
 from acl_lineage_pipeline._sync import Difference
+from acl_lineage_pipeline._sync.flat_columns import FlatColumns
 from acl_lineage_pipeline.facts import DatasetId, Fact
 from acl_lineage_pipeline.openlineage import PRODUCER, Event, facet, render
 

@@ -6,8 +6,8 @@ from typing import Literal
 import attrs
 
 from acl_lineage_pipeline._model import ShownEdge, ShownLineage, Wanted
-from acl_lineage_pipeline._shared.flat_columns import nearest_column
 from acl_lineage_pipeline._sync import Difference, Plan, Work
+from acl_lineage_pipeline._sync.flat_columns import nearest_column
 from acl_lineage_pipeline.facts import DatasetId, Fact
 from acl_lineage_pipeline.openlineage import Event, render
 

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import attrs
 
+from acl_lineage_pipeline._cache import Cache
 from acl_lineage_pipeline._model import ShownLineage, Wanted
 from acl_lineage_pipeline._sync import Work
-from acl_lineage_pipeline.cache import Cache
 from acl_lineage_pipeline.facts import DatasetId
 
 from . import _jobs as jobs

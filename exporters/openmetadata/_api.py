@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from acl_lineage_pipeline._cache import Cache
 from acl_lineage_pipeline._sync import StaleRead
-from acl_lineage_pipeline.cache import Cache
 from acl_lineage_pipeline.errors import Rejected
 from acl_lineage_pipeline.http import Backend, segment
 

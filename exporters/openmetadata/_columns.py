@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
 from acl_lineage_pipeline._model.columns import Columns
+from acl_lineage_pipeline._model.datasets import parse_type, split_name
 from acl_lineage_pipeline._model.names import quoted
-from acl_lineage_pipeline.datasets import parse_type, split_name
 from acl_lineage_pipeline.facts import Field
 
 from ._api import Json

@@ -6,9 +6,15 @@ from collections.abc import Mapping
 
 import attrs
 
-from acl_lineage_pipeline.cache import digest
+from acl_lineage_pipeline._cache import digest
+from acl_lineage_pipeline._model.datasets import (
+    completed,
+    is_dropped,
+    respelled,
+    role_tags,
+    split_name,
+)
 from acl_lineage_pipeline.component import Delivery
-from acl_lineage_pipeline.datasets import completed, is_dropped, respelled, role_tags, split_name
 from acl_lineage_pipeline.errors import Rejected, Skipped
 from acl_lineage_pipeline.facts import Dataset, Fact, Field, Job
 from acl_lineage_pipeline.http import Backend

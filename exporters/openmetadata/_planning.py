@@ -6,8 +6,8 @@ from functools import cached_property
 import attrs
 
 from acl_lineage_pipeline._model import Wanted
-from acl_lineage_pipeline._shared.differences import Shown, differences
 from acl_lineage_pipeline._sync import Difference, Plan, Work
+from acl_lineage_pipeline._sync.differences import Shown, differences
 from acl_lineage_pipeline.facts import Dataset, DatasetId, Job, Origin
 
 from ._api import Json

@@ -9,7 +9,7 @@ from typing import Literal
 import attrs
 
 from acl_lineage_pipeline._model import Wanted
-from acl_lineage_pipeline._shared.differences import Shown
+from acl_lineage_pipeline._sync.differences import Shown
 
 from ._api import Json
 from ._columns import columns_of, pruned, redefined, walk, widened

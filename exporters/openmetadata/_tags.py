@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from acl_lineage_pipeline._model import Wanted
-from acl_lineage_pipeline.datasets import split_name
+from acl_lineage_pipeline._model.datasets import split_name
 
 from ._api import Json
 from ._columns import ColumnIndex

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from acl_lineage_pipeline._cache import Cache
 from acl_lineage_pipeline._sync import StaleRead
-from acl_lineage_pipeline.cache import Cache
 from acl_lineage_pipeline.errors import Rejected
 from acl_lineage_pipeline.http import segment
 

@@ -6,8 +6,8 @@ from typing import ClassVar, Literal
 
 import attrs
 
+from acl_lineage_pipeline._model.datasets import split_name
 from acl_lineage_pipeline._sync import SyncedConfig
-from acl_lineage_pipeline.datasets import split_name
 from acl_lineage_pipeline.http import base_url, variable_name
 from acl_lineage_pipeline.settings import Duration, setting
 

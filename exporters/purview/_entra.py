@@ -4,10 +4,10 @@ import asyncio
 import os
 from typing import Any
 
+from acl_lineage_pipeline._text import first_line
 from acl_lineage_pipeline.component import require
 from acl_lineage_pipeline.errors import DeliveryError, KeyUnavailable, Retryable
 from acl_lineage_pipeline.http import read_secret_file
-from acl_lineage_pipeline.text import first_line
 
 from ._config import EntraConfig, PurviewConfig
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 import attrs
 
 from acl_lineage_pipeline._model import ShownLineage, Wanted
-from acl_lineage_pipeline._shared.flat_columns import nearest_column
 from acl_lineage_pipeline._sync import Plan, Work
+from acl_lineage_pipeline._sync.flat_columns import nearest_column
 from acl_lineage_pipeline.facts import DatasetId
 
 from . import _processes as processes

@@ -8,12 +8,12 @@ from urllib.parse import unquote
 import attrs
 import msgspec
 
+from acl_lineage_pipeline._cache import short_hash
 from acl_lineage_pipeline._model import Wanted
-from acl_lineage_pipeline._shared.flat_columns import FlatColumns
-from acl_lineage_pipeline.cache import short_hash
+from acl_lineage_pipeline._sync.flat_columns import FlatColumns
+from acl_lineage_pipeline._text import first_line
 from acl_lineage_pipeline.errors import Rejected
 from acl_lineage_pipeline.facts import DatasetId
-from acl_lineage_pipeline.text import first_line
 
 from ._assets import DEFINED, DROPPED, REFERENCED, Asset, Entity, Ref
 from ._types import COLUMN, DATASET, MAX_COLUMNS, MAX_NAME_BYTES, MAX_VALUE_BYTES

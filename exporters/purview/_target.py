@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator, Mapping
 
 import attrs
 
+from acl_lineage_pipeline._cache import Cache
 from acl_lineage_pipeline._model import Wanted
-from acl_lineage_pipeline._shared.flat_columns import FlatColumns
 from acl_lineage_pipeline._sync import Plan, Target, Work
-from acl_lineage_pipeline.cache import Cache
+from acl_lineage_pipeline._sync.flat_columns import FlatColumns
 from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact
 
 from ._api import DataMap

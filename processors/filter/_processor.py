@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
-from acl_lineage_pipeline._shared.processors import Remover
-from acl_lineage_pipeline._shared.run_ends import RunEnds, is_bare_end
+from acl_lineage_pipeline._processing.processors import Remover
+from acl_lineage_pipeline._processing.pruning import pruned
+from acl_lineage_pipeline._processing.run_ends import RunEnds, is_bare_end
 from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.facts import Dataset, Fact, Symlink
-from acl_lineage_pipeline.pruning import pruned
 
 from ._config import FilterConfig, FilterRule
 

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import attrs
 
-from acl_lineage_pipeline._shared.processors import Remover
+from acl_lineage_pipeline._model.datasets import ROLE_TAG_PREFIX
+from acl_lineage_pipeline._processing.processors import Remover
 from acl_lineage_pipeline.component import Check, in_thread
-from acl_lineage_pipeline.datasets import ROLE_TAG_PREFIX
 from acl_lineage_pipeline.errors import ConfigError, KeyUnavailable
 from acl_lineage_pipeline.facts import Dataset, Fact, Job
 from acl_lineage_pipeline.http import read_secret_file, variable_name

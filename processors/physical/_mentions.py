@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import attrs
 
-from acl_lineage_pipeline.datasets import ROLE_TAG_PREFIX, split_name
+from acl_lineage_pipeline._model.datasets import ROLE_TAG_PREFIX, split_name
 from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact, Job, Parent, Tag
 
 T = TypeVar("T")

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import attrs
 
-from acl_lineage_pipeline._shared.processors import Remover
-from acl_lineage_pipeline._shared.run_ends import RunEnds, is_bare_end
+from acl_lineage_pipeline._processing.processors import Remover
+from acl_lineage_pipeline._processing.pruning import pruned
+from acl_lineage_pipeline._processing.run_ends import RunEnds, is_bare_end
 from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact
-from acl_lineage_pipeline.pruning import pruned
 from acl_lineage_pipeline.settings import setting
 
 from ._mentions import without_mentions

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import attrs
 
-from acl_lineage_pipeline._shared.processors import Renamer
-from acl_lineage_pipeline._shared.reading import is_virtual
+from acl_lineage_pipeline._formats.reading import is_virtual
+from acl_lineage_pipeline._processing.processors import Renamer
 from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.facts import Dataset, Fact, Job, Origin, Parent, Symlink
 

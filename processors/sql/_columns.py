@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 
-from acl_lineage_pipeline.cache import Cache
-from acl_lineage_pipeline.datasets import parse_type
+from acl_lineage_pipeline._cache import Cache
+from acl_lineage_pipeline._model.datasets import parse_type
+from acl_lineage_pipeline._sql.lexer import normalize
 from acl_lineage_pipeline.facts import Dataset, Fact, Field
-from acl_lineage_pipeline.sqltext import normalize
 
 _MAX_KNOWN_CLEAN = 20_000
 _MAX_KNOWN_LENGTH = 128

@@ -5,11 +5,11 @@ from typing import Literal
 
 import attrs
 
-from acl_lineage_pipeline._shared.processors import Remover
+from acl_lineage_pipeline._processing.processors import Remover
+from acl_lineage_pipeline._sql.lexer import normalize
 from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.facts import Fact
 from acl_lineage_pipeline.settings import setting
-from acl_lineage_pipeline.sqltext import normalize
 
 from ._columns import ColumnCleaner
 from ._dialects import is_readable

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import attrs
 
-from acl_lineage_pipeline.text import first_line
+from acl_lineage_pipeline._text import first_line
 
 from ._node import Node
 from ._poller import Poller

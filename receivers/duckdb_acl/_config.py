@@ -3,8 +3,8 @@ from urllib.parse import urlsplit
 
 import attrs
 
+from acl_lineage_pipeline._net.oidc import OidcConfig
 from acl_lineage_pipeline.http import TlsConfig, is_loopback, variable_name
-from acl_lineage_pipeline.oidc import OidcConfig
 from acl_lineage_pipeline.settings import Duration, setting
 
 _DOOR = re.compile(r"grpc(\+tls)?://([\w.-]+|\[[0-9A-Fa-f:.]+\]):\d{1,5}", re.ASCII)

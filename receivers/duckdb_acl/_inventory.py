@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 import msgspec
 
+from acl_lineage_pipeline._model.datasets import split_name
 from acl_lineage_pipeline._model.names import folded_name
-from acl_lineage_pipeline.datasets import split_name
 from acl_lineage_pipeline.facts import Dataset, Fact
 
 _FORMAT = 1

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import attrs
 
-from acl_lineage_pipeline._shared.gaps import report_gap
+from acl_lineage_pipeline._service.gaps import report_gap
 from acl_lineage_pipeline.component import Context
 
 from ._cursor import Cursor, Step

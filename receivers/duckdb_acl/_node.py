@@ -2,7 +2,7 @@
 
 import attrs
 
-from acl_lineage_pipeline.text import first_line
+from acl_lineage_pipeline._text import first_line
 
 from ._cursor import OVERLAP, Cursor, Row, Scan, Vitals
 from ._sessions import NoAnswerError, NodeError, Session

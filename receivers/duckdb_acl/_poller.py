@@ -9,12 +9,12 @@ from functools import partial
 
 import attrs
 
-from acl_lineage_pipeline._shared.reading import NoLineage
+from acl_lineage_pipeline._formats.reading import NoLineage
+from acl_lineage_pipeline._text import first_line
 from acl_lineage_pipeline.component import Context, Intake
 from acl_lineage_pipeline.errors import Busy, InvalidFact
 from acl_lineage_pipeline.facts import Fact
 from acl_lineage_pipeline.records import decode
-from acl_lineage_pipeline.text import first_line
 
 from ._config import DuckdbAclConfig
 from ._cursor import Cursor, Row, Scan, Step, Vitals, advance

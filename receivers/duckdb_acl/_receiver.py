@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import ClassVar
 
+from acl_lineage_pipeline._net.oidc import ClientCredentials
 from acl_lineage_pipeline.component import Check, Context, Intake, Receiver
 from acl_lineage_pipeline.errors import ConfigError
 from acl_lineage_pipeline.http import Keys, read_secret_file
-from acl_lineage_pipeline.oidc import ClientCredentials
 
 from ._bootstrap import Bootstrap, summary
 from ._config import DuckdbAclConfig, NodeAuthConfig

@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from acl_lineage_pipeline._shared.reloading import Reloading
+from acl_lineage_pipeline._net.reloading import Reloading
+from acl_lineage_pipeline._text import first_line
 from acl_lineage_pipeline.component import in_thread, require
 from acl_lineage_pipeline.errors import ConfigError, KeyUnavailable
 from acl_lineage_pipeline.http import Keys, TlsConfig
-from acl_lineage_pipeline.text import first_line
 
 Rows = list[tuple[Any, ...]]
 

@@ -2,7 +2,7 @@ from typing import Literal
 
 import attrs
 
-from acl_lineage_pipeline._shared.reading import EventSettings
+from acl_lineage_pipeline._formats.reading import EventSettings
 from acl_lineage_pipeline.settings import Duration, setting
 
 

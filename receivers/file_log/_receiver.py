@@ -7,11 +7,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from acl_lineage_pipeline._text import printable
 from acl_lineage_pipeline.component import Check, Context, Intake, Receiver, in_thread
 from acl_lineage_pipeline.errors import Busy, ConfigError
 from acl_lineage_pipeline.facts import Fact
 from acl_lineage_pipeline.records import Invalid
-from acl_lineage_pipeline.text import printable
 
 from . import _offsets
 from ._config import FileLogConfig

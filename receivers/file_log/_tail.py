@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 
-from acl_lineage_pipeline._shared.reading import EventSettings
+from acl_lineage_pipeline._formats.reading import EventSettings
 from acl_lineage_pipeline.files import FileReader, Outcome, Position
 from acl_lineage_pipeline.settings import Limits
 

@@ -4,8 +4,8 @@ from typing import Literal
 
 import attrs
 
-from acl_lineage_pipeline._shared.reading import EventSettings
-from acl_lineage_pipeline.kafka import DEFAULT_TOPIC, ConnectionConfig, topic_name
+from acl_lineage_pipeline._formats.reading import EventSettings
+from acl_lineage_pipeline._kafka.connection import DEFAULT_TOPIC, ConnectionConfig, topic_name
 from acl_lineage_pipeline.settings import Duration, setting
 
 Encoding = Literal["otlp_proto", "otlp_json", "json", "openlineage"]

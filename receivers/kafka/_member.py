@@ -6,10 +6,10 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from acl_lineage_pipeline._shared.kafka_topics import TopicWatch
+from acl_lineage_pipeline._kafka.connection import Connection
+from acl_lineage_pipeline._kafka.topics import TopicWatch
 from acl_lineage_pipeline.component import Context, require
 from acl_lineage_pipeline.errors import ConfigError
-from acl_lineage_pipeline.kafka import Connection
 
 from . import _offsets
 from ._config import KafkaReceiverConfig

@@ -3,7 +3,7 @@
 import re
 
 from acl_lineage_pipeline import otlp
-from acl_lineage_pipeline._shared.reading import EventSettings, NoLineage
+from acl_lineage_pipeline._formats.reading import EventSettings, NoLineage
 from acl_lineage_pipeline.errors import InvalidFact, NotAFact
 from acl_lineage_pipeline.records import Invalid, decode
 from acl_lineage_pipeline.settings import Limits

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from acl_lineage_pipeline._shared.kafka_topics import Topic
+from acl_lineage_pipeline._kafka.topics import Topic
 from acl_lineage_pipeline.component import require
 
 from ._partition import Note, Partition, Position

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from acl_lineage_pipeline._shared.kafka_topics import Survey, TopicWatch
+from acl_lineage_pipeline._kafka.topics import Survey, TopicWatch
 from acl_lineage_pipeline.component import require
 
 from ._partition import Fetched, Loss, Note, Partition, Position

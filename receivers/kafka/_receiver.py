@@ -5,13 +5,13 @@ import contextlib
 import time
 from collections.abc import Mapping, Sequence
 
-from acl_lineage_pipeline._shared import kafka_conclusions
-from acl_lineage_pipeline._shared.gaps import report_gap
-from acl_lineage_pipeline._shared.kafka_topics import TopicWatch
+from acl_lineage_pipeline._kafka import conclusions as kafka_conclusions
+from acl_lineage_pipeline._kafka.connection import Connection
+from acl_lineage_pipeline._kafka.topics import TopicWatch
+from acl_lineage_pipeline._service.gaps import report_gap
 from acl_lineage_pipeline.component import Check, Context, Intake, Receiver, in_thread
 from acl_lineage_pipeline.errors import Busy, InvalidFact
 from acl_lineage_pipeline.facts import Fact
-from acl_lineage_pipeline.kafka import Connection
 
 from . import _messages
 from ._config import KafkaReceiverConfig

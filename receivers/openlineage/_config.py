@@ -1,6 +1,6 @@
 import attrs
 
-from acl_lineage_pipeline._shared.reading import EventSettings
+from acl_lineage_pipeline._formats.reading import EventSettings
 from acl_lineage_pipeline.listener import ListenerConfig, host_and_port
 from acl_lineage_pipeline.settings import ByteSize, setting
 

@@ -7,8 +7,8 @@ import attrs
 import msgspec
 from aiohttp import web
 
-from acl_lineage_pipeline._shared.event_bodies import read_event, split_batch
-from acl_lineage_pipeline._shared.requests import (
+from acl_lineage_pipeline._formats.event_bodies import read_event, split_batch
+from acl_lineage_pipeline._net.requests import (
     RETRY_SECONDS,
     DecodeError,
     Hold,

@@ -5,7 +5,7 @@ from functools import partial
 import attrs
 
 from acl_lineage_pipeline import otlp
-from acl_lineage_pipeline._shared.requests import Hold, Requests
+from acl_lineage_pipeline._net.requests import Hold, Requests
 
 _REASONS_SHOWN = 5
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from acl_lineage_pipeline._shared.requests import RETRY_SECONDS
+from acl_lineage_pipeline._net.requests import RETRY_SECONDS
 from acl_lineage_pipeline.otlp import Encoding
 
 from ._admission import Outcome

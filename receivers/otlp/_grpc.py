@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from acl_lineage_pipeline import otlp
-from acl_lineage_pipeline._shared.reloading import Reloading
+from acl_lineage_pipeline._net.reloading import Reloading
 from acl_lineage_pipeline.component import Context, require
 from acl_lineage_pipeline.errors import Busy, ConfigError, KeyUnavailable
 from acl_lineage_pipeline.listener import Access, ListenerTlsConfig, bind

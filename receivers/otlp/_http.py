@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from acl_lineage_pipeline import otlp
-from acl_lineage_pipeline._shared.requests import RETRY_SECONDS
+from acl_lineage_pipeline._net.requests import RETRY_SECONDS
 from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.errors import Busy
 from acl_lineage_pipeline.listener import Listener

@@ -13,7 +13,7 @@ from opentelemetry import context
 from opentelemetry.sdk.resources import Resource
 
 from acl_lineage_pipeline import Pipeline
-from acl_lineage_pipeline._sink import running_sink
+from acl_lineage_pipeline._net.sink import running_sink
 from acl_lineage_pipeline.errors import InvalidFact
 from acl_lineage_pipeline.exporters.openlineage import OpenLineageExporter
 from acl_lineage_pipeline.openlineage import render

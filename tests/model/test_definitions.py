@@ -4,8 +4,8 @@ import attrs
 import pytest
 
 from acl_lineage_pipeline._model import Trust, decode, encode
+from acl_lineage_pipeline._model.datasets import RoleTag
 from acl_lineage_pipeline._model.state import sealed
-from acl_lineage_pipeline.datasets import RoleTag
 from acl_lineage_pipeline.facts import Field, Tag
 
 from .history import SPARK, History, every_column, granted, table

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from acl_lineage_pipeline._shared.reading import EventSettings
+from acl_lineage_pipeline._formats.reading import EventSettings
 from acl_lineage_pipeline.errors import InvalidFact, NotAFact
 from acl_lineage_pipeline.facts import Field, Origin, Parent, Symlink, Tag
 from acl_lineage_pipeline.files import read_facts
@@ -18,7 +18,7 @@ from acl_lineage_pipeline.openlineage import PRODUCER as OUR_PRODUCER
 from acl_lineage_pipeline.openlineage import render, render_json
 from acl_lineage_pipeline.records import Invalid, decode, decode_record, encode_payload, encode_row
 from acl_lineage_pipeline.settings import Limits
-from tests.core.test_records import JSON_VALUES
+from tests.formats.test_records import JSON_VALUES
 from tests.producers.events import (
     LAKE,
     PRODUCER,

@@ -4,7 +4,7 @@ import attrs
 import pytest
 
 from acl_lineage_pipeline import _model as model
-from acl_lineage_pipeline._shared.reading import EventSettings, NoLineage
+from acl_lineage_pipeline._formats.reading import EventSettings, NoLineage
 from acl_lineage_pipeline.openlineage import render_json
 from acl_lineage_pipeline.records import decode
 from tests.backends.generator import random_steps, seeds

@@ -1,11 +1,11 @@
 import duckdb
 import pytest
 
-from acl_lineage_pipeline._shared import select_star
-from acl_lineage_pipeline._shared.select_star import derive
+from acl_lineage_pipeline._sql import select_star
+from acl_lineage_pipeline._sql.lexer import normalize
+from acl_lineage_pipeline._sql.select_star import derive
 from acl_lineage_pipeline.facts import Field
 from acl_lineage_pipeline.records import decode
-from acl_lineage_pipeline.sqltext import normalize
 from tests.producers.events import copied, dataset, event, facet
 
 KNOWN = {

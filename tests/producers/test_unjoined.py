@@ -3,7 +3,7 @@ import io
 import pytest
 import yaml
 
-from acl_lineage_pipeline._shared.unjoined import unjoined
+from acl_lineage_pipeline._model.unjoined import unjoined
 from acl_lineage_pipeline.processors.rename._config import RenameRule
 from acl_lineage_pipeline.processors.rename._rules import Rules
 

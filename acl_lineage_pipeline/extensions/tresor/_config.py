@@ -4,8 +4,8 @@ from urllib.parse import urlsplit
 
 import attrs
 
+from acl_lineage_pipeline._net.oidc import OidcConfig
 from acl_lineage_pipeline.http import TlsConfig, base_url, is_loopback
-from acl_lineage_pipeline.oidc import OidcConfig
 from acl_lineage_pipeline.settings import Duration, setting
 
 

@@ -8,10 +8,10 @@ from urllib.parse import quote
 import attrs
 import msgspec
 
+from acl_lineage_pipeline._net.oidc import ClientCredentials, JsonClient, OidcConfig
+from acl_lineage_pipeline._text import first_line
 from acl_lineage_pipeline.component import Check, Context, SecretService
 from acl_lineage_pipeline.errors import KeyUnavailable
-from acl_lineage_pipeline.oidc import ClientCredentials, JsonClient, OidcConfig
-from acl_lineage_pipeline.text import first_line
 
 from ._config import TresorConfig
 

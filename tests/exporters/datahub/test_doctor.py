@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from acl_lineage_pipeline._http.config import AuthConfig
+from acl_lineage_pipeline._net.http.config import AuthConfig
 from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.exporters.datahub import DataHubExporter
 from acl_lineage_pipeline.exporters.datahub._config import DataHubConfig, NamespaceConfig

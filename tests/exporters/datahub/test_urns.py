@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from acl_lineage_pipeline.datasets import RoleTag
+from acl_lineage_pipeline._model.datasets import RoleTag
 from acl_lineage_pipeline.exporters.datahub._config import DataHubConfig, NamespaceConfig
 from acl_lineage_pipeline.exporters.datahub._urns import Names, field_urn, run_urn, tag_urn
 from acl_lineage_pipeline.facts import Dataset, Fact, Job, Origin

@@ -6,8 +6,13 @@ import sys
 import pytest
 
 from acl_lineage_pipeline import Pipeline
+from acl_lineage_pipeline._kafka.connection import (
+    Connection,
+    ConnectionConfig,
+    KafkaAuthConfig,
+    SaslConfig,
+)
 from acl_lineage_pipeline.errors import ConfigError
-from acl_lineage_pipeline.kafka import Connection, ConnectionConfig, KafkaAuthConfig, SaslConfig
 from tests.peers.process import free_port
 from tests.support import ROOT, cli, config_for
 

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from acl_lineage_pipeline.testing import check_exporter, dataset, write
-from tests.http.test_backend import deliver
+from tests.net.http.test_backend import deliver
 from tests.producers.events import event
 from tests.support import by_time, running_sink, sample_events, sample_rows
 

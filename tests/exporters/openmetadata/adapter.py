@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import httpx
 
-from acl_lineage_pipeline.datasets import split_name
+from acl_lineage_pipeline._model.datasets import split_name
 from tests.backends.adapter import Backend, Grant, Seen
 from tests.backends.world import Edge, Key
 

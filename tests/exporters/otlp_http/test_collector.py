@@ -1,7 +1,7 @@
 import pytest
 
 from acl_lineage_pipeline import Pipeline, otlp
-from tests.otlp.requests import FACTS
+from tests.formats.otlp.requests import FACTS
 from tests.peers.collector import collector
 from tests.peers.process import free_port
 from tests.support import config_for

@@ -13,7 +13,7 @@ from acl_lineage_pipeline.errors import Busy, NotTried, Rejected, Retryable
 from acl_lineage_pipeline.exporters.otlp_http import OtlpHttpExporter
 from acl_lineage_pipeline.listener import Listener, ListenerConfig
 from acl_lineage_pipeline.settings import QueueConfig
-from tests.otlp.requests import FACTS
+from tests.formats.otlp.requests import FACTS
 from tests.receivers.otlp.harness import address, receiving
 from tests.support import balanced, config_for
 

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from acl_lineage_pipeline import records
-from acl_lineage_pipeline.datasets import flatten
+from acl_lineage_pipeline._model.datasets import flatten
 from acl_lineage_pipeline.exporters.purview._tables import table_ref
 from acl_lineage_pipeline.exporters.purview._types import TYPES
 from tests.backends import scenario

@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import pytest
 import trustme
 
-from acl_lineage_pipeline import oidc as oidc_module
+from acl_lineage_pipeline._net import oidc as oidc_module
+from acl_lineage_pipeline._net.oidc import OidcConfig
 from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.errors import KeyUnavailable
 from acl_lineage_pipeline.extensions.tresor import TresorExtension
 from acl_lineage_pipeline.extensions.tresor._config import TresorConfig
 from acl_lineage_pipeline.http import TlsConfig
-from acl_lineage_pipeline.oidc import OidcConfig
 from tests.standins.tresor import CLIENT_ID, CLIENT_SECRET, Issuer, Tresor
 
 CLIENT = {"client_id": CLIENT_ID, "client_secret_env": "CLIENT_SECRET"}

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import trustme
 
+from acl_lineage_pipeline._net.oidc import OidcConfig
 from acl_lineage_pipeline.errors import ConfigError
 from acl_lineage_pipeline.http import TlsConfig
-from acl_lineage_pipeline.oidc import OidcConfig
 from acl_lineage_pipeline.receivers.duckdb_acl._config import DuckdbAclConfig, NodeAuthConfig
 from tests.receivers.duckdb_acl.bench import until, writes
 from tests.standins.door import Door

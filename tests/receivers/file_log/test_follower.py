@@ -13,8 +13,8 @@ from acl_lineage_pipeline.receivers.file_log._config import FileLogConfig
 from acl_lineage_pipeline.receivers.file_log._finding import included_files
 from acl_lineage_pipeline.records import Invalid
 from acl_lineage_pipeline.settings import Limits
-from tests.files.support import FACTS, LINES, ROWS, copied_by_duckdb
-from tests.files.test_forms import FORMS
+from tests.formats.files.support import FACTS, LINES, ROWS, copied_by_duckdb
+from tests.formats.files.test_forms import FORMS
 
 
 class Logs:

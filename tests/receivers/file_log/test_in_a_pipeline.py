@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from acl_lineage_pipeline import Pipeline
-from tests.files.support import LINES
+from tests.formats.files.support import LINES
 from tests.peers.process import wait_until
 from tests.support import by_time, config_for, sample_events
 

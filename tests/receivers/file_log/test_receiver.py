@@ -10,7 +10,7 @@ import pytest
 from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.errors import Busy, ConfigError
 from acl_lineage_pipeline.receivers.file_log import FileLogReceiver, _receiver
-from tests.files.support import FACTS, LINES
+from tests.formats.files.support import FACTS, LINES
 
 
 class Core:

@@ -14,7 +14,7 @@ from functools import partial
 import pytest
 
 from acl_lineage_pipeline import Pipeline, http
-from acl_lineage_pipeline._shared.kafka_conclusions import concluded
+from acl_lineage_pipeline._kafka.conclusions import concluded
 from acl_lineage_pipeline._sync import loop
 from acl_lineage_pipeline.exporters.openmetadata import _writing
 from acl_lineage_pipeline.receivers.kafka._messages import read

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acl_lineage_pipeline import otlp
-from acl_lineage_pipeline._shared import kafka_conclusions
-from acl_lineage_pipeline._shared.reading import EventSettings
+from acl_lineage_pipeline._formats.reading import EventSettings
+from acl_lineage_pipeline._kafka import conclusions as kafka_conclusions
 from acl_lineage_pipeline.errors import InvalidFact
 from acl_lineage_pipeline.openlineage import render_json
 from acl_lineage_pipeline.receivers.kafka._messages import read

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from acl_lineage_pipeline import Pipeline
-from acl_lineage_pipeline import kafka as connecting
+from acl_lineage_pipeline._kafka import connection as connecting
 from tests.peers.process import free_port, wait_until
 from tests.support import ROOT, sample_rows
 

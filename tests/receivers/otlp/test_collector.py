@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from acl_lineage_pipeline import Pipeline
-from tests.otlp.requests import LINES, ROWS
+from tests.formats.otlp.requests import LINES, ROWS
 from tests.peers.collector import collector
 from tests.peers.process import wait_until
 from tests.support import ROOT, SAMPLE, by_time, cli

@@ -12,8 +12,8 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 
 from acl_lineage_pipeline.errors import Busy, ConfigError
 from acl_lineage_pipeline.listener import ListenerAuthConfig
-from tests.listener.certificates import Certificates
-from tests.otlp.requests import FACTS, LINES, record, request
+from tests.formats.otlp.requests import FACTS, LINES, record, request
+from tests.net.listener.certificates import Certificates
 from tests.receivers.otlp.harness import address, receiving, until
 
 METHOD = "/opentelemetry.proto.collector.logs.v1.LogsService/Export"

@@ -15,7 +15,7 @@ from acl_lineage_pipeline.errors import Busy
 from acl_lineage_pipeline.listener import ListenerAuthConfig
 from acl_lineage_pipeline.otlp import CONTENT_TYPES
 from acl_lineage_pipeline.receivers.otlp._config import Protocols
-from tests.otlp.requests import FACTS, LINES, record, request
+from tests.formats.otlp.requests import FACTS, LINES, record, request
 from tests.receivers.otlp.harness import address, receiving, until
 from tests.support import sample_events
 

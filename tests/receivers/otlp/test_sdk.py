@@ -11,7 +11,7 @@ from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
 from opentelemetry.sdk.resources import Resource
 
 from acl_lineage_pipeline import Pipeline
-from tests.otlp.requests import FACTS, ROWS
+from tests.formats.otlp.requests import FACTS, ROWS
 from tests.peers.process import wait_until
 from tests.support import by_time, config_for, sample_events
 

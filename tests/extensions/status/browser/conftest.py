@@ -5,10 +5,10 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.extensions.status import large as large_catalog
+from tests.extensions.status.service import serving
 from tests.support import sample_rows
 
-from .. import large as large_catalog
-from ..service import serving
 from .steps import QUIET_CHROMIUM, TAGGED
 
 PATIENCE_MS = 60_000

@@ -7,10 +7,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.catalog.facts import NAMESPACE, define, edge, event, on, write
+from tests.extensions.status.large import FINDINGS
+from tests.extensions.status.service import config_in, serving, serving_config
 from tests.support import cli
 
-from ..large import FINDINGS
-from ..service import config_in, serving, serving_config
 from .steps import card, component, downloaded, field, go, rows_of
 
 pytestmark = pytest.mark.peers

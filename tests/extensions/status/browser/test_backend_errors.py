@@ -7,9 +7,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.catalog.facts import define
+from tests.extensions.status.service import serving
 from tests.support import running_sink
 
-from ..service import serving
 from .steps import STORED, component, go, rows_of
 
 pytestmark = pytest.mark.peers

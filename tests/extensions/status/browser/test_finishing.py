@@ -9,10 +9,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.catalog.facts import define, edge, write
+from tests.extensions.status.large import DATASETS, FINDINGS, LONG_NAME, READERS, STEPS_OF_A_READER
+from tests.extensions.status.service import config_in, serving, serving_config
 from tests.support import cli, running_sink
 
-from ..large import DATASETS, FINDINGS, LONG_NAME, READERS, STEPS_OF_A_READER
-from ..service import config_in, serving, serving_config
 from .steps import STORED, card, component, field, go, part, rows_of, tab
 
 pytestmark = pytest.mark.peers

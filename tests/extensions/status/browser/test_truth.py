@@ -11,11 +11,11 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.catalog.facts import define, drop, edge, write
+from tests.extensions.status.large import FINDINGS
+from tests.extensions.status.service import config_in, in_a_process, serving, serving_config
 from tests.peers.process import free_port, wait_until
 from tests.support import running_sink, sample_rows
 
-from ..large import FINDINGS
-from ..service import config_in, in_a_process, serving, serving_config
 from .steps import STORED, card, component, field, go
 
 pytestmark = pytest.mark.peers

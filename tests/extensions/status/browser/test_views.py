@@ -7,9 +7,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.catalog.facts import NAMESPACE, define, edge, write
+from tests.extensions.status.service import TOKEN, serving
 from tests.support import running_sink, sample_rows
 
-from ..service import TOKEN, serving
 from .steps import TAG, TAGGED, downloaded, field, go, rows_of
 
 pytestmark = pytest.mark.peers

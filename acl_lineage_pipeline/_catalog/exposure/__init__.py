@@ -1,0 +1,1 @@
+"""The gate: where data that is withheld from a role ends up in the clear."""

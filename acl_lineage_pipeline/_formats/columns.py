@@ -1,0 +1,93 @@
+"""The parts of an event that grow with a table's width: its fields and their lineage.
+
+They are structs rather than dicts, which makes a wide event several times cheaper to build.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from ..facts import DatasetId, Edge, Fact, Field
+
+
+class SchemaField(msgspec.Struct, omit_defaults=True, gc=False):
+    name: str
+    type: str = ""
+    fields: "list[SchemaField] | None" = None
+
+
+class Transformation(msgspec.Struct, omit_defaults=True, frozen=True, gc=False):
+    type: str
+    subtype: str = ""
+    masking: bool = False
+
+
+class InputField(msgspec.Struct, gc=False):
+    namespace: str
+    name: str
+    field: str
+    transformations: tuple[Transformation, ...]
+
+
+class Column(msgspec.Struct, rename="camel", gc=False):
+    input_fields: list[InputField]
+
+
+Columns = dict[str, Column]
+"""By target field; `""` is the whole target."""
+
+
+def schema_fields(fields: Sequence[Field]) -> list[SchemaField]:
+    """The fields as the `schema` facet lists them. A repeated name appears once."""
+    rendered: dict[str, SchemaField] = {}
+    for field in fields:
+        name = field.name
+        if name not in rendered:
+            nested = schema_fields(field.fields) if field.fields else None
+            rendered[name] = SchemaField(name, field.type, nested)
+    return list(rendered.values())
+
+
+def columns_by_target(fact: Fact) -> dict[DatasetId, Columns]:
+    """The column lineage of each dataset that has some. Opaque sources are left out."""
+    if not fact.edges:
+        return {}
+    ids = [(dataset.namespace, dataset.name) for dataset in fact.datasets]
+    targets = {edge.target for edge in fact.edges}
+    if len(targets) == 1:
+        return {ids[targets.pop()]: _columns(fact.edges, ids)}
+    edges: dict[DatasetId, list[Edge]] = {}
+    for edge in fact.edges:
+        edges.setdefault(ids[edge.target], []).append(edge)
+    return {target: _columns(its_edges, ids) for target, its_edges in edges.items()}
+
+
+def _columns(edges: Sequence[Edge], ids: list[DatasetId]) -> Columns:
+    found: Columns = {}
+    crowded: list[Column] = []
+    for edge in edges:
+        if not edge.source_field:
+            continue
+        namespace, name = ids[edge.source]
+        step = Transformation(edge.type, edge.subtype, edge.masking)
+        source = InputField(namespace, name, edge.source_field, (step,))
+        if edge.target_field not in found:
+            found[edge.target_field] = Column([source])
+            continue
+        column = found[edge.target_field]
+        column.input_fields.append(source)
+        if len(column.input_fields) == 2:
+            crowded.append(column)
+    for column in crowded:
+        _merge_repeats(column)
+    return found
+
+
+def _merge_repeats(column: Column) -> None:
+    """List each input field once, with each of its transformations once."""
+    steps: dict[tuple[str, str, str], dict[Transformation, None]] = {}
+    for source in column.input_fields:
+        key = source.namespace, source.name, source.field
+        steps.setdefault(key, {})[source.transformations[0]] = None
+    if len(steps) < len(column.input_fields):
+        column.input_fields = [InputField(*key, tuple(each)) for key, each in steps.items()]

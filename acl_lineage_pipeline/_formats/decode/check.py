@@ -1,0 +1,81 @@
+"""The check of a `Fact` object, wherever it was made: by a plugin, a host or a processor."""
+
+import attrs
+
+from ...errors import InvalidFact
+from ...facts import Fact, _Conclusion
+from ...settings import Limits
+from . import rows
+from .lenient import is_clean
+from .payload import FOREIGN_TYPES, to_payload
+from .rules import valid_fact
+from .times import checked_time
+
+_PLAIN_TEXTS = frozenset(("sql", "dialect", "client", "issuer", "subject", "node_group"))
+_PRIVATE = frozenset(("_checked", "_verbatim"))
+_MAX_GROWTH = 256
+"""Characters by which a plain text may grow, as into a pseudonym, without a new measuring."""
+
+
+def checked(fact: Fact, limits: Limits, before: Fact | None = None) -> Fact:
+    """The fact as a decoder would give it: valid, sized, and with no credentials in its names.
+
+    Use the result, which may be a copy. Raises `InvalidFact`. A fact that has passed these
+    `limits` costs nothing. Nor does one that differs from `before`, which has passed them, only
+    in its SQL and identity.
+    """
+    if not isinstance(fact, Fact):
+        raise InvalidFact(f"not a Fact, but {type(fact).__name__}")
+    if fact._checked is limits:
+        return fact
+    if fact._checked == limits or (before and _changed_harmlessly(fact, before, limits)):
+        fact.__dict__["_checked"] = limits
+        return fact
+    result = _decoded_again(fact, limits)
+    if (conclusion := fact._conclusion) is not None:
+        result.__dict__["_conclusion"] = _checked_conclusion(conclusion, limits)
+    return result
+
+
+def _changed_harmlessly(fact: Fact, before: Fact, limits: Limits) -> bool:
+    if before._checked is not limits and before._checked != limits:
+        return False
+    old = before.__dict__
+    for name, value in fact.__dict__.items():
+        if value is old[name] or name in _PRIVATE:
+            continue
+        if name in _PLAIN_TEXTS:
+            if type(value) is not str or len(value) > len(old[name]) + _MAX_GROWTH:
+                return False
+            if not is_clean(value):
+                return False
+        elif name != "roles" or value != ():
+            return False
+    return True
+
+
+def _decoded_again(fact: Fact, limits: Limits) -> Fact:
+    """Through JSON and back, so that there is one set of rules, and the size is the true one."""
+    if type(fact.time_ns) is not int:
+        raise InvalidFact("`time_ns` is not a whole number")
+    if fact.origin is None and str(fact.event_type) in FOREIGN_TYPES:
+        raise InvalidFact("unknown event_type")
+    try:
+        data = rows.as_json(to_payload(fact))
+    except (AttributeError, TypeError):
+        raise InvalidFact("`event_type`, `origin` or `datasets` is of the wrong type") from None
+    payload, _ = rows.read(data, limits)
+    assert payload  # it has `datasets`, so it is no event
+    seq, node = rows.sequence_number(fact.seq), rows.node_name(fact.node, limits)
+    result = valid_fact(payload, checked_time(fact.time_ns), seq, node, len(data), limits)
+    if result.origin and fact.origin and (dropped := fact.origin._facets_dropped):
+        result.__dict__["origin"] = attrs.evolve(result.origin, facets_dropped=dropped)
+    return result
+
+
+def _checked_conclusion(conclusion: _Conclusion, limits: Limits) -> _Conclusion:
+    if not isinstance(conclusion, _Conclusion):
+        raise InvalidFact("the conclusion is of the wrong type")
+    return attrs.evolve(
+        conclusion, inherited=tuple([checked(each, limits) for each in conclusion.inherited])
+    )

@@ -1,0 +1,279 @@
+"""An OpenLineage event to a fact: another producer's, or a node's where we may believe that."""
+
+import hashlib
+import uuid
+from typing import Any
+
+import attrs
+import msgspec
+
+from ...errors import InvalidFact
+from ...facts import _UUID, Dataset, DatasetId, Edge, Fact, Field, Job, Parent, Symlink, Tag
+from ...facts import _KeptFacet as KeptFacet
+from ...openlineage import PRODUCER, UNKNOWN_DIALECT
+from ...settings import Limits
+from ..reading import EventSettings, FileEvents, is_virtual
+from . import event_schema as schema
+from . import lenient
+from .facets import FacetSorter, located, matcher, one_line
+from .payload import FOREIGN_PREFIX, Foreign, Payload
+from .rules import valid_fact
+from .times import parse_time
+
+_ENDS = ("COMPLETE", "FAIL", "ABORT")
+_STAGES = ("START", "RUNNING", *_ENDS, "OTHER")
+_OLDER_TRANSFORMATIONS = {
+    "IDENTITY": schema.Transformation("DIRECT", "IDENTITY"),
+    "MASKED": schema.Transformation("DIRECT", "TRANSFORMATION", masking=True),
+}
+_UNKNOWN_TRANSFORMATION = schema.Transformation()
+_read_event = msgspec.json.Decoder(schema.Event).decode
+
+
+def decode_event(data: bytes, limits: Limits, settings: EventSettings) -> Fact:
+    """The fact in an event whose shape has been checked. Raises `InvalidFact`."""
+    if not lenient.has_escaped_nul(data):
+        try:
+            return _EventReader(data, settings).fact(limits)
+        except InvalidFact:
+            raise
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            pass
+    mended = msgspec.json.encode(lenient.parse(data))
+    return _EventReader(mended, settings).fact(limits)
+
+
+class _EventReader:
+    """Builds the payload of one event."""
+
+    def __init__(self, data: bytes, settings: EventSettings) -> None:
+        try:
+            self._event = _read_event(data)
+        except msgspec.ValidationError as error:
+            raise located(error) from None
+        self._data = data
+        self._settings = settings
+        self._may_be_a_nodes = settings.from_node or (
+            isinstance(settings, FileEvents) and self._event.producer == PRODUCER
+        )
+        self._is_a_nodes = False
+        self._sorter = FacetSorter(settings.keep_facets)
+        self._payload = Payload("", ())
+        self._foreign = Foreign(self._event.producer or "")
+        self._datasets: list[Dataset] = []
+        self._dataset_facets: list[tuple[int, tuple[KeptFacet, ...]]] = []
+        self._sources: dict[DatasetId, int] = {}
+        self._edges: list[Edge] = []
+
+    def fact(self, limits: Limits) -> Fact:
+        event, payload, foreign = self._event, self._payload, self._foreign
+        time_ns = parse_time(event.event_time, "eventTime")
+        if event.job:
+            self._read_job(event.job)
+        elif event.dataset and not event.run:
+            self._read_description(event.dataset)
+        else:
+            raise InvalidFact("`job` is missing" if event.run else "it has no `job` or `dataset`")
+        payload.datasets, payload.edges = tuple(self._datasets), tuple(self._edges)
+        if not self._is_a_nodes:
+            payload.event_type = FOREIGN_PREFIX + payload.event_type
+            payload.openlineage = foreign
+            foreign.dataset_facets = tuple(self._dataset_facets)
+            if "*" in self._settings.keep_facets:
+                foreign.verbatim = one_line(self._data.strip())
+        size = len(self._data) - self._sorter.dropped_bytes
+        fact = valid_fact(payload, time_ns, None, "", size, limits)
+        if fact.origin and self._sorter.dropped:
+            fact.__dict__["origin"] = attrs.evolve(fact.origin, facets_dropped=self._sorter.dropped)
+        return fact
+
+    def _read_job(self, job: schema.EventJob) -> None:
+        payload, foreign = self._payload, self._foreign
+        _require_names(job, "job")
+        payload.event_type, payload.job = "JOB", Job(job.namespace, job.name)
+        kept: list[KeptFacet] = []
+        if self._event.run:
+            self._read_run(self._event.run, kept)
+        facets = self._sorter.read(job.facets, "job", "job", kept)
+        foreign.facets = tuple(kept)
+        if kind := facets.get("jobType"):
+            foreign.processing_type = kind.processing_type or ""
+            foreign.integration, foreign.job_type = kind.integration or "", kind.job_type or ""
+        if (sql := facets.get("sql")) and sql.query:
+            payload.sql = sql.query
+            payload.dialect = sql.dialect or ("" if self._is_a_nodes else UNKNOWN_DIALECT)
+        inputs = enumerate(self._event.inputs or ())
+        payload.inputs = tuple([self._add_input(each, f"inputs[{n}]") for n, each in inputs])
+        outputs = [
+            self._add(each, f"outputs[{n}]") for n, each in enumerate(self._event.outputs or ())
+        ]
+        payload.outputs = tuple([index for index, _ in outputs])
+        for index, facets in outputs:
+            self._add_edges(index, facets.get("columnLineage"))
+
+    def _read_run(self, run: schema.EventRun, kept: list[KeptFacet]) -> None:
+        payload = self._payload
+        stage = (self._event.event_type or "OTHER").upper()
+        if stage not in _STAGES:
+            raise InvalidFact(f"`eventType` is not one of {', '.join(_STAGES)}")
+        if run.run_id == "":
+            raise InvalidFact("`run.runId` is empty")
+        payload.event_type, payload.run_id = f"RUN_{stage}", _as_uuid(run.run_id)
+        facets = self._sorter.read(run.facets, "run", "run", kept)
+        if parent := facets.get("parent") or facets.get("parentRun"):
+            payload.parent, payload.root_parent = _parent(parent), _parent(parent.root)
+        if own := facets.get("duckdb_acl"):
+            self._note_precision(own)
+            self._is_a_nodes = self._may_be_a_nodes and stage in _ENDS
+        if own and self._is_a_nodes:
+            payload.client, payload.issuer = own.client or "", own.issuer or ""
+            payload.subject, payload.node_group = own.subject or "", own.node_group or ""
+            payload.roles = tuple(own.roles or ())
+
+    def _read_description(self, described: schema.EventDataset) -> None:
+        self._is_a_nodes = self._may_be_a_nodes
+        index, facets = self._add(described, "dataset")
+        dataset = self._datasets[index]
+        if self._is_a_nodes and dataset.type == "SOURCE":
+            self._payload.event_type = "NAMESPACE"
+            self._datasets[index] = attrs.evolve(
+                dataset,
+                type=facets["datasetType"].sub_type or "",
+                physical=True,
+                lifecycle=dataset.lifecycle or "CREATE",
+            )
+            return
+        self._payload.event_type, self._payload.outputs = "DATASET", (index,)
+        self._add_edges(index, facets.get("columnLineage"))
+        self._payload.inputs = tuple(self._sources.values())
+
+    def _note_precision(self, own: schema.Acl) -> None:
+        self._payload.approximate |= bool(own.approximate)
+        self._payload.truncated |= bool(own.truncated)
+
+    def _add_input(self, dataset: schema.EventDataset, place: str) -> int:
+        index, _ = self._add(dataset, place, written=False)
+        self._sources.setdefault((dataset.namespace, dataset.name), index)
+        return index
+
+    def _add(
+        self, dataset: schema.EventDataset, place: str, *, written: bool = True
+    ) -> tuple[int, dict[str, Any]]:
+        """Add a dataset; return its index and the facets that we know."""
+        _require_names(dataset, place)
+        index = len(self._datasets)
+        kept: list[KeptFacet] = []
+        facets = self._sorter.read(dataset.facets, "facets", place, kept)
+        if dataset.input_facets:
+            self._sorter.read(dataset.input_facets, "inputFacets", place, kept)
+        if dataset.output_facets:
+            self._sorter.read(dataset.output_facets, "outputFacets", place, kept)
+        if kept:
+            self._dataset_facets.append((index, tuple(kept)))
+        if own := facets.get("duckdb_acl"):
+            self._note_precision(own)
+        kind, fields = facets.get("datasetType"), facets.get("schema")
+        lifecycle = facets.get("lifecycleStateChange") if written else None
+        tags, links = facets.get("tags"), facets.get("symlinks")
+        self._datasets.append(
+            Dataset(
+                namespace=dataset.namespace,
+                name=dataset.name,
+                type=((kind and kind.dataset_type) or self._usual_type(dataset.namespace)).upper(),
+                physical=self._is_physical(dataset.namespace),
+                lifecycle=((lifecycle and lifecycle.lifecycle_state_change) or "").upper(),
+                schema=_fields(fields.fields) if fields and fields.fields else (),
+                tags=tuple(map(_tag, tags.tags)) if tags and tags.tags else (),
+                symlinks=tuple(map(_link, links.identifiers or ())) if links else (),
+            )
+        )
+        return index, facets
+
+    def _add_edges(self, target: int, lineage: schema.ColumnLineage | None) -> None:
+        if lineage is None:
+            return
+        for name, column in (lineage.fields or {}).items():
+            if column and column.input_fields:
+                older = (column.transformation_type or "").upper()
+                usual = _OLDER_TRANSFORMATIONS.get(older, _UNKNOWN_TRANSFORMATION)
+                self._add_column(target, name, column.input_fields, usual)
+        if lineage.dataset:
+            self._add_column(target, "", lineage.dataset, _UNKNOWN_TRANSFORMATION)
+
+    def _add_column(
+        self, target: int, name: str, inputs: list[schema.InputField], usual: schema.Transformation
+    ) -> None:
+        for each in inputs:
+            if not (each.namespace and each.name):
+                self._payload.approximate = True
+                continue
+            source = self._sources.get((each.namespace, each.name))
+            if source is None:  # dbt-ol leaves seeds out of `inputs`
+                source = self._add_input(schema.EventDataset(each.namespace, each.name), "field")
+            for step in each.transformations or (usual,):
+                self._edges.append(
+                    Edge(
+                        target=target,
+                        target_field=name,
+                        source=source,
+                        source_field=each.field or "",
+                        type=(step.type or ("DIRECT" if name else "INDIRECT")).upper(),
+                        subtype=(step.subtype or "").upper(),
+                        masking=bool(step.masking),
+                    )
+                )
+
+    def _is_physical(self, namespace: str) -> bool:
+        if patterns := self._settings.node_namespaces:
+            return "/source/" in namespace or not matcher(patterns)(namespace)
+        return not is_virtual(namespace)
+
+    def _usual_type(self, namespace: str) -> str:
+        """An event gives the type only of what it defines, but a node's namespaces tell it."""
+        if not self._is_a_nodes:
+            return ""
+        if namespace == "file":
+            return "FILE"
+        return "FUNCTION" if namespace.endswith("/function") else "TABLE"
+
+
+def _require_names(named: schema.EventDataset | schema.EventJob, place: str) -> None:
+    if not named.namespace.strip():
+        raise InvalidFact(f"`{place}.namespace` is empty")
+    if not named.name.strip():
+        raise InvalidFact(f"`{place}.name` is empty")
+
+
+def _as_uuid(run_id: str | int) -> str:
+    """Any other run id gets the UUID that Marquez derives from it."""
+    text = str(run_id)
+    if _UUID.fullmatch(text):
+        return text
+    digest = hashlib.md5(text.encode(), usedforsecurity=False).digest()
+    return str(uuid.UUID(bytes=digest, version=3))
+
+
+def _parent(ancestor: schema.Ancestor | None) -> Parent | None:
+    if not (ancestor and ancestor.job and ancestor.run):
+        return None
+    run_id = _as_uuid(ancestor.run.run_id) if ancestor.run.run_id else ""
+    return Parent(ancestor.job.namespace or "", ancestor.job.name or "", run_id)
+
+
+def _fields(fields: list[schema.SchemaField]) -> tuple[Field, ...]:
+    return tuple(
+        [
+            Field(field.name, field.type or "", _fields(field.fields) if field.fields else ())
+            for field in fields
+            if field.name
+        ]
+    )
+
+
+def _tag(tag: schema.EventTag) -> Tag:
+    value = "" if tag.value is None else tag.value
+    return Tag(tag.key, value if isinstance(value, str) else str(value).lower(), tag.field or "")
+
+
+def _link(identifier: schema.Identifier) -> Symlink:
+    return Symlink(identifier.namespace, identifier.name, identifier.type or "")

@@ -1,0 +1,169 @@
+"""The payload: a fact as it is stored and sent, less its time, `seq` and node.
+
+A node's fact has the node's own form. Another producer's has an `event_type` that no node uses,
+such as `OPENLINEAGE_RUN_START`, and the rest under `openlineage`. So a reader that knows only
+nodes refuses it and cannot take it for a node's, and a node's payload cannot pass for one.
+"""
+
+import attrs
+import msgspec
+
+from ...facts import (
+    Dataset,
+    Edge,
+    Fact,
+    Job,
+    Origin,
+    Parent,
+    _DatasetWithFacets,
+    _from_values,
+    _KeptFacet,
+)
+
+EVENT_TYPES = ("RUN_COMPLETE", "RUN_FAIL", "RUN_ABORT", "DATASET", "NAMESPACE")
+FOREIGN_PREFIX = "OPENLINEAGE_"
+FOREIGN_TYPES = {
+    FOREIGN_PREFIX + kind: kind
+    for kind in (*EVENT_TYPES[:4], "RUN_START", "RUN_RUNNING", "RUN_OTHER", "JOB")
+}
+"""From the payload's spelling to the fact's."""
+WIRE_TYPES = (*EVENT_TYPES, *FOREIGN_TYPES)
+NO_JOB = Job()
+_DATASET_FIELDS = tuple(attrs.fields_dict(Dataset))
+
+
+class Foreign(msgspec.Struct, omit_defaults=True, gc=False):
+    """What only another producer's fact has."""
+
+    producer: str = ""
+    processing_type: str = ""
+    integration: str = ""
+    job_type: str = ""
+    facets: tuple[_KeptFacet, ...] = ()
+    dataset_facets: tuple[tuple[int, tuple[_KeptFacet, ...]], ...] = ()
+    """By index into `datasets`."""
+    verbatim: str = ""
+
+
+class Payload(msgspec.Struct, omit_defaults=True, gc=False):
+    event_type: str
+    datasets: tuple[Dataset, ...]
+    run_id: str = ""
+    job: Job | None = None
+    parent: Parent | None = None
+    root_parent: Parent | None = None
+    inputs: tuple[int, ...] = ()
+    outputs: tuple[int, ...] = ()
+    edges: tuple[Edge, ...] = ()
+    approximate: bool = False
+    truncated: bool = False
+    sql: str = ""
+    dialect: str = ""
+    client: str = ""
+    issuer: str = ""
+    subject: str = ""
+    node_group: str = ""
+    roles: tuple[str, ...] = ()
+    made_up_namespace: bool = False
+    openlineage: Foreign | None = None
+
+
+def to_payload(fact: Fact) -> Payload:
+    """The form to encode, as JSON or MessagePack."""
+    payload = Payload(
+        fact.event_type,
+        fact.datasets,
+        fact.run_id,
+        fact.job,
+        fact.parent,
+        fact.root_parent,
+        fact.inputs,
+        fact.outputs,
+        fact.edges,
+        fact.approximate,
+        fact.truncated,
+        fact.sql,
+        fact.dialect,
+        fact.client,
+        fact.issuer,
+        fact.subject,
+        fact.node_group,
+        fact.roles,
+        fact._made_up_namespace,
+    )
+    if (origin := fact.origin) is not None:
+        payload.event_type = FOREIGN_PREFIX + fact.event_type
+        payload.openlineage = Foreign(
+            origin.producer,
+            origin.processing_type,
+            origin.integration,
+            origin.job_type,
+            origin._facets,
+            tuple(
+                (index, dataset._facets)
+                for index, dataset in enumerate(fact.datasets)
+                if isinstance(dataset, _DatasetWithFacets)
+            ),
+            fact._verbatim,
+        )
+    return payload
+
+
+def to_fact(payload: Payload, time_ns: int, seq: int | None, node: str, size: int) -> Fact:
+    """The fact of a payload that is known to be right: this checks nothing."""
+    values: dict[str, object] = {
+        "event_type": payload.event_type,
+        "time_ns": time_ns,
+        "seq": seq,
+        "node": node,
+        "run_id": payload.run_id,
+        "job": payload.job or NO_JOB,
+        "parent": payload.parent,
+        "root_parent": payload.root_parent,
+        "datasets": payload.datasets,
+        "inputs": payload.inputs,
+        "outputs": payload.outputs,
+        "edges": payload.edges,
+        "approximate": payload.approximate,
+        "truncated": payload.truncated,
+        "sql": payload.sql,
+        "dialect": payload.dialect,
+        "client": payload.client,
+        "issuer": payload.issuer,
+        "subject": payload.subject,
+        "node_group": payload.node_group,
+        "roles": payload.roles,
+        "origin": None,
+        "_conclusion": None,
+        "_size": size,
+        "_made_up_namespace": payload.made_up_namespace,
+        "_checked": None,
+        "_verbatim": "",
+    }
+    if payload.event_type in FOREIGN_TYPES:
+        foreign = payload.openlineage or Foreign()
+        values["event_type"] = FOREIGN_TYPES[payload.event_type]
+        values["_verbatim"] = foreign.verbatim
+        values["origin"] = Origin(
+            producer=foreign.producer,
+            processing_type=foreign.processing_type,
+            integration=foreign.integration,
+            job_type=foreign.job_type,
+            facets=foreign.facets,
+        )
+        if foreign.dataset_facets:
+            values["datasets"] = _with_facets(payload.datasets, dict(foreign.dataset_facets))
+    return _from_values(values)
+
+
+def _with_facets(
+    datasets: tuple[Dataset, ...], facets: dict[int, tuple[_KeptFacet, ...]]
+) -> tuple[Dataset, ...]:
+    return tuple(
+        _DatasetWithFacets(
+            **{name: getattr(dataset, name) for name in _DATASET_FIELDS}, facets=facets[index]
+        )
+        if index in facets
+        else dataset
+        for index, dataset in enumerate(datasets)
+    )

@@ -1,0 +1,1 @@
+"""What the Kafka receiver and the Kafka exporter share."""

@@ -1,0 +1,1 @@
+"""The HTTP client, the listener and OIDC sign-in."""

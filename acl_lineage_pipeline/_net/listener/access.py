@@ -1,0 +1,82 @@
+"""The port, and who may use it."""
+
+import errno
+import hashlib
+import hmac
+import logging
+import os
+import socket
+import time
+
+from ...errors import ConfigError, KeyUnavailable
+from ...http import read_secret_file
+from .config import ListenerAuthConfig, ListenerConfig
+
+_TOKEN_TTL = 1.0
+
+
+def bind(config: ListenerConfig) -> tuple[socket.socket, str]:
+    """A listening socket and its host:port, or a `ConfigError` that says why there is none."""
+    try:
+        found = socket.getaddrinfo(config.host, config.port, type=socket.SOCK_STREAM)
+        family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        both = config.host == "::" and socket.has_dualstack_ipv6()
+        listening = socket.create_server(address, family=family, backlog=512, dualstack_ipv6=both)
+    except (OSError, UnicodeError) as error:
+        cause = str(error)
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            cause = "the port is in use; stop what holds it, or change `endpoint`"
+        raise ConfigError(f"cannot listen on {config.endpoint}: {cause}") from None
+    host, port = listening.getsockname()[:2]
+    return listening, f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+class Access:
+    """Checks bearer tokens. Made at the start: it reads the token, and warns of an open door."""
+
+    def __init__(self, config: ListenerConfig, logger: logging.Logger) -> None:
+        self._auth = config.auth
+        self._digest = b""
+        self._expires = 0.0
+        if config.auth:
+            try:
+                self._expected(config.auth)
+            except KeyUnavailable as error:
+                raise ConfigError(f"auth: {error}") from None
+        if config.loopback:
+            return
+        if not config.auth and not (config.tls and config.tls.client_ca_file):
+            logger.warning(
+                "%s is not loopback and has no auth: anyone who can reach it can use it; "
+                "set `auth` or `tls.client_ca_file`",
+                config.endpoint,
+            )
+        elif not config.tls:
+            logger.warning("%s has no `tls`: its token travels in the clear", config.endpoint)
+
+    def allows(self, authorization: str) -> bool:
+        """Judge an Authorization header. Raises `KeyUnavailable` if the token cannot be read."""
+        if self._auth is None:
+            return True
+        scheme, _, token = authorization.strip().partition(" ")
+        matches = hmac.compare_digest(_digest(token.strip()), self._expected(self._auth))
+        return matches and scheme.lower() == "bearer"
+
+    def _expected(self, auth: ListenerAuthConfig) -> bytes:
+        if time.monotonic() >= self._expires:
+            if auth.token_file:
+                source, token = auth.token_file, read_secret_file(auth.token_file)
+            else:
+                source = "the variable that `token_env` names"
+                token = os.environ.get(auth.token_env or "", "").strip()
+            if not token:
+                raise KeyUnavailable(f"there is no token in {source}")
+            if not (token.isascii() and token.isprintable()):
+                raise KeyUnavailable(f"the token in {source} has a control or non-ASCII character")
+            self._digest, self._expires = _digest(token), time.monotonic() + _TOKEN_TTL
+        return self._digest
+
+
+def _digest(token: str) -> bytes:
+    # Digests are compared, so that the time taken tells nothing of the token's length either.
+    return hashlib.sha256(token.encode(errors="replace")).digest()

@@ -1,0 +1,127 @@
+"""What the listening receivers share: reading a request's body within bounds, and decoding it."""
+
+import asyncio
+import contextlib
+import io
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import msgspec
+from aiohttp import web
+
+from .._formats.otlp.compression import decompress
+from .._formats.otlp.model import DecodeError, TooLargeError
+from ..component import Context, Intake, in_thread
+from ..errors import Busy
+
+__all__ = ["RETRY_SECONDS", "DecodeError", "Hold", "Requests", "TooLargeError"]
+
+T = TypeVar("T")
+Hold = Callable[[int], None]
+"""Counts more bytes against `max_bytes_in_flight`, or raises `Busy`."""
+
+RETRY_SECONDS = 1
+_INLINE_BYTES = 256 * 1024
+_SMALLEST_PART = 512  # a shorter one takes about as long
+
+
+class Requests:
+    """The unanswered requests of one receiver, whose bytes together are bounded."""
+
+    def __init__(self, max_bytes_in_flight: int, context: Context, intake: Intake) -> None:
+        self.max_request_size = context.limits.max_request_size
+        self.bytes_in_flight = 0
+        self._max_bytes_in_flight = max_bytes_in_flight
+        self._context = context
+        self._intake = intake
+        self._one_large_request = asyncio.Lock()
+
+    @contextlib.contextmanager
+    def request(self, sender: str) -> Iterator[Hold]:
+        """The life of one request, and the call that counts its bytes.
+
+        Only `DecodeError`, `Busy` or a lost connection comes out of the block.
+        """
+        held = 0
+
+        def hold(size: int) -> None:
+            nonlocal held
+            alone = self.bytes_in_flight == held
+            if not alone and self.bytes_in_flight + size > self._max_bytes_in_flight:
+                self._context.counters["requests_deferred"] += 1
+                raise Busy(f"over max_bytes_in_flight ({self._max_bytes_in_flight})")
+            held += size
+            self.bytes_in_flight += size
+
+        try:
+            yield hold
+        except DecodeError as error:
+            self.refuse(sender, str(error))
+            raise
+        except (Busy, ConnectionError):
+            raise
+        except Exception as error:
+            # A sender drops its data on an internal error, so it is asked to retry instead.
+            self._context.logger.error("a request failed with %s", type(error).__name__)
+            raise Busy("internal error") from None
+        finally:
+            self.bytes_in_flight -= held
+
+    def refuse(self, sender: str, reason: str) -> None:
+        """Count a whole request that its sender will not try again."""
+        self._intake.invalid(f"request from {sender}", reason)
+
+    async def read(self, request: web.Request, hold: Hold) -> bytes:
+        """The body, still compressed."""
+        body, limit = io.BytesIO(), self.max_request_size
+        try:
+            while max(body.tell(), request.content_length or 0) <= limit:
+                chunk = await request.content.readany()
+                if not chunk:
+                    return body.getvalue()
+                hold(len(chunk))
+                body.write(chunk)
+        except web.RequestPayloadError:
+            raise DecodeError("the body's chunked framing is broken") from None
+        raise TooLargeError(f"larger than max_request_size ({limit} bytes)")
+
+    async def decode(
+        self, body: bytes, compression: str, hold: Hold, decoder: Callable[[bytes], T]
+    ) -> T:
+        """What `decoder` makes of the decompressed body."""
+        data = None
+        if len(body) <= _INLINE_BYTES:
+            with contextlib.suppress(TooLargeError):
+                data = decompress(body, compression, min(_INLINE_BYTES, self.max_request_size))
+        if data is not None:
+            hold(max(0, len(data) - len(body)))
+            return decoder(data)
+        # Off the loop, so that it keeps serving; one at a time, so that memory stays bounded.
+        async with self._one_large_request:
+            try:
+                data = await in_thread(decompress, body, compression, self.max_request_size)
+                hold(max(0, len(data) - len(body)))
+                return await in_thread(decoder, data)
+            except DecodeError as error:
+                # The thread's frames are in a cycle, which would keep the request's bytes.
+                raise error.with_traceback(None) from None
+
+    async def decode_each(
+        self, parts: Sequence[bytes | msgspec.Raw], decoder: Callable[[bytes], T]
+    ) -> list[T]:
+        """What `decoder` makes of each part of a body.
+
+        Small ones are decoded on the loop, with pauses: a thread would cost a fifth more.
+        """
+        results, since_pause = [], 0
+        for part in parts:
+            if len(part) > _INLINE_BYTES:
+                async with self._one_large_request:
+                    results.append(await in_thread(decoder, bytes(part)))
+                continue
+            since_pause += max(len(part), _SMALLEST_PART)
+            if since_pause > _INLINE_BYTES:
+                since_pause = len(part)
+                await asyncio.sleep(0)
+            results.append(decoder(bytes(part)))
+        return results

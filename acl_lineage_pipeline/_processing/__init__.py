@@ -1,0 +1,1 @@
+"""The chain of processors, and what the built-in processors share."""

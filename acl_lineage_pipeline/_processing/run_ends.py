@@ -1,0 +1,41 @@
+"""Lets the end of a run through a processor that let its start through."""
+
+from .._cache import Cache
+from ..facts import Fact
+
+_ENDS = frozenset(("RUN_COMPLETE", "RUN_FAIL", "RUN_ABORT"))
+_MAX_OPEN_RUNS = 10_000
+
+
+class RunEnds:
+    """Another producer may list a run's datasets in its START alone.
+
+    A processor that judges by datasets would drop that run's last event, and leave it open.
+    """
+
+    def __init__(self) -> None:
+        self._open: Cache[str, Fact] = Cache(_MAX_OPEN_RUNS, ttl=float("inf"))
+
+    def settle(self, fact: Fact, result: Fact | None) -> Fact | None:
+        """`result`, or for a dropped end a bare one under the names that passed before."""
+        if fact.event_type not in _ENDS:
+            if result is not None and fact.is_run:
+                self._open.put(fact.run_id, _bare(result))
+            return result
+        # The entry stays, since a batch that is refused comes again.
+        earlier = self._open.get(fact.run_id) if result is None else None
+        if earlier is None:
+            return result
+        return earlier.replace(
+            event_type=fact.event_type, time_ns=fact.time_ns, seq=fact.seq, node=fact.node
+        )
+
+
+def is_bare_end(fact: Fact) -> bool:
+    """Whether `RunEnds` could have made it, so that a recheck has nothing to take from it."""
+    is_empty = not (fact.datasets or fact.sql)
+    return is_empty and fact.origin is not None and fact.event_type in _ENDS
+
+
+def _bare(fact: Fact) -> Fact:
+    return fact.replace(datasets=(), inputs=(), outputs=(), edges=(), sql="", dialect="")

@@ -1,1 +1,0 @@
-"""Helpers that built-in components may import, and that plugins may not rely on."""

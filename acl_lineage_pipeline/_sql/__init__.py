@@ -1,0 +1,1 @@
+"""Reading SQL: the lexer, the values in a statement, and its lineage."""
