@@ -6,19 +6,15 @@ import pkgutil
 
 import acl_lineage_pipeline
 
-# Public in the first release, though only the built-in components needed them.
-KEPT_MODULES = ("cache", "datasets", "kafka", "oidc", "pruning", "sqltext", "text")
-KEPT_NAMES = {"catalog": {"CatalogWriter"}}
 COMPONENTS = ("exporters", "extensions", "processors", "receivers")
 
 INTRODUCTION = """\
 # Python API
 
 Generated from the modules of `acl_lineage_pipeline` by `make reference`; `help()` has the
-signatures. There are two tiers, and both keep working in later releases, as do the commands, flags,
-YAML keys and routes. **The API** is what programs and [plugins](../how-to/plugins.md) should use.
-What is **kept for compatibility** will not grow, and new code should do without it. Anything else
-may change: names that start with `_`, and the classes of the built-in components.
+signatures. These names keep working in later releases, as do the commands, flags, YAML keys and
+routes. Anything else may change: names that start with `_`, and the classes of the built-in
+components.
 """
 
 
@@ -39,19 +35,14 @@ def summary(thing):
 def api_names():
     """Each name of the API, with its module's name and what it stands for."""
     for name, module in _modules():
-        for public in () if name in KEPT_MODULES else module.__all__:
-            if public not in KEPT_NAMES.get(name, ()):
-                yield name, public, getattr(module, public)
+        for public in module.__all__:
+            yield name, public, getattr(module, public)
 
 
 def markdown():
     lines, modules = [INTRODUCTION], dict(_modules())
-    for name in (name for name in modules if name not in KEPT_MODULES):
+    for name in modules:
         own = [(public, summary(thing)) for module, public, thing in api_names() if module == name]
         lines += [f"## `{name}`", "", summary(modules[name]), ""]
         lines += [f"- `{public}`{f': {text}' if text else ''}" for public, text in own] + [""]
-    lines += ["## Kept for compatibility", "", "| module | names |", "| --- | --- |"]
-    kept = {name: modules[name].__all__ for name in KEPT_MODULES} | KEPT_NAMES
-    for name, names in sorted(kept.items()):
-        lines.append(f"| `{name}` | {', '.join(f'`{public}`' for public in sorted(names))} |")
-    return "\n".join([*lines, ""])
+    return "\n".join(lines)
