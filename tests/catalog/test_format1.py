@@ -10,7 +10,7 @@ import pytest
 
 from acl_lineage_pipeline.catalog import Catalog, CatalogWriter
 from acl_lineage_pipeline.component import Delivery
-from tests.compat.stored import restore
+from tests.compat.stored import FIRST
 from tests.support import sample_facts
 
 # Dies at the statement of that number, or at the first one after the upgrade's COMMIT.
@@ -33,7 +33,7 @@ database.open_for_writing(pathlib.Path(sys.argv[1]), 5, upgrade)
 
 @pytest.fixture
 def path(tmp_path):
-    return restore("catalog", tmp_path / "catalog.db")
+    return FIRST.restore("catalog", tmp_path / "catalog.db")
 
 
 def sql(path, script):

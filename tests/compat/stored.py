@@ -1,41 +1,67 @@
-"""What release 0.1.0 stored and answered, for tests that later releases still open it."""
+"""What each release stored and answered, in a folder named after its commit.
+
+The files were recorded from the running release and must never change.
+"""
 
 import contextlib
 import json
 import sqlite3
 from pathlib import Path
 
-RELEASED = Path(__file__).with_name("released")
-#: The sample facts. The catalog has them all; the store has read the first `READ`.
-FACTS = RELEASED / "facts.jsonl"
-READ = 20
-#: By line: what the stored queue's backend rejected, and what still waits for it.
-DEAD_LETTERS, QUEUED = (10, 11), (15, 16, 17, 18, 19, 20)
+import attrs
+from click.testing import CliRunner
+
+from acl_lineage_pipeline._cli import main
+from tests.support import by_time
 
 
-def answers(name):
-    return json.loads((RELEASED / f"{name}.json").read_text(encoding="utf-8"))
+@attrs.frozen
+class Release:
+    commit: str
+
+    def file(self, name):
+        return Path(__file__).with_name(self.commit) / name
+
+    def answers(self, name):
+        return json.loads(self.file(f"{name}.json").read_bytes())
+
+    def events(self):
+        """Return the event that the release sent for each line of `facts.jsonl`, by its number."""
+        lines = self.file("events.jsonl").read_bytes().splitlines()
+        return dict(enumerate(map(json.loads, lines), 1))
+
+    def restore(self, name, path, moved=()):
+        """Make the database `name` ("catalog" or "store") at `path`, and return the path.
+
+        `moved` pairs a backend's address at the recording with its address in this test. A store
+        that sees a new address backfills it, which would hide a queue that did not open.
+        """
+        script = self.file(f"{name}.sql").read_text(encoding="utf-8")
+        for old, new in moved:
+            script = script.replace(old.encode().hex().upper(), new.encode().hex().upper())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.closing(sqlite3.connect(path)) as database:
+            database.executescript(script)
+        return path
 
 
-def restore(name, path):
-    """Make the database `name` ("catalog" or "store") at `path`, and return the path."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with contextlib.closing(sqlite3.connect(path)) as database:
-        database.executescript((RELEASED / f"{name}.sql").read_text(encoding="utf-8"))
-    return path
+FIRST, SECOND = Release("2ecc9c8"), Release("81127b1")
 
 
-def store_config(folder, url):
-    """The config that the store was made with. It reads `folder`/facts.jsonl."""
-    parts = {
-        "receivers": {"file_log": {"include": [str(folder / "facts.jsonl")]}},
-        "processors": {"sql": None},
-        "exporters": {
-            "openlineage": {"endpoint": url, "sending_queue": {"storage": "file_storage"}},
-            "catalog": {"path": str(folder / "beside.db")},
-        },
-    }
-    pipelines = {"logs": {kind: list(components) for kind, components in parts.items()}}
-    extensions = {"file_storage": {"directory": str(folder / "state")}}
-    service = {"extensions": list(extensions), "pipelines": pipelines}
-    return parts | {"extensions": extensions, "service": service}
+def holds(now, released):
+    """Say whether an answer has all of a released one. It may have new keys and new items."""
+    if isinstance(released, dict):
+        return all(key in now and holds(now[key], value) for key, value in released.items())
+    if isinstance(released, list):
+        return all(any(holds(item, wanted) for item in now) for wanted in released)
+    return now == released
+
+
+def command(*words):
+    """Run a command, and return its exit code and its lines of JSON."""
+    result = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+    return result.exit_code, [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def runs(events):
+    return by_time(event for event in events if "run" in event)
