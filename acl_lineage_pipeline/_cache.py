@@ -1,16 +1,13 @@
 """What an exporter remembers of its backend."""
 
-import asyncio
-import hashlib
 import time
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Generic, TypeVar
-from weakref import WeakValueDictionary
 
-import msgspec
+from ._text import digest, short_hash
 
-__all__ = ["Cache", "Locks", "digest", "short_hash"]
+__all__ = ["Cache", "digest", "short_hash"]
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -49,24 +46,3 @@ class Cache(Generic[K, V]):
     def clear(self) -> None:
         self._entries.clear()
         self._weight = 0
-
-
-class Locks:
-    """A lock for each key, kept only while someone holds it or waits for it."""
-
-    def __init__(self) -> None:
-        self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
-
-    def __getitem__(self, key: Hashable) -> asyncio.Lock:
-        return self._locks.setdefault(key, asyncio.Lock())
-
-
-def digest(value: object) -> bytes:
-    """Sixteen bytes that stand for a JSON or attrs value."""
-    encoded = msgspec.json.encode(value, order="deterministic")
-    return hashlib.blake2b(encoded, digest_size=16).digest()
-
-
-def short_hash(value: object, digits: int = 8) -> str:
-    """Hex digits that keep two names apart once a backend's rules have made them alike."""
-    return digest(value).hex()[:digits]

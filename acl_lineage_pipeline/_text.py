@@ -1,6 +1,10 @@
-"""Making outside text safe to show."""
+"""Small functions on text: making it safe to show, and hashing it."""
 
-__all__ = ["first_line", "printable"]
+import hashlib
+
+import msgspec
+
+__all__ = ["digest", "first_line", "printable", "short_hash"]
 
 
 def printable(text: str) -> str:
@@ -14,3 +18,17 @@ def first_line(text: str, limit: int = 500) -> str:
     """The first line of `text`, printable and at most `limit` characters long."""
     line = text.lstrip()[:limit].partition("\n")[0].rstrip()
     return printable(line)[:limit]
+
+
+def digest(value: object) -> bytes:
+    """Hash a JSON-like or attrs value to 16 bytes, whatever the order of its dicts and sets.
+
+    The result is part of names that users' backends store, so it must never change.
+    """
+    encoded = msgspec.json.encode(value, order="deterministic")
+    return hashlib.blake2b(encoded, digest_size=16).digest()
+
+
+def short_hash(value: object, digits: int = 8) -> str:
+    """Return the first hex digits of `digest(value)`, to keep shortened names apart."""
+    return digest(value).hex()[:digits]

@@ -1,6 +1,7 @@
 """Lets the end of a run through a processor that let its start through."""
 
-from .._cache import Cache
+from cachetools import LRUCache
+
 from ..facts import Fact
 
 _ENDS = frozenset(("RUN_COMPLETE", "RUN_FAIL", "RUN_ABORT"))
@@ -14,13 +15,13 @@ class RunEnds:
     """
 
     def __init__(self) -> None:
-        self._open: Cache[str, Fact] = Cache(_MAX_OPEN_RUNS, ttl=float("inf"))
+        self._open: LRUCache[str, Fact] = LRUCache(_MAX_OPEN_RUNS)
 
     def settle(self, fact: Fact, result: Fact | None) -> Fact | None:
         """`result`, or for a dropped end a bare one under the names that passed before."""
         if fact.event_type not in _ENDS:
             if result is not None and fact.is_run:
-                self._open.put(fact.run_id, _bare(result))
+                self._open[fact.run_id] = _bare(result)
             return result
         # The entry stays, since a batch that is refused comes again.
         earlier = self._open.get(fact.run_id) if result is None else None

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterable
 
-from .._cache import Cache, digest
+from cachetools import TTLCache
+
+from .._text import digest
 from ..facts import Fact, Job
+
+_MAX_STATEMENTS = 100_000
 
 
 class Repeats:
     """Remembers which statements were sent within the interval."""
 
     def __init__(self, interval: float) -> None:
-        self._sent: Cache[bytes, bool] = Cache(ttl=interval)
-        self._failing: Cache[Job, bool] = Cache(ttl=interval)
+        self._sent: TTLCache[bytes, bool] = TTLCache(_MAX_STATEMENTS, interval)
+        self._failing: TTLCache[Job, bool] = TTLCache(_MAX_STATEMENTS, interval)
 
     def is_repeat(self, run: Fact, batch: dict[object, bool]) -> bool:
         """`batch` holds what the runs before it in the same batch will send."""
@@ -28,9 +32,9 @@ class Repeats:
     def were_sent(self, runs: Iterable[Fact]) -> None:
         for run in runs:
             has_failed = run.event_type in ("RUN_FAIL", "RUN_ABORT")
-            self._failing.put(run.job, has_failed)
+            self._failing[run.job] = has_failed
             if not has_failed:
-                self._sent.put(_shape(run), True)
+                self._sent[_shape(run)] = True
 
 
 def _shape(run: Fact) -> bytes:

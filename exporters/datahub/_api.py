@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import httpx
 import msgspec
+from cachetools import TTLCache
 
-from acl_lineage_pipeline._cache import Cache
 from acl_lineage_pipeline._sync import StaleRead
 from acl_lineage_pipeline.errors import Rejected, Retryable
 from acl_lineage_pipeline.http import Backend
@@ -37,6 +37,8 @@ _ENTITIES_PER_READ = 200
 _ASPECTS_PER_WRITE = 1000
 _BYTES_PER_WRITE = 4 << 20
 _SEARCH_PAGE = 500
+_CACHE_BYTES = 8 << 20
+_CACHE_SECONDS = 60
 
 
 class Aspect(NamedTuple):
@@ -72,7 +74,11 @@ class EntityApi:
 
     def __init__(self, http: Backend) -> None:
         self._http = http
-        self._cache: Cache[str, bytes] = Cache(8 << 20, ttl=60)
+        self._cache: TTLCache[str, bytes] = TTLCache(
+            _CACHE_BYTES,
+            _CACHE_SECONDS,
+            getsizeof=lambda packed: min(len(packed) + 500, _CACHE_BYTES),
+        )
         self._version: str | None = None
 
     async def read(self, urns: Iterable[str], *, fresh: bool) -> dict[str, Entity]:
@@ -92,8 +98,7 @@ class EntityApi:
         return entities
 
     def _remember(self, urn: str, entity: Entity) -> None:
-        packed = msgspec.msgpack.encode(entity)
-        self._cache.put(urn, packed, len(urn) + len(packed) + 200)
+        self._cache[urn] = msgspec.msgpack.encode(entity)
 
     async def write(self, changes: Mapping[AspectId, Aspect]) -> None:
         """Return only once DataHub has shown that it holds every change."""

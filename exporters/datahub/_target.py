@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Set
 from typing import NamedTuple
 
 import attrs
+from cachetools import TTLCache
 
-from acl_lineage_pipeline._cache import Cache
 from acl_lineage_pipeline._sync import Difference, Plan, Target, Work
 from acl_lineage_pipeline._sync.differences import differences
 from acl_lineage_pipeline.component import Context
@@ -21,6 +21,8 @@ from ._tasks import Tasks, task_of, writes_by_task
 from ._urns import PLATFORM, Names, Place, platform_urn, tag_urn
 from ._words import shown
 
+_MAX_CACHED = 100_000
+_WRITERS_SECONDS = 600
 _INDEXING_SECONDS = 60
 """How long search may take to show a write."""
 
@@ -56,8 +58,10 @@ class DataHubTarget(Target[Seen, Writes]):
         self._api = api
         self._names = names
         self._publisher = Publisher(api, context)
-        self._writers: Cache[str, frozenset[str]] = Cache()
-        self._just_written: Cache[str, bool] = Cache(ttl=_INDEXING_SECONDS)
+        self._writers: TTLCache[str, frozenset[str]] = TTLCache(
+            _MAX_CACHED, _WRITERS_SECONDS, getsizeof=lambda tasks: min(1 + len(tasks), _MAX_CACHED)
+        )
+        self._just_written: TTLCache[str, bool] = TTLCache(_MAX_CACHED, _INDEXING_SECONDS)
 
     def name_of(self, dataset: Dataset) -> str:
         return self._names.asset(dataset).urn
@@ -91,7 +95,7 @@ class DataHubTarget(Target[Seen, Writes]):
                     output = self.name_of(work.by_id[former[output]].dataset)
                 writers.get(output, set()).add(urn)
         for urn, tasks in writers.items():
-            self._writers.put(urn, frozenset(tasks), 1 + len(tasks))
+            self._writers[urn] = frozenset(tasks)
         is_removed = Draft(entities).is_removed
         return Seen(entities, writers, {u for u in checked if (u in found) == is_removed(u)})
 
@@ -208,10 +212,10 @@ class DataHubTarget(Target[Seen, Writes]):
     async def write(self, writes: Writes) -> None:
         for urn, name, _, value in (*writes.changes, *writes.unpublished, *writes.retirements):
             if name == "status":
-                self._just_written.put(urn, True)
+                self._just_written[urn] = True
             for edge in value.get("outputDatasetEdges", ()):
                 if (tasks := self._writers.get(edge["destinationUrn"])) is not None:
-                    self._writers.put(edge["destinationUrn"], tasks | {urn}, 2 + len(tasks))
+                    self._writers[edge["destinationUrn"]] = tasks | {urn}
         await self._publisher.write(writes.changes, writes.unpublished)
         if writes.retirements:
             await self._publisher.write(writes.retirements, [])

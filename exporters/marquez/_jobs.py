@@ -9,8 +9,8 @@ from collections.abc import Mapping
 
 import attrs
 
-from acl_lineage_pipeline._cache import short_hash
 from acl_lineage_pipeline._model import Wanted
+from acl_lineage_pipeline._text import short_hash
 from acl_lineage_pipeline.facts import DatasetId, Fact, Job
 
 from ._config import NamespaceConfig

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Container, Itera
 from typing import Any, TypeVar
 
 import msgspec
+from cachetools import TTLCache
 
-from acl_lineage_pipeline._cache import Cache
 from acl_lineage_pipeline._sync import StaleRead
 from acl_lineage_pipeline.errors import Rejected
 from acl_lineage_pipeline.http import Backend, segment
@@ -22,6 +22,7 @@ OLDEST = {"native": (1, 13, 2), "openlineage": (1, 12, 0)}
 
 _FIELDS = {"tables": "columns,tags,sourceHash,extension", "pipelines": "tasks,sourceHash"}
 _CALLS_AT_ONCE = 8
+_CACHE_BYTES = 8 << 20
 _TTL = 60.0
 _PAGE = 100
 
@@ -53,9 +54,11 @@ class Api:
 
     def __init__(self, http: Backend) -> None:
         self._http = http
-        self._entities: Cache[tuple[str, str], bytes] = Cache(8 << 20, ttl=_TTL)
-        self._children: Cache[tuple[str, str], set[str]] = Cache(1000)
-        self._version: Cache[None, str] = Cache(ttl=_TTL)
+        self._entities: TTLCache[tuple[str, str], bytes] = TTLCache(
+            _CACHE_BYTES, _TTL, getsizeof=lambda packed: min(len(packed) + 400, _CACHE_BYTES)
+        )
+        self._children: TTLCache[tuple[str, str], set[str]] = TTLCache(1000, 10 * _TTL)
+        self._version: TTLCache[None, str] = TTLCache(1, _TTL)
 
     def clear(self) -> None:
         self._entities.clear()
@@ -99,7 +102,7 @@ class Api:
             answer = await self.call("GET", "system/version", accept=(404,)) or {}
             if not isinstance(version := answer.get("version"), str):
                 raise Rejected("the server gives no version: is `endpoint` OpenMetadata's address?")
-            self._version.put(None, version := self._http.quote(version))
+            self._version[None] = version = self._http.quote(version)
         return version
 
     async def is_before(self, release: tuple[int, ...]) -> bool:
@@ -128,7 +131,7 @@ class Api:
         for name, table in listed.items():
             self._remember("tables", name, table)
         if not page.get("paging", {}).get("after"):
-            self._children.put(("tables", schema), set(listed))
+            self._children["tables", schema] = set(listed)
 
     async def listed(self, collection: str, **query: str) -> AsyncIterator[Json]:
         """The live entities of a collection."""
@@ -147,7 +150,7 @@ class Api:
         created = await self.entity("POST", collection, body)
         self._remember(collection, name, created)
         if collection in ("classifications", "tags"):
-            self._children.put(("tags", name), set())
+            self._children["tags", name] = set()
         return created
 
     async def patch(self, collection: str, stored: Json, members: Json) -> Json:
@@ -171,13 +174,12 @@ class Api:
         await self.call("DELETE", f"tables/{segment(table['id'])}", params=params)
 
     def changed(self, collection: str, name: str, parent: str = "") -> None:
-        self._entities.discard((collection, name))
+        self._entities.pop((collection, name), None)
         if (siblings := self._children.get((collection, parent))) is not None:
             siblings.add(name)
 
     def _remember(self, collection: str, name: str, entity: Json | None) -> Json | None:
-        packed = msgspec.msgpack.encode(entity)
-        self._entities.put((collection, name), packed, len(name) + len(packed) + 200)
+        self._entities[collection, name] = msgspec.msgpack.encode(entity)
         return entity
 
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 import attrs
 
-from acl_lineage_pipeline._cache import digest
 from acl_lineage_pipeline._model.datasets import (
     completed,
     is_dropped,
@@ -14,6 +13,7 @@ from acl_lineage_pipeline._model.datasets import (
     role_tags,
     split_name,
 )
+from acl_lineage_pipeline._text import digest
 from acl_lineage_pipeline.component import Delivery
 from acl_lineage_pipeline.errors import Rejected, Skipped
 from acl_lineage_pipeline.facts import Dataset, Fact, Field, Job

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from acl_lineage_pipeline._cache import Cache
 from acl_lineage_pipeline._sync import StaleRead
 from acl_lineage_pipeline.errors import Rejected
 from acl_lineage_pipeline.http import segment
@@ -45,7 +44,7 @@ class Writer:
         self._api = api
         self._places = places
         self._ids: dict[tuple[str, str], str] = {}
-        self.erased: Cache[str, dict[Pair, TableEdge]] = Cache(1000, ttl=float("inf"))
+        self.erased: dict[str, dict[Pair, TableEdge]] = {}
         """Edges that a change of a table's columns damaged, until they are written again."""
 
     async def write(self, writes: Writes) -> None:
@@ -63,14 +62,14 @@ class Writer:
         await self._create(new)
         for name, edges in writes.erased.items():
             if edges:
-                self.erased.put(name, (self.erased.get(name) or {}) | edges)
+                self.erased[name] = self.erased.get(name, {}) | edges
         await each(self._change, [x for x in writes.tables if x.stored and x.members])
         by_target: dict[str, dict[Pair, TableEdge | None]] = {}
         for pair, edge in writes.edges.items():
             by_target.setdefault(pair[1], {})[pair] = edge
         await each(self._draw, by_target.values())
         for name in writes.erased:
-            self.erased.discard(name)
+            self.erased.pop(name, None)
         await each(self._delete, [table for table in writes.tables if table.step])
         await each(self._record, writes.statuses.items())
 

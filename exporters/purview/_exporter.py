@@ -2,9 +2,9 @@
 
 import attrs
 
-from acl_lineage_pipeline._cache import short_hash
 from acl_lineage_pipeline._model.datasets import completed
 from acl_lineage_pipeline._sync import SyncedExporter
+from acl_lineage_pipeline._text import short_hash
 from acl_lineage_pipeline.component import Check, Context, Delivery
 from acl_lineage_pipeline.errors import DeliveryError, Rejected
 from acl_lineage_pipeline.http import Keys, segment
