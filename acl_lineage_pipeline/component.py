@@ -75,6 +75,8 @@ class Delivery:
     """When the fact was queued, as `time.time()`."""
     _entry: int = attrs.field(default=0, kw_only=True, eq=False, repr=False)
     """Its id in the queue. With `_admitted`, it tells a delivery that comes again."""
+    _pipeline: str = attrs.field(default="", kw_only=True, eq=False, repr=False)
+    """The id of the pipeline that admitted the fact."""
 
 
 class State(Protocol):
@@ -242,8 +244,6 @@ class Exporter(Component[E]):
     """One call at a time, in the order received; a batch is then an ordered run of facts."""
     bounds_own_time: bool = False
     """The exporter applies `timeout` itself, so the lane does not."""
-    _passes_conclusions_on: bool = False
-    """It feeds a further tier, so it also gets a first tier's facts that are no events."""
     _lets_others_pass: bool = False
     """Although `serial`, facts of other datasets may pass one that keeps failing."""
 

@@ -139,15 +139,6 @@ class Origin:
     """How many facets decoding left out. It is not stored or sent on, so it is counted once."""
 
 
-@attrs.frozen(weakref_slot=False)
-class _Conclusion:
-    """What a first tier's model concluded about a fact, for a reader that sees only some facts."""
-
-    verdict: str
-    inherited: "tuple[Fact, ...]" = ()
-    """After a RENAME, the writes that the new name takes over."""
-
-
 @attrs.frozen(kw_only=True, slots=False)  # a dict is quicker to fill and copy
 class Fact:
     """One definition, grant, run or attached source.
@@ -181,7 +172,6 @@ class Fact:
     roles: tuple[str, ...] = ()
     origin: Origin | None = None
     """`None` for a node's fact."""
-    _conclusion: _Conclusion | None = attrs.field(default=None, eq=False, repr=False)
     _size: int = attrs.field(default=0, eq=False, repr=False)
     """Bytes as JSON when it was decoded; queues and caches are bounded by it."""
     _made_up_namespace: bool = attrs.field(default=False, eq=False, repr=False)

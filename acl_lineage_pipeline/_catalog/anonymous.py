@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from .._model import DatasetState, Record
 from .._model.datasets import ROLE_TAG_PREFIX
 from .._model.state import OpenRun
-from ..facts import Dataset, Fact, Origin, _Conclusion
+from ..facts import Dataset, Fact, Origin
 
 R = TypeVar("R", bound=Record)
 
@@ -18,7 +18,7 @@ def anonymous(fact: Fact) -> Fact:
 
     The model still needs `roles`, and another producer's SQL, which `for_the_file` takes out.
     """
-    origin, conclusion = fact.origin, fact._conclusion
+    origin = fact.origin
     if origin:
         origin = Origin(
             producer=origin.producer,
@@ -26,15 +26,10 @@ def anonymous(fact: Fact) -> Fact:
             integration=origin.integration,
             job_type=origin.job_type,
         )
-    if conclusion and conclusion.inherited:
-        inherited = tuple(
-            without_sql(anonymous(each)).replace(roles=()) for each in conclusion.inherited
-        )
-        conclusion = _Conclusion(conclusion.verdict, inherited)
     blank = dict.fromkeys(("client", "issuer", "subject", "node_group"), "")
     datasets = tuple(map(_with_role_tags_only, fact.datasets))
     fact = fact if origin else without_sql(fact)
-    return fact.replace(**blank, datasets=datasets, origin=origin, _conclusion=conclusion)
+    return fact.replace(**blank, datasets=datasets, origin=origin)
 
 
 def without_sql(fact: Fact) -> Fact:

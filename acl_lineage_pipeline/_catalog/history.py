@@ -5,7 +5,6 @@ import time
 
 from .._model import Bounds, Change, DatasetState, Key, decode, encode, keys_of
 from .._model.columns import Columns
-from .._model.effect import ENDED, INHERITED
 from .._model.grants import grants_of
 from .._model.sights import Masks
 from .._model.state import Grant
@@ -38,7 +37,7 @@ class History:
     def note(self, records: StoredRecords, entry: Entry, change: Change) -> None:
         """`records` do not have the change yet."""
         effect, newest = change.effect, self._newest
-        if effect.held and effect.verdict != INHERITED:
+        if effect.held:
             return
         is_late = newest is not None and entry.time_ns < newest
         if isinstance(entry, Offer):
@@ -46,9 +45,8 @@ class History:
                 return
             subjects = [entry.state.key]
         elif change.records or effect.stale or (is_late and _writes(entry)):
-            run = effect.run.replace(_conclusion=entry._conclusion) if effect.run else entry
-            entry, subjects = self._as_kept(records, without_sql(run))
-            subjects = [] if effect.verdict == ENDED and not is_late else subjects
+            entry, subjects = self._as_kept(records, without_sql(effect.run or entry))
+            subjects = [] if effect.writes_ended_life and not is_late else subjects
         else:
             return
         is_new = bool(change.records) and not effect.stale and (effect.changed or not is_late)

@@ -11,7 +11,7 @@ import msgspec
 from .._model import Bounds, Change, DatasetState, Key, Records, apply
 from .._model.adoption import take_over
 from .._model.state import sealed, unsealed
-from ..facts import Fact, Parent, _Conclusion
+from ..facts import Fact, Parent
 from .database import Damaged
 from .records import key_in, subject_of
 from .times import LAST_NS
@@ -32,8 +32,8 @@ class _Body(msgspec.Struct, array_like=True, omit_defaults=True):
     """An entry less its time and run ids. New fields go last."""
 
     fact: Fact | None = None
-    verdict: str | None = None
-    inherited: tuple[Fact, ...] = ()
+    unused_1: object = None  # stored entries have these two places
+    unused_2: object = ()
     state: DatasetState | None = None
     is_whole: bool = False
 
@@ -163,8 +163,6 @@ def _packed(entry: Entry) -> bytes:
     body = _Body(
         entry.replace(time_ns=0, seq=None, node="", run_id="", parent=None, root_parent=None)
     )
-    if entry._conclusion:
-        body.verdict, body.inherited = entry._conclusion.verdict, entry._conclusion.inherited
     return msgspec.msgpack.encode(body)
 
 
@@ -184,5 +182,4 @@ def _unpacked(
         node=node,
         run_id=run_id,
         parent=Parent(run_id=parent_run_id) if parent_run_id else None,
-        _conclusion=None if body.verdict is None else _Conclusion(body.verdict, body.inherited),
     )

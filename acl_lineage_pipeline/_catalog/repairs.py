@@ -13,7 +13,7 @@ from .._model.state import SOURCE, TABLE, Keys, OpenRun, ParentRun, Withheld
 from .._model.transaction import SPARE, sources_of
 from .._processing.pruning import pruned
 from .._sync import Difference
-from ..facts import Dataset, Fact, _Conclusion
+from ..facts import Dataset, Fact
 from .changes import Line, difference
 from .journal import Entry, Journal, Offer
 from .records import StoredRecords, subject_of
@@ -144,10 +144,6 @@ def _without(entry: Entry, going: set[Key], names: set[tuple[str, str]]) -> Entr
 
 def _fact_without(fact: Fact, names: set[tuple[str, str]]) -> Fact | None:
     kept = [None if (d.namespace, d.name.casefold()) in names else d for d in fact.datasets]
-    if (conclusion := fact._conclusion) and conclusion.inherited:
-        inherited = tuple(filter(None, (_fact_without(f, names) for f in conclusion.inherited)))
-        if inherited != conclusion.inherited:
-            fact = fact.replace(_conclusion=_Conclusion(conclusion.verdict, inherited))
     if all(kept):
         return fact
     about = fact.outputs or range(len(kept))

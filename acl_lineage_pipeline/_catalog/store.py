@@ -78,7 +78,7 @@ class Batch:
                 self.enter(anonymous(definition))
         fact = delivery.fact
         if effect and effect.run:  # the pipeline may know more of the run than its events say
-            fact = effect.run.replace(_conclusion=fact._conclusion)
+            fact = effect.run
         fact = anonymous(fact)
         effect = self.enter(fact).effect
         if fact.event_type in _ENDS and not effect.held:

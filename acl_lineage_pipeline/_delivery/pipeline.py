@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 from msgspec.structs import replace
 
-from .._model import INHERITED, Effect, Records, Trust, View
+from .._model import Effect, Records, Trust, View
 from .._processing.chain import Chain
 from .._storage.state import State
 from ..component import Delivery, Exporter
@@ -38,7 +38,7 @@ class RunningPipeline:
 
     @property
     def trust(self) -> Trust:
-        return Trust.SHARED if self.shares_source else self.state.trust
+        return Trust.PARTIAL if self.shares_source else self.state.trust
 
     @property
     def exit(self) -> "Exit":
@@ -58,6 +58,11 @@ class Exit:
     def has_filters(self) -> bool:
         return any(pipeline.chain.has_filters for pipeline in self.filtered_by)
 
+    @property
+    def shares_source(self) -> bool:
+        """Whether other instances may have been given facts that this state has not seen."""
+        return any(pipeline.shares_source for pipeline in self.filtered_by)
+
     def recheck(self, fact: Fact) -> Fact | None:
         kept: Fact | None = fact
         for pipeline in self.filtered_by:
@@ -66,8 +71,7 @@ class Exit:
 
     def view(self, records: Records | None = None) -> View:
         """The state as it may be shown; with `records`, a draft of it."""
-        shared = any(pipeline.shares_source for pipeline in self.filtered_by)
-        trust = Trust.SHARED if shared else self.state.trust
+        trust = Trust.PARTIAL if self.shares_source else self.state.trust
         records = self.state if records is None else records
         return (
             View(records, self.recheck, trust) if self.has_filters else View(records, trust=trust)
@@ -86,33 +90,34 @@ def delivery_of(
         if (kept := view.recheck(fact)) is None:
             return _SKIP
         fact = entry.sent_as = kept
-        effect = effect and _rechecked(effect, view, exporter)
+        effect = effect and _rechecked(effect, view)
         definitions = {
             name: definition
             for name, each in definitions.items()
             if (definition := view.recheck(each))
         }
-    if exporter.follows_state:
-        if effect is None:
-            return _NO_EFFECT
-    elif effect and effect.verdict == INHERITED and not exporter._passes_conclusions_on:
-        return _SKIP  # a first tier's word on lineage, and no event
+    if exporter.follows_state and effect is None:
+        return _NO_EFFECT
     if fact.origin is not None and not exporter.all_event_types:
         if fact.event_type not in _RELEASED_EVENT_TYPES:
             return _SKIP
         fact = (effect and effect.run) or fact
     return Delivery(
-        fact, definitions, effect=effect, view=view, admitted=entry.admitted, entry=entry.id
+        fact,
+        definitions,
+        effect=effect,
+        view=view,
+        admitted=entry.admitted,
+        entry=entry.id,
+        pipeline=entry.pipeline,
     )
 
 
-def _rechecked(effect: Effect, view: View, exporter: Exporter[Any]) -> Effect:
-    if not (effect.run or effect.inherited or effect.forgotten):
+def _rechecked(effect: Effect, view: View) -> Effect:
+    if not (effect.run or effect.forgotten):
         return effect
-    inherited = effect.inherited if exporter._passes_conclusions_on else ()
     return replace(
         effect,
         run=effect.run and view.recheck(effect.run),
-        inherited=tuple(filter(None, map(view.recheck, inherited))),
         forgotten=tuple(filter(view.admits, effect.forgotten)),
     )

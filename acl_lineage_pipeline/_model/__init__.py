@@ -3,7 +3,7 @@
 `rules.apply` is the way in and `view.View` the way out. `wanted` says what a backend shows.
 """
 
-from .effect import INHERITED, Bounds, Change, Effect, decode_effect, encode_effect
+from .effect import Bounds, Change, Effect, decode_effect, encode_effect
 from .repairs import adopt, forget
 from .rules import apply, keys_of
 from .state import DatasetState, Key, Record, Records, decode, encode, is_dataset, is_spare, size_of
@@ -12,7 +12,6 @@ from .view import View
 from .wanted import ShownEdge, ShownLineage, Trust, Wanted
 
 __all__ = [
-    "INHERITED",
     "Bounds",
     "Change",
     "DatasetState",

@@ -3,12 +3,11 @@
 import attrs
 import msgspec
 
-from ..facts import Dataset, Fact, _Conclusion
+from ..facts import Dataset, Fact
 from .state import Key, Record, sealed, unsealed
 
-PLAIN, ENDED, INHERITED = "plain", "ended", "inherited"
-"""A first tier's verdicts: nothing special; a write to a life that has ended; not a run at all,
-but write lineage that a dataset takes over from an ended life."""
+_FORMAT = 2
+"""The version of a stored `Effect`. `decode_effect` also reads format 1."""
 
 
 @attrs.frozen(kw_only=True)
@@ -39,15 +38,10 @@ class Effect(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, g
     """Files that have left the state, and should leave the catalogs."""
     repair: bool = False
     """Not a new fact, but a fill, a resend or a reconcile of `touched`."""
-    verdict: str = PLAIN
-    inherited: tuple[Fact, ...] = ()
+    writes_ended_life: bool = False
+    """A late write to a dataset that has since been dropped or renamed."""
     renames: bool = False
     """A write that reads an ended life, as a RENAME's run may: it makes its target exist."""
-
-    @property
-    def conclusion(self) -> _Conclusion:
-        """For a second tier, which sees only some of the facts."""
-        return _Conclusion(self.verdict, self.inherited)
 
 
 class Change(msgspec.Struct, frozen=True, gc=False):
@@ -62,9 +56,14 @@ _decode = msgspec.msgpack.Decoder(Effect).decode
 
 
 def encode_effect(effect: Effect) -> bytes:
-    return sealed(msgspec.msgpack.encode(effect))
+    return sealed(msgspec.msgpack.encode(effect), _FORMAT)
 
 
 def decode_effect(stored: bytes) -> Effect:
     """Raises `ValueError` if it is damaged."""
-    return _decode(unsealed(stored))
+    if stored[:1] != b"\x01":
+        return _decode(unsealed(stored, _FORMAT))
+    fields = msgspec.msgpack.decode(unsealed(stored, 1), type=list)
+    # Format 1 had a word and a list of facts in the place of `writes_ended_life`.
+    fields[8:10] = [fields[8:9] == ["ended"]] if fields[8:] else []
+    return _decode(msgspec.msgpack.encode(fields))

@@ -4,14 +4,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-import attrs
 from msgspec.structs import replace
 
 from ..facts import Dataset, Fact
 from . import past, withheld
 from .columns import Columns, members_below, parts_of
-from .lineage import as_fact, joined_inputs, present_names, without_repeats
-from .names import ALIAS, named
+from .lineage import joined_inputs, without_repeats
+from .names import ALIAS
 from .state import DatasetState, Ending, Input, Key, Keys, Lineage, Link, Past, Version, is_dataset
 from .transaction import Transaction, ended_key
 
@@ -145,8 +144,6 @@ def hand_down(
 
     A view reads a name, so it follows the name; but what was written from the view keeps the path.
     """
-    if txn.follows:
-        return
     waiting, seen = deque([(life, ending)]), {life.key}
     while waiting:
         source, how = waiting.popleft()
@@ -203,9 +200,6 @@ def _inherit(
     else:
         new = past.rewritten(reader, change)
     if new is not reader:
-        if ending != "redefined":
-            kept = set(map(id, reader.writes))
-            tell_second_tier(txn, new, [write for write in new.writes if id(write) not in kept])
         txn.save(folded(txn, new))
 
 
@@ -286,21 +280,3 @@ def _with_one_earlier_state(txn: Transaction, write: Lineage, known: dict[str, P
         name = past.intern(Past("redefined", (_summary(txn, lineages, known),)), known)
         inputs += joined_inputs(replace(source, past=name) for source in sources)
     return replace(write, inputs=tuple(inputs), shape=b"") if earlier else write
-
-
-def tell_second_tier(txn: Transaction, state: DatasetState, writes: Sequence[Lineage]) -> None:
-    """State these writes with their ended sources marked DROP, and the sources behind those."""
-    bridge = past.Bridge(state.past)
-    for write in writes if is_dataset(state.key) else ():
-        ended = [
-            Input(source.key, attrs.evolve(source.dataset, lifecycle="DROP"))
-            for source in write.inputs
-            if source.past and state.past[source.past].ending in ("dropped", "renamed")
-        ]
-        inputs = [source for source in bridge.inputs(write.inputs) if not source.suspected]
-        filled = {link.target_field for source in inputs for link in source.links}
-        columns = Columns(state.columns)
-        names = {found.parts[0] for path in filled if (found := columns.nearest(path))}
-        schema = tuple(field for field in state.columns if field.name in names)
-        target = attrs.evolve(named(state), schema=schema)
-        txn.inherited.append(as_fact(write, target, present_names([*inputs, *ended], txn.dataset)))

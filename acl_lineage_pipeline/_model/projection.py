@@ -25,7 +25,6 @@ class Projection:
 
     def __init__(self, view: "View") -> None:
         self._view = view
-        self._is_shared = view.trust is Trust.SHARED
         self.sources: dict[DatasetId, Wanted] = {}
         """Each without its own lineage, and with nothing that may be removed."""
         self._by_key: dict[Key, Wanted] = {}
@@ -47,14 +46,12 @@ class Projection:
                 leaves_a_marker=view.trust is not Trust.WHOLE,
             )
         self._homeless = wanted.homeless
-        is_current = settled or not self._is_shared
-        is_defined = fact.event_type == "DATASET" and is_current
+        is_defined = fact.event_type == "DATASET"
         knows_writes = state.writes_complete and (settled or view.trust is Trust.WHOLE)
         definition = state.definition if is_defined else None
         shown = self._shown(definition, state, wanted) if definition else None
         writes = tuple(filter(None, (self._shown(write, state, wanted) for write in state.writes)))
         ended, dropped = self._endings(state)
-        is_whole = not (self._is_shared and state.definition and state.definition.truncated)
         is_new_life = knows_writes and state.ended is not None
         former = set(map(parts_of, state.former_columns))
         function = view.unfiltered((FUNCTION, *key[1:])) if key[0] == TABLE else None
@@ -63,21 +60,18 @@ class Projection:
         sources = filter(None, map(view.unfiltered, state.former_sources))
         return attrs.evolve(
             wanted,
-            former_columns=frozenset(former if is_current else ()),
+            former_columns=frozenset(former),
             former_sources=frozenset(source.shown_id for source in sources),
-            role_tags=wanted.role_tags if is_current else frozenset(),
             definition=shown,
             writes=writes,
             homeless=self._homeless,
-            columns_complete=is_current
-            and is_whole
-            and bool(wanted.columns)
+            columns_complete=bool(wanted.columns)
             and (state.columns_complete or (is_new_life and not state.defined_by)),
             grants_complete=(is_defined and state.grants is not None) or is_new_life,
             roles_with_unknown_fields=frozenset(
                 grant.role for grant in state.grants or () if grant.fields is None
             ),
-            definition_complete=(is_defined and is_whole and state.definition_complete)
+            definition_complete=(is_defined and state.definition_complete)
             or is_new_life
             or bool(function),
             writes_complete=knows_writes,
@@ -127,13 +121,11 @@ class Projection:
         if key not in self._by_key:
             described = state and self._described(state)
             wanted = attrs.evolve(described[0], homeless=0) if described else _bare(dataset)
-            if state and self._is_shared:  # another instance may know better
-                wanted = attrs.evolve(wanted, standing="mentioned", role_tags=frozenset())
             self._by_key[key] = wanted
         wanted = self._by_key[key]
         gathered = self.sources.setdefault(wanted.id, wanted)
         # A view may name a column that only an earlier life had.
-        if state and (state.lists_every_column or state.ended) and not self._is_shared:
+        if state and (state.lists_every_column or state.ended):
             return wanted
         missing = [path for path in paths if path and not wanted.paths.find(path)]
         if missing:  # what other readers need must not change this one's edges

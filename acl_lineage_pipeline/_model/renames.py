@@ -48,7 +48,7 @@ class Renames:
     def __init__(self, txn: Transaction, fact: Fact, now_ns: int) -> None:
         self._txn, self._fact, self._now_ns = txn, fact, now_ns
         self._key = node_key(fact)
-        known = None if txn.follows or fact.origin else txn.get(self._key)
+        known = None if fact.origin else txn.get(self._key)
         self.before = known if isinstance(known, NodeState) else _NOTHING
         self.copied: tuple[Key, Key] | None = None
         self.dropped: Key | None = None
@@ -58,7 +58,7 @@ class Renames:
                 self._give_up(rename)
 
     def save(self) -> None:
-        if not (self._txn.follows or self._fact.origin):
+        if not self._fact.origin:
             state = NodeState(self.copied, self.dropped, self.pending)
             if state != self.before:
                 self._txn.put(self._key, state)
@@ -144,7 +144,6 @@ class Renames:
             state = _with_writes_of(lives.alive(txn, state, waiting.born_ns), waiting)
             txn.save(state)
             txn.touch(state.key)
-            lives.tell_second_tier(txn, state, waiting.writes)
         txn.delete(waiting_key(rename.old))
 
 

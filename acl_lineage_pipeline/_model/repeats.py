@@ -96,7 +96,7 @@ def shape_of(records: Records, fact: Fact) -> bytes:
 
 def as_repeat(records: Records, fact: Fact) -> Change | None:
     """The change that this fact makes, if its target already has a write of the same shape."""
-    if not _can_repeat(fact) or fact._conclusion:
+    if not _can_repeat(fact):
         return None
     statement = _statement_of(fact)
     states = [records.get(key) for key in statement.keys]

@@ -4,18 +4,13 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from msgspec.structs import replace
-
 from .._sql import select_star
 from ..facts import Dataset, Fact, Field
-from . import definitions, ingests, lives, past, repeats, runs, writes
-from .columns import Columns, merged
-from .effect import ENDED, INHERITED, Bounds, Change
-from .lineage import lineage_of, without_repeats
-from .names import bare, existing_key_of, key_of
+from . import definitions, ingests, lives, repeats, runs, writes
+from .effect import Bounds, Change
+from .names import existing_key_of, key_of
 from .renames import Renames
-from .sources import Sources
-from .state import Input, Key, Past, Records
+from .state import Key, Records
 from .transaction import Transaction
 
 _DEFAULT_BOUNDS = Bounds()
@@ -28,13 +23,7 @@ def apply(
     if repeat := repeats.as_repeat(records, fact):
         return repeat
     now_ns = time.time_ns() if now_ns is None else now_ns
-    conclusion = fact._conclusion
-    txn = Transaction(records, bounds, follows=conclusion is not None)
-    verdict = conclusion.verdict if conclusion else ""
-    if verdict == INHERITED:
-        _inherit(txn, fact)
-        txn.verdict = INHERITED
-        return txn.finish(held=True)
+    txn = Transaction(records, bounds)
     run = fact
     if fact.origin is not None and fact.is_run:
         run, is_due = runs.joined(txn, fact)
@@ -42,16 +31,7 @@ def apply(
             return txn.finish(held=True)
         if run.event_type == "RUN_COMPLETE":
             run = select_star.derive(run, partial(_columns_of, txn))
-    inherited = conclusion.inherited if conclusion else ()
-    is_restated = bool(inherited) and fact.is_run and fact.origin is None
-    if verdict == ENDED:
-        txn.verdict = ENDED
-    elif is_restated and any(_same_target(fact, each) for each in inherited):
-        _apply(txn, run.replace(inputs=(), edges=()), now_ns)
-    else:
-        _apply(txn, run, now_ns)
-    for each in inherited:
-        _inherit(txn, each)
+    _apply(txn, run, now_ns)
     return txn.finish(run=None if run is fact else run)
 
 
@@ -112,36 +92,3 @@ def _define_or_drop(
             if target.lifecycle == "DROP":
                 txn.touch_readers(key)
             renames.is_a_repeat()
-
-
-def _same_target(fact: Fact, other: Fact) -> bool:
-    if fact.target is None or other.target is None:
-        return False
-    return key_of({}, fact.target) == key_of({}, other.target)
-
-
-def _inherit(txn: Transaction, fact: Fact) -> None:
-    """Take a write from a first tier: its sources marked DROP have ended, and the rest stand."""
-    if (target := fact.target) is None:
-        return
-    keys = keys_of(txn, fact)
-    key = keys[fact.outputs[0]]
-    ended = {keys[at]: fact.datasets[at] for at in fact.inputs if fact.datasets[at].lifecycle}
-    standing = tuple(at for at in fact.inputs if not fact.datasets[at].lifecycle)
-    sources = Sources(txn, fact.replace(inputs=standing), keys, fact.edges)
-    state = lives.alive(txn, lives.mention(txn, key, target, fact), fact.time_ns)
-    state = replace(state, columns=merged(state.columns, target.schema))
-    known = dict(state.past)
-    nothing = past.intern(Past("renamed"), known)
-    gone = tuple(Input(each, bare(dataset), past=nothing) for each, dataset in ended.items())
-    lineage = lineage_of(fact, keys, fact.edges, standing, Columns(state.columns), sources.about)
-    earlier = []
-    for write in state.writes:
-        inputs = tuple(each for each in write.inputs if each.past or each.key not in ended)
-        if inputs == write.inputs:
-            earlier.append(write)
-        elif inputs:
-            earlier.append(replace(write, inputs=inputs, shape=b""))
-    lineages = without_repeats([*earlier, replace(lineage, inputs=lineage.inputs + gone)])
-    txn.save(lives.folded(txn, past.with_writes(state, lineages, known)))
-    txn.touch(key)

@@ -29,7 +29,7 @@ def joined(txn: Transaction, fact: Fact) -> tuple[Fact, bool]:
         txn.take_turn(RUNS, key)
     txn.started_ns = started_ns
     datasets = tuple(_both(bare(dataset), dataset) for dataset in run.datasets)  # without facets
-    kept = run.replace(origin=_essentials(run.origin), datasets=datasets, _conclusion=None)
+    kept = run.replace(origin=_essentials(run.origin), datasets=datasets)
     if len(kept.edges) + len(kept.datasets) <= _MAX_ITEMS:
         txn.put(key, OpenRun(kept, started_ns))
     if fact.event_type in ENDS:

@@ -292,15 +292,15 @@ def decode(stored: bytes) -> Record:
     return record
 
 
-def sealed(body: bytes) -> bytes:
+def sealed(body: bytes, version: int = FORMAT_VERSION) -> bytes:
     """The format's version, a CRC-32, and `body`."""
-    return bytes([FORMAT_VERSION]) + zlib.crc32(body).to_bytes(4) + body
+    return bytes([version]) + zlib.crc32(body).to_bytes(4) + body
 
 
-def unsealed(stored: bytes) -> memoryview:
+def unsealed(stored: bytes, version: int = FORMAT_VERSION) -> memoryview:
     body = memoryview(stored)[5:]
     if zlib.crc32(body).to_bytes(4) != stored[1:5]:
         raise ValueError("a record of the state is damaged: its checksum does not match")
-    if stored[0] != FORMAT_VERSION:
+    if stored[0] != version:
         raise ValueError(f"a record of the state has format {stored[0]}: upgrade to read it")
     return body

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ..facts import Dataset, Fact
 from . import readers
-from .effect import PLAIN, Bounds, Change, Effect
+from .effect import Bounds, Change, Effect
 from .names import ALIAS, is_file, named
 from .state import (
     FUNCTION,
@@ -50,29 +50,23 @@ class Transaction:
         "_records",
         "bounds",
         "changed",
-        "follows",
         "forgotten",
-        "inherited",
         "renames",
         "settled",
         "stale",
         "started_ns",
         "touched",
-        "verdict",
+        "writes_ended_life",
     )
 
-    def __init__(self, records: Records, bounds: Bounds, *, follows: bool = False) -> None:
+    def __init__(self, records: Records, bounds: Bounds) -> None:
         self._records = records
         self._changes: dict[Key, Record | None] = {}
         self.bounds = bounds
-        self.follows = follows
-        """A first tier has decided which lives the fact is about."""
         self.touched: dict[Key, None] = {}
         self.settled: dict[Key, None] = {}
         self.forgotten: list[Dataset] = []
-        self.inherited: list[Fact] = []
-        self.changed = self.stale = self.renames = False
-        self.verdict = PLAIN
+        self.changed = self.stale = self.renames = self.writes_ended_life = False
         self.started_ns: int | None = None
         """When another producer's run began."""
 
@@ -143,7 +137,7 @@ class Transaction:
             self.touched[key] = None
 
     def touch_readers(self, key: Key) -> None:
-        for reader in () if self.follows else readers.of(self, key):
+        for reader in readers.of(self, key):
             self.touch(reader)
 
     def settle(self, key: Key) -> None:
@@ -205,8 +199,7 @@ class Transaction:
             held,
             tuple(self.forgotten),
             False,
-            self.verdict,
-            tuple(self.inherited),
+            self.writes_ended_life,
             self.renames,
         )
         return Change(changes, effect)

@@ -26,8 +26,6 @@ class Trust(enum.Enum):
     """All of it since the state began."""
     PARTIAL = "partial"
     """It is in memory, or something was evicted."""
-    SHARED = "shared"
-    """Other instances see other facts, so even what it holds may be out of date."""
 
 
 class ShownEdge(NamedTuple):

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from ..facts import Dataset, Edge, Fact
 from . import definitions, ingests, lives, past, repeats
 from .columns import Columns, distinct, merged, with_paths
-from .effect import ENDED
 from .lineage import edges_by_target, identity, lineage_of, without_repeats
 from .names import is_file
 from .renames import Renames, copy_in
@@ -86,7 +85,7 @@ class _Write:
 
     def _reads_ended_life(self, key: Key) -> bool:
         state = self._txn.dataset(key)
-        if state is None or self._txn.follows:
+        if state is None:
             return False
         if self._is_before_the_end(state):
             return True
@@ -120,7 +119,7 @@ class _Write:
             aside = waiting_key(key)
         else:
             return lives.alive(txn, state, self._time_ns(state))
-        txn.verdict = ENDED
+        txn.writes_ended_life = True
         return txn.dataset(aside) or replace(lives.new_state(aside, dataset, self._fact), life=0)
 
     def _time_ns(self, state: DatasetState) -> int:
@@ -167,8 +166,6 @@ class _Write:
             state = self._overwritten(old, state, dataset, lineage, known)
         else:
             state = add(txn, state, ingests.with_suspects(txn, fact, state.key, lineage), known)
-        if known:
-            lives.tell_second_tier(txn, replace(state, past=state.past | known), [lineage])
         if state.key[0].startswith("ended"):
             _reach_heirs(txn, old, state)
         elif fact.origin and edges:
@@ -302,4 +299,3 @@ def _reach_heirs(txn: Transaction, before: DatasetState, life: DatasetState) -> 
             if new is not reader:
                 txn.save(new)
                 txn.touch(new.key)
-                lives.tell_second_tier(txn, new, [w for w in new.writes if w not in reader.writes])

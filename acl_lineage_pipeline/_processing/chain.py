@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import attrs
-
 from .._formats.decode.check import checked
 from ..component import Processor
 from ..facts import Fact
@@ -45,14 +43,8 @@ class Chain:
             for fact in facts:
                 try:
                     result = processor.process(fact) if built_in else _apply(processor, fact)
-                    if result is None:
-                        continue
-                    if fact._conclusion is not None:
-                        inherited = fact._conclusion.inherited
-                        result = _inheriting(
-                            result, fact, [_apply(processor, write) for write in inherited]
-                        )
-                    kept.append(result)
+                    if result is not None:
+                        kept.append(result)
                 except Exception as error:
                     _report(processor, error)
                     failed += 1
@@ -84,9 +76,7 @@ class Chain:
             if result is None:
                 return None
             kept = result
-        if fact._conclusion is None:
-            return kept
-        return _inheriting(kept, fact, [self.recheck(w) for w in fact._conclusion.inherited])
+        return kept
 
     def _spellings(self, fact: Fact, place: int) -> Sequence[Fact]:
         """A kept fact with the names that the processor at `place` would see in it today."""
@@ -151,16 +141,6 @@ def _apply_uncounted(processor: Processor[Any], fact: Fact) -> Fact | None:
         if not all(0 <= index < len(result.datasets) for index in indices):
             raise IndexError("an index names no dataset")
     return result
-
-
-def _inheriting(result: Fact, fact: Fact, inherited: Iterable[Fact | None]) -> Fact:
-    """`result` with the conclusion of `fact`, and in it what is left of the inherited writes."""
-    conclusion = fact._conclusion
-    assert conclusion is not None
-    kept = tuple(write for write in inherited if write is not None)
-    if kept != conclusion.inherited:
-        conclusion = attrs.evolve(conclusion, inherited=kept)
-    return result if result._conclusion is conclusion else result.replace(_conclusion=conclusion)
 
 
 def _report(processor: Processor[Any], error: Exception) -> None:

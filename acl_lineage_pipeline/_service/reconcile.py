@@ -11,7 +11,7 @@ from .._delivery.attempt import failure_of, reason_for
 from .._delivery.health import timestamp
 from .._delivery.lane import Lane
 from .._delivery.router import Router
-from .._model import Key, Trust, View
+from .._model import Key, View
 from .._sync import Reconcilable
 from ..errors import Busy
 from .refill import Refill, kept_keys
@@ -123,8 +123,9 @@ class Reconciler:
         way, exporter = self._router().exit(lane, pipeline), lane.exporter
         if way is None or lane.closed or not isinstance(exporter, Reconcilable):
             raise Busy("the exporter was removed")
-        if (view := way.view()).trust is Trust.SHARED:
+        if way.shares_source:
             raise Busy("this instance sees only some of the facts: reconcile on the first tier")
+        view = way.view()
         differing = {each.dataset for each in await exporter.differences(view, keys)}
         named = _by_name(view, keys)
         if differing <= named.keys():

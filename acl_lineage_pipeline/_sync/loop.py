@@ -1,6 +1,5 @@
 """The one loop of read, plan and write that every catalog's exporter runs under."""
 
-import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,8 +9,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from .._cache import Cache, digest
-from .._model import DatasetState, Effect, Key, Record, Trust, View, apply, commit
-from .._model.effect import ENDED
+from .._model import DatasetState, Effect, Key, Record, View, apply, commit
 from .._model.names import key_of
 from .._model.state import SOURCE
 from ..errors import DeliveryError, KeyRefused, NotTried, Rejected, Retryable, Skipped
@@ -24,7 +22,6 @@ from .work import WorkBuilder
 Outcomes = list[DeliveryError | None]
 
 _TRIES_ON_A_STALE_READ = 5
-_SECOND_LOOK_SECONDS = 1.0
 
 
 class Item(NamedTuple):
@@ -106,37 +103,13 @@ class Loop:
         for key in batch.shown:
             self._shown.discard((state, key))
         if work.datasets or work.runs or work.attachments:
-            began = time.monotonic()
             plan = await self.carry_out(work)
-            if items[0].view.trust is Trust.SHARED and (keys := self._at_risk(batch, items, plan)):
-                await self._look_again(items, keys, time.monotonic() - began)
             if any(item.effect.repair for item in items) and plan.differences:
                 self._counters["repaired"] += len({each.dataset for each in plan.differences})
         for key, shown in batch.shown.items():
             self._shown.put((state, key), shown)
         if self._repeats:
             self._repeats.were_sent(batch.runs)
-
-    def _at_risk(self, batch: _Batch, items: Sequence[Item], plan: Plan[Any]) -> set[Key]:
-        """The datasets just written that another instance may write over."""
-        keys: set[Key] = set()
-        if self.target.overwrites and plan.differences:
-            keys |= _settled(items)
-        if self.target.erases_edges and any(each.what == "edge" for each in plan.differences):
-            keys |= batch.shown.keys()
-        return keys
-
-    async def _look_again(self, items: Sequence[Item], keys: set[Key], took: float) -> None:
-        """Mend what another instance has written over.
-
-        It read before our write, so it has written by about the time that a batch takes.
-        """
-        await asyncio.sleep(max(_SECOND_LOOK_SECONDS, 2 * took))
-        builder, settled = WorkBuilder(self.target, items[0].view), _settled(items)
-        for key in keys:
-            builder.add_key(key, settled=key in settled)
-        newest = max(item.fact.time_ns for item in items)
-        await self._read_plan_write(attrs.evolve(builder.work(fresh=True), until_ns=newest))
 
     async def carry_out(self, work: Work) -> Plan[Any]:
         """Read, plan and write, again if the backend has changed in between."""
@@ -197,15 +170,12 @@ class Loop:
                         reason = "it repeats a run within `repeat_interval`"
                     else:
                         runs.append(run)
-                        builder.add_run(run.replace(edges=()) if effect.verdict == ENDED else run)
+                        builder.add_run(run.replace(edges=()) if effect.writes_ended_life else run)
                         for key in effect.touched if self.target.draws_runs else ():
                             builder.add_key(key, settled=False)
             outcomes.append(Skipped(reason) if reason and not writes_state else None)
         # A definition that changes nothing is a resend, which is meant to mend the backend.
-        fresh = any(map(_is_resent, items))
-        if view.trust is Trust.SHARED:  # another instance may have had these datasets meanwhile
-            fresh = fresh or any(item.effect.settled for item in items)
-        work = builder.work(fresh=fresh)
+        work = builder.work(fresh=any(map(_is_resent, items)))
         if not any(item.effect.repair for item in items):
             work = attrs.evolve(work, until_ns=max(item.fact.time_ns for item in items))
         return _Batch(work, outcomes, shown, runs, self._claim(work))

@@ -78,10 +78,6 @@ class Target(abc.ABC, Generic[Seen, Writes]):
 
     cannot_forget: str = ""
     """A sentence on what stays in this backend after `forget --from-backends`."""
-    overwrites: bool = False
-    """Making sure of a source can undo what another instance has written since it was read."""
-    erases_edges: bool = False
-    """Defining a source can erase edges that another instance has drawn since it was read."""
     draws_runs: bool = False
     """A run's event draws edges by itself, so its outputs come in `Work.datasets` with it."""
 

@@ -45,7 +45,26 @@ class KafkaExporterConfig(ConnectionConfig, ExporterConfig):
     """The settings of the `kafka` exporter."""
 
     logs: LogsConfig = setting(LogsConfig(), doc="Where to, and in what form.")
+    partition_key: str | None = setting(
+        None,
+        doc="With an OTLP encoding, the key of every message. The default is the pipeline's id.",
+        validator=attrs.validators.optional(attrs.validators.min_len(1)),
+    )
+    partition: int | None = setting(
+        None,
+        doc="With an OTLP encoding, write to this partition, whatever the key's hash is.",
+        minimum=0,
+    )
     producer: ProducerConfig = setting(ProducerConfig(), doc="Size and compression.")
     sending_queue: KafkaQueueConfig = setting(
         KafkaQueueConfig(), doc="The queue before this exporter."
     )
+
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        is_placed = self.partition_key is not None or self.partition is not None
+        if is_placed and self.logs.encoding == "openlineage":
+            raise ValueError(
+                "the `openlineage` encoding is keyed by dataset: "
+                "remove `partition_key` and `partition`, or use an OTLP encoding"
+            )

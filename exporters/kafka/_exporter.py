@@ -1,13 +1,12 @@
 """The `kafka` exporter: it sends a batch of facts, and turns the answers into outcomes."""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, islice
+from collections.abc import Mapping, Sequence
 
 from acl_lineage_pipeline._kafka.connection import Connection
 from acl_lineage_pipeline._kafka.topics import TopicWatch
 from acl_lineage_pipeline.component import Check, Context, Delivery, Exporter, in_thread
-from acl_lineage_pipeline.errors import DeliveryError, NotTried, Rejected, Retryable
+from acl_lineage_pipeline.errors import DeliveryError, NotTried, Rejected
 
 from ._config import KafkaExporterConfig
 from ._messages import Encoder, Message
@@ -19,7 +18,7 @@ Outcome = DeliveryError | None
 
 
 class KafkaExporter(Exporter[KafkaExporterConfig]):
-    """Writes facts or OpenLineage events to a Kafka topic, keyed by dataset."""
+    """Writes facts or OpenLineage events to a Kafka topic."""
 
     Config = KafkaExporterConfig
     all_event_types = True
@@ -29,7 +28,6 @@ class KafkaExporter(Exporter[KafkaExporterConfig]):
 
     def __init__(self, config: KafkaExporterConfig, context: Context) -> None:
         super().__init__(config, context)
-        self._passes_conclusions_on = config.logs.encoding != "openlineage"
         self._connection = Connection(config, context.logger)
         self._encoder = Encoder(config, context)
         self._producer = Producer(config, self._connection, self._trouble)
@@ -47,7 +45,6 @@ class KafkaExporter(Exporter[KafkaExporterConfig]):
         return self._connection.describe(text)
 
     async def start(self) -> None:
-        self.context.counters.update(conclusions_dropped=0)
         await in_thread(self._producer.open)
         self._reporting = asyncio.create_task(self._report())
         self._watch = self._connection._watch([self.config.logs.topic])
@@ -64,9 +61,9 @@ class KafkaExporter(Exporter[KafkaExporterConfig]):
         return await in_thread(self._connection.probe, [self.config.logs.topic])
 
     async def export_batch(self, deliveries: Sequence[Delivery]) -> Sequence[Outcome]:
-        groups = [self._encoder.messages(delivery) for delivery in deliveries]
-        outcomes = await in_thread(self._producer.send, [*chain(*groups)], len(deliveries) > 1)
-        return _in_order(groups, iter(outcomes))
+        messages = [self._encoder.message(delivery) for delivery in deliveries]
+        outcomes = await in_thread(self._producer.send, messages, len(deliveries) > 1)
+        return _in_order(messages, outcomes)
 
     def _trouble(self) -> str | None:
         return self._watch.trouble(self._connection.last_error) if self._watch else None
@@ -78,20 +75,16 @@ class KafkaExporter(Exporter[KafkaExporterConfig]):
             await in_thread(self._producer.report)
 
 
-def _in_order(groups: Sequence[Sequence[Message]], outcomes: Iterator[Outcome]) -> list[Outcome]:
-    """One outcome for each fact, from those of its messages.
+def _in_order(messages: Sequence[Message], outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """Mark as not tried each message that was written after a failed one with the same key.
 
-    A fact that overtook a failed one of its dataset goes again, so that it is the last.
+    It then goes again behind the failed one, so the last copy of each is in the right order.
     """
     failed: set[bytes] = set()
     ordered: list[Outcome] = []
-    for messages in groups:
-        own, *others = islice(outcomes, len(messages))
-        outcome = own or next((each for each in others if isinstance(each, Retryable)), None)
-        keys = {message.key.hashed for message in messages}
-        if outcome is None and not failed.isdisjoint(keys):
-            outcome = NotTried("behind a fact that failed")
+    for message, outcome in zip(messages, outcomes, strict=True):
         if outcome and not isinstance(outcome, Rejected):
-            failed |= keys
-        ordered.append(outcome)
+            failed.add(message.key.hashed)
+        overtook = outcome is None and message.key.hashed in failed
+        ordered.append(NotTried("behind a fact that failed") if overtook else outcome)
     return ordered

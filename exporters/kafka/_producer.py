@@ -69,6 +69,7 @@ class Producer:
         failure, topic = library.KafkaException, self._config.logs.topic
         respelled = any(message.key.shown != message.key.hashed for message in messages)
         partitions = self._count_partitions(client) if respelled else 0
+        fixed = _BY_KEY if self._config.partition is None else self._config.partition
         outcomes: list[DeliveryError | None] = [Retryable(_NO_ANSWER)] * len(messages)
         causes: dict[str, DeliveryError] = {}
 
@@ -79,20 +80,19 @@ class Producer:
                 cause = _NO_ANSWER if error.name() in _UNANSWERED else error.name()
                 outcomes[position] = causes.setdefault(cause, self._outcome(error))
 
-        for position, (key, value, headers) in enumerate(messages):
+        for position, (key, value) in enumerate(messages):
             try:
                 client.produce(
                     topic,
                     value,
                     key.shown,
-                    library.murmur2(key.hashed, partitions) if partitions else _BY_KEY,
-                    headers=[*headers],
+                    library.murmur2(key.hashed, partitions) if partitions else fixed,
                     on_delivery=partial(settle, position),
                 )
             except failure as error:
                 if error.args[0].name() == "MSG_SIZE_TOO_LARGE":
                     outcomes[position] = Rejected(
-                        f"{messages[position].size} bytes do not fit in producer.max_message_bytes"
+                        f"{len(value)} bytes do not fit in producer.max_message_bytes"
                     )
                 else:
                     settle(position, error.args[0])

@@ -19,7 +19,6 @@ class MarquezTarget(Target[Seen, Writes]):
     """Stale tags go first, then new tags in bulk, then events, and last what is to be hidden."""
 
     draws_runs = True
-    overwrites = True
     cannot_forget = (
         "Marquez only hides datasets and jobs: its database keeps them, with every event, column "
         "edge and tag name, and its Events page still lists the runs."

@@ -23,7 +23,6 @@ class OpenMetadataTarget(Target[Seen, Writes]):
         "OpenMetadata keeps pipelines with their runs, and services, databases and schemas. "
         "A table that people have described or tagged is only deleted softly."
     )
-    erases_edges = True
 
     def __init__(self, api: Api, config: OpenMetadataConfig) -> None:
         self._api = api

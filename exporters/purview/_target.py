@@ -25,7 +25,6 @@ _REMEMBERED_SECONDS = 60.0
 class PurviewTarget(Target[Seen, Changes]):
     """No write names what people add, so what was just read or written can be trusted a while."""
 
-    overwrites = True
     cannot_forget = (
         "Purview may keep deleted assets and their history, and a scanner's assets are left alone."
     )

@@ -5,12 +5,11 @@ import contextlib
 import time
 from collections.abc import Mapping, Sequence
 
-from acl_lineage_pipeline._kafka import conclusions as kafka_conclusions
 from acl_lineage_pipeline._kafka.connection import Connection
 from acl_lineage_pipeline._kafka.topics import TopicWatch
 from acl_lineage_pipeline._service.gaps import report_gap
 from acl_lineage_pipeline.component import Check, Context, Intake, Receiver, in_thread
-from acl_lineage_pipeline.errors import Busy, InvalidFact
+from acl_lineage_pipeline.errors import Busy
 from acl_lineage_pipeline.facts import Fact
 
 from . import _messages
@@ -54,7 +53,6 @@ class KafkaReceiver(Receiver[KafkaReceiverConfig]):
             lost_positions=0,
             lost_messages=0,
             facets_dropped=0,
-            conclusions_dropped=0,
         )
         watch = self._watch = self._connection._watch(self.config.logs.topics)
         self._reader = Reader(
@@ -170,19 +168,8 @@ class KafkaReceiver(Receiver[KafkaReceiverConfig]):
         for fact in decoded.facts:
             if fact.origin:
                 self.context.counters["facets_dropped"] += fact.origin._facets_dropped
-        facts = self._concluded(decoded.facts, fetched)
-        self.intake.ignored(decoded.ignored if len(facts) == len(decoded.facts) else 0)
-        return facts
-
-    def _concluded(self, facts: list[Fact], fetched: Fetched) -> list[Fact]:
-        """`facts` with what a first tier concluded. They are good without that too."""
-        if headers := fetched.message.headers():
-            try:
-                return kafka_conclusions.concluded(facts, headers, self.context.limits)
-            except InvalidFact as error:
-                self.context.counters["conclusions_dropped"] += 1
-                self.context.logger.warning("%s: unusable conclusion: %s", _place(fetched), error)
-        return facts
+        self.intake.ignored(decoded.ignored)
+        return decoded.facts
 
     def _report_loss(self, loss: Loss) -> None:
         self.context.counters.update(lost_positions=1, lost_messages=loss.messages)

@@ -12,7 +12,7 @@ from acl_lineage_pipeline._formats.decode.check import checked
 from acl_lineage_pipeline._formats.reading import NoLineage
 from acl_lineage_pipeline._memo import Memo
 from acl_lineage_pipeline.errors import InvalidFact
-from acl_lineage_pipeline.facts import Edge, Fact, Job, Origin, Tag, _Conclusion
+from acl_lineage_pipeline.facts import Edge, Fact, Job, Origin, Tag
 from acl_lineage_pipeline.openlineage import render, render_json
 from acl_lineage_pipeline.records import decode, decode_record, encode_payload, encode_row
 from acl_lineage_pipeline.settings import Limits
@@ -30,12 +30,11 @@ def test_a_decoded_fact_has_every_field_and_is_not_checked_twice():
         checked(WRITE, Limits(max_items=4))
 
 
-def test_a_built_fact_comes_back_sized_mended_and_with_its_conclusion():
-    conclusion = _Conclusion("renamed", (WRITE,))
-    built = attrs.evolve(WRITE, size=0, inputs=[0, 1], subject="a\ud800", conclusion=conclusion)
+def test_a_built_fact_comes_back_sized_and_mended():
+    built = attrs.evolve(WRITE, size=0, inputs=[0, 1], subject="a\ud800")
     fact = checked(built, LIMITS)
     assert fact == WRITE.replace(subject="a\ufffd")
-    assert (fact._size >= len(encode_payload(fact)), fact._conclusion) == (True, conclusion)
+    assert fact._size >= len(encode_payload(fact))
 
 
 @pytest.mark.parametrize(
@@ -55,9 +54,8 @@ def test_a_built_fact_comes_back_sized_mended_and_with_its_conclusion():
         ({"event_type": "RUN_START"}, "unknown event_type RUN_START"),
         ({"event_type": "OPENLINEAGE_RUN_START"}, "unknown event_type"),
         ({"event_type": "NAMESPACE", "origin": Origin()}, "unknown event_type"),
-        ({"_conclusion": _Conclusion("renamed", (WRITE.replace(inputs=(7,)),))}, "out of range"),
     ],
-    ids=range(15),
+    ids=range(14),
 )
 @pytest.mark.parametrize("before", [None, WRITE], ids=["alone", "after a processor"])
 def test_a_wrong_fact_is_refused(changes, cause, before):

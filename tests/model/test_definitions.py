@@ -3,7 +3,7 @@
 import attrs
 import pytest
 
-from acl_lineage_pipeline._model import Trust, decode, encode
+from acl_lineage_pipeline._model import decode, encode
 from acl_lineage_pipeline._model.datasets import RoleTag
 from acl_lineage_pipeline._model.state import sealed
 from acl_lineage_pipeline.facts import Field, Tag
@@ -121,12 +121,6 @@ def test_another_producer_only_adds_to_what_a_node_defines(history):
     wanted = history.wanted(PEOPLE)
     assert (wanted.standing, list(wanted.paths.by_path)) == ("live", ["id", "ssn", "extra"])
     assert len(wanted.role_tags) == 3
-
-
-def test_a_shared_state_speaks_for_grants_only_with_the_fact_at_hand(history):
-    view, key = history.view(Trust.SHARED), history.key(PEOPLE)
-    assert not view.wanted(key, settled=False).role_tags
-    assert view.wanted(key, settled=True).grants_complete
 
 
 def test_a_filter_hides_and_loses_nothing(history):

@@ -1,12 +1,9 @@
 """Lives, RENAMEs, and a second tier that sees only some facts."""
 
-import zlib
-
 import attrs
 import pytest
 
-from acl_lineage_pipeline._model import INHERITED, Trust, forget
-from acl_lineage_pipeline.facts import _Conclusion
+from acl_lineage_pipeline._model import Trust, forget
 
 from .history import History, every_column, table
 
@@ -91,25 +88,6 @@ def test_builds_do_not_pile_up(build):
         history.copy(M, REPORT)
         sizes.append(history.size())
     assert sizes[-1] < 1.1 * sizes[10]
-
-
-@builds
-@pytest.mark.parametrize("salt", range(4))
-def test_a_second_tier_follows_the_first(build, salt):
-    first, second = History(), [History(), History()]
-
-    def owner(dataset):
-        return second[zlib.crc32(f"{salt}{dataset.name}".encode()) // 7 % 2]
-
-    for source in (OTHER, PEOPLE):
-        build(first, source)
-    for fact, effect in zip(first.facts, first.effects, strict=True):
-        own = tuple(each for each in effect.inherited if each.target.id == fact.target.id)
-        owner(fact.target).tell(fact.replace(_conclusion=_Conclusion(effect.verdict, own)))
-        for other in (each for each in effect.inherited if each not in own):
-            owner(other.target).tell(other.replace(_conclusion=_Conclusion(INHERITED)))
-    assert {each.name for each in (M, TMP, BACKUP) if each.name in owner(each).live()} == {"m"}
-    assert owner(M).edges(M, trust=Trust.SHARED) == FROM_PEOPLE
 
 
 def test_a_drop_and_a_create_that_were_no_rename():

@@ -10,7 +10,7 @@ from attrs import evolve
 
 from acl_lineage_pipeline._processing.chain import Chain
 from acl_lineage_pipeline.component import Context, Processor
-from acl_lineage_pipeline.facts import Fact, Job, Origin, _Conclusion
+from acl_lineage_pipeline.facts import Fact, Job, Origin
 from acl_lineage_pipeline.processors.filter import FilterProcessor
 from acl_lineage_pipeline.processors.filter._config import FilterRule
 from acl_lineage_pipeline.processors.identity import IdentityProcessor
@@ -18,7 +18,7 @@ from acl_lineage_pipeline.processors.physical import PhysicalProcessor
 from acl_lineage_pipeline.processors.rename import RenameProcessor
 from acl_lineage_pipeline.processors.rename._config import RenameConfig, RenameRule
 from acl_lineage_pipeline.processors.sql import SqlProcessor
-from acl_lineage_pipeline.testing import dataset, definition, write
+from acl_lineage_pipeline.testing import dataset, definition
 from tests.processors.support import SAMPLE, started
 
 HR_TO_PEOPLE = {"name": "hr.*", "to_name": "people.*"}
@@ -169,14 +169,6 @@ def test_a_wrong_result_is_withheld_and_counted(change):
     processor, tally = plugin(lambda _, fact: fact.replace(**change)), Counter()
     assert Chain([processor]).process([SAMPLE[10]], tally) == []
     assert tally[processor, "failed"] == 1
-
-
-def test_inherited_writes_pass_the_processors_too():
-    writes = [write(dataset(name, "a"), subject="alice") for name in ("hr.a", "sales.b")]
-    fact = SAMPLE[19].replace(_conclusion=_Conclusion("renamed", tuple(writes)))
-    processors = [filtering(datasets=("hr.*",)), started(IdentityProcessor)]
-    for [result] in (passed(processors, fact), rechecked(processors, [fact])):
-        assert result._conclusion.inherited == (writes[1].replace(subject=""),)
 
 
 def test_behind_any_processor_an_event_is_not_relayed_as_it_came():

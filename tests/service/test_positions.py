@@ -63,6 +63,6 @@ def test_a_receiver_that_shares_its_source_drains_before_it_leaves(rig, stored):
     topic = Topic(runs(10))
     settings = exporter(backend := Backend(seconds_a_fact=1), stored=stored, serial=True)
     rig.start(settings, receivers=reader(topic))
-    assert rig.pipeline()["state"] == "shared"
+    assert rig.pipeline()["state"] == "partial"
     rig.reload(settings, receivers=reader(topic, 2))
     assert len(backend.got) == 10 and topic.left_at == [10]

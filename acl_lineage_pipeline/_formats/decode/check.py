@@ -3,7 +3,7 @@
 import attrs
 
 from ...errors import InvalidFact
-from ...facts import Fact, _Conclusion
+from ...facts import Fact
 from ...settings import Limits
 from . import rows
 from .lenient import is_clean
@@ -31,10 +31,7 @@ def checked(fact: Fact, limits: Limits, before: Fact | None = None) -> Fact:
     if fact._checked == limits or (before and _changed_harmlessly(fact, before, limits)):
         fact.__dict__["_checked"] = limits
         return fact
-    result = _decoded_again(fact, limits)
-    if (conclusion := fact._conclusion) is not None:
-        result.__dict__["_conclusion"] = _checked_conclusion(conclusion, limits)
-    return result
+    return _decoded_again(fact, limits)
 
 
 def _changed_harmlessly(fact: Fact, before: Fact, limits: Limits) -> bool:
@@ -71,11 +68,3 @@ def _decoded_again(fact: Fact, limits: Limits) -> Fact:
     if result.origin and fact.origin and (dropped := fact.origin._facets_dropped):
         result.__dict__["origin"] = attrs.evolve(result.origin, facets_dropped=dropped)
     return result
-
-
-def _checked_conclusion(conclusion: _Conclusion, limits: Limits) -> _Conclusion:
-    if not isinstance(conclusion, _Conclusion):
-        raise InvalidFact("the conclusion is of the wrong type")
-    return attrs.evolve(
-        conclusion, inherited=tuple([checked(each, limits) for each in conclusion.inherited])
-    )

@@ -134,7 +134,6 @@ def to_fact(payload: Payload, time_ns: int, seq: int | None, node: str, size: in
         "node_group": payload.node_group,
         "roles": payload.roles,
         "origin": None,
-        "_conclusion": None,
         "_size": size,
         "_made_up_namespace": payload.made_up_namespace,
         "_checked": None,

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from acl_lineage_pipeline import Pipeline, otlp
-from acl_lineage_pipeline.errors import NotTried, Rejected, Retryable
+from acl_lineage_pipeline.errors import ConfigError, NotTried, Rejected, Retryable
 from acl_lineage_pipeline.exporters.kafka._exporter import _in_order
 from acl_lineage_pipeline.exporters.kafka._messages import Key, Message
 from acl_lineage_pipeline.openlineage import render
@@ -40,23 +40,37 @@ def test_the_exporter_contract(mock, encoding):
     check_exporter("kafka", settings(mock, mock.new_topic(), encoding))
 
 
-@pytest.mark.parametrize(
-    ("encoding", "read", "expected"),
-    [
-        ("otlp_proto", lambda value: otlp.decode_request(value, "proto").facts, lambda f: [f]),
-        ("otlp_json", lambda value: otlp.decode_request(value, "json").facts, lambda f: [f]),
-        ("openlineage", json.loads, render),
-    ],
-)
-def test_a_dataset_has_one_key_and_partition_and_keeps_its_order(mock, encoding, read, expected):
+@pytest.mark.parametrize("encoding", ["proto", "json"])
+@pytest.mark.parametrize(("given", "key"), [({}, b"logs"), ({"partition_key": "eu"}, b"eu")])
+def test_otlp_messages_share_one_key_and_keep_their_order(mock, encoding, given, key):
     topic, facts = mock.new_topic(), sample_facts()
-    assert export(settings(mock, topic, encoding), facts)["sent"] == len(facts)
+    export(settings(mock, topic, f"otlp_{encoding}") | given, facts)
+    messages = mock.read(topic)
+    assert {(each.key(), each.partition()) for each in messages} == {(key, messages[0].partition())}
+    assert [otlp.decode_request(each.value(), encoding).facts[0] for each in messages] == facts
+
+
+@pytest.mark.parametrize("partition", [0, 1])
+def test_a_given_partition_wins_over_the_hash(mock, partition):
+    topic = mock.new_topic()
+    export(settings(mock, topic) | {"partition": partition}, sample_facts())
+    assert {each.partition() for each in mock.read(topic)} == {partition}
+
+
+def test_events_cannot_share_one_key(mock):
+    with pytest.raises(ConfigError, match="keyed by dataset"):
+        export(settings(mock, "events", "openlineage") | {"partition_key": "eu"}, [])
+
+
+def test_a_dataset_s_events_have_one_key_and_partition_and_keep_their_order(mock):
+    topic, facts = mock.new_topic(), sample_facts()
+    assert export(settings(mock, topic, "openlineage"), facts)["sent"] == len(facts)
     wanted, found, partitions = {}, {}, {}
     for fact in facts:
         named = fact.target or fact.job
-        wanted.setdefault(f"{named.namespace}/{named.name}", []).append(expected(fact))
+        wanted.setdefault(f"{named.namespace}/{named.name}", []).append(render(fact))
     for message in mock.read(topic):
-        found.setdefault(message.key().decode(), []).append(read(message.value()))
+        found.setdefault(message.key().decode(), []).append(json.loads(message.value()))
         assert partitions.setdefault(message.key(), message.partition()) == message.partition()
     assert found == wanted
     assert len(set(partitions.values())) > 1
@@ -93,24 +107,22 @@ def test_a_new_topic_gets_the_kept_definitions(mock):
         assert pipeline.flush(60)
         pipeline.reload(config_for({"kafka": settings(mock, new)}))
         assert pipeline.flush(60)
-    assert [message.key() for message in mock.read(new)] == [b"acl://test/c.s.v"]
+    assert [b"c.s.v" in message.value() for message in mock.read(new)] == [True]
 
 
 def test_a_fact_that_overtook_a_failed_one_goes_again():
-    keys = [[b"a"], [b"b"], [b"c", b"d"], [b"e"], [b"a"], [b"b"], [b"c"], [b"e"]]
-    groups = [[Message(Key(key, key), b"") for key in each] for each in keys]
-    late = Retryable("late")
-    outcomes = _in_order(groups, iter([late, Rejected("large"), None, late, *[None] * 5]))
-    assert [outcome and type(outcome) for outcome in outcomes] == [
-        *(Retryable, Rejected, Retryable, None),
-        *(NotTried, None, NotTried, None),
-    ]
+    messages = [Message(Key(key, key), b"") for key in (b"a", b"b", b"a", b"b", b"c")]
+    outcomes = _in_order(messages, [Retryable("late"), Rejected("large"), None, None, None])
+    assert [each and type(each) for each in outcomes] == [Retryable, Rejected, NotTried, None, None]
 
 
 def test_every_spelling_of_a_name_goes_to_the_partition_of_the_lower_case_one(mock):
     topic = mock.new_topic()
     for spell in (str.lower, str.upper, str.capitalize):
-        export(settings(mock, topic), [definition(dataset(spell(f"c.s.t{n}"))) for n in range(12)])
+        export(
+            settings(mock, topic, "openlineage"),
+            [definition(dataset(spell(f"c.s.t{n}"))) for n in range(12)],
+        )
     messages = mock.read(topic)
     assert len({message.key() for message in messages}) == 36
     assert len({(message.key().lower(), message.partition()) for message in messages}) == 12

@@ -6,8 +6,6 @@ from hypothesis import strategies as st
 
 from acl_lineage_pipeline import otlp
 from acl_lineage_pipeline._formats.reading import EventSettings
-from acl_lineage_pipeline._kafka import conclusions as kafka_conclusions
-from acl_lineage_pipeline.errors import InvalidFact
 from acl_lineage_pipeline.openlineage import render_json
 from acl_lineage_pipeline.receivers.kafka._messages import read
 from acl_lineage_pipeline.records import encode_payload, encode_row
@@ -65,25 +63,6 @@ def test_a_nodes_event_states_grants_only_with_from_node(encoding):
 def test_an_operators_statement_with_no_datasets_is_ignored():
     row = next(row for row in case_rows("physical-off") if not row["payload"]["datasets"])
     assert decoded(json.dumps(row).encode()) == otlp.Decoded([], 1, [])
-
-
-def test_a_conclusion_comes_back_from_its_header():
-    drop, write = sample_facts()[17], sample_facts()[9]
-    headers = [("other", None), kafka_conclusions.to_header("ended", [write])]
-    [fact] = kafka_conclusions.concluded([drop], headers, Limits())
-    assert (fact, fact._conclusion.verdict, fact._conclusion.inherited) == (drop, "ended", (write,))
-    headers = [kafka_conclusions.to_header("inherited", [write])]
-    [fact] = kafka_conclusions.concluded([], headers, Limits())
-    assert (fact, fact._conclusion.verdict) == (write, "inherited")
-
-
-@pytest.mark.parametrize(
-    "value", [b"\xff", b"[]", b'{"verdict": 1}', b'{"verdict": "", "inherited": [7]}', b"[" * 9999]
-)
-def test_a_damaged_conclusion_is_refused(value):
-    name, _ = kafka_conclusions.to_header("plain")
-    with pytest.raises(InvalidFact):
-        kafka_conclusions.concluded(sample_facts()[:1], [(name, value)], Limits())
 
 
 @pytest.mark.parametrize("value", [None, b""])

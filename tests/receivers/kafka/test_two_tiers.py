@@ -54,8 +54,6 @@ def test_the_dbt_cases_give_their_right_answers(broker, backend):
         for instance in instances:
             assert instance.flush(120)
             status = instance.status()["exporters"][backend.exporter]
-            assert status["sent"]
-            assert not books(instance)["conclusions_dropped"]
             assert not any(status[name] for name in FAILURES), status["last_error"]
     found = {}
     for case, backend.world in worlds:
