@@ -51,8 +51,8 @@ class DeliveryError(Exception):
 class Retryable(DeliveryError):
     """A failure that another try may mend. `after` is the seconds that the backend asked to wait.
 
-    An `outage` is no fault of this fact, so a stored queue waits it out without end.
-    Other failures get a bounded number of tries.
+    An `outage` is no fault of this fact, so it is waited out, unless `max_retries` is set.
+    Other failures get a bounded number of tries while the backend takes other facts.
     """
 
     def __init__(self, message: str, *, after: float | None = None, outage: bool = True) -> None:
@@ -62,15 +62,22 @@ class Retryable(DeliveryError):
 
 
 class Rejected(DeliveryError):
-    """The backend will never take this fact. With `storage` it becomes a dead letter."""
+    """The backend will never take this fact. In a stored queue it becomes a dead letter."""
 
 
 class KeyRefused(Rejected):
-    """The backend refused the key. With `on_refused_key: wait` this is an outage instead."""
+    """The backend refused the key. The facts wait for a good one, unless `on_refused_key: reject`.
+
+    Set `forbidden` for a 403, which may be about one fact. That fact is rejected once others pass.
+    """
+
+    def __init__(self, message: str = "", *, forbidden: bool = False) -> None:
+        super().__init__(message)
+        self.forbidden = forbidden
 
 
 class KeyUnavailable(DeliveryError):
-    """The key cannot be read, or may not be sent. A stored queue waits for it."""
+    """The key cannot be read, or may not be sent. The facts wait for it."""
 
 
 class Skipped(DeliveryError):

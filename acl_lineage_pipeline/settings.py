@@ -85,9 +85,12 @@ class Limits:
 class RetryConfig:
     """An exporter's `retry_on_failure`."""
 
-    enabled: bool = setting(True, doc="Off: one try. A stored queue still waits out an outage.")
+    enabled: bool = setting(True, doc="Off: one try, as with `max_retries: 0`.")
     max_retries: int | None = setting(
-        None, doc="Tries after the first: 3 in memory, 10 with `storage`.", minimum=0
+        None,
+        doc="Tries after the first. Unset, an outage is waited out, and a fact that fails while "
+        "others pass gets 10.",
+        minimum=0,
     )
     initial_interval: Duration = setting(0.5, doc="The first wait.", minimum=0.001)
     multiplier: float = setting(2.0, doc="Each wait is this many times the last.", minimum=1)
@@ -95,9 +98,7 @@ class RetryConfig:
         30.0, doc="The longest wait, `Retry-After` included.", minimum=0.001
     )
     on_refused_key: Literal["reject", "wait"] = setting(
-        "reject",
-        doc="On 401, 403 or an unreadable key: `wait` holds the queue until a key works, "
-        "even in memory.",
+        "wait", doc="On 401, 403 or an unreadable key: `wait` holds the queue until a key works."
     )
 
 

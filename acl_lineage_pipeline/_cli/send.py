@@ -9,6 +9,7 @@ import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any
 
+import attrs
 import click
 
 from .._config.loader import default_config, load
@@ -21,6 +22,7 @@ from . import common, inputs
 _BATCH_FACTS = 256
 _BATCH_BYTES = 4 << 20
 _READ_AHEAD = 2048
+_RETRIES = 3
 _OUTAGE_PATIENCE_SECONDS = 15.0
 
 
@@ -44,7 +46,7 @@ def send(
         raise click.UsageError("give --url or --config, not both")
     sources = [default_config(endpoint=url.replace("$", "$$"))] if url else common.sources(files)
     config = without_listeners(load(sources, assignments, needs=["exporters"], skips=["receivers"]))
-    status, finished = common.run_loop(_send(config, paths))
+    status, finished = common.run_loop(_send(_giving_up(config), paths))
     if as_json:
         common.print_json(status)
     for name, counters in status["exporters"].items():
@@ -59,6 +61,22 @@ def send(
     if not finished:
         common.say("stopped before the end of the input")
     raise SystemExit(int(common.report_problems(status) or not finished))
+
+
+def _giving_up(config: Config) -> Config:
+    """Return the config with bounded retries and no wait for a key, since the input file remains.
+
+    A stored queue keeps its rules: it may hold a service's facts, and `drain` leaves it.
+    """
+    exporters = dict(config.components["exporters"])
+    for name, spec in exporters.items():
+        retry = spec.config.retry_on_failure
+        if not spec.config.sending_queue.storage:
+            retries = _RETRIES if retry.max_retries is None else retry.max_retries
+            retry = attrs.evolve(retry, max_retries=retries, on_refused_key="reject")
+            settings = attrs.evolve(spec.config, retry_on_failure=retry)
+            exporters[name] = attrs.evolve(spec, config=settings)
+    return attrs.evolve(config, components=config.components | {"exporters": exporters})
 
 
 async def _send(config: Config, paths: Sequence[str]) -> tuple[dict[str, Any], bool]:

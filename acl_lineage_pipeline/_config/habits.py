@@ -6,9 +6,7 @@ _QUEUES = "each exporter's `sending_queue`"
 # By the end of the key's path.
 _KEYS = {
     "retry_on_failure::randomization_factor": "remove it; the waits are set by `initial_interval`",
-    "retry_on_failure::max_elapsed_time": (
-        "use `max_retries`, or `sending_queue.storage` to wait out any outage"
-    ),
+    "retry_on_failure::max_elapsed_time": "remove it to wait out any outage, or use `max_retries`",
     "sending_queue::enabled": "remove it; there is always a queue",
     "sending_queue::block_on_overflow": "use `on_overflow: backpressure` or `drop`",
     "sending_queue::sizer": "`queue_size` counts facts, and `max_size` bytes",

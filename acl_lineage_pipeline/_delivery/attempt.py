@@ -90,6 +90,8 @@ async def _export(exporter: Exporter[Any], deliveries: list[Delivery]) -> Result
 def _failure(error: object, exporter: Exporter[Any]) -> Failure:
     if not isinstance(error, DeliveryError):
         raise TypeError("an outcome is None or a DeliveryError")
+    if isinstance(error, KeyRefused) and getattr(error, "forbidden", False):
+        return Failure(Cause.FORBIDDEN, _text(error))
     for kind, cause in _CAUSES:
         if isinstance(error, kind):
             return Failure(cause, _text(error))

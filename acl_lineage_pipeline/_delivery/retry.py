@@ -8,8 +8,7 @@ import attrs
 
 from ..settings import RetryConfig
 
-_RETRIES_IN_MEMORY = 3
-_RETRIES_STORED = 10  # with the default waits, a little over two minutes
+_DEFAULT_RETRIES = 10  # with the default waits, a little over two minutes
 _EXACT_WAITS = 3
 _JITTER = 0.2
 
@@ -21,6 +20,8 @@ class Cause(enum.Enum):
     NOT_TRIED = enum.auto()
     REJECTED = enum.auto()
     KEY_REFUSED = enum.auto()
+    FORBIDDEN = enum.auto()
+    """A 403, which may be about the key or about this one fact."""
     NO_KEY = enum.auto()
     OUTAGE = enum.auto()
     """No fault of the fact, as far as the exporter can tell."""
@@ -52,19 +53,23 @@ class RetryPolicy:
     @classmethod
     def of(cls, config: RetryConfig, *, durable: bool) -> Self:
         """The policy that `retry_on_failure` means for a stored queue, or for one in memory."""
-        retries = config.max_retries
+        retries = config.max_retries if config.enabled else 0
+        endless = {Cause.NO_KEY} if durable else set()
         if retries is None:
-            retries = _RETRIES_STORED if durable else _RETRIES_IN_MEMORY
-        endless = {Cause.OUTAGE, Cause.NO_KEY} if durable else set()
+            endless.add(Cause.OUTAGE)
         if config.on_refused_key == "wait":
-            endless |= {Cause.KEY_REFUSED, Cause.NO_KEY}
+            endless |= {Cause.KEY_REFUSED, Cause.FORBIDDEN, Cause.NO_KEY}
         return cls(
-            retries=retries if config.enabled else 0,
+            retries=_DEFAULT_RETRIES if retries is None else retries,
             endless=frozenset(endless),
             initial_interval=config.initial_interval,
             multiplier=config.multiplier,
             max_interval=config.max_interval,
         )
+
+    @property
+    def waits_out_outages(self) -> bool:
+        return Cause.OUTAGE in self.endless
 
     def is_outage(self, cause: Cause) -> bool:
         """Whether other facts would fail in the same way."""
@@ -74,7 +79,7 @@ class RetryPolicy:
         """The outcome of a fact that has failed this often, or `None` to try it again."""
         if cause in self.endless:
             return None
-        if cause in (Cause.REJECTED, Cause.KEY_REFUSED):
+        if cause in (Cause.REJECTED, Cause.KEY_REFUSED, Cause.FORBIDDEN):
             return "rejected"
         if cause is Cause.NO_KEY:
             return "lost_key"

@@ -7,6 +7,8 @@ The exporter's side of the batch protocol is in `Exporter.export_batch`. Ours:
   halves. Once the backend has taken something meanwhile it is no outage, and halving is free.
 - A single fact that keeps failing while others go through waits aside, and holds up only its
   own datasets. To learn whether others go through, one of them is sent as a probe.
+- A 403 rejects a fact, and a 500 spends its last retry, only if others go through (`blame.py`).
+  Until then either is waited out as an outage.
 """
 
 import asyncio
@@ -18,6 +20,7 @@ import attrs
 
 from ..component import Delivery, Exporter
 from .attempt import Result, attempt, bug, reason_for
+from .blame import Blame
 from .crash_guard import CrashGuard
 from .entry import Entry
 from .health import Health
@@ -60,6 +63,7 @@ class Sender:
         self.exporter = exporter
         self.scheduler = Scheduler(self._footprint, serial=exporter.serial)
         self.health = Health()
+        self._blame = Blame()
         self.retried = 0
         self._durable = durable
         self._policy = RetryPolicy.of(exporter.config.retry_on_failure, durable=durable)
@@ -133,6 +137,11 @@ class Sender:
             return footprint_of(entry, ["every fact whose keys are not known"], strict=strict)
 
     @property
+    def _is_patient(self) -> bool:
+        """Whether a fact's tries may span minutes."""
+        return self._durable or self._policy.waits_out_outages
+
+    @property
     def _halted(self) -> bool:
         return self._closed or self._reordering
 
@@ -173,18 +182,29 @@ class Sender:
                 self.scheduler.split(batch, first_alone=True)
                 return
             accepted_before = self.health.accepted
+            first = batch[0]
+            at_fault = bool(first.waits) and self._blame.would_be_at_fault(
+                first, others_passed=first.suspect or self.health.took_others(first)
+            )
             batch, result = await self._try(batch)
             if self._closed or not batch:
                 return
             if not any(result.failures):
                 self.health.note_answer(sent=True, failing=None)
+                self._blame.note_accepted()
                 for entry in batch:
                     self._finish(entry, "sent")
                 return
             shrinks = self._may_be_too_much(batch, result)
             if self._halve_for_free(batch, result, shrinks):
                 return
-            retry = self._record(batch, result, accepted_before)
+            # Only a fact that is tried alone can be blamed.
+            in_doubt = len(batch) > 1 and any(map(self._is_in_doubt, batch, result.failures))
+            if in_doubt and at_fault and None not in result.failures:
+                self.scheduler.split(batch, first_alone=False)
+                return
+            at_fault = at_fault and batch == [first]
+            retry = self._record(batch, result, accepted_before, at_fault=at_fault)
             batch = retry.entries
             if not batch or self._halted:
                 return
@@ -192,7 +212,7 @@ class Sender:
             if retry.wait and not await self._probe(batch, result):
                 await self._waits.sleep(retry.wait, free=retry.free)
             self.retried += retry.tried
-            if shrinks and len(batch) > 1:
+            if (shrinks or in_doubt) and len(batch) > 1:
                 self.scheduler.split(batch, first_alone=True)
                 return
 
@@ -250,9 +270,44 @@ class Sender:
         self.scheduler.split(batch, first_alone=False)
         return True
 
-    def _record(self, batch: list[Entry], result: Result, accepted_before: int) -> _Retry:
+    def _is_in_doubt(self, entry: Entry, failure: Failure | None) -> bool:
+        """Return whether a failure would end this fact, although it may be the backend's outage."""
+        if failure is None or (self.exporter.serial and not self.exporter._lets_others_pass):
+            return False  # no other fact could show which it is
+        if failure.cause is Cause.FORBIDDEN:
+            return failure.cause in self._policy.endless
+        # A stored fact that fails by itself is safe as a dead letter, and then blocks nothing.
+        return (
+            failure.cause is Cause.ERROR
+            and self._policy.waits_out_outages
+            and entry.failures >= self._policy.retries
+            and (not self._durable or self._blame.new_failures > 1)
+        )
+
+    def _judge(self, entry: Entry, failure: Failure | None, *, at_fault: bool) -> Failure | None:
+        """Return a doubtful failure as the fact's own if it is `at_fault`, or else as an outage."""
+        if failure is None or not self._is_in_doubt(entry, failure):
+            return failure
+        if at_fault:
+            self._blame.note_blamed(entry)
+        if failure.cause is Cause.FORBIDDEN:
+            return attrs.evolve(failure, cause=Cause.REJECTED) if at_fault else failure
+        return failure if at_fault else attrs.evolve(failure, cause=Cause.OUTAGE)
+
+    def _record(
+        self, batch: list[Entry], result: Result, accepted_before: int, *, at_fault: bool = False
+    ) -> _Retry:
         """Settle or park each fact of a call that had failures, or keep it for another try."""
-        failures = self._as_meant(batch, result)
+        failures = [
+            self._judge(entry, failure, at_fault=at_fault)
+            for entry, failure in zip(batch, self._as_meant(batch, result), strict=True)
+        ]
+        if None in failures:
+            self._blame.note_accepted()
+        last = failures[-1]
+        ended_badly = last and last.cause not in (Cause.SKIPPED, Cause.REJECTED)
+        if ended_badly and self.health.accepted == accepted_before:
+            self._blame.note_failed(batch)
         outages = (each.cause for each in failures if each and self._policy.is_outage(each.cause))
         self.health.note_answer(sent=None in failures, failing=next(outages, None))
         retry, reasons = _Retry(), {}
@@ -276,7 +331,7 @@ class Sender:
             wait = waits.setdefault(turn, self._policy.wait(*turn))
             entry.waits += 1
             free = endless and not failure.after
-            if endless or self._durable:
+            if endless or self._is_patient:
                 self.exporter.context.logger.warning("waiting to retry: %s", reasons[failure])
             if not self._waits_aside(entry, failure, accepted_before):
                 retry.entries.append(entry)
@@ -318,7 +373,7 @@ class Sender:
         entry.accepted_before = accepted_before
         persistent = entry.suspect and entry.waits > _PERSISTENT
         if not self._policy.is_outage(failure.cause):
-            return self._durable and not self.scheduler.serial  # its tries span minutes
+            return self._is_patient and not self.scheduler.serial
         if self.scheduler.serial:
             return persistent and self.exporter._lets_others_pass
         return persistent or (took_others and not failure.after)
@@ -329,9 +384,10 @@ class Sender:
         True if the backend answered for it.
         """
         stuck, failure = batch[0], result.failures[0]
-        if len(batch) > 1 or stuck.waits <= _PERSISTENT or failure is None or failure.after:
+        if len(batch) > 1 or failure is None or failure.after:
             return False
-        if failure.cause not in (Cause.OUTAGE, Cause.KEY_REFUSED):
+        persists = stuck.waits > _PERSISTENT and failure.cause in (Cause.OUTAGE, Cause.KEY_REFUSED)
+        if not (persists or (stuck.waits > 1 and self._is_in_doubt(stuck, failure))):
             return False
         if self.scheduler.serial and not self.exporter._lets_others_pass:
             return False

@@ -105,7 +105,11 @@ def _check_failures(name: str, settings: Mapping[str, Any]) -> None:
         failing = {
             **settings,
             "auth": {"api_key_file": Path(folder, "key")},
-            "retry_on_failure": {"max_retries": 1, "initial_interval": "1ms"},
+            "retry_on_failure": {
+                "max_retries": 1,
+                "initial_interval": "1ms",
+                "on_refused_key": "reject",
+            },
         }
         for what, answer, outcome in cases:
             with running_sink(answer) as sink:

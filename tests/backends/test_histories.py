@@ -13,7 +13,7 @@ from . import scenario
 from .scenario import Edge, Grant, Limit, config_of, deliver, is_gone, see, started
 from .serving import Outage
 
-QUICK_RETRIES = {"initial_interval": 0.001}
+QUICK_RETRIES = {"initial_interval": 0.001, "max_retries": 3}
 
 
 def tables(backend, *names):

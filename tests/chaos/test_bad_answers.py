@@ -73,9 +73,14 @@ def test_the_class_of_error(service, tmp_path, report, fault):
     with broken_backend(fault, tmp_path) as settings:
         exporters = {}
         for name, route in routes.items():
-            retry = QUICK_RETRIES | {"max_retries": 2}
-            exporters[f"{name}-stored"] = stored(**settings, **route, retry_on_failure=retry)
-            exporters[f"{name}-memory"] = exporters[f"{name}-stored"] | {"sending_queue": {}}
+            retry = QUICK_RETRIES | {"on_refused_key": "reject"}
+            bounded = {"retry_on_failure": retry | {"max_retries": 2}}
+            exporters[f"{name}-memory"] = (
+                stored(**settings, **route) | bounded | {"sending_queue": {}}
+            )
+            exporters[f"{name}-stored"] = stored(**settings, **route) | (
+                {"retry_on_failure": retry} if kind == "outage" else bounded
+            )
         service.configure(exporters, limits={"max_answer_size": "1MiB"}).start()
         service.send(1)
 

@@ -15,14 +15,18 @@ def poisoned(*poison):
 
 
 def test_an_outage_that_a_serial_batch_reports_fact_by_fact_costs_four_calls(rig):
-    rig.start(exporter(backend := Backend(down), behind=lambda: Retryable("down"), **SERIAL))
+    rig.start(
+        exporter(
+            backend := Backend(down), behind=lambda: Retryable("down"), max_retries=3, **SERIAL
+        )
+    )
     rig.submit(*runs(64))
     assert rig.flush() and rig.counts() == {"lost_retries": 64} and len(backend.calls) == 4
 
 
 @pytest.mark.parametrize("traits", [{"batches": True}, SERIAL])
 def test_in_a_real_outage_each_fact_of_a_batch_has_its_four_tries(rig, traits):
-    rig.start(exporter(backend := poisoned(*range(65)), **traits))
+    rig.start(exporter(backend := poisoned(*range(65)), max_retries=3, **traits))
     rig.submit(*runs(64))
     assert rig.flush() and rig.counts() == {"lost_retries": 64}
     assert {len(backend.tries(seq)) for seq in range(1, 65)} == {4} and len(backend.calls) < 16
@@ -36,7 +40,7 @@ def test_a_fact_that_always_gets_503_holds_up_no_other(rig, stored, traits, pois
     rig.start(exporter(backend := poisoned(poison), stored=stored, **traits))
     rig.submit(*runs(500))
     rig.advance(120)
-    assert rig.counts() == {"sent": 499, "queue_fill" if stored else "lost_retries": 1}
+    assert rig.counts() == {"sent": 499, "queue_fill": 1}
     assert sorted(backend.got) == [seq for seq in range(1, 501) if seq != poison]
 
 
@@ -82,6 +86,6 @@ def test_a_batch_that_is_too_slow_shrinks(rig, stored, traits):
 
 
 def test_batches_grow_again(rig):
-    rig.start(exporter(backend := poisoned(10), **SERIAL))
+    rig.start(exporter(backend := poisoned(10), max_retries=3, **SERIAL))
     rig.submit(*runs(1500))
     assert rig.flush() and len(backend.calls[-2][1]) == 64

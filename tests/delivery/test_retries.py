@@ -13,14 +13,18 @@ from acl_lineage_pipeline.errors import (
 )
 from tests.delivery.rig import Backend, down, exporter, failing, holding, run, runs
 
+FORBIDDEN = KeyRefused("HTTP 403", forbidden=True)
+SHAPES = [{}, {"num_consumers": 1}, {"batches": True}]
+SHAPES.append({"batches": True, "serial": True, "_lets_others_pass": True})
+
 
 def waits(backend, seq=1):
     return [round(later - earlier, 2) for earlier, later in pairwise(backend.tries(seq))]
 
 
 @pytest.mark.parametrize("answer", [down, failing])
-def test_three_retries_at_half_one_and_two_seconds(rig, answer):
-    rig.start(exporter(backend := Backend(answer)))
+def test_three_retries_at_half_one_and_two_seconds(rig, stored, answer):
+    rig.start(exporter(backend := Backend(answer), stored=stored, max_retries=3))
     rig.submit(run(1))
     rig.advance(60)
     assert waits(backend) == [0.5, 1, 2]
@@ -60,15 +64,15 @@ def test_skipped_is_no_failure(rig, stored):
 
 
 def test_a_missing_key_loses_a_fact_only_in_memory(rig, stored):
-    rig.start(exporter(Backend(lambda _: KeyUnavailable("no key")), stored=stored))
+    backend = Backend(lambda _: KeyUnavailable("no key"))
+    rig.start(exporter(backend, stored=stored, on_refused_key="reject"))
     rig.submit(run(1))
     rig.advance(600)
     assert rig.counts() == {"queue_fill" if stored else "lost_key": 1}
 
 
-@pytest.mark.parametrize("enabled", [True, False])
-def test_a_stored_queue_waits_out_an_outage(rig, enabled):
-    rig.start(exporter(backend := Backend(down), stored=True, enabled=enabled))
+def test_an_outage_is_waited_out(rig, stored):
+    rig.start(exporter(backend := Backend(down), stored=stored))
     rig.submit(run(1))
     rig.advance(3600)
     exact, later = waits(backend)[:3], waits(backend)[3:]
@@ -108,7 +112,7 @@ def test_a_flush_tries_a_stored_queue_now(rig):
 
 
 def test_the_timeout_bounds_a_whole_attempt(rig):
-    rig.start(exporter(backend := holding(), timeout=5))
+    rig.start(exporter(backend := holding(), timeout=5, max_retries=3))
     rig.submit(run(1))
     rig.advance(60)
     assert waits(backend) == [5.5, 6, 7]
@@ -145,7 +149,7 @@ def raising(error):
     ],
 )
 def test_an_exporters_own_bug_is_counted_and_the_lane_goes_on(rig, stored, answer, traits):
-    rig.start(exporter(backend := Backend(answer), stored=stored, **traits))
+    rig.start(exporter(backend := Backend(answer), stored=stored, max_retries=3, **traits))
     rig.submit(run(1))
     assert rig.flush()
     backend.recover()
@@ -210,17 +214,17 @@ def test_batches_are_bounded_by_count_and_by_bytes(rig):
 
 @pytest.mark.parametrize("error", [KeyError("the key"), Retryable("later", after="1")])
 def test_an_exporters_bug_is_logged_with_its_place(rig, caplog, error):
-    rig.start(exporter(backend := Backend(raising(error))))
+    rig.start(exporter(backend := Backend(raising(error)), max_retries=3))
     rig.submit(run(1))
     assert f"{__file__}:" in caplog.text and "the key" not in caplog.text
     backend.recover()
     assert rig.flush() and waits(backend) == [0.5]
 
 
-@pytest.mark.parametrize("error", [KeyRefused("HTTP 401"), KeyUnavailable("no key")])
-def test_a_refused_key_can_be_made_an_outage(rig, stored, error):
+@pytest.mark.parametrize("error", [KeyRefused("HTTP 401"), FORBIDDEN, KeyUnavailable("no key")])
+def test_facts_wait_for_a_good_key(rig, stored, error):
     backend, done = Backend(lambda _: error), []
-    rig.start(exporter(backend, stored=stored, on_refused_key="wait"))
+    rig.start(exporter(backend, stored=stored))
     rig.submit(*runs(3), done=lambda: done.append(True))
     rig.advance(600)
     assert rig.counts() == {"queue_fill": 3} and bool(done) == stored
@@ -228,10 +232,72 @@ def test_a_refused_key_can_be_made_an_outage(rig, stored, error):
     assert rig.flush(0.1) and rig.counts() == {"sent": 3} and done
 
 
-def test_a_refused_key_is_a_rejection_by_default(rig, stored):
-    rig.start(exporter(Backend(lambda _: KeyRefused("HTTP 401")), stored=stored))
+@pytest.mark.parametrize("error", [KeyRefused("HTTP 401"), FORBIDDEN])
+def test_a_refused_key_can_be_made_a_rejection(rig, stored, error):
+    rig.start(exporter(Backend(lambda _: error), stored=stored, on_refused_key="reject"))
     rig.submit(run(1))
     assert rig.counts() == {"rejected": 1}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("bad", [{1}, {3}, {2, 4}])
+@pytest.mark.parametrize("whole_call", [False, True])
+def test_a_403_for_one_fact_while_others_pass_rejects_it(rig, stored, shape, bad, whole_call):
+    backend = Backend(lambda d: FORBIDDEN if d.fact.seq in bad else None, seconds_a_fact=0.01)
+    if whole_call:
+        backend.refuse = lambda seqs: FORBIDDEN if bad & set(seqs) else None
+    rig.start(exporter(backend, stored=stored, **shape))
+    rig.submit(*runs(6))
+    rig.advance(10)
+    assert rig.counts() == {"sent": 6 - len(bad), "rejected": len(bad)}
+
+
+def test_the_later_facts_of_a_forbidden_dataset_are_rejected_too(rig):
+    rig.start(exporter(Backend(lambda d: FORBIDDEN if d.fact.seq < 4 else None)))
+    rig.submit(run(1, "hr"), run(2, "hr"), run(3, "hr"), run(4))
+    rig.advance(10)
+    assert rig.counts() == {"sent": 1, "rejected": 3}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("error", [FORBIDDEN, Retryable("HTTP 500", outage=False)])
+def test_a_backend_that_starts_to_fail_every_fact_is_waited_for(rig, shape, error):
+    backend = Backend(lambda d: error if len(backend.received) >= 10 else None, seconds_a_fact=0.01)
+    rig.start(exporter(backend, **shape))
+    rig.submit(*runs(100))
+    rig.advance(900)
+    assert rig.counts() == {"sent": 10, "queue_fill": 90}
+    backend.recover()
+    assert rig.flush() and rig.counts() == {"sent": 100}
+
+
+def test_a_key_that_is_revoked_between_calls_in_flight_rejects_nothing(rig):
+    rig.start(exporter(backend := holding(), num_consumers=2))
+    rig.submit(*runs(3))
+    backend.answer = lambda _: FORBIDDEN
+    rig.answer(backend, 1, FORBIDDEN)
+    rig.answer(backend, 2)
+    rig.advance(600)
+    assert rig.counts() == {"sent": 1, "queue_fill": 2}
+
+
+def test_stored_facts_that_all_get_a_500_do_not_become_dead_letters(rig):
+    rig.start(exporter(backend := Backend(failing), stored=True))
+    rig.submit(*runs(3))
+    rig.advance(900)
+    backend.recover()
+    assert rig.flush() and rig.counts() == {"sent": 3}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_500_ends_a_fact_in_memory_only_once_others_pass(rig, shape):
+    rig.start(exporter(Backend(lambda d: failing(d) if d.fact.seq == 1 else None), **shape))
+    rig.submit(run(1))
+    rig.advance(900)
+    assert rig.counts() == {"queue_fill": 1}
+    rig.submit(run(2))
+    rig.advance(100)
+    assert rig.counts() == {"sent": 1, "lost_retries": 1}
 
 
 def test_the_last_error_has_a_time_and_says_when_it_is_over(rig):

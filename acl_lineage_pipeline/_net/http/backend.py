@@ -187,7 +187,9 @@ class Backend:
             return Retryable(
                 self.describe(response), after=_retry_after(response), outage=status in _OUTAGES
             )
-        return (KeyRefused if status in (401, 403) else Rejected)(self.describe(response))
+        if status in (401, 403):
+            return KeyRefused(self.describe(response), forbidden=status == 403)
+        return Rejected(self.describe(response))
 
     def describe(self, response: httpx.Response) -> str:
         """The status and the backend's own message, fit to show."""

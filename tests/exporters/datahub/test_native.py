@@ -18,7 +18,9 @@ from tests.backends.scenario import (
 from tests.exporters.datahub import models
 from tests.exporters.datahub.adapter import connector_schema
 
-QUICK_RETRIES = {"retry_on_failure": {"initial_interval": "1ms"}}
+QUICK_RETRIES = {
+    "retry_on_failure": {"initial_interval": "1ms", "max_retries": 3, "on_refused_key": "reject"}
+}
 
 
 def calls(double):

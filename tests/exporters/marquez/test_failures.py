@@ -25,7 +25,10 @@ def refuse(double, method, ending, *answer, times=99):
 
 
 def send_one(backend, row=None):
-    world, retry = backend.world, {"initial_interval": "1ms"}
+    world, retry = (
+        backend.world,
+        {"initial_interval": "1ms", "max_retries": 3, "on_refused_key": "reject"},
+    )
     backend.config = lambda: {"endpoint": backend.url, "retry_on_failure": retry}
     tags = [("analyst", "select", ""), ("analyst", "masked", "id")]
     with started(backend) as submit:

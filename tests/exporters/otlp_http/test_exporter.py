@@ -143,7 +143,7 @@ def test_a_fact_that_always_gets_a_500_costs_no_other_and_no_key_is_borrowed(sin
         return otlp.decode_request(request.json, "json").facts
 
     sink.answer = lambda request: 500 if FACTS[7] in facts_of(request) else 200
-    retry = {"initial_interval": "1ms"}
+    retry = {"initial_interval": "1ms", "max_retries": 3, "on_refused_key": "reject"}
     exporter = {"endpoint": sink.url, "encoding": "json", "retry_on_failure": retry, "timeout": 60}
     with Pipeline.from_dict(config_for({"otlp_http": exporter})) as pipeline:
         pipeline.submit(FACTS)

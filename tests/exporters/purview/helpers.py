@@ -15,7 +15,11 @@ def view(backend, name="v", **more):
 
 def outcome(backend, rows):
     """The exporter's status once it has tried to deliver `rows`."""
-    backend.settings["retry_on_failure"] = {"initial_interval": 0.001}
+    backend.settings["retry_on_failure"] = {
+        "initial_interval": 0.001,
+        "max_retries": 3,
+        "on_refused_key": "reject",
+    }
     with started(backend) as submit:
         return submit(rows)
 

@@ -76,7 +76,11 @@ def entra(purview, backend, tmp_path, monkeypatch):
         monkeypatch.setenv("AZURE_CLIENT_SECRET", SECRET)
         backend.settings |= {
             "tls": {"ca_file": str(tmp_path / "ca.pem")},
-            "retry_on_failure": {"initial_interval": 0.005},
+            "retry_on_failure": {
+                "initial_interval": 0.005,
+                "max_retries": 3,
+                "on_refused_key": "reject",
+            },
             "entra": {
                 "credential": "client_secret",
                 "tenant_id": "tenant",

@@ -113,7 +113,11 @@ def test_a_200_that_removed_nothing_is_not_sent(backend, purview, path):
 
 def test_a_failure_at_any_request_is_made_good_by_the_retry(backend, purview):
     world = backend.world
-    backend.settings["retry_on_failure"] = {"initial_interval": "1ms"}
+    backend.settings["retry_on_failure"] = {
+        "initial_interval": "1ms",
+        "max_retries": 3,
+        "on_refused_key": "reject",
+    }
     with started(backend) as submit:
         for failing in range(5):
             purview.intercept = lambda request: None

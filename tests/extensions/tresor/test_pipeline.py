@@ -90,7 +90,11 @@ def test_a_key_that_is_missing_or_unfit_is_lost_key_with_no_fallback(
 ):
     monkeypatch.setenv("OPENLINEAGE_API_KEY", "from-the-environment")
     tresor.put("ol_key", key)
-    with running_sink() as sink, Pipeline.from_dict(config(sink, {"tresor": service})) as pipeline:
+    rejecting = {"retry_on_failure": {"on_refused_key": "reject"}}
+    with (
+        running_sink() as sink,
+        Pipeline.from_dict(config(sink, {"tresor": service}, **rejecting)) as pipeline,
+    ):
         pipeline.submit(write("a"))
         assert pipeline.flush(60)
         assert (books(pipeline)["lost_key"], sink.requests) == (1, [])

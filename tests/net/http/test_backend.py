@@ -10,7 +10,9 @@ from acl_lineage_pipeline.http import is_loopback, segment
 from tests.support import balanced, config_for, running_sink, sample_rows
 
 KEY = "s3cr3t/key+1"
-QUICK = {"retry_on_failure": {"initial_interval": "1ms"}}
+QUICK = {
+    "retry_on_failure": {"initial_interval": "1ms", "max_retries": 3, "on_refused_key": "reject"}
+}
 
 
 def deliver(rows=None, limits=None, **settings):

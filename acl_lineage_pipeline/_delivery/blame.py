@@ -1,0 +1,48 @@
+"""Tells a fact that the backend will not take from a backend that takes nothing.
+
+A 403 may mean a revoked key or one forbidden dataset. A 500 may mean that the backend's database
+is down or that one fact trips it. The answer alone does not say which; what becomes of other
+facts does.
+"""
+
+from collections.abc import Sequence
+
+from ..facts import DatasetId
+from .entry import Entry
+
+
+class Blame:
+    """Remembers what has failed since the backend last accepted a fact."""
+
+    def __init__(self) -> None:
+        self.new_failures = 0
+        """The calls since then in which a fact failed on its first try."""
+        self._blamed: set[DatasetId] = set()
+
+    def note_accepted(self) -> None:
+        self.new_failures = 0
+        self._blamed.clear()
+
+    def note_failed(self, entries: Sequence[Entry]) -> None:
+        """Count a call that ended in failure while no other call was accepted."""
+        self.new_failures += any(
+            entry.accepted_before is None and not self._has_blamed_target(entry)
+            for entry in entries
+        )
+
+    def note_blamed(self, entry: Entry) -> None:
+        """Remember a failed fact's dataset, whose next facts need no new evidence."""
+        if target := entry.fact.target:
+            self._blamed.add(target.id)
+
+    def would_be_at_fault(self, entry: Entry, *, others_passed: bool) -> bool:
+        """Return whether a failure of this fact's next try would be its own.
+
+        `others_passed` says that the backend took another fact since this one was first tried.
+        That proves nothing if new facts have failed since: a key may be revoked between two
+        calls that are in flight together.
+        """
+        return not self.new_failures and (others_passed or self._has_blamed_target(entry))
+
+    def _has_blamed_target(self, entry: Entry) -> bool:
+        return (target := entry.fact.target) is not None and target.id in self._blamed
