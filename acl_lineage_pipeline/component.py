@@ -23,7 +23,7 @@ from .facts import DatasetId, Fact
 from .settings import ExporterConfig, Limits, NoSettings
 
 if TYPE_CHECKING:
-    from ._model import Effect, View
+    from ._model import Effect, StateView
 
 __all__ = [
     "Check",
@@ -69,7 +69,7 @@ class Delivery:
     proof that the backend has that definition."""
     _effect: "Effect | None" = attrs.field(default=None, kw_only=True, eq=False, repr=False)
     """What the fact did to its pipeline's state."""
-    _view: "View | None" = attrs.field(default=None, kw_only=True, eq=False, repr=False)
+    _view: "StateView | None" = attrs.field(default=None, kw_only=True, eq=False, repr=False)
     """That state as it is now, behind today's filters."""
     _admitted: float = attrs.field(default=0.0, kw_only=True, eq=False, repr=False)
     """When the fact was queued, as `time.time()`."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from .._model import DatasetState
 from .._model.columns import Columns, Parts, parts_of
-from .._model.sights import Sights, numbered
+from .._model.visibility import Visibility, role_bits
 from .results import Access, Sight
 
 UNION = "(union)"
@@ -16,8 +16,10 @@ def access_to(state: DatasetState, roles: Iterable[str] = ()) -> list[Access]:
     """The grants of these roles, or of all, by role."""
     wanted = set(roles)
     grants = {g.role: g for g in state.grants or () if not wanted or g.role in wanted}
-    bit_of = numbered(grants)
-    sights = Sights(grants.values(), bit_of, (f.name for f in state.columns[state.listed :]))
+    bit_of = role_bits(grants)
+    sights = Visibility(
+        grants.values(), bit_of, (f.name for f in state.columns[state.defined_columns :])
+    )
     columns = Columns(state.columns)
     paths = {path: parts_of(path) for path in columns.by_path}
     structs = {parts[:-1] for parts in paths.values()}

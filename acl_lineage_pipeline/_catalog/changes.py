@@ -9,8 +9,8 @@ import msgspec
 
 from .._model import DatasetState, Key
 from .._model.columns import Columns, Parts, parts_of
-from .._model.sights import Sights, each_bit, numbered
-from .._model.state import Grant, Lineage
+from .._model.state import Grant, StoredLineage
+from .._model.visibility import Visibility, each_bit, role_bits
 from .records import subject_of
 from .results import Change, Page
 from .times import iso
@@ -62,13 +62,13 @@ _decode = msgspec.msgpack.Decoder(Difference).decode
 
 def difference(old: DatasetState | None, new: DatasetState | None) -> Difference:
     """A dataset that is only mentioned counts as missing: we have merely heard of it."""
-    before, after = (s if s and s.standing == "live" else None for s in (old, new))
+    before, after = (s if s and s.status == "live" else None for s in (old, new))
     lines: list[Line] = []
     if before and after:
         lines += _fields(before, after)
     elif after:
         lines.append(Line("created", after=after.type.lower()))
-    elif new and new.standing == "dropped" and not (old and old.standing == "dropped"):
+    elif new and new.status == "dropped" and not (old and old.status == "dropped"):
         lines.append(Line("dropped"))
     lines += _grants(before, after)
     return Difference(lines, list(_edges(before, after)))
@@ -96,8 +96,12 @@ def _grants(old: DatasetState | None, new: DatasetState | None) -> Iterator[Line
             yield Line("granted", role=role, after=now)
         elif was != now:
             yield Line("rights", role=role, before=was, after=now)
-    if new and after and not (old and before == after and old.listed == new.listed):
-        yield from _sights(old, new, numbered(before | after))
+    if (
+        new
+        and after
+        and not (old and before == after and old.defined_columns == new.defined_columns)
+    ):
+        yield from _sights(old, new, role_bits(before | after))
 
 
 def _rights(grant: Grant | None) -> str:
@@ -108,7 +112,7 @@ def _rights(grant: Grant | None) -> str:
 def _sights(old: DatasetState | None, new: DatasetState, bit_of: dict[str, int]) -> Iterator[Line]:
     """Of a new grant or field, only what is masked or hidden. A struct speaks for its members."""
     roles, earlier = list(bit_of), Columns(old.columns if old else ())
-    before, after = old and Sights.of(old, bit_of), Sights.of(new, bit_of)
+    before, after = old and Visibility.of(old, bit_of), Visibility.of(new, bit_of)
     said: dict[tuple[Parts, str, str], int] = {}
     for path in Columns(new.columns).by_path:
         parts = parts_of(path)
@@ -123,7 +127,7 @@ def _sights(old: DatasetState | None, new: DatasetState, bit_of: dict[str, int])
                         yield Line(_BECOMES[now], path, roles[number], then, now)
 
 
-def _seen(sights: Sights, parts: Parts) -> dict[str, int]:
+def _seen(sights: Visibility, parts: Parts) -> dict[str, int]:
     masked, hidden = sights.withheld(parts)
     return {"visible": sights.tagged(parts)[0], "masked": masked, "hidden": hidden}
 
@@ -142,7 +146,7 @@ def _edges(old: DatasetState | None, new: DatasetState | None) -> Iterator[_Edge
 _Links = dict[tuple[Key, str], tuple[str, dict[tuple[str, str], None]]]
 
 
-def _links(lineages: Iterable[Lineage]) -> _Links:
+def _links(lineages: Iterable[StoredLineage]) -> _Links:
     """By source and maker: the source's name, and the pairs of fields."""
     found: _Links = {}
     for lineage in lineages:
@@ -150,7 +154,7 @@ def _links(lineages: Iterable[Lineage]) -> _Links:
         for source in lineage.inputs:
             if not source.suspected:
                 _, links = found.setdefault((source.key, maker), (source.dataset.name, {}))
-                links.update(dict.fromkeys([link[:2] for link in source.links] or [("", "")]))
+                links.update(dict.fromkeys([link[:2] for link in source.edges] or [("", "")]))
     return found
 
 

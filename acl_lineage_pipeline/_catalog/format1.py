@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from .._model import DatasetState, Key, past
+from .._model import DatasetState, Key, frozen
 from .._model.columns import Columns, merged
 from .._model.names import key_of
-from .._model.state import SOURCE, Grant, Input, Lineage, Link, Past, Version
+from .._model.state import SOURCE, FrozenSource, Grant, Input, StoredEdge, StoredLineage, Version
 from ..facts import Dataset, Field, Job
 from .database import create
 from .journal import Offer
@@ -88,7 +88,7 @@ class _Reader:
             if not row.dropped:
                 yield self._life(number)
             elif row.key not in live:
-                state = replace(self._blank(row), standing="dropped", lifecycle="DROP")
+                state = replace(self._blank(row), status="dropped", lifecycle="DROP")
                 yield replace(state, version=version, ended=version, writes_complete=True)
         for namespace, alias, kind in self._execute("SELECT * FROM sources").fetchall():
             state = DatasetState((SOURCE, namespace, alias), alias, kind, True, "live")
@@ -100,25 +100,25 @@ class _Reader:
 
     def _life(self, number: int) -> DatasetState:
         row, columns = self.rows[number], self._columns(number)
-        known: dict[str, Past] = {}
+        known: dict[str, FrozenSource] = {}
         self._open.append(number)
         lineages = self._lineages(number, Columns(columns), known)
         self._open.pop()
         definition = next((lineage for lineage in lineages if lineage.job is None), None)
         state = replace(self._blank(row), columns=columns, definition=definition)
-        state = past.with_writes(state, (each for each in lineages if each.job), known)
+        state = frozen.with_writes(state, (each for each in lineages if each.job), known)
         if columns or lineages or row.defined:
-            state = replace(state, standing="live")
+            state = replace(state, status="live")
         if not row.defined:
             return state
         return replace(
             state,
             defined_by="node",
             version=self._version,
-            definition=definition or Lineage(),
+            definition=definition or StoredLineage(),
             definition_complete=bool(columns),
             columns_complete=bool(columns),
-            listed=len(columns),
+            defined_columns=len(columns),
             grants=self._grants(number, Columns(columns), is_bound=definition is not None),
             digest=b"format 1" if columns else b"",
         )
@@ -158,8 +158,10 @@ class _Reader:
             for role, held in rights.items()
         )
 
-    def _lineages(self, number: int, columns: Columns, known: dict[str, Past]) -> list[Lineage]:
-        grouped: dict[tuple[str | None, bool, bool], dict[int, list[Link]]] = {}
+    def _lineages(
+        self, number: int, columns: Columns, known: dict[str, FrozenSource]
+    ) -> list[StoredLineage]:
+        grouped: dict[tuple[str | None, bool, bool], dict[int, list[StoredEdge]]] = {}
         for source, defined, job, approximate, truncated, *link in self._execute(
             "SELECT source, defined, job, approximate, truncated, target_field, source_field, type,"
             " subtype, masking FROM edges WHERE target = ?",
@@ -170,7 +172,7 @@ class _Reader:
             target_field, source_field, kind, subtype, masking = link
             if kind:
                 spelled = columns.spell(target_field), source_field
-                links.append(Link(*spelled, kind.upper(), subtype.upper(), bool(masking)))
+                links.append(StoredEdge(*spelled, kind.upper(), subtype.upper(), bool(masking)))
         lineages = []
         for (job, approximate, truncated), sources in grouped.items():
             inputs = [
@@ -179,7 +181,7 @@ class _Reader:
                 if source in self.rows
             ]
             lineages.append(
-                Lineage(
+                StoredLineage(
                     tuple(inputs),
                     None if job is None else Job(self._jobs.get(job, ""), job),
                     approximate,
@@ -189,13 +191,18 @@ class _Reader:
         return lineages
 
     def _input(
-        self, number: int, links: tuple[Link, ...], known: dict[str, Past], *, by_name: bool
+        self,
+        number: int,
+        links: tuple[StoredEdge, ...],
+        known: dict[str, FrozenSource],
+        *,
+        by_name: bool,
     ) -> Input:
         row = self.rows[number]
         source = Input(row.key, row.dataset, links)
         if by_name or not row.dropped:
             return source
-        return past.remember(source, self._ended_life(number), "dropped", known)
+        return frozen.remember(source, self._ended_life(number), "dropped", known)
 
     def _ended_life(self, number: int) -> list[DatasetState]:
         """Format 1 had one row for all that was dropped under a name, so these can form a cycle."""
@@ -213,7 +220,7 @@ class _Reader:
             self._ended[number] = life
         return [self._ended[number]]
 
-    def _far_sources(self, number: int) -> tuple[Lineage, ...]:
+    def _far_sources(self, number: int) -> tuple[StoredLineage, ...]:
         """In place of a very long chain of dropped tables, the live ones at its far end."""
         rows = self._execute(
             "WITH RECURSIVE behind(id) AS (SELECT ? UNION SELECT source FROM behind"
@@ -222,4 +229,4 @@ class _Reader:
             (number,),
         )
         inputs = tuple(Input(self.rows[at].key, self.rows[at].dataset) for (at,) in rows)
-        return (Lineage(inputs, Job("", "earlier writes"), truncated=True),)
+        return (StoredLineage(inputs, Job("", "earlier writes"), truncated=True),)

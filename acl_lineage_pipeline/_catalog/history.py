@@ -3,11 +3,11 @@
 import sqlite3
 import time
 
-from .._model import Bounds, Change, DatasetState, Key, decode, encode, keys_of
+from .._model import Bounds, DatasetState, Key, StateChange, decode, encode, keys_of
 from .._model.columns import Columns
 from .._model.grants import grants_of
-from .._model.sights import Masks
 from .._model.state import Grant
+from .._model.visibility import RunMasks
 from ..facts import Fact
 from .anonymous import without_sql
 from .changes import ChangeLog
@@ -34,7 +34,7 @@ class History:
         self.grew = False
         """The past is different, so a reader's answers may be too."""
 
-    def note(self, records: StoredRecords, entry: Entry, change: Change) -> None:
+    def note(self, records: StoredRecords, entry: Entry, change: StateChange) -> None:
         """`records` do not have the change yet."""
         effect, newest = change.effect, self._newest
         if effect.held:
@@ -65,7 +65,7 @@ class History:
 
     def _note_changes(self, entry: Entry, old: DatasetState | None, new: object) -> None:
         # A dataset that a fill brings is new to this file, not to the world.
-        is_news = isinstance(entry, Fact) or (old and old.standing != "mentioned")
+        is_news = isinstance(entry, Fact) or (old and old.status != "mentioned")
         if is_news and isinstance(new, DatasetState) and is_listed(new.key):
             self._changes.note(entry.time_ns, old, new)
 
@@ -90,11 +90,11 @@ class History:
         alike: set[str] | None = None
         for key, paths in read.items():
             grants, columns = self._grants_at(records, key, fact.time_ns)
-            if theirs := _kept_from(Masks(grants, fact.roles), paths, columns):
+            if theirs := _kept_from(RunMasks(grants, fact.roles), paths, columns):
                 same = {
                     grant.role
                     for grant in grants
-                    if _kept_from(Masks([grant], [grant.role]), paths, columns) >= theirs
+                    if _kept_from(RunMasks([grant], [grant.role]), paths, columns) >= theirs
                 }
                 alike = same if alike is None else alike & same
         return tuple(sorted(alike or ()))
@@ -181,7 +181,7 @@ class History:
         self.grew = True
 
 
-def _kept_from(masks: Masks, paths: set[str], columns: Columns) -> set[str]:
+def _kept_from(masks: RunMasks, paths: set[str], columns: Columns) -> set[str]:
     """Those of the paths that are masked, and their members that cannot be seen."""
     if not masks.any:
         return set()

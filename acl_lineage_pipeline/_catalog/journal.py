@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from .._model import Bounds, Change, DatasetState, Key, Records, apply
-from .._model.adoption import take_over
+from .._model import Bounds, DatasetState, Key, Records, StateChange, apply
+from .._model.snapshots import merge_snapshot
 from .._model.state import sealed, unsealed
 from ..facts import Fact, Parent
 from .database import Damaged
@@ -46,10 +46,10 @@ _ENTRIES = (
 _IN_ORDER = "ORDER BY time, seq, journal.id"
 
 
-def meaning(records: Records, entry: Entry, bounds: Bounds) -> Change:
+def meaning(records: Records, entry: Entry, bounds: Bounds) -> StateChange:
     """What the model makes of an entry."""
     if isinstance(entry, Offer):
-        return take_over(records, entry.state, is_whole=entry.is_whole)
+        return merge_snapshot(records, entry.state, is_whole=entry.is_whole)
     return apply(records, entry, bounds)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .._model import DatasetState, Key, readers
 from .._model.columns import Columns, Parts, members_below, parts_of
-from .._model.state import Input, Lineage, Link, Past
+from .._model.state import FrozenSource, Input, StoredEdge, StoredLineage
 from .._model.transaction import ended_key
 from . import results
 from .records import StoredRecords, is_listed
@@ -16,7 +16,7 @@ from .steps import at, ended_place, place_of, step_of
 DEFAULT_LIMIT = 2_000
 
 _DEEPEST_PATH = 60
-_READ = Link("", "", "")
+_READ = StoredEdge("", "", "")
 """Stands for the edge from a source that has no column edges."""
 
 Life = tuple[Key, str]
@@ -36,8 +36,8 @@ class _Edge(NamedTuple):
 
     source: Life
     target: Life
-    lineage: Lineage
-    links: tuple[Link, ...]
+    lineage: StoredLineage
+    links: tuple[StoredEdge, ...]
 
 
 class Lives:
@@ -108,7 +108,7 @@ class Lives:
         if key in self._read or (state := self._records.dataset(key)) is None:
             return
         self._read.add(key)
-        last = self._records.dataset(ended_key(key)) if state.standing == "dropped" else None
+        last = self._records.dataset(ended_key(key)) if state.status == "dropped" else None
         self._add(key, last or state, leads_on=last is None)
 
     def _add(self, key: Key, state: DatasetState, *, leads_on: bool) -> None:
@@ -119,19 +119,19 @@ class Lives:
             edges = self._into[target] = []
             for lineage in lineages:
                 for source in (each for each in lineage.inputs if not each.suspected):
-                    life = self._life(source, state.past)
-                    edges.append(_Edge(life, target, lineage, source.links or (_READ,)))
+                    life = self._life(source, state.frozen_sources)
+                    edges.append(_Edge(life, target, lineage, source.edges or (_READ,)))
                     if life[1] and (life, leads_on) not in self._added:
                         self._added.add((life, leads_on))
-                        waiting.append((life, state.past[life[1]].lineage))
+                        waiting.append((life, state.frozen_sources[life[1]].lineages))
             for edge in edges if leads_on else ():
                 self._out_of.setdefault(edge.source, []).append(edge)
                 if edge.source[1] and self._places[edge.source].dropped:
                     self._out_of.setdefault((edge.source[0], "*"), []).append(edge)
 
-    def _life(self, source: Input, past: Mapping[str, Past]) -> Life:
-        ended = past.get(source.past)
-        life = (source.key, source.past if ended else "")
+    def _life(self, source: Input, past: Mapping[str, FrozenSource]) -> Life:
+        ended = past.get(source.frozen_id)
+        life = (source.key, source.frozen_id if ended else "")
         if life not in self._places:
             named = Place(*source.dataset.id, "")
             self._places[life] = ended_place(source, ended) if ended else named
@@ -143,7 +143,7 @@ class Walk:
 
     def __init__(self, lives: Lives, *, downstream: bool, by_field: bool) -> None:
         self._lives, self._downstream, self._by_field = lives, downstream, by_field
-        self._by_column: dict[Life, dict[Parts, list[tuple[_Edge, Link]]]] = {}
+        self._by_column: dict[Life, dict[Parts, list[tuple[_Edge, StoredEdge]]]] = {}
         self.reached: dict[tuple[Life, Parts], Place] = {}
 
     def trace(
@@ -194,14 +194,14 @@ class Walk:
             ends = (near, far) if downstream else (far, near)
             yield far_life, far, step_of(edge.lineage, link, *ends)
 
-    def edges(self, life: Life, path: str) -> list[tuple[_Edge, tuple[Link, ...]]]:
+    def edges(self, life: Life, path: str) -> list[tuple[_Edge, tuple[StoredEdge, ...]]]:
         """The edges at a life, each with its links at the field's column if there is a `path`."""
         if path:
             return [(edge, (link,)) for edge, link in self._links(life, parts_of(path))]
         edges = self._lives.out_of(life) if self._downstream else self._lives.into(life)
         return [(edge, edge.links) for edge in edges]
 
-    def _links(self, life: Life, parts: Parts) -> list[tuple[_Edge, Link]]:
+    def _links(self, life: Life, parts: Parts) -> list[tuple[_Edge, StoredEdge]]:
         lives, downstream = self._lives, self._downstream
         edges = lives.out_of(life) if downstream else lives.into(life)
         if not parts:

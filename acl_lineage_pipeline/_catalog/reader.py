@@ -109,10 +109,10 @@ class Catalog:
         records = StoredRecords(self._database)
         state = Names(self._database, records).dataset(name, namespace)
         columns, runs = state.columns, self._runs(state.key)
-        if state.standing == "dropped" and (last := records.dataset(ended_key(state.key))):
+        if state.status == "dropped" and (last := records.dataset(ended_key(state.key))):
             columns = last.columns
         fields = {field.path: field.type for field in Columns(columns)}
-        dropped = state.standing == "dropped"
+        dropped = state.status == "dropped"
         if life:
             lives = Lives(records)
             read = lives.out_of(_life(lives, state, life))
@@ -130,7 +130,7 @@ class Catalog:
                 {"alias": source.name, "type": source.type}
                 for source in attached
                 if isinstance(source, DatasetState)
-                and (source.key[1], source.standing) == (state.key[1], "live")
+                and (source.key[1], source.status) == (state.key[1], "live")
             ],
             "runs": runs,
         }
@@ -157,8 +157,8 @@ class Catalog:
         if field is None:
             state, field = Names(self._database, records).dataset_or_field(name, namespace)
             last = records.dataset(ended_key(state.key))
-            if state.standing != "dropped" or last:
-                field = known_field(last if last and state.standing == "dropped" else state, field)
+            if state.status != "dropped" or last:
+                field = known_field(last if last and state.status == "dropped" else state, field)
         else:
             state = Names(self._database, records).dataset(name, namespace)
             field = Columns(state.columns).spell(field)

@@ -31,9 +31,7 @@ def is_listed(key: Key) -> bool:
 def has_unknown_grants(state: DatasetState) -> bool:
     """A physical table has no grants, and a function that nobody defined is no place to read."""
     is_function = state.type in ("FUNCTION", "TABLE_FUNCTION") and not state.defined_by
-    return state.grants is None and not (
-        state.physical or state.standing == "dropped" or is_function
-    )
+    return state.grants is None and not (state.physical or state.status == "dropped" or is_function)
 
 
 class StoredRecords:
@@ -119,7 +117,7 @@ def _listing(state: DatasetState) -> tuple[object, ...]:
     namespace, name = state.shown_id
     return (
         *(namespace, name, name.casefold(), state.type, state.physical),
-        *(state.standing == "dropped", state.named_by_node, has_unknown_grants(state)),
+        *(state.status == "dropped", state.named_by_node, has_unknown_grants(state)),
     )
 
 

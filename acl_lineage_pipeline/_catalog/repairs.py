@@ -6,11 +6,11 @@ from typing import Literal
 from msgspec.structs import replace
 
 from .._model import DatasetState, Key, Record
-from .._model.adoption import take_over
 from .._model.names import key_of
-from .._model.repairs import adopt, forget
-from .._model.state import SOURCE, TABLE, Keys, OpenRun, ParentRun, Withheld
-from .._model.transaction import SPARE, sources_of
+from .._model.repairs import forget, put_snapshot
+from .._model.snapshots import merge_snapshot
+from .._model.state import SOURCE, TABLE, KeyList, OpenRun, ParentRun, Withheld
+from .._model.transaction import EVICTABLE, sources_of
 from .._processing.pruning import pruned
 from .._sync import Difference
 from ..facts import Dataset, Fact
@@ -36,15 +36,15 @@ def differences(records: StoredRecords, offer: Offer) -> Iterator[Difference]:
     """What taking the offer would change."""
     key = offer.state.key
     old = records.dataset(key)
-    new = take_over(records, offer.state, is_whole=offer.is_whole).records.get(key)
+    new = merge_snapshot(records, offer.state, is_whole=offer.is_whole).records.get(key)
     if not isinstance(new, DatasetState):
         return
-    was_live = old is not None and old.standing == "live"
+    was_live = old is not None and old.status == "live"
     if key[0] == SOURCE:
-        if was_live != (new.standing == "live"):
+        if was_live != (new.status == "live"):
             yield Difference(new.id, "remove" if was_live else "add", "source")
         return
-    if was_live or new.standing == "live":
+    if was_live or new.status == "live":
         found = difference(old, new)
         for line in (*found.lines, *found.edge_lines()):
             action, what = _IN_A_PLAN.get(line.change, ("change", "tag"))
@@ -107,7 +107,11 @@ def _other_mentions(
     """The records that still name one of them, as they are to be."""
     for key, record in records.scan():
         new: Record | None = record
-        if isinstance(record, Keys) and key[0] == SPARE and not going.isdisjoint(record.keys):
+        if (
+            isinstance(record, KeyList)
+            and key[0] == EVICTABLE
+            and not going.isdisjoint(record.keys)
+        ):
             new = None
         elif isinstance(record, OpenRun):
             fact = _fact_without(record.fact, names)
@@ -137,7 +141,7 @@ def _without(entry: Entry, going: set[Key], names: set[tuple[str, str]]) -> Entr
         return None
     if going.isdisjoint(sources_of(entry.state)):
         return entry
-    alone = {k: r for k, r in adopt({}, entry.state).records.items() if r}
+    alone = {k: r for k, r in put_snapshot({}, entry.state).records.items() if r}
     state = forget(alone, going).records.get(entry.state.key)
     return entry._replace(state=state) if isinstance(state, DatasetState) else entry
 

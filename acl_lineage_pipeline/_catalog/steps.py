@@ -1,18 +1,18 @@
 """The model's names and edges, as the places and steps of an answer."""
 
 from .._model import DatasetState
-from .._model.state import Input, Lineage, Link, Past
+from .._model.state import FrozenSource, Input, StoredEdge, StoredLineage
 from .._model.withheld import STORED
 from .results import Place, Step
 
 
 def place_of(state: DatasetState) -> Place:
-    return Place(*state.shown_id, "", state.standing == "dropped")
+    return Place(*state.shown_id, "", state.status == "dropped")
 
 
-def ended_place(source: Input, life: Past) -> Place:
+def ended_place(source: Input, life: FrozenSource) -> Place:
     """A source as it was when its reader used it."""
-    return Place(*source.dataset.id, "", life.ending != "redefined", source.past)
+    return Place(*source.dataset.id, "", life.ending != "redefined", source.frozen_id)
 
 
 def at(place: Place, path: str) -> Place:
@@ -20,7 +20,7 @@ def at(place: Place, path: str) -> Place:
     return Place(place.namespace, place.name, path, place.dropped, place.life)
 
 
-def step_of(lineage: Lineage, link: Link, source: Place, target: Place) -> Step:
+def step_of(lineage: StoredLineage, link: StoredEdge, source: Place, target: Place) -> Step:
     is_stored = lineage.job == STORED
     origin = lineage.origin
     return Step(

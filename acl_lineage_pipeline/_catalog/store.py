@@ -4,7 +4,7 @@ import contextlib
 import sqlite3
 from collections.abc import Iterable, Iterator
 
-from .._model import Bounds, Change, Key, keys_of
+from .._model import Bounds, Key, StateChange, keys_of
 from ..component import Delivery
 from ..facts import Fact
 from .anonymous import anonymous
@@ -51,7 +51,7 @@ class Store:
     @contextlib.contextmanager
     def batch(self) -> Iterator["Batch"]:
         """Changes that belong to one transaction, which is the caller's."""
-        batch = Batch(self._database, Bounds(max_spare=self._max_history), self._keeps_history)
+        batch = Batch(self._database, Bounds(max_evictable=self._max_history), self._keeps_history)
         yield batch
         batch.finish(self._max_history, self._retention_ns)
 
@@ -84,7 +84,7 @@ class Batch:
         if fact.event_type in _ENDS and not effect.held:
             self._note_run(effect.run or fact)
 
-    def enter(self, entry: Entry) -> Change:
+    def enter(self, entry: Entry) -> StateChange:
         self._entries += 1
         if self._entries % _ENTRIES_IN_MEMORY == 0:
             self.records.flush()

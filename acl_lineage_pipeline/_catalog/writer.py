@@ -14,8 +14,8 @@ from typing import TypeVar
 import attrs
 import msgspec
 
-from .._model import Key, Trust, View, keys_of
-from .._model.names import named
+from .._model import Key, StateView, Trust, keys_of
+from .._model.names import dataset_of
 from .._sync import Difference
 from ..component import Delivery, in_thread
 from ..errors import ConfigError, Retryable
@@ -128,7 +128,7 @@ class CatalogWriter:
     async def _newly_found(self, report: ExposureReport) -> list[ExposedField]:
         return await in_thread(self._write, lambda batch: newly_found(batch.database, report), 0)
 
-    async def _differences(self, view: View, keys: Iterable[Key]) -> list[Difference]:
+    async def _differences(self, view: StateView, keys: Iterable[Key]) -> list[Difference]:
         offers = _offers(view, keys)
 
         def compare() -> list[Difference]:
@@ -146,7 +146,7 @@ class CatalogWriter:
                 rows = database.execute("SELECT subject FROM names").fetchall()
                 others = (key for (subject,) in rows if (key := key_in(subject)) not in known)
                 states = filter(None, map(StoredRecords(database).dataset, others))
-                return list(map(named, states))
+                return list(map(dataset_of, states))
 
         return await in_thread(read)
 
@@ -243,16 +243,16 @@ class CatalogWriter:
             self._database = self._inode = None
 
 
-def _ends_later(view: View, key: Key, repair: Fact) -> bool:
+def _ends_later(view: StateView, key: Key, repair: Fact) -> bool:
     """A DROP waits behind this repair. Were it overtaken, the life that it ends would be lost."""
     state = view.unfiltered(key)
     if not (state and state.ended and state.version):
         return False
     if repair.is_run:  # it stands in for a table that was live, and had no definition
-        return state.standing == "dropped"
+        return state.status == "dropped"
     return repair.time_ns < min(state.ended.time_ns, state.version.time_ns)
 
 
-def _offers(view: View, keys: Iterable[Key]) -> list[Offer]:
+def _offers(view: StateView, keys: Iterable[Key]) -> list[Offer]:
     states = filter(None, map(view.state, keys))
     return [Offer(for_the_file(s), view.trust is Trust.WHOLE, time.time_ns()) for s in states]

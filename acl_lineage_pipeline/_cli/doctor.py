@@ -8,7 +8,7 @@ import click
 
 from .._config.loader import load
 from .._config.model import Config, Spec
-from .._model import View
+from .._model import StateView
 from .._service import unjoined
 from .._service.standalone import Standalone
 from .._text import first_line, printable
@@ -63,7 +63,7 @@ async def _names_in(pipeline: str, components: Standalone) -> Sequence[Check]:
         if components.store is None:
             return []
         records = components.store.records(pipeline)
-        view = View(records, (await components.chain(pipeline)).recheck)
+        view = StateView(records, (await components.chain(pipeline)).recheck)
         found = await unjoined.find(view, records.dataset_keys())
     except ConfigError:
         return []  # the store's own check, or a processor's, has said why

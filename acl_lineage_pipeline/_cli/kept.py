@@ -12,7 +12,7 @@ from .._config.loader import load
 from .._config.model import Config
 from .._config.structure import suggestion
 from .._delivery.attempt import failure_of, reason_for
-from .._model import Key, Records, Trust, View
+from .._model import Key, Records, StateView, Trust
 from .._service import operations, requests
 from .._service.components import storage_spec
 from .._service.requests import Json
@@ -32,7 +32,7 @@ exporter_option = click.option(
 class KeptState(NamedTuple):
     """One pipeline's state, as its exporters may see it."""
 
-    view: View
+    view: StateView
     keys: list[Key]
 
 
@@ -80,7 +80,7 @@ async def state_of(components: Standalone, pipeline: str) -> KeptState:
     stored = components.store.records(pipeline) if components.store else None
     records: Records = stored or {}
     keys = stored.dataset_keys() if stored else []
-    return KeptState(View(records, chain.recheck, Trust.WHOLE), keys)
+    return KeptState(StateView(records, chain.recheck, Trust.WHOLE), keys)
 
 
 def unreadable(exporter: Exporter[Any], error: Exception) -> ConfigError:

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 from msgspec.structs import replace
 
-from .._model import Effect, Records, Trust, View
+from .._model import Effect, Records, StateView, Trust
 from .._processing.chain import Chain
 from .._storage.state import State
 from ..component import Delivery, Exporter
@@ -69,17 +69,19 @@ class Exit:
             kept = kept and pipeline.chain.recheck(kept)
         return kept
 
-    def view(self, records: Records | None = None) -> View:
+    def view(self, records: Records | None = None) -> StateView:
         """The state as it may be shown; with `records`, a draft of it."""
         trust = Trust.PARTIAL if self.shares_source else self.state.trust
         records = self.state if records is None else records
         return (
-            View(records, self.recheck, trust) if self.has_filters else View(records, trust=trust)
+            StateView(records, self.recheck, trust)
+            if self.has_filters
+            else StateView(records, trust=trust)
         )
 
 
 def delivery_of(
-    entry: Entry, exporter: Exporter[Any], view: View, *, recheck: bool
+    entry: Entry, exporter: Exporter[Any], view: StateView, *, recheck: bool
 ) -> Delivery | Failure:
     """What the exporter is given for an entry. `recheck` is for one that passed other filters.
 
@@ -113,7 +115,7 @@ def delivery_of(
     )
 
 
-def _rechecked(effect: Effect, view: View) -> Effect:
+def _rechecked(effect: Effect, view: StateView) -> Effect:
     if not (effect.run or effect.forgotten):
         return effect
     return replace(

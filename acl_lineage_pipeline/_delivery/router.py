@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from .._model import Trust, View
+from .._model import StateView, Trust
 from .._processing.chain import Tally
 from .._storage.state import State
 from .._storage.store import Store
@@ -37,7 +37,7 @@ class Router:
         self.former_state: Callable[[str], State | None] = lambda name: None
         """The state of a pipeline that has gone, for the facts that it left in a queue."""
         self._generation = 0  # goes up when a reload changes any pipeline's processors
-        self._views: dict[tuple[Lane, str], tuple[View, State, Trust]] = {}
+        self._views: dict[tuple[Lane, str], tuple[StateView, State, Trust]] = {}
         self._committer = Committer(store)
         self._closed = False
 

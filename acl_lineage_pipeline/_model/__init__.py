@@ -3,17 +3,26 @@
 `rules.apply` is the way in and `view.View` the way out. `wanted` says what a backend shows.
 """
 
-from .effect import Bounds, Change, Effect, decode_effect, encode_effect
-from .repairs import adopt, forget
+from .effect import Bounds, Effect, StateChange, decode_effect, encode_effect
+from .repairs import forget, put_snapshot
 from .rules import apply, keys_of
-from .state import DatasetState, Key, Record, Records, decode, encode, is_dataset, is_spare, size_of
+from .state import (
+    DatasetState,
+    Key,
+    Record,
+    Records,
+    decode,
+    encode,
+    is_dataset,
+    is_evictable,
+    size_of,
+)
 from .transaction import sources_of
-from .view import View
+from .view import StateView
 from .wanted import ShownEdge, ShownLineage, Trust, Wanted
 
 __all__ = [
     "Bounds",
-    "Change",
     "DatasetState",
     "Effect",
     "Key",
@@ -21,10 +30,10 @@ __all__ = [
     "Records",
     "ShownEdge",
     "ShownLineage",
+    "StateChange",
+    "StateView",
     "Trust",
-    "View",
     "Wanted",
-    "adopt",
     "apply",
     "commit",
     "decode",
@@ -33,14 +42,15 @@ __all__ = [
     "encode_effect",
     "forget",
     "is_dataset",
-    "is_spare",
+    "is_evictable",
     "keys_of",
+    "put_snapshot",
     "size_of",
     "sources_of",
 ]
 
 
-def commit(records: dict[Key, Record], change: Change) -> Effect:
+def commit(records: dict[Key, Record], change: StateChange) -> Effect:
     """Make a change in a state that is a plain `dict`."""
     for key, record in change.records.items():
         if record is None:

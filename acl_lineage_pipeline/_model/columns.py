@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from ..facts import Field
 from .datasets import FlatField, parse_type
-from .names import fold, quoted
+from .names import fold_case, quoted
 
 Parts = tuple[str, ...]
 
@@ -41,8 +41,8 @@ def _steps(path: str) -> list[tuple[str, int]]:
 def parts_of(path: str) -> Parts:
     """The names on a path, in the form in which they are compared."""
     if not _has_marks(path):
-        return (fold(path),) if path else ()
-    return tuple(fold(name) for name, _ in _steps(path))
+        return (fold_case(path),) if path else ()
+    return tuple(fold_case(name) for name, _ in _steps(path))
 
 
 def members_below(path: str, depth: int) -> str:
@@ -74,7 +74,7 @@ class Columns:
             flat = FlatField(prefix + quoted(field.name), (*above, field.name), field.type)
             if self._by_path.setdefault(flat.path, flat) is not flat:
                 continue
-            parts = (*folded, fold(field.name))
+            parts = (*folded, fold_case(field.name))
             self._by_parts.setdefault(parts, flat)
             if above:
                 self._members.setdefault(self._by_parts[folded].path, []).append(flat)
@@ -89,7 +89,9 @@ class Columns:
         return (
             self.by_path.get(path)
             or self._by_parts.get(parts_of(path))
-            or self._by_parts.get((fold(path),))  # a name with a dot, which its sender left bare
+            or self._by_parts.get(
+                (fold_case(path),)
+            )  # a name with a dot, which its sender left bare
         )
 
     def nearest(self, path: str) -> FlatField | None:
@@ -126,11 +128,11 @@ def merged(known: tuple[Field, ...], seen: Sequence[Field]) -> tuple[Field, ...]
     if not seen or seen == known:
         return known
     fields = list(known)
-    place = {fold(field.name): at for at, field in enumerate(known)}
+    place = {fold_case(field.name): at for at, field in enumerate(known)}
     for field in seen:
         if not field.name:
             continue
-        at = place.setdefault(fold(field.name), len(fields))
+        at = place.setdefault(fold_case(field.name), len(fields))
         if at == len(fields):
             members = merged((), field.fields)
             fields.append(Field(field.name, field.type, members) if members else field)

@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from .._cache import digest
 from ..facts import Dataset, Fact, Field
-from . import lives, past, withheld
+from . import frozen, lives, withheld
 from .columns import Columns, distinct, merged
 from .datasets import ROLE_TAG_PREFIX
 from .grants import grants_of, with_kept_fields
 from .lineage import joined_inputs, lineage_of, with_links
 from .sources import Sources
-from .state import FUNCTION, SOURCE, DatasetState, Key, Lineage, Version
+from .state import FUNCTION, SOURCE, DatasetState, Key, StoredLineage, Version
 from .transaction import Transaction
 
 _DAY_NS = 86_400 * 10**9
@@ -46,13 +46,13 @@ def attach(txn: Transaction, fact: Fact, now_ns: int) -> None:
     if version := version_of(txn, fact, txn.dataset(key), now_ns):
         state = replace(
             lives.new_state(key, source, fact),
-            standing="dropped" if fact.is_drop else "live",
+            status="dropped" if fact.is_drop else "live",
             defined_by="node",
             version=version,
             lifecycle=source.lifecycle,
         )
         txn.save(state)
-        txn.settle(key)
+        txn.mark_replaced(key)
         if fact.is_drop:
             txn.forget_in_turn(key)
 
@@ -67,7 +67,7 @@ def drop(
     if (version := version_of(txn, fact, old, now_ns)) is None:
         return False
     if old and old.version == version and old.ended and _is_repeat(old, version):
-        txn.settle(key)
+        txn.mark_replaced(key)
         return False
     lives.end(txn, old or lives.new_state(key, target, fact), version, renamed_to)
     return True
@@ -75,7 +75,7 @@ def drop(
 
 def _is_repeat(state: DatasetState, version: Version) -> bool:
     """With no `seq`, a DROP at the same time as a write or a definition is judged by arrival."""
-    if state.standing == "dropped":
+    if state.status == "dropped":
         return True
     return not state.defined_by and (version.seq is not None or state.born_ns > version.time_ns)
 
@@ -107,7 +107,7 @@ def define(txn: Transaction, fact: Fact, keys: Sequence[Key], index: int, now_ns
         elif new.columns != old.columns:
             txn.touch_readers(key)
         if target.schema and not only_adds:
-            new = replace(new, digest=content, listed=len(new.columns))
+            new = replace(new, digest=content, defined_columns=len(new.columns))
     if not only_adds:
         new = _described(txn, new, target, fact)
     if fact.origin is None and key[0] != FUNCTION:
@@ -129,7 +129,7 @@ def _columns(state: DatasetState, target: Dataset, is_whole: bool) -> tuple[Fiel
     return distinct(target.schema) if is_whole else merged(state.columns, target.schema)
 
 
-def _with_definition(state: DatasetState, stated: Lineage, replaces: bool) -> DatasetState:
+def _with_definition(state: DatasetState, stated: StoredLineage, replaces: bool) -> DatasetState:
     known = state.definition
     if replaces:
         if known and replace(stated, since_ns=known.since_ns) == known:
@@ -159,10 +159,10 @@ def with_all_columns(txn: Transaction, old: DatasetState, new: DatasetState) -> 
     elif before.by_path.keys() != after.by_path.keys():
         txn.touch_readers(old.key)  # their edges may start at a member or a spelling that is new
     current = txn.dataset(old.key) or old  # a table may be among its own readers
-    if old.standing == "dropped":
+    if old.status == "dropped":
         current = new
     writes = (with_links(w, lambda link: not is_gone(link.target_field)) for w in current.writes)
-    new = past.with_writes(new, filter(None, writes), current.past)
+    new = frozen.with_writes(new, filter(None, writes), current.frozen_sources)
     gone = (field.path for field in before if is_gone(field.path))
     return replace(
         new,
@@ -175,8 +175,12 @@ def with_all_columns(txn: Transaction, old: DatasetState, new: DatasetState) -> 
 def _drawn(state: DatasetState) -> set[Key]:
     """The sources from which a backend may show its writes."""
     inputs = [source for write in state.writes for source in write.inputs]
-    shown = (s for s in inputs if not s.past or state.past[s.past].ending != "redefined")
-    return {source.key for source in (*shown, *past.Bridge(state.past).inputs(inputs))}
+    shown = (
+        s
+        for s in inputs
+        if not s.frozen_id or state.frozen_sources[s.frozen_id].ending != "redefined"
+    )
+    return {source.key for source in (*shown, *frozen.Bridge(state.frozen_sources).inputs(inputs))}
 
 
 def keep_replaced_paths(txn: Transaction, old: DatasetState, new: DatasetState) -> None:
@@ -184,7 +188,7 @@ def keep_replaced_paths(txn: Transaction, old: DatasetState, new: DatasetState) 
 
     def edges(state: DatasetState) -> set[object]:
         inputs = (source for lineage in state.lineages for source in lineage.inputs)
-        return {(source.key, link) for source in inputs for link in source.links or [None]}
+        return {(source.key, link) for source in inputs for link in source.edges or [None]}
 
     if old.lineages and not edges(old) <= edges(new):
         lives.hand_down(txn, old, "redefined")
@@ -222,7 +226,7 @@ def _with_grants(state: DatasetState, target: Dataset) -> DatasetState:
 
 
 def _conclude(txn: Transaction, old: DatasetState, new: DatasetState, version: Version) -> None:
-    txn.settle(old.key)
+    txn.mark_replaced(old.key)
     current = txn.dataset(old.key) or old
     new = replace(new, version=version, clashes=current.clashes, turn=current.turn)
     if replace(old, version=version, lifecycle=new.lifecycle, turn=new.turn) == new:

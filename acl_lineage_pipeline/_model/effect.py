@@ -14,7 +14,7 @@ _FORMAT = 2
 class Bounds:
     """How much the state remembers of what is not live."""
 
-    max_spare: int = 10_000
+    max_evictable: int = 10_000
     """Dropped or merely mentioned datasets that nothing is made from."""
     max_open_runs: int = 10_000
 
@@ -24,7 +24,7 @@ class Effect(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, g
 
     touched: tuple[Key, ...] = ()
     """The datasets that a catalog should look at."""
-    settled: tuple[Key, ...] = ()
+    replaced: tuple[Key, ...] = ()
     """Those of them that this very fact defined, dropped or overwrote."""
     changed: bool = False
     """False for a repeat: no dataset's state is different."""
@@ -44,7 +44,7 @@ class Effect(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, g
     """A write that reads an ended life, as a RENAME's run may: it makes its target exist."""
 
 
-class Change(msgspec.Struct, frozen=True, gc=False):
+class StateChange(msgspec.Struct, frozen=True, gc=False):
     """The outcome of `apply`."""
 
     records: dict[Key, Record | None]

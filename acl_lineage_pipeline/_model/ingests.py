@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ..facts import Fact, Job
-from . import past
+from . import frozen
 from .lineage import joined_inputs, without_repeats
-from .names import bare
-from .state import Input, Key, Lineage, ParentRun
+from .names import name_only
+from .state import Input, Key, ParentRun, StoredLineage
 from .transaction import RUNS, Transaction
 
 _MAX_DATASETS = 1000
@@ -33,7 +33,7 @@ def note_read(txn: Transaction, fact: Fact, keys: Sequence[Key]) -> None:
     if (key := _parent_key(fact)) is None:
         return
     run = _parent_run(txn, key)
-    read = (Input(keys[at], bare(fact.datasets[at]), suspected=True) for at in fact.inputs)
+    read = (Input(keys[at], name_only(fact.datasets[at]), suspected=True) for at in fact.inputs)
     reads = joined_inputs((*run.reads, *read))[:_MAX_DATASETS]
     if reads != run.reads:
         txn.put(key, replace(run, reads=reads))
@@ -42,7 +42,9 @@ def note_read(txn: Transaction, fact: Fact, keys: Sequence[Key]) -> None:
                 _suspect(txn, target, job, reads)
 
 
-def with_suspects(txn: Transaction, fact: Fact, target: Key, lineage: Lineage) -> Lineage:
+def with_suspects(
+    txn: Transaction, fact: Fact, target: Key, lineage: StoredLineage
+) -> StoredLineage:
     """A node's write, with what its parent run has read if it names no source of its own."""
     if lineage.inputs or fact.origin or (key := _parent_key(fact)) is None:
         return lineage
@@ -75,5 +77,5 @@ def _suspect(txn: Transaction, target: Key, job: Job, reads: tuple[Input, ...]) 
         else write
         for write in state.writes
     ]
-    txn.save(past.with_writes(state, without_repeats(writes)))
+    txn.save(frozen.with_writes(state, without_repeats(writes)))
     txn.touch(target)

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from ..facts import Dataset, Edge, Fact, Job, Origin
 from .columns import Columns
-from .names import bare
-from .sights import Masks
-from .state import DatasetState, Input, Key, Lineage, Link
+from .names import name_only
+from .state import DatasetState, Input, Key, StoredEdge, StoredLineage
+from .visibility import RunMasks
 
 _MAX_SQL = 64 << 10
 
@@ -27,11 +27,11 @@ def lineage_of(
     edges: Iterable[Edge],
     tables: Iterable[int],
     target: Columns,
-    source_of: Callable[[Key], tuple[Columns, Masks]],
-) -> Lineage:
+    source_of: Callable[[Key], tuple[Columns, RunMasks]],
+) -> StoredLineage:
     """One target's lineage: its `edges`, and the datasets in `tables` with or without any."""
     datasets: dict[Key, Dataset] = {}
-    links: dict[Key, dict[Link, None]] = {}
+    links: dict[Key, dict[StoredEdge, None]] = {}
     for index in tables:
         datasets.setdefault(keys[index], fact.datasets[index])
     for edge in edges:
@@ -39,7 +39,7 @@ def lineage_of(
         datasets.setdefault(key, fact.datasets[edge.source])
         columns, masks = source_of(key)
         source_field = columns.spell(edge.source_field)
-        link = Link(
+        link = StoredEdge(
             target.spell(edge.target_field),
             source_field,
             edge.type.upper(),
@@ -49,9 +49,10 @@ def lineage_of(
             masks.unseen(source_field, columns) if masks.any else (),
         )
         links.setdefault(key, {})[link] = None
-    return Lineage(
+    return StoredLineage(
         tuple(
-            Input(key, bare(named), tuple(links.get(key, ()))) for key, named in datasets.items()
+            Input(key, name_only(named), tuple(links.get(key, ())))
+            for key, named in datasets.items()
         ),
         None if fact.event_type == "DATASET" else fact.job,
         fact.approximate,
@@ -75,17 +76,17 @@ def origin_from(values: Iterable[str]) -> Origin:
     )
 
 
-def identity(lineage: Lineage) -> object:
+def identity(lineage: StoredLineage) -> object:
     """What two runs of one statement have in common."""
     inputs = frozenset(
-        (source.key, source.past, source.suspected, frozenset(source.links))
+        (source.key, source.frozen_id, source.suspected, frozenset(source.edges))
         for source in lineage.inputs
     )
     return lineage.job, lineage.approximate, lineage.truncated, inputs
 
 
-def without_repeats(lineages: Iterable[Lineage]) -> tuple[Lineage, ...]:
-    once: dict[object, Lineage] = {}
+def without_repeats(lineages: Iterable[StoredLineage]) -> tuple[StoredLineage, ...]:
+    once: dict[object, StoredLineage] = {}
     for lineage in lineages:
         once.setdefault(identity(lineage), lineage)
     return tuple(once.values())
@@ -94,23 +95,23 @@ def without_repeats(lineages: Iterable[Lineage]) -> tuple[Lineage, ...]:
 def joined_inputs(inputs: Iterable[Input]) -> tuple[Input, ...]:
     """Each source once, with all its links."""
     first: dict[object, Input] = {}
-    links: dict[object, dict[Link, None]] = {}
+    links: dict[object, dict[StoredEdge, None]] = {}
     for source in inputs:
-        which = (source.key, source.past, source.suspected)
+        which = (source.key, source.frozen_id, source.suspected)
         first.setdefault(which, source)
-        links.setdefault(which, {}).update(dict.fromkeys(source.links))
-    return tuple(replace(source, links=tuple(links[which])) for which, source in first.items())
+        links.setdefault(which, {}).update(dict.fromkeys(source.edges))
+    return tuple(replace(source, edges=tuple(links[which])) for which, source in first.items())
 
 
-def with_links(lineage: Lineage, keep: Callable[[Link], bool]) -> Lineage | None:
+def with_links(lineage: StoredLineage, keep: Callable[[StoredEdge], bool]) -> StoredLineage | None:
     """Less the other links, and less each source that then has none. `None` if none is left."""
     inputs = []
     for source in lineage.inputs:
-        links = tuple(filter(keep, source.links))
-        if len(links) == len(source.links):
+        links = tuple(filter(keep, source.edges))
+        if len(links) == len(source.edges):
             inputs.append(source)
         elif links:
-            inputs.append(replace(source, links=links))
+            inputs.append(replace(source, edges=links))
     if tuple(inputs) == lineage.inputs:
         return lineage
     return replace(lineage, inputs=tuple(inputs), shape=b"") if inputs else None
@@ -129,7 +130,7 @@ def present_names(
     return spelled
 
 
-def as_fact(lineage: Lineage, target: Dataset, inputs: Sequence[Input] | None = None) -> Fact:
+def as_fact(lineage: StoredLineage, target: Dataset, inputs: Sequence[Input] | None = None) -> Fact:
     """A definition or a completed write that states this lineage. Source `i` is dataset `i`."""
     inputs = lineage.inputs if inputs is None else inputs
     last = len(inputs)
@@ -151,7 +152,7 @@ def as_fact(lineage: Lineage, target: Dataset, inputs: Sequence[Input] | None = 
                 masking=link.masking,
             )
             for index, source in enumerate(inputs)
-            for link in source.links
+            for link in source.edges
         ),
         approximate=lineage.approximate,
         truncated=lineage.truncated,

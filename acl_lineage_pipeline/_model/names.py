@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from ..facts import Dataset
 from .datasets import split_name
-from .state import FUNCTION, TABLE, DatasetState, Key, Keys, Records
+from .state import FUNCTION, TABLE, DatasetState, Key, KeyList, Records
 
 ALIAS = "alias"
 
@@ -13,7 +13,7 @@ _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _FILE_SCHEMES = ("file", "s3", "s3a", "gs", "gcs", "hdfs", "abfs", "abfss", "wasbs", "dbfs", "az")
 
 
-def fold(name: str) -> str:
+def fold_case(name: str) -> str:
     """As DuckDB compares names: only ASCII letters have a case."""
     return name.lower() if name.isascii() else name.translate(_ASCII_LOWER)
 
@@ -35,7 +35,7 @@ def _holds_files(namespace: str) -> bool:
 
 
 def folded_name(name: str) -> str:
-    return fold(".".join(map(quoted, split_name(name))) if '"' in name else name)
+    return fold_case(".".join(map(quoted, split_name(name))) if '"' in name else name)
 
 
 def key_of(records: Records, dataset: Dataset, *, from_node: bool = True) -> Key:
@@ -73,17 +73,17 @@ def _known_key(records: Records, namespace: str, name: str) -> Key | None:
     if isinstance(state, DatasetState) and (state.named_by_node or not state.physical):
         return key
     alias = records.get((ALIAS, namespace, name))
-    return alias.keys[0] if isinstance(alias, Keys) and records.get(alias.keys[0]) else None
+    return alias.keys[0] if isinstance(alias, KeyList) and records.get(alias.keys[0]) else None
 
 
-def bare(dataset: Dataset) -> Dataset:
+def name_only(dataset: Dataset) -> Dataset:
     """Only its name and kind."""
     return Dataset(
         namespace=dataset.namespace, name=dataset.name, type=dataset.type, physical=dataset.physical
     )
 
 
-def named(state: DatasetState) -> Dataset:
+def dataset_of(state: DatasetState) -> Dataset:
     return Dataset(
         namespace=state.key[1], name=state.name, type=state.type, physical=state.physical
     )

@@ -6,38 +6,38 @@ from typing import TYPE_CHECKING
 import attrs
 
 from ..facts import Dataset, DatasetId, Edge, Fact
-from . import past
+from . import frozen
 from .columns import Columns, members_below, merged, parts_of, with_paths
 from .datasets import RoleTag
 from .grants import grants_of, role_tags_of
 from .lineage import as_fact, present_names
-from .names import named
+from .names import dataset_of
 from .rules import keys_of
-from .state import FUNCTION, SOURCE, TABLE, DatasetState, Input, Key, Lineage
+from .state import FUNCTION, SOURCE, TABLE, DatasetState, Input, Key, StoredLineage
 from .wanted import ShownEdge, ShownLineage, Trust, Wanted
 
 if TYPE_CHECKING:
-    from .view import View
+    from .view import StateView
 
 
 class Projection:
     """Reads the state for one moment, and gathers the sources that it comes across."""
 
-    def __init__(self, view: "View") -> None:
+    def __init__(self, view: "StateView") -> None:
         self._view = view
         self.sources: dict[DatasetId, Wanted] = {}
         """Each without its own lineage, and with nothing that may be removed."""
         self._by_key: dict[Key, Wanted] = {}
-        self._homeless = 0
+        self._orphans = 0
 
-    def wanted(self, key: Key, *, settled: bool) -> Wanted | None:
+    def wanted(self, key: Key, *, replaced: bool) -> Wanted | None:
         """`None` if it is unknown or filtered out."""
         view = self._view
         state = view.unfiltered(key)
         if state is None or key[0] == SOURCE or (described := self._described(state)) is None:
             return None
         wanted, fact = described
-        if state.standing == "dropped":
+        if state.status == "dropped":
             return attrs.evolve(
                 wanted,
                 grants_complete=True,
@@ -45,9 +45,9 @@ class Projection:
                 writes_complete=state.writes_complete,
                 leaves_a_marker=view.trust is not Trust.WHOLE,
             )
-        self._homeless = wanted.homeless
+        self._orphans = wanted.orphans
         is_defined = fact.event_type == "DATASET"
-        knows_writes = state.writes_complete and (settled or view.trust is Trust.WHOLE)
+        knows_writes = state.writes_complete and (replaced or view.trust is Trust.WHOLE)
         definition = state.definition if is_defined else None
         shown = self._shown(definition, state, wanted) if definition else None
         writes = tuple(filter(None, (self._shown(write, state, wanted) for write in state.writes)))
@@ -64,7 +64,7 @@ class Projection:
             former_sources=frozenset(source.shown_id for source in sources),
             definition=shown,
             writes=writes,
-            homeless=self._homeless,
+            orphans=self._orphans,
             columns_complete=bool(wanted.columns)
             and (state.columns_complete or (is_new_life and not state.defined_by)),
             grants_complete=(is_defined and state.grants is not None) or is_new_life,
@@ -84,7 +84,7 @@ class Projection:
         state = self._view.unfiltered(key)
         names = state.former_names if state else ()
         return [
-            attrs.evolve(_bare(named(state)), id=(key[1], name), standing="dropped").renewed()
+            attrs.evolve(_bare(dataset_of(state)), id=(key[1], name), status="dropped").renewed()
             for name in names
             if state
         ]
@@ -104,14 +104,14 @@ class Projection:
             id=state.shown_id,
             type=state.type,
             physical=state.physical,
-            standing=state.standing,
+            status=state.status,
             defined_by=state.defined_by if fact.event_type == "DATASET" else "",
             columns=columns,
             role_tags=frozenset[RoleTag](placed),
             tags=tuple(tag for tag in target.tags if not tag.key.startswith("acl.role.")),
             symlinks=target.symlinks,
             time_ns=fact.time_ns,
-            homeless=len(tags) - len(placed),
+            orphans=len(tags) - len(placed),
         )
         return wanted, fact
 
@@ -120,7 +120,7 @@ class Projection:
         state = self._view.unfiltered(key)
         if key not in self._by_key:
             described = state and self._described(state)
-            wanted = attrs.evolve(described[0], homeless=0) if described else _bare(dataset)
+            wanted = attrs.evolve(described[0], orphans=0) if described else _bare(dataset)
             self._by_key[key] = wanted
         wanted = self._by_key[key]
         gathered = self.sources.setdefault(wanted.id, wanted)
@@ -134,9 +134,11 @@ class Projection:
             self.sources[wanted.id] = attrs.evolve(gathered, columns=columns)
         return wanted
 
-    def _shown(self, lineage: Lineage, state: DatasetState, target: Wanted) -> ShownLineage | None:
+    def _shown(
+        self, lineage: StoredLineage, state: DatasetState, target: Wanted
+    ) -> ShownLineage | None:
         inputs, direct = self._inputs(lineage, state)
-        fact = self._view.recheck(as_fact(lineage, named(state), inputs))
+        fact = self._view.recheck(as_fact(lineage, dataset_of(state), inputs))
         if fact is None or fact.target is None:
             return None
         keys = {source.dataset.id: source.key for source in inputs}
@@ -150,7 +152,7 @@ class Projection:
             if key is None:
                 continue
             source = self.source(key, dataset, (edge.source_field for edge in own))
-            if source.standing == "dropped":
+            if source.status == "dropped":
                 continue
             sources[source.id] = None
             for edge in own:
@@ -170,20 +172,20 @@ class Projection:
         )
 
     def _inputs(
-        self, lineage: Lineage, state: DatasetState
+        self, lineage: StoredLineage, state: DatasetState
     ) -> tuple[list[Input], set[tuple[Key, str, str]] | None]:
         """Its present sources, and which links are not bridged if any is."""
         inputs, direct = lineage.inputs, None
-        if any(source.past for source in inputs):
-            unbridged = past.Bridge(state.past, through=["renamed"]).inputs(inputs)
-            direct = {(s.key, x.source_field, x.target_field) for s in unbridged for x in s.links}
+        if any(source.frozen_id for source in inputs):
+            unbridged = frozen.Bridge(state.frozen_sources, through=["renamed"]).inputs(inputs)
+            direct = {(s.key, x.source_field, x.target_field) for s in unbridged for x in s.edges}
             # A table whose column has gone is still a source.
             tables = [
                 Input(source.key, source.dataset)
                 for source in inputs
-                if source.past and state.past[source.past].ending == "column"
+                if source.frozen_id and state.frozen_sources[source.frozen_id].ending == "column"
             ]
-            inputs = past.Bridge(state.past).inputs([*inputs, *tables])
+            inputs = frozen.Bridge(state.frozen_sources).inputs([*inputs, *tables])
         shown = (source for source in inputs if not source.suspected)
         return present_names(shown, self._view.unfiltered), direct
 
@@ -195,7 +197,7 @@ class Projection:
         read = source.paths.nearest(edge.source_field)
         filled = target.paths.nearest(edge.target_field) if edge.target_field else None
         if read is None or (edge.target_field and filled is None):
-            self._homeless += 1
+            self._orphans += 1
             return
         kind = (edge.type, edge.subtype, edge.masking, bridged)
         yield ShownEdge(filled.path if filled else "", source.id, read.path, *kind)
@@ -212,20 +214,20 @@ class Projection:
         """The sources whose edges must go, and the dropped ones whose edges are left."""
         ended: set[tuple[DatasetId, tuple[str, ...]]] = set()
         dropped: set[DatasetId] = set()
-        behind = (lineage for life in state.past.values() for lineage in life.lineage)
+        behind = (lineage for life in state.frozen_sources.values() for lineage in life.lineages)
         own = {source.key for lineage in state.lineages for source in lineage.inputs}
         for source in (each for lineage in (*state.lineages, *behind) for each in lineage.inputs):
             known = self._view.unfiltered(source.key)
             name = known.shown_id if known else source.dataset.id
-            ending = state.past[source.past].ending if source.past else None
+            ending = state.frozen_sources[source.frozen_id].ending if source.frozen_id else None
             if known:
                 ended.update(((name[0], former), ()) for former in known.former_names)
                 if known.clashes:
                     ended.add((known.id, ()))
-            if known and known.standing == "dropped" and ending != "renamed" and source.key in own:
+            if known and known.status == "dropped" and ending != "renamed" and source.key in own:
                 dropped.add(name)
             elif ending == "column":
-                ended.update((name, parts_of(link.source_field)) for link in source.links)
+                ended.update((name, parts_of(link.source_field)) for link in source.edges)
             elif ending in ("dropped", "renamed"):
                 ended.add((name, ()))
         return ended, dropped - {name for name, parts in ended if not parts}
@@ -256,8 +258,8 @@ class Projection:
 
 
 def _bare(dataset: Dataset) -> Wanted:
-    return Wanted(id=dataset.id, type=dataset.type, physical=dataset.physical, standing="mentioned")
+    return Wanted(id=dataset.id, type=dataset.type, physical=dataset.physical, status="mentioned")
 
 
 def forgotten(dataset: Dataset) -> Wanted:
-    return attrs.evolve(_bare(dataset), standing="forgotten").renewed()
+    return attrs.evolve(_bare(dataset), status="forgotten").renewed()

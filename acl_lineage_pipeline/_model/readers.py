@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Protocol
 
-from .state import Key, Keys, Record
+from .state import Key, KeyList, Record
 
 _PAGE = 64
 _DIGITS = "0123456789abcdef"
@@ -24,16 +24,16 @@ def _page_key(source: Key, branch: str) -> Key:
     return f"readers {source[0]} {branch}", source[1], source[2]
 
 
-def _page(pages: Pages, source: Key, branch: str) -> Keys:
+def _page(pages: Pages, source: Key, branch: str) -> KeyList:
     page = pages.get(_page_key(source, branch))
-    return page if isinstance(page, Keys) else Keys()
+    return page if isinstance(page, KeyList) else KeyList()
 
 
 def _digits(reader: Key) -> str:
     return f"{zlib.crc32(' '.join(reader).encode(errors='replace')):08x}"
 
 
-def _leaf(pages: Pages, source: Key, reader: Key) -> tuple[str, Keys]:
+def _leaf(pages: Pages, source: Key, reader: Key) -> tuple[str, KeyList]:
     branch = ""
     while (page := _page(pages, source, branch)).is_split:
         branch = _digits(reader)[: len(branch) + 1]
@@ -46,9 +46,9 @@ def add(pages: Pages, source: Key, reader: Key) -> None:
         return
     keys = (*page.keys, reader)
     if len(keys) <= _PAGE or len(branch) == _MAX_DEPTH:
-        pages.put(_page_key(source, branch), Keys(keys))
+        pages.put(_page_key(source, branch), KeyList(keys))
         return
-    pages.put(_page_key(source, branch), Keys(is_split=True))
+    pages.put(_page_key(source, branch), KeyList(is_split=True))
     for key in keys:
         add(pages, source, key)
 
@@ -56,7 +56,7 @@ def add(pages: Pages, source: Key, reader: Key) -> None:
 def remove(pages: Pages, source: Key, reader: Key) -> None:
     branch, page = _leaf(pages, source, reader)
     keys = tuple(key for key in page.keys if key != reader)
-    pages.put(_page_key(source, branch), Keys(keys) if keys else None)
+    pages.put(_page_key(source, branch), KeyList(keys) if keys else None)
     while branch and not keys:
         branch = branch[:-1]
         if any(pages.get(_page_key(source, branch + digit)) for digit in _DIGITS):

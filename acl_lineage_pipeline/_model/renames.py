@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ..facts import Fact
-from . import lives, past, withheld
+from . import frozen, lives, withheld
 from .columns import merged
 from .definitions import is_from_the_future
 from .lineage import without_repeats
@@ -76,7 +76,7 @@ class Renames:
         """Only one ended life of a name is kept, so an earlier wait for that name is over."""
         if rename := self.waiting_for(old):
             state = self._txn.dataset(old)
-            if state is None or state.standing != "dropped" or self._txn.get(waiting_key(old)):
+            if state is None or state.status != "dropped" or self._txn.get(waiting_key(old)):
                 self._give_up(rename)
             else:
                 self._remove(rename)
@@ -128,7 +128,7 @@ class Renames:
                 lives.hand_down(txn, storage, "redefined", skip=life.key)
         # The ended lives reach up to this run, so that the same runs, sent again, revive nothing.
         for state in filter(None, map(txn.dataset, (rename.old, rename.new))):
-            has_ended = state.key == rename.old or state.standing == "dropped"
+            has_ended = state.key == rename.old or state.status == "dropped"
             if has_ended and not is_from_the_future(fact, self._now_ns):
                 txn.put(state.key, replace(state, ended=Version(fact.time_ns, fact.node, fact.seq)))
 
@@ -149,5 +149,5 @@ class Renames:
 
 def _with_writes_of(state: DatasetState, other: DatasetState) -> DatasetState:
     writes = without_repeats((*state.writes, *other.writes))
-    state = past.with_writes(state, writes, state.past | other.past)
+    state = frozen.with_writes(state, writes, state.frozen_sources | other.frozen_sources)
     return replace(state, columns=merged(state.columns, other.columns))

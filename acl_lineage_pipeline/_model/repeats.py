@@ -9,7 +9,7 @@ import msgspec
 
 from .._memo import Memo
 from ..facts import Fact
-from .effect import Change, Effect
+from .effect import Effect, StateChange
 from .names import key_of
 from .renames import copy_in, node_key
 from .state import DatasetState, Key, NodeState, Record, Records
@@ -94,7 +94,7 @@ def shape_of(records: Records, fact: Fact) -> bytes:
     return _shape(fact, statement, [records.get(key) for key in statement.keys])
 
 
-def as_repeat(records: Records, fact: Fact) -> Change | None:
+def as_repeat(records: Records, fact: Fact) -> StateChange | None:
     """The change that this fact makes, if its target already has a write of the same shape."""
     if not _can_repeat(fact):
         return None
@@ -109,5 +109,5 @@ def as_repeat(records: Records, fact: Fact) -> Change | None:
         for write in target.writes:
             if write.shape == shape:
                 is_same = node == statement.node_state
-                return Change({} if is_same else {key: statement.node_state}, statement.effect)
+                return StateChange({} if is_same else {key: statement.node_state}, statement.effect)
     return None

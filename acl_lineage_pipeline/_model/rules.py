@@ -7,7 +7,7 @@ from functools import partial
 from .._sql import select_star
 from ..facts import Dataset, Fact, Field
 from . import definitions, ingests, lives, repeats, runs, writes
-from .effect import Bounds, Change
+from .effect import Bounds, StateChange
 from .names import existing_key_of, key_of
 from .renames import Renames
 from .state import Key, Records
@@ -18,7 +18,7 @@ _DEFAULT_BOUNDS = Bounds()
 
 def apply(
     records: Records, fact: Fact, bounds: Bounds = _DEFAULT_BOUNDS, now_ns: int | None = None
-) -> Change:
+) -> StateChange:
     """What one fact changes. `records` is only read; `now_ns` tells a time that is far ahead."""
     if repeat := repeats.as_repeat(records, fact):
         return repeat

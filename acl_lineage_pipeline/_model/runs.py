@@ -5,7 +5,7 @@ import attrs
 from ..facts import Dataset, DatasetId, Edge, Fact, Origin
 from .columns import merged
 from .lineage import origin_from, origin_values
-from .names import bare
+from .names import name_only
 from .state import OpenRun
 from .transaction import RUNS, Transaction
 
@@ -28,7 +28,9 @@ def joined(txn: Transaction, fact: Fact) -> tuple[Fact, bool]:
         run, started_ns, known = fact, fact.time_ns, None
         txn.take_turn(RUNS, key)
     txn.started_ns = started_ns
-    datasets = tuple(_both(bare(dataset), dataset) for dataset in run.datasets)  # without facets
+    datasets = tuple(
+        _both(name_only(dataset), dataset) for dataset in run.datasets
+    )  # without facets
     kept = run.replace(origin=_essentials(run.origin), datasets=datasets)
     if len(kept.edges) + len(kept.datasets) <= _MAX_ITEMS:
         txn.put(key, OpenRun(kept, started_ns))

@@ -8,9 +8,9 @@ from ..facts import Edge, Fact, Field
 from . import lives
 from .columns import Columns, merged, with_paths
 from .lineage import paths_read
-from .sights import Masks
 from .state import DatasetState, Key
 from .transaction import Transaction, ended_key
+from .visibility import RunMasks
 
 
 class Sources:
@@ -32,7 +32,7 @@ class Sources:
         self._roles = fact.roles if fact.is_run else ()
         self._time_ns = fact.time_ns
         self._ended, self._in_doubt = set(ended), set(in_doubt)
-        self._about: dict[Key, tuple[Columns, Masks]] = {}
+        self._about: dict[Key, tuple[Columns, RunMasks]] = {}
         edges = list(edges)
         paths = paths_read(edges, keys)
         for index in dict.fromkeys([*fact.inputs, *(edge.source for edge in edges)]):
@@ -40,7 +40,7 @@ class Sources:
             if key == skip:
                 continue
             state = lives.mention(txn, key, dataset, fact)
-            if state.standing != "dropped" and key not in self._ended:
+            if state.status != "dropped" and key not in self._ended:
                 self._note(state, dataset.schema, paths.get(key, ()), nested=fact.origin is None)
 
     def _note(
@@ -54,7 +54,7 @@ class Sources:
                     self._txn.touch(state.key)  # the edges of a copied struct reach new members
                     self._txn.touch_readers(state.key)
 
-    def about(self, key: Key) -> tuple[Columns, Masks]:
+    def about(self, key: Key) -> tuple[Columns, RunMasks]:
         if key not in self._about:
             state = self._txn.dataset(ended_key(key) if key in self._ended else key)
             # Grants that are newer than the run say nothing of what it saw.
@@ -62,7 +62,7 @@ class Sources:
             is_unknown = is_newer or (key in self._in_doubt and self._next_life_differs(key, state))
             self._about[key] = (
                 Columns(state.columns if state else ()),
-                Masks(state.grants if state else None, () if is_unknown else self._roles),
+                RunMasks(state.grants if state else None, () if is_unknown else self._roles),
             )
         return self._about[key]
 

@@ -18,7 +18,7 @@ Key = tuple[str, str, str]
 TABLE, FUNCTION, SOURCE = "table", "function", "source"
 """The kinds of key that users know: a table, view or file; a table function; an attached source."""
 
-Standing = Literal["mentioned", "live", "dropped"]
+Status = Literal["mentioned", "live", "dropped"]
 Ending = Literal["dropped", "renamed", "column", "redefined"]
 
 
@@ -45,7 +45,7 @@ class Version(NamedTuple):
         return self.seq is not None and self == other
 
 
-class Link(NamedTuple):
+class StoredEdge(NamedTuple):
     """A column edge, with its paths spelled as `columns.Columns` spells them."""
 
     target_field: str
@@ -67,14 +67,14 @@ class Input(_Value, frozen=True):
     key: Key
     dataset: Dataset
     """Its name, type and `physical` flag, as the fact gave them."""
-    links: tuple[Link, ...] = ()
-    past: str = ""
-    """Empty for the source as it is now, or else a key of `DatasetState.past`."""
+    edges: tuple[StoredEdge, ...] = ()
+    frozen_id: str = ""
+    """Empty for the source as it is now, or else a key of `DatasetState.frozen_sources`."""
     suspected: bool = False
     """It was only read under the same parent run as this ingest. No catalog draws it."""
 
 
-class Lineage(_Value, frozen=True):
+class StoredLineage(_Value, frozen=True):
     """What one definition, or one statement however often it runs, is made from."""
 
     inputs: tuple[Input, ...] = ()
@@ -94,14 +94,14 @@ class Lineage(_Value, frozen=True):
     """When another producer last ran it, which decides whether an overwrite ends it."""
 
 
-class Past(_Value, frozen=True):
+class FrozenSource(_Value, frozen=True):
     """What a source was made from when it ended, as far as its reader used it.
 
     After a "redefined" the source lives on, and its reader has a second input for that.
     """
 
     ending: Ending
-    lineage: tuple[Lineage, ...] = ()
+    lineages: tuple[StoredLineage, ...] = ()
 
 
 class Grant(_Value, frozen=True):
@@ -139,7 +139,7 @@ class DatasetState(_Value, frozen=True, tag=1, tag_field="record"):
     """As its definition spells it, or else as it was first seen."""
     type: str
     physical: bool
-    standing: Standing = "mentioned"
+    status: Status = "mentioned"
     life: int = 1
     defined_by: Literal["", "node", "other"] = ""
     version: Version | None = None
@@ -150,14 +150,14 @@ class DatasetState(_Value, frozen=True, tag=1, tag_field="record"):
     columns_complete: bool = False
     grants: tuple[Grant, ...] | None = None
     """`None` is unknown, which is not the same as none."""
-    definition: Lineage | None = None
+    definition: StoredLineage | None = None
     definition_complete: bool = False
-    writes: tuple[Lineage, ...] = ()
+    writes: tuple[StoredLineage, ...] = ()
     writes_complete: bool = False
     """We saw this life begin, or saw it overwritten, so no earlier write can be missing."""
     writes_lost: bool = False
     """It had more distinct writes than are kept."""
-    past: dict[str, Past] = {}
+    frozen_sources: dict[str, FrozenSource] = {}
     """The ended lives that its inputs name, and theirs in turn, by a digest of their content."""
     withheld: tuple[Withheld, ...] = ()
     tags: tuple[Tag, ...] = ()
@@ -178,7 +178,7 @@ class DatasetState(_Value, frozen=True, tag=1, tag_field="record"):
     """When this life was first seen."""
     turn: int = 0
     """Its place among the records that wait to be forgotten."""
-    listed: int = 0
+    defined_columns: int = 0
     """How many of `columns`, from the first, the grants in force speak of. Runs added the rest."""
     former_columns: tuple[str, ...] = ()
     """The latest paths that have gone. A backend that is behind may still show them."""
@@ -200,18 +200,18 @@ class DatasetState(_Value, frozen=True, tag=1, tag_field="record"):
         return self.columns_complete and not (self.definition and self.definition.truncated)
 
     @property
-    def lineages(self) -> tuple[Lineage, ...]:
+    def lineages(self) -> tuple[StoredLineage, ...]:
         return (self.definition, *self.writes) if self.definition else self.writes
 
 
-class Keys(_Value, frozen=True, tag=2, tag_field="record"):
+class KeyList(_Value, frozen=True, tag=2, tag_field="record"):
     """A few keys: a page of a dataset's readers, a place in a queue, or a symlink's target."""
 
     keys: tuple[Key, ...] = ()
     is_split: bool = False
 
 
-class Turns(_Value, frozen=True, tag=3, tag_field="record"):
+class QueueEnds(_Value, frozen=True, tag=3, tag_field="record"):
     """The two ends of a queue of records that wait to be forgotten."""
 
     first: int = 1
@@ -253,7 +253,7 @@ class ParentRun(_Value, frozen=True, tag=6, tag_field="record"):
     """The targets for which the job's own event gave the column lineage."""
 
 
-Record = DatasetState | Keys | Turns | NodeState | OpenRun | ParentRun
+Record = DatasetState | KeyList | QueueEnds | NodeState | OpenRun | ParentRun
 
 
 class Records(Protocol):
@@ -267,10 +267,10 @@ def is_dataset(key: Key) -> bool:
     return key[0] in (TABLE, FUNCTION, SOURCE)
 
 
-def is_spare(record: Record) -> bool:
+def is_evictable(record: Record) -> bool:
     """True for what a full memory should evict before any live dataset."""
     if isinstance(record, DatasetState):
-        return not (record.withheld or (record.standing == "live" and is_dataset(record.key)))
+        return not (record.withheld or (record.status == "live" and is_dataset(record.key)))
     return isinstance(record, OpenRun | ParentRun)
 
 

@@ -6,21 +6,21 @@ from msgspec.structs import replace
 
 from ..facts import Dataset, Fact
 from . import readers
-from .effect import Bounds, Change, Effect
-from .names import ALIAS, is_file, named
+from .effect import Bounds, Effect, StateChange
+from .names import ALIAS, dataset_of, is_file
 from .state import (
     FUNCTION,
     TABLE,
     DatasetState,
     Key,
-    Keys,
+    KeyList,
+    QueueEnds,
     Record,
     Records,
-    Turns,
     is_dataset,
 )
 
-SPARE, RUNS = "spare", "runs"
+EVICTABLE, RUNS = "spare", "runs"
 """The queues of records that wait to be forgotten."""
 
 
@@ -38,7 +38,10 @@ def sources_of(state: DatasetState | None) -> set[Key]:
     """Every name that it is made from, through ended lives too."""
     if state is None:
         return set()
-    lineages = [*state.lineages, *(each for past in state.past.values() for each in past.lineage)]
+    lineages = [
+        *state.lineages,
+        *(each for past in state.frozen_sources.values() for each in past.lineages),
+    ]
     return {source.key for lineage in lineages for source in lineage.inputs}
 
 
@@ -52,7 +55,7 @@ class Transaction:
         "changed",
         "forgotten",
         "renames",
-        "settled",
+        "replaced",
         "stale",
         "started_ns",
         "touched",
@@ -64,7 +67,7 @@ class Transaction:
         self._changes: dict[Key, Record | None] = {}
         self.bounds = bounds
         self.touched: dict[Key, None] = {}
-        self.settled: dict[Key, None] = {}
+        self.replaced: dict[Key, None] = {}
         self.forgotten: list[Dataset] = []
         self.changed = self.stale = self.renames = self.writes_ended_life = False
         self.started_ns: int | None = None
@@ -104,14 +107,14 @@ class Transaction:
             self.changed = True
             self._stop_reading(key, sources_of(state))
             for link in state.symlinks:
-                if self.get(alias := (ALIAS, link.namespace, link.name)) == Keys((key,)):
+                if self.get(alias := (ALIAS, link.namespace, link.name)) == KeyList((key,)):
                     self._changes[alias] = None
 
     def _stop_reading(self, reader: Key, sources: set[Key]) -> None:
         for source in sorted(sources):
             readers.remove(self, source, reader)
             if (state := self.dataset(source)) and self._is_unused(state):
-                if state.standing == "mentioned" and is_file(named(state)):
+                if state.status == "mentioned" and is_file(dataset_of(state)):
                     self._forget(state)
                 else:
                     self.forget_in_turn(source)
@@ -140,23 +143,23 @@ class Transaction:
         for reader in readers.of(self, key):
             self.touch(reader)
 
-    def settle(self, key: Key) -> None:
-        self.touched[key] = self.settled[key] = None
+    def mark_replaced(self, key: Key) -> None:
+        self.touched[key] = self.replaced[key] = None
 
     def take_turn(self, queue: str, key: Key) -> int:
         """Put a record last in a queue of those that wait to be forgotten."""
         turns = self._turns(queue)
-        self._changes[queue, "", str(turns.next)] = Keys((key,))
-        self._changes[queue, "", ""] = Turns(turns.first, turns.next + 1)
+        self._changes[queue, "", str(turns.next)] = KeyList((key,))
+        self._changes[queue, "", ""] = QueueEnds(turns.first, turns.next + 1)
         return turns.next
 
     def forget_in_turn(self, key: Key) -> None:
         if state := self.dataset(key):
-            self._changes[key] = replace(state, turn=self.take_turn(SPARE, key))
+            self._changes[key] = replace(state, turn=self.take_turn(EVICTABLE, key))
 
-    def _turns(self, queue: str) -> Turns:
+    def _turns(self, queue: str) -> QueueEnds:
         turns = self.get((queue, "", ""))
-        return turns if isinstance(turns, Turns) else Turns()
+        return turns if isinstance(turns, QueueEnds) else QueueEnds()
 
     def _overdue(self, queue: str, limit: int) -> Iterator[tuple[int, Key]]:
         while (queue, "", "") in self._changes:
@@ -165,34 +168,34 @@ class Transaction:
                 return
             place = self.get((queue, "", str(turns.first)))
             self._changes[queue, "", str(turns.first)] = None
-            self._changes[queue, "", ""] = Turns(turns.first + 1, turns.next)
-            if isinstance(place, Keys):
+            self._changes[queue, "", ""] = QueueEnds(turns.first + 1, turns.next)
+            if isinstance(place, KeyList):
                 yield turns.first, place.keys[0]
 
     def _is_unused(self, state: DatasetState) -> bool:
-        return not (state.standing == "live" or state.withheld or readers.exist(self, state.key))
+        return not (state.status == "live" or state.withheld or readers.exist(self, state.key))
 
     def _forget(self, state: DatasetState) -> None:
         self.delete(state.key)
-        if state.standing == "mentioned" and is_file(named(state)):
-            self.forgotten.append(named(state))
+        if state.status == "mentioned" and is_file(dataset_of(state)):
+            self.forgotten.append(dataset_of(state))
 
     def _forget_overdue(self) -> None:
         for _, key in self._overdue(RUNS, self.bounds.max_open_runs):
             self._changes[key] = None
-        for turn, key in self._overdue(SPARE, self.bounds.max_spare):
+        for turn, key in self._overdue(EVICTABLE, self.bounds.max_evictable):
             if (state := self.dataset(key)) and state.turn == turn:
                 self.delete(ended_key(key))
                 if (state := self.dataset(key)) and self._is_unused(state):
                     self._forget(state)
 
-    def finish(self, *, run: Fact | None = None, held: bool = False) -> Change:
+    def finish(self, *, run: Fact | None = None, held: bool = False) -> StateChange:
         changes = self._changes
-        if (SPARE, "", "") in changes or (RUNS, "", "") in changes:
+        if (EVICTABLE, "", "") in changes or (RUNS, "", "") in changes:
             self._forget_overdue()
         effect = Effect(
             tuple(self.touched),
-            tuple(self.settled),
+            tuple(self.replaced),
             self.changed,
             self.stale,
             run,
@@ -202,4 +205,4 @@ class Transaction:
             self.writes_ended_life,
             self.renames,
         )
-        return Change(changes, effect)
+        return StateChange(changes, effect)

@@ -8,13 +8,23 @@ from msgspec.structs import replace
 
 from .._cache import digest
 from ..facts import Dataset, Fact
-from . import past
+from . import frozen
 from .effect import Effect
 from .grants import tags_of
 from .lineage import as_fact, present_names
-from .names import named
+from .names import dataset_of
 from .projection import Projection
-from .state import SOURCE, DatasetState, Grant, Input, Key, Lineage, Link, Past, Records
+from .state import (
+    SOURCE,
+    DatasetState,
+    FrozenSource,
+    Grant,
+    Input,
+    Key,
+    Records,
+    StoredEdge,
+    StoredLineage,
+)
 from .wanted import Trust, Wanted
 
 Recheck = Callable[[Fact], Fact | None]
@@ -25,7 +35,7 @@ def _unfiltered(fact: Fact) -> Fact:
 
 
 @attrs.frozen(eq=False)
-class View:
+class StateView:
     """Reads one pipeline's state. Nothing that it gives has bypassed `recheck`."""
 
     records: Records
@@ -42,11 +52,11 @@ class View:
         state = self.unfiltered(key)
         if state is None or state.version is None:
             return None
-        if not (state.defined_by or state.standing == "dropped"):
+        if not (state.defined_by or state.status == "dropped"):
             return None
-        lineage = state.definition or Lineage()
+        lineage = state.definition or StoredLineage()
         target = attrs.evolve(
-            named(state),
+            dataset_of(state),
             lifecycle=state.lifecycle,
             schema=state.columns if state.digest else (),
             tags=(*tags_of(state.grants or ()), *state.tags),
@@ -59,9 +69,9 @@ class View:
             fact = fact.replace(event_type="NAMESPACE")
         return self.recheck(fact)
 
-    def wanted(self, key: Key, *, settled: bool = True) -> Wanted | None:
-        """What a backend should show. `settled` is false if no fact at hand speaks for it."""
-        return Projection(self).wanted(key, settled=settled)
+    def wanted(self, key: Key, *, replaced: bool = True) -> Wanted | None:
+        """What a backend should show. `replaced` is false if no fact at hand speaks for it."""
+        return Projection(self).wanted(key, replaced=replaced)
 
     def facts(self, key: Key) -> list[Fact]:
         """Its definition and its writes, as facts that would build the same dataset elsewhere."""
@@ -69,8 +79,8 @@ class View:
         if state is None:
             return []
         facts = [self.definition(key)]
-        bridge = past.Bridge(state.past)
-        target = attrs.evolve(named(state), schema=state.columns)
+        bridge = frozen.Bridge(state.frozen_sources)
+        target = attrs.evolve(dataset_of(state), schema=state.columns)
         for write in state.writes:
             inputs = (source for source in bridge.inputs(write.inputs) if not source.suspected)
             fact = as_fact(write, target, present_names(inputs, self.unfiltered))
@@ -88,14 +98,14 @@ class View:
 
     def as_written(self, state: DatasetState) -> Fact | None:
         """A stand-in for a dataset with no definition: a write of its columns, from nowhere."""
-        if state.standing == "dropped" or state.key[0] == SOURCE:
+        if state.status == "dropped" or state.key[0] == SOURCE:
             return None
         target = attrs.evolve(
-            named(state), schema=state.columns, tags=state.tags, symlinks=state.symlinks
+            dataset_of(state), schema=state.columns, tags=state.tags, symlinks=state.symlinks
         )
         # One whose every job a filter now excludes is excluded too.
         for write in state.writes or [None]:
-            fact = as_fact(replace(write, sql="") if write else Lineage(), target, ())
+            fact = as_fact(replace(write, sql="") if write else StoredLineage(), target, ())
             checked = self.recheck(fact.replace(event_type="RUN_COMPLETE", time_ns=state.born_ns))
             if checked and checked.target:
                 return checked
@@ -115,7 +125,7 @@ class View:
             return None
         if self.recheck is _unfiltered:
             return state
-        known: dict[str, Past] = {}
+        known: dict[str, FrozenSource] = {}
         definition = state.definition if fact.event_type == "DATASET" else None
         lineages = self._filtered([definition] if definition else [], target, state, known)
         keeps_roles = self._keeps_role_tags(target)
@@ -133,27 +143,29 @@ class View:
             withheld=tuple(withheld) if keeps_roles else (),
             definition=lineages[0] if lineages else None,
             writes=writes,
-            past=past.reachable(writes, known),
+            frozen_sources=frozen.reachable(writes, known),
         )
 
     def _admits_source(self, key: Key, target: Dataset) -> bool:
         state = self.unfiltered(key)
-        source = named(state) if state else None
-        fact = self.recheck(as_fact(Lineage((Input(key, source),)), target)) if source else None
+        source = dataset_of(state) if state else None
+        fact = (
+            self.recheck(as_fact(StoredLineage((Input(key, source),)), target)) if source else None
+        )
         return fact is not None and bool(fact.sources)
 
     def _keeps_role_tags(self, target: Dataset) -> bool:
         probe = attrs.evolve(target, lifecycle="", tags=tuple(tags_of([Grant("r", ("select",))])))
-        checked = self.recheck(as_fact(Lineage(), probe))
+        checked = self.recheck(as_fact(StoredLineage(), probe))
         return bool(checked and checked.target and checked.target.tags)
 
     def _filtered(
         self,
-        lineages: Iterable[Lineage],
+        lineages: Iterable[StoredLineage],
         target: Dataset,
         state: DatasetState,
-        known: dict[str, Past],
-    ) -> tuple[Lineage, ...]:
+        known: dict[str, FrozenSource],
+    ) -> tuple[StoredLineage, ...]:
         kept = []
         for lineage in lineages:
             fact = self.recheck(as_fact(lineage, target))
@@ -163,12 +175,12 @@ class View:
             inputs = [source for source in lineage.inputs if source.dataset.id in names]
             inputs = _with_paths_of(fact, inputs)
             for at, source in enumerate(inputs):
-                if source.past and (life := state.past.get(source.past)):
-                    done = f"{source.past} {source.key}"
+                if source.frozen_id and (life := state.frozen_sources.get(source.frozen_id)):
+                    done = f"{source.frozen_id} {source.key}"
                     if done not in known:
-                        inner = self._filtered(life.lineage, source.dataset, state, known)
-                        known[done] = Past(life.ending, inner)
-                    inputs[at] = replace(source, past=past.intern(known[done], known))
+                        inner = self._filtered(life.lineages, source.dataset, state, known)
+                        known[done] = FrozenSource(life.ending, inner)
+                    inputs[at] = replace(source, frozen_id=frozen.intern(known[done], known))
             job = lineage.job and fact.job
             kept.append(replace(lineage, inputs=tuple(inputs), job=job, sql=fact.sql))
         return tuple(kept)
@@ -176,12 +188,12 @@ class View:
 
 def _with_paths_of(fact: Fact, inputs: Sequence[Input]) -> list[Input]:
     """A processor may have taken a constant out of a column's name."""
-    if sum(len(source.links) for source in inputs) != len(fact.edges):
+    if sum(len(source.edges) for source in inputs) != len(fact.edges):
         return list(inputs)
     edges = iter(fact.edges)
 
-    def respelled(link: Link) -> Link:
+    def respelled(link: StoredEdge) -> StoredEdge:
         edge = next(edges)
         return link._replace(target_field=edge.target_field, source_field=edge.source_field)
 
-    return [replace(source, links=tuple(map(respelled, source.links))) for source in inputs]
+    return [replace(source, edges=tuple(map(respelled, source.edges))) for source in inputs]

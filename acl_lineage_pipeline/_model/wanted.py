@@ -68,7 +68,7 @@ class Wanted:
     id: DatasetId
     type: str
     physical: bool
-    standing: Literal["mentioned", "live", "dropped", "forgotten"]
+    status: Literal["mentioned", "live", "dropped", "forgotten"]
     """Mentioned: make it if it is missing, but never bring a dropped one back. Live: also bring
     it back, as `renewed()`. Forgotten: remove all that we wrote of it, and our edges from it."""
     defined_by: Literal["", "node", "other"] = ""
@@ -85,7 +85,7 @@ class Wanted:
     leaves_a_marker: bool = False
     """If it is dropped and the backend lacks it, make it as dropped: another instance, or this one
     after a restart, may yet mention it."""
-    homeless: int = 0
+    orphans: int = 0
     """Edges and tags that name a column which the dataset does not have."""
 
     columns_complete: bool = False

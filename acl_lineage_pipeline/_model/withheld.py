@@ -11,23 +11,23 @@ from typing import cast
 from msgspec.structs import replace
 
 from ..facts import Job
-from . import past, readers
+from . import frozen, readers
 from .columns import Columns, Parts, members_below, parts_of
-from .names import named
-from .sights import Sights, each_bit, numbered
+from .names import dataset_of
 from .state import (
     DatasetState,
+    FrozenSource,
     Grant,
     Input,
     Key,
-    Lineage,
-    Link,
-    Past,
     Records,
+    StoredEdge,
+    StoredLineage,
     Withheld,
     is_dataset,
 )
 from .transaction import ended_key
+from .visibility import Visibility, each_bit, role_bits
 
 STORED = Job("", "its storage")
 """The job of a step from a virtual table down to where it keeps what is written to it."""
@@ -43,7 +43,7 @@ _MAX_READERS = 16
 _Column = tuple[Key, str]
 
 
-def stands_for_its_source(link: Link) -> bool:
+def stands_for_its_source(link: StoredEdge) -> bool:
     """True if a definition's edge copies or masks a column, so that both hold the same secret."""
     is_same = link.subtype == "IDENTITY" or link.masking
     return link.type == "DIRECT" and is_same and bool(link.source_field and link.target_field)
@@ -55,13 +55,13 @@ def is_opaque(source: Input, state: DatasetState | None) -> bool:
     return is_function and not (state and (state.defined_by or state.life > 1 or state.ended))
 
 
-def stored_in(state: DatasetState) -> Iterator[tuple[Input, Link]]:
+def stored_in(state: DatasetState) -> Iterator[tuple[Input, StoredEdge]]:
     """The edges of a virtual table's definition along which a write reaches its storage."""
     # An ended life has its definition among its writes.
     definition = next((each for each in state.lineages if each.job is None), None)
     if definition and not state.physical and state.type == "TABLE":
         for source in definition.inputs:
-            yield from ((source, link) for link in source.links if stands_for_its_source(link))
+            yield from ((source, link) for link in source.edges if stands_for_its_source(link))
 
 
 def storage_as_filled(records: Records, life: DatasetState) -> list[DatasetState]:
@@ -69,32 +69,32 @@ def storage_as_filled(records: Records, life: DatasetState) -> list[DatasetState
 
     What was copied from another view of the storage keeps its path to those writes.
     """
-    down: dict[Key, list[Link]] = {}
+    down: dict[Key, list[StoredEdge]] = {}
     for source, link in stored_in(life):
-        reverse = Link(link.source_field, link.target_field, "DIRECT", "IDENTITY")
+        reverse = StoredEdge(link.source_field, link.target_field, "DIRECT", "IDENTITY")
         down.setdefault(source.key, []).append(reverse)
     filled = []
     for key, links in down.items():
         if isinstance(storage := records.get(key), DatasetState) and key != life.key:
-            known: dict[str, Past] = {}
-            table = Input(life.key, named(life), tuple(links))
+            known: dict[str, FrozenSource] = {}
+            table = Input(life.key, dataset_of(life), tuple(links))
             writes = tuple(w for w in life.writes if w.job and not _moves_nothing(w, key, links))
             if not writes:
                 continue
             written = replace(life, definition=None, writes=writes)
-            table = past.remember(table, [written], "dropped", known)
-            write = Lineage((table,), STORED)
-            filled.append(replace(storage, definition=None, writes=(write,), past=known))
+            table = frozen.remember(table, [written], "dropped", known)
+            write = StoredLineage((table,), STORED)
+            filled.append(replace(storage, definition=None, writes=(write,), frozen_sources=known))
     return filled
 
 
-def _moves_nothing(write: Lineage, storage: Key, down: list[Link]) -> bool:
+def _moves_nothing(write: StoredLineage, storage: Key, down: list[StoredEdge]) -> bool:
     """True if it only copies each column of the storage onto itself."""
     same = {(link.target_field, link.source_field) for link in down}
     return not (write.approximate or write.truncated) and all(
         source.key == storage
-        and source.links
-        and all((link.source_field, link.target_field) in same for link in source.links)
+        and source.edges
+        and all((link.source_field, link.target_field) in same for link in source.edges)
         for source in write.inputs
     )
 
@@ -134,7 +134,7 @@ def remember(
 ) -> tuple[Withheld, ...]:
     """What stays withheld when a definition or a DROP turns `old` into `new`."""
     entries = [*old.withheld, *_lapsing(records, old, new)] if old.grants or old.withheld else []
-    if new.standing == "dropped" and old.past:
+    if new.status == "dropped" and old.frozen_sources:
         entries += _earlier_names(records, old)
     return still_withheld(entries, new)
 
@@ -161,8 +161,8 @@ def still_withheld(entries: Iterable[Withheld], state: DatasetState) -> tuple[Wi
     renamed = tuple({entry: None for entry in entries if entry.how == RENAMED})[-_MAX_RENAMED:]
     if not entries:
         return ()
-    bit_of = numbered(grant.role for grant in state.grants or ())
-    sights, columns = Sights.of(state, bit_of), Columns(state.columns)
+    bit_of = role_bits(grant.role for grant in state.grants or ())
+    sights, columns = Visibility.of(state, bit_of), Columns(state.columns)
     masked_by_definition = _masked_by_definition(state)
     latest: dict[tuple[Parts, str], Withheld] = {}
     for entry in entries:
@@ -197,15 +197,15 @@ def _joined(earlier: Withheld | None, later: Withheld) -> Withheld:
 
 def _masked_by_definition(state: DatasetState) -> set[Parts]:
     inputs = state.definition.inputs if state.definition else ()
-    return {parts_of(link.target_field) for s in inputs for link in s.links if link.masking}
+    return {parts_of(link.target_field) for s in inputs for link in s.edges if link.masking}
 
 
 def _lapsing(records: Records, old: DatasetState, new: DatasetState) -> Iterator[Withheld]:
     """What the grants of `old` withhold, and those of `new` do not withhold in the same way."""
     grants = {grant.role: grant for grant in old.grants or ()}
-    bit_of = numbered([*grants, *(grant.role for grant in new.grants or ())])
+    bit_of = role_bits([*grants, *(grant.role for grant in new.grants or ())])
     names = list(bit_of)
-    before, after = Sights.of(old, bit_of), Sights.of(new, bit_of)
+    before, after = Visibility.of(old, bit_of), Visibility.of(new, bit_of)
     columns, staying = Columns(old.columns), Columns(new.columns)
     is_redefined = (old.definition and old.definition.inputs) != (
         new.definition and new.definition.inputs
@@ -233,7 +233,7 @@ class _Upward:
 
     def __init__(self, records: Records, start: DatasetState) -> None:
         self._records, self._start = records, start
-        self._edges: dict[Key, dict[Parts, list[tuple[Key, Link]]]] = {}
+        self._edges: dict[Key, dict[Parts, list[tuple[Key, StoredEdge]]]] = {}
 
     def behind(self, path: str) -> tuple[_Column, ...]:
         """The field itself is among them, unless its definition masks it."""
@@ -258,23 +258,23 @@ class _Upward:
                 below = members_below(path, len(filled)) if is_member else ""
                 yield (source, link.source_field + below), link.masking
 
-    def _edges_of(self, key: Key) -> dict[Parts, list[tuple[Key, Link]]]:
+    def _edges_of(self, key: Key) -> dict[Parts, list[tuple[Key, StoredEdge]]]:
         if key not in self._edges:
             edges = self._edges[key] = {}
             state = self._start if key == self._start.key else self._dataset(key)
             for source, link in self._same_columns(state) if state else ():
                 if not is_opaque(source, self._dataset(source.key)):
-                    named_by = ended_key(source.key) if source.past else source.key
+                    named_by = ended_key(source.key) if source.frozen_id else source.key
                     edges.setdefault(parts_of(link.target_field)[:1], []).append((named_by, link))
         return self._edges[key]
 
-    def _same_columns(self, state: DatasetState) -> Iterator[tuple[Input, Link]]:
+    def _same_columns(self, state: DatasetState) -> Iterator[tuple[Input, StoredEdge]]:
         """The edges from the columns that its own stand for: by its definition, or before a RENAME.
 
         A storage stands for the earlier names of the tables that it stores.
         """
         if definition := state.definition:
-            links = ((source, link) for source in definition.inputs for link in source.links)
+            links = ((source, link) for source in definition.inputs for link in source.edges)
             yield from (each for each in links if stands_for_its_source(each[1]))
         yield from _renamed_from(state)
         near = _first_readers(self._records, state.key) if state.physical else ()
@@ -294,11 +294,11 @@ class _Upward:
         return state if isinstance(state, DatasetState) and is_dataset(key) else None
 
 
-def _renamed_from(state: DatasetState) -> Iterator[tuple[Input, Link]]:
+def _renamed_from(state: DatasetState) -> Iterator[tuple[Input, StoredEdge]]:
     """The edges from the names that a table had before, as if each had been its last."""
-    waiting = [state.writes] if state.past else []
+    waiting = [state.writes] if state.frozen_sources else []
     for lineages in islice(waiting, _MAX_BEHIND):  # it grows meanwhile
         for source in (each for lineage in lineages for each in lineage.inputs):
-            if (life := state.past.get(source.past)) and life.ending == "renamed":
-                waiting.append(life.lineage)
-                yield from ((source, link) for link in source.links if stands_for_its_source(link))
+            if (life := state.frozen_sources.get(source.frozen_id)) and life.ending == "renamed":
+                waiting.append(life.lineages)
+                yield from ((source, link) for link in source.edges if stands_for_its_source(link))

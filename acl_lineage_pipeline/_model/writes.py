@@ -5,13 +5,22 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ..facts import Dataset, Edge, Fact
-from . import definitions, ingests, lives, past, repeats
+from . import definitions, frozen, ingests, lives, repeats
 from .columns import Columns, distinct, merged, with_paths
 from .lineage import edges_by_target, identity, lineage_of, without_repeats
 from .names import is_file
 from .renames import Renames, copy_in
 from .sources import Sources
-from .state import DatasetState, Ending, Input, Key, Lineage, Past, PendingRename, Version
+from .state import (
+    DatasetState,
+    Ending,
+    FrozenSource,
+    Input,
+    Key,
+    PendingRename,
+    StoredLineage,
+    Version,
+)
 from .transaction import Transaction, ended_key, waiting_key
 
 _MAX_WRITES = 2000
@@ -94,13 +103,15 @@ class _Write:
         if self._is_before_the_birth(state) and key not in self._outputs:
             return True
         # A statement that reads and writes one name has found it there again.
-        return state.standing == "dropped" and key not in self._outputs
+        return state.status == "dropped" and key not in self._outputs
 
     def _was_renamed(self, old: Key, new: Key) -> bool:
         """True if this run is a repeat of the one that was taken for a RENAME."""
         state = self._txn.dataset(new)
         return state is not None and any(
-            source.key == old and source.past and state.past[source.past].ending == "renamed"
+            source.key == old
+            and source.frozen_id
+            and state.frozen_sources[source.frozen_id].ending == "renamed"
             for known in state.writes
             for source in known.inputs
         )
@@ -111,7 +122,7 @@ class _Write:
         state = lives.mention(txn, key, dataset, self._fact)
         txn.touch(key)
         rename = self._renames.waiting_for(key)
-        has_ended = state.standing == "dropped" or (joined and joined.new_life != state.life)
+        has_ended = state.status == "dropped" or (joined and joined.new_life != state.life)
         if self._is_before_the_end(state) or (joined and has_ended and not rename):
             aside = ended_key(key)
         elif rename and (not joined or has_ended):
@@ -154,7 +165,7 @@ class _Write:
         if fact.origin:
             state = _with_foreign_tags(state, dataset)
         lineage = lineage_of(fact, self._keys, edges, tables, Columns(state.columns), sources.about)
-        known: dict[str, Past] = {}
+        known: dict[str, FrozenSource] = {}
         inputs = tuple(each for s in lineage.inputs for each in self._as_it_was(s, ended, known))
         lineage = replace(
             lineage,
@@ -175,47 +186,47 @@ class _Write:
             txn.touch_readers(state.key)  # an edge may start at a new column, or reach a new member
 
     def _as_it_was(
-        self, source: Input, ended: dict[Key, Ending], known: dict[str, Past]
+        self, source: Input, ended: dict[Key, Ending], known: dict[str, FrozenSource]
     ) -> list[Input]:
         """A source, with what has ended of it since this write tied to the past."""
         if source.key not in ended:
             listed = self._columns_since(self._txn.dataset(source.key))
-            read = (link for link in source.links if listed and link.source_field)
+            read = (link for link in source.edges if listed and link.source_field)
             gone = {link: None for link in read if listed and not listed.nearest(link.source_field)}
             if not gone:
                 return [source]
-            staying = tuple(link for link in source.links if link not in gone)
-            removed = past.remember(replace(source, links=tuple(gone)), [], "column", known)
-            return [replace(source, links=staying), removed] if staying else [removed]
+            staying = tuple(link for link in source.edges if link not in gone)
+            removed = frozen.remember(replace(source, edges=tuple(gone)), [], "column", known)
+            return [replace(source, edges=staying), removed] if staying else [removed]
         held = (ended_key(source.key), waiting_key(source.key))
         life = list(filter(None, map(self._txn.dataset, held)))
         if life and self._is_before_the_birth(life[0]):  # it read a life before that one
             life = []
-        inputs = [past.remember(source, life, ended[source.key], known)]
+        inputs = [frozen.remember(source, life, ended[source.key], known)]
         if state := self._next_life(source.key, ended[source.key]):
-            inputs.append(past.remember(source, [state, *life[1:]], "redefined", known))
+            inputs.append(frozen.remember(source, [state, *life[1:]], "redefined", known))
         return inputs
 
     def _next_life(self, key: Key, ending: Ending) -> DatasetState | None:
         """What this write read in place of the ended life, if the pending RENAME was none."""
         is_in_doubt = ending != "renamed" and self._renames.waiting_for(key)
         state = self._txn.dataset(key) if is_in_doubt else None
-        return state if state and state.standing == "live" else None
+        return state if state and state.status == "live" else None
 
     def _columns_since(self, state: DatasetState | None) -> Columns | None:
         """Those of a whole definition that is newer than this write. Any other has gone since."""
-        if not (state and state.columns_complete and state.listed and state.version):
+        if not (state and state.columns_complete and state.defined_columns and state.version):
             return None
         is_newer = self._version.is_before(state.version)
-        return Columns(state.columns[: state.listed]) if is_newer else None
+        return Columns(state.columns[: state.defined_columns]) if is_newer else None
 
     def _overwritten(
         self,
         old: DatasetState,
         state: DatasetState,
         dataset: Dataset,
-        lineage: Lineage,
-        known: dict[str, Past],
+        lineage: StoredLineage,
+        known: dict[str, FrozenSource],
     ) -> DatasetState:
         txn, own = self._txn, identity(lineage)
         same = [each for each in state.writes if identity(each) == own]
@@ -223,21 +234,25 @@ class _Write:
         began_ns = min(lineage.since_ns, txn.started_ns or lineage.since_ns)
         later = [each for each in state.writes if max(each.since_ns, each.last_ns) > began_ns]
         writes = without_repeats([*(same or [lineage]), *later])
-        new = replace(past.with_writes(state, writes, state.past | known), writes_complete=True)
+        new = replace(
+            frozen.with_writes(state, writes, state.frozen_sources | known), writes_complete=True
+        )
         if dataset.schema and dataset.lifecycle != "TRUNCATE" and not later:
-            paths = (link.target_field for source in lineage.inputs for link in source.links)
+            paths = (link.target_field for source in lineage.inputs for link in source.edges)
             new = replace(new, columns=with_paths(distinct(dataset.schema), paths, nested=False))
-            txn.save(replace(old, writes=new.writes, past=new.past, standing="live"))
+            txn.save(
+                replace(old, writes=new.writes, frozen_sources=new.frozen_sources, status="live")
+            )
             new = definitions.with_all_columns(txn, old, new)
         definitions.keep_replaced_paths(txn, old, new)
         txn.save(new)
         txn.put(new.key, new := replace(new, overwritten_ns=max(began_ns, new.overwritten_ns)))
-        txn.settle(new.key)
+        txn.mark_replaced(new.key)
         return new
 
 
 def add(
-    txn: Transaction, state: DatasetState, lineage: Lineage, known: dict[str, Past]
+    txn: Transaction, state: DatasetState, lineage: StoredLineage, known: dict[str, FrozenSource]
 ) -> DatasetState:
     """Save `state` with one more write, unless it has that one already."""
     own = identity(lineage)
@@ -253,7 +268,9 @@ def add(
             return state
     writes = (*state.writes, lineage)
     if known or len(writes) > _MAX_WRITES or any(is_file(s.dataset) for s in lineage.inputs):
-        state = _bounded(lives.folded(txn, past.with_writes(state, writes, state.past | known)))
+        state = _bounded(
+            lives.folded(txn, frozen.with_writes(state, writes, state.frozen_sources | known))
+        )
         txn.save(state)
     else:
         txn.save(state := replace(state, writes=writes), added=sources)
@@ -270,9 +287,9 @@ def _bounded(state: DatasetState) -> DatasetState:
         writes[from_files[0] : from_files[0] + 1] = (
             [replace(oldest, inputs=rest, shape=b"")] if rest else []
         )
-        state = past.with_writes(state, without_repeats(writes) if rest else writes)
+        state = frozen.with_writes(state, without_repeats(writes) if rest else writes)
     if len(state.writes) > _MAX_WRITES:
-        state = past.with_writes(state, state.writes[-_MAX_WRITES:])
+        state = frozen.with_writes(state, state.writes[-_MAX_WRITES:])
         state = replace(state, writes_complete=False, writes_lost=True)
     return state
 
@@ -287,15 +304,15 @@ def _reach_heirs(txn: Transaction, before: DatasetState, life: DatasetState) -> 
     key = (life.key[0].removeprefix("ended "), life.key[1], life.key[2])
     began_ns = life.ended.time_ns if life.ended else 0
 
-    def change(source: Input, known: dict[str, Past]) -> Sequence[Input]:
-        held = known.get(source.past) if source.key == key else None
-        if held is None or past.remember(source, [before], held.ending, {}) != source:
+    def change(source: Input, known: dict[str, FrozenSource]) -> Sequence[Input]:
+        held = known.get(source.frozen_id) if source.key == key else None
+        if held is None or frozen.remember(source, [before], held.ending, {}) != source:
             return [source]
-        return [past.remember(source, [life], held.ending, known)]
+        return [frozen.remember(source, [life], held.ending, known)]
 
     for reader in txn.readers(key) if life.writes != before.writes else ():
         if reader.key != life.key and any(each.since_ns >= began_ns for each in reader.writes):
-            new = past.rewritten(reader, change)
+            new = frozen.rewritten(reader, change)
             if new is not reader:
                 txn.save(new)
                 txn.touch(new.key)

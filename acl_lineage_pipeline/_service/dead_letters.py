@@ -12,7 +12,7 @@ from .._delivery.lane import Lane
 from .._delivery.pipeline import Exit
 from .._delivery.router import DISK_RETRY_SECONDS, Router
 from .._formats.decode.check import checked
-from .._model import Effect, Key, View
+from .._model import Effect, Key, StateView
 from .._storage import codec, letters, tables
 from .._storage.state import Draft
 from .._storage.store import Store
@@ -101,7 +101,7 @@ def _second_try(
     if way.recheck(fact) is None:
         return [(fact, effect)]  # the lane drops it, and counts it as skipped
     effect = effect or draft.apply(fact)
-    view, keys = View(draft.records), _model.keys_of(draft.records, fact)
+    view, keys = StateView(draft.records), _model.keys_of(draft.records, fact)
     if fact.event_type in ("DATASET", "NAMESPACE"):
         touched = effect.touched if effect and fact.event_type == "NAMESPACE" else ()
         key = touched[0] if touched else keys[fact.outputs[0] if fact.outputs else 0]
@@ -110,13 +110,13 @@ def _second_try(
     if fact.event_type == "RUN_COMPLETE" and not lane.exporter.follows_state:
         # A write revives its dataset in such a backend, so a DROP that came since follows it.
         for key in dict.fromkeys(keys[index] for index in fact.outputs):
-            if (state := view.unfiltered(key)) and state.standing == "dropped":
+            if (state := view.unfiltered(key)) and state.status == "dropped":
                 meant += filter(None, [view.refill(key)])
     return meant
 
 
 def _in_place_of(
-    fact: Fact, effect: Effect | None, key: Key, view: View, *, follows: bool
+    fact: Fact, effect: Effect | None, key: Key, view: StateView, *, follows: bool
 ) -> Meant:
     """Today's definition for an earlier one; the letter itself if it is still in force."""
     state = view.unfiltered(key)

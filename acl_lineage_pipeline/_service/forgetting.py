@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import attrs
 
-from .._model import Key, View
-from .._model.names import named
+from .._model import Key, StateView
+from .._model.names import dataset_of
 from .._sync import Reconcilable
 from ..facts import Dataset
 
@@ -23,16 +23,18 @@ class Selection:
         below = [f"{pattern.rstrip('/')}/*" for pattern in self.namespaces]
         return _any_of(self.datasets, name) and _any_of([*self.namespaces, *below], namespace)
 
-    def in_state(self, view: View, keys: Iterable[Key]) -> dict[Key, Dataset]:
+    def in_state(self, view: StateView, keys: Iterable[Key]) -> dict[Key, Dataset]:
         """Each under its name in a backend, whatever the filters say."""
         states = filter(None, map(view.unfiltered, keys))
         return {
-            state.key: attrs.evolve(named(state), name=state.shown_id[1])
+            state.key: attrs.evolve(dataset_of(state), name=state.shown_id[1])
             for state in states
             if self.matches(*state.id)
         }
 
-    async def only_in(self, exporter: Reconcilable, view: View, keys: list[Key]) -> list[Dataset]:
+    async def only_in(
+        self, exporter: Reconcilable, view: StateView, keys: list[Key]
+    ) -> list[Dataset]:
         """What we once wrote to a backend, and the state no longer has."""
         return [each async for each in exporter.strays(view, keys) if self.matches(*each.id)]
 

@@ -11,7 +11,7 @@ from .._delivery.attempt import failure_of, reason_for
 from .._delivery.health import timestamp
 from .._delivery.lane import Lane
 from .._delivery.router import Router
-from .._model import Key, View
+from .._model import Key, StateView
 from .._sync import Reconcilable
 from ..errors import Busy
 from .refill import Refill, kept_keys
@@ -133,5 +133,5 @@ class Reconciler:
         return keys, len(differing)  # one of their sources, and any of them may be its reader
 
 
-def _by_name(view: View, keys: list[Key]) -> dict[tuple[str, str], Key]:
+def _by_name(view: StateView, keys: list[Key]) -> dict[tuple[str, str], Key]:
     return {state.shown_id: key for key in keys if (state := view.unfiltered(key))}

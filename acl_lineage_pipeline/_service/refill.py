@@ -8,7 +8,7 @@ from .._delivery.admission import Meant, Redelivery
 from .._delivery.counters import LOSSES
 from .._delivery.lane import Lane, Receipt
 from .._delivery.router import Router
-from .._model import Effect, Key, View
+from .._model import Effect, Key, StateView
 from .._storage.state import Draft
 
 KeysByPipeline = dict[str, list[Key]]
@@ -77,9 +77,9 @@ class Refill:
 
     async def _in_order_of_definition(self, pipeline: str, keys: list[Key]) -> list[Key]:
         way = self._router.exit(self._lane, pipeline)
-        view, times = View(way.state if way else {}), {}
+        view, times = StateView(way.state if way else {}), {}
         for position, key in enumerate(keys, 1):
-            if (state := view.unfiltered(key)) and state.version and state.standing != "dropped":
+            if (state := view.unfiltered(key)) and state.version and state.status != "dropped":
                 times[key] = state.version.time_ns
             if not position % _CHUNK:
                 await asyncio.sleep(0)
@@ -109,7 +109,7 @@ class Refill:
         await self._router.redeliver_patiently(plan)
 
 
-def _live_definition(view: View) -> Callable[[Key], Meant | None]:
+def _live_definition(view: StateView) -> Callable[[Key], Meant | None]:
     def read(key: Key) -> Meant | None:
         fact = view.definition(key)
         return (fact, Effect(touched=(key,), repair=True)) if fact and not fact.is_drop else None

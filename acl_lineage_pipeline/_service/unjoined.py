@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._delivery.pipeline import RunningPipeline
-from .._model import Key, View
-from .._model.names import named
+from .._model import Key, StateView
+from .._model.names import dataset_of
 from .._model.unjoined import Unjoined, unjoined
 from ..facts import DatasetId
 
@@ -15,14 +15,14 @@ _BETWEEN_YIELDS = 128
 _MAX_PAUSE_SECONDS = 3600.0
 
 
-async def find(view: View, keys: Iterable[Key]) -> list[Unjoined]:
+async def find(view: StateView, keys: Iterable[Key]) -> list[Unjoined]:
     """The missing `rename` rules, among the names that today's filters let out."""
     foreign: list[DatasetId] = []
     node: list[DatasetId] = []
     for position, key in enumerate(keys, 1):
-        if (state := view.unfiltered(key)) and state.standing != "dropped":
+        if (state := view.unfiltered(key)) and state.status != "dropped":
             is_nodes = state.defined_by == "node" and not state.physical
-            if (is_nodes or not state.named_by_node) and view.admits(named(state)):
+            if (is_nodes or not state.named_by_node) and view.admits(dataset_of(state)):
                 (node if is_nodes else foreign).append(state.id)
         if not position % _BETWEEN_YIELDS:
             await asyncio.sleep(0)

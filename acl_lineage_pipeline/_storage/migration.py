@@ -134,7 +134,7 @@ class _Replay:
             return None, None
         change = _model.apply(self, fact)
         self._unsaved.update(change.records)
-        for key in change.effect.settled if fact.is_drop else ():
+        for key in change.effect.replaced if fact.is_drop else ():
             # Format 1 kept no writes, and a backend may hold a renamed table's behind this name.
             if isinstance(state := self.get(key), _model.DatasetState):
                 self._unsaved[key] = replace(state, writes_complete=False)

@@ -17,7 +17,7 @@ def is_defined(record: Record | None) -> bool:
     return (
         isinstance(record, DatasetState)
         and is_dataset(record.key)
-        and bool(record.defined_by or record.standing == "dropped")
+        and bool(record.defined_by or record.status == "dropped")
     )
 
 

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 from .. import _model
 from .._delivery.attempt import place_of
 from .._delivery.entry import memory_of
-from .._model import Change, DatasetState, Effect, Key, Record, Records, Trust, View
+from .._model import DatasetState, Effect, Key, Record, Records, StateChange, StateView, Trust
 from .._model.transaction import Transaction
 from ..errors import Busy
 from ..facts import DatasetId, Fact
@@ -59,7 +59,7 @@ class Draft:
         changes = self.changes
         return changes[key] if key in changes else self.state.get(key)
 
-    def change(self, change: Change, growth: int = 0) -> None:
+    def change(self, change: StateChange, growth: int = 0) -> None:
         """`growth` is the most bytes that it can add to one record."""
         self.changes.update(change.records)
 
@@ -67,7 +67,7 @@ class Draft:
         """What the fact means, or `None` if the model fails on it."""
         return self.take(fact, self.work_out(fact))
 
-    def work_out(self, fact: Fact) -> Change | None:
+    def work_out(self, fact: Fact) -> StateChange | None:
         """The first half of `apply`. It changes nothing, so it may run on another thread."""
         try:
             return _model.apply(self.records, fact)
@@ -77,7 +77,7 @@ class Draft:
             self.state.log.error("the model raised %s%s", type(error).__name__, place_of(error))
             return None
 
-    def take(self, fact: Fact, change: Change | None) -> Effect | None:
+    def take(self, fact: Fact, change: StateChange | None) -> Effect | None:
         if change is None:
             return None
         if change.records:
@@ -88,7 +88,7 @@ class Draft:
 
     def definitions_for(self, fact: Fact) -> dict[DatasetId, Fact]:
         """For `Delivery.definitions`: those in force for what a fact reads and writes."""
-        view, rebuilt = View(self.records), self.state.rebuilt
+        view, rebuilt = StateView(self.records), self.state.rebuilt
         own = None if fact.is_run else fact.target
         found = {}
         for dataset, key in zip(fact.datasets, _model.keys_of(self.records, fact), strict=True):
@@ -139,8 +139,8 @@ class MemoryState(State):
             return
         self.records[key] = record
         if _model.is_dataset(key):
-            (self._spare_datasets if _model.is_spare(record) else self._live)[key] = None
-        elif _model.is_spare(record) or isinstance(record, DatasetState):
+            (self._spare_datasets if _model.is_evictable(record) else self._live)[key] = None
+        elif _model.is_evictable(record) or isinstance(record, DatasetState):
             self._spare_bookkeeping[key] = None
         else:
             return
@@ -180,5 +180,5 @@ class _WriteThrough(Draft):
         self.records = state.records
         self._commit = state.commit
 
-    def change(self, change: Change, growth: int = 0) -> None:
+    def change(self, change: StateChange, growth: int = 0) -> None:
         self._commit(change.records, growth)

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
 
 import attrs
 
-from .._model import Key, Record, View, apply, commit
-from .._model.names import named
+from .._model import Key, Record, StateView, apply, commit
+from .._model.names import dataset_of
 from ..component import Context, Delivery
 from ..errors import KeyRefused, Rejected
 from ..facts import Dataset
@@ -32,10 +32,10 @@ class Reconcilable(Protocol):
     def read_only(self) -> None:
         """From now on it cannot write. Called before `start`."""
 
-    async def differences(self, view: View, keys: Sequence[Key]) -> list[Difference]:
+    async def differences(self, view: StateView, keys: Sequence[Key]) -> list[Difference]:
         """What a reconcile of these datasets would change. It writes nothing."""
 
-    def strays(self, view: View, keys: Iterable[Key]) -> AsyncIterator[Dataset]:
+    def strays(self, view: StateView, keys: Iterable[Key]) -> AsyncIterator[Dataset]:
         """What we wrote to the backend that is none of these datasets."""
 
     async def forget(self, datasets: Sequence[Dataset]) -> None:
@@ -105,18 +105,18 @@ class SyncedExporter(HttpExporter[C]):
     def read_only(self) -> None:
         self.http.read_only()
 
-    async def differences(self, view: View, keys: Sequence[Key]) -> list[Difference]:
+    async def differences(self, view: StateView, keys: Sequence[Key]) -> list[Difference]:
         found = set[Difference]()
         for start in range(0, len(keys), _DATASETS_PER_READ):
             found.update(await self._differences(view, keys[start : start + _DATASETS_PER_READ]))
         return sorted(found)
 
-    async def _differences(self, view: View, keys: Sequence[Key]) -> Sequence[Difference]:
+    async def _differences(self, view: StateView, keys: Sequence[Key]) -> Sequence[Difference]:
         target = self.loop.target
         builder = WorkBuilder(target, view)
         try:
             for key in keys:
-                builder.add_key(key, settled=False)
+                builder.add_key(key, replaced=False)
             work = builder.work(fresh=True)
             if not (work.datasets or work.attachments):
                 return ()
@@ -131,10 +131,10 @@ class SyncedExporter(HttpExporter[C]):
             name = state.shown_id if state else keys[0][1:]
             return [Difference(name, "change", "dataset", f"refused: {self.redact(str(error))}")]
 
-    async def strays(self, view: View, keys: Iterable[Key]) -> AsyncIterator[Dataset]:
+    async def strays(self, view: StateView, keys: Iterable[Key]) -> AsyncIterator[Dataset]:
         target = self.loop.target
         known = {
-            target.name_of(attrs.evolve(named(state), name=name))
+            target.name_of(attrs.evolve(dataset_of(state), name=name))
             for state in filter(None, map(view.unfiltered, keys))
             for name in (state.shown_id[1], *state.former_names)
         }
@@ -144,7 +144,7 @@ class SyncedExporter(HttpExporter[C]):
 
     async def forget(self, datasets: Sequence[Dataset]) -> None:
         for start in range(0, len(datasets), _DATASETS_PER_READ):
-            builder = WorkBuilder(self.loop.target, View({}))
+            builder = WorkBuilder(self.loop.target, StateView({}))
             for dataset in datasets[start : start + _DATASETS_PER_READ]:
                 builder.add_forgotten(dataset)
             await self.loop.carry_out(builder.work(fresh=True))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from .._cache import Cache, digest
-from .._model import DatasetState, Effect, Key, Record, View, apply, commit
+from .._model import DatasetState, Effect, Key, Record, StateView, apply, commit
 from .._model.names import key_of
 from .._model.state import SOURCE
 from ..errors import DeliveryError, KeyRefused, NotTried, Rejected, Retryable, Skipped
@@ -29,7 +29,7 @@ class Item(NamedTuple):
 
     fact: Fact
     effect: Effect
-    view: View
+    view: StateView
     admitted: float
 
 
@@ -123,8 +123,8 @@ class Loop:
             raise
         for name, wanted in work.by_id.items():
             self._doubted.discard(name)
-            self._present.put(name, digest([wanted.standing, wanted.columns]))
-        if not_carried := plan.not_carried + sum(wanted.homeless for wanted in work.datasets):
+            self._present.put(name, digest([wanted.status, wanted.columns]))
+        if not_carried := plan.not_carried + sum(wanted.orphans for wanted in work.datasets):
             self._counters["not_carried"] += not_carried
         return plan
 
@@ -172,7 +172,7 @@ class Loop:
                         runs.append(run)
                         builder.add_run(run.replace(edges=()) if effect.writes_ended_life else run)
                         for key in effect.touched if self.target.draws_runs else ():
-                            builder.add_key(key, settled=False)
+                            builder.add_key(key, replaced=False)
             outcomes.append(Skipped(reason) if reason and not writes_state else None)
         # A definition that changes nothing is a resend, which is meant to mend the backend.
         work = builder.work(fresh=any(map(_is_resent, items)))
@@ -183,7 +183,7 @@ class Loop:
     def _add_datasets(self, builder: WorkBuilder, items: Sequence[Item]) -> dict[Key, _Shown]:
         """Add the touched datasets that may differ from what the backend was last given."""
         now, state = time.time(), id(items[0].view.records)
-        settled = _settled(items)
+        replaced = _replaced(items)
         touching: dict[Key, list[Item]] = {}
         for item in items:
             for key in item.effect.touched:
@@ -196,12 +196,12 @@ class Loop:
             )
             record = _mark_of(items[0].view.unfiltered(key))
             if key[0] == SOURCE:
-                builder.add_key(key, settled=True)
+                builder.add_key(key, replaced=True)
             elif last and not mends and not any(item.effect.changed for item in by):
                 continue
             elif last and not mends and last.record == record and _only_write(by):
                 continue  # it was given a state that had these writes already
-            elif wanted := builder.projection.wanted(key, settled=key in settled):
+            elif wanted := builder.projection.wanted(key, replaced=key in replaced):
                 content = digest(attrs.asdict(wanted, recurse=False))
                 if mends or last is None or last.digest != content:
                     builder.add_dataset(key, wanted)
@@ -215,7 +215,7 @@ class Loop:
         changed.update(run.job for run in work.runs)
         read: set[Any] = set()
         for name, source in work.sources.items():
-            is_there = self._present.get(name) == digest([source.standing, source.columns])
+            is_there = self._present.get(name) == digest([source.status, source.columns])
             (read if is_there and not work.fresh else changed).add(name_of(source.dataset))
         return Claim(changed, read)
 
@@ -228,12 +228,14 @@ def _mark_of(state: DatasetState | None) -> object:
     return id(state), state.life, state.revision, len(state.columns), len(state.writes), latest
 
 
-def _settled(items: Sequence[Item]) -> set[Key]:
-    return {key for item in items for key in item.effect.settled}
+def _replaced(items: Sequence[Item]) -> set[Key]:
+    return {key for item in items for key in item.effect.replaced}
 
 
 def _only_write(items: Sequence[Item]) -> bool:
-    return all(i.fact.is_run and len(i.effect.touched) == 1 and not i.effect.settled for i in items)
+    return all(
+        i.fact.is_run and len(i.effect.touched) == 1 and not i.effect.replaced for i in items
+    )
 
 
 def _is_resent(item: Item) -> bool:
@@ -245,7 +247,7 @@ def _with_state(item: Item) -> Item:
     view, effect = item.view, item.effect
     if effect.repair or not effect.touched or not item.fact.outputs:
         return item
-    if all(view.records.get(key) is not None for key in effect.settled or effect.touched[:1]):
+    if all(view.records.get(key) is not None for key in effect.replaced or effect.touched[:1]):
         return item
     return alone(item.fact, {}, view.recheck)
 
@@ -255,4 +257,6 @@ def alone(
 ) -> Item:
     """A fact with no service around it, applied to `records`."""
     effect = commit(records, apply(records, fact))
-    return Item(fact, effect, View(records, recheck) if recheck else View(records), time.time())
+    return Item(
+        fact, effect, StateView(records, recheck) if recheck else StateView(records), time.time()
+    )

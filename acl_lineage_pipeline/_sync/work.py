@@ -4,7 +4,7 @@ from typing import Any
 
 import attrs
 
-from .._model import Key, View, Wanted
+from .._model import Key, StateView, Wanted
 from .._model.projection import Projection, forgotten
 from .._model.state import SOURCE
 from ..facts import Dataset, DatasetId, Fact
@@ -14,7 +14,7 @@ from .target import Target, Work
 class WorkBuilder:
     """Collects what one pipeline's state says of some datasets and runs."""
 
-    def __init__(self, target: Target[Any, Any], view: View) -> None:
+    def __init__(self, target: Target[Any, Any], view: StateView) -> None:
         self._target = target
         self._view = view
         self.projection = Projection(view)
@@ -23,18 +23,18 @@ class WorkBuilder:
         self._runs: list[Fact] = []
         self._attachments: list[Fact] = []
 
-    def add_key(self, key: Key, *, settled: bool) -> None:
+    def add_key(self, key: Key, *, replaced: bool) -> None:
         if key in self._keys:
             return
         if key[0] == SOURCE:
             if fact := self._view.definition(key):
                 self.add_attachment(fact)
-        elif wanted := self.projection.wanted(key, settled=settled):
+        elif wanted := self.projection.wanted(key, replaced=replaced):
             self.add_dataset(key, wanted)
 
     def add_dataset(self, key: Key, wanted: Wanted) -> None:
         self._keys.add(key)
-        if wanted.standing == "mentioned":
+        if wanted.status == "mentioned":
             return
         self._datasets[wanted.id] = wanted
         name_of = self._target.name_of
@@ -69,6 +69,6 @@ class WorkBuilder:
 
 
 def _with_read_columns(wanted: Wanted, as_source: Wanted | None) -> Wanted:
-    if as_source and wanted.standing == "live" and as_source.columns != wanted.columns:
+    if as_source and wanted.status == "live" and as_source.columns != wanted.columns:
         return attrs.evolve(wanted, columns=as_source.columns)
     return wanted

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import attrs
 
-from acl_lineage_pipeline._model import Key, View
+from acl_lineage_pipeline._model import Key, StateView
 from acl_lineage_pipeline._sync import Difference
 from acl_lineage_pipeline._text import first_line, printable
 from acl_lineage_pipeline.catalog import CatalogWriter, ExposureReport
@@ -100,10 +100,10 @@ class CatalogExporter(Exporter[CatalogConfig]):
         """The file is then never opened for writing."""
         self._is_read_only = True
 
-    async def differences(self, view: View, keys: Sequence[Key]) -> list[Difference]:
+    async def differences(self, view: StateView, keys: Sequence[Key]) -> list[Difference]:
         return sorted(set(await self.catalog._differences(view, keys)))
 
-    async def strays(self, view: View, keys: Iterable[Key]) -> AsyncIterator[Dataset]:
+    async def strays(self, view: StateView, keys: Iterable[Key]) -> AsyncIterator[Dataset]:
         for dataset in await self.catalog._held_besides(keys):
             yield dataset
 

@@ -65,7 +65,7 @@ class Datasets:
     def show(self, wanted: Wanted) -> Wanted:
         """Make it so. Gives what is wanted of its lineage, which is renewed if it was dropped."""
         draft, asset = self._draft, self._names.asset(wanted.dataset)
-        is_live = wanted.standing == "live"
+        is_live = wanted.status == "live"
         if self.is_ours(asset) and is_live:
             if self._was_ended_by_us(asset):
                 wanted = wanted.renewed()
@@ -82,12 +82,12 @@ class Datasets:
     def mention(self, source: Wanted) -> None:
         """DataHub draws no edge from a dataset or a column that it does not list."""
         asset = self._names.asset(source.dataset)
-        if source.standing == "dropped" or not self.is_ours(asset):
+        if source.status == "dropped" or not self.is_ours(asset):
             return
         is_new = not self._draft.get(asset.urn, "status")
         if not self._was_ended_by_us(asset) or self._standing(asset) in ("forgotten", MOVED):
             self._bring_back(source, asset)
-        elif source.standing == "live":  # it stays marked, for its own fact to renew it
+        elif source.status == "live":  # it stays marked, for its own fact to renew it
             self._draft.set_removed(asset.urn, removed=False)
         else:
             return
@@ -112,10 +112,10 @@ class Datasets:
 
     def _end(self, wanted: Wanted, asset: Asset) -> None:
         draft, urn = self._draft, asset.urn
-        if wanted.standing == "forgotten" or self._standing(asset) or not draft.is_removed(urn):
-            self._describe(wanted, asset, wanted.standing)
+        if wanted.status == "forgotten" or self._standing(asset) or not draft.is_removed(urn):
+            self._describe(wanted, asset, wanted.status)
         draft.update(urn, "status", {"removed": True})
-        if wanted.standing == "forgotten":
+        if wanted.status == "forgotten":
             self.empty(urn)
 
     def empty(self, urn: str) -> None:

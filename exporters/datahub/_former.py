@@ -56,10 +56,10 @@ class FormerNames:
             wanted = self._work.by_id[draft.subject]
             if asset.former_urn in self.to_retire:
                 self._replace(asset)
-            if asset.former_urn in self.to_retire or wanted.standing != "mentioned":
+            if asset.former_urn in self.to_retire or wanted.status != "mentioned":
                 self._move_role_tags(asset)
                 lineages.hand_over(asset.former_urn, asset.urn)
-            if wanted.standing == "forgotten" and self._is_ours(asset):
+            if wanted.status == "forgotten" and self._is_ours(asset):
                 self._datasets.empty(asset.former_urn)
         for wanted in self._work.datasets:
             draft.subject = wanted.id

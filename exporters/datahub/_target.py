@@ -78,7 +78,7 @@ class DataHubTarget(Target[Seen, Writes]):
         urns = {self.name_of(wanted.dataset): wanted for wanted in work.datasets}
         known = {urn: self._writers.get(urn) for urn in urns}
         unknown = [urn for urn in urns if entities[urn] and (work.fresh or known[urn] is None)]
-        forgotten = [urn for urn, wanted in urns.items() if wanted.standing == "forgotten"]
+        forgotten = [urn for urn, wanted in urns.items() if wanted.status == "forgotten"]
         stored = [urn for urn in entities if entities[urn] and entity_type(urn) == "dataset"]
         checked = [urn for urn in stored if work.fresh and not self._just_written.get(urn)]
         former = FormerNames(Draft(entities), self._names, work).to_retire
@@ -198,7 +198,7 @@ class DataHubTarget(Target[Seen, Writes]):
             draft.subject, urn = wanted.id, self.name_of(wanted.dataset)
             lineages.define(wanted)
             tasks.show_writes(wanted, seen.writers[urn])
-        if gone := {self.name_of(w.dataset): w.id for w in renewed if w.standing == "forgotten"}:
+        if gone := {self.name_of(w.dataset): w.id for w in renewed if w.status == "forgotten"}:
             draft.subject = next(iter(gone.values()))
             for urn in seen.entities:
                 kind = entity_type(urn)

@@ -50,7 +50,7 @@ class Tasks:
         for urn in sorted(set(found) - {task.urn for task in tasks}):
             if self.is_ours(urn) and self._has_output(urn, target):
                 self._lineages.write(urn, wanted, ())
-                if wanted.standing == "forgotten":
+                if wanted.status == "forgotten":
                     self._retire(urn)
 
     def add_run(self, run: Fact) -> None:

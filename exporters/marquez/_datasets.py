@@ -32,7 +32,7 @@ def is_others(wanted: Wanted, stored: Stored) -> bool:
 
 
 def as_wanted(wanted: Wanted, stored: Stored) -> tuple[Stored, Names]:
-    dropped = wanted.standing == "dropped"
+    dropped = wanted.status == "dropped"
     # A definition that this state has not seen may have given the types.
     knows_all = bool(wanted.defined_by or wanted.grants_complete) or not stored.defined
     columns, names = dict(stored.columns), dict[str, str]()
@@ -65,7 +65,7 @@ def as_wanted(wanted: Wanted, stored: Stored) -> tuple[Stored, Names]:
 
 def as_source(wanted: Wanted, stored: Stored) -> tuple[Stored, Names]:
     """With the columns that it lacks, since an edge is stored only if its source column is."""
-    if is_others(wanted, stored) or wanted.standing == "dropped":
+    if is_others(wanted, stored) or wanted.status == "dropped":
         return stored, {}
     flat = FlatColumns(wanted, stored.columns, column_name)
     new = {path: name for path, name in flat.names.items() if path not in flat.shown_as}
@@ -128,7 +128,7 @@ def _facets(wanted: Wanted, stored: Stored) -> dict[str, Event]:
     if tags := tags_facet(wanted, facets.get("tags")):
         facets["tags"] = tags
     is_ours = facets.get("datasetType", {"_producer": PRODUCER}).get("_producer") == PRODUCER
-    if wanted.defined_by and wanted.type and wanted.standing == "live" and is_ours:
+    if wanted.defined_by and wanted.type and wanted.status == "live" and is_ours:
         facets["datasetType"] = facet("DatasetTypeDatasetFacet", datasetType=wanted.type)
     if (lineage := wanted.definition) and (lineage.approximate or lineage.truncated):
         flags = {"approximate": lineage.approximate, "truncated": lineage.truncated}

@@ -74,7 +74,7 @@ class Planner:
             self._become(name, datasets.as_attached(fact, events.datasets[self._keys(name)]))
         in_runs = {dataset.id for run in work.runs for dataset in run.datasets}
         for wanted in work.datasets:
-            if wanted.standing == "forgotten":
+            if wanted.status == "forgotten":
                 self._forget(wanted)
             else:
                 self._place(wanted, is_source=False, is_in_a_run=wanted.id in in_runs)
@@ -98,10 +98,10 @@ class Planner:
     def _place(self, wanted: Wanted, *, is_source: bool, is_in_a_run: bool) -> None:
         """Plan a dataset's columns, facets and tags."""
         stored = self._events.datasets[self._keys(wanted.id)]
-        is_needed = wanted.standing != "dropped" or wanted.leaves_a_marker or is_in_a_run
+        is_needed = wanted.status != "dropped" or wanted.leaves_a_marker or is_in_a_run
         if not (stored.exists or is_needed):
             return
-        if stored.dropped and wanted.standing == "live":
+        if stored.dropped and wanted.status == "live":
             wanted, is_source = wanted.renewed(), False
         shape = datasets.as_source if is_source and stored.exists else datasets.as_wanted
         after, self._names[wanted.id] = shape(wanted, stored)
@@ -141,12 +141,12 @@ class Planner:
         drawn = events.jobs.get(job)
         had = drawn.inputs if drawn else frozenset[DatasetId]()
         inputs = self._sources([lineage]) | self._keys.kept_inputs(wanted, drawn)
-        if drawn and had and wanted.standing == "dropped" and not inputs:
+        if drawn and had and wanted.status == "dropped" and not inputs:
             self._hide(wanted.id, job, drawn)
             return
         lines = self._lines(wanted.id, lineage.edges)
         lacks_edges = self._say_edges(wanted.id, had, inputs, lines)
-        is_defined = wanted.defined_by == "node" and wanted.standing == "live"
+        is_defined = wanted.defined_by == "node" and wanted.status == "live"
         if lacks_edges or (is_defined and key in events.unwritten):
             edges = Drawn(frozenset(inputs), frozenset([key]))
             events.add_own_run(job, "DEFINITION", wanted.time_ns, edges, lines)
@@ -190,13 +190,13 @@ class Planner:
             for e in run.edges
             if e.source_field and run.datasets[e.target].id == target
         ]
-        if (wanted := self._whole.get(target)) is None or wanted.standing == "dropped":
-            return edges if self._work.by_id[target].standing != "dropped" else []
+        if (wanted := self._whole.get(target)) is None or wanted.status == "dropped":
+            return edges if self._work.by_id[target].status != "dropped" else []
         ends = {edge[:3] for write in wanted.writes for edge in write.edges}
         filled = {edge[:2] for edge in edges}
 
         def holds(edge: ShownEdge) -> bool:
-            if (source := self._work.by_id[edge.source]).standing == "dropped":
+            if (source := self._work.by_id[edge.source]).status == "dropped":
                 return edge.source in wanted.dropped_sources
             column = _listed(wanted, edge.target_field)
             return (column, edge.source, _listed(source, edge.source_field)) in ends
@@ -209,7 +209,7 @@ class Planner:
         key, events = self._keys(wanted.id), self._events
         sources, hidden = self._sources(wanted.writes), len(self._hidden_jobs)
         for job, drawn in self._writers(key, events.datasets[key]).items():
-            is_history = wanted.standing == "dropped" and not jobs.is_stand_in(job)
+            is_history = wanted.status == "dropped" and not jobs.is_stand_in(job)
             may_hide = jobs.is_ours(job, drawn) and not is_history
             if may_hide and self._keys.is_out_of_date(drawn, wanted, sources):
                 self._hide(wanted.id, job, drawn, drawn.inputs - sources)

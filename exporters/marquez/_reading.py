@@ -91,7 +91,7 @@ class Reader:
         self, wanted: Wanted, stored: _Datasets, drawn: _Jobs, fresh: bool
     ) -> None:
         key = self._keys(wanted.id)
-        if stored[key].jobs is None or (stored[key].exists and wanted.standing == "forgotten"):
+        if stored[key].jobs is None or (stored[key].exists and wanted.status == "forgotten"):
             stored[key] = await self._without_a_memo(key, wanted, stored[key], drawn)
         definition = [jobs.definition_job(key)] * (stored[key].defined or stored[key].dropped)
         unread = [job for job in (*(stored[key].jobs or ()), *definition) if job not in drawn]
@@ -109,7 +109,7 @@ class Reader:
         may_lose_edges = (
             any(self._keys.may_go(source, wanted, defined=False) for source in shown - sources)
             or any(run.origin for run in work.runs)
-            or any(each.standing == "forgotten" for each in work.datasets)
+            or any(each.status == "forgotten" for each in work.datasets)
         )
         if work.fresh or may_lose_edges:
             return wanted.lineages
@@ -128,7 +128,7 @@ class Reader:
         return doubted
 
     def _revives(self, source: Wanted, stored: _Datasets) -> bool:
-        return source.standing == "live" and stored.get(self._keys(source.id), Stored()).dropped
+        return source.status == "live" and stored.get(self._keys(source.id), Stored()).dropped
 
     async def _without_a_memo(
         self, key: DatasetId, wanted: Wanted, stored: Stored, drawn: _Jobs

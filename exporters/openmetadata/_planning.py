@@ -121,7 +121,7 @@ class Planner:
                 continue
             for pair, edge in self._upstream(table, edges):
                 edges[pair], subjects[pair] = edge, wanted.id
-            for pair in self._touching.get(name, ()) if wanted.standing == "forgotten" else ():
+            for pair in self._touching.get(name, ()) if wanted.status == "forgotten" else ():
                 if edges[pair] and pair[0] == name:
                     edges[pair] = merged(edges[pair], None, lambda *_: True, own_table=True)
                     subjects.setdefault(pair, wanted.id)

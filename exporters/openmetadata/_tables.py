@@ -56,7 +56,7 @@ def as_dataset(name: TableName, wanted: Wanted, stored: Json | None) -> Table:
     table, present = Table(name, wanted, stored), stored or {}
     if not table.is_ours:
         return table
-    if wanted.standing != "live":
+    if wanted.status != "live":
         return _ended(table)
     if present.get("deleted"):
         return attrs.evolve(table, step="restore")
@@ -81,12 +81,12 @@ def as_dataset(name: TableName, wanted: Wanted, stored: Json | None) -> Table:
 def as_source(name: TableName, source: Wanted, stored: Json | None) -> Table:
     """Nothing is removed from it, and nothing retyped: that would cost the column's lineage."""
     table = Table(name, source, stored)
-    if source.standing == "dropped" or (stored and not is_marked(stored)):
+    if source.status == "dropped" or (stored and not is_marked(stored)):
         return table
     if not stored:
-        return as_dataset(name, attrs.evolve(source, standing="live"), None)
+        return as_dataset(name, attrs.evolve(source, status="live"), None)
     if stored.get("deleted"):
-        comes_back = source.standing == "live" or stored["sourceHash"] != DROPPED
+        comes_back = source.status == "live" or stored["sourceHash"] != DROPPED
         return attrs.evolve(table, step="restore" if comes_back else "")
     if _is_defined(stored) and not source.physical:
         return table
@@ -98,7 +98,7 @@ def as_source(name: TableName, source: Wanted, stored: Json | None) -> Table:
 
 def _ended(table: Table) -> Table:
     """A soft delete keeps what people added, for the next table of that name."""
-    stored, is_forgotten = table.stored, table.wanted.standing == "forgotten"
+    stored, is_forgotten = table.stored, table.wanted.status == "forgotten"
     if stored and is_forgotten and not _has_notes(stored):
         return attrs.evolve(table, step="purge")
     if stored.get("deleted") if stored else not table.wanted.leaves_a_marker:

@@ -88,7 +88,7 @@ class OpenMetadataTarget(Target[Seen, Writes]):
         if stored and "id" in stored and not stored.get("deleted"):
             columns = stored.get("columns") or ()
             downstream = bool(
-                table.wanted.standing == "forgotten"
+                table.wanted.status == "forgotten"
                 or self._writer.erased.get(name)
                 or (table.members and replaced(columns, table.members["columns"]))
             )

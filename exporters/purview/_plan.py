@@ -65,14 +65,14 @@ class Planner:
     def _place(self, wanted: Wanted, *, is_source: bool) -> Wanted | None:
         """Plan its table and columns. Returns what to plan its processes by, if anything."""
         old = self._seen.assets.get(wanted.id)
-        if wanted.standing == "forgotten":
+        if wanted.status == "forgotten":
             if old:
                 self._forgotten.add(old.table.ref)
             if not (old and old.scanned):
                 return None
-        if old is None and wanted.standing == "dropped" and not wanted.leaves_a_marker:
+        if old is None and wanted.status == "dropped" and not wanted.leaves_a_marker:
             return None
-        if old and old.state == DROPPED and wanted.standing == "live":
+        if old and old.state == DROPPED and wanted.status == "live":
             wanted, is_source = wanted.renewed(), False
         if old and old.scanned:
             find = nearest_column(old.columns)

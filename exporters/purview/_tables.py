@@ -63,7 +63,7 @@ def as_wanted(wanted: Wanted, old: Asset | None) -> tuple[Asset, dict[str, str]]
     # A definition that this state has not seen may have given the types.
     knows_types = bool(wanted.defined_by or wanted.grants_complete) or old.state != DEFINED
     kind = old.table.text("acl_type")
-    if wanted.standing != "dropped" and (wanted.defined_by or not kind):
+    if wanted.status != "dropped" and (wanted.defined_by or not kind):
         kind = wanted.type  # a DROP calls a view a table
     attributes = {
         "name": wanted.id[1],
@@ -72,7 +72,7 @@ def as_wanted(wanted: Wanted, old: Asset | None) -> tuple[Asset, dict[str, str]]
         "acl_type": kind,
     }
     table = _entity(old.table, attributes, grants[""], wanted)
-    if wanted.standing == "dropped":
+    if wanted.status == "dropped":
         # Marked, not deleted: tools drop and rebuild a table nightly, and Purview has no restore.
         marked = {**table.attributes, "acl_state": DROPPED}
         table = attrs.evolve(table, attributes=marked, labels=frozenset([_DROPPED_LABEL]))

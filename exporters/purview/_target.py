@@ -54,14 +54,14 @@ class PurviewTarget(Target[Seen, Changes]):
         await reading.read_tables([s.id for s in sources if s.id not in known], detailed=False)
         for source in sources:
             asset = reading.assets.get(source.id)
-            if asset and asset.state == DROPPED and source.standing == "live":
+            if asset and asset.state == DROPPED and source.status == "live":
                 whole.add(source.id)
         unread = sorted(whole - known.keys())
         await reading.read_tables(unread, detailed=True)
         await reading.read_writers(unread)
         for name in whole.union(source.id for source in sources) - known.keys():
             self._remember(name, reading.assets.get(name))
-        forgotten = (wanted.id for wanted in work.datasets if wanted.standing == "forgotten")
+        forgotten = (wanted.id for wanted in work.datasets if wanted.status == "forgotten")
         return Seen(known | reading.assets, await reading.readers(forgotten))
 
     def plan(self, work: Work, seen: Seen) -> Plan[Changes]:
@@ -96,7 +96,7 @@ class PurviewTarget(Target[Seen, Changes]):
 
 def _will_do(asset: Asset, wanted: Wanted, *, is_source: bool) -> bool:
     if not is_source:
-        return asset.detailed and wanted.standing != "forgotten"
+        return asset.detailed and wanted.status != "forgotten"
     # Read before adding a column: another instance may have defined the dataset since.
     has_all = len(FlatColumns(wanted, asset.columns, fitted).shown_as) == len(wanted.paths.by_path)
     return asset.scanned or (has_all and asset.state != DROPPED)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import attrs
 
-from acl_lineage_pipeline._model.names import fold
+from acl_lineage_pipeline._model.names import fold_case
 
 from ._inventory import Key
 from ._node import TURN_ON, Node
@@ -47,7 +47,7 @@ class Resend:
         for catalog in await self.node.catalogs():
             incidents, size = poller.losses.incidents, await self.node.resend(catalog)
             poller.progress.bootstrap = "running"
-            name = catalog and fold(catalog)
+            name = catalog and fold_case(catalog)
             self._sizes[name] += size
             if (size and not await self._read_all()) or poller.losses.incidents != incidents:
                 self._disturbed.add(name)

@@ -6,7 +6,7 @@ import types
 import attrs
 import pytest
 
-from acl_lineage_pipeline._model import Trust, View, apply, commit, decode, encode, is_dataset
+from acl_lineage_pipeline._model import StateView, Trust, apply, commit, decode, encode, is_dataset
 from acl_lineage_pipeline._sync.work import WorkBuilder
 from acl_lineage_pipeline.records import decode as decode_row
 
@@ -42,7 +42,7 @@ class Entity:
     dropped: bool = False
 
     def showing(self, wanted):
-        if wanted.standing != "live":
+        if wanted.status != "live":
             return Entity(self.columns, dropped=True)
         wanted = wanted.renewed() if self.dropped else wanted
 
@@ -72,9 +72,9 @@ class Entity:
 
 def bring_in_step(entities, records, keys):
     """`keys` says of each whether a fact at hand speaks for it."""
-    builder = WorkBuilder(OWN_NAMES, View(records, trust=Trust.WHOLE))
-    for key, settled in keys.items():
-        builder.add_key(key, settled=settled)
+    builder = WorkBuilder(OWN_NAMES, StateView(records, trust=Trust.WHOLE))
+    for key, replaced in keys.items():
+        builder.add_key(key, replaced=replaced)
     for wanted in builder.work(fresh=True).datasets:
         entities[wanted.id] = entities.get(wanted.id, Entity()).showing(wanted)
     return {key: entity.seen for key, entity in entities.items()}
@@ -88,7 +88,7 @@ def disagreement(steps, seed):
     for step in [*steps[:-1], steps[-1]._replace(then="read back")]:
         for row in history.take(step):
             effect = commit(records, apply(records, decode_row(row)))
-            touched |= {k: touched.get(k) or k in effect.settled for k in effect.touched}
+            touched |= {k: touched.get(k) or k in effect.replaced for k in effect.touched}
             told.append(story([row]))
             if seed % 3 == 0:
                 told[-1] += " (delivered at once)"

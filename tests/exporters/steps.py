@@ -7,7 +7,7 @@ from pathlib import Path
 
 import httpx
 
-from acl_lineage_pipeline._model import Trust, View, apply, commit, is_dataset
+from acl_lineage_pipeline._model import StateView, Trust, apply, commit, is_dataset
 from acl_lineage_pipeline.component import Context, Delivery
 from acl_lineage_pipeline.errors import Skipped
 from acl_lineage_pipeline.facts import Dataset
@@ -25,7 +25,7 @@ class Steps:
         records = {}
         for row in rows:
             commit(records, apply(records, decode(row)))
-        self._view = View(records, trust=Trust.WHOLE)
+        self._view = StateView(records, trust=Trust.WHOLE)
         self._keys = list(filter(is_dataset, records))
 
     def _run(self, step, *, read_only):

@@ -4,8 +4,8 @@ import attrs
 
 from acl_lineage_pipeline._model import (
     Bounds,
+    StateView,
     Trust,
-    View,
     apply,
     commit,
     decode,
@@ -82,10 +82,10 @@ class History:
         return self.records[self.key(target)]
 
     def view(self, trust=Trust.WHOLE, recheck=lambda fact: fact):
-        return View(self.records, recheck, trust)
+        return StateView(self.records, recheck, trust)
 
     def wanted(self, target, **options):
-        return self.view(**options).wanted(self.key(target), settled=False)
+        return self.view(**options).wanted(self.key(target), replaced=False)
 
     def edges(self, target, **options):
         return {
@@ -96,7 +96,7 @@ class History:
 
     def live(self):
         states = (state for key, state in self.records.items() if is_dataset(key))
-        return {state.name for state in states if state.standing == "live"}
+        return {state.name for state in states if state.status == "live"}
 
     def size(self):
         return sum(len(encode(record)) for record in self.records.values())

@@ -119,7 +119,7 @@ def test_another_producer_only_adds_to_what_a_node_defines(history):
     history.define(table("people", "extra"), origin=SPARK)
     history.drop(PEOPLE, origin=SPARK)
     wanted = history.wanted(PEOPLE)
-    assert (wanted.standing, list(wanted.paths.by_path)) == ("live", ["id", "ssn", "extra"])
+    assert (wanted.status, list(wanted.paths.by_path)) == ("live", ["id", "ssn", "extra"])
     assert len(wanted.role_tags) == 3
 
 
@@ -131,7 +131,7 @@ def test_a_filter_hides_and_loses_nothing(history):
     history.drop(PEOPLE)
     view = history.view(recheck=without_raw)
     assert "raw" not in repr([view.wanted(key := history.key(table("report"))), view.facts(key)])
-    assert view.state(key).past.keys() == {view.state(key).writes[0].inputs[0].past}
+    assert view.state(key).frozen_sources.keys() == {view.state(key).writes[0].inputs[0].frozen_id}
     assert "raw" not in repr(view.state(key))
     assert history.edges(table("report")) == {"raw.id > id", "raw.ssn > ssn"}
 

@@ -82,7 +82,7 @@ def test_builds_that_come_again_change_nothing(build):
 
 @builds
 def test_builds_do_not_pile_up(build):
-    history, sizes = History(max_spare=10), []
+    history, sizes = History(max_evictable=10), []
     for _ in range(60):
         build(history, PEOPLE)
         history.copy(M, REPORT)
@@ -123,7 +123,7 @@ def test_a_view_follows_the_name_and_its_copy_remembers_the_old_life():
     history.copy(OTHER, STAGE)
     assert history.edges(view) == {"stage.id > id", "stage.ssn > ssn"}
     assert history.edges(REPORT) == {"view.id > id", "view.ssn > ssn"}
-    assert "people" in repr(history.state(REPORT).past)
+    assert "people" in repr(history.state(REPORT).frozen_sources)
 
 
 def test_a_late_write_belongs_to_the_ended_life_and_reaches_what_was_made_from_it():

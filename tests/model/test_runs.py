@@ -70,12 +70,12 @@ def test_a_run_carries_masked_data_only_while_all_its_roles_see_it_masked():
         history.write(REPORT, {"ssn": (PEOPLE, "ssn")}, job=str(job), roles=roles)
     history.define(granted(PEOPLE, "a", ssn="visible"))
     history.write(REPORT, {"ssn": (PEOPLE, "ssn")}, job="0", roles=("a",))
-    masked = [each.inputs[0].links[0].was_masked for each in history.state(REPORT).writes]
+    masked = [each.inputs[0].edges[0].was_masked for each in history.state(REPORT).writes]
     assert masked == [True, False, False, False]
 
 
 def test_a_new_file_on_every_run_does_not_grow_the_state():
-    history, sizes = History(max_spare=20), []
+    history, sizes = History(max_evictable=20), []
     for number in range(260):
         history.copy(table(f"{number:03}.csv", namespace="file", type="FILE"), REPORT)
         sizes.append(len(history.records))
@@ -84,7 +84,7 @@ def test_a_new_file_on_every_run_does_not_grow_the_state():
 
 
 def test_staging_tables_do_not_pile_up_and_their_sources_stay():
-    history = History(max_spare=20)
+    history = History(max_evictable=20)
     for number in range(260):
         stage = table(f"stage_{number}")
         history.copy(PEOPLE if number else OTHER, stage, job=f"in {number}")
@@ -102,7 +102,7 @@ def test_a_table_that_is_made_from_itself_each_night_stays_small():
         for old, new in ((REPORT, STAGE), (STAGE, REPORT)):
             history.copy(old, new)
             history.drop(old)
-    assert len(history.state(REPORT).past) <= 48
+    assert len(history.state(REPORT).frozen_sources) <= 48
     assert history.edges(REPORT) == FROM_PEOPLE
 
 
@@ -115,7 +115,7 @@ def test_tables_that_copy_each_other_and_are_dropped_stay_small():
         if number % 4 == 0:
             history.drop(choose(tables))
     for state in map(history.state, tables):
-        behind = [each for life in state.past.values() for each in life.lineage]
+        behind = [each for life in state.frozen_sources.values() for each in life.lineages]
         assert sum(len(each.inputs) for each in behind) <= 2 * (48 + 13)
 
 

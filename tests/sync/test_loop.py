@@ -7,7 +7,7 @@ from collections import Counter
 import attrs
 import pytest
 
-from acl_lineage_pipeline._model import View
+from acl_lineage_pipeline._model import StateView
 from acl_lineage_pipeline._sync import Plan, StaleRead, Target
 from acl_lineage_pipeline._sync.loop import Item, Loop
 from acl_lineage_pipeline.errors import NotTried, Rejected, Retryable, Skipped
@@ -56,7 +56,7 @@ class Rig(History):
         self.loop = Loop(self.target, Counter(), repeat_interval)
 
     def tell(self, fact):
-        self.queue.append(Item(fact, super().tell(fact), View(self.records), time.time()))
+        self.queue.append(Item(fact, super().tell(fact), StateView(self.records), time.time()))
 
     async def one_by_one(self):
         queue, self.queue = self.queue, []
@@ -146,7 +146,7 @@ async def test_a_fact_whose_state_was_evicted_still_says_its_part():
     rig.drop(PEOPLE)
     rig.records.clear()
     await rig.at_once()
-    assert rig.target.written[0].datasets[0].standing == "dropped"
+    assert rig.target.written[0].datasets[0].status == "dropped"
 
 
 async def test_an_old_spelling_is_dropped():
@@ -154,7 +154,7 @@ async def test_an_old_spelling_is_dropped():
     rig.copy(PEOPLE, REPORT)
     rig.define(attrs.evolve(REPORT, name="Report"))
     await rig.at_once()
-    shown = {wanted.id[1]: wanted.standing for wanted in rig.target.written[0].datasets}
+    shown = {wanted.id[1]: wanted.status for wanted in rig.target.written[0].datasets}
     assert shown == {"Report": "live", "report": "dropped"}
 
 

@@ -9,9 +9,18 @@ from msgspec.structs import replace
 from ..._model import DatasetState, Key
 from ..._model.columns import Columns, Parts, members_below, parts_of
 from ..._model.names import quoted
-from ..._model.sights import Sights
-from ..._model.state import FUNCTION, TABLE, Grant, Input, Lineage, Link, Past, Withheld
+from ..._model.state import (
+    FUNCTION,
+    TABLE,
+    FrozenSource,
+    Grant,
+    Input,
+    StoredEdge,
+    StoredLineage,
+    Withheld,
+)
 from ..._model.transaction import ended_key, waiting_key
+from ..._model.visibility import Visibility
 from ..._model.withheld import RENAMED, STORED, is_opaque, stands_for_its_source, stored_in
 from ...facts import Field
 from ..records import StoredRecords, has_unknown_grants
@@ -33,15 +42,15 @@ _ENDED = "*"
 # Copies of a struct into itself nest a path without end; past these, the whole field stands in.
 _MOST_MEMBERS = 1_000
 _DEEPEST_PATH = 60
-_STORED = Lineage(job=STORED)
-_COPY = Link("?", "?", "DIRECT", "IDENTITY")
+_STORED = StoredLineage(job=STORED)
+_COPY = StoredEdge("?", "?", "DIRECT", "IDENTITY")
 
 
 class Label(NamedTuple):
     """How an edge came about. Neither has the fields of any one edge."""
 
-    lineage: Lineage
-    link: Link
+    lineage: StoredLineage
+    link: StoredEdge
 
 
 class Table:
@@ -61,7 +70,7 @@ class Table:
         """The node that each of its fields leads to."""
         self.every_field: int | None = None
         """The node that leads to each of its fields."""
-        self.sights: Sights | None = None
+        self.sights: Visibility | None = None
         self.grants: Mapping[str, Grant] = {}
         self.is_live = self.is_view = self.unknown_grants = False
         self.is_foreign = self.is_nodes = False
@@ -95,7 +104,7 @@ class FieldGraph:
         self.remembered: dict[int, Withheld] = {}
         self.doubts: list[Doubt] = []
         self.down, self.up = Edges(), Edges()
-        self.labels = [Label(Lineage(), _COPY)] * 2
+        self.labels = [Label(StoredLineage(), _COPY)] * 2
         self._nested: list[int] = []
         self._members: dict[tuple[Table, Parts], int] = {}
         self._twins: dict[tuple[Table, Table], Table] = {}
@@ -159,7 +168,7 @@ class FieldGraph:
             self.tables[key, life] = Table(key, place or Place(key[1], key[2], "", bool(life)))
         return self.tables[key, life]
 
-    def _label(self, lineage: Lineage, link: Link) -> int:
+    def _label(self, lineage: StoredLineage, link: StoredEdge) -> int:
         """`lineage` has no inputs, so that the state need not be kept."""
         self.labels.append(Label(lineage, link))
         return len(self.labels) - 1
@@ -167,13 +176,13 @@ class FieldGraph:
     def _add_dataset(self, state: DatasetState) -> None:
         table = self._table(state.key)
         table.place, table.is_view = place_of(state), state.type == "VIEW"
-        table.is_live = state.standing != "dropped"
+        table.is_live = state.status != "dropped"
         table.unknown_grants = has_unknown_grants(state)
         table.is_foreign = not state.named_by_node
         table.is_nodes = state.named_by_node and not state.physical
         paths, structs = _paths(state.columns)
         if state.grants:
-            table.sights = Sights.of(state, self._bit_of)
+            table.sights = Visibility.of(state, self._bit_of)
             table.grants = {
                 g.role: Grant("", (), None, g.since_ns, g.changed) for g in state.grants
             }
@@ -181,7 +190,7 @@ class FieldGraph:
         self._add_columns(table, paths)
         if state.columns_complete:
             self._closed.update(self.node(table, path) for path in structs)
-        self._add_lineages(table, state.lineages, state.past)
+        self._add_lineages(table, state.lineages, state.frozen_sources)
         for entry in state.withheld:
             self._add_remembered(table, entry)
         if state.writes:
@@ -204,12 +213,12 @@ class FieldGraph:
             table.place = replace(table.place, dropped=False)
             table.is_live, table.unknown_grants = True, not waiting.physical
         self._add_columns(table, Columns(waiting.columns).by_path)
-        self._add_lineages(table, waiting.writes, waiting.past)
+        self._add_lineages(table, waiting.writes, waiting.frozen_sources)
         if state := self._records.dataset(table.key):
             self._add_storage(state)
 
     def _add_lineages(
-        self, table: Table, lineages: Iterable[Lineage], past: Mapping[str, Past]
+        self, table: Table, lineages: Iterable[StoredLineage], past: Mapping[str, FrozenSource]
     ) -> None:
         waiting = [(table, lineages)]
         while waiting:
@@ -219,16 +228,16 @@ class FieldGraph:
             for lineage in lineages:
                 bare = replace(lineage, inputs=(), sql="", shape=b"")
                 for source in lineage.inputs:
-                    life = past.get(source.past)
+                    life = past.get(source.frozen_id)
                     if life and _is_filled_by(life, target.key) and lineage.job is None:
                         continue  # by a later table of the target's name
-                    if life and (source.key, source.past) not in self.tables:
-                        ended = self._table(source.key, source.past, ended_place(source, life))
-                        waiting.append((ended, life.lineage))
+                    if life and (source.key, source.frozen_id) not in self.tables:
+                        ended = self._table(source.key, source.frozen_id, ended_place(source, life))
+                        waiting.append((ended, life.lineages))
                     if not self._is_opaque(source):
-                        origin = self._table(source.key, source.past if life else "")
+                        origin = self._table(source.key, source.frozen_id if life else "")
                         target.sources[origin] = None
-                        self._add_links(target, origin, bare, source.links, behind_masks)
+                        self._add_links(target, origin, bare, source.edges, behind_masks)
                         if reason := _doubt_about(lineage, source, origin is target):
                             job = lineage.job.name if lineage.job else None
                             self.doubts.append(Doubt(origin, target, reason, job))
@@ -246,8 +255,8 @@ class FieldGraph:
         self,
         target: Table,
         source: Table,
-        lineage: Lineage,
-        links: Iterable[Link],
+        lineage: StoredLineage,
+        links: Iterable[StoredEdge],
         behind_masks: dict[int, int | None],
     ) -> None:
         """`behind_masks` has the storage of each field that the target's definition masks."""
@@ -279,17 +288,17 @@ class FieldGraph:
                 sort = _SORTS.get(subtype, TRANSFORMATION) if source_field else TRANSFORMATION
                 add(start, end, sort | written, label)
 
-    def _add_rename(self, table: Table, source: Input, lineage: Lineage) -> None:
+    def _add_rename(self, table: Table, source: Input, lineage: StoredLineage) -> None:
         former = self._table(source.key, _ENDED, Place(*source.dataset.id, "", True))
-        for link in filter(stands_for_its_source, source.links):
+        for link in filter(stands_for_its_source, source.edges):
             ends = self.node(table, link.target_field), self.node(former, link.source_field)
             self.up.add(*ends, EARLIER, self._label(lineage, link))
 
-    def _add_moved_storage(self, table: Table, lineages: Iterable[Lineage]) -> None:
+    def _add_moved_storage(self, table: Table, lineages: Iterable[StoredLineage]) -> None:
         """What is withheld in a renamed table's storage is withheld under its earlier names too."""
         label = self._label(_STORED, _COPY)
         for source in (s for lineage in lineages if lineage.job is None for s in lineage.inputs):
-            for link in filter(stands_for_its_source, source.links):
+            for link in filter(stands_for_its_source, source.edges):
                 column = self.node(self._table(source.key), link.source_field)
                 self.up.add(column, self.node(table, link.target_field), EARLIER, label)
 
@@ -321,7 +330,7 @@ class FieldGraph:
         is_masked = (table.key, entry.field) not in entry.behind
         how = _COPY._replace(subtype="TRANSFORMATION", masking=True) if is_masked else _COPY
         for key, path in dict.fromkeys([(table.key, entry.field), *entry.behind]):
-            label = SAME if key == table.key else self._label(Lineage(), how)
+            label = SAME if key == table.key else self._label(StoredLineage(), how)
             present = (TABLE, *key[1:]) if key == ended_key((TABLE, *key[1:])) else key
             if present == key:
                 self.up.add(origin, self.node(self._table(key), path), EARLIER, label)
@@ -475,20 +484,20 @@ class FieldGraph:
                 self.down.add(node, self.any_field(table), COPY, PART)
 
 
-def _doubt_about(lineage: Lineage, source: Input, is_itself: bool) -> Reason | None:
+def _doubt_about(lineage: StoredLineage, source: Input, is_itself: bool) -> Reason | None:
     """Why we cannot tell which fields of `source` went where, if we cannot."""
     if source.suspected:
         return "ingest_after_read"
     is_exact = not (lineage.approximate or lineage.truncated)
     # A node has analysed the whole statement, so a source that it gives no edge gave no data.
-    is_analysed = not lineage.origin and (is_itself or any(each.links for each in lineage.inputs))
-    if not source.links and not (is_exact and is_analysed):
+    is_analysed = not lineage.origin and (is_itself or any(each.edges for each in lineage.inputs))
+    if not source.edges and not (is_exact and is_analysed):
         return "no_column_lineage"
     return None if is_exact else "inexact_lineage"
 
 
-def _is_filled_by(storage: Past, table: Key) -> bool:
-    stored = (lineage for lineage in storage.lineage if lineage.job == STORED)
+def _is_filled_by(storage: FrozenSource, table: Key) -> bool:
+    stored = (lineage for lineage in storage.lineages if lineage.job == STORED)
     return any(source.key == table for lineage in stored for source in lineage.inputs)
 
 

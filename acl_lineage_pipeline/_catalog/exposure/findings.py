@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Iterable, Sequence
 
 from ..._model import Key
-from ..._model.sights import numbered
+from ..._model.visibility import role_bits
 from ..._model.withheld import tagged_since
 from ..records import StoredRecords
 from ..results import KINDS, ExposedField, Exposure, Gap, Place, Step
@@ -39,7 +39,7 @@ class ExposureReport:
         self.revision = int(database.execute("SELECT revision FROM marks").fetchone()[0])
         """That of the catalog which it was made from."""
         rows = database.execute("SELECT DISTINCT role FROM roles")
-        self._bit_of = numbered(role for (role,) in rows)
+        self._bit_of = role_bits(role for (role,) in rows)
         self.roles = list(self._bit_of)
         """Those that have a grant, or from which something stays withheld."""
         self._graph = graph = FieldGraph(StoredRecords(database), self._bit_of)

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from acl_lineage_pipeline._catalog.lineage import Life
 from acl_lineage_pipeline._model.columns import Parts, parts_of
-from acl_lineage_pipeline._model.sights import Sights, each_bit, numbered
-from acl_lineage_pipeline._model.state import Link
+from acl_lineage_pipeline._model.state import StoredEdge
+from acl_lineage_pipeline._model.visibility import Visibility, each_bit, role_bits
 
 from ._findings import Marks
 from ._lives import CatalogLives
@@ -49,7 +49,7 @@ class Card:
         self._types[path], self._by_parts[parts] = "", path
         return path
 
-    def link(self, target: "Card", links: Iterable[Link]) -> None:
+    def link(self, target: "Card", links: Iterable[StoredEdge]) -> None:
         positions = target.positions
         for link in links:
             read, written = self.field(link.source_field), target.field(link.target_field)
@@ -71,7 +71,7 @@ class Card:
         if most_rows is not None and len(self._types) > most_rows:
             by_weight = sorted(self._types, key=self._weight, reverse=True)
             shown = filter(set(by_weight[:most_rows]).__contains__, self._types)
-        if (state := self._lives.state(self.life)) and not (state.listed or state.writes):
+        if (state := self._lives.state(self.life)) and not (state.defined_columns or state.writes):
             # Known only from edges, it has no order. In that of its targets, fewer wires cross.
             shown = sorted(shown, key=lambda path: self._leads_to.get(parts_of(path)[:1], ()))
         self._rows = {path: row for row, path in enumerate(shown)}
@@ -86,8 +86,8 @@ class Card:
     def drawn(self) -> dict[str, object]:
         state = self._lives.records.dataset(self.life[0])
         grants = state.grants if state and not self.place.life else None
-        roles = numbered(grant.role for grant in grants or ())
-        names, sights = list(roles), Sights(grants or (), roles)
+        roles = role_bits(grant.role for grant in grants or ())
+        names, sights = list(roles), Visibility(grants or (), roles)
         rows = [
             {
                 "path": path,

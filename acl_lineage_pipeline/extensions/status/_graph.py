@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from acl_lineage_pipeline._catalog.lineage import Life
 from acl_lineage_pipeline._catalog.steps import at, step_of
-from acl_lineage_pipeline._model.state import Lineage, Link
+from acl_lineage_pipeline._model.state import StoredEdge, StoredLineage
 from acl_lineage_pipeline.catalog import Catalog, Place, Step
 from acl_lineage_pipeline.errors import ConfigError
 
@@ -139,7 +139,7 @@ class _Drawing:
             else:
                 card.fold(_ROWS if len(self.cards) <= _CROWD else _ROWS_IN_A_CROWD)
 
-    def _edges(self) -> Iterator[tuple[Card, Card, Lineage, tuple[Link, ...]]]:
+    def _edges(self) -> Iterator[tuple[Card, Card, StoredLineage, tuple[StoredEdge, ...]]]:
         """What each statement or definition links between two cards."""
         for target in self.cards.values():
             for edge in self._lives.into(target.life):
@@ -175,7 +175,7 @@ class _Drawing:
         return wires, all(len(steps) <= share for steps in by_pair.values())
 
 
-def _key(source: Card, read: str, target: Card, written: str, how: Link | Step) -> _WireKey:
+def _key(source: Card, read: str, target: Card, written: str, how: StoredEdge | Step) -> _WireKey:
     look = "masking" if how.masking else "direct" if how.type == "DIRECT" else "indirect"
     return source.number, source.row(read), target.number, target.row(written), look
 

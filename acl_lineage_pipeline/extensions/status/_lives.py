@@ -48,7 +48,7 @@ class CatalogLives(Lives):
         """For a dropped dataset, its last. An earlier life has none."""
         key, ended = life
         state = None if ended else self.records.dataset(key)
-        if state and state.standing == "dropped":
+        if state and state.status == "dropped":
             return self.records.dataset(ended_key(key))
         return state
 

@@ -84,7 +84,7 @@ class CatalogFile(Backend):
 
     def remove_edges(self, key, source):
         with self._editing(key) as edit:
-            edit.update(definition=None, writes=(), past={})
+            edit.update(definition=None, writes=(), frozen_sources={})
 
     @contextlib.contextmanager
     def _editing(self, key):

@@ -8,7 +8,7 @@ import uuid
 
 from acl_lineage_pipeline import records
 from acl_lineage_pipeline._config.loader import load
-from acl_lineage_pipeline._model import Trust, View, apply, commit, is_dataset
+from acl_lineage_pipeline._model import StateView, Trust, apply, commit, is_dataset
 from acl_lineage_pipeline.component import Context, Delivery
 from acl_lineage_pipeline.exporters.marquez import MarquezExporter
 from acl_lineage_pipeline.exporters.purview import PurviewExporter
@@ -52,7 +52,7 @@ class Driver:
 
     def __init__(self, backend):
         self.backend = backend
-        self.view = View({}, trust=Trust.WHOLE)
+        self.view = StateView({}, trust=Trust.WHOLE)
 
     def learn(self, rows):
         """Into the state alone."""
@@ -84,7 +84,7 @@ class Driver:
 
     def owned(self):
         async def listed(exporter):
-            return {Key(*dataset.id) async for dataset in exporter.strays(View({}), [])}
+            return {Key(*dataset.id) async for dataset in exporter.strays(StateView({}), [])}
 
         return self.call(listed, read_only=True)
 

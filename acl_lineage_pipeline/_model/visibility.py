@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from .columns import Columns, Parts, parts_of
-from .names import fold
+from .names import fold_case
 from .state import DatasetState, Grant
 
 _WRITING = frozenset(("insert", "update", "delete", "merge"))
@@ -15,7 +15,7 @@ def can_select(grant: Grant) -> bool:
     return "select" in rights or (bool(grant.fields) and not (rights and rights <= _WRITING))
 
 
-def numbered(roles: Iterable[str]) -> dict[str, int]:
+def role_bits(roles: Iterable[str]) -> dict[str, int]:
     """A bit for each role, in alphabetical order."""
     return {role: 1 << number for number, role in enumerate(sorted(set(roles)))}
 
@@ -28,7 +28,7 @@ def each_bit(bits: int) -> Iterator[int]:
         bits ^= lowest
 
 
-class Sights:
+class Visibility:
     """A tag covers a struct's members, unless they have their own. A field with none is hidden."""
 
     __slots__ = ("_below", "_tags", "_untagged", "judged", "paths", "selecting")
@@ -51,7 +51,7 @@ class Sights:
                     visible[path] = visible.get(path, 0) | bit
                 for path in grant.fields.get("masked", ()):
                     masked[path] = masked.get(path, 0) | bit
-        self._untagged = set(map(fold, untagged))
+        self._untagged = set(map(fold_case, untagged))
         self._tags: dict[Parts, tuple[int, int]] = {}
         self._below: dict[Parts, int] = {}
         self.paths = tuple(visible | masked)
@@ -66,9 +66,9 @@ class Sights:
                 self._below[parts[:depth]] = self._below.get(parts[:depth], 0) | sees
 
     @classmethod
-    def of(cls, state: DatasetState, bit_of: Mapping[str, int]) -> "Sights":
+    def of(cls, state: DatasetState, bit_of: Mapping[str, int]) -> "Visibility":
         """No tag speaks for a column that a run has added since the definition."""
-        added = (field.name for field in state.columns[state.listed :])
+        added = (field.name for field in state.columns[state.defined_columns :])
         return cls(state.grants or (), bit_of, added)
 
     @property
@@ -99,16 +99,16 @@ class Sights:
         return kept & masked, kept & ~masked
 
 
-class Masks:
+class RunMasks:
     """Tells what a run could not see of a source, as all its roles were kept from it."""
 
     def __init__(self, grants: Sequence[Grant] | None, roles: Sequence[str]) -> None:
         own = [grant for grant in grants or () if grant.role in roles and grant.fields]
-        bit_of = numbered(roles if own else ())
+        bit_of = role_bits(roles if own else ())
         self.any = bool(own) and len(own) == len(bit_of)
         """False if there is nothing to ask."""
         self._all = (1 << len(bit_of)) - 1
-        self._sights = Sights(own if self.any else (), bit_of)
+        self._sights = Visibility(own if self.any else (), bit_of)
 
     def cover(self, path: str) -> bool:
         """True if the field is masked for every role."""

@@ -2,38 +2,38 @@
 
 from msgspec.structs import replace
 
-from . import past
+from . import frozen
 from .columns import merged
-from .effect import Change, Effect
+from .effect import Effect, StateChange
 from .grants import with_kept_fields
 from .lineage import with_links, without_repeats
-from .repairs import adopt
-from .state import DatasetState, Lineage, Records, Standing
+from .repairs import put_snapshot
+from .state import DatasetState, Records, Status, StoredLineage
 from .withheld import remember, still_withheld
 
 
-def take_over(records: Records, offered: DatasetState, *, is_whole: bool) -> Change:
+def merge_snapshot(records: Records, offered: DatasetState, *, is_whole: bool) -> StateChange:
     """Adopt the offer, joined with what is known. Unless it `is_whole`, what it lacks is kept."""
     known = records.get(offered.key)
     state = offered
-    if isinstance(known, DatasetState) and (known.version or known.standing == "live"):
+    if isinstance(known, DatasetState) and (known.version or known.status == "live"):
         state = _joined(records, known, offered, is_whole)
     elif isinstance(known, DatasetState):  # it has only been named so far
         state = replace(offered, turn=known.turn)
-        if offered.standing == "mentioned":
+        if offered.status == "mentioned":
             state = replace(state, columns=merged(known.columns, offered.columns))
-    changes = {} if state == known else adopt(records, state).records
-    behind = (lineage for life in state.past.values() for lineage in life.lineage)
+    changes = {} if state == known else put_snapshot(records, state).records
+    behind = (lineage for life in state.frozen_sources.values() for lineage in life.lineages)
     for source in (each for lineage in (*state.lineages, *behind) for each in lineage.inputs):
         if source.key not in changes and records.get(source.key) is None:
             name, kind, physical = source.dataset.name, source.dataset.type, source.dataset.physical
-            life = state.past.get(source.past)
+            life = state.frozen_sources.get(source.frozen_id)
             has_ended = life and life.ending in ("dropped", "renamed")
-            standing: Standing = "dropped" if has_ended else "mentioned"
+            status: Status = "dropped" if has_ended else "mentioned"
             changes[source.key] = DatasetState(
-                source.key, name, kind, physical, standing, named_by_node=True
+                source.key, name, kind, physical, status, named_by_node=True
             )
-    return Change(changes, Effect(touched=(state.key,), changed=bool(changes)))
+    return StateChange(changes, Effect(touched=(state.key,), changed=bool(changes)))
 
 
 def _joined(
@@ -43,7 +43,7 @@ def _joined(
     newer, older = (known, offered) if is_older else (offered, known)
     ended = newer.ended or older.ended
     state = newer
-    if newer.standing != "dropped" and older.standing != "dropped":
+    if newer.status != "dropped" and older.status != "dropped":
         same_life = not (ended and older.version and older.version.is_before(ended))
         if same_life and newer.defined_by and not newer.digest and older.digest:
             state = _with_kept_definition(newer, older)
@@ -53,7 +53,7 @@ def _joined(
             state = _with_writes(state, older)
     state = replace(
         state,
-        standing=older.standing if newer.standing == "mentioned" else newer.standing,
+        status=older.status if newer.status == "mentioned" else newer.status,
         ended=ended,
         life=known.life,
         revision=known.revision,
@@ -73,7 +73,7 @@ def _with_kept_definition(unbound: DatasetState, bound: DatasetState) -> Dataset
         unbound,
         columns=merged(bound.columns, unbound.columns),
         columns_complete=bound.columns_complete,
-        listed=bound.listed,
+        defined_columns=bound.defined_columns,
         grants=None if unbound.grants is None else with_kept_fields(stated, bound.grants),
         definition=bound.definition,
         definition_complete=bound.definition_complete,
@@ -87,9 +87,9 @@ def _with_writes(state: DatasetState, other: DatasetState) -> DatasetState:
     names = {field.name for field in state.columns}
     gone = {f.name for f in other.columns if state.columns_complete and f.name not in names}
 
-    def trimmed(write: Lineage) -> Lineage | None:
+    def trimmed(write: StoredLineage) -> StoredLineage | None:
         return with_links(write, lambda link: link.target_field not in gone) if gone else write
 
     theirs = (trimmed(write) for write in other.writes if write.since_ns >= began)
     writes = without_repeats((*state.writes, *filter(None, theirs)))
-    return past.with_writes(state, writes, state.past | other.past)
+    return frozen.with_writes(state, writes, state.frozen_sources | other.frozen_sources)
