@@ -7,6 +7,7 @@ import attrs
 __all__ = [
     "Dataset",
     "DatasetId",
+    "Derivation",
     "Edge",
     "Fact",
     "Field",
@@ -21,6 +22,7 @@ DatasetId = tuple[str, str]
 """A dataset's namespace and name."""
 
 _UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_GUESSERS = re.compile(r"\b(?:dbt|airflow|sqlmesh)\b", re.IGNORECASE)
 
 
 @attrs.frozen(weakref_slot=False)
@@ -52,6 +54,24 @@ class Symlink:
 
 
 @attrs.frozen(kw_only=True, weakref_slot=False)
+class Derivation:
+    """What our own reading of a run's SQL proves about one of its outputs."""
+
+    exact: tuple[str, ...] = ()
+    """The columns whose DIRECT sources are all among the edges. A constant has none."""
+    exact_but_for: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """Columns that would be exact but for these user-defined functions, which may read tables."""
+    written: tuple[str, ...] | None = None
+    """The only columns that were written; `None` if that is unknown or depends on a `*`."""
+    all_columns: bool = False
+    """Whether the output's `schema` lists every column of the table."""
+    replaces: bool = False
+    """Whether the statement replaced all the rows of the table."""
+    reads_known: bool = False
+    """Whether the run's inputs include every table that the statement read."""
+
+
+@attrs.frozen(kw_only=True, weakref_slot=False)
 class Dataset:
     """A table, view, function or file. It is `physical` unless a node's catalog defines it."""
 
@@ -63,6 +83,8 @@ class Dataset:
     schema: tuple[Field, ...] = ()
     tags: tuple[Tag, ...] = ()
     symlinks: tuple[Symlink, ...] = ()
+    derivation: Derivation | None = None
+    """Set on an output whose lineage we derived from the run's SQL."""
 
     @property
     def id(self) -> DatasetId:
@@ -100,6 +122,10 @@ class Edge:
     type: str
     subtype: str = ""
     masking: bool = False
+    functions: tuple[tuple[str, ...], ...] = ()
+    """On an edge that we derived from SQL, the functions on each path from source to target.
+
+    For `sha256(ssn) || upper(ssn)` it is `(("sha256",), ("upper",))`."""
 
 
 @attrs.frozen(weakref_slot=False)
@@ -137,6 +163,11 @@ class Origin:
     """The kept facets of the run and the job."""
     _facets_dropped: int = attrs.field(default=0, eq=False, repr=False)
     """How many facets decoding left out. It is not stored or sent on, so it is counted once."""
+
+    @property
+    def guesses_from_text(self) -> bool:
+        """Whether the producer guesses column lineage from SQL text, as dbt-ol and Airflow do."""
+        return bool(_GUESSERS.search(self.integration or self.producer))
 
 
 @attrs.frozen(kw_only=True, slots=False)  # a dict is quicker to fill and copy
