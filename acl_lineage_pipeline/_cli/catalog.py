@@ -211,7 +211,12 @@ def access(
     type=click.Path(exists=True, dir_okay=False),
     help="A YAML file of fields to protect and findings to accept.",
 )
-@click.option("--strict", is_flag=True, help="Exit 3 if nothing is found but a place is unchecked.")
+@click.option(
+    "--strict/--no-strict",
+    default=True,
+    show_default=True,
+    help="Exit 3 if nothing is found but a place is unchecked.",
+)
 @click.option(
     "--fail-on",
     type=click.Choice(_KINDS),
@@ -238,7 +243,7 @@ def exposure(
 ) -> None:
     """Find masked or hidden data that a role sees in the clear.
 
-    Exits 1 on a finding. Places where the facts cannot tell are listed as unchecked.
+    Exits 1 on a finding, and 3 if there is none but the facts cannot tell for some place.
     """
     from .._catalog import questions, spreadsheet
     from .._catalog.exposure.policy import Policy

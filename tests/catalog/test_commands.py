@@ -50,7 +50,7 @@ def test_exposure_prints_a_shared_source_a_member_and_a_doubt():
 
 @pytest.mark.parametrize(("lines", "message"), [(9, "No exposures"), (7, "no role tags")])
 def test_exposure_exits_0_without_a_finding(lines, message):
-    result = ask("exposure", "--json", rows=sample()[:lines])
+    result = ask("exposure", "--json", "--no-strict", rows=sample()[:lines])
     assert (result.exit_code, json.loads(result.stdout)["exposures"]) == (0, [])
     assert message in result.stderr
 

@@ -82,7 +82,7 @@ def test_lineage_and_exposure_as_of_a_date():
     copy = write("report", edge("people", "ssn", "x"))
     rows = [on(1, report), on(2, MASKED), on(4, copy), on(6, drop("report")), on(7, report)]
     days = [("--as-of", f"2026-03-0{day}") for day in (3, 5, 8)]
-    assert [ask("exposure", *day, rows=rows).exit_code for day in days] == [0, 1, 0]
+    assert [ask("exposure", "--no-strict", *day, rows=rows).exit_code for day in days] == [0, 1, 0]
     assert [len(answer("lineage", "report.x", *d, rows=rows)["steps"]) for d in days] == [0, 1, 0]
 
 

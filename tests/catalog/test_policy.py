@@ -107,6 +107,9 @@ def test_accepting_an_unchecked_write_accepts_what_is_made_from_it(policy):
         ("protect: [{field: a.b}]", "`roles` is required"),
         ("protect: [{field: [a, b], roles: []}]", "expected one value"),
         ("- a", "expected a mapping"),
+        *((text, "the policy is empty") for text in ("", "\n# later\n", "---\n", "{}", "accept:")),
+        ("protect: []", "the policy is empty"),
+        ("accept: [{field: a, reason: r}]\nprotect:", "policy.yaml:2: protect: it has no entry"),
     ],
 )
 def test_a_mistake_in_the_file_exits_2_with_its_line(policy, text, message):

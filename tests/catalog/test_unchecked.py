@@ -117,7 +117,8 @@ SUM = write("report", edge("people", "ssn", "x", "AGGREGATION"))
     ("rows", "options", "code"),
     [
         (CLEAN, ["--strict"], 0),
-        (DOUBT, [], 0),
+        (DOUBT, [], 3),
+        (DOUBT, ["--no-strict"], 0),
         (DOUBT, ["--strict"], 3),
         ([define("table", ["a"])], ["--strict"], 3),
         ([*DOUBT, SUM], ["--strict"], 1),

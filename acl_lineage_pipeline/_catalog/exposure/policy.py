@@ -59,10 +59,16 @@ class Policy(msgspec.Struct, frozen=True):
             hint = " (quote a value that starts with *)" if is_bare else ""
             raise ConfigError(f"{error}{hint}") from None
         sections = _mapping(root, "policy", ("protect", "accept"))
-        return cls(
+        policy = cls(
             tuple(map(_protect, _items(sections.get("protect")))),
             tuple(map(_accept, _items(sections.get("accept")))),
         )
+        # A file that was emptied or cut short must not pass for one that protects nothing.
+        if "protect" in sections and sections["protect"].value is None:
+            raise sections["protect"].error("protect", "it has no entry; add one or remove the key")
+        if policy == cls() and not ("accept" in sections and sections["accept"].value == []):
+            raise root.error("", "the policy is empty; write `accept: []` if that is meant")
+        return policy
 
 
 def is_pattern(text: str) -> bool:
