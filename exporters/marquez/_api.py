@@ -1,6 +1,5 @@
 """The calls to Marquez's REST API."""
 
-import time
 from collections.abc import AsyncIterator, Callable, Container, Iterable
 from typing import Any, TypeVar
 
@@ -13,7 +12,7 @@ from acl_lineage_pipeline.http import Backend, segment
 from acl_lineage_pipeline.openlineage import Event
 
 from ._events import fields
-from ._stored import Drawn, JobId, Placed, Stored, parse_dataset, parse_job
+from ._stored import JobId, PlacedTag, StoredDataset, StoredJob, parse_dataset, parse_job
 
 LINEAGE = "api/v1/lineage"
 NAMESPACES = "api/v1/namespaces"
@@ -27,28 +26,23 @@ _VERSIONS = 10
 T = TypeVar("T")
 
 
-class Hidden(Retryable):
-    """The bulk route failed as it does for a dataset that somebody has hidden."""
+class DatasetHidden(Retryable):
+    """The bulk route answered 500, as it does for a dataset that someone has hidden."""
 
 
 class Api:
-    """One Marquez."""
+    """A client for the routes of one Marquez server, which takes Marquez's own names."""
 
     def __init__(self, http: Backend) -> None:
         self._http = http
-        self._open_calls = 0
-        self._last_call_ended = 0.0
         self.has_bulk_route = True
 
-    @property
-    def idle_seconds(self) -> float:
-        return 0.0 if self._open_calls else time.monotonic() - self._last_call_ended
-
-    async def dataset(self, key: DatasetId) -> Stored:
-        return await self._get(_path("datasets", key), parse_dataset) or Stored()
+    async def dataset(self, key: DatasetId) -> StoredDataset:
+        """Read a dataset. If Marquez lacks it or hides it, the result has `exists` false."""
+        return await self._get(_path("datasets", key), parse_dataset) or StoredDataset()
 
     async def documentation(self, key: DatasetId) -> str | None:
-        """The description that came with the current version."""
+        """Read the text of the `documentation` facet on a dataset's current version."""
 
         def parse(answer: Any) -> str | None:
             text: str | None = answer["facets"].get("documentation", {}).get("description")
@@ -56,21 +50,27 @@ class Api:
 
         return await self._get(_path("datasets", key), parse)
 
-    async def our_last_version(self, key: DatasetId) -> Stored | None:
-        def parse(answer: Any) -> Stored | None:
+    async def our_last_version(self, key: DatasetId) -> StoredDataset | None:
+        """Read a dataset's ten latest versions, and return the last one that we wrote, if any."""
+
+        def parse(answer: Any) -> StoredDataset | None:
             versions = (parse_dataset(_without_nulls(each)) for each in answer["versions"])
             ours = (version for version in versions if version.is_ours)
             return max(ours, key=lambda version: version.written_us, default=None)
 
         return await self._get(f"{_path('datasets', key)}/versions?limit={_VERSIONS}", parse)
 
-    async def job(self, job: JobId) -> Drawn | None:
+    async def job(self, job: JobId) -> StoredJob | None:
+        """Read a job, or return `None` if Marquez lacks it or hides it."""
         return await self._get(_path("jobs", job), parse_job)
 
-    async def jobs_around(self, key: DatasetId) -> dict[JobId, Drawn]:
-        """From the table graph, which is slow, and fails with 500 for some names."""
+    async def jobs_around(self, key: DatasetId) -> dict[JobId, StoredJob]:
+        """Read the jobs that have a dataset as an input or output, from the table graph.
 
-        def parse(answer: Any) -> dict[JobId, Drawn]:
+        The graph is slow. For some names it fails with 500, which gives no jobs here.
+        """
+
+        def parse(answer: Any) -> dict[JobId, StoredJob]:
             nodes = (node["data"] for node in answer["graph"] if node["type"] == "JOB")
             found = {(node["namespace"], node["name"]): parse_job(node) for node in nodes}
             return {job: each for job, each in found.items() if key in each.inputs | each.outputs}
@@ -78,10 +78,10 @@ class Api:
         path = f"{LINEAGE}?nodeId={segment(f'dataset:{key[0]}:{key[1]}')}&depth=1"
         return await self._get(path, parse, absent=(400, 404, 500)) or {}
 
-    async def datasets(self) -> AsyncIterator[tuple[DatasetId, Stored]]:
-        """Every dataset of every namespace."""
+    async def datasets(self) -> AsyncIterator[tuple[DatasetId, StoredDataset]]:
+        """Yield every dataset of every namespace."""
 
-        def parse(page: Any) -> list[tuple[DatasetId, Stored]]:
+        def parse(page: Any) -> list[tuple[DatasetId, StoredDataset]]:
             return [((d["namespace"], d["name"]), parse_dataset(d)) for d in page["datasets"]]
 
         def names(page: Any) -> list[str]:
@@ -93,7 +93,8 @@ class Api:
                 yield dataset
 
     async def post(self, event: Event) -> None:
-        response = await self._call("POST", LINEAGE, event, accept=(500,))
+        """Post one OpenLineage event, and raise unless Marquez has stored it."""
+        response = await self._http.request("POST", LINEAGE, json=event, accept=(500,))
         if response.status_code == 201:
             return
         if response.status_code != 500:
@@ -102,8 +103,14 @@ class Api:
             raise Rejected(self._http.describe(response))  # Marquez could not parse the event
         raise Retryable("HTTP 500: the event was not stored; Marquez's log says why", outage=False)
 
-    async def put(self, key: DatasetId, dataset: Stored, tags: Iterable[Placed]) -> Stored | None:
-        """Add many tags in one call. `None` if Marquez lacks the namespace, or the route."""
+    async def put(
+        self, key: DatasetId, dataset: StoredDataset, tags: Iterable[PlacedTag]
+    ) -> StoredDataset | None:
+        """Add many tags in one call of the bulk route, and return the dataset as it then is.
+
+        The call also makes a version with the given columns and no facets. The result is `None` if
+        Marquez lacks the namespace or the route.
+        """
         on: dict[str, list[str]] = {}
         for column, tag in sorted(tags):
             on.setdefault(column, []).append(tag)
@@ -117,23 +124,25 @@ class Api:
             ],
         }
         path = _path("datasets", key)
-        response = await self._call("PUT", path, meta, accept=(404, 500, *_NO_SUCH_ROUTE))
+        response = await self._http.request(
+            "PUT", path, json=meta, accept=(404, 500, *_NO_SUCH_ROUTE)
+        )
         if response.status_code == 500:
-            raise Hidden(self._http.describe(response), outage=False)
+            raise DatasetHidden(self._http.describe(response), outage=False)
         self.has_bulk_route &= response.status_code not in _NO_SUCH_ROUTE
         return self._parsed(response, parse_dataset) if response.is_success else None
 
-    async def add_tags(self, key: DatasetId, tags: Iterable[Placed]) -> None:
+    async def add_tags(self, key: DatasetId, tags: Iterable[PlacedTag]) -> None:
         for placed in sorted(tags):
-            await self._call("POST", _tag_path(key, placed))
+            await self._http.request("POST", _tag_path(key, placed))
 
-    async def remove_tags(self, key: DatasetId, tags: Iterable[Placed]) -> None:
+    async def remove_tags(self, key: DatasetId, tags: Iterable[PlacedTag]) -> None:
         for placed in sorted(tags):
-            await self._call("DELETE", _tag_path(key, placed), accept=(404,))
+            await self._http.request("DELETE", _tag_path(key, placed), accept=(404,))
 
     async def hide(self, kind: str, key: tuple[str, str]) -> None:
-        """Marquez deletes nothing: it hides a job or dataset until an event names it again."""
-        await self._call("DELETE", _path(kind, key), accept=(404,))
+        """Hide a job or a dataset until an event names it again. Marquez deletes nothing."""
+        await self._http.request("DELETE", _path(kind, key), accept=(404,))
 
     async def _pages(
         self, path: str, size: int, parse: Callable[[Any], list[T]]
@@ -148,18 +157,9 @@ class Api:
     async def _get(
         self, path: str, parse: Callable[[Any], T], absent: Container[int] = (404,)
     ) -> T | None:
-        response = await self._call("GET", path, accept=absent)
+        """GET `path` and parse the answer, or return `None` for a status in `absent`."""
+        response = await self._http.request("GET", path, accept=absent)
         return None if response.status_code in absent else self._parsed(response, parse)
-
-    async def _call(
-        self, method: str, path: str, body: object = None, *, accept: Container[int] = ()
-    ) -> httpx.Response:
-        self._open_calls += 1
-        try:
-            return await self._http.request(method, path, json=body, accept=accept)
-        finally:
-            self._open_calls -= 1
-            self._last_call_ended = time.monotonic()
 
     def _parsed(self, response: httpx.Response, parse: Callable[[Any], T]) -> T:
         answer = self._http.json(response)
@@ -178,7 +178,7 @@ def _path(kind: str, key: tuple[str, str]) -> str:
     return f"{NAMESPACES}/{segment(key[0])}/{kind}/{segment(key[1])}"
 
 
-def _tag_path(key: DatasetId, placed: Placed) -> str:
+def _tag_path(key: DatasetId, placed: PlacedTag) -> str:
     column, tag = placed
     field = f"/fields/{segment(column)}" if column else ""
     return f"{_path('datasets', key)}{field}/tags/{segment(tag)}"

@@ -16,8 +16,8 @@ from acl_lineage_pipeline.facts import DatasetId, Fact
 from acl_lineage_pipeline.openlineage import PRODUCER, Event, facet, render
 
 from ._names import column_name, column_type
-from ._stored import NOT_REPEATED, Column, Stored
-from ._tags import DROPPED, in_words, kept_tags, placed_tags, tags_facet
+from ._stored import NOT_REPEATED, Column, StoredDataset
+from ._tags import DROPPED, describe_tag, kept_tags, placed_tags, tags_facet
 
 OWN_FACETS = ("tags", "datasetType", "duckdb_acl")
 
@@ -27,16 +27,18 @@ Names = Mapping[str, str]
 """The name of each path's column."""
 
 
-def is_others(wanted: Wanted, stored: Stored) -> bool:
-    return wanted.physical and stored.others_schema is not None
+def has_foreign_schema(wanted: Wanted, stored: StoredDataset) -> bool:
+    """Return whether this is a physical table whose columns another producer has listed."""
+    return wanted.physical and stored.foreign_schema is not None
 
 
-def as_wanted(wanted: Wanted, stored: Stored) -> tuple[Stored, Names]:
+def updated_dataset(wanted: Wanted, stored: StoredDataset) -> tuple[StoredDataset, Names]:
+    """Return `stored` with the wanted columns, facets and tags, and each path's column name."""
     dropped = wanted.status == "dropped"
     # A definition that this state has not seen may have given the types.
     knows_all = bool(wanted.defined_by or wanted.grants_complete) or not stored.defined
     columns, names = dict(stored.columns), dict[str, str]()
-    if not is_others(wanted, stored):
+    if not has_foreign_schema(wanted, stored):
         flat = FlatColumns(wanted, stored.columns, column_name)
         names, columns = flat.names, {}
         for path, name in names.items():
@@ -55,17 +57,20 @@ def as_wanted(wanted: Wanted, stored: Stored) -> tuple[Stored, Names]:
         columns=columns,
         facets=_facets(wanted, stored),
         defined=stored.defined if dropped else bool(wanted.defined_by) or not knows_all,
-        displaced=(),
+        damage=(),
         tags=frozenset(tags | {DROPPED} if dropped else tags),
         retired={name: type_ for name, type_ in types.items() if name not in columns},
-        others_schema=stored.others_schema if wanted.physical else None,
+        foreign_schema=stored.foreign_schema if wanted.physical else None,
     )
     return after, names
 
 
-def as_source(wanted: Wanted, stored: Stored) -> tuple[Stored, Names]:
-    """With the columns that it lacks, since an edge is stored only if its source column is."""
-    if is_others(wanted, stored) or wanted.status == "dropped":
+def updated_source(wanted: Wanted, stored: StoredDataset) -> tuple[StoredDataset, Names]:
+    """Return a source with the columns that it lacks added, and each path's column name.
+
+    Marquez stores an edge only if it has the source column.
+    """
+    if has_foreign_schema(wanted, stored) or wanted.status == "dropped":
         return stored, {}
     flat = FlatColumns(wanted, stored.columns, column_name)
     new = {path: name for path, name in flat.names.items() if path not in flat.shown_as}
@@ -79,8 +84,8 @@ def as_source(wanted: Wanted, stored: Stored) -> tuple[Stored, Names]:
     return attrs.evolve(stored, columns={**stored.columns, **added}, tags=tags), flat.names
 
 
-def as_attached(fact: Fact, stored: Stored) -> Stored:
-    """An ATTACH or DETACH is a dataset with no columns."""
+def updated_attachment(fact: Fact, stored: StoredDataset) -> StoredDataset:
+    """Return the dataset, which has no columns, that shows an ATTACH or a DETACH."""
     facets = render(fact)["dataset"]["facets"]
     own = {name: body for name, body in facets.items() if name not in NOT_REPEATED}
     return attrs.evolve(
@@ -92,12 +97,13 @@ def as_attached(fact: Fact, stored: Stored) -> Stored:
     )
 
 
-def differences(name: DatasetId, old: Stored, new: Stored) -> Iterator[Difference]:
+def differences(name: DatasetId, old: StoredDataset, new: StoredDataset) -> Iterator[Difference]:
+    """Yield the lines of a plan that changes a dataset from `old` to `new`."""
     if not old.exists:
         yield Difference(name, "add", "dataset")
     elif old.dropped != new.dropped:
         yield Difference(name, "change", "dataset", "dropped" if new.dropped else "live again")
-    for words in old.displaced if old != new else ():
+    for words in old.damage if old != new else ():
         yield Difference(name, "change", "dataset", words)
     for column, now in new.columns.items():
         if column not in old.columns:
@@ -107,14 +113,18 @@ def differences(name: DatasetId, old: Stored, new: Stored) -> Iterator[Differenc
             yield Difference(name, "change", "column", f"{column} to {type_now}")
     for column in old.columns.keys() - new.columns.keys():
         yield Difference(name, "remove", "column", column)
-    yield from (Difference(name, "add", "tag", in_words(tag)) for tag in new.tags - old.tags)
-    yield from (Difference(name, "remove", "tag", in_words(tag)) for tag in old.tags - new.tags)
+    yield from (Difference(name, "add", "tag", describe_tag(tag)) for tag in new.tags - old.tags)
+    yield from (Difference(name, "remove", "tag", describe_tag(tag)) for tag in old.tags - new.tags)
     for each in {*old.facets, *new.facets} if old.exists and old.tags == new.tags else ():
         if old.facets.get(each) != new.facets.get(each):
             yield Difference(name, "change", "dataset", f"facet {each}")
 
 
-def _column(stored: Stored, name: str, old: Column | None, type_now: str) -> Column:
+def _column(stored: StoredDataset, name: str, old: Column | None, type_now: str) -> Column:
+    """Return a column under the first type that it had, with `type_now` as its description.
+
+    The description is set only if the types differ, and never replaces someone else's.
+    """
     type_now = column_type(type_now)
     if name not in stored.columns or old is None:
         old = Column(stored.retired.get(name, type_now), old.description if old else None)
@@ -123,7 +133,8 @@ def _column(stored: Stored, name: str, old: Column | None, type_now: str) -> Col
     return Column(old.type, None if old.type == type_now else _TYPE_NOTE + type_now)
 
 
-def _facets(wanted: Wanted, stored: Stored) -> dict[str, Event]:
+def _facets(wanted: Wanted, stored: StoredDataset) -> dict[str, Event]:
+    """Return the stored facets with ours brought up to date: tags, type and accuracy."""
     facets = dict(stored.facets)
     if tags := tags_facet(wanted, facets.get("tags")):
         facets["tags"] = tags

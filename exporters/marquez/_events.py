@@ -1,4 +1,4 @@
-"""Events that add to Marquez and take nothing away."""
+"""Building OpenLineage events that repeat what Marquez holds, so that they erase nothing."""
 
 import uuid
 from collections import defaultdict
@@ -12,12 +12,12 @@ from acl_lineage_pipeline.facts import DatasetId, Fact
 from acl_lineage_pipeline.openlineage import PRODUCER, Event, event_time, facet
 
 from ._datasets import OWN_FACETS
-from ._stored import MEMO, NOT_REPEATED, Column, Drawn, JobId, Seen, Stored
+from ._stored import MEMO, NOT_REPEATED, Column, JobId, Reading, StoredDataset, StoredJob
 
 _SPEC = "https://openlineage.io/spec"
 
 
-class Line(NamedTuple):
+class NamedEdge(NamedTuple):
     """A column edge in Marquez's names, which must match exactly or the edge is skipped."""
 
     column: str
@@ -29,7 +29,16 @@ class Line(NamedTuple):
     masking: bool
 
 
-def header(kind: str, time_ns: int) -> Event:
+class Post(NamedTuple):
+    """An event to post, with the job and the datasets whose descriptions it replaces."""
+
+    event: Event
+    job: JobId | None
+    datasets: Collection[DatasetId]
+
+
+def event_header(kind: str, time_ns: int) -> Event:
+    """Build the members that every event has. `kind` is RunEvent, JobEvent or DatasetEvent."""
     return {
         "eventTime": event_time(Fact(event_type="", time_ns=time_ns)),
         "producer": PRODUCER,
@@ -38,13 +47,19 @@ def header(kind: str, time_ns: int) -> Event:
 
 
 def documentation(of: str, description: str) -> Event:
+    """Build a `documentation` facet. `of` is "Dataset" or "Job"."""
     kind = f"Documentation{of}Facet"
     schema = f"{_SPEC}/facets/1-0-1/{kind}.json#/$defs/{kind}"
     return {"_producer": PRODUCER, "_schemaURL": schema, "description": description}
 
 
-def mention(key: DatasetId, stored: Stored, facets: Mapping[str, Event] | None = None) -> Event:
-    """Any mention clears a dataset's description and its DROP, unless it repeats them."""
+def dataset_entry(
+    key: DatasetId, stored: StoredDataset, facets: Mapping[str, Event] | None = None
+) -> Event:
+    """Build a dataset's entry in an event, with `facets` and its stored description and DROP.
+
+    Marquez clears those two whenever an event names the dataset without them.
+    """
     facets = dict(facets or {})
     if stored.dropped:
         drop = facet("LifecycleStateChangeDatasetFacet", lifecycleStateChange="DROP")
@@ -55,11 +70,15 @@ def mention(key: DatasetId, stored: Stored, facets: Mapping[str, Event] | None =
     return named | {"facets": facets} if facets else named
 
 
-def dataset_event(key: DatasetId, stored: Stored, time_ns: int) -> Event:
-    return header("DatasetEvent", time_ns) | {"dataset": mention(key, stored, _version(stored))}
+def dataset_event(key: DatasetId, stored: StoredDataset, time_ns: int) -> Event:
+    """Build a DatasetEvent that makes `stored` the dataset's current version."""
+    return event_header("DatasetEvent", time_ns) | {
+        "dataset": dataset_entry(key, stored, _version_facets(stored))
+    }
 
 
 def fields(columns: Mapping[str, Column]) -> list[Event]:
+    """Build the `fields` of a `schema` facet from flat columns."""
     # Even an unknown type is a string: with none, each event would add the column again.
     return [
         {"name": name, "type": type_} | ({"description": description} if description else {})
@@ -68,31 +87,40 @@ def fields(columns: Mapping[str, Column]) -> list[Event]:
 
 
 class Events:
-    """The events of one plan, in order, and what Marquez will hold after them."""
+    """Collects one plan's events in order, and tracks what Marquez will hold after them."""
 
-    def __init__(self, seen: Seen) -> None:
-        self._seen = seen
-        self.listed: list[Event] = []
-        self.datasets = dict(seen.datasets)
-        self.jobs = dict(seen.jobs)
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self.posts: list[Post] = []
+        self.datasets = dict(reading.datasets)
+        self.jobs = dict(reading.jobs)
         self.unwritten: set[DatasetId] = set()
         """The datasets that some event has yet to bring up to date."""
         self.inline: set[DatasetId] = set()
-        """Those of them that are new, so that being read is enough to make them."""
+        """The unwritten datasets that are new, so that naming them as an input creates them."""
         self.repeated: set[DatasetId] = set()
         """The outputs of runs that Marquez may have already. It makes any one of a run's versions
         current, so a dataset event must follow."""
 
     def add_dataset(self, key: DatasetId) -> None:
+        """Add a DatasetEvent that writes a dataset as it is now planned."""
         # Dated now, since a version with the same columns is reused and its latest facets win.
         stored = self._stamped(key)
-        self.listed.append(dataset_event(key, stored, stored.written_us * 1000))
+        self.posts.append(Post(dataset_event(key, stored, stored.written_us * 1000), None, [key]))
         self.unwritten.discard(key)
 
     def add_run(
-        self, event: Event, job: JobId, edges: Drawn, lines: Mapping[DatasetId, Iterable[Line]]
+        self,
+        event: Event,
+        job: JobId,
+        edges: StoredJob,
+        column_edges: Mapping[DatasetId, Iterable[NamedEdge]],
     ) -> None:
-        """`event` has all but its datasets. Facets of those that it does have are passed on."""
+        """Add a RunEvent or JobEvent that gives `job` the inputs and outputs of `edges`.
+
+        `event` is complete except for its datasets. The facets of any outputs that it does list are
+        passed on.
+        """
         is_run, is_complete = "run" in event, event.get("eventType") == "COMPLETE"
         given = {(d["namespace"], d["name"]): d.get("facets", {}) for d in event.get("outputs", ())}
         inputs = [self._input(key, may_make=is_run) for key in sorted(edges.inputs)]
@@ -103,20 +131,22 @@ class Events:
             if not has_failed and job not in (stored.jobs or ()):
                 stored = self.datasets[key] = attrs.evolve(stored, jobs=(*(stored.jobs or ()), job))
                 self.unwritten.add(key)
-            outputs.append(self._output(key, given.get(key, {}), list(lines.get(key, ()))))
+            outputs.append(self._output(key, given.get(key, {}), list(column_edges.get(key, ()))))
             if is_complete:
                 self.unwritten.discard(key)
         if (before := self.jobs.get(job)) and before.description:
             about = documentation("Job", before.description)
             event["job"].setdefault("facets", {}).setdefault("documentation", about)
         self.jobs[job] = attrs.evolve(edges, description=before.description if before else None)
-        self.listed.append(event | {"inputs": inputs, "outputs": outputs})
+        event = event | {"inputs": inputs, "outputs": outputs}
+        self.posts.append(Post(event, job, edges.inputs | edges.outputs))
 
-    def date_completion(self, time_ns: int, outputs: Collection[DatasetId]) -> int:
-        """The time to send a completed run with: a few microseconds on, if it may be a repeat.
+    def completion_time(self, time_ns: int, outputs: Collection[DatasetId]) -> int:
+        """Return the time to send a completed run with, and note it in its outputs' memos.
 
-        A run that comes again finds its old versions. Of two facets with one time, Marquez shows
-        either, so the old memo could come back and lose track of the jobs that have run since.
+        A run that may be a redelivery is dated a few microseconds later. It finds its old versions,
+        and of two facets with one time Marquez shows either, so the old memo could come back and
+        lose track of the jobs that have run since.
         """
         time_us, written = time_ns // 1000, {key: self.datasets[key] for key in outputs}
         is_late = any(time_us <= stored.latest_run_us for stored in written.values())
@@ -131,12 +161,23 @@ class Events:
         return time_ns + shift_us * 1000
 
     def add_own_run(
-        self, job: JobId, kind: str, time_ns: int, edges: Drawn, lines: list[Line], sql: str = ""
+        self,
+        job: JobId,
+        kind: str,
+        time_ns: int,
+        edges: StoredJob,
+        column_edges: list[NamedEdge],
+        sql: str = "",
     ) -> None:
-        """Only a run joins the column graph, so a definition and a stand-in are runs too."""
+        """Add a completed run that we make up, to draw a definition or a stand-in's lineage.
+
+        Marquez stores column edges only from a run.
+        """
         (key,) = edges.outputs
         # A run id that comes back finds its old version, with whatever readers added to that.
-        run_id = digest([job, time_ns, self.datasets[key].version, _version(self.datasets[key])])
+        run_id = digest(
+            [job, time_ns, self.datasets[key].version, _version_facets(self.datasets[key])]
+        )
         facets = {
             "jobType": facet(
                 "JobTypeJobFacet", processingType="BATCH", integration="DUCKDB_ACL", jobType=kind
@@ -145,62 +186,69 @@ class Events:
         }
         # Asked about a job with no inputs, Marquez answers with those of the run that is dated
         # last. So this one must not tie with a run of the same fact that had some.
-        event = header("RunEvent", time_ns if edges.inputs else time_ns + 1000) | {
+        event = event_header("RunEvent", time_ns if edges.inputs else time_ns + 1000) | {
             "eventType": "COMPLETE",
-            "run": {"runId": str(uuid.UUID(bytes=digest([run_id, lines]), version=5))},
+            "run": {"runId": str(uuid.UUID(bytes=digest([run_id, column_edges]), version=5))},
             "job": {"namespace": job[0], "name": job[1], "facets": facets},
         }
-        self.add_run(event, job, edges, {key: lines})
+        self.add_run(event, job, edges, {key: column_edges})
 
-    def _stamped(self, key: DatasetId) -> Stored:
-        """The dataset as the next event writes it. No two events of a plan share a stamp."""
-        written_us = self._seen.time_ns // 1000 + 1 + len(self.listed)
+    def _stamped(self, key: DatasetId) -> StoredDataset:
+        """Give a dataset the `written_us` of the next event, unique in the plan, and return it."""
+        written_us = self._reading.time_ns // 1000 + 1 + len(self.posts)
         self.datasets[key] = attrs.evolve(self.datasets[key], written_us=written_us)
         return self.datasets[key]
 
     def _input(self, key: DatasetId, *, may_make: bool) -> Event:
+        """Build an input's entry, and first add an event for it if it has unwritten changes.
+
+        With `may_make`, a new dataset needs no such event, because the entry carries its schema.
+        """
         if key in self.unwritten and key in self.inline and may_make:
             self.unwritten.discard(key)
             stored = self._stamped(key)
-            return mention(key, stored, _version(stored))
+            return dataset_entry(key, stored, _version_facets(stored))
         if key in self.unwritten:  # a reader's columns would be missing from its card in the graph
             self.add_dataset(key)
-        return mention(key, self.datasets[key])
+        return dataset_entry(key, self.datasets[key])
 
-    def _output(self, key: DatasetId, given: Event, lines: list[Line]) -> Event:
+    def _output(self, key: DatasetId, given: Event, column_edges: list[NamedEdge]) -> Event:
+        """Build an output's entry, with all of its facets and these column edges."""
         stored = self._stamped(key)
         kept = {n: body for n, body in given.items() if n not in (*NOT_REPEATED, *OWN_FACETS)}
         stored = self.datasets[key] = attrs.evolve(
             stored,
             description=given.get("documentation", {}).get("description") or stored.description,
             facets={**stored.facets, **kept},
-            edges=stored.edges.union(line[:3] for line in lines if line.column),
+            edges=stored.edges.union(edge[:3] for edge in column_edges if edge.column),
         )
         self.inline.discard(key)
-        facets = _version(stored) | ({"columnLineage": _lineage(lines)} if lines else {})
+        facets = _version_facets(stored) | (
+            {"columnLineage": _column_lineage_facet(column_edges)} if column_edges else {}
+        )
         if (change := given.get("lifecycleStateChange")) and change[
             "lifecycleStateChange"
         ] != "DROP":
             facets["lifecycleStateChange"] = change
-        return mention(key, stored, facets)
+        return dataset_entry(key, stored, facets)
 
 
-def _version(stored: Stored) -> Event:
-    """An output becomes the current version, which shows only the facets that came with it."""
+def _version_facets(stored: StoredDataset) -> Event:
+    """Build all the facets of a new version, since it shows only those that come with it."""
     schema = facet("SchemaDatasetFacet", fields=fields(stored.columns))
-    if theirs := stored.others_schema:  # repeated under that producer's name, so it stays its own
+    if theirs := stored.foreign_schema:  # repeated under that producer's name, so it stays its own
         details = {field.get("name"): field for field in theirs.get("fields") or ()}
         merged = [details.get(field["name"], {}) | field for field in schema["fields"]]
         schema = schema | theirs | {"fields": merged}
     return {**stored.facets, "schema": schema, MEMO: stored.memo()}
 
 
-def _lineage(lines: Iterable[Line]) -> Event:
+def _column_lineage_facet(column_edges: Iterable[NamedEdge]) -> Event:
     steps: dict[str, dict[tuple[DatasetId, str], list[Event]]] = defaultdict(dict)
-    for line in dict.fromkeys(lines):
-        step: Event = {"type": line.type, "masking": line.masking}
-        step |= {"subtype": line.subtype} if line.subtype else {}
-        steps[line.column].setdefault((line.source, line.source_column), []).append(step)
+    for edge in dict.fromkeys(column_edges):
+        step: Event = {"type": edge.type, "masking": edge.masking}
+        step |= {"subtype": edge.subtype} if edge.subtype else {}
+        steps[edge.column].setdefault((edge.source, edge.source_column), []).append(step)
     columns = {
         column: [
             {"namespace": key[0], "name": key[1], "field": field, "transformations": listed}
@@ -209,12 +257,15 @@ def _lineage(lines: Iterable[Line]) -> Event:
         for column, sources in steps.items()
     }
     whole = {"dataset": columns.pop("")} if "" in columns else {}
-    typed = {column: _with_type(sources) for column, sources in columns.items()}
+    typed = {column: _output_field(sources) for column, sources in columns.items()}
     return facet("ColumnLineageDatasetFacet", fields=typed, **whole)
 
 
-def _with_type(sources: list[Event]) -> Event:
-    """Marquez labels edges only by the older `transformationType` of their target column."""
+def _output_field(sources: list[Event]) -> Event:
+    """Build one column's entry in a `columnLineage` facet from its input fields.
+
+    Marquez labels edges only by the older `transformationType`, so that is added.
+    """
     steps = [step for source in sources for step in source["transformations"]]
     kinds = {"MASKED" if s["masking"] else s.get("subtype", s["type"]) for s in steps}
     return {"inputFields": sources, "transformationType": ",".join(sorted(kinds))[:255]}

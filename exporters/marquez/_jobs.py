@@ -1,7 +1,9 @@
-"""Which job draws which table edges. Marquez draws only a job's last run.
+"""Choosing the job that draws each table edge, since Marquez draws only a job's last run.
 
-A definition is the job `define:<name>`. A node's run that would erase its job's edges goes to a
-sibling job. Lineage that no run has drawn, such as what a RENAME passed on, gets a stand-in.
+- A definition is drawn by the job `define:<name>`.
+- A node's run that would erase its job's edges goes to a sibling job, `<job>~<hash>`.
+- Lineage that no run has drawn, such as what a RENAME passed on, gets a stand-in job,
+  `<job>~lineage-<hash>`.
 """
 
 import re
@@ -10,45 +12,53 @@ from collections.abc import Mapping
 import attrs
 
 from acl_lineage_pipeline._model import Wanted
+from acl_lineage_pipeline._sync.names import gone_sources
 from acl_lineage_pipeline._text import short_hash
 from acl_lineage_pipeline.facts import DatasetId, Fact, Job
 
 from ._config import NamespaceConfig
 from ._names import dataset_key, job_name, namespace_name
-from ._stored import Drawn, JobId
+from ._stored import JobId, StoredJob
 
 _SIBLING = re.compile(r"~(lineage-)?[0-9a-f]{8}\Z")
 
 
 @attrs.frozen
-class Keys:
-    """Between a fact's name for a dataset and Marquez's."""
+class DatasetKeys:
+    """Maps a fact's name for a dataset to Marquez's when called, and compares edges by it."""
 
     mapping: Mapping[str, NamespaceConfig]
 
     def __call__(self, dataset: DatasetId) -> DatasetId:
         return dataset_key(dataset, self.mapping)
 
-    def drawn_by(self, run: Fact) -> Drawn:
+    def edges_of(self, run: Fact) -> StoredJob:
+        """Return a run's inputs and outputs under Marquez's names."""
         inputs = frozenset(self(source.id) for source in run.sources)
         outputs = frozenset(self(run.datasets[index].id) for index in run.outputs)
-        return Drawn(inputs, outputs, from_node=run.origin is None)
+        return StoredJob(inputs, outputs, from_node=run.origin is None)
 
-    def may_go(self, source: DatasetId, wanted: Wanted, *, defined: bool) -> bool:
-        """For a table edge into `wanted`, from what Marquez calls `source`."""
-        ended = (name for name, _ in wanted.ended_sources)
-        known = (*wanted.dropped_sources, *wanted.former_sources, *ended)
-        name = next((name for name in known if self(name) == source), None)
+    def may_remove_input(self, source: DatasetId, wanted: Wanted, *, defined: bool) -> bool:
+        """Return whether the table edge from Marquez's `source` into `wanted` may be removed."""
+        name = next((name for name in gone_sources(wanted) if self(name) == source), None)
         return wanted.may_remove_edge(name, defined=defined)
 
-    def kept_inputs(self, wanted: Wanted, definition: Drawn | None) -> set[DatasetId]:
+    def kept_inputs(self, wanted: Wanted, definition: StoredJob | None) -> set[DatasetId]:
+        """Return the inputs of the stored `definition` job that may not be removed."""
         inputs = definition.inputs if definition else ()
-        return {source for source in inputs if not self.may_go(source, wanted, defined=True)}
+        return {
+            source for source in inputs if not self.may_remove_input(source, wanted, defined=True)
+        }
 
-    def is_out_of_date(self, job: Drawn, wanted: Wanted, sources: set[DatasetId]) -> bool:
-        """A job is hidden whole, so none of its inputs may be one that the state merely lacks."""
+    def is_out_of_date(self, job: StoredJob, wanted: Wanted, sources: set[DatasetId]) -> bool:
+        """Return whether `job` should be hidden, since its inputs beyond `sources` have ended.
+
+        A job is hidden whole, so it stays if any such input is merely unknown to the state.
+        """
         others = job.inputs - sources
-        going = {source for source in others if self.may_go(source, wanted, defined=False)}
+        going = {
+            source for source in others if self.may_remove_input(source, wanted, defined=False)
+        }
         return bool(going) and others <= going.union(map(self, wanted.dropped_sources))
 
 
@@ -57,7 +67,7 @@ def definition_job(key: DatasetId) -> JobId:
 
 
 def job_of(run: Fact) -> JobId:
-    """Marquez files a job under its parent's name."""
+    """Return Marquez's name for a run's job, which starts with the name of its parent job."""
     name = job_name(run.job.name)
     parent = next((p.job for p in (run.parent, run.root_parent) if p and p.usable), "")
     if parent and run.is_run:
@@ -66,14 +76,15 @@ def job_of(run: Fact) -> JobId:
     return namespace_name(run.job.namespace), name
 
 
-def sibling_suffix(edges: Drawn) -> str:
+def sibling_suffix(edges: StoredJob) -> str:
+    """Return the `~<hash>` that ends the name of the sibling job with these edges."""
     return f"~{short_hash([sorted(edges.inputs), sorted(edges.outputs)])}"
 
 
-def stand_in(job: Job, edges: Drawn) -> JobId:
-    return namespace_name(
-        job.namespace
-    ), f"{job_name(job.name)}~lineage-{sibling_suffix(edges)[1:]}"
+def stand_in_job(job: Job, edges: StoredJob) -> JobId:
+    """Return the name of the job that draws these edges of `job` while no run does."""
+    name = f"{job_name(job.name)}~lineage-{sibling_suffix(edges)[1:]}"
+    return namespace_name(job.namespace), name
 
 
 def is_stand_in(job: JobId) -> bool:
@@ -81,22 +92,40 @@ def is_stand_in(job: JobId) -> bool:
     return bool(match and match[1])
 
 
-def is_ours(job: JobId, drawn: Drawn) -> bool:
-    """Another producer's job is its own, even if its runs came through us."""
+def is_our_job(job: JobId, drawn: StoredJob) -> bool:
+    """Return whether a job is a node's or one that we made up, so that we may hide it.
+
+    Another producer's job is never ours, even if its runs came through us.
+    """
     return drawn.from_node or bool(_SIBLING.search(job[1]))
 
 
-def would_erase(run: Fact, edges: Drawn, drawn: Drawn | None) -> bool:
+def edges_to_send(run: Fact, edges: StoredJob, drawn: StoredJob | None) -> StoredJob:
+    """Return a run's `edges`, without the inputs that a failed run would add to the table graph.
+
+    Marquez draws a failed run like any other, although no data has moved.
+    """
+    if run.event_type not in ("RUN_FAIL", "RUN_ABORT") or not edges.outputs:
+        return edges
+    proven = drawn.inputs if drawn and edges.outputs <= drawn.outputs else frozenset[DatasetId]()
+    return attrs.evolve(edges, inputs=edges.inputs & proven)
+
+
+def would_erase(run: Fact, edges: StoredJob, drawn: StoredJob | None) -> bool:
+    """Return whether sending `run` with `edges` would remove or falsify what its job draws."""
     if drawn is None or drawn == edges:
         return False
     extends = edges.outputs == drawn.outputs and edges.inputs >= drawn.inputs
     return not (extends and run.event_type == "RUN_COMPLETE")
 
 
-def erased(run: Fact, edges: Drawn, drawn: Drawn | None) -> Drawn | None:
-    """What another producer's run takes out of the graph, and no `Wanted` at hand would redraw."""
+def erased_edges(run: Fact, edges: StoredJob, drawn: StoredJob | None) -> StoredJob | None:
+    """Return the table edges that another producer's run removes and we must draw again.
+
+    These are all of its job's edges if it failed, and else those into outputs that it lacks.
+    """
     if run.origin is None or drawn is None or drawn == edges or not drawn.inputs:
         return None
     has_failed = run.event_type in ("RUN_FAIL", "RUN_ABORT")
     outputs = drawn.outputs if has_failed else drawn.outputs - edges.outputs
-    return Drawn(drawn.inputs, outputs) if outputs else None
+    return StoredJob(drawn.inputs, outputs) if outputs else None

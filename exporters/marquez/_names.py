@@ -1,4 +1,4 @@
-"""Names that Marquez can hold. It answers others with a bare 500, or worse, stores them."""
+"""Turning names into ones that Marquez can hold. It answers others with 500, or breaks on them."""
 
 from collections.abc import Mapping
 
@@ -17,6 +17,7 @@ _MAX_CHARACTERS = 255
 
 
 def dataset_key(dataset: DatasetId, mapping: Mapping[str, NamespaceConfig]) -> DatasetId:
+    """Return Marquez's namespace and name for a dataset, after the `namespaces` setting."""
     namespace, name = dataset
     if mapped := mapping.get(namespace):
         namespace = mapped.namespace
@@ -28,7 +29,10 @@ def dataset_key(dataset: DatasetId, mapping: Mapping[str, NamespaceConfig]) -> D
 
 
 def namespace_name(namespace: str) -> str:
-    """One bad namespace, once stored, breaks the list of namespaces for every user."""
+    """Replace the characters that Marquez forbids in a namespace, adding a hash if any was.
+
+    One bad namespace, once stored, breaks the list of namespaces for every user.
+    """
     safe = NOT_IN_NAMESPACE.sub("_", namespace)
     if safe != namespace:
         safe += f"-{short_hash(namespace)}"
@@ -36,16 +40,19 @@ def namespace_name(namespace: str) -> str:
 
 
 def job_name(name: str) -> str:
+    """Shorten a job's name to what Marquez can index. A blank one becomes `statement`."""
     if len(name.encode()) > _MAX_NAME_BYTES:
         return shortened(name, _MAX_CHARACTERS)
     return name if name.strip() else "statement"
 
 
 def column_name(name: str) -> str:
+    """Shorten a column's name to what Marquez can hold, and quote a blank one."""
     return shortened(name if name.strip() else f'"{name}"', _MAX_CHARACTERS)
 
 
 def column_type(text: str) -> str:
+    """Cut a column's type to what Marquez can index."""
     encoded = text.encode()
     if len(encoded) <= _MAX_TYPE_BYTES:
         return text

@@ -1,4 +1,7 @@
-"""What Marquez holds. Every event must repeat a dataset's part of it, or Marquez forgets it."""
+"""Datasets and jobs as Marquez stores them, parsed from its answers.
+
+Marquez forgets whatever an event leaves out of a dataset, so each event repeats what is read here.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,7 +13,7 @@ from acl_lineage_pipeline.facts import DatasetId
 from acl_lineage_pipeline.openlineage import PRODUCER, Event
 
 MEMO = "acl_lineage_memo"
-"""A facet in which the exporter leaves itself what Marquez cannot be asked cheaply, or at all."""
+"""The facet in which we store what Marquez cannot tell us cheaply, such as a dataset's jobs."""
 
 NOT_REPEATED = (
     "schema",
@@ -20,7 +23,8 @@ NOT_REPEATED = (
     "symlinks",
     MEMO,
 )
-"""Built anew for each event. `symlinks` is never sent: it would merge two datasets for good."""
+"""The facets that we do not copy from the stored version to the next. All are built anew, except
+`symlinks`, which is never sent because it would merge two datasets for good."""
 
 _MEMO_VERSION = 1
 _MAX_RETIRED = 2000
@@ -29,7 +33,7 @@ _UNKNOWN_PRODUCER = "urn:acl-lineage-pipeline:another-producer"
 JobId = tuple[str, str]
 """A job's namespace, and its name with its parent's before it."""
 
-Placed = tuple[str, str]
+PlacedTag = tuple[str, str]
 """A column's name, or empty for the dataset, and a tag on it."""
 
 ColumnEdge = tuple[str, DatasetId, str]
@@ -42,8 +46,8 @@ class Column(NamedTuple):
 
 
 @attrs.frozen(kw_only=True)
-class Stored:
-    """A dataset. Two are equal if one event would say the same of both."""
+class StoredDataset:
+    """A dataset in Marquez. Equality covers only the fields that an event would change."""
 
     exists: bool = False
     dropped: bool = False
@@ -52,16 +56,16 @@ class Stored:
     facets: Mapping[str, Event] = attrs.Factory(dict)
     defined: bool = False
     """A definition has been written in this life."""
-    displaced: tuple[str, ...] = ()
-    """In words, what a later version has put out of sight."""
+    damage: tuple[str, ...] = ()
+    """What another program's later version has hidden or changed, as lines for a plan."""
 
-    tags: frozenset[Placed] = attrs.field(default=frozenset(), eq=False)
+    tags: frozenset[PlacedTag] = attrs.field(default=frozenset(), eq=False)
     edges: frozenset[ColumnEdge] = attrs.field(default=frozenset(), eq=False)
     jobs: tuple[JobId, ...] | None = attrs.field(default=(), eq=False)
-    """Those that write it, or `None` if the memo does not say."""
+    """The jobs that write it, or `None` if it has no memo that lists them."""
     retired: Mapping[str, str] = attrs.field(factory=dict, eq=False)
     """The types of columns that have gone: Marquez keeps their rows, but shows them to nobody."""
-    others_schema: Event | None = attrs.field(default=None, eq=False)
+    foreign_schema: Event | None = attrs.field(default=None, eq=False)
     """The `schema` facet, if the columns are another producer's."""
     is_ours: bool = attrs.field(default=False, eq=False)
     source_name: str = attrs.field(default="default", eq=False)
@@ -71,9 +75,10 @@ class Stored:
     latest_run_us: int = attrs.field(default=0, eq=False)
     """The time of the latest run that has completed into it."""
     late_runs: int = attrs.field(default=0, eq=False)
-    """A count that rises with each run that came no later than that, as a repeated one does."""
+    """How many runs have come with a time up to `latest_run_us`, as a redelivered run does."""
 
     def memo(self) -> Event:
+        """Build the `MEMO` facet that goes with each version that we write."""
         return {
             "_producer": PRODUCER,
             "_schemaURL": "https://openlineage.io/spec/2-0-2/OpenLineage.json#/$defs/DatasetFacet",
@@ -88,8 +93,8 @@ class Stored:
 
 
 @attrs.frozen
-class Drawn:
-    """A job as the table graph draws it, which is by its last run."""
+class StoredJob:
+    """A job with the inputs and outputs of its last run, which the table graph draws."""
 
     inputs: frozenset[DatasetId]
     outputs: frozenset[DatasetId]
@@ -98,12 +103,16 @@ class Drawn:
 
 
 @attrs.frozen
-class Seen:
-    """What Marquez shows of one batch of work, under its own names."""
+class Reading:
+    """The datasets and jobs that were read for one batch, under Marquez's names."""
 
-    datasets: Mapping[DatasetId, Stored]
-    jobs: Mapping[JobId, Drawn | None]
+    datasets: Mapping[DatasetId, StoredDataset]
+    jobs: Mapping[JobId, StoredJob | None]
     time_ns: int
+    unrepaired: Mapping[DatasetId, StoredDataset] = attrs.Factory(dict)
+    """The datasets exactly as Marquez gave them, before `restore_…` mended any."""
+    just_read: frozenset[JobId] = frozenset()
+    """The jobs of the batch's runs, if they and their datasets were the last things read."""
 
 
 class _Answer(msgspec.Struct, rename="camel"):
@@ -165,8 +174,8 @@ class _Job(_Answer):
     latest_run: _Run | None = None
 
 
-def parse_dataset(answer: object) -> Stored:
-    """Raises `msgspec.ValidationError` if the answer is not Marquez's, as `parse_job` does."""
+def parse_dataset(answer: object) -> StoredDataset:
+    """Parse Marquez's JSON for a dataset, or raise `msgspec.ValidationError`."""
     dataset = msgspec.convert(answer, _Dataset)
     facets = {name: body for name, body in dataset.facets.items() if isinstance(body, dict)}
     written, schema = facets.get(MEMO, {}), facets.get("schema", {"_producer": _UNKNOWN_PRODUCER})
@@ -175,7 +184,7 @@ def parse_dataset(answer: object) -> Stored:
     position = {field.get("name"): index for index, field in enumerate(schema.get("fields") or ())}
     fields = sorted(dataset.fields, key=lambda field: position.get(field.name, len(position)))
     is_ours = schema.get("_producer") == PRODUCER
-    return Stored(
+    return StoredDataset(
         exists=True,
         dropped=dataset.deleted,
         description=dataset.description,
@@ -197,43 +206,48 @@ def parse_dataset(answer: object) -> Stored:
         latest_run_us=memo.latest_run_us,
         late_runs=memo.late_runs,
         retired=memo.retired,
-        others_schema=schema if fields and not is_ours else None,
+        foreign_schema=schema if fields and not is_ours else None,
         is_ours=is_ours,
         source_name=dataset.source_name,
         version=dataset.current_version or "",
     )
 
 
-def parse_job(answer: object) -> Drawn:
+def parse_job(answer: object) -> StoredJob:
+    """Parse Marquez's JSON for a job, or raise `msgspec.ValidationError`."""
     job = msgspec.convert(answer, _Job)
     inputs, outputs = (
         frozenset((each.namespace, each.name) for each in side)
         for side in (job.inputs, job.outputs)
     )
     facets = (job.latest_run and job.latest_run.facets) or {}
-    return Drawn(inputs, outputs, "duckdb_acl" in facets, job.description)
+    return StoredJob(inputs, outputs, "duckdb_acl" in facets, job.description)
 
 
-def caught_up(current: Stored, ours: Stored | None) -> Stored:
-    """A dataset that shows an older version than `ours`, as it was before it was set back."""
+def restore_latest_version(current: StoredDataset, ours: StoredDataset | None) -> StoredDataset:
+    """Return our latest version `ours` in place of `current`, if `current` is an older one.
+
+    A redelivered run makes its old version current again, with the old columns and memo.
+    """
     if ours is None or ours.written_us <= current.written_us:
         return current
     # A listed version has no column edges, and tags are not kept by version.
     return attrs.evolve(ours, edges=current.edges, tags=current.tags, dropped=current.dropped)
 
 
-def recovered(current: Stored, ours: Stored) -> Stored:
-    """A node's dataset that has a later version than `ours`, as it should be written next.
+def restore_displaced(current: StoredDataset, ours: StoredDataset) -> StoredDataset:
+    """Give a node's dataset back the types, facets and memo of our last version, `ours`.
 
-    That version is another producer's, or it is left from the bulk route.
+    The `current` version has displaced it, and is either another producer's or the bare one that
+    the bulk route leaves. Its descriptions are kept.
     """
     retyped = {
         name: ours.columns[name].type
         for name, column in current.columns.items()
         if name in ours.columns and ours.columns[name].type != column.type
     }
-    displaced = [f"{name} is typed {current.columns[name].type}" for name in retyped]
-    is_bare = (current.others_schema or {}).get("_producer") == _UNKNOWN_PRODUCER
+    damage = [f"{name} is typed {current.columns[name].type}" for name in retyped]
+    is_bare = (current.foreign_schema or {}).get("_producer") == _UNKNOWN_PRODUCER
     own = {name: body for name, body in ours.facets.items() if body.get("_producer") == PRODUCER}
     return attrs.evolve(
         current,
@@ -247,7 +261,16 @@ def recovered(current: Stored, ours: Stored) -> Stored:
         defined=ours.defined,
         latest_run_us=ours.latest_run_us,
         late_runs=ours.late_runs,
-        displaced=(*displaced, *["its facets are missing"] * is_bare),
+        damage=(*damage, *["its facets are missing"] * is_bare),
         tags=frozenset(placed for placed in current.tags if placed[0] not in retyped),
         retired={**ours.retired, **{name: column.type for name, column in ours.columns.items()}},
     )
+
+
+def was_edited(now: StoredDataset, read: StoredDataset, planned: StoredDataset) -> bool:
+    """Return whether `now` has a description that we have neither read nor planned to write."""
+    for name, column in now.columns.items():
+        known = (read.columns.get(name), planned.columns.get(name))
+        if column not in known and any(each and each.type == column.type for each in known):
+            return True
+    return now.exists and now.description not in (read.description, planned.description)

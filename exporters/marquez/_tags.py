@@ -1,4 +1,4 @@
-"""The tags that the exporter owns. A Marquez tag is a bare name, upper-cased on a column."""
+"""Role tags in Marquez, where a tag is a bare name and is upper-cased on a column."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -11,26 +11,28 @@ from acl_lineage_pipeline._text import short_hash
 from acl_lineage_pipeline.facts import Dataset, Tag
 from acl_lineage_pipeline.openlineage import PRODUCER, Event, facet
 
-from ._stored import Placed, Stored
+from ._stored import PlacedTag, StoredDataset
 
-DROPPED: Placed = ("", "acl.dropped")
+DROPPED: PlacedTag = ("", "acl.dropped")
 """Marquez's pages do not show its own flag for a DROP."""
 
 
-def is_ours(placed: Placed) -> bool:
+def is_our_tag(placed: PlacedTag) -> bool:
+    """Return whether a tag is a role tag or `acl.dropped`, which only we add and remove."""
     return placed == DROPPED or placed[1].lower().startswith(ROLE_TAG_PREFIX)
 
 
-def in_words(placed: Placed) -> str:
+def describe_tag(placed: PlacedTag) -> str:
+    """Spell a role tag for a plan, such as `analyst masked on ssn`."""
     column, tag = placed
     words = (tag.lower() if column else tag).removeprefix(ROLE_TAG_PREFIX).replace("=", " ")
     return f"{words} on {column}" if column else words
 
 
-def placed_tags(wanted: Wanted, names: Mapping[str, str]) -> set[Placed]:
-    """Those of its role tags that stand on the dataset, or on one of the columns in `names`."""
+def placed_tags(wanted: Wanted, names: Mapping[str, str]) -> set[PlacedTag]:
+    """Spell the wanted role tags for Marquez, on the dataset and on the columns in `names`."""
     return {
-        (names[tag.field], _on_a_column(tag.role) + tag.value.upper())
+        (names[tag.field], _column_tag_prefix(tag.role) + tag.value.upper())
         if tag.field
         else ("", f"{ROLE_TAG_PREFIX}{tag.role}={tag.value}")
         for tag in wanted.role_tags
@@ -38,19 +40,24 @@ def placed_tags(wanted: Wanted, names: Mapping[str, str]) -> set[Placed]:
     }
 
 
-def kept_tags(wanted: Wanted, stored: Stored, columns: Collection[str]) -> set[Placed]:
-    """People's tags, and the role tags that may not be removed, on the columns that stay."""
+def kept_tags(wanted: Wanted, stored: StoredDataset, columns: Collection[str]) -> set[PlacedTag]:
+    """Return the stored tags to keep: people's, and the role tags that may not be removed."""
 
     def stays(column: str, tag: str) -> bool:
-        unknown = (r for r in wanted.roles_with_unknown_fields if tag.startswith(_on_a_column(r)))
+        unknown = (
+            r for r in wanted.roles_with_unknown_fields if tag.startswith(_column_tag_prefix(r))
+        )
         is_shown = not column or column in columns
         return is_shown and not wanted.may_remove_tag(next(unknown, ""), on_field=bool(column))
 
-    return {tag for tag in stored.tags - {DROPPED} if not is_ours(tag) or stays(*tag)}
+    return {tag for tag in stored.tags - {DROPPED} if not is_our_tag(tag) or stays(*tag)}
 
 
 def tags_facet(wanted: Wanted, old: Event | None) -> Event | None:
-    """The same tags in the exact words of the node. It is `old` if that says the same."""
+    """Build the `tags` facet, which has the tags as the node spelled them.
+
+    It keeps the tags of `old` that may not be removed, and is `old` itself if nothing changes.
+    """
     had = _tags_in(old) if old and old.get("_producer") == PRODUCER else None
     if had is None and not (wanted.role_tags or wanted.tags):
         return old
@@ -61,7 +68,7 @@ def tags_facet(wanted: Wanted, old: Event | None) -> Event | None:
     others = set(wanted.tags) | (set() if wanted.grants_complete else had_others)
     if (roles, others) == (had_roles, had_others):
         return old
-    listed = [*_as_the_node_says(roles), *sorted(others, key=lambda t: (t.field, t.key, t.value))]
+    listed = [*_node_tags(roles), *sorted(others, key=lambda t: (t.field, t.key, t.value))]
     source = {} if wanted.physical else {"source": "DUCKDB_ACL"}
     tags = [
         {"key": tag.key, "value": tag.value} | source | ({"field": tag.field} if tag.field else {})
@@ -77,7 +84,8 @@ def _tags_in(body: Event) -> tuple[Tag, ...]:
         return ()
 
 
-def _as_the_node_says(roles: set[RoleTag]) -> list[Tag]:
+def _node_tags(roles: set[RoleTag]) -> list[Tag]:
+    """Group role tags as a node sends them, such as `acl.role.etl` = `insert,select`."""
     values = defaultdict(list)
     for tag in sorted(roles):
         is_rls = tag.value == "rls" and not tag.field
@@ -86,7 +94,10 @@ def _as_the_node_says(roles: set[RoleTag]) -> list[Tag]:
     return [Tag(key, ",".join(each), field) for (key, field), each in values.items()]
 
 
-def _on_a_column(role: str) -> str:
-    """A hash keeps `Analyst` apart from `analyst`, once both are upper-cased."""
+def _column_tag_prefix(role: str) -> str:
+    """Return the upper-cased start of a role's column tags, such as `ACL.ROLE.ETL=`.
+
+    A hash keeps the role `Analyst` apart from `analyst`.
+    """
     mark = "" if role.upper().lower() == role else f"~{short_hash(role)}"
     return f"{ROLE_TAG_PREFIX}{role}{mark}=".upper()

@@ -15,7 +15,6 @@ class Limit(enum.Enum):
 
     KEEPS_OLD_COLUMN_EDGES = "a redefined view keeps its old column edges beside the new"
     KEEPS_EDGES_PAST_A_DROP = "written column edges, and other producers' jobs, outlast a DROP"
-    DRAWS_FAILED_RUNS = "the table graph has the inputs of a failed run"
     NO_ANNOTATIONS = "people cannot add tags or descriptions"
     NO_CONNECTORS = "nothing else catalogues tables"
 

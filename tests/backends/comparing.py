@@ -16,7 +16,6 @@ class Past:
 
     defined: set[Edge] = attrs.Factory(set)
     written: set[Edge] = attrs.Factory(set)
-    failed: set[Edge] = attrs.Factory(set)
     #: The inputs of other producers' runs.
     foreign: set[Edge] = attrs.Factory(set)
 
@@ -49,7 +48,6 @@ def faults(key, seen, expected, limits=frozenset(), past=None):
         for edges in (seen.edges, columns)
     ]
     yield from _sets(key, "edges", *compared, allowed | kept | coarse)
-    allowed |= past.failed if Limit.DRAWS_FAILED_RUNS in limits else set()
     allowed |= past.foreign if Limit.KEEPS_EDGES_PAST_A_DROP in limits else set()
     sources = [{edge.source for edge in edges} for edges in (needed, allowed)]
     yield from _sets(key, "sources", seen.sources, *sources)
@@ -98,9 +96,7 @@ class CheckedHistory(History):
                 Edge(edge["target_field"], keys[edge["source"]], edge["source_field"])
                 for edge in payload["edges"]
             }
-            if payload["event_type"] in ("RUN_FAIL", "RUN_ABORT"):
-                self.past[folded(keys[-1])].failed |= edges
-            elif payload["datasets"][-1]["type"] == "TABLE_FUNCTION":
+            if payload["datasets"][-1]["type"] == "TABLE_FUNCTION":
                 self.past[folded(keys[-1])].defined |= edges
         events = [row for row in rows if "run" in row and step.action == "foreign"]
         inputs = {Edge("", Key(**each), "") for event in events for each in event["inputs"]}

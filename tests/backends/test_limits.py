@@ -22,13 +22,13 @@ def test_written_edges_outlast_a_drop_only_where_that_is_declared(backend):
     assert see(backend, table).edges == ({old, new} if kept else {new})
 
 
-def test_a_failed_run_shows_its_inputs_only_where_that_is_declared(backend):
+def test_a_failed_run_draws_no_edge(backend):
     world, table = backend.world, backend.world.virtual("shop.main.t")
     edge = Edge("id", world.pg("p"), "id")
     defined = world.define(table, ["id"], kind="TABLE")
     deliver(backend, [defined], [world.run("load", table, [edge], outcome="FAIL")])
-    seen, drawn = see(backend, table), Limit.DRAWS_FAILED_RUNS in backend.limits
-    assert (seen.sources, seen.edges) == ({edge.source} if drawn else set(), set())
+    seen = see(backend, table)
+    assert (seen.sources, seen.edges) == (set(), set())
 
 
 def test_a_foreign_job_outlasts_a_drop_only_where_that_is_declared(backend):

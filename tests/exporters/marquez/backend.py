@@ -42,9 +42,7 @@ def _grant(column, tag):
 
 class Marquez(Backend):
     exporter = "marquez"
-    limits = frozenset(
-        {Limit.KEEPS_OLD_COLUMN_EDGES, Limit.KEEPS_EDGES_PAST_A_DROP, Limit.DRAWS_FAILED_RUNS}
-    )
+    limits = frozenset({Limit.KEEPS_OLD_COLUMN_EDGES, Limit.KEEPS_EDGES_PAST_A_DROP})
 
     def __init__(self, world, url, double=None, token=None, **settings):
         super().__init__(world)

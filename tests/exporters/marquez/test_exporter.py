@@ -1,18 +1,14 @@
 """What is particular to Marquez, read back from it."""
 
-import time
-
 import pytest
 
 from tests.backends.scenario import (
     CUSTOMERS,
-    ORDERS,
     PROFILES,
     RENAMED,
     Edge,
     Grant,
     Key,
-    assert_clean,
     deliver,
     see,
     started,
@@ -79,16 +75,6 @@ def test_a_write_keeps_the_definitions_facets(backend):
     assert facets["datasetType"]["datasetType"] == "TABLE"
     assert len(facets["tags"]["tags"]) == 4
     assert [field["name"] for field in facets["schema"]["fields"]] == ["id", "tax_id", "spend"]
-
-
-def test_a_description_added_while_the_pipeline_runs_outlasts_a_read(backend):
-    world, sample = backend.world, backend.world.sample()
-    with started(backend) as submit:
-        submit(sample[:9])
-        backend.annotate(world.virtual(ORDERS), "", "GOLD", "Checked daily")
-        time.sleep(0.05)  # a pause between facts is what ends the use of earlier readings
-        assert_clean(submit(sample[9:10]), 10)
-    assert see(backend, ORDERS).descriptions == {"": "Checked daily"}
 
 
 def test_a_drop_shows_as_a_tag_until_a_write_brings_the_name_back(backend):

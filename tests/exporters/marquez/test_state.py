@@ -160,7 +160,7 @@ def test_a_write_that_waits_in_the_queue_gets_no_stand_in(doubled):
     assert [event["job"]["name"] for event in doubled.double.events] == ["a", "b", "c"]
 
 
-def test_a_run_reads_only_the_datasets_that_it_names(doubled):
+def test_a_run_reads_only_its_job_and_the_datasets_that_it_names(doubled):
     world, table = doubled.world, doubled.world.virtual("shop.main.t")
     edges = [Edge("id", world.pg(name), "id") for name in "abcdef"]
     with started(doubled) as submit:
@@ -169,7 +169,7 @@ def test_a_run_reads_only_the_datasets_that_it_names(doubled):
         before = doubled.double.requests.copy()
         submit([world.run(edges[1].source.name, table, [edges[1]])])
     spent = doubled.double.requests - before
-    assert (spent["read"] <= 2, spent["write"]) == (True, 1)
+    assert (spent["read"], spent["write"]) == (3, 1)
 
 
 def test_a_table_that_is_made_again_leaves_the_table_graph_of_the_old_one(backend):
