@@ -1,8 +1,7 @@
-"""Calls to OpenMetadata's own API, and a short memory of the entities that it holds."""
+"""Calls to OpenMetadata's own API, with a short-lived cache of its entities."""
 
-import asyncio
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Container, Iterable, Mapping
+from collections.abc import AsyncIterator, Container, Iterable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -20,37 +19,26 @@ DATABASE_SERVICES, PIPELINE_SERVICES = "services/databaseServices", "services/pi
 OLDEST = {"native": (1, 13, 2), "openlineage": (1, 12, 0)}
 """Before 1.13.2 a guarded PATCH echoes changes to columns, and stores none."""
 
-_FIELDS = {"tables": "columns,tags,sourceHash,extension", "pipelines": "tasks,sourceHash"}
-_CALLS_AT_ONCE = 8
+_FIELDS = {
+    "tables": "columns,tags,sourceHash,extension,owners,schemaDefinition",
+    "pipelines": "tasks,sourceHash",
+}
+_WORTH_A_LISTING = 8
 _CACHE_BYTES = 8 << 20
 _TTL = 60.0
 _PAGE = 100
 
 
 def not_stored(what: str) -> StaleRead:
+    """Build the error for a write that the server acknowledged and does not show."""
     return StaleRead(f"OpenMetadata answered with success but did not store {what}")
 
 
-async def each(call: Callable[[T], Awaitable[object]], items: Iterable[T]) -> None:
-    """Call side by side. After a failure no new call starts, and none is left running."""
-    remaining, errors = iter(items), list[Exception]()
-
-    async def work() -> None:
-        try:
-            for item in remaining:
-                await call(item)
-                if errors:
-                    return
-        except Exception as error:
-            errors.append(error)
-
-    await asyncio.gather(*(work() for _ in range(_CALLS_AT_ONCE)))
-    if errors:
-        raise errors[0]
-
-
 class Api:
-    """What is remembered can lose no edit: a PATCH names its version, and a POST only creates."""
+    """A client for one OpenMetadata server, which caches entities for a minute.
+
+    A stale entry cannot undo anyone's edit: a PATCH names its version, and a POST only creates.
+    """
 
     def __init__(self, http: Backend) -> None:
         self._http = http
@@ -74,7 +62,10 @@ class Api:
         headers: Mapping[str, str] | None = None,
         accept: Container[int] = (),
     ) -> Json | None:
-        """The answer's object, empty if it has no body; `None` for a status in `accept`."""
+        """Make a request, and return the answer's JSON object, or `None` for a status in `accept`.
+
+        An answer with no body gives `{}`. Any other 404, 409 or 412 raises `StaleRead`.
+        """
         stale = (404, 409, 412)
         response = await self._http.request(
             method, f"{API}/{path}", json=body, params=params, headers=headers, accept=stale
@@ -91,7 +82,7 @@ class Api:
     async def entity(
         self, method: str, path: str, body: object, headers: Mapping[str, str] | None = None
     ) -> Json:
-        """A write that is answered with what was stored."""
+        """Make a write, and return the entity that the server answers with."""
         answer = await self.call(method, path, body, headers=headers)
         if not answer or "id" not in answer:
             raise not_stored(f"anything for {method} {path}")
@@ -106,11 +97,15 @@ class Api:
         return version
 
     async def is_before(self, release: tuple[int, ...]) -> bool:
+        """Return whether the server is older than `release`. An unknown version counts as new."""
         number = re.match(r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})", await self.version())
         return number is not None and tuple(map(int, number.groups())) < release
 
     async def find(self, collection: str, name: str, parent: str = "") -> Json | None:
-        """The entity, even if it is deleted. No call is made for one that `parent` cannot have."""
+        """Return the entity with this full name, even a deleted one, or `None`.
+
+        No call is made if the children of `parent` are cached and it is not among them.
+        """
         if (packed := self._entities.get((collection, name))) is not None:
             return msgspec.msgpack.decode(packed) or None
         siblings = self._children.get((collection, parent))
@@ -121,9 +116,9 @@ class Api:
         return self._remember(collection, name, found if found and "id" in found else None)
 
     async def find_tables(self, schema: str, names: Iterable[str]) -> None:
-        """Learn of many tables of one schema with one call, if it has few."""
+        """Cache a schema's first page of tables with one call, if many of `names` are uncached."""
         unknown = sum(self._entities.get(("tables", name)) is None for name in names)
-        if unknown < _CALLS_AT_ONCE or self._children.get(("tables", schema)) is not None:
+        if unknown < _WORTH_A_LISTING or self._children.get(("tables", schema)) is not None:
             return
         query = _query("tables") | {"databaseSchema": schema, "limit": str(_PAGE)}
         page = await self.call("GET", "tables", params=query, accept=(404,)) or {}
@@ -134,7 +129,7 @@ class Api:
             self._children["tables", schema] = set(listed)
 
     async def listed(self, collection: str, **query: str) -> AsyncIterator[Json]:
-        """The live entities of a collection."""
+        """Yield the live entities of a collection that match `query`."""
         query["limit"] = str(_PAGE)
         while True:
             page = await self.call("GET", collection, params=query, accept=(404,)) or {}
@@ -146,7 +141,8 @@ class Api:
             query["after"] = after
 
     async def create(self, collection: str, name: str, body: Json, parent: str = "") -> Json:
-        self.changed(collection, name, parent)
+        """POST a new entity and return it. One that exists already raises `StaleRead`."""
+        self.invalidate(collection, name, parent)
         created = await self.entity("POST", collection, body)
         self._remember(collection, name, created)
         if collection in ("classifications", "tags"):
@@ -154,8 +150,13 @@ class Api:
         return created
 
     async def patch(self, collection: str, stored: Json, members: Json) -> Json:
-        """One guarded write: unlike a PUT it can remove labels, and it touches nothing else."""
-        self.changed(collection, stored["fullyQualifiedName"])
+        """Replace these members of an entity, unless it has changed since `stored` was read.
+
+        Unlike a PUT, this can remove labels, and it touches nothing else.
+        """
+        self.invalidate(collection, stored["fullyQualifiedName"])
+        if definition := stored.get("schemaDefinition"):  # a PATCH that omits it erases it
+            members = members | {"schemaDefinition": definition}
         operations = [
             {"op": "add", "path": f"/{key}", "value": new} for key, new in members.items()
         ]
@@ -165,15 +166,17 @@ class Api:
         return await self.entity("PATCH", path, operations, headers)
 
     async def restore(self, collection: str, entity: Json) -> None:
+        """Undo the soft delete of an entity, and of all that it contains."""
         self.clear()  # all that it holds comes back too
         await self.entity("PUT", f"{collection}/restore", {"id": entity["id"]})
 
     async def delete_table(self, table: Json, *, hard: bool) -> None:
-        self.changed("tables", table["fullyQualifiedName"])
+        self.invalidate("tables", table["fullyQualifiedName"])
         params = {"hardDelete": str(hard).lower(), "recursive": "true"}
         await self.call("DELETE", f"tables/{segment(table['id'])}", params=params)
 
-    def changed(self, collection: str, name: str, parent: str = "") -> None:
+    def invalidate(self, collection: str, name: str, parent: str = "") -> None:
+        """Drop an entity from the cache, and note that `parent` may now contain it."""
         self._entities.pop((collection, name), None)
         if (siblings := self._children.get((collection, parent))) is not None:
             siblings.add(name)

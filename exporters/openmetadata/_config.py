@@ -1,4 +1,4 @@
-"""The exporter's settings."""
+"""The settings of the `openmetadata` exporter."""
 
 from typing import Literal
 

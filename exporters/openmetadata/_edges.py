@@ -1,7 +1,7 @@
-"""Edges. OpenMetadata keeps one for each pair of tables and replaces it whole, so each is merged.
+"""Merging our lineage into OpenMetadata's edges, which are one per pair of tables.
 
-A column link's `function` names its source column, and says whether a definition or a write drew
-it. That is how we take back our own links and no others, with nothing remembered here.
+A write replaces the whole edge, with others' links. The `function` of our links names the source
+column and says whether a definition or a write drew it, which is how we later recognise them.
 """
 
 import re
@@ -13,6 +13,7 @@ import attrs
 from acl_lineage_pipeline._model import ShownEdge
 
 from ._api import Json
+from ._backups import split_backup, with_backup
 
 _BY_DEFINITION, _BY_WRITE = "ViewLineage", "OpenLineage"
 # The first release wrote no column, and put all that shared a function in one entry.
@@ -21,11 +22,12 @@ _FUNCTION = re.compile(r"(.*?)(?: of (.*))? \((definition|write)\)", re.DOTALL)
 Pair = tuple[str, str]
 """The fully qualified names of an edge's source and target."""
 MayRemove = Callable[[str, str, bool | None], bool]
-"""Asked with a link's two columns, or none for the edge, and whether a definition drew it."""
+"""Says whether a link may be removed, given its source column, its target column and whether a
+definition drew it. With empty columns it asks about the whole edge."""
 
 
 class Link(NamedTuple):
-    """A column link. Each column is named within its table."""
+    """A link between two columns, each named within its table."""
 
     to_column: str
     from_column: str
@@ -35,7 +37,7 @@ class Link(NamedTuple):
 
 
 class Statement(NamedTuple):
-    """A write, as an edge shows it."""
+    """The pipeline and the SQL that an edge shows for a write."""
 
     pipeline: Json
     """A reference to it, with no id if it is yet to be made."""
@@ -49,17 +51,23 @@ class TableEdge:
     details: Json
     """All of `lineageDetails` but the links."""
     links: frozenset[Link] = frozenset()
+    has_backup: bool = False
+    """Its description ends in a backup of its links and SQL, as `_backups.py` explains."""
 
     @property
-    def is_someone_elses(self) -> bool:
-        """A person or a connector drew it, or added to it. We change only our links in it."""
-        return (
-            self.details.get("source") not in (_BY_DEFINITION, _BY_WRITE)
-            or bool(self.details.get("description"))
-            or not all(link.drawn_by for link in self.links)
-        )
+    def foreign_parts(self) -> set[object]:
+        """The links and the description that others have added."""
+        links = {link[:2] for link in self.links if not link.drawn_by}
+        return {*links, *filter(None, [self.details.get("description")])}
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether a person or a connector drew it or added to it, so that only our links change."""
+        is_drawn_by_us = self.details.get("source") in (_BY_DEFINITION, _BY_WRITE)
+        return not is_drawn_by_us or bool(self.foreign_parts)
 
     def lineage_details(self, pair: Pair) -> Json:
+        """Build the `lineageDetails` with which to write the edge."""
         entries = []
         for to, origin, function, drawn_by in sorted(self.links):
             text = f"{function} of {origin} ({drawn_by})" if drawn_by else function
@@ -70,20 +78,30 @@ class TableEdge:
 
 @attrs.define
 class WantedEdge:
-    """All that a table's definition and writes say of one source."""
+    """The links and statements that a table's definition and writes have from one source."""
 
     links: set[Link] = attrs.Factory(set)
     statements: list[Statement] = attrs.Factory(list)
 
 
 def link_of(edge: ShownEdge, to_column: str, from_column: str, *, written: bool) -> Link:
+    """Build our link for a column edge. `written` means that a write drew it, not a definition."""
     function = (edge.subtype or edge.type) + (", masking" if edge.masking else "")
     return Link(to_column, from_column, function, "write" if written else "definition")
 
 
-def parsed(pair: Pair, lineage_details: Json) -> TableEdge:
-    details = dict(lineage_details)
-    return TableEdge(details, frozenset(_links(pair, details.pop("columnsLineage", None) or ())))
+def parse_edge(pair: Pair, lineage_details: Json) -> TableEdge:
+    """Parse an edge's `lineageDetails`, and put back the links and the SQL of any backup in it."""
+    details, backup = split_backup(dict(lineage_details), tuple[list[Link], str])
+    links, sql = backup or ([], "")
+    links += _links(pair, details.pop("columnsLineage", None) or ())
+    return TableEdge(details | ({"sqlQuery": sql} if sql else {}), frozenset(links), bool(backup))
+
+
+def backed_up(edge: TableEdge, links: Iterable[Link]) -> TableEdge:
+    """Return the edge with a backup of its SQL and of the `links` that it is to have later."""
+    backup = sorted(links), edge.details.get("sqlQuery") or ""
+    return TableEdge(with_backup(edge.details, backup), edge.links)
 
 
 def _links(pair: Pair, entries: Iterable[Json]) -> Iterator[Link]:
@@ -102,10 +120,13 @@ def _links(pair: Pair, entries: Iterable[Json]) -> Iterator[Link]:
                 yield Link(to, origin, "" if ours else text)
 
 
-def merged(
+def merge_edge(
     stored: TableEdge | None, wanted: WantedEdge | None, may_remove: MayRemove, *, own_table: bool
 ) -> TableEdge | None:
-    """The edge as it should be, or `None` if there should be none."""
+    """Return the stored edge with the wanted links added and our stale ones removed.
+
+    The result is `None` if there should be no edge. `own_table` says whether the target is ours.
+    """
     edge = stored or TableEdge({"source": _BY_DEFINITION})
     theirs = {link[:2] for link in edge.links if not link.drawn_by}
     links = frozenset(
@@ -116,11 +137,13 @@ def merged(
         if not link.drawn_by
         or not may_remove(link.from_column, link.to_column, link.drawn_by == "definition")
     }
-    if edge.is_someone_elses:
+    if edge.is_foreign:
         return TableEdge(edge.details, links)
     if wanted and wanted.statements:
         has_grown = not links <= edge.links
-        return TableEdge(_of_a_write(edge.details, wanted.statements, has_grown=has_grown), links)
+        return TableEdge(
+            _with_statement(edge.details, wanted.statements, has_grown=has_grown), links
+        )
     is_written = edge.details["source"] == _BY_WRITE
     if not (wanted or links):
         # A connector's view has such edges too.
@@ -128,12 +151,15 @@ def merged(
         if is_ours and may_remove("", "", None if is_written else True):
             return None
     elif is_written and may_remove("", "", False):
-        return TableEdge(_without_a_write(edge.details) | {"source": _BY_DEFINITION}, links)
+        return TableEdge(_without_statement(edge.details) | {"source": _BY_DEFINITION}, links)
     return TableEdge(edge.details, links)
 
 
-def _of_a_write(details: Json, statements: Sequence[Statement], *, has_grown: bool) -> Json:
-    """An edge shows one statement: the last that added to it, so that they do not take turns."""
+def _with_statement(details: Json, statements: Sequence[Statement], *, has_grown: bool) -> Json:
+    """Return an edge's details with the pipeline and SQL of one of the statements that write it.
+
+    The statement changes only when the edge gains a link, so that several do not take turns.
+    """
     pipeline = details.get("pipeline") or {}
     name = pipeline.get("fullyQualifiedName")
     if pipeline and not has_grown:
@@ -145,8 +171,8 @@ def _of_a_write(details: Json, statements: Sequence[Statement], *, has_grown: bo
             return details
     last = statements[-1]
     members = {"source": _BY_WRITE, "pipeline": last.pipeline}
-    return _without_a_write(details) | members | ({"sqlQuery": last.sql} if last.sql else {})
+    return _without_statement(details) | members | ({"sqlQuery": last.sql} if last.sql else {})
 
 
-def _without_a_write(details: Json) -> Json:
+def _without_statement(details: Json) -> Json:
     return {key: value for key, value in details.items() if key not in ("pipeline", "sqlQuery")}

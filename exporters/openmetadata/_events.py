@@ -1,4 +1,4 @@
-"""The `openlineage` route. The endpoint takes only runs, and only draws edges between tables."""
+"""The `openlineage` route, whose endpoint takes only runs and only draws edges."""
 
 import re
 import uuid
@@ -37,7 +37,7 @@ class OpenLineageRoute:
         self._places = places
 
     async def export(self, delivery: Delivery) -> int:
-        """Send the fact. Returns how many of its edges and tags the endpoint cannot take."""
+        """Send a fact, and return how many of its edges and tags the endpoint cannot take."""
         fact, target = delivery.fact, delivery.fact.target
         if fact.event_type not in ("DATASET", "RUN_COMPLETE") or fact.is_drop or target is None:
             raise Skipped("the OpenLineage endpoint takes only definitions and completed writes")
@@ -59,7 +59,7 @@ class OpenLineageRoute:
         return len(fact.edges) - len(run.edges) + len(role_tags(target))
 
     def _as_run(self, delivery: Delivery, target: Dataset) -> Fact:
-        """The fact as a completed run, with its tables and columns named as the server has them."""
+        """Turn a fact into a completed run, with tables and columns under the server's names."""
         fact, definitions = delivery.fact, delivery.definitions
         datasets = [
             dataset
@@ -85,10 +85,10 @@ class OpenLineageRoute:
             run_id = uuid.UUID(bytes=digest([target.id, fact.time_ns, fact.seq]), version=4)
             job = Job(target.namespace, f"define:{target.name}")
             fact = attrs.evolve(fact, event_type="RUN_COMPLETE", run_id=str(run_id), job=job)
-        renamed = tuple(map(self._renamed, datasets))
+        renamed = tuple(map(self._with_server_names, datasets))
         return attrs.evolve(fact, datasets=renamed, inputs=tuple(sorted(inputs)), edges=edges)
 
-    def _renamed(self, dataset: Dataset) -> Dataset:
+    def _with_server_names(self, dataset: Dataset) -> Dataset:
         # A symlink would be tried first, and put a virtual table's edges on the physical one.
         return attrs.evolve(
             dataset,

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from acl_lineage_pipeline._formats.reading import is_virtual
 from acl_lineage_pipeline._model.datasets import shortened, split_name
 from acl_lineage_pipeline._model.names import is_file, quoted
 from acl_lineage_pipeline._text import short_hash
@@ -35,6 +36,7 @@ _PLAIN_NAMESPACE = re.compile(r"[a-z]+(?:://[A-Za-z0-9-]+(?:/[A-Za-z0-9-]+)*)?")
 
 
 def escape(name: str) -> str:
+    """Replace what OpenMetadata forbids in a name with `__reserved__<word>__`."""
     return _FORBIDDEN.sub(lambda found: f"__reserved__{_WORDS[found[0]]}__", name) or "-"
 
 
@@ -44,15 +46,20 @@ def unescape(name: str) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def entity_name(name: str) -> str:
+    """Escape a name, and shorten it to OpenMetadata's limit."""
     return shortened(escape(name), _MAX_NAME)
 
 
 def fqn(*names: str) -> str:
+    """Join escaped names into a fully qualified name, quoting those that hold a dot."""
     return ".".join(f'"{name}"' if "." in name else name for name in names)
 
 
 def service_name(namespace: str) -> str:
-    """`acl://prod` is `acl_prod`. Where that spelling loses something, a hash tells names apart."""
+    """Return our service's name for a namespace, such as `acl_prod` for `acl://prod`.
+
+    If that spelling loses characters, a hash keeps the names apart.
+    """
     name = re.sub(r"[^A-Za-z0-9-]+", "_", namespace)
     if _PLAIN_NAMESPACE.fullmatch(namespace):
         return entity_name(name)
@@ -72,8 +79,8 @@ class TableName(NamedTuple):
         return fqn(*self)
 
 
-class Parent(NamedTuple):
-    """An entity that must exist before a table, a label or a status can hang from it."""
+class Prerequisite(NamedTuple):
+    """An entity that must exist before a table, a label or a run can refer to it."""
 
     collection: str
     name: str
@@ -83,24 +90,33 @@ class Parent(NamedTuple):
 
 
 def place_of(namespace: str, places: Mapping[str, Place]) -> Place:
+    """Return a namespace's entry in `namespaces`, or else our own service for it."""
     return places.get(namespace) or Place(service=service_name(namespace))
 
 
+def is_connectors_cluster(namespace: str, places: Mapping[str, Place]) -> bool:
+    """Return whether `namespaces` puts a node's virtual tables into a connector's service."""
+    return namespace in places and is_virtual(namespace)
+
+
 def table_name(dataset: Dataset, places: Mapping[str, Place]) -> TableName:
+    """Return the service, database, schema and table under which a dataset is stored."""
     place = place_of(dataset.namespace, places)
     is_path = dataset.namespace == "file" or (dataset.type in ("", "FILE") and is_file(dataset))
     *parents, table = (dataset.name,) if is_path else split_name(dataset.name)
     database = parents.pop(0) if len(parents) > 1 else place.database
     if dataset.namespace not in places:  # a connector would not escape them
         parents = [part.replace("%", "%25").replace("/", "%2F") for part in parents]
-    schema = "/".join(parents) or "default"
+    # The node's own connector names a nested schema `raw.eu`.
+    separator = "." if is_connectors_cluster(dataset.namespace, places) else "/"
+    schema = separator.join(parents) or "default"
     return TableName(*map(entity_name, (place.service, database, schema, table)))
 
 
 def dataset_of(
     table: Json, namespaces: Iterable[str], places: Mapping[str, Place]
 ) -> Dataset | None:
-    """A dataset, in one of these namespaces, that would be given this table's name."""
+    """Find a dataset in one of `namespaces` that `table_name` would map to this table."""
     name = table["fullyQualifiedName"]
     _, database, schema, last = map(unescape, split_name(name))
     for namespace in namespaces:
@@ -114,14 +130,15 @@ def dataset_of(
     return None
 
 
-def service_entity(collection: str, name: str, namespace: str) -> Parent:
+def service_entity(collection: str, name: str, namespace: str) -> Prerequisite:
+    """Describe the custom database or pipeline service that we create for a namespace."""
     kind = "CustomDatabase" if collection == DATABASE_SERVICES else "CustomPipeline"
     body = {"name": name, "displayName": namespace or name, "serviceType": kind}
-    return Parent(collection, fqn(name), body | {"connection": {"config": {"type": kind}}})
+    return Prerequisite(collection, fqn(name), body | {"connection": {"config": {"type": kind}}})
 
 
-def database_service(namespace: str, places: Mapping[str, Place]) -> Parent:
-    """A connector's service is never restored: someone meant to delete it."""
+def database_service(namespace: str, places: Mapping[str, Place]) -> Prerequisite:
+    """Describe a namespace's service. If it is a connector's, we never restore it."""
     name = entity_name(place_of(namespace, places).service)
     service = service_entity(DATABASE_SERVICES, name, namespace)
     return service._replace(may_restore=namespace not in places)
@@ -129,13 +146,13 @@ def database_service(namespace: str, places: Mapping[str, Place]) -> Parent:
 
 def schema_entities(
     namespace: str, name: TableName, places: Mapping[str, Place]
-) -> tuple[Parent, ...]:
-    """A table's service, database and schema."""
+) -> tuple[Prerequisite, ...]:
+    """Describe a table's service, database and schema, in the order to create them."""
     service, database = database_service(namespace, places), fqn(*name[:2])
     in_service = {"name": name.database, "service": service.name}
     in_database = {"name": name.schema, "database": database}
     return (
         service,
-        Parent("databases", database, in_service, service.may_restore),
-        Parent("databaseSchemas", fqn(*name[:3]), in_database, service.may_restore),
+        Prerequisite("databases", database, in_service, service.may_restore),
+        Prerequisite("databaseSchemas", fqn(*name[:3]), in_database, service.may_restore),
     )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from acl_lineage_pipeline.facts import Fact, Job, Origin
 
 from ._api import PIPELINE_SERVICES, Json
-from ._names import OURS, Parent, entity_name, fqn, service_entity, service_name
+from ._names import OURS, Prerequisite, entity_name, fqn, service_entity, service_name
 from ._tables import is_marked
 
 _STATUSES = {"RUN_COMPLETE": "Successful", "RUN_FAIL": "Failed", "RUN_ABORT": "Failed"}
@@ -23,7 +23,7 @@ class Pipeline(NamedTuple):
 
     @property
     def task(self) -> Json:
-        """The Executions tab draws tasks only."""
+        """The pipeline's one task, without which the Executions tab shows no run."""
         return {"name": entity_name(self.job.name)}
 
     @property
@@ -33,16 +33,19 @@ class Pipeline(NamedTuple):
 
     @property
     def reference(self) -> Json:
+        """The reference by which an edge names it, with no id if it is yet to be created."""
         known = {"id": self.stored["id"]} if self.stored else {}
         return known | {"type": "pipeline", "fullyQualifiedName": self.name}
 
-    def entities(self) -> tuple[Parent, Parent]:
+    def entities(self) -> tuple[Prerequisite, Prerequisite]:
+        """Describe the pipeline's service and the pipeline, in the order to create them."""
         name = service_name(self.job.namespace)
         service = service_entity(PIPELINE_SERVICES, name, self.job.namespace)
         body = {"service": fqn(name), "tasks": [self.task], "sourceHash": f"{OURS}1:job"}
-        return service, Parent("pipelines", self.name, self.task | body)
+        return service, Prerequisite("pipelines", self.name, self.task | body)
 
     def status(self, run: Fact) -> Json:
+        """Build the pipeline status that records a run."""
         millis, outcome = run.time_ns // 1_000_000, _STATUSES.get(run.event_type, "Pending")
         row = self.task | {"executionStatus": outcome, "startTime": millis, "endTime": millis}
         return {
@@ -54,7 +57,7 @@ class Pipeline(NamedTuple):
 
 
 def pipeline_names(job: Job, origin: Origin | None, services: Mapping[str, str]) -> list[str]:
-    """Those that OpenMetadata's own integrations would give the job, and then ours."""
+    """List the names that OpenMetadata's own integrations would give a job, and last ours."""
     service = service_name(job.namespace)
     ours = fqn(service, entity_name(job.name))
     if origin is None:
@@ -71,6 +74,7 @@ def pipeline_names(job: Job, origin: Origin | None, services: Mapping[str, str])
 def pipeline_of(
     job: Job, origin: Origin | None, names: list[str], stored: Mapping[str, Json | None]
 ) -> Pipeline:
+    """Choose a job's pipeline: another integration's live one under `names`, or else ours."""
     for name in names if origin else ():
         if (found := stored[name]) and not found.get("deleted") and not is_marked(found):
             return Pipeline(job, name, found, is_ours=False)

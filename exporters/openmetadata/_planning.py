@@ -1,4 +1,4 @@
-"""From what OpenMetadata shows to the writes that bring it in step. Nothing here makes a call."""
+"""Planning the writes that make OpenMetadata show the state. It makes no call."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -8,22 +8,25 @@ import attrs
 from acl_lineage_pipeline._model import Wanted
 from acl_lineage_pipeline._sync import Difference, Plan, Work
 from acl_lineage_pipeline._sync.differences import Shown, differences
-from acl_lineage_pipeline.facts import Dataset, DatasetId, Job, Origin
+from acl_lineage_pipeline._sync.names import gone_sources, listed_dataset
+from acl_lineage_pipeline.facts import DatasetId, Job, Origin
 
 from ._api import Json
-from ._columns import ColumnIndex, model_path, replaced
+from ._columns import ColumnIndex, columns_losing_links, model_path
 from ._config import OpenMetadataConfig
-from ._edges import Pair, Statement, TableEdge, WantedEdge, link_of, merged
-from ._names import Parent, database_service, fqn, table_name, unescape
+from ._edges import Pair, Statement, TableEdge, WantedEdge, backed_up, link_of, merge_edge
+from ._names import Prerequisite, database_service, fqn, table_name, unescape
 from ._pipelines import Pipeline
-from ._tables import Table, shown
+from ._tables import Table, describe_table
 
 JobKey = tuple[Job, Origin | None]
 
+_UNFINISHED = "finish an interrupted change of its columns"
+
 
 @attrs.define
-class Seen:
-    """What OpenMetadata holds of a batch."""
+class Reading:
+    """The tables, pipelines, services and edges that were read for one batch."""
 
     tables: dict[DatasetId, Table] = attrs.Factory(dict)
     pipelines: dict[JobKey, Pipeline] = attrs.Factory(dict)
@@ -33,15 +36,14 @@ class Seen:
     """Into the batch's datasets, and out of those that lose a column or are forgotten."""
     ends: dict[str, Json] = attrs.Factory(dict)
     """A reference to each table that those edges name."""
-    erased: set[Pair] = attrs.Factory(set)
-    """Edges that an earlier try made the server erase in part. `edges` has them as they were."""
 
 
 @attrs.define
 class Writes:
-    """What to write, in this order."""
+    """The writes of one plan, and the reading that they are based on."""
 
-    services: list[Parent] = attrs.Factory(list)
+    before: Reading
+    services: list[Prerequisite] = attrs.Factory(list)
     pipelines: list[Pipeline] = attrs.Factory(list)
     tables: list[Table] = attrs.Factory(list)
     edges: dict[Pair, TableEdge | None] = attrs.Factory(dict)
@@ -49,46 +51,49 @@ class Writes:
     """By pipeline and time, which is their key."""
     ids: dict[str, str] = attrs.Factory(dict)
     """Of the tables that exist, by name."""
-    erased: dict[str, dict[Pair, TableEdge]] = attrs.Factory(dict)
-    """For each dataset, the edges that a change of its columns damages, as they should stay."""
+    backups: dict[Pair, TableEdge] = attrs.Factory(dict)
+    """The edges that a change of columns will damage, each with its backup. They go first."""
 
 
 class Planner:
-    """Plans one batch."""
+    """Plans the writes for one batch, from the work and from what was read for it."""
 
-    def __init__(self, config: OpenMetadataConfig, work: Work, seen: Seen) -> None:
+    def __init__(self, config: OpenMetadataConfig, work: Work, reading: Reading) -> None:
         self._config = config
         self._work = work
-        self._seen = seen
-        self._writes = Writes()
+        self._reading = reading
+        self._writes = Writes(reading)
         self._differences: list[Difference] = []
         self._not_carried = 0
         self._columns = {
             name: ColumnIndex(after.get("columns") or ())
-            for name, table in seen.tables.items()
+            for name, table in reading.tables.items()
             if (after := table.after)
         }
 
     def plan(self) -> Plan[Writes]:
-        seen, writes = self._seen, self._writes
-        for name, service in seen.services.items():
+        reading, writes = self._reading, self._writes
+        for name, service in reading.services.items():
             if not service or service.get("deleted"):
                 writes.services.append(database_service(name[0], self._config.namespaces))
                 self._differences.append(Difference(name, "add", "source"))
-        writes.ids = {name: end["id"] for name, end in seen.ends.items()}
-        for name, table in seen.tables.items():
+        writes.ids = {name: end["id"] for name, end in reading.ends.items()}
+        for name, table in reading.tables.items():
             if table.stored and "id" in table.stored:
                 writes.ids[table.name.fqn] = table.stored["id"]
             if table.members or table.step:
                 writes.tables.append(table)
                 before = table.stored if table.stored and not table.stored.get("deleted") else {}
-                self._differences += differences(name, shown(before), shown(table.after))
+                self._differences += differences(
+                    name, describe_table(before), describe_table(table.after)
+                )
         self._plan_edges()
         self._plan_pipelines()
         return Plan(writes, tuple(self._differences), self._not_carried)
 
     def _plan_pipelines(self) -> None:
-        pipelines = self._seen.pipelines
+        """Plan to create the missing pipelines and tasks, and to record the runs."""
+        pipelines = self._reading.pipelines
         missing = {
             key: pipeline
             for key, pipeline in pipelines.items()
@@ -105,53 +110,69 @@ class Planner:
             pipeline = pipelines[run.job, run.origin]
             if pipeline.is_ours and run.event_type != "JOB":
                 status = pipeline.status(run)
-                self._writes.statuses.setdefault(pipeline.name, {})[status["timestamp"]] = status
+                rows = self._writes.statuses.setdefault(pipeline.name, {})
+                # The time is a row's key, so a run of the same millisecond takes the next free one.
+                while rows.get(status["timestamp"], status)["executionId"] != run.run_id:
+                    status["timestamp"] += 1
+                rows[status["timestamp"]] = status
 
     def _plan_edges(self) -> None:
-        seen, tables = self._seen, [self._seen.tables[each.id] for each in self._work.datasets]
-        edges: dict[Pair, TableEdge | None] = dict(seen.edges)
+        """Plan the edges to write or delete, and backups of those that a retype will damage."""
+        reading, tables = (
+            self._reading,
+            [self._reading.tables[each.id] for each in self._work.datasets],
+        )
+        edges: dict[Pair, TableEdge | None] = {
+            pair: attrs.evolve(edge, has_backup=False) for pair, edge in reading.edges.items()
+        }
         subjects: dict[Pair, DatasetId] = {}
-        damaged = set(seen.erased)
+        damaged = set[Pair]()
         for table in tables:
-            damaged |= self._follow_columns(table, edges)
+            damaged |= self._carry_links_over(table, edges)
         for table in tables:
             wanted, name = table.wanted, table.name.fqn
-            self._not_carried += len(wanted.tags) + (0 if table.is_ours else len(wanted.role_tags))
+            self._not_carried += len(wanted.tags) + self._count_unplaced_labels(wanted)
+            if table.is_unfinished:
+                self._differences.append(Difference(wanted.id, "change", "dataset", _UNFINISHED))
             if table.step == "restore":
                 continue
-            for pair, edge in self._upstream(table, edges):
+            for pair, edge in self._merged_upstream_edges(table, edges):
                 edges[pair], subjects[pair] = edge, wanted.id
-            for pair in self._touching.get(name, ()) if wanted.status == "forgotten" else ():
+            for pair in self._edges_by_table.get(name, ()) if wanted.status == "forgotten" else ():
                 if edges[pair] and pair[0] == name:
-                    edges[pair] = merged(edges[pair], None, lambda *_: True, own_table=True)
+                    edges[pair] = merge_edge(edges[pair], None, lambda *_: True, own_table=True)
                     subjects.setdefault(pair, wanted.id)
         for pair, edge in edges.items():
-            stored = seen.edges.get(pair)
-            if edge is not None and any(seen.ends.get(end, {}).get("deleted") for end in pair):
+            stored = reading.edges.get(pair)
+            if edge is not None and any(reading.ends.get(end, {}).get("deleted") for end in pair):
                 continue  # it can be deleted, but not written
             # A lineage read may be a minute old, so a damaged edge is written without comparing.
             if edge != stored or pair in damaged:
                 self._writes.edges[pair] = edge
+            if edge and stored and pair in damaged:
+                self._writes.backups[pair] = backed_up(stored, edge.links)
             if edge != stored and pair in subjects:
-                before, after = _shown(pair, stored), _shown(pair, edge)
+                before, after = _describe_edge(pair, stored), _describe_edge(pair, edge)
                 self._differences += differences(subjects[pair], before, after)
 
     @cached_property
-    def _touching(self) -> Mapping[str, list[Pair]]:
+    def _edges_by_table(self) -> Mapping[str, list[Pair]]:
         pairs: dict[str, list[Pair]] = {}
-        for pair in self._seen.edges:
+        for pair in self._reading.edges:
             for end in set(pair):
                 pairs.setdefault(end, []).append(pair)
         return pairs
 
-    def _follow_columns(self, table: Table, edges: dict[Pair, TableEdge | None]) -> set[Pair]:
-        """The server erases the links of a column that goes or is retyped, and their edge's SQL."""
-        name, damaged = table.name.fqn, dict[Pair, TableEdge]()
-        self._writes.erased[name] = damaged
+    def _carry_links_over(self, table: Table, edges: dict[Pair, TableEdge | None]) -> set[Pair]:
+        """Update `edges` for a change of a table's columns, and return those that it damages.
+
+        The server erases the links of a column that goes or is retyped, and their edge's SQL.
+        """
+        name, damaged = table.name.fqn, set[Pair]()
         if not (table.stored and table.members):
             return set()
-        now = replaced(table.stored.get("columns") or (), table.members["columns"])
-        for pair in self._touching.get(name, ()) if now else ():
+        now = columns_losing_links(table.stored.get("columns") or (), table.members["columns"])
+        for pair in self._edges_by_table.get(name, ()) if now else ():
             edge, (is_source, is_target) = edges[pair], (end == name for end in pair)
             links, is_hit = set(), False
             for link in edge.links if edge else ():
@@ -162,21 +183,28 @@ class Planner:
                 if to and origin:
                     links.add(link._replace(to_column=to, from_column=origin))
             if edge and is_hit:
-                edges[pair] = damaged[pair] = TableEdge(edge.details, frozenset(links))
-        return set(damaged)
+                edges[pair] = TableEdge(edge.details, frozenset(links))
+                damaged.add(pair)
+        return damaged
 
-    def _upstream(
+    def _count_unplaced_labels(self, wanted: Wanted) -> int:
+        """Count the role tags whose table or column is missing, as a connector's may be."""
+        if (columns := self._columns.get(wanted.id)) is None:
+            return len(wanted.role_tags)
+        return sum(1 for tag in wanted.role_tags if tag.field and not columns.find(tag.field))
+
+    def _merged_upstream_edges(
         self, table: Table, edges: Mapping[Pair, TableEdge | None]
     ) -> Iterator[tuple[Pair, TableEdge | None]]:
+        """Yield each edge into a table as it should be, with `None` for one to delete."""
         wanted, name = table.wanted, table.name.fqn
         by_source, places = self._wanted_edges(wanted), self._config.namespaces
-        ended = (source for source, _ in wanted.ended_sources)
         ids = {
-            table_name(Dataset(namespace=x[0], name=x[1], type=kind, physical=True), places).fqn: x
-            for x in (*wanted.dropped_sources, *wanted.former_sources, *ended)
+            table_name(listed_dataset(source, kind), places).fqn: source
+            for source in gone_sources(wanted)
             for kind in ("FILE", "TABLE")
         }
-        stored = [source for source, target in self._touching.get(name, ()) if target == name]
+        stored = [source for source, target in self._edges_by_table.get(name, ()) if target == name]
         for source in dict.fromkeys([*stored, *by_source]):
             edge, new = edges.get((source, name)), by_source.get(source)
 
@@ -187,11 +215,11 @@ class Planner:
                 return wanted.may_remove_edge(ids.get(source), *paths, defined=defined)
 
             if edge or new:
-                yield (source, name), merged(edge, new, may_remove, own_table=table.is_ours)
+                yield (source, name), merge_edge(edge, new, may_remove, own_table=table.is_ours)
 
     def _wanted_edges(self, wanted: Wanted) -> dict[str, WantedEdge]:
-        """By source. What has no table or no column to end at is counted."""
-        tables, columns = self._seen.tables, self._columns
+        """Group a dataset's lineage by source table, and count what has no table or column."""
+        tables, columns = self._reading.tables, self._columns
         found: dict[DatasetId, WantedEdge] = {}
         for lineage in wanted.lineages:
             for source in lineage.sources:
@@ -200,7 +228,7 @@ class Planner:
                     continue
                 statements = found.setdefault(source, WantedEdge()).statements
                 if lineage.job:
-                    pipeline = self._seen.pipelines[lineage.job, lineage.origin]
+                    pipeline = self._reading.pipelines[lineage.job, lineage.origin]
                     statements.append(Statement(pipeline.reference, lineage.sql))
             for edge in lineage.edges:
                 if edge.target_field and edge.source in found:
@@ -219,7 +247,8 @@ class Planner:
         }
 
 
-def _shown(pair: Pair, edge: TableEdge | None) -> Shown:
+def _describe_edge(pair: Pair, edge: TableEdge | None) -> Shown:
+    """List an edge, its SQL and its links in the words of a plan."""
     if edge is None:
         return {}
     source, pipeline = unescape(pair[0]), edge.details.get("pipeline") or {}

@@ -7,7 +7,7 @@ from acl_lineage_pipeline._model.datasets import split_name
 
 from ._api import Json
 from ._columns import ColumnIndex
-from ._names import Parent, entity_name, fqn, unescape
+from ._names import Prerequisite, entity_name, fqn, unescape
 
 CLASSIFICATION = "acl_role"
 _LABEL = {"source": "Classification", "labelType": "Automated", "state": "Confirmed"}
@@ -21,7 +21,7 @@ _ABOUT_VALUE = {
 
 
 def role_labels(holder: Json) -> list[str]:
-    """The names of the role labels on a table or a column."""
+    """Return the names of the role labels on a table or a column."""
     return [
         label["tagFQN"]
         for label in holder.get("tags") or ()
@@ -30,12 +30,13 @@ def role_labels(holder: Json) -> list[str]:
 
 
 def role_and_value(label: str) -> tuple[str, str]:
+    """Split a label such as `acl_role.analyst.masked` into its role and its value."""
     _, role, *value = map(unescape, split_name(label))
     return role, ".".join(value)
 
 
-def labelled(table: Json, wanted: Wanted) -> Json:
-    """The table with the wanted role labels on it and its columns, and with its other labels."""
+def with_role_labels(table: Json, wanted: Wanted) -> Json:
+    """Return the table with the wanted role labels, and without those that may be removed."""
     index = ColumnIndex(table["columns"])
     labels: dict[tuple[str, ...] | None, list[str]] = {}
     for tag in sorted(wanted.role_tags):
@@ -58,8 +59,8 @@ def labelled(table: Json, wanted: Wanted) -> Json:
     return relabelled(table, (), "columns")
 
 
-def tag_entities(label: str) -> Sequence[Parent]:
-    """What must exist before a label can be used: the classification, the role and the value."""
+def tag_entities(label: str) -> Sequence[Prerequisite]:
+    """Describe what a label needs first: the classification, the role's tag and the value's."""
     _, role, *rest = split_name(label)
     if len(rest) != 1:  # a person's own tag in our classification
         return ()
@@ -73,7 +74,7 @@ def tag_entities(label: str) -> Sequence[Parent]:
         "description": _ABOUT_VALUE.get(value, "The role has this right."),
     }
     return (
-        Parent("classifications", CLASSIFICATION, whole),
-        Parent("tags", parent, about_role | {"name": role}),
-        Parent("tags", label, about_role | about_value),
+        Prerequisite("classifications", CLASSIFICATION, whole),
+        Prerequisite("tags", parent, about_role | {"name": role}),
+        Prerequisite("tags", label, about_role | about_value),
     )

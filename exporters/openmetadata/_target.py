@@ -2,22 +2,35 @@
 
 from collections.abc import AsyncIterator
 
+import attrs
+
+from acl_lineage_pipeline._model import Wanted
 from acl_lineage_pipeline._sync import Plan, Target, Work
+from acl_lineage_pipeline._sync.concurrency import call_each
 from acl_lineage_pipeline.errors import Rejected
 from acl_lineage_pipeline.facts import Dataset, Fact
 
-from ._api import DATABASE_SERVICES, OLDEST, Api, Json, each
-from ._columns import replaced
+from ._api import DATABASE_SERVICES, OLDEST, Api, Json
+from ._backups import finished, is_unfinished
+from ._columns import columns_losing_links
 from ._config import OpenMetadataConfig
-from ._names import TableName, database_service, dataset_of, fqn, table_name
+from ._names import (
+    TableName,
+    database_service,
+    dataset_of,
+    fqn,
+    is_connectors_cluster,
+    schema_entities,
+    table_name,
+)
 from ._pipelines import pipeline_names, pipeline_of
-from ._planning import JobKey, Planner, Seen, Writes
-from ._tables import Table, as_dataset, as_source, is_marked
+from ._planning import JobKey, Planner, Reading, Writes
+from ._tables import Table, is_marked, plan_source, plan_table
 from ._writing import Writer, read_edges
 
 
-class OpenMetadataTarget(Target[Seen, Writes]):
-    """It takes one batch at a time, since batches share services, schemas and tags."""
+class OpenMetadataTarget(Target[Reading, Writes]):
+    """Reads, plans and writes one batch at a time, as batches share services, schemas and tags."""
 
     cannot_forget = (
         "OpenMetadata keeps pipelines with their runs, and services, databases and schemas. "
@@ -27,7 +40,6 @@ class OpenMetadataTarget(Target[Seen, Writes]):
     def __init__(self, api: Api, config: OpenMetadataConfig) -> None:
         self._api = api
         self._config = config
-        self._writer = Writer(api, config.namespaces)
 
     def name_of(self, dataset: Dataset) -> TableName:
         return table_name(dataset, self._config.namespaces)
@@ -37,8 +49,8 @@ class OpenMetadataTarget(Target[Seen, Writes]):
             return "OpenMetadata has no place for a run that writes nothing"
         return "a detached source keeps its tables and their lineage" if fact.is_drop else None
 
-    async def read(self, work: Work) -> Seen:
-        api, seen = self._api, Seen()
+    async def read(self, work: Work) -> Reading:
+        api, reading = self._api, Reading()
         if await api.is_before(OLDEST["native"]):
             raise Rejected(
                 f"OpenMetadata {await api.version()} drops changes to columns without saying so: "
@@ -49,63 +61,92 @@ class OpenMetadataTarget(Target[Seen, Writes]):
         for fact in work.attachments:
             source = fact.datasets[0]
             service = database_service(source.namespace, self._config.namespaces)
-            seen.services[source.id] = await api.find(DATABASE_SERVICES, service.name)
-        await self._read_tables(work, seen)
-        await each(lambda x: self._read_edges(seen.tables[x.id], seen), work.datasets)
-        for table in (seen.tables[wanted.id] for wanted in work.datasets):
-            erased = self._writer.erased.get(table.name.fqn) or {}
-            seen.edges |= {pair: edge for pair, edge in erased.items() if pair in seen.edges}
-            seen.erased |= erased.keys() & seen.edges.keys()
+            reading.services[source.id] = await api.find(DATABASE_SERVICES, service.name)
+        await self._read_tables(work, reading)
+        await call_each(lambda x: self._read_edges(reading.tables[x.id], reading), work.datasets)
         jobs = {(run.job, run.origin) for run in work.runs}
         jobs |= {(x.job, x.origin) for wanted in work.datasets for x in wanted.writes if x.job}
-        await each(lambda job: self._read_pipeline(job, seen), jobs)
-        return seen
+        await call_each(lambda job: self._read_pipeline(job, reading), jobs)
+        return reading
 
-    async def _read_tables(self, work: Work, seen: Seen) -> None:
+    async def _read_tables(self, work: Work, reading: Reading) -> None:
+        """Read the batch's tables, and decide what becomes of each."""
         names = {wanted.id: self.name_of(wanted.dataset) for wanted in work.by_id.values()}
         schemas: dict[str, list[str]] = {}
         for name in names.values():
             schemas.setdefault(fqn(*name[:3]), []).append(name.fqn)
-        await each(lambda schema: self._api.find_tables(*schema), schemas.items())
+        await call_each(lambda schema: self._api.find_tables(*schema), schemas.items())
         stored: dict[TableName, Json | None] = {}
 
         async def find(name: TableName) -> None:
             stored[name] = await self._api.find("tables", name.fqn, fqn(*name[:3]))
 
-        await each(find, set(names.values()))
+        await call_each(find, set(names.values()))
         # Two names can be one here, such as `t` and `default.t`. The first speaks for both.
         tables: dict[TableName, Table] = {}
         for wanted in (*work.datasets, *work.sources.values()):
             name = names[wanted.id]
             if name not in tables:
-                decide = as_source if wanted.id in work.sources else as_dataset
-                seen.tables[wanted.id] = tables[name] = decide(name, wanted, stored[name])
+                table = await self._table(name, wanted, stored[name])
+                decide = plan_source if wanted.id in work.sources else plan_table
+                reading.tables[wanted.id] = tables[name] = decide(table)
             else:
-                seen.tables[wanted.id] = Table(name, wanted, tables[name].after or None)
+                reading.tables[wanted.id] = Table(name, wanted, tables[name].after or None)
+        for wanted in work.datasets:
+            if former := await self._under_former_schema(names[wanted.id], wanted):
+                reading.tables[wanted.id[0], former.name.fqn] = plan_table(former)
 
-    async def _read_edges(self, table: Table, seen: Seen) -> None:
+    async def _table(self, name: TableName, wanted: Wanted, stored: Json | None) -> Table:
+        """Wrap a stored table, with what its service and its schema say about whose it is."""
+        api, places, namespace = self._api, self._config.namespaces, wanted.id[0]
+        table = Table(name, wanted, stored)
+        if namespace in places and not (stored and not stored.get("deleted")):
+            parents = schema_entities(namespace, name, places)
+            service, *inner = [await api.find(each.collection, each.name) or {} for each in parents]
+            # A connector deletes the schemas that it does not list, and we restore none of them.
+            if not service.get("deleted") and any(each.get("deleted") for each in inner):
+                return Table(name, wanted, {"deleted": True}, in_connectors_service=True)
+        is_shared = is_connectors_cluster(namespace, places)
+        if stored and not (is_shared or wanted.physical or is_marked(stored)):
+            service = await api.find(DATABASE_SERVICES, fqn(name.service)) or {}
+            is_shared = "sourcePythonClass" in service.get("connection", {}).get("config", {})
+        if stored and is_unfinished(stored):
+            table = attrs.evolve(table, stored=finished(stored), is_unfinished=True)
+        return attrs.evolve(table, in_connectors_service=is_shared)
+
+    async def _under_former_schema(self, name: TableName, wanted: Wanted) -> Table | None:
+        """Return, as dropped, our copy of a table under 0.1's name `raw/eu` for `raw.eu`."""
+        former = name._replace(schema=name.schema.replace(".", "/"))
+        if former == name or not is_connectors_cluster(wanted.id[0], self._config.namespaces):
+            return None
+        stored = await self._api.find("tables", former.fqn)
+        dropped = attrs.evolve(wanted, status="dropped", role_tags=frozenset()).renewed()
+        return Table(former, dropped, stored) if stored and is_marked(stored) else None
+
+    async def _read_edges(self, table: Table, reading: Reading) -> None:
+        """Read the edges into a table, and those out of it if the plan may change them."""
         stored, name = table.stored, table.name.fqn
         if stored and "id" in stored and not stored.get("deleted"):
             columns = stored.get("columns") or ()
             downstream = bool(
                 table.wanted.status == "forgotten"
-                or self._writer.erased.get(name)
-                or (table.members and replaced(columns, table.members["columns"]))
+                or table.is_unfinished
+                or (table.members and columns_losing_links(columns, table.members["columns"]))
             )
             edges, ends = await read_edges(self._api, name, downstream=downstream)
-            seen.edges |= edges
-            seen.ends |= ends
+            reading.edges |= edges
+            reading.ends |= ends
 
-    async def _read_pipeline(self, job: JobKey, seen: Seen) -> None:
+    async def _read_pipeline(self, job: JobKey, reading: Reading) -> None:
         names = pipeline_names(*job, self._config.pipeline_services)
         stored = {name: await self._api.find("pipelines", name) for name in names}
-        seen.pipelines[job] = pipeline_of(*job, names, stored)
+        reading.pipelines[job] = pipeline_of(*job, names, stored)
 
-    def plan(self, work: Work, seen: Seen) -> Plan[Writes]:
-        return Planner(self._config, work, seen).plan()
+    def plan(self, work: Work, reading: Reading) -> Plan[Writes]:
+        return Planner(self._config, work, reading).plan()
 
     async def write(self, writes: Writes) -> None:
-        await self._writer.write(writes)
+        await Writer(self._api, self._config.namespaces, writes).write()
 
     async def owned(self) -> AsyncIterator[Dataset]:
         api, places = self._api, self._config.namespaces

@@ -225,7 +225,7 @@ class OpenMetadataDouble(Double):
 
 def _projected(entity, request):
     """A GET leaves out, at every depth, the fields that it was not asked for."""
-    optional = {"columns", "extension", "sourceHash", "tags", "tasks"}
+    optional = {"columns", "extension", "owners", "schemaDefinition", "sourceHash", "tags", "tasks"}
     return _without(entity, optional - set(request.params.get("fields", "").split(",")))
 
 

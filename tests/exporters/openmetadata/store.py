@@ -112,6 +112,7 @@ class Store:
         if if_match not in (None, f'W/"{stored["version"]}"'):
             raise Refusal(412, "The entity has been modified by another user")
         entity = copy.deepcopy(stored)
+        entity.pop("schemaDefinition", None)  # it is not among the fields that a patch loads
         for operation in operations:
             _apply(entity, operation)
         if collection == "pipelines":
