@@ -11,8 +11,10 @@ RUN useradd --system --uid 10001 --create-home --home-dir /var/lib/acl-lineage a
 USER 10001
 WORKDIR /var/lib/acl-lineage
 VOLUME /var/lib/acl-lineage
-# A container's loopback cannot be reached from outside it.
-ENV PATH=/opt/acl-lineage/bin:$PATH LISTEN_HOST=0.0.0.0
+ENV PATH=/opt/acl-lineage/bin:$PATH STATE_DIRECTORY=/var/lib/acl-lineage
+# A container's loopback cannot be reached from outside it, so senders must show a token:
+#   docker run --env ACL_LINEAGE_TOKEN --env OPENLINEAGE_URL ...
+ENV LISTEN_HOST=0.0.0.0 LISTEN_AUTH="{token_env: ACL_LINEAGE_TOKEN}"
 EXPOSE 4318
 ENTRYPOINT ["acl-lineage"]
 CMD ["run", "--config", "/etc/acl-lineage/config.yaml"]

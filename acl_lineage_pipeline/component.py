@@ -221,6 +221,13 @@ class Processor(Component[C], abc.ABC):
     """It knows RUN_START, RUN_RUNNING, RUN_OTHER and JOB. If not, it sees them as RUN_COMPLETE."""
     idempotent: ClassVar[bool] = False
     """If so, queued facts, definitions and dead letters pass it again after a config change."""
+    _keeps_raw_event: bool = False
+    """An event that `keep_facets: ["*"]` relays may leave as it came, despite this processor."""
+
+    @classmethod
+    def _removes_grants(cls, config: Any) -> bool:
+        """Return whether the processor, with these settings, takes the role tags out of facts."""
+        return False
 
     @abc.abstractmethod
     def process(self, fact: Fact) -> Fact | None:
@@ -246,6 +253,13 @@ class Exporter(Component[E]):
     """The exporter applies `timeout` itself, so the lane does not."""
     _lets_others_pass: bool = False
     """Although `serial`, facts of other datasets may pass one that keeps failing."""
+    _needs_grants: ClassVar[bool] = False
+    """It answers questions about roles, so `validate` warns if a processor removes the tags."""
+
+    @classmethod
+    def _added_paths(cls, config: Any) -> Sequence[str]:
+        """Return the paths that it adds to `endpoint`, and that are cut if that has them too."""
+        return ()
 
     @property
     def backend(self) -> str | None:

@@ -1,6 +1,6 @@
 """Exporters that speak HTTP. The base class brings keys, TLS, proxy, limits and error classes."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import ClassVar, TypeVar
 
 import httpx
@@ -42,12 +42,18 @@ class HttpExporter(Exporter[H]):
 
     Config: ClassVar[type] = HttpExporterConfig
     bounds_own_time = True
+    _OPENLINEAGE_PATHS = ("api/v1/lineage", "api/v1/lineage/batch", "api/v1")
 
     def __init__(
         self, config: H, context: Context, *, transport: httpx.AsyncBaseTransport | None = None
     ) -> None:
         super().__init__(config, context)
         self.http = Backend(config, context, self.keys(), transport=transport)
+
+    @classmethod
+    def _added_paths(cls, config: H) -> Sequence[str]:
+        path = str(getattr(config, "path", None) or "").strip("/")
+        return [path, *cls._OPENLINEAGE_PATHS] if path.endswith("api/v1/lineage") else [path]
 
     def keys(self) -> Keys | None:
         """Override to sign in some other way than `auth` says."""

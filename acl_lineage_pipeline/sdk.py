@@ -10,7 +10,7 @@ from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from ._config.loader import default_config
+from ._config.defaults import default_config
 from ._service.embedding import Pipeline, Row
 from ._service.inbox import Offer
 from ._service.runner import CLOSE_SECONDS

@@ -85,7 +85,7 @@ class Limits:
 class RetryConfig:
     """An exporter's `retry_on_failure`."""
 
-    enabled: bool = setting(True, doc="Off: one try, as with `max_retries: 0`.")
+    enabled: bool = setting(True, doc="Off: one try. A stored queue still waits out an outage.")
     max_retries: int | None = setting(
         None,
         doc="Tries after the first. Unset, an outage is waited out, and a fact that fails while "
@@ -107,17 +107,21 @@ class QueueConfig:
     """An exporter's `sending_queue`."""
 
     queue_size: int | None = setting(
-        None, doc="Facts held: 10,000 in memory, 1,000,000 with `storage`.", minimum=1
+        None, doc="Facts held: 10,000 in memory, 1,000,000 stored.", minimum=1
     )
     max_size: ByteSize | None = setting(
-        None, doc="Bytes held: 256MiB of memory, 4GiB with `storage`.", minimum=1
+        None, doc="Bytes held: 256MiB of memory, 4GiB stored.", minimum=1
     )
     batch_size: int = setting(64, doc="Facts in one call, where the exporter batches.", minimum=1)
     num_consumers: int = setting(16, doc="Calls in flight.", minimum=1)
     on_overflow: Literal["backpressure", "drop"] = setting(
         "backpressure", doc="When full: make the source wait, or drop and count."
     )
-    storage: str | None = setting(None, doc="The `file_storage` extension that keeps the queue.")
+    storage: str | None = setting(
+        None,
+        doc="`none` keeps the queue in memory. By default it is stored, unless only Kafka feeds "
+        "it. Name the `file_storage` to store it even then.",
+    )
 
 
 @attrs.frozen(kw_only=True)

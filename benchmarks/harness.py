@@ -152,8 +152,9 @@ def peak_mb(pid):
 def config_file(folder, exporter, *, stored=False, receivers=None):
     """One pipeline: the three processors, then `openlineage` with these settings."""
     extensions = {"file_storage": {"directory": tempfile.mkdtemp(dir=folder)}} if stored else {}
-    if stored:
-        queue = exporter.get("sending_queue", {}) | {"storage": "file_storage"}
+    if stored or receivers:  # `run` stores by default; `send`, in every release, does not
+        storage = "file_storage" if stored else "none"
+        queue = exporter.get("sending_queue", {}) | {"storage": storage}
         exporter = exporter | {"sending_queue": queue}
     parts = {
         "receivers": receivers or {},

@@ -2,12 +2,9 @@
 # acl-lineage doctor --config examples/datahub.yaml
 # acl-lineage send examples/sample-facts.jsonl --config examples/datahub.yaml
 receivers:
-  otlp:
-    protocols:
-      http: {endpoint: 127.0.0.1:4318}
+  otlp:  # OTLP/HTTP on 127.0.0.1:4318
 
 processors:
-  sql:
   identity: {level: client}
 
 exporters:
@@ -20,16 +17,6 @@ exporters:
     namespaces:
       # Join the tables that DataHub's own Postgres connector has catalogued.
       "postgres://pg.prod:5432": {platform: postgres}
-    sending_queue: {storage: file_storage}
 
 extensions:
-  file_storage: {directory: ./state}
-  status: {endpoint: 127.0.0.1:13133}
-
-service:
-  extensions: [file_storage, status]
-  pipelines:
-    logs:
-      receivers: [otlp]
-      processors: [sql, identity]
-      exporters: [datahub]
+  status:  # the page, on 127.0.0.1:13133

@@ -12,13 +12,7 @@ from acl_lineage_pipeline import Pipeline
 from acl_lineage_pipeline.sdk import LineageLogProcessor, emit_row
 
 pipeline = Pipeline.from_dict(
-    {
-        "processors": {"sql": None, "identity": None},
-        "exporters": {"openlineage": None},
-        "service": {
-            "pipelines": {"logs": {"processors": ["sql", "identity"], "exporters": ["openlineage"]}}
-        },
-    }
+    {"processors": {"identity": None}, "exporters": {"openlineage": None}}
 )
 provider = LoggerProvider()
 provider.add_log_record_processor(LineageLogProcessor(pipeline))

@@ -1,13 +1,10 @@
 # The first tier: facts from OTLP, stripped, into a topic. kafka-out.yaml reads them.
 #   acl-lineage run --config examples/kafka-in.yaml
 receivers:
-  otlp:
-    protocols:
-      http: {endpoint: 127.0.0.1:4318}
+  otlp:  # OTLP/HTTP on 127.0.0.1:4318
 
 # A topic keeps what it is given, so what must not leave is stripped here.
 processors:
-  sql: {mode: normalize}
   identity: {level: client}
 
 exporters:
@@ -15,19 +12,6 @@ exporters:
     brokers: ["${env:KAFKA_BROKER:-localhost:9092}"]
     logs: {topic: lineage_facts, encoding: otlp_proto}
     producer: {compression: zstd}
-    # A fact is acknowledged once it is on disk, and waits there for as long as Kafka is away.
-    sending_queue: {storage: file_storage}
     # tls: {ca_file: /etc/kafka/ca.pem}
     # auth:
     #   sasl: {mechanism: SCRAM-SHA-512, username: lineage, password_env: KAFKA_PASSWORD}
-
-extensions:
-  file_storage: {directory: ./state}
-
-service:
-  extensions: [file_storage]
-  pipelines:
-    logs:
-      receivers: [otlp]
-      processors: [sql, identity]
-      exporters: [kafka]

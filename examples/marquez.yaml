@@ -2,12 +2,9 @@
 #   acl-lineage doctor --config examples/marquez.yaml
 #   acl-lineage send examples/sample-facts.jsonl --config examples/marquez.yaml
 receivers:
-  otlp:
-    protocols:
-      http: {endpoint: 127.0.0.1:4318}
+  otlp:  # OTLP/HTTP on 127.0.0.1:4318
 
 processors:
-  sql: {mode: normalize}
   identity: {level: client}
 
 exporters:
@@ -18,10 +15,3 @@ exporters:
     # Where Airflow, dbt or Spark already report the same tables under other names:
     # namespaces:
     #   postgres://pg.prod:5432: {namespace: "postgres://db.internal:5432"}
-
-service:
-  pipelines:
-    logs:
-      receivers: [otlp]
-      processors: [sql, identity]
-      exporters: [marquez]

@@ -10,19 +10,8 @@ receivers:
         issuer: https://login.example.com/realms/main
         client_id: acl-lineage
         client_secret_env: ACL_LINEAGE_CLIENT_SECRET
-processors:
-  sql:
 exporters:
   marquez:
     endpoint: https://marquez.example.com:5000
-    sending_queue: {storage: file_storage}
 extensions:
-  file_storage: {directory: ./state}
   status:
-service:
-  extensions: [file_storage, status]
-  pipelines:
-    logs:
-      receivers: [duckdb_acl]
-      processors: [sql]
-      exporters: [marquez]

@@ -2,12 +2,7 @@
 # acl-lineage doctor --config examples/openmetadata.yaml
 # acl-lineage send examples/sample-facts.jsonl --config examples/openmetadata.yaml
 receivers:
-  otlp:
-    protocols:
-      http: {endpoint: 127.0.0.1:4318}
-
-processors:
-  sql:
+  otlp:  # OTLP/HTTP on 127.0.0.1:4318
 
 exporters:
   openmetadata:
@@ -18,15 +13,3 @@ exporters:
     # To join the tables that OpenMetadata's own connector has catalogued:
     # namespaces:
     #   "postgres://pg.prod:5432": {service: pg_prod}
-    sending_queue: {storage: file_storage}
-
-extensions:
-  file_storage: {directory: ./state}
-
-service:
-  extensions: [file_storage]
-  pipelines:
-    logs:
-      receivers: [otlp]
-      processors: [sql]
-      exporters: [openmetadata]

@@ -3,12 +3,9 @@
 #   acl-lineage doctor --config examples/purview.yaml
 #   acl-lineage send examples/sample-facts.jsonl --config examples/purview.yaml
 receivers:
-  otlp:
-    protocols:
-      http: {endpoint: 127.0.0.1:4318}
+  otlp:  # OTLP/HTTP on 127.0.0.1:4318
 
 processors:
-  sql: {mode: normalize}
   identity: {level: client}
 
 exporters:
@@ -27,16 +24,6 @@ exporters:
         - type: postgresql_table
           qualified_name: "postgresql://servers/pg.prod:5432/dbs/{database}/schemas/{schema}/tables/{table}"
     repeat_interval: 5m  # a run that adds nothing is looked at once in this time
-    sending_queue: {storage: file_storage}
 
 extensions:
-  file_storage: {directory: ./state}
-  status: {endpoint: 127.0.0.1:13133}
-
-service:
-  extensions: [file_storage, status]
-  pipelines:
-    logs:
-      receivers: [otlp]
-      processors: [sql, identity]
-      exporters: [purview]
+  status:  # the page, on 127.0.0.1:13133

@@ -2,11 +2,7 @@
 #   CREATE PERSISTENT SECRET ol_key IN corp (TYPE openlineage, API_KEY '...');
 # See docs/how-to/node.md, "The key in tresor".
 receivers:
-  otlp:
-    protocols:
-      http: {endpoint: 127.0.0.1:4318}
-processors:
-  sql:
+  otlp:  # OTLP/HTTP on 127.0.0.1:4318
 exporters:
   openlineage:
     endpoint: https://lineage.example.com
@@ -18,10 +14,3 @@ extensions:
     oidc:
       client_id: acl-lineage
       client_secret_env: ACL_LINEAGE_CLIENT_SECRET
-service:
-  extensions: [tresor/corp]
-  pipelines:
-    logs:
-      receivers: [otlp]
-      processors: [sql]
-      exporters: [openlineage]

@@ -4,7 +4,6 @@ receivers:
   file_log:
     include: [facts/*.jsonl]
 processors:
-  sql:
   physical:
   identity:
     level: none
@@ -20,9 +19,8 @@ service:
   pipelines:
     logs/local:
       receivers: [file_log]
-      processors: [sql]
       exporters: [catalog]
     logs/shared:
       receivers: [file_log]
-      processors: [sql, physical, identity]
+      processors: [physical, identity]
       exporters: [openlineage]

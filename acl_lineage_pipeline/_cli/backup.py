@@ -31,9 +31,12 @@ def backup(directory: Path, files: Sequence[str], assignments: Sequence[str]) ->
     The service may be running. To restore, stop it and put each file back where backup.json says,
     with no -wal or -shm file beside it.
     """
-    originals = _files_of(kept.config_of(files, assignments))
+    config = kept.config_of(files, assignments)
+    originals = _files_of(config)
+    if config.default_store and not config.default_store.directory.exists():
+        originals.pop(database.FILE_NAME, None)  # only `send` has used this config
     if not originals:
-        raise ConfigError("the config has neither `file_storage` nor a `catalog` exporter")
+        raise ConfigError("the config has neither a store nor a `catalog` exporter")
     for original in originals.values():
         if not original.is_file():
             raise ConfigError(f"there is no {original} to copy")

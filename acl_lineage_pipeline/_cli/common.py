@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 
 import click
 
-from .._config.loader import Source, default_config
+from .._config.defaults import default_config
+from .._config.loader import Source
 from .._config.model import Config, LogsConfig
 from .._service.logs import ROOT
 from .._service.loops import new_loop

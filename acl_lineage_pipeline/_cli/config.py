@@ -13,7 +13,7 @@ from . import common
 
 
 def _load(files: Sequence[str], assignments: Sequence[str]) -> Config:
-    config = load(common.sources(files), assignments, needs=["exporters"])
+    config = load(common.sources(files), assignments, needs=["exporters"], default_store=True)
     common.say_warnings(config)
     return config
 

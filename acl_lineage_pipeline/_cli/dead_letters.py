@@ -44,7 +44,7 @@ def _directory(config: Config) -> Path:
 
 def _storage_only(files: Sequence[str], assignments: Sequence[str]) -> Config:
     skips = ["receivers", "processors", "exporters"]
-    return load(common.sources(files), assignments, needs=[], skips=skips)
+    return load(common.sources(files), assignments, needs=[], skips=skips, default_store=True)
 
 
 @contextlib.contextmanager
@@ -108,7 +108,13 @@ def retry(
     except database.InUse:
         click.echo(f"{count} handed to the running service")
         raise SystemExit(int(missing)) from None
-    config = load(common.sources(files), assignments, needs=["exporters"], skips=["receivers"])
+    config = load(
+        common.sources(files),
+        assignments,
+        needs=["exporters"],
+        skips=["receivers"],
+        default_store=True,
+    )
     status = common.run_loop(_deliver(without_listeners(config)))
     failed = common.report_problems(status)
     with _opened(storage) as db:

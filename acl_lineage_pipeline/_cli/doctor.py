@@ -27,7 +27,7 @@ def doctor(files: Sequence[str], assignments: Sequence[str], as_json: bool) -> N
 
     It sends no fact, and is safe beside a running service.
     """
-    config = load(common.sources(files), assignments, needs=["exporters"])
+    config = load(common.sources(files), assignments, needs=["exporters"], default_store=True)
     common.say_warnings(config)
     common.set_up_logging(config.service.telemetry.logs)
     findings = common.run_loop(_examine(config))

@@ -37,9 +37,13 @@ class KeptState(NamedTuple):
 
 
 def config_of(files: Sequence[str], assignments: Sequence[str]) -> Config:
-    if not files:
-        raise click.UsageError("name the service's config with --config")
-    config = load(common.sources(files), assignments, needs=["exporters"], skips=["receivers"])
+    config = load(
+        common.sources(files),
+        assignments,
+        needs=["exporters"],
+        skips=["receivers"],
+        default_store=True,
+    )
     common.set_up_logging(config.service.telemetry.logs)
     return without_listeners(config)
 
@@ -47,7 +51,7 @@ def config_of(files: Sequence[str], assignments: Sequence[str]) -> Config:
 def storage_of(config: Config) -> Path:
     """The directory of a store that exists."""
     if (spec := storage_spec(config)) is None:
-        raise ConfigError("the config has no `file_storage`, so no state is kept between runs")
+        raise ConfigError("the config's queues are in memory, so no state is kept between runs")
     directory = Path(spec.config.directory)
     if not (directory / database.FILE_NAME).exists():
         raise ConfigError(f"there is no store at {directory / database.FILE_NAME}")

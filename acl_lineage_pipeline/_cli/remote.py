@@ -117,13 +117,13 @@ class Address:
         host, _, port = listener.endpoint.rpartition(":")
         host = "localhost" if host in ("", "0.0.0.0", "[::]") else host
         token = ""
-        if listener.auth and listener.auth.token_file:
+        if listener.token and listener.token.token_file:
             try:
-                token = read_secret_file(listener.auth.token_file)
+                token = read_secret_file(listener.token.token_file)
             except KeyUnavailable as error:
                 raise ConfigError(str(error)) from None
-        elif listener.auth:
-            token = os.environ.get(listener.auth.token_env or "", "").strip()
+        elif listener.token:
+            token = os.environ.get(listener.token.token_env or "", "").strip()
         return f"{'https' if listener.tls else 'http'}://{host}:{port}", token
 
 

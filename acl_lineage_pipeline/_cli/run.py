@@ -3,16 +3,21 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 
 import click
 
 from .._config import tree
+from .._config.default_store import existing_stores
 from .._config.loader import load
 from .._config.model import Config
+from .._service.components import storage_spec
 from .._service.logs import ComponentLogger
 from .._service.service import Service
+from .._storage import database, tables
 from ..component import in_thread
 from ..errors import Busy, ConfigError
 from . import common, hangup
@@ -28,7 +33,7 @@ def run(files: Sequence[str], assignments: Sequence[str], watch: bool) -> None:
 
     With no config: OTLP/HTTP on 127.0.0.1:4318, through `sql`, to OPENLINEAGE_URL.
     """
-    config_files = _Files(partial(load, common.sources(files), assignments))
+    config_files = _Files(partial(load, common.sources(files), assignments, default_store=True))
     with contextlib.suppress(click.Abort):  # stopped while it started, so nothing is lost
         raise SystemExit(common.run_loop(_serve(config_files, watch)))
 
@@ -62,7 +67,14 @@ async def _serve(files: _Files, watch: bool) -> int:
     loading = asyncio.create_task(in_thread(files.load))
     if not await common.unless_stopped(asyncio.wait([loading]), stop):
         raise click.Abort
-    async with common.serving(loading.result(), stop) as service:
+    config = loading.result()
+    if config.default_store and storage_spec(config):
+        config.default_store.create()
+    async with common.serving(config, stop) as service:
+        if storage := storage_spec(config):
+            log.info("the store is in %s", os.path.abspath(storage.config.directory))
+        for warning in _stranded_facts(config, list(files.seen)):
+            log.warning("%s", warning)
         log.info("ready")
         await common.unless_stopped(_keep_reloading(service, files, reload, watch), stop)
     exporters = {n: b for n, b in service.status()["exporters"].items() if not b.get("retired")}
@@ -70,6 +82,29 @@ async def _serve(files: _Files, watch: bool) -> int:
         log.info("stopped: %s sent %d of %d", name, counters["sent"], counters["events"])
     # What a stored queue still holds is safe, and what went wrong earlier was logged then.
     return int(any(counters["lost_stopped"] for counters in exporters.values()))
+
+
+def _stranded_facts(config: Config, files: Sequence[str]) -> Iterator[str]:
+    """Yield a warning for each default store whose queued facts no config would deliver.
+
+    That happens when a config file is moved, or when it gains a `file_storage` of its own.
+    """
+    in_use = Path(storage.config.directory) if (storage := storage_spec(config)) else None
+    own_files = set(map(os.path.abspath, files))
+    for store in existing_stores():
+        is_ours = bool(store.files) and own_files.issuperset(store.files)
+        if store.directory == in_use or (not is_ours and all(map(os.path.exists, store.files))):
+            continue
+        with (
+            contextlib.suppress(ConfigError, sqlite3.Error),
+            contextlib.closing(database.lock(store.directory)),
+            contextlib.closing(database.connect_read_only(store.directory)) as db,
+        ):
+            if count := sum(tables.queue_lengths(db).values()):
+                yield (
+                    f"{count} facts that were accepted under {', '.join(store.files)} wait in "
+                    f"{store.directory}; to deliver them, name that as `file_storage.directory`"
+                )
 
 
 async def _keep_reloading(

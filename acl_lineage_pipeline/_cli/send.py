@@ -12,7 +12,8 @@ from typing import Any
 import attrs
 import click
 
-from .._config.loader import default_config, load
+from .._config.defaults import default_config
+from .._config.loader import load
 from .._config.model import Config
 from .._service.service import Service, without_listeners
 from ..component import in_thread
@@ -74,8 +75,7 @@ def _giving_up(config: Config) -> Config:
         if not spec.config.sending_queue.storage:
             retries = _RETRIES if retry.max_retries is None else retry.max_retries
             retry = attrs.evolve(retry, max_retries=retries, on_refused_key="reject")
-            settings = attrs.evolve(spec.config, retry_on_failure=retry)
-            exporters[name] = attrs.evolve(spec, config=settings)
+            exporters[name] = spec.with_settings(retry_on_failure=retry)
     return attrs.evolve(config, components=config.components | {"exporters": exporters})
 
 

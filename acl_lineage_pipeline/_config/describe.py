@@ -8,6 +8,7 @@ import attrs
 
 from ..errors import ConfigError
 from . import plugins
+from .defaults import NO_STORAGE
 from .kinds import Kind, fields_of
 from .model import Config, ServiceSection
 from .units import DURATION_PATTERN, SIZE_PATTERN, format_duration, format_size
@@ -26,6 +27,9 @@ def as_data(config: Config, *, redact: bool) -> dict[str, Any]:
         for kind, specs in config.components.items()
         if specs
     }
+    # A queue in memory has no `storage`, which would load as the default.
+    for settings in data.get("exporters", {}).values():
+        settings["sending_queue"].setdefault("storage", NO_STORAGE)
     return data | {"service": section(config.service)}
 
 
@@ -33,7 +37,7 @@ def _plain(kind: Kind, value: Any, redact: bool = False) -> Any:
     match kind.name:
         case _ if value is None:
             return None
-        case "section":
+        case "section" if value not in kind.words:
             return {
                 name: _plain(field_kind, getattr(value, name), redact)
                 for name, (_, field_kind) in fields_of(kind.of).items()
@@ -92,7 +96,7 @@ def _type_name(kind: Kind) -> str:
         return ", ".join(map(str, kind.of))
     if kind.name in ("list", "map"):
         return f"{kind.name} of {_type_name(kind.of)}"
-    return "string" if kind.name == "opaque" else kind.name
+    return "string" if kind.name == "opaque" else " or ".join((kind.name, *kind.words))
 
 
 def json_schema(distribution: str | None = None) -> dict[str, Any]:
@@ -123,6 +127,7 @@ def _schema(kind: Kind, definitions: dict[str, Any]) -> dict[str, Any]:
             return {"type": ["string", "number", "null"]}
         case "section":
             forms = [{"$ref": f"#/$defs/{_define(kind.of, definitions)}"}]
+            forms += [{"const": word} for word in kind.words]
         case "map":
             forms = [{"type": "object", "additionalProperties": _schema(kind.of, definitions)}]
         case "list":

@@ -11,7 +11,7 @@ _KEYS = {
     "sending_queue::block_on_overflow": "use `on_overflow: backpressure` or `drop`",
     "sending_queue::sizer": "`queue_size` counts facts, and `max_size` bytes",
     "sending_queue::batch": "use `batch_size`",
-    "sending_queue::wait_for_result": "use `storage`: a fact is then on disk when it is accepted",
+    "sending_queue::wait_for_result": "remove it; a fact is on disk when it is accepted",
     "tls::insecure": "remove it; an `http://` endpoint uses no TLS",
     "tls::insecure_skip_verify": _ALWAYS_CHECKED,
     "tls::server_name_override": _ALWAYS_CHECKED,

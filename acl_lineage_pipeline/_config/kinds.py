@@ -16,6 +16,8 @@ class Kind:
     of: Any = None
     """The choices, the items' kind, or the section's class."""
     optional: bool = False
+    words: tuple[str, ...] = ()
+    """What may be written in place of a section, such as `none`."""
 
 
 def kind_of(annotation: Any) -> Kind:
@@ -24,6 +26,8 @@ def kind_of(annotation: Any) -> Kind:
         others = [argument for argument in arguments if argument is not type(None)]
         if len(others) == 1:
             return attrs.evolve(kind_of(others[0]), optional=True)
+        if len(others) == 2 and attrs.has(others[0]) and typing.get_origin(others[1]) is Literal:
+            return Kind("section", others[0], optional=True, words=typing.get_args(others[1]))
     elif origin is Annotated:
         known = arguments[1] in ("duration", "size", "opaque")
         return Kind(arguments[1]) if known else kind_of(arguments[0])

@@ -1,8 +1,10 @@
-"""`${env:NAME}`, `${NAME}`, `${env:NAME:-default}`, `${file:PATH}` and `$$`."""
+"""Expands `${env:NAME}`, `${NAME}`, `${env:NAME:-default}`, `${file:PATH}` and `$$`."""
 
 import os
 import re
 from collections.abc import Callable
+
+import attrs
 
 from ..errors import ConfigError
 from .tree import Node, parse
@@ -14,25 +16,34 @@ _MAX_CHARACTERS = 8 << 20
 
 
 class References:
+    """Expands the references of one config, within a bound on their number and size."""
+
     def __init__(self, read: Callable[[str], str]) -> None:
         self.warnings: list[str] = []
         self._read = read
         self._count = 0
         self._characters = 0
 
-    def expand(self, node: Node) -> Node:
+    def expand(self, node: Node, *, required: bool = False) -> Node:
+        """Return the tree with each reference replaced by its text.
+
+        A variable that is not set is empty and gets a warning, unless variables are `required`.
+        They are in the processors, where an empty pattern would let everything through.
+        """
         if isinstance(node.value, dict):
-            return Node({key: self.expand(item) for key, item in node.value.items()}, node.place)
+            items = node.value.items()
+            return Node({k: self.expand(v, required=required) for k, v in items}, node.place)
         if isinstance(node.value, list):
-            return Node([self.expand(item) for item in node.value], node.place)
+            return Node([self.expand(item, required=required) for item in node.value], node.place)
         if node.value is None or "$" not in node.value:
             return node
-        return self._expand_text(node.value, node)
+        return self._expand_text(node.value, attrs.evolve(node, needs_variables=required))
 
     def as_yaml(self, node: Node) -> Node:
-        """What a node means to a setting that is not a string."""
+        """Parse a node whose whole text came from a reference. Any other is returned as it is."""
         while node.from_reference and isinstance(node.value, str):
-            node = self.expand(parse(node.value, node.place, lines=False))
+            parsed = parse(node.value, node.place, lines=False)
+            node = self.expand(parsed, required=node.needs_variables)
         return node
 
     def _expand_text(self, text: str, node: Node) -> Node:
@@ -50,7 +61,8 @@ class References:
         if len(open_references) > 1:
             raise node.error("", "`${` is never closed; write `$$` for a literal `$`")
         pieces = open_references[0]
-        return Node("".join(pieces), node.place, only_references and len(pieces) == 1)
+        is_whole = only_references and len(pieces) == 1
+        return attrs.evolve(node, value="".join(pieces), from_reference=is_whole)
 
     def _look_up(self, reference: str, node: Node) -> str:
         self._count += 1
@@ -64,6 +76,9 @@ class References:
         elif match := _VARIABLE.fullmatch(reference):
             name, default = match.groups()
             if name not in os.environ and default is None:
+                if node.needs_variables:
+                    hint = f"set it, or write ${{env:{name}:-}} if it may be empty"
+                    raise node.error("", f"the variable {name} is not set; {hint}")
                 self.warnings.append(f"{node.place}: the variable {name} is not set")
             text = os.environ.get(name, default or "")
         else:

@@ -88,7 +88,7 @@ class Reader:
         raise node.error(path, cause)
 
     def _is_unset(self, kind: Kind, node: Node) -> bool:
-        if kind.name == "section":
+        if kind.name == "section" and not kind.words:
             return False  # `http:` with no value turns the section on
         if kind.name in ("string", "opaque"):
             return node.value is None
@@ -96,6 +96,9 @@ class Reader:
 
     def read(self, kind: Kind, node: Node, path: str) -> Any:
         if kind.name == "section":
+            word = self._references.as_yaml(node).value if kind.words else None
+            if isinstance(word, str) and word.lower() in kind.words:
+                return word.lower()
             return self.section(kind.of, node, path)
         if kind.name == "map":
             children = self.mapping(node, path).items()

@@ -28,6 +28,8 @@ class Node:
     place: str
     from_reference: bool = False
     """The whole text came from `${...}`; a setting that is not a string reads it as YAML."""
+    needs_variables: bool = False
+    """If that YAML names a variable that is not set, it is an error and not a warning."""
 
     def error(self, path: str, cause: str) -> ConfigError:
         return ConfigError(printable(": ".join(filter(None, (self.place, path, cause)))))

@@ -55,7 +55,7 @@ class RetryPolicy:
         """The policy that `retry_on_failure` means for a stored queue, or for one in memory."""
         retries = config.max_retries if config.enabled else 0
         endless = {Cause.NO_KEY} if durable else set()
-        if retries is None:
+        if retries is None or (durable and not config.enabled):
             endless.add(Cause.OUTAGE)
         if config.on_refused_key == "wait":
             endless |= {Cause.KEY_REFUSED, Cause.FORBIDDEN, Cause.NO_KEY}
@@ -69,7 +69,7 @@ class RetryPolicy:
 
     @property
     def waits_out_outages(self) -> bool:
-        return Cause.OUTAGE in self.endless
+        return Cause.OUTAGE in self.endless and self.retries > 0
 
     def is_outage(self, cause: Cause) -> bool:
         """Whether other facts would fail in the same way."""

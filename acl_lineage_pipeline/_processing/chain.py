@@ -23,6 +23,7 @@ class Chain:
         places = list(enumerate(self.processors))
         self._renamers = [(place, p) for place, p in places if isinstance(p, Renamer)]
         self._filters = [(place, p) for place, p in places if p.idempotent]
+        self._relays_raw_events = all(p._keeps_raw_event for p in self.processors)
         self._last_plugin = max(
             (place for place, p in places if not isinstance(p, Remover | Renamer)), default=-1
         )
@@ -34,7 +35,7 @@ class Chain:
 
     def process(self, facts: Sequence[Fact], tally: Tally) -> Sequence[Fact]:
         """The facts that pass. Counts go to `tally`, since a refused batch will come again."""
-        if self.processors:
+        if not self._relays_raw_events:
             facts = [_without_raw_event(fact) if fact._verbatim else fact for fact in facts]
         for processor in self.processors:
             kept = []
@@ -44,7 +45,7 @@ class Chain:
                 try:
                     result = processor.process(fact) if built_in else _apply(processor, fact)
                     if result is not None:
-                        kept.append(result)
+                        kept.append(_with_raw_event(result, fact) if fact._verbatim else result)
                 except Exception as error:
                     _report(processor, error)
                     failed += 1
@@ -61,7 +62,8 @@ class Chain:
         """
         if not self._filters:
             return fact
-        kept = _without_raw_event(fact) if fact._verbatim else fact
+        relays = self._relays_raw_events
+        kept = _without_raw_event(fact) if fact._verbatim and not relays else fact
         for place, processor in self._filters:
             try:
                 if isinstance(processor, Remover):
@@ -76,7 +78,7 @@ class Chain:
             if result is None:
                 return None
             kept = result
-        return kept
+        return _with_raw_event(kept, fact) if fact._verbatim and relays else kept
 
     def _spellings(self, fact: Fact, place: int) -> Sequence[Fact]:
         """A kept fact with the names that the processor at `place` would see in it today."""
@@ -97,6 +99,12 @@ class Chain:
 def _without_raw_event(fact: Fact) -> Fact:
     """A relay would send the event as it came, with all that no processor can see."""
     return fact.replace()
+
+
+def _with_raw_event(processed: Fact, original: Fact) -> Fact:
+    """Give a processed fact its raw event back, for exporters that relay events as they came."""
+    object.__setattr__(processed, "_verbatim", original._verbatim)
+    return processed
 
 
 def _apply(processor: Processor[Any], fact: Fact) -> Fact | None:

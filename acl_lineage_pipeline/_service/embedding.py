@@ -9,7 +9,8 @@ from concurrent.futures import Future
 from itertools import islice
 from typing import Any, Self, TypeVar
 
-from .._config.loader import NoEndpoint, Source, load
+from .._config.defaults import NoEndpoint
+from .._config.loader import Source, load
 from .._config.model import Config
 from .._formats.decode.check import checked
 from .._formats.reading import NoLineage

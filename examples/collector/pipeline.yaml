@@ -7,16 +7,8 @@ receivers:
       grpc:
 
 processors:
-  sql:
   physical:
   identity:
 
 exporters:
   openlineage:
-
-service:
-  pipelines:
-    logs:
-      receivers: [otlp]
-      processors: [sql, physical, identity]
-      exporters: [openlineage]

@@ -13,13 +13,11 @@ data:
             endpoint: ${env:POD_IP}:4318
             auth: {token_env: ACL_LINEAGE_TOKEN}
     processors:
-      sql:
       identity:
     exporters:
       catalog:
         path: lineage.db
         reconcile_interval: 1h
-        sending_queue: {storage: file_storage}
     extensions:
       file_storage: {directory: state}
       status:
@@ -29,13 +27,6 @@ data:
       telemetry:
         prometheus:
           endpoint: ${env:POD_IP}:8888
-    service:
-      extensions: [file_storage, status, telemetry]
-      pipelines:
-        logs:
-          receivers: [otlp]
-          processors: [sql, identity]
-          exporters: [catalog]
 ---
 apiVersion: v1
 kind: Service

@@ -47,6 +47,7 @@ class CatalogExporter(Exporter[CatalogConfig]):
     """Keeps datasets, column lineage, role tags and their history in one SQLite file."""
 
     Config = CatalogConfig
+    _needs_grants = True
     gauges: ClassVar[Mapping[str, str]] = {
         "findings": "Exposures that no policy accepts, one for each role and field.",
         "unchecked": "Places that withheld data may reach, where the facts cannot tell.",

@@ -19,6 +19,10 @@ class MarquezExporter(SyncedExporter[MarquezConfig]):
     Config = MarquezConfig
     batches = False  # Marquez takes one event a request, so facts go side by side instead
 
+    @classmethod
+    def _added_paths(cls, config: MarquezConfig) -> tuple[str, ...]:
+        return cls._OPENLINEAGE_PATHS
+
     def target(self) -> MarquezTarget:
         return MarquezTarget(Api(self.http), self.config.namespaces)
 

@@ -39,6 +39,10 @@ class IdentityProcessor(Remover[IdentityConfig]):
     Config = IdentityConfig
     _key: bytes
 
+    @classmethod
+    def _removes_grants(cls, config: IdentityConfig) -> bool:
+        return not config.role_tags
+
     async def start(self) -> None:
         if self.config.level != "pseudonym":
             return

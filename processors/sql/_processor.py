@@ -20,8 +20,13 @@ _MAX_CACHED_LENGTH = 2048
 
 @attrs.frozen(kw_only=True)
 class SqlConfig:
-    mode: Literal["normalize", "drop"] = setting(
-        "normalize", doc="Turn constants into `?` and remove comments, or remove the statement."
+    mode: Literal["normalize", "drop", "keep"] = setting(
+        "normalize",
+        doc="Turn constants into `?` and remove comments; remove the statement; or change nothing.",
+    )
+    keep_relayed: bool = setting(
+        False,
+        doc='Let `keep_facets: ["*"]` relay events as they came. On where `sql` is not listed.',
     )
 
 
@@ -33,18 +38,23 @@ class SqlProcessor(Remover[SqlConfig]):
     def __init__(self, config: SqlConfig, context: Context) -> None:
         super().__init__(config, context)
         self._columns: ColumnCleaner = context.memory.setdefault("columns", ColumnCleaner())
+        self._keeps_raw_event = config.keep_relayed or config.mode == "keep"
         self._recent: dict[str, str] = {}
 
     async def start(self) -> None:
         self.context.counters["unreadable"] += 0  # shown from the start
 
     def process(self, fact: Fact) -> Fact:
+        if self.config.mode == "keep":
+            return fact
         sql = fact.sql and self._statement(fact)
         if sql is None:
             self.context.counters["unreadable"] += 1
         return self._columns.clean(fact if sql == fact.sql else _with_sql(fact, sql))
 
     def recheck(self, fact: Fact, spellings: Sequence[Fact]) -> Fact:
+        if self.config.mode == "keep":
+            return fact
         sql = fact.sql and self._statement(fact)
         return self._columns.clean(fact if sql == fact.sql else _with_sql(fact, sql))
 

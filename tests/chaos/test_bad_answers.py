@@ -76,7 +76,7 @@ def test_the_class_of_error(service, tmp_path, report, fault):
             retry = QUICK_RETRIES | {"on_refused_key": "reject"}
             bounded = {"retry_on_failure": retry | {"max_retries": 2}}
             exporters[f"{name}-memory"] = (
-                stored(**settings, **route) | bounded | {"sending_queue": {}}
+                stored(**settings, **route) | bounded | {"sending_queue": {"storage": "none"}}
             )
             exporters[f"{name}-stored"] = stored(**settings, **route) | (
                 {"retry_on_failure": retry} if kind == "outage" else bounded

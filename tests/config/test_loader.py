@@ -191,9 +191,19 @@ def test_an_unset_variable_warns(loaded):
     assert exporter(config).timeout == 5
 
 
-def test_a_processor_in_no_pipeline_warns(loaded):
-    [warning] = loaded(YAML.replace("[sql]", "[]")).warnings
-    assert warning == "0.yaml:6: the processor `sql` is in no pipeline, so it does nothing"
+def test_an_unset_variable_in_a_processor_is_refused(loaded, tmp_path):
+    (tmp_path / "rule.yaml").write_text("datasets: ['${env:UNSET_HERE}.*']")
+    for rule in ("{datasets: ['${env:UNSET_HERE}.*']}", "'${file:rule.yaml}'"):
+        text = YAML.replace("  sql:", f"  filter: {{exclude: [{rule}]}}").replace(
+            "[sql]", "[filter]"
+        )
+        with pytest.raises(ConfigError, match="UNSET_HERE is not set; set it"):
+            loaded(text)
+
+
+def test_a_filter_in_no_pipeline_is_refused(loaded):
+    with pytest.raises(ConfigError, match="yaml:7: processors::physical: it is in no pipeline"):
+        loaded(YAML.replace("  sql:", "  sql:\n  physical:"))
 
 
 def test_a_default_key_that_a_second_exporter_turns_off_warns(monkeypatch):
@@ -225,8 +235,11 @@ def test_files_merge_and_set_comes_last(loaded):
     config = loaded(YAML, later, sets=["exporters.openlineage.timeout=7s"])
     assert (exporter(config).timeout, exporter(config).batch) == (7, True)
     assert exporter(config).endpoint.endswith("/base")
-    replaced = loaded(YAML, sets=["service::pipelines::logs::processors=[]"])
-    assert replaced.components["processors"] == {}
+    replaced = loaded(
+        YAML.replace("  sql:", ""),
+        sets=["service::pipelines::logs::processors=[sql/2]", "processors::sql/2="],
+    )
+    assert replaced.service.pipelines["logs"].processors == ("sql/2",)
     with pytest.raises(ConfigError, match="`sql` is not defined"):
         loaded(YAML, "processors:")
 

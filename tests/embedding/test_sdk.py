@@ -231,7 +231,7 @@ def test_the_exporters_shutdown_uses_its_timeout():
 @pytest.mark.parametrize("stored", [False, True])
 def test_with_the_backend_down_a_flush_is_true_only_for_what_is_stored(tmp_path, stored):
     with running_sink(lambda request: 503) as sink:
-        queue = {"storage": "file_storage" if stored else None}
+        queue = {"storage": "file_storage" if stored else "none"}
         retries = {"initial_interval": "100ms", "max_retries": 2}
         settings = config(sink.url, sending_queue=queue, retry_on_failure=retries)
         settings["extensions"] = {"file_storage": {"directory": str(tmp_path)}}

@@ -92,10 +92,8 @@ def test_every_config_loads_and_fits_the_schema(text, monkeypatch):
     config = yaml.safe_load(text)
     schema = json.loads((ROOT / "docs" / "config.schema.json").read_text())
     Draft202012Validator(schema).validate(config)
-    if "pipelines" not in config.get("service", {}):  # an excerpt
-        extensions = {"file_storage": None} | config.get("extensions", {})
-        used = config_for(config.get("exporters", {}), extensions=extensions)["service"]
-        config |= {"extensions": extensions, "service": config.get("service", {}) | used}
+    if "file_storage" in text and "pipelines" not in config.get("service", {}):  # an excerpt
+        config["extensions"] = {"file_storage": None} | config.get("extensions", {})
     assert load([config], needs=[]).service.pipelines
 
 

@@ -35,7 +35,7 @@ def books(pipeline):
 def test_100_reloads_under_load_lose_nothing(sink, tmp_path, stored):
     def version(number):
         processors = {"sql": {"mode": ("normalize", "drop")[number % 2]}}
-        queue = {"num_consumers": 1 + number % 7, "storage": "file_storage" if stored else None}
+        queue = {"num_consumers": 1 + number % 7, "storage": "file_storage" if stored else "none"}
         made = config(sink.url, processors=processors, timeout=60 + number, sending_queue=queue)
         made["extensions"] = {"file_storage": {"directory": tmp_path}}
         made["service"]["extensions"] = ["file_storage"]

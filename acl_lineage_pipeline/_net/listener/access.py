@@ -32,27 +32,21 @@ def bind(config: ListenerConfig) -> tuple[socket.socket, str]:
 
 
 class Access:
-    """Checks bearer tokens. Made at the start: it reads the token, and warns of an open door."""
+    """Checks bearer tokens. Creating it reads the token, and raises `ConfigError` without one."""
 
     def __init__(self, config: ListenerConfig, logger: logging.Logger) -> None:
-        self._auth = config.auth
+        self._auth = config.token
         self._digest = b""
         self._expires = 0.0
-        if config.auth:
+        if config.is_open_by_mistake:  # a plugin's own listener, which `validate` could not see
+            raise ConfigError(f"{config.endpoint} is not loopback and has no `auth`")
+        if self._auth:
             try:
-                self._expected(config.auth)
+                self._expected(self._auth)
             except KeyUnavailable as error:
                 raise ConfigError(f"auth: {error}") from None
-        if config.loopback:
-            return
-        if not config.auth and not (config.tls and config.tls.client_ca_file):
-            logger.warning(
-                "%s is not loopback and has no auth: anyone who can reach it can use it; "
-                "set `auth` or `tls.client_ca_file`",
-                config.endpoint,
-            )
-        elif not config.tls:
-            logger.warning("%s has no `tls`: its token travels in the clear", config.endpoint)
+            if not (config.loopback or config.tls):
+                logger.warning("%s has no `tls`: its token travels in the clear", config.endpoint)
 
     def allows(self, authorization: str) -> bool:
         """Judge an Authorization header. Raises `KeyUnavailable` if the token cannot be read."""

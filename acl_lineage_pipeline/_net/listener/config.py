@@ -2,6 +2,7 @@
 
 import re
 import ssl
+from typing import ClassVar, Literal
 
 import attrs
 
@@ -65,9 +66,14 @@ class ListenerAuthConfig:
 class ListenerConfig:
     """The settings that every listening component has."""
 
+    needs_auth: ClassVar[bool] = True
+    """Whether it is refused beyond loopback with no token and no client certificates."""
+
     endpoint: str = setting(doc="host:port; port 0 takes a free one.", validator=host_and_port)
     tls: ListenerTlsConfig | None = setting(None, doc="Serve TLS.")
-    auth: ListenerAuthConfig | None = setting(None, doc="Ask for a bearer token.")
+    auth: ListenerAuthConfig | Literal["none"] | None = setting(
+        None, doc="Ask for a bearer token. Beyond loopback, `none` lets anyone in."
+    )
     max_connections: int = setting(256, doc="Further connections are closed at once.", minimum=1)
     read_header_timeout: Duration = setting(
         10.0, doc="For a handshake, and for a request's headers.", minimum=0.001
@@ -89,3 +95,18 @@ class ListenerConfig:
     def loopback(self) -> bool:
         """Whether only this machine can connect."""
         return is_loopback(self.host)
+
+    @property
+    def token(self) -> ListenerAuthConfig | None:
+        """Where the bearer token comes from, or `None` if clients need none."""
+        return self.auth if isinstance(self.auth, ListenerAuthConfig) else None
+
+    @property
+    def authenticates(self) -> bool:
+        """Whether a client must show a token or a certificate."""
+        return bool(self.token or (self.tls and self.tls.client_ca_file))
+
+    @property
+    def is_open_by_mistake(self) -> bool:
+        """Whether any machine could use it, although the config does not say `auth: none`."""
+        return self.needs_auth and not (self.loopback or self.authenticates or self.auth)

@@ -28,7 +28,7 @@ def reading(config: ListenerConfig, handler: Handler) -> Handler:
     """For a GET. With no token, it answers only to the server's own names."""
 
     async def guarded(request: web.Request) -> web.StreamResponse:
-        is_open = config.auth or request.path in _PROBES
+        is_open = config.token or request.path in _PROBES
         if not is_open and not _is_ours(request.headers.get("Host", ""), config):
             raise web.HTTPForbidden(
                 text="with no token, call this server by its IP address or as localhost;"
@@ -60,7 +60,8 @@ def changing(config: ListenerConfig, handler: Handler) -> Handler:
     async def refuse(_request: web.Request) -> web.StreamResponse:
         raise web.HTTPForbidden(text="off loopback, this route needs `auth` to be set")
 
-    return asking(config, handler) if config.auth or config.loopback else reading(config, refuse)
+    is_guarded = config.authenticates or config.loopback
+    return asking(config, handler) if is_guarded else reading(config, refuse)
 
 
 def _is_ours(host: str, config: ListenerConfig) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Mapping
+from typing import ClassVar
 
 import attrs
 from aiohttp import web
@@ -20,6 +21,8 @@ from ._prometheus import as_text
 
 @attrs.frozen(kw_only=True)
 class PrometheusConfig(ListenerConfig):
+    needs_auth: ClassVar[bool] = False  # metrics are counts, and name no dataset
+
     endpoint: str = setting("127.0.0.1:8888", doc="host:port.", validator=host_and_port)
 
 

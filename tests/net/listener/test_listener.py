@@ -158,7 +158,7 @@ async def test_a_missing_secret_stops_the_start(settings, message):
 
 
 @pytest.mark.parametrize(
-    ("endpoint", "warns"),
+    ("endpoint", "refused"),
     [
         ("localhost:1", False),
         ("127.0.0.2:1", False),
@@ -168,9 +168,13 @@ async def test_a_missing_secret_stops_the_start(settings, message):
         ("127.example.com:1", True),
     ],
 )
-def test_no_auth_off_loopback_warns(endpoint, warns, caplog):
-    Access(ListenerConfig(endpoint=endpoint), LOGGER)
-    assert ("has no auth" in caplog.text) == warns
+def test_no_auth_off_loopback_is_refused_unless_it_is_asked_for(endpoint, refused):
+    assert Access(ListenerConfig(endpoint=endpoint, auth="none"), LOGGER).allows("")
+    if refused:
+        with pytest.raises(ConfigError, match="has no `auth`"):
+            Access(ListenerConfig(endpoint=endpoint), LOGGER)
+    else:
+        assert Access(ListenerConfig(endpoint=endpoint), LOGGER).allows("")
 
 
 async def test_mutual_tls_lets_in_only_its_own_clients(tmp_path):
