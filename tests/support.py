@@ -38,8 +38,12 @@ def balanced(books):
 
 
 def config_for(exporters, *, processors=None, receivers=None, extensions=None, **service):
-    """A config with one pipeline that uses all of these."""
-    parts = {"receivers": receivers or {}, "processors": processors or {}, "exporters": exporters}
+    """A config with one pipeline that uses all of these.
+
+    With no `processors` it changes no fact, so that a test can compare what arrives with its input.
+    """
+    processors = {"sql": {"mode": "keep"}} if processors is None else processors
+    parts = {"receivers": receivers or {}, "processors": processors, "exporters": exporters}
     pipeline = {kind: list(components) for kind, components in parts.items()}
     service |= {"extensions": list(extensions or {}), "pipelines": {"logs": pipeline}}
     return parts | {"extensions": extensions or {}, "service": service}
