@@ -5,15 +5,23 @@ import re
 import attrs
 
 __all__ = [
+    "Assertion",
+    "ColumnCounts",
+    "Counts",
     "Dataset",
+    "DatasetDetails",
     "DatasetId",
     "Derivation",
     "Edge",
     "Fact",
     "Field",
     "Job",
+    "JobDetails",
     "Origin",
+    "Owner",
     "Parent",
+    "RunDetails",
+    "SourceLocation",
     "Symlink",
     "Tag",
 ]
@@ -53,6 +61,109 @@ class Symlink:
     type: str = ""
 
 
+@attrs.frozen(weakref_slot=False)
+class Owner:
+    """A person or a team that owns a dataset or a job."""
+
+    name: str
+    type: str = ""
+
+
+@attrs.frozen(kw_only=True, weakref_slot=False)
+class Assertion:
+    """The result of one test of a dataset's quality."""
+
+    kind: str
+    """What was tested, such as `not_null`."""
+    success: bool
+    column: str = ""
+    name: str = ""
+    severity: str = ""
+
+
+@attrs.frozen(kw_only=True, weakref_slot=False)
+class ColumnCounts:
+    """How many values a column has, and how many of them are null or distinct."""
+
+    column: str
+    values: int | None = None
+    nulls: int | None = None
+    distinct: int | None = None
+
+
+@attrs.frozen(kw_only=True, weakref_slot=False)
+class Counts:
+    """An amount of data in rows, bytes and files. `None` is unknown."""
+
+    rows: int | None = None
+    bytes: int | None = None
+    files: int | None = None
+    columns: tuple[ColumnCounts, ...] = ()
+
+
+@attrs.frozen(kw_only=True, weakref_slot=False)
+class DatasetDetails:
+    """What a producer says about a dataset besides its columns and lineage.
+
+    A part is `None` if it was not stated, and empty if its facet was marked `_deleted`.
+    """
+
+    description: str | None = None
+    column_descriptions: tuple[tuple[str, str], ...] = ()
+    """Pairs of a field's path and its description."""
+    owners: tuple[Owner, ...] | None = None
+    version: str | None = None
+    statistics: Counts | None = None
+    """How much this run read or wrote."""
+    metrics: Counts | None = None
+    """How much the whole dataset holds."""
+    assertions: tuple[Assertion, ...] | None = None
+    deleted_facets: tuple[str, ...] = ()
+    """The names of all the dataset's facets that were marked `_deleted`."""
+
+
+@attrs.frozen(kw_only=True, weakref_slot=False)
+class SourceLocation:
+    """Where a job's source code is kept. dbt states only the `path`."""
+
+    type: str = ""
+    """The version control system, such as `git`."""
+    url: str = ""
+    repository: str = ""
+    path: str = ""
+    version: str = ""
+    branch: str = ""
+    tag: str = ""
+
+
+@attrs.frozen(kw_only=True, weakref_slot=False)
+class JobDetails:
+    """What a producer says about a job: its description, its owners and its source file.
+
+    A part is `None` if it was not stated, and empty if its facet was marked `_deleted`.
+    """
+
+    description: str | None = None
+    owners: tuple[Owner, ...] | None = None
+    source: SourceLocation | None = None
+    deleted_facets: tuple[str, ...] = ()
+    """The names of all the job's facets that were marked `_deleted`."""
+
+
+@attrs.frozen(kw_only=True, weakref_slot=False)
+class RunDetails:
+    """When a run started, which period it was scheduled for, and which engine ran it."""
+
+    started_ns: int = 0
+    """The time of its START, once the run's events have been joined; 0 if none was seen."""
+    nominal_start_ns: int | None = None
+    nominal_end_ns: int | None = None
+    engine: str = ""
+    engine_version: str = ""
+    adapter_version: str = ""
+    """The version of the engine's OpenLineage integration."""
+
+
 @attrs.frozen(kw_only=True, weakref_slot=False)
 class Derivation:
     """What our own reading of a run's SQL proves about one of its outputs."""
@@ -83,6 +194,7 @@ class Dataset:
     schema: tuple[Field, ...] = ()
     tags: tuple[Tag, ...] = ()
     symlinks: tuple[Symlink, ...] = ()
+    details: DatasetDetails | None = None
     derivation: Derivation | None = None
     """Set on an output whose lineage we derived from the run's SQL."""
 
@@ -203,6 +315,8 @@ class Fact:
     roles: tuple[str, ...] = ()
     origin: Origin | None = None
     """`None` for a node's fact."""
+    job_details: JobDetails | None = None
+    run_details: RunDetails | None = None
     _size: int = attrs.field(default=0, eq=False, repr=False)
     """Bytes as JSON when it was decoded; queues and caches are bounded by it."""
     _made_up_namespace: bool = attrs.field(default=False, eq=False, repr=False)

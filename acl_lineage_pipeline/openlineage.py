@@ -1,56 +1,35 @@
 """Rendering a fact as an OpenLineage 2-0-2 event. The same fact always gives the same bytes."""
 
-import re
-from datetime import datetime, timedelta
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
 
 from ._formats.columns import Columns, columns_by_target, schema_fields
+from ._formats.detail_facets import (
+    Side,
+    dataset_detail_facets,
+    job_detail_facets,
+    run_detail_facets,
+)
+from ._formats.spec import (
+    DATASET_EVENT,
+    JOB_EVENT,
+    PRODUCER,
+    RUN_EVENT,
+    UNKNOWN_DIALECT,
+    URI,
+    Event,
+    facet,
+)
+from ._formats.times import format_time
 from ._memo import Memo
 from .facts import Dataset, DatasetId, Fact, Origin, Parent, _DatasetWithFacets, _KeptFacet
 
 __all__ = ["PRODUCER", "Event", "event_time", "facet", "render", "render_json"]
 
-Event = dict[str, Any]
-
-PRODUCER = "urn:acl-lineage-pipeline:producer"
-UNKNOWN_DIALECT = "unknown"
-"""The `dialect` of another producer's SQL that names none. An empty one would be DuckDB's."""
-
 _UNKNOWN_PRODUCER = "urn:acl-lineage-pipeline:unknown-producer"
-_URI = re.compile(
-    r"[A-Za-z][A-Za-z0-9+.-]*:(?:[\w.~:/?#@!$&'()*+,;=-]|%[0-9A-Fa-f]{2})*+", re.ASCII
-)
-_SPEC = "https://openlineage.io/spec"
-_RUN_EVENT = f"{_SPEC}/2-0-2/OpenLineage.json#/$defs/RunEvent"
-_DATASET_EVENT = f"{_SPEC}/2-0-2/OpenLineage.json#/$defs/DatasetEvent"
-_JOB_EVENT = f"{_SPEC}/2-0-2/OpenLineage.json#/$defs/JobEvent"
-_FACET_VERSIONS = {
-    "ColumnLineageDatasetFacet": "1-2-0",
-    "DatasetTypeDatasetFacet": "1-0-1",
-    "DatasourceDatasetFacet": "1-0-1",
-    "JobTypeJobFacet": "2-0-4",
-    "LifecycleStateChangeDatasetFacet": "1-0-1",
-    "ParentRunFacet": "1-2-0",
-    "ProcessingEngineRunFacet": "1-1-1",
-    "SQLJobFacet": "1-1-0",
-    "SchemaDatasetFacet": "1-2-0",
-    "SymlinksDatasetFacet": "1-0-1",
-    "TagsDatasetFacet": "1-0-0",
-}
-_SCHEMA_URLS = {
-    **{
-        name: f"{_SPEC}/facets/{version}/{name}.json#/$defs/{name}"
-        for name, version in _FACET_VERSIONS.items()
-    },
-    "AclRunFacet": "https://hugr-lab.github.io/acl-otel/schemas/AclRunFacet.json",
-    "AclDatasetFacet": "urn:acl-lineage-pipeline:schemas:1:AclDatasetFacet.json",
-}
 _LIFECYCLES = frozenset(("ALTER", "CREATE", "DROP", "OVERWRITE", "RENAME", "TRUNCATE"))
-_EPOCH = datetime(1970, 1, 1)
 _encode = msgspec.json.Encoder().encode
 
 
@@ -70,7 +49,7 @@ def render_json(fact: Fact) -> bytes:
             {
                 "eventTime": event_time(fact),
                 "producer": PRODUCER,
-                "schemaURL": _RUN_EVENT,
+                "schemaURL": RUN_EVENT,
                 "eventType": fact.event_type[4:],
                 "run": {"runId": fact.run_id, "facets": _run_facets(fact, graph.is_opaque)},
                 "job": _job(fact),
@@ -82,32 +61,27 @@ def render_json(fact: Fact) -> bytes:
         {
             "eventTime": event_time(fact),
             "producer": PRODUCER,
-            "schemaURL": _DATASET_EVENT,
+            "schemaURL": DATASET_EVENT,
             "dataset": _source(fact) if fact.event_type == "NAMESPACE" else _definition(fact),
         }
     )
 
 
 def event_time(fact: Fact) -> str:
-    """The fact's time in UTC, to the microsecond."""
-    second, nanoseconds = divmod(fact.time_ns, 1_000_000_000)
-    return f"{_second(second)}.{nanoseconds // 1000:06}Z"
+    """Return the fact's time as ISO 8601 in UTC, to the microsecond."""
+    return format_time(fact.time_ns)
 
 
-@lru_cache(maxsize=16)
-def _second(second: int) -> str:
-    return (_EPOCH + timedelta(0, second)).isoformat()
-
-
-def facet(kind: str, /, **members: object) -> Event:
-    """A facet by the name of its schema, such as `SchemaDatasetFacet`."""
-    return {"_producer": PRODUCER, "_schemaURL": _SCHEMA_URLS[kind], **members}
-
-
-def _named(dataset: Dataset, facets: Event) -> Event:
+def _named(dataset: Dataset, facets: Event, side: Side) -> Event:
+    """Render a dataset with `facets`, its details and the facets that were kept as text."""
     named: Event = {"namespace": dataset.namespace, "name": dataset.name}
+    if dataset.details:
+        named |= dataset_detail_facets(dataset.details, side)
+    if isinstance(dataset, _DatasetWithFacets):
+        for kept in dataset._facets:
+            named.setdefault(kept.slot, {})[kept.name] = msgspec.Raw(kept.json)
     if facets:
-        named["facets"] = facets
+        named.setdefault("facets", {}).update(facets)
     return named
 
 
@@ -122,7 +96,7 @@ def _source(fact: Fact) -> Event:
     facets = {"dataSource": address, "datasetType": kind}
     if source.lifecycle == "DROP":
         facets["lifecycleStateChange"] = _lifecycle(source)
-    return _named(source, facets)
+    return _named(source, facets, "dataset")
 
 
 def _definition(fact: Fact) -> Event:
@@ -142,7 +116,7 @@ def _definition(fact: Fact) -> Event:
         facets["duckdb_acl"] = facet(
             "AclDatasetFacet", approximate=approximate, truncated=fact.truncated
         )
-    return _named(dataset, facets)
+    return _named(dataset, facets, "dataset")
 
 
 class _Graph(NamedTuple):
@@ -163,7 +137,7 @@ def _graph(fact: Fact) -> _Graph:
     datasets, edges = fact.datasets, fact.edges
     key = id(datasets), id(edges), tuple(fact.inputs), tuple(fact.outputs), fact.event_type
     if (graph := _graphs.get(key)) is None:
-        inputs = _encode([_named(source, _symlinks(source)) for source in fact.sources])
+        inputs = _encode([_named(source, _symlinks(source), "input") for source in fact.sources])
         outputs = _encode(_outputs(fact))
         graph = _Graph(
             msgspec.Raw(inputs), msgspec.Raw(outputs), _has_opaque_source(fact), (datasets, edges)
@@ -183,7 +157,7 @@ def _outputs(fact: Fact) -> list[Event]:
             facets.pop("lifecycleStateChange", None)
         elif lineage := _column_lineage(columns.get(dataset_id)):
             facets["columnLineage"] = lineage
-        outputs.append(_named(dataset, facets))
+        outputs.append(_named(dataset, facets, "output"))
     return outputs
 
 
@@ -208,7 +182,9 @@ def _symlinks(dataset: Dataset) -> Event:
 def _output_facets(dataset: Dataset) -> Event:
     facets = _symlinks(dataset)
     if dataset.schema:
-        facets["schema"] = facet("SchemaDatasetFacet", fields=schema_fields(dataset.schema))
+        descriptions = dict(dataset.details.column_descriptions) if dataset.details else None
+        fields = schema_fields(dataset.schema, descriptions)
+        facets["schema"] = facet("SchemaDatasetFacet", fields=fields)
     if dataset.lifecycle in _LIFECYCLES:
         facets["lifecycleStateChange"] = _lifecycle(dataset)
     return facets
@@ -256,7 +232,7 @@ _JOB_TYPE = msgspec.Raw(
 
 
 def _job(fact: Fact) -> Event:
-    facets: Event = {"jobType": _JOB_TYPE}
+    facets = job_detail_facets(fact.job_details) | {"jobType": _JOB_TYPE}
     if fact.sql:
         facets["sql"] = facet("SQLJobFacet", query=fact.sql, dialect=fact.dialect or "duckdb")
     return {"namespace": fact.job.namespace, "name": fact.job.name, "facets": facets}
@@ -269,7 +245,7 @@ def _run_facets(fact: Fact, is_opaque: bool) -> Event:
             own[name] = value
     if fact.roles:
         own["roles"] = list(fact.roles)
-    facets = {"duckdb_acl": own}
+    facets = run_detail_facets(fact.run_details) | {"duckdb_acl": own}
     if fact.parent or fact.root_parent:
         _add_parent(fact, facets)
     return facets
@@ -293,13 +269,14 @@ def _run_and_job(parent: Parent) -> Event:
 def _foreign_event(fact: Fact, origin: Origin) -> Event:
     """Another producer's event stays that producer's, and says nothing that it did not say."""
     # Under our own name it would be read back from a file as a node's fact.
-    usable = origin.producer != PRODUCER and _URI.fullmatch(origin.producer)
+    usable = origin.producer != PRODUCER and URI.fullmatch(origin.producer)
     event: Event = {
         "eventTime": event_time(fact),
         "producer": origin.producer if usable else _UNKNOWN_PRODUCER,
     }
     columns = columns_by_target(fact)
     approximate = _approximate(fact)
+    side: Side = "dataset" if fact.event_type == "DATASET" else "output"
     outputs = []
     for dataset_id, dataset in _targets(fact).items():
         facets = _output_facets(dataset)
@@ -309,23 +286,25 @@ def _foreign_event(fact: Fact, origin: Origin) -> Event:
             facets["duckdb_acl"] = facet(
                 "AclDatasetFacet", approximate=approximate, truncated=fact.truncated
             )
-        outputs.append(_foreign_dataset(dataset, facets))
+        outputs.append(_foreign_dataset(dataset, facets, side))
     if fact.event_type == "DATASET":
-        return event | {"schemaURL": _DATASET_EVENT, "dataset": outputs[0]}
-    event["schemaURL"] = _RUN_EVENT if fact.is_run else _JOB_EVENT
+        return event | {"schemaURL": DATASET_EVENT, "dataset": outputs[0]}
+    event["schemaURL"] = RUN_EVENT if fact.is_run else JOB_EVENT
     if fact.is_run:
-        facets = _kept(origin._facets, "run")
+        facets = run_detail_facets(fact.run_details) | _kept(origin._facets, "run")
         _add_parent(fact, facets)
         event["eventType"] = fact.event_type[4:]
         event["run"] = {"runId": fact.run_id, "facets": facets}
     event["job"] = _foreign_job(fact, origin)
-    event["inputs"] = [_foreign_dataset(each, _output_facets(each)) for each in fact.sources]
+    event["inputs"] = [
+        _foreign_dataset(each, _output_facets(each), "input") for each in fact.sources
+    ]
     event["outputs"] = outputs
     return event
 
 
 def _foreign_job(fact: Fact, origin: Origin) -> Event:
-    facets = _kept(origin._facets, "job")
+    facets = job_detail_facets(fact.job_details) | _kept(origin._facets, "job")
     if origin.processing_type or origin.integration or origin.job_type:
         facets["jobType"] = facet(
             "JobTypeJobFacet", processingType=origin.processing_type, integration=origin.integration
@@ -337,18 +316,12 @@ def _foreign_job(fact: Fact, origin: Origin) -> Event:
     return {"namespace": fact.job.namespace, "name": fact.job.name, "facets": facets}
 
 
-def _foreign_dataset(dataset: Dataset, facets: Event) -> Event:
+def _foreign_dataset(dataset: Dataset, facets: Event, side: Side) -> Event:
     if dataset.type:
         facets["datasetType"] = facet("DatasetTypeDatasetFacet", datasetType=dataset.type)
     if dataset.tags:
         facets["tags"] = _tags(dataset, source="")
-    if not isinstance(dataset, _DatasetWithFacets):
-        return _named(dataset, facets)
-    named = _named(dataset, _kept(dataset._facets, "facets") | facets)
-    for slot in ("inputFacets", "outputFacets"):
-        if kept := _kept(dataset._facets, slot):
-            named[slot] = kept
-    return named
+    return _named(dataset, facets, side)
 
 
 def _kept(facets: tuple[_KeptFacet, ...], slot: str) -> Event:

@@ -9,11 +9,10 @@ from ._formats.decode import rows
 from ._formats.decode.events import decode_event
 from ._formats.decode.payload import Payload, to_payload
 from ._formats.decode.rules import valid_fact
-from ._formats.decode.times import checked_time, parse_time
 from ._formats.reading import EventSettings, NoLineage
+from ._formats.times import checked_time, format_time, parse_time
 from .errors import InvalidFact, NotAFact
 from .facts import Fact
-from .openlineage import event_time
 from .settings import Limits
 
 __all__ = [
@@ -117,7 +116,9 @@ def encode_payload(fact: Fact) -> bytes:
 
 def encode_row(fact: Fact) -> bytes:
     """One line of JSON, as the node's `acl_lineage_events()` has it."""
-    return msgspec.json.encode(_Row(event_time(fact), fact.seq, fact.node, to_payload(fact)))
+    return msgspec.json.encode(
+        _Row(format_time(fact.time_ns), fact.seq, fact.node, to_payload(fact))
+    )
 
 
 def _is_an_operators(payload: Payload) -> bool:

@@ -1,12 +1,14 @@
 """Validation against the OpenLineage project's JSON schemas, which this project does not ship."""
 
 import functools
+import inspect
 import json
 import os
 from pathlib import Path
 
 import pytest
 from jsonschema import Draft202012Validator
+from openlineage.client import facet_v2
 from referencing import Registry, Resource
 
 from tests.support import ROOT
@@ -43,4 +45,30 @@ def validate_event(event):
     owners = [event.get(key) for key in ("run", "job", "dataset")]
     for owner in filter(None, [*owners, *event.get("inputs", ()), *event.get("outputs", ())]):
         for facet in owner.get("facets", {}).values():
-            _validator(facet["_schemaURL"]).validate(facet)
+            if facet["_schemaURL"] in _client_facets() and not _is_in_folder(facet["_schemaURL"]):
+                _build_with_client(facet)
+            else:
+                _validator(facet["_schemaURL"]).validate(facet)
+
+
+def _is_in_folder(url):
+    return (FOLDER / "facets" / url.partition("#")[0].rpartition("/")[2]).exists()
+
+
+@functools.cache
+def _client_facets():
+    """The facet classes of openlineage-python, which are generated from the schemas, by URL."""
+    modules = [module for _, module in inspect.getmembers(facet_v2, inspect.ismodule)]
+    classes = [kind for module in modules for kind in vars(module).values()]
+    return {
+        kind._get_schema(): kind
+        for kind in classes
+        if inspect.isclass(kind) and issubclass(kind, facet_v2.BaseFacet)
+        if not kind._get_schema().partition("#")[0].endswith("OpenLineage.json")
+    }
+
+
+def _build_with_client(facet):
+    """Raises if a member is missing or unknown, or if a time or a URL is malformed."""
+    members = {name: value for name, value in facet.items() if not name.startswith("_")}
+    _client_facets()[facet["_schemaURL"]](**members)

@@ -3,7 +3,7 @@
 They are structs rather than dicts, which makes a wide event several times cheaper to build.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -13,6 +13,7 @@ from ..facts import DatasetId, Edge, Fact, Field
 class SchemaField(msgspec.Struct, omit_defaults=True, gc=False):
     name: str
     type: str = ""
+    description: str = ""
     fields: "list[SchemaField] | None" = None
 
 
@@ -37,14 +38,28 @@ Columns = dict[str, Column]
 """By target field; `""` is the whole target."""
 
 
-def schema_fields(fields: Sequence[Field]) -> list[SchemaField]:
-    """The fields as the `schema` facet lists them. A repeated name appears once."""
+def field_path(parent: str, name: str) -> str:
+    """Return the path of the field `name` below the path `parent`, such as `address."a.b"`."""
+    if "." in name or '"' in name or name.endswith("]"):
+        name = '"' + name.replace('"', '""') + '"'
+    return f"{parent}.{name}" if parent else name
+
+
+def schema_fields(
+    fields: Sequence[Field], descriptions: Mapping[str, str] | None = None, parent: str = ""
+) -> list[SchemaField]:
+    """Convert fields to the form of the `schema` facet, each name once.
+
+    `descriptions` is keyed by `field_path`, and `parent` is the path that the fields are below.
+    """
     rendered: dict[str, SchemaField] = {}
     for field in fields:
         name = field.name
         if name not in rendered:
-            nested = schema_fields(field.fields) if field.fields else None
-            rendered[name] = SchemaField(name, field.type, nested)
+            path = field_path(parent, name) if descriptions else ""
+            nested = schema_fields(field.fields, descriptions, path) if field.fields else None
+            description = descriptions.get(path, "") if descriptions else ""
+            rendered[name] = SchemaField(name, field.type, description, nested)
     return list(rendered.values())
 
 

@@ -19,8 +19,10 @@ def is_virtual(namespace: str) -> bool:
 class EventSettings:
     """How OpenLineage events become facts. Pass it as `events` to `decode` or `FileReader`."""
 
-    keep_facets: tuple[str, ...] = setting(
-        (), doc="Patterns of other facets to pass on unread; `*` makes a lossless relay."
+    keep_facets: tuple[str, ...] | None = setting(
+        None,
+        doc="Patterns of the facets that pass beside the lineage; `*` makes a lossless relay. "
+        "By default: descriptions, owners, timing, source files and quality results.",
     )
     from_node: bool = setting(
         False, doc="Read a node's own OpenLineage events as its facts, grants included."

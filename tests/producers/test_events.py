@@ -54,14 +54,14 @@ def full_event():
     output = dataset(
         "clean",
         columnLineage=copied("raw", "id"),
-        schema=facet(fields=[{"name": "a", "description": "SECRET", "fields": [{"name": "b"}]}]),
+        schema=facet(fields=[{"name": "a", "comment": "SECRET", "fields": [{"name": "b"}]}]),
         lifecycleStateChange=facet(lifecycleStateChange="OVERWRITE"),
         symlinks=facet(identifiers=[{"namespace": "hive://h", "name": "d.clean", "type": "TABLE"}]),
         tags=facet(
             tags=[{"key": "pii", "value": "true"}, {"key": "acl.role.x", "value": "select"}]
         ),
         datasetType=facet(datasetType="VIEW"),
-        ownership=facet(owners=[{"name": "SECRET"}]),
+        storage=facet(path="SECRET"),
     )
     return event(
         run_facets={"parent": facet(**parent, root=parent), "errorMessage": facet(text="SECRET")},
@@ -70,7 +70,7 @@ def full_event():
             "sql": facet(query="SELECT 1"),
             "sourceCode": facet(text="SECRET"),
         },
-        outputs=[output | {"outputFacets": {"outputStatistics": facet(rowCount=3)}}],
+        outputs=[output | {"outputFacets": {"other": facet(rows=3)}}],
     )
 
 
@@ -222,7 +222,7 @@ def test_a_dataset_is_virtual_in_a_nodes_namespace(namespace, patterns, physical
 
 
 def test_a_kept_facet_goes_where_it_came_from_and_stays_with_its_dataset():
-    given, keep = full_event(), EventSettings(keep_facets=("o*", "sourceCode", "sql"))
+    given, keep = full_event(), EventSettings(keep_facets=("o*", "s*"))
     fact = decode(encode_row(decode(given, events=keep)))
     renamed = (fact.datasets[0], attrs.evolve(fact.target, name="new"))
     rendered = render(fact.replace(datasets=renamed, sql=""))
@@ -230,9 +230,9 @@ def test_a_kept_facet_goes_where_it_came_from_and_stays_with_its_dataset():
     assert rendered["run"]["facets"].keys() == {"parent"}
     (output,), (original,) = rendered["outputs"], given["outputs"]
     assert (output["name"], output["outputFacets"]) == ("new", original["outputFacets"])
-    assert output["facets"]["ownership"] == original["facets"]["ownership"]
+    assert output["facets"]["storage"] == original["facets"]["storage"]
     without = fact.replace(datasets=fact.datasets[:1], outputs=(), edges=())
-    assert b"ownership" not in encode_row(without)
+    assert b"storage" not in encode_row(without)
 
 
 def test_a_relay_sends_the_event_as_it_came_until_the_fact_is_copied():

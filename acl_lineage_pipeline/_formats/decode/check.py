@@ -5,11 +5,11 @@ import attrs
 from ...errors import InvalidFact
 from ...facts import Fact
 from ...settings import Limits
+from ..times import checked_time
 from . import rows
 from .lenient import is_clean
 from .payload import FOREIGN_TYPES, to_payload
 from .rules import valid_fact
-from .times import checked_time
 
 _PLAIN_TEXTS = frozenset(("sql", "dialect", "client", "issuer", "subject", "node_group"))
 _PRIVATE = frozenset(("_checked", "_verbatim"))

@@ -4,15 +4,17 @@ from typing import Any
 
 import msgspec
 
+from ...facts import Tag
+
 Facets = dict[str, msgspec.Raw] | None
 """Left as text: most are dropped, and one that we do not read cannot be wrong."""
 
 
-class _Part(msgspec.Struct, rename="camel", gc=False):
-    pass
+class Part(msgspec.Struct, rename="camel", gc=False):
+    """An object of an event, whose members are spelled in camel case there."""
 
 
-class EventDataset(_Part):
+class EventDataset(Part):
     namespace: str
     name: str
     facets: Facets = None
@@ -20,18 +22,18 @@ class EventDataset(_Part):
     output_facets: Facets = None
 
 
-class EventRun(_Part):
+class EventRun(Part):
     run_id: str | int
     facets: Facets = None
 
 
-class EventJob(_Part):
+class EventJob(Part):
     namespace: str
     name: str
     facets: Facets = None
 
 
-class Event(_Part):
+class Event(Part):
     event_time: Any
     event_type: str | None = None
     producer: str | None = None
@@ -42,89 +44,96 @@ class Event(_Part):
     dataset: EventDataset | None = None
 
 
-class SchemaField(_Part):
+class SchemaField(Part):
     name: str | None = None
     type: str | None = None
+    description: Any = None
     fields: "list[SchemaField] | None" = None
 
 
-class Schema(_Part):
+class Schema(Part):
     fields: list[SchemaField] | None = None
 
 
-class Transformation(_Part):
+class Transformation(Part):
     type: str | None = None
     subtype: str | None = None
     masking: bool | None = None
 
 
-class InputField(_Part):
+class InputField(Part):
     namespace: str | None = None
     name: str | None = None
     field: str | None = None
     transformations: list[Transformation] | None = None
 
 
-class Column(_Part):
+class Column(Part):
     input_fields: list[InputField] | None = None
     transformation_type: str | None = None
 
 
-class ColumnLineage(_Part):
+class ColumnLineage(Part):
     fields: dict[str, Column | None] | None = None
     dataset: list[InputField] | None = None
 
 
-class EventTag(_Part):
+class EventTag(Part):
     key: str
     value: str | bool | int | float | None = None
     field: str | None = None
+    source: Any = None
+
+    def as_tag(self) -> Tag:
+        value = "" if self.value is None else self.value
+        text = value if isinstance(value, str) else str(value).lower()
+        return Tag(self.key, text, self.field or "")
 
 
-class Tags(_Part):
+class Tags(Part):
     tags: list[EventTag] | None = None
 
 
-class Identifier(_Part):
+class Identifier(Part):
     namespace: str
     name: str
     type: str | None = None
 
 
-class Symlinks(_Part):
+class Symlinks(Part):
     identifiers: list[Identifier] | None = None
 
 
-class Lifecycle(_Part):
+class Lifecycle(Part):
     lifecycle_state_change: str | None = None
 
 
-class DatasetType(_Part):
+class DatasetType(Part):
     dataset_type: str | None = None
     sub_type: str | None = None
 
 
-class JobType(_Part):
+class JobType(Part):
     processing_type: str | None = None
     integration: str | None = None
     job_type: str | None = None
 
 
-class Sql(_Part):
+class Sql(Part):
     query: str | None = None
     dialect: str | None = None
 
 
-class _ParentRun(_Part):
+class _ParentRun(Part):
     run_id: str | int | None = None
 
 
-class _ParentJob(_Part):
+class _ParentJob(Part):
     namespace: str | None = None
     name: str | None = None
 
 
-class Ancestor(_Part):
+class Ancestor(Part):
     run: _ParentRun | None = None
     job: _ParentJob | None = None
     root: "Ancestor | None" = None

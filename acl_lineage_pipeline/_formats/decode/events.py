@@ -10,15 +10,16 @@ import msgspec
 from ...errors import InvalidFact
 from ...facts import _UUID, Dataset, DatasetId, Edge, Fact, Field, Job, Parent, Symlink, Tag
 from ...facts import _KeptFacet as KeptFacet
-from ...openlineage import PRODUCER, UNKNOWN_DIALECT
 from ...settings import Limits
+from ..columns import field_path
 from ..reading import EventSettings, FileEvents, is_virtual
+from ..spec import PRODUCER, UNKNOWN_DIALECT
+from ..times import parse_time
+from . import details, lenient
 from . import event_schema as schema
-from . import lenient
 from .facets import FacetSorter, located, matcher, one_line
 from .payload import FOREIGN_PREFIX, Foreign, Payload
 from .rules import valid_fact
-from .times import parse_time
 
 _ENDS = ("COMPLETE", "FAIL", "ABORT")
 _STAGES = ("START", "RUNNING", *_ENDS, "OTHER")
@@ -57,13 +58,14 @@ class _EventReader:
             isinstance(settings, FileEvents) and self._event.producer == PRODUCER
         )
         self._is_a_nodes = False
-        self._sorter = FacetSorter(settings.keep_facets)
+        self._sorter = FacetSorter(data, settings.keep_facets)
         self._payload = Payload("", ())
         self._foreign = Foreign(self._event.producer or "")
         self._datasets: list[Dataset] = []
         self._dataset_facets: list[tuple[int, tuple[KeptFacet, ...]]] = []
         self._sources: dict[DatasetId, int] = {}
         self._edges: list[Edge] = []
+        self._output_tags: list[Tag] = []
 
     def fact(self, limits: Limits) -> Fact:
         event, payload, foreign = self._event, self._payload, self._foreign
@@ -79,7 +81,7 @@ class _EventReader:
             payload.event_type = FOREIGN_PREFIX + payload.event_type
             payload.openlineage = foreign
             foreign.dataset_facets = tuple(self._dataset_facets)
-            if "*" in self._settings.keep_facets:
+            if "*" in (self._settings.keep_facets or ()):
                 foreign.verbatim = one_line(self._data.strip())
         size = len(self._data) - self._sorter.dropped_bytes
         fact = valid_fact(payload, time_ns, None, "", size, limits)
@@ -95,7 +97,7 @@ class _EventReader:
         if self._event.run:
             self._read_run(self._event.run, kept)
         facets = self._sorter.read(job.facets, "job", "job", kept)
-        foreign.facets = tuple(kept)
+        foreign.facets, payload.job_details = tuple(kept), details.job_details(facets)
         if kind := facets.get("jobType"):
             foreign.processing_type = kind.processing_type or ""
             foreign.integration, foreign.job_type = kind.integration or "", kind.job_type or ""
@@ -120,6 +122,8 @@ class _EventReader:
             raise InvalidFact("`run.runId` is empty")
         payload.event_type, payload.run_id = f"RUN_{stage}", _as_uuid(run.run_id)
         facets = self._sorter.read(run.facets, "run", "run", kept)
+        payload.run_details = details.run_details(facets)
+        self._output_tags = details.dbt_model_tags(facets)
         if parent := facets.get("parent") or facets.get("parentRun"):
             payload.parent, payload.root_parent = _parent(parent), _parent(parent.root)
         if own := facets.get("duckdb_acl"):
@@ -165,16 +169,21 @@ class _EventReader:
         kept: list[KeptFacet] = []
         facets = self._sorter.read(dataset.facets, "facets", place, kept)
         if dataset.input_facets:
-            self._sorter.read(dataset.input_facets, "inputFacets", place, kept)
+            facets |= self._sorter.read(dataset.input_facets, "inputFacets", place, kept)
         if dataset.output_facets:
-            self._sorter.read(dataset.output_facets, "outputFacets", place, kept)
+            facets |= self._sorter.read(dataset.output_facets, "outputFacets", place, kept)
         if kept:
             self._dataset_facets.append((index, tuple(kept)))
         if own := facets.get("duckdb_acl"):
             self._note_precision(own)
         kind, fields = facets.get("datasetType"), facets.get("schema")
         lifecycle = facets.get("lifecycleStateChange") if written else None
-        tags, links = facets.get("tags"), facets.get("symlinks")
+        links = facets.get("symlinks")
+        tags = [tag.as_tag() for tag in facets["tags"].tags or ()] if "tags" in facets else []
+        descriptions: list[tuple[str, str]] = []
+        columns = _fields(fields.fields, "", descriptions) if fields and fields.fields else ()
+        if descriptions and not self._sorter.passes("documentation"):
+            descriptions = []
         self._datasets.append(
             Dataset(
                 namespace=dataset.namespace,
@@ -182,9 +191,10 @@ class _EventReader:
                 type=((kind and kind.dataset_type) or self._usual_type(dataset.namespace)).upper(),
                 physical=self._is_physical(dataset.namespace),
                 lifecycle=((lifecycle and lifecycle.lifecycle_state_change) or "").upper(),
-                schema=_fields(fields.fields) if fields and fields.fields else (),
-                tags=tuple(map(_tag, tags.tags)) if tags and tags.tags else (),
+                schema=columns,
+                tags=tuple(tags + self._output_tags if written else tags),
                 symlinks=tuple(map(_link, links.identifiers or ())) if links else (),
+                details=details.dataset_details(facets, tuple(descriptions)),
             )
         )
         return index, facets
@@ -260,19 +270,21 @@ def _parent(ancestor: schema.Ancestor | None) -> Parent | None:
     return Parent(ancestor.job.namespace or "", ancestor.job.name or "", run_id)
 
 
-def _fields(fields: list[schema.SchemaField]) -> tuple[Field, ...]:
-    return tuple(
-        [
-            Field(field.name, field.type or "", _fields(field.fields) if field.fields else ())
-            for field in fields
-            if field.name
-        ]
-    )
-
-
-def _tag(tag: schema.EventTag) -> Tag:
-    value = "" if tag.value is None else tag.value
-    return Tag(tag.key, value if isinstance(value, str) else str(value).lower(), tag.field or "")
+def _fields(
+    fields: list[schema.SchemaField], parent: str, descriptions: list[tuple[str, str]]
+) -> tuple[Field, ...]:
+    """Convert the fields below the path `parent`, and add their descriptions to `descriptions`."""
+    converted = []
+    for field in fields:
+        if not field.name:
+            continue
+        if field.description and isinstance(field.description, str):
+            descriptions.append((field_path(parent, field.name), field.description))
+        members = field.fields and _fields(
+            field.fields, field_path(parent, field.name), descriptions
+        )
+        converted.append(Field(field.name, field.type or "", members or ()))
+    return tuple(converted)
 
 
 def _link(identifier: schema.Identifier) -> Symlink:

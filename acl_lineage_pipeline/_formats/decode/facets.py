@@ -1,18 +1,18 @@
-"""Sorting an event's facets into those that we read, those that we keep and those that we drop."""
+"""Sorts an event's facets into those that we read, those that we keep as text and the rest."""
 
 import fnmatch
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import msgspec
 
 from ...errors import InvalidFact
 from ...facts import _KeptFacet
 from . import event_schema as schema
+from .details import DELETED, DETAIL_FACETS, Parsed
 
-_TYPES: dict[str, dict[str, type]] = {
+_LINEAGE_FACETS: dict[str, dict[str, type]] = {
     "run": {"parent": schema.Ancestor, "parentRun": schema.Ancestor, "duckdb_acl": schema.Acl},
     "job": {"jobType": schema.JobType, "sql": schema.Sql},
     "facets": {
@@ -27,61 +27,100 @@ _TYPES: dict[str, dict[str, type]] = {
     "inputFacets": {},
     "outputFacets": {},
 }
-_READERS: dict[str, dict[str, Callable[[msgspec.Raw], object]]] = {
-    slot: {name: msgspec.json.Decoder(kind).decode for name, kind in kinds.items()}
-    for slot, kinds in _TYPES.items()
-}
+"""The facets that are read whatever `keep_facets` says. A wrong one makes the event invalid."""
+_PARTLY_READ = frozenset((("job", "dbt_node"), ("run", "tags")))
+"""The facets of which we read so little that they are kept as text too, if `keep_facets` asks."""
 _NULL = msgspec.Raw(b"null")
 
 
-class FacetSorter:
-    """Reads the facets of one event.
+class _Deletion(msgspec.Struct, gc=False):
+    deleted: bool | None = msgspec.field(default=None, name=DELETED)
 
-    A facet that we read is never kept as text, so processors see all that it says.
+
+def _readers(types: dict[str, dict[str, type]]) -> dict[str, dict[str, Callable[..., object]]]:
+    return {
+        slot: {name: msgspec.json.Decoder(kind).decode for name, kind in kinds.items()}
+        for slot, kinds in types.items()
+    }
+
+
+_LINEAGE_READERS, _DETAIL_READERS = _readers(_LINEAGE_FACETS), _readers(DETAIL_FACETS)
+_read_deletion = msgspec.json.Decoder(_Deletion).decode
+
+
+class FacetSorter:
+    """Parses the facets of the event `data`, and counts those that it drops.
+
+    `keep` is the setting `keep_facets`. A facet that we read whole is never also kept as text, so
+    processors see all that it says.
     """
 
-    def __init__(self, keep: tuple[str, ...]) -> None:
-        self._keeps = matcher(keep)
+    def __init__(self, data: bytes, keep: tuple[str, ...] | None) -> None:
+        self._is_kept = matcher(keep or ())
+        self.passes = matcher(("*",) if keep is None else keep)
+        """Whether the details in a facet of this name may pass."""
+        self._has_deletions = b'"_deleted"' in data
         self.dropped = 0
         self.dropped_bytes = 0
 
-    def read(
-        self, facets: schema.Facets, slot: str, place: str, kept: list[_KeptFacet]
-    ) -> dict[str, Any]:
-        """The facets that we know, parsed. Those to keep are added to `kept`."""
-        known: dict[str, Any] = {}
-        readers = _READERS[slot]
+    def read(self, facets: schema.Facets, slot: str, place: str, kept: list[_KeptFacet]) -> Parsed:
+        """Return the facets that we read, parsed, and add those to keep as text to `kept`.
+
+        `slot` says whose facets they are, as in `_KeptFacet`. `place` names them in an error.
+        """
+        parsed: Parsed = {}
+        lineage_readers, detail_readers = _LINEAGE_READERS[slot], _DETAIL_READERS[slot]
         for name, text in (facets or {}).items():
             if text == _NULL:
                 continue
-            if name in readers:
+            if self._has_deletions and slot in ("job", "facets") and _is_deletion(text):
+                if name in lineage_readers or self.passes(name):
+                    parsed.setdefault(DELETED, []).append(name)
+                    continue
+            elif name in lineage_readers:
                 try:
-                    known[name] = readers[name](text)
+                    parsed[name] = lineage_readers[name](text)
                 except msgspec.ValidationError as error:
                     raise located(error, f"{place}.facets.{name}") from None
-            elif self._keeps(name):
+                continue
+            elif name in detail_readers and self.passes(name):
+                try:
+                    parsed[name] = detail_readers[name](text)
+                except msgspec.ValidationError:
+                    pass  # a wrong detail costs no lineage, and is treated as an unknown facet
+                else:
+                    if (slot, name) not in _PARTLY_READ:
+                        continue
+            if self._is_kept(name):
                 kept.append(_KeptFacet(slot, name, one_line(bytes(text))))
-            else:
+            elif name not in parsed:
                 self.dropped += 1
                 self.dropped_bytes += len(text)
-        return known
+        return parsed
+
+
+def _is_deletion(text: msgspec.Raw) -> bool:
+    try:
+        return bool(_read_deletion(text).deleted)
+    except msgspec.ValidationError:
+        return False
 
 
 @lru_cache(maxsize=64)
 def matcher(patterns: tuple[str, ...]) -> Callable[[str], object]:
-    """A test of a name against patterns with `*` and `?`."""
+    """Return a function that tests whether a name matches any of these patterns of `*` and `?`."""
     return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)").match
 
 
 def one_line(data: bytes) -> str:
-    """JSON as it is, or without its layout if that has line breaks."""
+    """Return JSON text as it is, or without its layout if that has line breaks."""
     if b"\n" in data or b"\r" in data:
         data = msgspec.json.format(data, indent=-1)
     return data.decode()
 
 
 def located(error: msgspec.ValidationError, place: str = "") -> InvalidFact:
-    """The error as `member: cause`, where `place` is the member that was being parsed."""
+    """Reword msgspec's error as `member: cause`. `place` is the member that was being parsed."""
     cause, _, path = str(error).partition(" - at `$")
     member = (place + path.removesuffix("`")).removeprefix(".")
     return InvalidFact(f"`{member}`: {cause}" if member else cause)

@@ -13,8 +13,10 @@ from ...facts import (
     Edge,
     Fact,
     Job,
+    JobDetails,
     Origin,
     Parent,
+    RunDetails,
     _DatasetWithFacets,
     _from_values,
     _KeptFacet,
@@ -65,6 +67,8 @@ class Payload(msgspec.Struct, omit_defaults=True, gc=False):
     node_group: str = ""
     roles: tuple[str, ...] = ()
     made_up_namespace: bool = False
+    job_details: JobDetails | None = None
+    run_details: RunDetails | None = None
     openlineage: Foreign | None = None
 
 
@@ -90,6 +94,8 @@ def to_payload(fact: Fact) -> Payload:
         fact.node_group,
         fact.roles,
         fact._made_up_namespace,
+        fact.job_details,
+        fact.run_details,
     )
     if (origin := fact.origin) is not None:
         payload.event_type = FOREIGN_PREFIX + fact.event_type
@@ -134,6 +140,8 @@ def to_fact(payload: Payload, time_ns: int, seq: int | None, node: str, size: in
         "node_group": payload.node_group,
         "roles": payload.roles,
         "origin": None,
+        "job_details": payload.job_details,
+        "run_details": payload.run_details,
         "_size": size,
         "_made_up_namespace": payload.made_up_namespace,
         "_checked": None,

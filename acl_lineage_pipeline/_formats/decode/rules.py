@@ -12,7 +12,8 @@ import msgspec
 from ...errors import InvalidFact
 from ...facts import _UUID, Dataset, Fact, Job
 from ...settings import Limits
-from .credentials import address, cut_credentials
+from ..connection_strings import clean_name
+from .credentials import cut_credentials
 from .payload import EVENT_TYPES, FOREIGN_TYPES, NO_JOB, Foreign, Payload, to_fact
 from .sizes import check_sizes
 
@@ -57,7 +58,7 @@ def valid_fact(
                 job.namespace or _job_namespace(payload), job.name or _job_name(payload)
             )
     if foreign:
-        foreign.producer = address(foreign.producer)
+        foreign.producer = clean_name(foreign.producer)
         if any(dataset.tags for dataset in payload.datasets):
             payload.datasets = tuple(map(_without_grants, payload.datasets))
     fact = to_fact(payload, time_ns, seq, node, size)
