@@ -4,7 +4,7 @@ import hashlib
 
 import msgspec
 
-__all__ = ["digest", "first_line", "printable", "short_hash"]
+__all__ = ["digest", "first_line", "place_of", "printable", "short_hash"]
 
 
 def printable(text: str) -> str:
@@ -18,6 +18,14 @@ def first_line(text: str, limit: int = 500) -> str:
     """The first line of `text`, printable and at most `limit` characters long."""
     line = text.lstrip()[:limit].partition("\n")[0].rstrip()
     return printable(line)[:limit]
+
+
+def place_of(error: BaseException) -> str:
+    """Return " at file:line" for the place where an error was raised, to end a sentence with."""
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    return f" at {trace.tb_frame.f_code.co_filename}:{trace.tb_lineno}" if trace else ""
 
 
 def digest(value: object) -> bytes:

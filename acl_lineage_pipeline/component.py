@@ -13,7 +13,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import attrs
 
@@ -21,9 +21,6 @@ from ._text import first_line
 from .errors import ConfigError, DeliveryError
 from .facts import DatasetId, Fact
 from .settings import ExporterConfig, Limits, NoSettings
-
-if TYPE_CHECKING:
-    from ._model import Effect, StateView
 
 __all__ = [
     "Check",
@@ -67,14 +64,6 @@ class Delivery:
     """For the datasets that the fact reads or writes, the definition (perhaps a DROP) that was
     current when it was admitted. Filled where the exporter sets `uses_definitions`. It is no
     proof that the backend has that definition."""
-    _effect: "Effect | None" = attrs.field(default=None, kw_only=True, eq=False, repr=False)
-    """What the fact did to its pipeline's state."""
-    _view: "StateView | None" = attrs.field(default=None, kw_only=True, eq=False, repr=False)
-    """That state as it is now, behind today's filters."""
-    _admitted: float = attrs.field(default=0.0, kw_only=True, eq=False, repr=False)
-    """When the fact was queued, as `time.time()`."""
-    _entry: int = attrs.field(default=0, kw_only=True, eq=False, repr=False)
-    """Its id in the queue. With `_admitted`, it tells a delivery that comes again."""
     _pipeline: str = attrs.field(default="", kw_only=True, eq=False, repr=False)
     """The id of the pipeline that admitted the fact."""
 
@@ -241,8 +230,6 @@ class Exporter(Component[E]):
     all_event_types: bool = False
     """It knows RUN_START, RUN_RUNNING, RUN_OTHER and JOB. If not, those are `skipped`, and a
     run's last event carries what the earlier ones said."""
-    follows_state: bool = False
-    """It makes its backend match the pipeline's state, as the built-in catalog exporters do."""
     uses_definitions: bool = False
     """Fill `Delivery.definitions`; a definition then also waits for earlier readers."""
     batches: bool = False

@@ -70,16 +70,10 @@ class Batch:
         self._has_new_reads = False
 
     def deliver(self, delivery: Delivery) -> None:
-        if self._was_taken(delivery):  # an old write would now be read against a newer state
-            return
-        effect = delivery._effect
         for definition in delivery.definitions.values():
             if self._has_never_seen(definition):
                 self.enter(anonymous(definition))
-        fact = delivery.fact
-        if effect and effect.run:  # the pipeline may know more of the run than its events say
-            fact = effect.run
-        fact = anonymous(fact)
+        fact = anonymous(delivery.fact)
         effect = self.enter(fact).effect
         if fact.event_type in _ENDS and not effect.held:
             self._note_run(effect.run or fact)
@@ -95,11 +89,14 @@ class Batch:
         self.changed |= change.effect.changed
         return change
 
-    def _was_taken(self, delivery: Delivery) -> bool:
-        if not delivery._entry:
-            return False
+    def take_once(self, entry_id: int, admitted: float) -> bool:
+        """Note a queue's entry as taken, and return False if it was taken before.
+
+        After a crash a queue sends some entries again, and an old write would then be read against
+        a newer state.
+        """
         note = "INSERT OR IGNORE INTO taken VALUES (NULL, ?, ?)"
-        return not self.database.execute(note, (delivery._entry, delivery._admitted)).rowcount
+        return not entry_id or bool(self.database.execute(note, (entry_id, admitted)).rowcount)
 
     def _has_never_seen(self, definition: Fact) -> bool:
         keys = keys_of(self.records, definition)

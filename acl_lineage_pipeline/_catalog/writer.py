@@ -11,12 +11,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-import attrs
 import msgspec
 
 from .._model import Key, StateView, Trust, keys_of
 from .._model.names import dataset_of
-from .._sync import Difference
+from .._sync import Difference, FactUpdate, Refresh, Update
 from ..component import Delivery, in_thread
 from ..errors import ConfigError, Retryable
 from ..facts import Dataset, Fact
@@ -75,18 +74,28 @@ class CatalogWriter:
 
     async def add(self, deliveries: Sequence[Delivery]) -> None:
         """Commit all of them, or none and raise `Retryable`."""
-        items = [item for delivery in deliveries for item in self._with_the_state(delivery)]
 
         def add(batch: Batch) -> None:
-            for item in items:
-                if isinstance(item, Offer):
-                    batch.enter(item)
-                else:
-                    batch.deliver(item)
+            for delivery in deliveries:
+                batch.deliver(delivery)
 
-        size = sum(_COST_OF_A_BYTE * each.fact._size + _COST_OF_A_FACT for each in deliveries)
+        await in_thread(self._write, add, sum(_cost_of(each.fact) for each in deliveries))
+
+    async def _apply(self, updates: Sequence[Update]) -> None:
+        """Commit what a pipeline's lane hands over: all of it, or none and raise `Retryable`."""
+        # The pipeline's state may be read only here, on its event loop.
+        changes = [
+            _take_offers(each) if isinstance(each, Refresh) else self._take_fact(each)
+            for each in updates
+        ]
+
+        def apply(batch: Batch) -> None:
+            for change in changes:
+                change(batch)
+
+        size = sum(_cost_of(None if isinstance(each, Refresh) else each.fact) for each in updates)
         try:
-            await in_thread(self._write, add, size)
+            await in_thread(self._write, apply, size)
         except BaseException:
             self._checked.clear()
             raise
@@ -154,14 +163,9 @@ class CatalogWriter:
         await in_thread(self._write, lambda batch: repairs.erase(batch, datasets), 0)
         await in_thread(self._empty_log)
 
-    def _with_the_state(self, delivery: Delivery) -> Sequence[Delivery | Offer]:
-        """The pipeline's state may be read only here, on its event loop."""
-        effect, view, fact = delivery._effect, delivery._view, delivery.fact
-        if not (effect and view):
-            return [delivery]
-        if effect.repair:
-            own, *others = effect.touched
-            return _offers(view, others if _ends_later(view, own, fact) else effect.touched)
+    def _take_fact(self, update: FactUpdate) -> Callable[[Batch], None]:
+        """Read what a fact needs of the pipeline's state, and return the call that enters it."""
+        view, fact = update.view, update.fact
         if len(self._checked) > _MOST_KEYS_CHECKED:
             self._checked.clear()
         # The file may have been lost, and with it the definitions that came before this fact.
@@ -172,7 +176,13 @@ class CatalogWriter:
             is_earlier = state and state.version and state.version.time_ns < fact.time_ns
             if is_earlier and (definition := view.definition(key)):
                 earlier[key[1:]] = definition
-        return [attrs.evolve(delivery, definitions=earlier)]
+
+        def take(batch: Batch) -> None:
+            if batch.take_once(update.entry_id, update.admitted):
+                # The pipeline may know more of a run than this one event says.
+                batch.deliver(Delivery(update.effect.run or fact, earlier))
+
+        return take
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[sqlite3.Connection]:
@@ -243,14 +253,26 @@ class CatalogWriter:
             self._database = self._inode = None
 
 
-def _ends_later(view: StateView, key: Key, repair: Fact) -> bool:
-    """A DROP waits behind this repair. Were it overtaken, the life that it ends would be lost."""
-    state = view.unfiltered(key)
-    if not (state and state.ended and state.version):
-        return False
-    if repair.is_run:  # it stands in for a table that was live, and had no definition
-        return state.status == "dropped"
-    return repair.time_ns < min(state.ended.time_ns, state.version.time_ns)
+def _cost_of(fact: Fact | None) -> int:
+    """Estimate the bytes of disk that it takes to commit a fact, or a dataset's refresh."""
+    return _COST_OF_A_FACT + (_COST_OF_A_BYTE * fact._size if fact else 0)
+
+
+def _take_offers(refresh: Refresh) -> Callable[[Batch], None]:
+    """Read the datasets of a refresh from the pipeline's state. Returns the call that enters them.
+
+    A dataset whose DROP is still queued behind the refresh is left out. Otherwise that DROP would
+    find nothing to end, and the life that it ends would be lost.
+    """
+    states = filter(None, map(refresh.view.unfiltered, refresh.keys))
+    keys = [s.key for s in states if not (s.ended and s.ended.time_ns > refresh.ended_ns)]
+    offers = _offers(refresh.view, keys)
+
+    def take(batch: Batch) -> None:
+        for offer in offers:
+            batch.enter(offer)
+
+    return take
 
 
 def _offers(view: StateView, keys: Iterable[Key]) -> list[Offer]:

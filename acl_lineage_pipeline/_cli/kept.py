@@ -19,7 +19,7 @@ from .._service.requests import Json
 from .._service.service import without_listeners
 from .._service.standalone import Standalone
 from .._storage import database
-from .._sync import Reconcilable
+from .._sync import CatalogExporter
 from ..component import Exporter
 from ..errors import ConfigError
 from . import common
@@ -66,7 +66,7 @@ def catalogs_of(components: Standalone, config: Config, chosen: str | None) -> l
     names = []
     for name in [chosen] if chosen else specs:
         exporter = components.build(specs[name])
-        if exporter.follows_state and isinstance(exporter, Reconcilable):
+        if isinstance(exporter, CatalogExporter):
             exporter.read_only()
             names.append(name)
         elif chosen:

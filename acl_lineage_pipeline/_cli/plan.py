@@ -20,7 +20,7 @@ from ..facts import DatasetId
 from . import common, inputs, kept
 
 _SIGNS = {"add": ("+", "green"), "change": ("~", "yellow"), "remove": ("-", "red")}
-_STRAYS_NAMED = 10
+_UNKNOWN_NAMED = 10
 
 
 @attrs.define
@@ -30,7 +30,7 @@ class _Outcome:
     exporter: str
     compared: int = 0
     differences: set[Difference] = attrs.Factory(set)
-    strays: set[DatasetId] = attrs.Factory(set)
+    unknown: set[DatasetId] = attrs.Factory(set)
     queued: int = 0
 
 
@@ -100,7 +100,7 @@ async def _plan(
             own = [states[name] for name in feeding[outcome.exporter]]
             exporter = await components.exporter(outcome.exporter)
             try:
-                await _compare(exporter, own, outcome, with_strays=not paths)
+                await _compare(exporter, own, outcome, with_unknown=not paths)
             except Exception as error:
                 raise kept.unreadable(exporter, error) from None
         return outcomes
@@ -131,15 +131,15 @@ async def _after(
 
 
 async def _compare(
-    exporter: Any, states: list[kept.KeptState], outcome: _Outcome, *, with_strays: bool
+    exporter: Any, states: list[kept.KeptState], outcome: _Outcome, *, with_unknown: bool
 ) -> None:
-    strays = []
+    unknown = []
     for view, keys in states:
         outcome.compared += len(keys)
         outcome.differences.update(await exporter.differences(view, keys))
-        if with_strays:
-            strays.append({dataset.id async for dataset in exporter.strays(view, keys)})
-    outcome.strays = set.intersection(*strays) if strays else set()
+        if with_unknown:
+            unknown.append({dataset.id async for dataset in exporter.other_datasets(view, keys)})
+    outcome.unknown = set.intersection(*unknown) if unknown else set()
 
 
 def _as_json(outcome: _Outcome) -> dict[str, object]:
@@ -152,7 +152,7 @@ def _as_json(outcome: _Outcome) -> dict[str, object]:
             | {"action": each.action, "what": each.what, "detail": each.detail}
             for each in sorted(outcome.differences)
         ],
-        "not_in_state": [{"namespace": ns, "name": name} for ns, name in sorted(outcome.strays)],
+        "not_in_state": [{"namespace": ns, "name": name} for ns, name in sorted(outcome.unknown)],
     }
 
 
@@ -174,12 +174,12 @@ def _show(outcome: _Outcome) -> None:
         click.echo(f"  In step: {outcome.compared} datasets compared.")
     if outcome.queued:
         click.echo(f"  {outcome.queued} facts are still queued for it.")
-    if outcome.strays:
+    if outcome.unknown:
         click.echo(
-            f"  We also wrote {len(outcome.strays)} datasets that the kept state does not know. "
+            f"  We also wrote {len(outcome.unknown)} datasets that the kept state does not know. "
             "They may be another cluster's, so they stay; `forget --from-backends` removes them."
         )
-        for dataset in sorted(outcome.strays)[:_STRAYS_NAMED]:
+        for dataset in sorted(outcome.unknown)[:_UNKNOWN_NAMED]:
             click.echo(printable(f"    ? {' '.join(dataset)}"))
 
 

@@ -8,5 +8,6 @@ or none. A `Lane` stands before one exporter, and is put together from:
     Sender       calls the exporter, and tries again as the RetryPolicy says
     Counters     what became of each fact
 
-A fact is *settled* once it has its outcome, such as `sent` or `rejected`.
+A fact is *settled* once it has its outcome, such as `sent` or `rejected`. An ordinary exporter is
+handed a `Delivery`, and a catalog's exporter one of the types in `updates.py`.
 """

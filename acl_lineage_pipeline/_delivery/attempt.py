@@ -1,4 +1,4 @@
-"""One call to an exporter, which may be a stranger's and may return or raise anything."""
+"""Making one call to an exporter, which may be a plugin and may return or raise anything."""
 
 import asyncio
 import math
@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from .._text import place_of
 from ..component import Delivery, Exporter
 from ..errors import (
     Busy,
@@ -21,6 +22,7 @@ from ..errors import (
 )
 from ..facts import Fact
 from .retry import Cause, Failure
+from .updates import Update
 
 _CAUSES = (
     (Skipped, Cause.SKIPPED),
@@ -35,7 +37,7 @@ _SHORTEST_SOUGHT = 3
 
 @attrs.define(weakref_slot=False)
 class Result:
-    """What one call came to."""
+    """The outcome of one call to an exporter."""
 
     failures: Sequence[Failure | None]
     """One for each fact; `None` for one that was sent."""
@@ -46,8 +48,11 @@ class Result:
 _ONE_SENT = Result((None,))
 
 
-async def attempt(exporter: Exporter[Any], deliveries: list[Delivery]) -> Result:
-    """Call the exporter. Raises nothing but the cancellation of the calling task."""
+async def attempt(exporter: Exporter[Any], deliveries: Sequence[Delivery | Update]) -> Result:
+    """Call the exporter once, within its timeout, and turn whatever happens into a `Result`.
+
+    It raises nothing but the cancellation of the calling task.
+    """
     count = len(deliveries)
     try:
         if exporter.bounds_own_time:
@@ -64,7 +69,7 @@ async def attempt(exporter: Exporter[Any], deliveries: list[Delivery]) -> Result
 
 
 def failure_of(error: BaseException, exporter: Exporter[Any]) -> Failure:
-    """What an error that an exporter raised means."""
+    """Classify an exporter's error as an outage, a rejection, a bug or another `Cause`."""
     if isinstance(error, DeliveryError):
         return _failure(error, exporter)
     if isinstance(error, TimeoutError):
@@ -76,18 +81,22 @@ def failure_of(error: BaseException, exporter: Exporter[Any]) -> Failure:
     return bug(error, exporter)
 
 
-async def _export(exporter: Exporter[Any], deliveries: list[Delivery]) -> Result:
-    if not exporter.batches:
+async def _export(exporter: Any, deliveries: Sequence[Delivery | Update]) -> Result:
+    if not isinstance(deliveries[0], Delivery):
+        outcomes = await exporter.export_updates(deliveries)
+    elif exporter.batches:
+        outcomes = await exporter.export_batch(deliveries)
+    else:
         await exporter.export(deliveries[0])
         return _ONE_SENT
     count = len(deliveries)
-    outcomes = await exporter.export_batch(deliveries)
     if len(outcomes) != count:
         raise ValueError(f"{len(outcomes)} outcomes for {count} facts")
     return Result([None if each is None else _failure(each, exporter) for each in outcomes])
 
 
 def _failure(error: object, exporter: Exporter[Any]) -> Failure:
+    """Classify an outcome that an exporter gave. Raises `TypeError` if it is no `DeliveryError`."""
     if not isinstance(error, DeliveryError):
         raise TypeError("an outcome is None or a DeliveryError")
     if isinstance(error, KeyRefused) and getattr(error, "forbidden", False):
@@ -112,18 +121,10 @@ def _is_nan(number: float) -> bool:
 
 
 def bug(error: BaseException, exporter: Exporter[Any]) -> Failure:
-    """Log an error that the contract does not foresee, and make it a failure like any other."""
+    """Log an error that the exporter's contract does not foresee, and return it as a failure."""
     # Without its text, which could hold the key.
     exporter.context.logger.error("the exporter raised %s%s", type(error).__name__, place_of(error))
     return Failure(Cause.ERROR, f"{type(error).__name__}: {_text(error)}")
-
-
-def place_of(error: BaseException) -> str:
-    """The file and line at which an error was raised, to end a sentence with."""
-    trace = error.__traceback__
-    while trace and trace.tb_next:
-        trace = trace.tb_next
-    return f" at {trace.tb_frame.f_code.co_filename}:{trace.tb_lineno}" if trace else ""
 
 
 def _text(error: BaseException) -> str:
@@ -134,7 +135,11 @@ def _text(error: BaseException) -> str:
 
 
 def reason_for(failure: Failure, facts: Iterable[Fact], exporter: Exporter[Any]) -> str:
-    """A failure as text that may be shown: cut where it echoes a fact's SQL or subject."""
+    """Return a failure's text in a form that is safe to log and store.
+
+    The text is cut where it begins to echo the SQL or the subject of one of `facts`, and the
+    exporter then takes its key out.
+    """
     text = failure.text
     end = len(text)
     values = {value for fact in facts for value in (fact.sql, fact.subject)}

@@ -7,14 +7,16 @@ for one of them joins that backlog. Facts of different backlogs need no order am
 from array import array
 from collections.abc import Iterator
 
-from .entry import Entry
-from .order import Footprint
+from .entry import Entry, Footprint
 
 _MAX_KEYS = 100_000
 
 
 class Backlog:
-    """It remembers what its facts touch by hash, and until it is empty: that only adds waits."""
+    """The ids of stored facts that wait in one line, with hashes of the datasets they use.
+
+    The hashes stay until the line is empty. A stale or colliding hash only adds a wait.
+    """
 
     __slots__ = ("anchor", "ids", "read", "written")
 
@@ -27,7 +29,11 @@ class Backlog:
 
 
 class Backlogs:
-    """All of one queue's backlogs. Each has its own anchor, so the facts in memory bound them."""
+    """All backlogs of one stored queue.
+
+    Each waits for its own entry in memory, its anchor, so there are no more backlogs than such
+    entries.
+    """
 
     def __init__(self) -> None:
         self.due: dict[Backlog, None] = {}
@@ -43,10 +49,14 @@ class Backlogs:
 
     @property
     def is_full(self) -> bool:
+        """Whether the backlogs track so many datasets that no more facts should be read ahead."""
         return self._keys >= _MAX_KEYS
 
     def join(self, entry: Entry, footprint: Footprint) -> bool:
-        """Add a fact to the backlog that it must wait for. False if there is none."""
+        """Add a fact to the backlog that it must wait for. Returns False if there is none.
+
+        If it must wait for several, they are merged.
+        """
         found = set(self._in_the_way(footprint))
         if not found:
             return False
@@ -57,24 +67,28 @@ class Backlogs:
         return True
 
     def leave_behind(self, anchor: Entry, entry: Entry, footprint: Footprint) -> None:
-        """Leave a fact on disk until `anchor` is settled."""
+        """Leave a fact on disk until the entry `anchor` is settled."""
         if (backlog := self._anchored.get(anchor.id)) is None:
             self.anchor(backlog := Backlog(), anchor)
         self._append(backlog, entry, footprint)
 
     def anchor(self, backlog: Backlog, entry: Entry) -> None:
+        """Make a backlog wait until `entry` is settled."""
         self.due.pop(backlog, None)
         backlog.anchor, self._anchored[entry.id] = entry.id, backlog
 
     def note_settled(self, entry: Entry) -> None:
+        """Make the backlog that waited for this entry due, if there is one."""
         if backlog := self._anchored.pop(entry.id, None):
             backlog.anchor, self.due[backlog] = None, None
 
     def dissolve(self, backlog: Backlog) -> None:
+        """Drop a backlog whose facts have all been read."""
         self._unregister(backlog)
         self._defined -= backlog.written
 
     def _in_the_way(self, footprint: Footprint) -> Iterator[Backlog]:
+        """Yield the backlogs that hold a fact for which one with this footprint must wait."""
         for key in map(hash, footprint.written):
             if key in self._writing:
                 yield self._writing[key]

@@ -7,7 +7,7 @@ facts does.
 
 from collections.abc import Sequence
 
-from ..facts import DatasetId
+from ..facts import Dataset, DatasetId, Fact
 from .entry import Entry
 
 
@@ -32,7 +32,7 @@ class Blame:
 
     def note_blamed(self, entry: Entry) -> None:
         """Remember a failed fact's dataset, whose next facts need no new evidence."""
-        if target := entry.fact.target:
+        if target := _target_of(entry):
             self._blamed.add(target.id)
 
     def would_be_at_fault(self, entry: Entry, *, others_passed: bool) -> bool:
@@ -45,4 +45,8 @@ class Blame:
         return not self.new_failures and (others_passed or self._has_blamed_target(entry))
 
     def _has_blamed_target(self, entry: Entry) -> bool:
-        return (target := entry.fact.target) is not None and target.id in self._blamed
+        return (target := _target_of(entry)) is not None and target.id in self._blamed
+
+
+def _target_of(entry: Entry) -> Dataset | None:
+    return entry.item.target if isinstance(entry.item, Fact) else None

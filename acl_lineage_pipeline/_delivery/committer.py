@@ -1,23 +1,25 @@
-"""Committing admissions to the store, in their order."""
+"""Committing admissions to the states and the store, in the order in which they came."""
 
 import asyncio
 import contextlib
 import itertools
 from collections import deque
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import attrs
 
 from .._storage import tables
 from .._storage.store import Store
-from .._storage.stored_state import Save, StoredState
+from .._storage.stored_state import StateWrite, StoredState
+from .._text import place_of
 from ..component import in_thread
 from ..errors import Busy
 from .admission import Admission, Commit, Steps
-from .attempt import place_of
 
-_GROUP_FACTS = 1024
-_MANY = 8192  # records, which are encoded off the event loop
+_MAX_FACTS_IN_A_GROUP = 1024
+_RECORDS_FOR_A_THREAD = 8192
 
 
 @attrs.define
@@ -25,6 +27,8 @@ class _Waiting:
     admission: Admission
     can_be_refused: bool
     done: "asyncio.Future[None]"
+    begun: tuple[Steps, Callable[[], Any] | None] | None = None
+    """Its steps and the one that they have reached, if `commit` has already begun them."""
 
 
 class Committer:
@@ -42,13 +46,17 @@ class Committer:
 
     async def commit(self, admission: Admission, *, can_be_refused: bool) -> None:
         """Return once the facts are in their lanes, or raise `Busy`. Cancelling undoes nothing."""
-        if self._store is None and self._task is None and not admission.is_long:
-            for _ in admission.prepare(Commit(self._ids)):
-                pass
-            admission.succeed()
-            return
+        begun = None
+        if self._store is None and self._task is None:
+            # In memory most admissions need no pause, and then no task either.
+            steps = admission.prepare(Commit(self._ids))
+            try:
+                begun = steps, next(steps)
+            except StopIteration:
+                admission.succeed()
+                return
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Waiting(admission, can_be_refused, done))
+        self._waiting.append(_Waiting(admission, can_be_refused, done, begun))
         if self._task is None:
             self._task = asyncio.create_task(self._work())
         await done
@@ -62,92 +70,103 @@ class Committer:
     async def _work(self) -> None:
         try:
             while self._waiting:
-                group = [self._waiting.popleft()]
-                size = group[0].admission.size
-                while self._waiting and (size := size + self._waiting[0].admission.size) < (
-                    _GROUP_FACTS
-                ):
-                    group.append(self._waiting.popleft())
+                group = self._next_group()
                 if len(group) == 1 or not await self._commit_together(group):
                     for each in group:  # so that what frees space does not fail with what needs it
                         await self._commit_alone(each)
         finally:
             self._task = None
 
+    def _next_group(self) -> list[_Waiting]:
+        group = [self._waiting.popleft()]
+        size = group[0].admission.size
+        while self._waiting and (size := size + self._waiting[0].admission.size) < (
+            _MAX_FACTS_IN_A_GROUP
+        ):
+            group.append(self._waiting.popleft())
+        return group
+
     async def _commit_together(self, group: list[_Waiting]) -> bool:
+        """Try to commit several admissions at once. Returns False, with none ended, on failure."""
         try:
-            commit, saves = await self._prepare(group)
-            await _write(self._store, commit, saves)
+            commit, writes = await self._prepare(group)
+            await _write(self._store, commit, writes)
         except Busy:
             return False
-        _succeed(group, saves)
+        _succeed(group, writes)
         return True
 
     async def _commit_alone(self, waiting: _Waiting) -> None:
-        saves = None
+        writes = None
         try:
-            commit, saves = await self._prepare([waiting])
-            await _write(self._store, commit, saves)
+            commit, writes = await self._prepare([waiting])
+            await _write(self._store, commit, writes)
         except Busy as error:
-            _fail(waiting, saves, error)
+            _fail(waiting, writes, error)
         else:
-            _succeed([waiting], saves)
+            _succeed([waiting], writes)
 
-    async def _prepare(self, group: list[_Waiting]) -> tuple[Commit, list[Save]]:
+    async def _prepare(self, group: list[_Waiting]) -> tuple[Commit, list[StateWrite]]:
         commit = Commit(self._ids)
         catch_up = all(each.admission.is_new for each in group)
         try:
             for each in group:
-                await _run(each.admission.prepare(commit))
-            saves = []
+                begun, each.begun = each.begun, None
+                with contextlib.suppress(StopIteration):
+                    await _run(*begun or (steps := each.admission.prepare(commit), next(steps)))
+            writes = []
             for state, draft in commit.drafts.items():
                 if isinstance(state, StoredState):
-                    save = partial(state.save, draft, catch_up=catch_up)
-                    saves.append(await in_thread(save) if len(draft.changes) > _MANY else save())
-            return commit, saves
+                    encode = partial(state.write_for, draft, catch_up=catch_up)
+                    is_large = len(draft.changes) > _RECORDS_FOR_A_THREAD
+                    writes.append(await in_thread(encode) if is_large else encode())
+            return commit, writes
         except Busy:
             raise
         except Exception as error:  # or every later admission would wait for ever
             raise Busy(f"unexpected {type(error).__name__}{place_of(error)}") from None
 
 
-async def _run(steps: Steps) -> None:
-    result = None
+async def _run(steps: Steps, step: Callable[[], Any] | None) -> None:
+    """Carry out the step that `steps` has just yielded, and all that follow."""
     with contextlib.suppress(StopIteration):
         while True:
-            call = steps.send(result)
-            result = await (in_thread(call) if call else asyncio.sleep(0))
+            step = steps.send(await (in_thread(step) if step else asyncio.sleep(0)))
 
 
-async def _write(store: Store | None, commit: Commit, saves: list[Save]) -> None:
+async def _write(store: Store | None, commit: Commit, writes: list[StateWrite]) -> None:
     if store is None:
         return
 
     def write(db: tables.Connection) -> None:
         commit.write(db)
-        for save in saves:
-            save.write(db)
+        for each in writes:
+            each.run(db)
         if commit.letters:
             store.recount_letters(db)
 
-    if commit.rows or commit.letters or any(save.changes for save in saves):
-        growth = commit.growth + sum(save.size for save in saves)
+    if commit.rows or commit.letters or any(each.changes for each in writes):
+        growth = commit.growth + sum(each.size for each in writes)
         await store.write(write, growth=0 if commit.letters else growth)  # letters only move
 
 
-def _succeed(group: list[_Waiting], saves: list[Save]) -> None:
-    for save in saves:
-        save.state.take(save, saved=True)
-    for each in group:
-        each.admission.succeed()
-        if not each.done.done():
-            each.done.set_result(None)
+def _succeed(group: list[_Waiting], writes: list[StateWrite]) -> None:
+    for each in writes:
+        each.state.make_current(each, saved=True)
+    for waiting in group:
+        waiting.admission.succeed()
+        if not waiting.done.done():
+            waiting.done.set_result(None)
 
 
-def _fail(waiting: _Waiting, saves: list[Save] | None, error: Busy) -> None:
-    """Refuse the batch, unless no lane asks for that and the states can do without the disk."""
+def _fail(waiting: _Waiting, writes: list[StateWrite] | None, error: Busy) -> None:
+    """End an admission that the disk did not take, by refusing it or counting it as lost.
+
+    It is refused if that is possible and a queue or a state needs the disk. Otherwise the states
+    keep the changes in memory for as long as they can, and memory queues get their facts.
+    """
     admission, done = waiting.admission, waiting.done
-    goes_on = saves is not None and all(save.state.can_fall_behind for save in saves)
+    goes_on = writes is not None and all(each.state.can_fall_behind for each in writes)
     if waiting.can_be_refused and (
         admission.promises_storage or not (goes_on and admission.is_new)
     ):
@@ -155,8 +174,8 @@ def _fail(waiting: _Waiting, saves: list[Save] | None, error: Busy) -> None:
         if not done.done():
             done.set_exception(error)
         return
-    for save in saves if saves and goes_on else ():
-        save.state.take(save, saved=False)
+    for each in writes if writes and goes_on else ():
+        each.state.make_current(each, saved=False)
     admission.lose(in_memory_too=not goes_on)
     if not done.done():
         done.set_result(None)

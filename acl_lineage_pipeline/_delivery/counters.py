@@ -1,8 +1,8 @@
-"""What became of the facts that one lane was given."""
+"""Counting what became of the facts that one lane was given."""
 
 from collections.abc import Sequence
 
-from ..facts import Parent
+from ..facts import Fact, Parent
 from .entry import Entry
 
 OUTCOMES = ("sent", "skipped", "rejected", "lost_queue", "lost_retries", "lost_key", "lost_stopped")
@@ -24,17 +24,23 @@ class Counters:
         return self.fill + sum(self.outcomes.values())
 
     def queued(self, entries: Sequence[Entry]) -> None:
+        """Count entries that have entered the queue."""
         self.fill += len(entries)
         for entry in entries:
-            parent, root = entry.fact.parent, entry.fact.root_parent
+            fact = entry.item
+            if not isinstance(fact, Fact):
+                continue
+            parent, root = fact.parent, fact.root_parent
             if (parent or root) and (_is_dropped(parent) or _is_dropped(root)):
                 self.parent_dropped += 1
 
     def settled(self, outcome: str, count: int = 1) -> None:
+        """Count queued facts that now have their outcome."""
         self.fill -= count
         self.outcomes[outcome] += count
 
     def never_queued(self, outcome: str, count: int) -> None:
+        """Count facts that were lost before they reached the queue."""
         self.outcomes[outcome] += count
 
     def status(self) -> dict[str, int]:
@@ -47,4 +53,5 @@ class Counters:
 
 
 def _is_dropped(parent: Parent | None) -> bool:
+    """Return whether a parent run was declared, but cannot be sent."""
     return parent is not None and parent != _UNDECLARED and not parent.usable

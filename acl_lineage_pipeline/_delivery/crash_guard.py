@@ -33,7 +33,10 @@ class _Note(msgspec.Struct):
 
 
 class CrashGuard:
-    """Shared by all stored queues, since a crash can be blamed only with one fact in flight."""
+    """Finds a stored fact that crashes the process, by sending facts one at a time.
+
+    All stored queues share one guard, since a crash can be blamed only with one fact in flight.
+    """
 
     def __init__(self, store: Store, log: logging.Logger) -> None:
         self.active = False
@@ -51,7 +54,10 @@ class CrashGuard:
         self._one_at_a_time = asyncio.Lock()
 
     async def start(self, exporters: list[str], restored: int) -> None:
-        """`restored` is how many facts these exporters' queues hold."""
+        """Read the last run's note, and become `active` if that run crashed.
+
+        `restored` is how many facts the queues of `exporters` hold.
+        """
         self._restored = restored
         stored, oldest = await self._store.read(
             lambda db: (tables.get_state(db, *_KEY), tables.oldest_queued(db, exporters))
@@ -74,7 +80,7 @@ class CrashGuard:
 
     @contextlib.asynccontextmanager
     async def watching(self, entry_id: int) -> AsyncIterator[None]:
-        """Wait for the turn to send one fact, and have it blamed if the process ends meanwhile."""
+        """Wait until no other fact is in flight, and record this one's id while it is sent."""
         if not await self._take_turn():
             yield
             return
@@ -90,7 +96,10 @@ class CrashGuard:
             self._one_at_a_time.release()
 
     async def _take_turn(self) -> bool:
-        """False once the watch is over: a backend that hangs must not hold up the others."""
+        """Wait for the right to send, or return False once the watch has lasted long enough.
+
+        A backend that hangs must not hold up the others.
+        """
         now = asyncio.get_running_loop().time()
         self._ends_at = self._ends_at or now + _MAX_SECONDS
         self._calls += 1
@@ -102,6 +111,7 @@ class CrashGuard:
         return False
 
     def note_settled(self, entry_id: int) -> None:
+        """Note that a fact has its outcome. The watch ends when all restored facts have theirs."""
         if entry_id <= self._last_restored:
             self._restored -= 1
             if self._restored <= 0:

@@ -1,42 +1,23 @@
-"""A fact in one lane's queue."""
+"""One item in a lane's queue, with the notes that the sender and the scheduler keep on it."""
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Hashable, Iterable, Mapping
 
 import attrs
 
 from .._model import Effect
+from .._storage.codec import Item
 from ..facts import DatasetId, Fact
 
-if TYPE_CHECKING:
-    from .order import Footprint
-
 UNKNOWN_FILTERS = -1
-"""The generation of a fact that may have passed other processors than today's."""
+"""The `generation` of an entry that may have passed other processors than today's."""
 NO_DEFINITIONS: Mapping[DatasetId, Fact] = {}
 
 
-def memory_of(fact: Fact) -> int:
-    """The bytes that a fact takes in memory: about three times its JSON."""
-    return 3 * fact._size or 4096
-
-
-def share_text(fact: Fact) -> None:
-    """Keep each of a fact's repeated words once, which saves a third. No value changes."""
-    words: dict[str, str] = {}
-    once, put = words.setdefault, object.__setattr__
-    for edge in fact.edges:
-        for name in ("target_field", "source_field", "type", "subtype"):
-            word = getattr(edge, name)
-            put(edge, name, once(word, word))
-    for dataset in fact.datasets:
-        for field in dataset.schema:
-            put(field, "name", once(field.name, field.name))
-            put(field, "type", once(field.type, field.type))
-
-
 class Ticket:
-    """A source's claim on a batch: `done` is called once no memory queue holds any of it."""
+    """Calls a receiver's `done` once every memory queue has settled its part of a batch.
+
+    Stored queues hold no ticket, since their facts are safe once they are committed.
+    """
 
     __slots__ = ("_done", "holders", "receiver")
 
@@ -46,42 +27,63 @@ class Ticket:
         self.holders = 1
 
     def release(self) -> None:
+        """Give up one holder's share, and call `done` if it was the last."""
         self.holders -= 1
         if not self.holders:
             self._done()
 
 
+@attrs.define(weakref_slot=False)
+class Footprint:
+    """The datasets that an entry writes and reads, which decide what it has to wait for."""
+
+    written: set[Hashable]
+    read: set[Hashable]
+    defines: bool
+    """Later readers of what it writes wait for it."""
+    follows_readers: bool
+    """It waits for earlier readers of what it writes."""
+
+
 @attrs.define(eq=False, weakref_slot=False)
 class Entry:
-    """One fact on its way to one exporter, and how far it has come."""
+    """A fact or a refresh request on its way to one exporter, and how far it has come."""
 
     id: int
-    """Rises in the order of admission."""
-    fact: Fact
+    """Ids rise in the order of admission."""
+    item: Item
     effect: Effect | None
-    """`None` if the model failed on the fact, or the stored effect is damaged."""
+    """What the fact changed. `None` if the model failed on it, or the stored effect is damaged."""
     pipeline: str
     generation: int
-    """Of the processors that it has passed."""
+    """The router's count of filter changes when the fact passed the processors."""
     admitted: float
     size: int
+    """The bytes that it counts for in the queue's `max_size`."""
     definitions: Mapping[DatasetId, Fact]
     ticket: Ticket | None = None
 
     # The sender's notes.
     sent_as: Fact | None = None
-    """The fact after today's filters, if it was admitted under others."""
+    """The fact as it was last handed to the exporter, after today's filters."""
     failures: int = 0
-    """Those that count toward giving up."""
+    """The failed tries that count toward giving up."""
     waits: int = 0
     accepted_before: int | None = None
-    """How many calls the backend had accepted when this fact's last failed try began."""
+    """How many calls the backend had accepted when this entry's last failed try began."""
     suspect: bool = False
     """It has failed while the backend took other facts, so it may be the cause."""
 
     # The scheduler's notes.
     batch_limit: int = 0
     """If not 0, the size of the largest batch that it may be in."""
-    footprint: "Footprint | None" = None
+    footprint: Footprint | None = None
     blockers: int = 0
+    """How many earlier entries it still waits for."""
     followers: "list[Entry] | None" = None
+    """The later entries that wait for it."""
+
+
+def facts_in(entries: Iterable[Entry]) -> list[Fact]:
+    """Return the entries' facts, leaving out refresh requests."""
+    return [entry.item for entry in entries if isinstance(entry.item, Fact)]

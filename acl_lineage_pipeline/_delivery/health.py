@@ -1,4 +1,4 @@
-"""What a backend's latest answers say about it."""
+"""Tracking what a backend's latest answers say about it."""
 
 import time
 from datetime import UTC, datetime
@@ -11,7 +11,7 @@ _CALLS_BEFORE_GROWING = 8
 
 
 class Health:
-    """The last error, whether the backend takes anything, and how large a batch it can take."""
+    """Remembers the last error, whether the backend takes facts, and the largest safe batch."""
 
     def __init__(self) -> None:
         self.accepted = 0
@@ -25,13 +25,14 @@ class Health:
         self._accepted_at_error = 0
 
     def note_answer(self, *, sent: bool, failing: Cause | None) -> None:
+        """Note a call's result: whether it `sent` any fact, and the outage that it met, if any."""
         self.failing = failing
         self.accepted += sent
         if self.batch_limit and self.accepted >= self._grows_at:
             self._limit_batches(2 * self.batch_limit)
 
     def note_too_much(self, batch_size: int) -> None:
-        """A batch of this size failed although the backend is up, perhaps for being too slow."""
+        """Halve the batch limit, since a batch of this size failed while the backend was up."""
         self._limit_batches((batch_size + 1) // 2)
 
     def _limit_batches(self, size: int) -> None:
@@ -43,7 +44,7 @@ class Health:
         self._accepted_at_error = self.accepted
 
     def took_others(self, entry: Entry) -> bool:
-        """Whether the backend has taken a fact since this one last failed."""
+        """Return whether the backend has taken another fact since this one last failed."""
         return entry.accepted_before is not None and entry.accepted_before < self.accepted
 
     def status(self, *, retrying: bool) -> dict[str, Any]:
@@ -56,5 +57,5 @@ class Health:
 
 
 def timestamp(moment: float) -> str:
-    """A `time.time()` as the status shows it."""
+    """Format a `time.time()` in UTC, as the status shows it."""
     return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

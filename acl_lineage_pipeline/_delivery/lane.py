@@ -1,4 +1,4 @@
-"""What stands before one exporter: a bounded queue, a sender and the counters."""
+"""A lane: the bounded queue, the sender and the counters that stand before one exporter."""
 
 import asyncio
 import contextlib
@@ -6,18 +6,20 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
+from .._storage.codec import Item
 from ..component import Delivery, Exporter
 from ..facts import Fact
 from .counters import Counters
 from .crash_guard import CrashGuard
-from .entry import Entry
+from .entry import Entry, facts_in
 from .queue import Outlet, Queue
 from .retry import Failure
 from .sender import Sender
+from .updates import TakesUpdates, Update
 
 
 @attrs.define
@@ -29,13 +31,14 @@ class _Flush:
 
 @attrs.define(eq=False)
 class Receipt:
-    """Follows some of a lane's facts to their outcomes."""
+    """Counts the outcomes of some of a lane's entries, whose ids are put in `waiting`."""
 
     waiting: set[int] = attrs.Factory(set)
     outcomes: Counter[str] = attrs.Factory(Counter)
     changed: asyncio.Event = attrs.Factory(asyncio.Event)
 
     async def until_at_most(self, waiting: int) -> None:
+        """Wait until no more than `waiting` of the entries lack their outcome."""
         while len(self.waiting) > waiting:
             self.changed.clear()
             await self.changed.wait()
@@ -51,10 +54,12 @@ class Lane:
         *,
         durable: bool,
         guard: CrashGuard | None,
-        prepare: Callable[["Lane", Entry], Delivery | Failure],
+        prepare: Callable[["Lane", Entry], Delivery | Update | Failure],
         on_sent: Callable[[str, Fact], None],
     ) -> None:
         self.id = exporter.context.id
+        self.takes_updates = isinstance(exporter, TakesUpdates)
+        """Whether the exporter is a catalog's, and so is given updates and not deliveries."""
         self.counters = Counters()
         self.receipts: set[Receipt] = set()
         self._on_sent = on_sent
@@ -88,6 +93,7 @@ class Lane:
 
     @property
     def fill(self) -> int:
+        """How many facts are waiting or in flight."""
         return self.counters.fill
 
     @property
@@ -96,10 +102,11 @@ class Lane:
 
     @property
     def pushes_back(self) -> bool:
+        """Whether a full queue makes senders wait, where otherwise it drops facts."""
         return bool(self.exporter.config.sending_queue.on_overflow == "backpressure")
 
     async def restore(self) -> None:
-        """Count what an earlier run left. Delivery starts with `queue.resume`."""
+        """Count the facts that an earlier run left queued. `queue.resume` starts sending them."""
         self.counters.fill, size, self._last_id = await self.queue.restore()
         self.reserve(self.fill, size)
         if self.fill:
@@ -113,12 +120,13 @@ class Lane:
         self._max_bytes: int = settings.max_size or size
 
     def has_room(self, count: int, size: int) -> bool:
+        """Return whether `count` more facts of `size` bytes fit. An empty queue takes any."""
         return not self._held or (
             self._held + count <= self.capacity and self._held_bytes + size <= self._max_bytes
         )
 
     async def until_room(self, count: int, size: int) -> None:
-        """Wait for room. It may return early, after a reload or a stop."""
+        """Wait until `has_room` holds. It may return early, after a reload or a stop."""
         waiter = (count, size, asyncio.get_running_loop().create_future())
         self._wanting_room.append(waiter)
         try:
@@ -127,24 +135,27 @@ class Lane:
             self._wanting_room.remove(waiter)
 
     def wake_waiters(self, *, regardless: bool = False) -> None:
+        """Wake the callers of `until_room` whose facts now fit, or all if `regardless`."""
         for count, size, woken in self._wanting_room:
             if not woken.done() and (regardless or self.has_room(count, size)):
                 woken.set_result(None)
 
     def reserve(self, count: int, size: int) -> None:
+        """Hold room in the queue for `count` facts of `size` bytes in all."""
         self._held += count
         self._held_bytes += size
 
     def release(self, count: int, size: int) -> None:
+        """Give back room that `reserve` held."""
         self._held -= count
-        self._held_bytes -= size
+        self._held_bytes = self._held_bytes - size if self._held else 0  # `forget` shrinks rows
         if self._wanting_room:
             self.wake_waiters()
 
     # In and out
 
     def put(self, entries: Sequence[Entry]) -> None:
-        """Take entries whose room was reserved."""
+        """Queue entries whose room was reserved."""
         self.counters.queued(entries)
         self._last_id = entries[-1].id
         if self.closed:
@@ -153,30 +164,48 @@ class Lane:
             self.queue.put(entries)
 
     def overflow(self, count: int) -> None:
-        """Count facts that found no room."""
+        """Count and log facts that were dropped because the queue was full."""
         if count:
-            self.counters.never_queued("lost_queue", count)
+            self.never_queued("lost_queue", count)
             self._log.warning("lost_queue: the queue is full, %d dropped", count)
 
+    def never_queued(self, outcome: str, count: int) -> None:
+        """Count facts that were lost before they reached the queue."""
+        if count:
+            self.counters.never_queued(outcome, count)
+            self._note_loss(outcome)
+
+    def _note_loss(self, outcome: str, facts: Sequence[Fact] = ()) -> None:
+        """Tell a catalog that it misses these facts, or else some that were made just now."""
+        if self.takes_updates:
+            times = [fact.time_ns for fact in facts]
+            since, until = min(times, default=None), max(times, default=time.time_ns())
+            cast(TakesUpdates, self.exporter).note_gap(since, until, f"{self.id}: {outcome}")
+
     def _settle(self, entry: Entry, outcome: str, reason: str) -> None:
+        """Take an entry out of the queue with its outcome, and tell all who wait for it."""
         self.queue.remove(entry, outcome, reason)
         self._count(entry.id, entry.size, outcome)
-        if outcome == "sent":
-            self._on_sent(self.id, entry.sent_as or entry.fact)
-        elif outcome != "skipped":
-            self._log.error("%s: %s: %s", outcome, _describe(entry.sent_as or entry.fact), reason)
+        if outcome not in ("sent", "skipped"):
+            self._log.error("%s: %s: %s", outcome, _describe(entry.sent_as or entry.item), reason)
+            self._note_loss(outcome, facts_in([entry]))
+        elif outcome == "sent" and entry.sent_as:
+            self._on_sent(self.id, entry.sent_as)
         if entry.ticket:
             entry.ticket.release()
 
     def _reject_unread(self, entry_id: int, size: int, reason: str) -> None:
+        """Count a stored fact that could not be read back as rejected."""
         self._report(reason)
         self._count(entry_id, size, "rejected")
+        self._note_loss("rejected")
 
     def _report(self, error: str) -> None:
         self._sender.health.note_error(error)
         self._log.error("%s", error)
 
     def _count(self, entry_id: int, size: int, outcome: str) -> None:
+        """Count an entry's outcome, free its room, and update flushes and receipts."""
         self.counters.settled(outcome)
         self.release(1, size)
         for flush in self._flushes:
@@ -191,7 +220,10 @@ class Lane:
                 receipt.changed.set()
 
     async def flush(self, timeout: float | None) -> bool:
-        """Wait for what is queued now; what comes later does not hold it up."""
+        """Wait until all that is queued now has its outcome. Returns False on timeout or stop.
+
+        Facts that come later do not hold it up.
+        """
         self.retry_now()
         flush = _Flush(self._last_id, self.fill, asyncio.get_running_loop().create_future())
         if flush.remaining and not self.closed:
@@ -204,13 +236,14 @@ class Lane:
         return not flush.remaining
 
     def retry_now(self) -> None:
-        """Try a backend whose outage is being waited out, without waiting for its turn."""
+        """Try a backend that was down at once, without waiting for the next retry."""
         self._sender.retry_now()
 
     # Reload and stop
 
     def swap(self, exporter: Exporter[Any]) -> None:
-        """Go on with another exporter. Calls in flight end on the old one."""
+        """Go on with the exporter of a new config. Calls in flight end on the old one."""
+        self.takes_updates = isinstance(exporter, TakesUpdates)
         self._sender.swap(exporter)
         self._read_bounds()
 
@@ -218,14 +251,21 @@ class Lane:
         return self._sender.is_using(exporter)
 
     def waiting_receivers(self) -> set[str | None]:
-        """The receivers whose positions cannot advance until this lane has settled some fact."""
+        """Return the receivers whose positions wait for facts in this lane's memory queue."""
         entries = self._sender.scheduler.entries.values()
         return {entry.ticket.receiver for entry in entries if entry.ticket}
 
     async def close(self) -> None:
-        """Stop sending. The tickets of what is left are kept, so no position passes those facts."""
+        """Stop sending. Facts that are left stay stored, or are counted as `lost_stopped`.
+
+        Their tickets are never released, so no receiver's position passes them.
+        """
         self.closed = True
         self.queue.close()
+        # A fact with a ticket comes again, since its receiver's position has not passed it.
+        lost = facts_in(each for each in self._sender.scheduler.entries.values() if not each.ticket)
+        if lost and not self.queue.durable:
+            self._note_loss("lost_stopped", lost)
         await self._sender.close()
         self._abandon()
         self.wake_waiters(regardless=True)
@@ -255,7 +295,9 @@ class Lane:
         }
 
 
-def _describe(fact: Fact) -> str:
+def _describe(fact: Item) -> str:
+    if not isinstance(fact, Fact):
+        return f"backfill of {' '.join(fact.keys[0][1:])[:300]}"
     target = fact.target
     subject = f"{target.namespace} {target.name}" if target else f"run {fact.run_id}"
     return f"{fact.event_type} {subject[:300]}"

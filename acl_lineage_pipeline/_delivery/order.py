@@ -1,4 +1,4 @@
-"""Which facts must wait for which.
+"""Which queued facts must wait for which.
 
 Facts that write or define one dataset go one after the other. A reader waits for earlier
 definitions. A DROP waits for earlier readers, and in strict order so does every definition.
@@ -6,38 +6,32 @@ definitions. A DROP waits for earlier readers, and in strict order so does every
 
 from collections.abc import Hashable, Iterable
 
-import attrs
-
-from .entry import Entry
-
-
-@attrs.define(weakref_slot=False)
-class Footprint:
-    """What a fact touches, as far as its order goes."""
-
-    written: set[Hashable]
-    read: set[Hashable]
-    defines: bool
-    """Later readers of what it writes wait for it."""
-    follows_readers: bool
-    """It waits for earlier readers of what it writes."""
+from ..facts import Fact
+from .entry import Entry, Footprint
 
 
 def footprint_of(entry: Entry, extra_keys: Iterable[Hashable], *, strict: bool) -> Footprint:
-    fact = entry.fact
+    """Work out what an entry writes and reads. It also counts as writing each of `extra_keys`.
+
+    With `strict`, every definition waits for earlier readers, and not only a DROP.
+    """
+    fact = entry.item
+    if not isinstance(fact, Fact):
+        refreshed: set[Hashable] = {(namespace, name.lower()) for _, namespace, name in fact.keys}
+        return Footprint(refreshed, set(), defines=True, follows_readers=False)
     names = [(dataset.namespace, dataset.name.lower()) for dataset in fact.datasets]
     outputs = (0,) if fact.event_type == "NAMESPACE" else fact.outputs
     written: set[Hashable] = {names[index] for index in outputs}
     read: set[Hashable] = set(names)
     read -= written
     for key in extra_keys:
-        written.add((key,))  # wrapped, so that none is a dataset's
+        written.add((key,))  # wrapped, so that it cannot equal a dataset's name
     # A RENAME is a run, but it makes its target exist.
     defines = not fact.is_run or (entry.effect is not None and entry.effect.renames)
     return Footprint(written, read, defines, defines and (strict or fact.is_drop))
 
 
-class _Turns:
+class _Users:
     """The last unsettled writer and definition of one dataset, and its unsettled readers."""
 
     __slots__ = ("definition", "readers", "writer")
@@ -49,56 +43,57 @@ class _Turns:
 
 
 class Order:
-    """The waits among unsettled facts, in time and memory linear in their footprints."""
+    """Tracks which unsettled entries use each dataset, to tell what a new entry must wait for.
+
+    Time and memory are linear in the entries' footprints.
+    """
 
     def __init__(self) -> None:
-        self._turns: dict[Hashable, _Turns] = {}
-
-    def __bool__(self) -> bool:
-        return bool(self._turns)
+        self._users: dict[Hashable, _Users] = {}
 
     def blocker(self, footprint: Footprint) -> Entry | None:
-        """One of the entries that a fact would wait for, if it were added now."""
+        """Return one entry that a fact with this footprint would wait for, without adding it."""
         for key in footprint.written:
-            if turns := self._turns.get(key):
-                if turns.writer:
-                    return turns.writer
-                if footprint.follows_readers and turns.readers:
-                    return next(iter(turns.readers))
+            if users := self._users.get(key):
+                if users.writer:
+                    return users.writer
+                if footprint.follows_readers and users.readers:
+                    return next(iter(users.readers))
         for key in footprint.read:
-            if (turns := self._turns.get(key)) and turns.definition:
-                return turns.definition
+            if (users := self._users.get(key)) and users.definition:
+                return users.definition
         return None
 
     def add(self, entry: Entry, footprint: Footprint) -> set[Entry]:
-        """Take note of an entry. Returns those that it must wait for."""
-        all_turns = self._turns
+        """Add an entry as the latest, and return the earlier ones that it must wait for."""
+        all_users = self._users
         earlier: set[Entry] = set()
         for key in footprint.written:
-            turns = all_turns.get(key) or all_turns.setdefault(key, _Turns())
-            if turns.writer:
-                earlier.add(turns.writer)
-            turns.writer = entry
+            users = all_users.get(key) or all_users.setdefault(key, _Users())
+            if users.writer:
+                earlier.add(users.writer)
+            users.writer = entry
             if footprint.defines:
-                turns.definition = entry
+                users.definition = entry
                 if footprint.follows_readers:
-                    earlier |= turns.readers
-                    turns.readers = set()
+                    earlier |= users.readers
+                    users.readers = set()
         for key in footprint.read:
-            turns = all_turns.get(key) or all_turns.setdefault(key, _Turns())
-            if turns.definition:
-                earlier.add(turns.definition)
-            turns.readers.add(entry)
+            users = all_users.get(key) or all_users.setdefault(key, _Users())
+            if users.definition:
+                earlier.add(users.definition)
+            users.readers.add(entry)
         return earlier
 
     def remove(self, entry: Entry, footprint: Footprint) -> None:
+        """Take out a settled entry, so that later ones no longer wait for it."""
         for keys in (footprint.written, footprint.read):
             for key in keys:
-                turns = self._turns[key]
-                turns.readers.discard(entry)
-                if turns.definition is entry:
-                    turns.definition = None
-                if turns.writer is entry:
-                    turns.writer = None
-                if turns.writer is None and not turns.readers:
-                    del self._turns[key]
+                users = self._users[key]
+                users.readers.discard(entry)
+                if users.definition is entry:
+                    users.definition = None
+                if users.writer is entry:
+                    users.writer = None
+                if users.writer is None and not users.readers:
+                    del self._users[key]

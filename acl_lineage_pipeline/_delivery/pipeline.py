@@ -1,24 +1,23 @@
-"""A running pipeline, and what it hands to an exporter."""
+"""A running pipeline, and how its queued facts pass today's filters on their way out."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import attrs
 from msgspec.structs import replace
 
 from .._model import Effect, Records, StateView, Trust
 from .._processing.chain import Chain
-from .._storage.state import State
-from ..component import Delivery, Exporter
+from .._storage.codec import RefreshRequest
+from .._storage.state import PipelineState
+from ..component import Delivery
 from ..facts import Fact
 from .entry import Entry
 from .lane import Lane
 from .retry import Cause, Failure
+from .updates import FactUpdate, Refresh, Update
 
-Recheck = Callable[[Fact], Fact | None]
-
-_RELEASED_EVENT_TYPES = frozenset(("RUN_COMPLETE", "RUN_FAIL", "RUN_ABORT", "DATASET", "NAMESPACE"))
+_UNFINISHED_EVENT_TYPES = frozenset(("RUN_START", "RUN_RUNNING", "RUN_OTHER", "JOB"))
 _SKIP = Failure(Cause.SKIPPED, "")
 _NO_EFFECT = Failure(Cause.REJECTED, "the fact is not in the pipeline's state; a retry applies it")
 
@@ -31,32 +30,33 @@ class RunningPipeline:
     receivers: Sequence[str]
     chain: Chain
     lanes: Sequence[Lane]
-    state: State
+    state: PipelineState
     counts: Counter[tuple[str, str]]
-    """This pipeline's own, by processor and counter."""
+    """What its processors counted for this pipeline alone, by processor and counter."""
     shares_source: bool = False
+    """Other instances read the same source, so the state may have missed some facts."""
 
     @property
     def trust(self) -> Trust:
         return Trust.PARTIAL if self.shares_source else self.state.trust
 
     @property
-    def exit(self) -> "Exit":
-        return Exit(self.id, self.state, [self])
+    def filtered_state(self) -> "FilteredState":
+        return FilteredState(self.id, self.state, [self])
 
 
 @attrs.frozen(eq=False)
-class Exit:
-    """A state and today's filters before it: the one way out for all that was kept."""
+class FilteredState:
+    """A pipeline's state, seen through the current filters.
+
+    The state keeps facts as they were admitted, perhaps under looser filters. So whatever leaves
+    it, or leaves a queue, goes through here.
+    """
 
     pipeline: str
-    """The pipeline that admitted the facts. It may have gone since."""
-    state: State
+    """The pipeline that admitted the facts. It may have left the config since."""
+    state: PipelineState
     filtered_by: Sequence[RunningPipeline]
-
-    @property
-    def has_filters(self) -> bool:
-        return any(pipeline.chain.has_filters for pipeline in self.filtered_by)
 
     @property
     def shares_source(self) -> bool:
@@ -64,62 +64,71 @@ class Exit:
         return any(pipeline.shares_source for pipeline in self.filtered_by)
 
     def recheck(self, fact: Fact) -> Fact | None:
+        """Return what the current filters leave of a kept fact, or `None` if they drop it."""
         kept: Fact | None = fact
         for pipeline in self.filtered_by:
             kept = kept and pipeline.chain.recheck(kept)
         return kept
 
     def view(self, records: Records | None = None) -> StateView:
-        """The state as it may be shown; with `records`, a draft of it."""
+        """Return a filtered view of the state, or of `records` if they are a draft of it."""
         trust = Trust.PARTIAL if self.shares_source else self.state.trust
         records = self.state if records is None else records
-        return (
-            StateView(records, self.recheck, trust)
-            if self.has_filters
-            else StateView(records, trust=trust)
-        )
+        if any(pipeline.chain.has_filters for pipeline in self.filtered_by):
+            return StateView(records, self.recheck, trust)
+        return StateView(records, trust=trust)
 
 
-def delivery_of(
-    entry: Entry, exporter: Exporter[Any], view: StateView, *, recheck: bool
-) -> Delivery | Failure:
-    """What the exporter is given for an entry. `recheck` is for one that passed other filters.
+def delivery_of(entry: Entry, lane: Lane, view: StateView, *, recheck: bool) -> Delivery | Failure:
+    """Build what an ordinary exporter is given for a queue entry, or say why it gets nothing.
 
-    The entry stays as it was admitted, so a filter that is loosened again has cost nothing.
+    `recheck` is for an entry that was admitted under other filters than today's. The entry itself
+    stays as it is, so a filter that is loosened again has cost nothing.
     """
-    fact, effect, definitions = entry.fact, entry.effect, entry.definitions
-    if recheck:
-        if (kept := view.recheck(fact)) is None:
+    if not isinstance(entry.item, Fact) or not (fact := _filtered_fact(entry, view, recheck)):
+        return _SKIP
+    if fact.origin is not None and not lane.exporter.all_event_types:
+        if fact.event_type in _UNFINISHED_EVENT_TYPES:
             return _SKIP
-        fact = entry.sent_as = kept
-        effect = effect and _rechecked(effect, view)
-        definitions = {
-            name: definition
-            for name, each in definitions.items()
-            if (definition := view.recheck(each))
-        }
-    if exporter.follows_state and effect is None:
+        # The whole run has parts of earlier events, which passed the filters of their own time.
+        if not (fact := view.recheck(run) if (run := entry.effect and entry.effect.run) else fact):
+            return _SKIP
+    definitions = entry.definitions
+    if recheck and definitions:
+        filtered = ((name, view.recheck(each)) for name, each in definitions.items())
+        definitions = {name: definition for name, definition in filtered if definition}
+    return Delivery(fact, definitions, pipeline=entry.pipeline)
+
+
+def update_of(entry: Entry, view: StateView, *, recheck: bool) -> Update | Failure:
+    """Build what a catalog's exporter is given for a queue entry, as `delivery_of` does."""
+    item, effect = entry.item, entry.effect
+    if isinstance(item, RefreshRequest):
+        return Refresh(item.keys, view, entry.admitted, item.ended_ns) if item.keys else _SKIP
+    if effect and effect.repair:  # how release 81127b1 queued a refresh
+        return Refresh(effect.touched, view, entry.admitted, item.time_ns)
+    if not (fact := _filtered_fact(entry, view, recheck)):
+        return _SKIP
+    if effect is None:
         return _NO_EFFECT
-    if fact.origin is not None and not exporter.all_event_types:
-        if fact.event_type not in _RELEASED_EVENT_TYPES:
-            return _SKIP
-        fact = (effect and effect.run) or fact
-    return Delivery(
-        fact,
-        definitions,
-        effect=effect,
-        view=view,
-        admitted=entry.admitted,
-        entry=entry.id,
-        pipeline=entry.pipeline,
-    )
-
-
-def _rechecked(effect: Effect, view: StateView) -> Effect:
     if not (effect.run or effect.forgotten):
-        return effect
-    return replace(
-        effect,
-        run=effect.run and view.recheck(effect.run),
-        forgotten=tuple(filter(view.admits, effect.forgotten)),
-    )
+        return FactUpdate(fact, effect, view, entry.admitted, entry.id)
+    return _filtered_update(entry, fact, effect, view)
+
+
+def _filtered_fact(entry: Entry, view: StateView, recheck: bool) -> Fact | None:
+    assert isinstance(entry.item, Fact)
+    entry.sent_as = view.recheck(entry.item) if recheck else entry.item
+    return entry.sent_as
+
+
+def _filtered_update(
+    entry: Entry, fact: Fact, effect: Effect, view: StateView
+) -> FactUpdate | Failure:
+    """Build an update whose effect holds parts of the state, which need filtering of their own."""
+    run = effect.run and view.recheck(effect.run)
+    if effect.run and not run:
+        return _SKIP
+    before, after = ({d.id for d in each.datasets} if each else set() for each in (effect.run, run))
+    effect = replace(effect, run=run, forgotten=tuple(filter(view.admits, effect.forgotten)))
+    return FactUpdate(fact, effect, view, entry.admitted, entry.id, frozenset(before - after))

@@ -5,14 +5,15 @@ from typing import ClassVar, NamedTuple, Protocol
 
 import attrs
 
-from .entry import Entry, share_text
+from ..facts import Fact
+from .entry import Entry
 from .scheduler import Scheduler
 
 _DEEP = 4096  # past this many facts in memory, saving memory is worth a little time
 
 
 class Restored(NamedTuple):
-    """What an earlier run left in a queue."""
+    """The count, the bytes and the last id of what an earlier run left in a queue."""
 
     facts: int = 0
     size: int = 0
@@ -21,7 +22,7 @@ class Restored(NamedTuple):
 
 @attrs.frozen(kw_only=True)
 class Outlet:
-    """The rest of the lane, as its queue sees it."""
+    """The parts of a lane that its queue calls."""
 
     scheduler: Scheduler
     wake: Callable[[], None]
@@ -40,26 +41,30 @@ class Queue(Protocol):
     default_capacity: ClassVar[tuple[int, int]]
     """In facts and in bytes."""
 
-    async def restore(self) -> Restored: ...
+    async def restore(self) -> Restored:
+        """Count what an earlier run left in the queue."""
 
     def resume(self) -> None:
-        """Begin to feed what was restored."""
+        """Begin to feed restored facts to the scheduler."""
 
-    def put(self, entries: Sequence[Entry]) -> None: ...
+    def put(self, entries: Sequence[Entry]) -> None:
+        """Take newly admitted entries."""
 
     def remove(self, entry: Entry, outcome: str, reason: str) -> None:
-        """Let go of a settled fact. One that failed may be kept as a dead letter."""
+        """Let go of a settled fact. A stored queue keeps one that failed as a dead letter."""
 
     def oldest(self) -> float | None:
-        """When the fact that has waited longest was admitted."""
+        """Return when the fact that has waited longest was admitted, or `None` if none waits."""
 
-    def dead_letters(self) -> int: ...
+    def dead_letters(self) -> int:
+        """Count this exporter's dead letters."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Stop feeding the scheduler."""
 
 
 class MemoryQueue:
-    """A queue that lives in its scheduler, and ends with the process."""
+    """A queue whose entries are all in its scheduler, and are lost when the process ends."""
 
     durable: ClassVar[bool] = False
     default_capacity: ClassVar[tuple[int, int]] = (10_000, 256 << 20)
@@ -78,8 +83,8 @@ class MemoryQueue:
         scheduler = self._scheduler
         is_deep = len(scheduler.entries) > _DEEP
         for entry in entries:
-            if is_deep:
-                share_text(entry.fact)
+            if is_deep and isinstance(entry.item, Fact):
+                _share_strings(entry.item)
             scheduler.add(entry)
         self._wake()
 
@@ -95,3 +100,17 @@ class MemoryQueue:
 
     def close(self) -> None:
         pass
+
+
+def _share_strings(fact: Fact) -> None:
+    """Make a fact's equal names and types one string object each, which saves a third of it."""
+    words: dict[str, str] = {}
+    once, put = words.setdefault, object.__setattr__
+    for edge in fact.edges:
+        for name in ("target_field", "source_field", "type", "subtype"):
+            word = getattr(edge, name)
+            put(edge, name, once(word, word))
+    for dataset in fact.datasets:
+        for field in dataset.schema:
+            put(field, "name", once(field.name, field.name))
+            put(field, "type", once(field.type, field.type))

@@ -41,7 +41,7 @@ class Failure:
 
 @attrs.frozen(kw_only=True)
 class RetryPolicy:
-    """How often a fact is tried, and how long to wait in between."""
+    """Decides how often a fact is tried, and how long to wait in between."""
 
     retries: int
     endless: frozenset[Cause]
@@ -52,7 +52,7 @@ class RetryPolicy:
 
     @classmethod
     def of(cls, config: RetryConfig, *, durable: bool) -> Self:
-        """The policy that `retry_on_failure` means for a stored queue, or for one in memory."""
+        """Build the policy that `retry_on_failure` means for a stored queue or one in memory."""
         retries = config.max_retries if config.enabled else 0
         endless = {Cause.NO_KEY} if durable else set()
         if retries is None or (durable and not config.enabled):
@@ -72,11 +72,11 @@ class RetryPolicy:
         return Cause.OUTAGE in self.endless and self.retries > 0
 
     def is_outage(self, cause: Cause) -> bool:
-        """Whether other facts would fail in the same way."""
+        """Return whether other facts would fail for this cause too."""
         return cause in (Cause.OUTAGE, Cause.NO_KEY) or cause in self.endless
 
     def gives_up(self, cause: Cause, failures: int) -> str | None:
-        """The outcome of a fact that has failed this often, or `None` to try it again."""
+        """Return the final outcome of a fact that has failed this often, or `None` to retry it."""
         if cause in self.endless:
             return None
         if cause in (Cause.REJECTED, Cause.KEY_REFUSED, Cause.FORBIDDEN):
@@ -86,9 +86,9 @@ class RetryPolicy:
         return "lost_retries" if failures > self.retries else None
 
     def wait(self, earlier_waits: int, asked: float = 0.0) -> float:
-        """The seconds until the next try.
+        """Return the seconds until the next try, at least those that the backend `asked` for.
 
-        The first three are exact. Later ones are shortened at random, so that instances which
+        The first three waits are exact. Later ones are shortened at random, so that instances which
         lost a backend together do not all come back together.
         """
         growth = min(self.multiplier, 1000.0) ** min(earlier_waits, 64)

@@ -8,21 +8,24 @@ from typing import Literal
 
 from .._model import StateView, Trust
 from .._processing.chain import Tally
-from .._storage.state import State
+from .._storage.state import Draft, PipelineState
 from .._storage.store import Store
 from .._storage.stored_state import StoredState
 from ..component import Delivery
 from ..errors import Busy
 from ..facts import Fact
 from ..settings import Limits
-from .admission import Admission, Batch, Redelivery
+from .admission import Admission, AppliedFact, NewFacts, Redelivery
 from .committer import Committer
 from .entry import Entry, Ticket
 from .lane import Lane
-from .pipeline import Exit, RunningPipeline, delivery_of
+from .pipeline import FilteredState, RunningPipeline, delivery_of, update_of
 from .retry import Failure
+from .updates import Update
 
 WhenFull = Literal["wait", "refuse", "drop"]
+"""What to do with a batch if a queue with `on_overflow: backpressure` has no room for it."""
+
 DISK_RETRY_SECONDS = 0.25
 
 
@@ -34,14 +37,15 @@ class Router:
         self.limits = limits
         self.open = asyncio.Event()
         """Cleared while the pipelines are being built or replaced."""
-        self.former_state: Callable[[str], State | None] = lambda name: None
-        """The state of a pipeline that has gone, for the facts that it left in a queue."""
+        self.former_state: Callable[[str], PipelineState | None] = lambda name: None
+        """Returns the state of a pipeline that has left the config, for its queued facts."""
+        self.is_closed = False
         self._generation = 0  # goes up when a reload changes any pipeline's processors
-        self._views: dict[tuple[Lane, str], tuple[StateView, State, Trust]] = {}
+        self._views: dict[tuple[Lane, str], tuple[StateView, PipelineState, Trust]] = {}
         self._committer = Committer(store)
-        self._closed = False
 
     def switch_to(self, pipelines: dict[str, RunningPipeline], limits: Limits) -> None:
+        """Put another config's pipelines in force. Batches that wait for room start over."""
         if _filters(pipelines) != _filters(self.pipelines):
             self._generation += 1
         self._wake_waiters()
@@ -49,7 +53,8 @@ class Router:
         self._views.clear()
 
     def close(self) -> None:
-        self._closed = True
+        """Refuse all further admissions, including those that wait for room."""
+        self.is_closed = True
         self.open.set()
         self._wake_waiters()
 
@@ -63,10 +68,11 @@ class Router:
                 lane.wake_waiters(regardless=True)
 
     def fed_by(self, receiver: str | None) -> list[RunningPipeline]:
-        """A receiver's pipelines. `None` is a command or a host, which feeds them all."""
+        """Return a receiver's pipelines. `None` is a command or a host, which feeds them all."""
         return [p for p in self.pipelines.values() if receiver is None or receiver in p.receivers]
 
     def feeding(self, lane: Lane) -> list[RunningPipeline]:
+        """Return the pipelines that send to a lane."""
         return [pipeline for pipeline in self.pipelines.values() if lane in pipeline.lanes]
 
     async def admit(
@@ -77,7 +83,11 @@ class Router:
         ticket: Ticket | None,
         on_success: Callable[[], None],
     ) -> None:
-        """Take checked facts through a receiver's pipelines. Raises `Busy` if it cannot."""
+        """Pass checked facts through a receiver's pipelines, into their states and queues.
+
+        It returns once they are committed. It raises `Busy`, with none admitted, at a stop or if
+        `when_full` says to refuse.
+        """
         made_for: object = None
 
         def count() -> None:
@@ -96,8 +106,8 @@ class Router:
                 }
                 if not tallies:
                     raise Busy("this receiver is in no pipeline")
-                batches = [Batch(p, p.chain.process(facts, tally)) for p, tally in tallies.items()]
-            full = _without_room(batches)
+                parts = [NewFacts(p, p.chain.process(facts, tally)) for p, tally in tallies.items()]
+            full = _without_room(parts)
             blocking = next((lane for lane in full if lane.pushes_back), None)
             if blocking and when_full == "refuse":
                 raise Busy(f"the queue of {blocking.id} is full")
@@ -105,7 +115,7 @@ class Router:
                 await blocking.until_room(*full[blocking])
                 continue
             try:
-                admission = Admission(batches, full, self._generation, ticket, count)
+                admission = Admission(parts, full, self._generation, ticket, count)
                 return await self._committer.commit(admission, can_be_refused=when_full != "drop")
             except Busy:
                 if when_full == "refuse":
@@ -113,9 +123,10 @@ class Router:
                 await asyncio.sleep(DISK_RETRY_SECONDS)
 
     async def redeliver(self, plan: Callable[[], Redelivery | None]) -> None:
-        """Queue what was kept, waiting for room whatever `on_overflow` says.
+        """Queue items from the state or the dead letters, waiting for room in any kind of queue.
 
-        `plan` is asked again after each wait. Raises `Busy` at a stop, and if the disk refuses.
+        `plan` is asked again after each wait, and returns `None` if there is no more to do.
+        Raises `Busy` at a stop, and if the disk refuses.
         """
         while True:
             await self._until_open()
@@ -128,14 +139,35 @@ class Router:
             await full.until_room(part.count, 0)
 
     async def redeliver_patiently(self, plan: Callable[[], Redelivery | None]) -> None:
-        """As `redeliver`, but wait for a full disk too."""
+        """Do as `redeliver` does, but wait out a full disk too."""
         while True:
             try:
                 return await self.redeliver(plan)
             except Busy:
-                if self._closed:
+                if self.is_closed:
                     raise
                 await asyncio.sleep(DISK_RETRY_SECONDS)
+
+    async def edit_state(
+        self, pipeline: str, edit: Callable[[Draft], object], *, patiently: bool = False
+    ) -> None:
+        """Commit what `edit` changes in a draft of a pipeline's state, and queue nothing.
+
+        `edit` is called again if the commit is repeated. Raises `Busy` as `redeliver` does, or
+        with `patiently` only at a stop.
+        """
+
+        def resolve(draft: Draft) -> list[AppliedFact]:
+            edit(draft)
+            return []
+
+        def plan() -> Redelivery | None:
+            if (state := self.state_of(pipeline)) is None:
+                return None
+            return Redelivery(pipeline=pipeline, state=state, lanes=(), resolve=resolve)
+
+        await (self.redeliver_patiently if patiently else self.redeliver)(plan)
+        await asyncio.sleep(0)  # in memory the commit does not yield, and callers go in steps
 
     async def save_states(self) -> None:
         """Write what the states hold only in memory because the disk was full, if it now fits."""
@@ -143,7 +175,7 @@ class Router:
             state = pipeline.state
             with contextlib.suppress(Busy):
                 while isinstance(state, StoredState) and (behind := state.unsaved):
-                    admission = Admission([Batch(pipeline, ())], (), self._generation, None)
+                    admission = Admission([NewFacts(pipeline, ())], (), self._generation, None)
                     await self._committer.commit(admission, can_be_refused=True)
                     if state.unsaved >= behind:
                         break
@@ -151,47 +183,50 @@ class Router:
     async def _until_open(self) -> None:
         while not self.open.is_set():
             await self.open.wait()
-        if self._closed:
+        if self.is_closed:
             raise Busy("the service is stopping")
 
-    @property
-    def is_closed(self) -> bool:
-        return self._closed
+    def state_of(self, pipeline: str) -> PipelineState | None:
+        """Return the state of a pipeline that is running or has left the config, if it has one."""
+        running = self.pipelines.get(pipeline)
+        return running.state if running else self.former_state(pipeline)
 
-    def exit(self, lane: Lane, pipeline: str) -> Exit | None:
-        """The way from a pipeline's state to a lane, or `None` if nothing feeds the lane.
+    def filtered_state(self, lane: Lane, pipeline: str) -> FilteredState | None:
+        """Return a pipeline's state as a lane may see it, or `None` if nothing feeds the lane.
 
-        If that pipeline no longer feeds it, the filters of all that do apply.
+        If that pipeline no longer feeds the lane, the filters of all that do apply.
         """
         feeding = self.feeding(lane)
         running = self.pipelines.get(pipeline)
         if running in feeding:
-            return running.exit
+            return running.filtered_state
         if not feeding:
             return None
-        state = running.state if running else self.former_state(pipeline)
-        return Exit(pipeline, state or feeding[0].state, feeding)
+        return FilteredState(pipeline, self.state_of(pipeline) or feeding[0].state, feeding)
 
-    def prepare(self, lane: Lane, entry: Entry) -> Delivery | Failure:
-        """An entry as it goes to its exporter now."""
+    def prepare(self, lane: Lane, entry: Entry) -> Delivery | Update | Failure:
+        """Build what a lane's exporter is given for an entry, or say why it gets nothing."""
         known = self._views.get((lane, entry.pipeline))
         if known is None or known[1].trust is not known[2]:
-            way = self.exit(lane, entry.pipeline)
-            assert way, "a lane sends only while a pipeline feeds it"
-            known = self._views[lane, entry.pipeline] = way.view(), way.state, way.state.trust
+            filtered = self.filtered_state(lane, entry.pipeline)
+            assert filtered, "a lane sends only while a pipeline feeds it"
+            known = filtered.view(), filtered.state, filtered.state.trust
+            self._views[lane, entry.pipeline] = known
         recheck = entry.generation != self._generation
-        return delivery_of(entry, lane.exporter, known[0], recheck=recheck)
+        if lane.takes_updates:
+            return update_of(entry, known[0], recheck=recheck)
+        return delivery_of(entry, lane, known[0], recheck=recheck)
 
 
 def _filters(pipelines: dict[str, RunningPipeline]) -> list[object]:
     return [(each.id, each.chain.processors, each.lanes) for each in pipelines.values()]
 
 
-def _without_room(batches: list[Batch]) -> dict[Lane, tuple[int, int]]:
-    """The lanes that cannot take their facts, with how many and how large those are."""
+def _without_room(parts: list[NewFacts]) -> dict[Lane, tuple[int, int]]:
+    """Return the lanes that cannot take their facts, each with the count and bytes it needs."""
     demand: dict[Lane, tuple[int, int]] = {}
-    for batch in batches:
-        for lane in batch.pipeline.lanes if batch.facts else ():
+    for part in parts:
+        for lane in part.pipeline.lanes if part.facts else ():
             count, size = demand.get(lane, (0, 0))
-            demand[lane] = (count + len(batch.facts), size + sum(batch.sizes(lane)))
+            demand[lane] = (count + len(part.facts), size + sum(part.sizes(lane)))
     return {lane: wanted for lane, wanted in demand.items() if not lane.has_room(*wanted)}

@@ -1,21 +1,23 @@
-"""Which of a lane's facts go next, and which go together."""
+"""Choosing which of a lane's facts go next, and which go together in a batch."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import islice
 
-from .entry import Entry
-from .order import Footprint, Order
+from ..facts import Fact
+from .entry import Entry, Footprint
+from .order import Order
 
 _MAX_BATCH_BYTES = 4 << 20
 _SEARCHED = 4096
 
 
 class Scheduler:
-    """Holds the unsettled facts that are in memory, and hands out those whose turn it is.
+    """Holds the unsettled entries that are in memory, and hands out those that may go now.
 
-    A fact joins the end of the line when the last one that it waits for is settled. So a busy
-    dataset has one place in that line, as a quiet one has. A serial scheduler is just the line.
+    An entry joins the end of `ready` when the last one that it waits for is settled. So a busy
+    dataset has one place in that line, as a quiet one has. With `serial`, every entry is ready at
+    once, in the order of admission.
     """
 
     def __init__(self, footprint_of: Callable[[Entry], Footprint], *, serial: bool) -> None:
@@ -27,15 +29,17 @@ class Scheduler:
         self._order = Order()
 
     def footprint(self, entry: Entry) -> Footprint:
+        """Return what an entry writes and reads. It is worked out only once."""
         if entry.footprint is None:
             entry.footprint = self._footprint_of(entry)
         return entry.footprint
 
     def blocker(self, entry: Entry) -> Entry | None:
-        """A fact that `entry` would wait for because of a dataset, if it were added now."""
+        """Return an entry that `entry` would wait for if it were added now, or `None`."""
         return None if self.serial else self._order.blocker(self.footprint(entry))
 
     def add(self, entry: Entry) -> None:
+        """Take in an entry. It is ready at once unless it has to wait for earlier ones."""
         self.entries[entry.id] = entry
         if self.serial or not (earlier := self._order.add(entry, self.footprint(entry))):
             self.ready.append(entry)
@@ -48,7 +52,7 @@ class Scheduler:
                 blocker.followers.append(entry)
 
     def remove(self, entry: Entry) -> None:
-        """Forget a fact that was taken and is now settled."""
+        """Drop a settled entry, and make ready those that waited only for it."""
         del self.entries[entry.id]
         if self.serial:
             return
@@ -59,20 +63,23 @@ class Scheduler:
                 self.ready.append(follower)
 
     def take(self, batch_size: int) -> list[Entry]:
-        """The next batch. There must be a fact that is ready."""
+        """Take the next batch from the head of the line, which must not be empty."""
         ready = self.ready
         batch = [ready.popleft()]
-        limit, size = batch[0].batch_limit, batch[0].fact._size
+        limit, size = batch[0].batch_limit, _size_of(batch[0])
         batch_size = min(batch_size, limit or batch_size)
         while len(batch) < batch_size and ready and ready[0].batch_limit == limit:
-            size += ready[0].fact._size
+            size += _size_of(ready[0])
             if size > _MAX_BATCH_BYTES:
                 break
             batch.append(ready.popleft())
         return batch
 
     def split(self, batch: Sequence[Entry], *, first_alone: bool) -> None:
-        """Put a batch back at the head of the line, to be taken in halves."""
+        """Put a batch back at the head of the line, to be taken in halves.
+
+        With `first_alone`, its first entry is taken by itself.
+        """
         for entry in batch:
             entry.batch_limit = (len(batch) + 1) // 2
         if first_alone:
@@ -80,7 +87,10 @@ class Scheduler:
         self.ready.extendleft(reversed(batch))
 
     def independent_of(self, stuck: Entry, turn: int) -> Entry | None:
-        """A ready fact that need not wait for `stuck`, left in line. `turn` varies the choice."""
+        """Return a ready entry that need not wait for `stuck`, without taking it out of line.
+
+        Each value of `turn` picks another, so that a bad one is not picked for ever.
+        """
         candidates = list(islice(self.ready, _SEARCHED))
         if self.serial:
             order = Order()
@@ -94,7 +104,7 @@ class Scheduler:
         self.ready.clear()
 
     def rebuild(self, *, serial: bool) -> None:
-        """Work the order out anew. No fact may be in flight."""
+        """Work out the order of all entries anew. None may be in flight."""
         entries = [self.entries[entry_id] for entry_id in sorted(self.entries)]
         self.clear()
         self.serial = serial
@@ -102,3 +112,7 @@ class Scheduler:
             entry.footprint, entry.blockers, entry.followers = None, 0, None
         for entry in entries:
             self.add(entry)
+
+
+def _size_of(entry: Entry) -> int:
+    return entry.item._size if isinstance(entry.item, Fact) else 0

@@ -19,14 +19,16 @@ from typing import Any
 import attrs
 
 from ..component import Delivery, Exporter
+from ..facts import Fact
 from .attempt import Result, attempt, bug, reason_for
 from .blame import Blame
 from .crash_guard import CrashGuard
-from .entry import Entry
+from .entry import Entry, Footprint, facts_in
 from .health import Health
-from .order import Footprint, footprint_of
+from .order import footprint_of
 from .retry import Cause, Failure, RetryPolicy
 from .scheduler import Scheduler
+from .updates import Update
 from .waits import Waits
 
 _FACTS_BETWEEN_YIELDS = 64
@@ -36,7 +38,7 @@ _NOTHING_TRIED = Failure(Cause.ERROR, "the exporter tried none of a batch")
 
 @attrs.define
 class _Retry:
-    """The part of a batch that its consumer tries again."""
+    """The part of a batch that its consumer tries again, and how long it waits first."""
 
     entries: list[Entry] = attrs.Factory(list)
     tried: int = 0
@@ -56,10 +58,14 @@ class Sender:
         *,
         durable: bool,
         guard: CrashGuard | None,
-        prepare: Callable[[Entry], Delivery | Failure],
+        prepare: Callable[[Entry], Delivery | Update | Failure],
         settle: Callable[[Entry, str, str], None],
     ) -> None:
-        """`prepare` may skip or reject a fact. `settle` takes an outcome and a reason."""
+        """Make a sender that gets each entry's delivery from `prepare`, and reports to `settle`.
+
+        `prepare` may return a failure, which skips or rejects the entry. `settle` is given the
+        entry, its outcome and the reason.
+        """
         self.exporter = exporter
         self.scheduler = Scheduler(self._footprint, serial=exporter.serial)
         self.health = Health()
@@ -88,7 +94,7 @@ class Sender:
             self._waits.forget_parked()
             self._reordering = False
             self.scheduler.rebuild(serial=self.exporter.serial and not self._set_aside)
-        consumers, batch_size = self._widths()
+        consumers, batch_size = self._concurrency()
         ready = self.scheduler.ready
         while len(self._consumers) < consumers and len(ready) > self._starting * batch_size:
             self._starting += 1
@@ -99,7 +105,7 @@ class Sender:
         self._waits.cut_short(only_free=True)
 
     def swap(self, exporter: Exporter[Any]) -> None:
-        """Go on with another exporter. What waits for a retry is tried on it at once."""
+        """Go on with the exporter of a new config. Waiting facts are tried on it at once."""
         self._reordering |= exporter.serial != self.exporter.serial
         self.exporter = exporter
         self._policy = RetryPolicy.of(exporter.config.retry_on_failure, durable=self._durable)
@@ -112,6 +118,7 @@ class Sender:
         return self.health.failing in self._policy.endless
 
     def is_using(self, exporter: Exporter[Any]) -> bool:
+        """Return whether a call to this exporter is still in flight."""
         return id(exporter) in self._calls
 
     def status(self) -> dict[str, Any]:
@@ -119,6 +126,7 @@ class Sender:
         return {"retried": retried, **self.health.status(retrying=bool(self._waits))}
 
     async def close(self) -> None:
+        """Cancel the calls in flight, and drop the unsettled entries without an outcome."""
         self._closed = True
         self._waits.forget_parked()
         for task in self._consumers:
@@ -128,12 +136,13 @@ class Sender:
         self.scheduler.clear()
 
     def _footprint(self, entry: Entry) -> Footprint:
-        exporter = self.exporter
+        exporter, item = self.exporter, entry.item
         strict = exporter.uses_definitions
         try:
-            return footprint_of(entry, exporter.order_keys(entry.fact), strict=strict)
+            keys = exporter.order_keys(item) if isinstance(item, Fact) else ()
+            return footprint_of(entry, keys, strict=strict)
         except Exception as error:
-            self.health.note_error(reason_for(bug(error, exporter), [entry.fact], exporter))
+            self.health.note_error(reason_for(bug(error, exporter), facts_in([entry]), exporter))
             return footprint_of(entry, ["every fact whose keys are not known"], strict=strict)
 
     @property
@@ -145,8 +154,8 @@ class Sender:
     def _halted(self) -> bool:
         return self._closed or self._reordering
 
-    def _widths(self) -> tuple[int, int]:
-        """How many calls may be in flight, and how many facts may be in each."""
+    def _concurrency(self) -> tuple[int, int]:
+        """Return how many calls may be in flight, and how many facts may be in each."""
         if self._guard and self._guard.active:
             return 1, 1
         exporter = self.exporter
@@ -155,11 +164,12 @@ class Sender:
         return 1 if exporter.serial else queue.num_consumers, batch_size if exporter.batches else 1
 
     async def _consume(self) -> None:
+        """Deliver ready batches one after the other, until there are none."""
         self._starting -= 1
         handled = 0
         try:
             while self.scheduler.ready and not self._halted:
-                consumers, batch_size = self._widths()
+                consumers, batch_size = self._concurrency()
                 if len(self._consumers) > consumers:
                     break
                 batch = self.scheduler.take(batch_size)
@@ -176,7 +186,7 @@ class Sender:
             self.wake()
 
     async def _deliver(self, batch: list[Entry]) -> None:
-        """Return once each fact is settled, parked or back in line."""
+        """Send a batch and retry it, until each fact is settled, parked or back in line."""
         while not self._halted:
             if len(batch) > 1 and not self.exporter.batches:  # a reload has turned them off
                 self.scheduler.split(batch, first_alone=True)
@@ -204,7 +214,7 @@ class Sender:
                 self.scheduler.split(batch, first_alone=False)
                 return
             at_fault = at_fault and batch == [first]
-            retry = self._record(batch, result, accepted_before, at_fault=at_fault)
+            retry = self._handle_failures(batch, result, accepted_before, at_fault=at_fault)
             batch = retry.entries
             if not batch or self._halted:
                 return
@@ -217,17 +227,18 @@ class Sender:
                 return
 
     async def _try(self, batch: list[Entry]) -> tuple[list[Entry], Result]:
-        """Settle what is skipped, and send the rest. Returns the rest, and what came of it."""
+        """Do as `_call` does, under the crash guard if that is watching."""
         if self._guard and self._guard.active and len(batch) == 1:
             async with self._guard.watching(batch[0].id):
                 return await self._call(batch)
         return await self._call(batch)
 
     async def _call(self, batch: list[Entry]) -> tuple[list[Entry], Result]:
+        """Settle the entries that are skipped, and send the rest. Returns those, and the result."""
         exporter, wanted, deliveries = self.exporter, [], []
         for entry in batch:
             delivery = self._prepare(entry)
-            if isinstance(delivery, Delivery):
+            if not isinstance(delivery, Failure):
                 wanted.append(entry)
                 deliveries.append(delivery)
             elif delivery.cause is Cause.SKIPPED:
@@ -247,7 +258,7 @@ class Sender:
                 self._calls.pop(key)
 
     def _may_be_too_much(self, batch: list[Entry], result: Result) -> bool:
-        """Whether what looks like an outage has lasted long enough to try smaller batches."""
+        """Return whether a batch's outage has lasted long enough to try smaller batches."""
         failures = [each for each in result.failures if each and each.cause is Cause.OUTAGE]
         if len(failures) < max(2, len(batch)):
             return False
@@ -256,7 +267,10 @@ class Sender:
         return batch[0].waits >= patience
 
     def _halve_for_free(self, batch: list[Entry], result: Result, shrinks: bool) -> bool:
-        """Put the batch back in halves if the fault is in it, so that one fact sinks no other."""
+        """Put a failed batch back in halves, spending no retry, if its content may be the cause.
+
+        Returns whether it did. So one bad fact costs no other fact its tries.
+        """
         first, failure = batch[0], result.failures[0]
         if len(batch) == 1 or failure is None:
             return False
@@ -294,14 +308,16 @@ class Sender:
             return attrs.evolve(failure, cause=Cause.REJECTED) if at_fault else failure
         return failure if at_fault else attrs.evolve(failure, cause=Cause.OUTAGE)
 
-    def _record(
+    def _handle_failures(
         self, batch: list[Entry], result: Result, accepted_before: int, *, at_fault: bool = False
     ) -> _Retry:
         """Settle or park each fact of a call that had failures, or keep it for another try."""
         failures = [
             self._judge(entry, failure, at_fault=at_fault)
-            for entry, failure in zip(batch, self._as_meant(batch, result), strict=True)
+            for entry, failure in zip(batch, result.failures, strict=True)
         ]
+        if all(failure and failure.cause is Cause.NOT_TRIED for failure in failures):
+            failures[0] = _NOTHING_TRIED  # or it would be called again at once, for ever
         if None in failures:
             self._blame.note_accepted()
         last = failures[-1]
@@ -320,7 +336,7 @@ class Sender:
                 retry.entries.append(entry)
                 continue
             if failure not in reasons:
-                reasons[failure] = reason_for(failure, (each.fact for each in batch), self.exporter)
+                reasons[failure] = reason_for(failure, facts_in(batch), self.exporter)
             self.health.note_error(reasons[failure])
             endless = failure.cause in self._policy.endless
             entry.failures += not endless
@@ -344,30 +360,8 @@ class Sender:
                 self._waits.park(entry, wait, free=free)
         return retry
 
-    def _as_meant(self, batch: list[Entry], result: Result) -> list[Failure | None]:
-        """The failures, with `NOT_TRIED` for just the facts that should spend no try."""
-        failures = list(result.failures)
-        if all(failure and failure.cause is Cause.NOT_TRIED for failure in failures):
-            failures[0] = _NOTHING_TRIED  # or it would be called again at once, for ever
-        if not self.exporter.serial or result.raised:
-            return failures
-        # A plugin older than `NotTried` calls it an outage for the facts behind a failed one.
-        # It is none if the first failure is that fact's own.
-        behind_own_failure = False
-        for position, (entry, failure) in enumerate(zip(batch, failures, strict=True)):
-            if failure is None or failure.cause in (Cause.SKIPPED, Cause.REJECTED):
-                continue
-            if behind_own_failure and failure.cause is Cause.OUTAGE:
-                failures[position] = Failure(Cause.NOT_TRIED, "")
-            elif not behind_own_failure:
-                went_well = position or entry.suspect or self.health.took_others(entry)
-                if failure.cause is not Cause.ERROR and not went_well:
-                    break
-                behind_own_failure = True
-        return failures
-
     def _waits_aside(self, entry: Entry, failure: Failure, accepted_before: int) -> bool:
-        """Whether a fact that failed should wait by itself, and leave its consumer to others."""
+        """Return whether a failed fact should wait by itself, and free its consumer for others."""
         took_others = self.health.took_others(entry)
         entry.suspect |= took_others
         entry.accepted_before = accepted_before
@@ -379,9 +373,9 @@ class Sender:
         return persistent or (took_others and not failure.after)
 
     async def _probe(self, batch: list[Entry], result: Result) -> bool:
-        """Send a fact that waits for this consumer, to tell an outage from one bad fact.
+        """Send one unrelated fact while a failed one waits, to tell an outage from a bad fact.
 
-        True if the backend answered for it.
+        Returns whether the backend gave a final answer for the unrelated fact.
         """
         stuck, failure = batch[0], result.failures[0]
         if len(batch) > 1 or failure is None or failure.after:
@@ -402,15 +396,17 @@ class Sender:
         if outcome and outcome.cause not in (Cause.SKIPPED, Cause.REJECTED):
             self.scheduler.ready.insert(place, other)
             return False
-        self._record(tried, answer, self.health.accepted)
+        self._handle_failures(tried, answer, self.health.accepted)
         return True
 
     def _on_due(self, entry: Entry) -> None:
+        """Put a parked fact back in line, now that its wait is over."""
         self.retried += 1
         self.scheduler.ready.append(entry)
         self.wake()
 
     def _finish(self, entry: Entry, outcome: str, reason: str = "") -> None:
+        """Give an entry its outcome, and let the entries that waited for it go."""
         self.scheduler.remove(entry)
         if entry in self._set_aside:
             self._set_aside.remove(entry)

@@ -1,7 +1,7 @@
-"""A queue in the store. Only a window of it is in memory.
+"""A queue in the store, of which only a window is in memory.
 
-Facts enter the window in the order admitted. Once it is half full, one that would only wait there
-stays on disk, in a backlog. So a busy dataset cannot keep another's facts out of the window.
+Facts enter the window in the order admitted. Once it is half full, a fact that would only wait
+there stays on disk, in a backlog. So a busy dataset cannot keep another's facts out of the window.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ _MISSING = "facts that were committed are missing from it"
 
 
 class StoredQueue:
-    """One exporter's rows of the `queue` table."""
+    """A queue whose facts are one exporter's rows of the store's `queue` table."""
 
     durable: ClassVar[bool] = True
     default_capacity: ClassVar[tuple[int, int]] = (1_000_000, 4 << 30)
@@ -66,6 +66,7 @@ class StoredQueue:
         return restored
 
     def resume(self) -> None:
+        """Schedule a read from the disk, if facts wait there and the window has room."""
         if self._reading or self._closed:
             return
         loop = asyncio.get_running_loop()
@@ -120,6 +121,7 @@ class StoredQueue:
         )
 
     def _place(self, entry: Entry) -> None:
+        """Put an entry in the window, or in a backlog if it would only wait there."""
         scheduler, backlogs = self._scheduler, self._backlogs
         if backlogs and backlogs.join(entry, scheduler.footprint(entry)):
             return
@@ -133,7 +135,7 @@ class StoredQueue:
         self._scheduler.add(entry)
 
     def _read(self) -> None:
-        """Read about a page, and leave the rest for the event loop's next turn."""
+        """Read about a page of facts from the disk, and leave the rest for the loop's next turn."""
         try:
             budget = _PAGE
             while self._backlogs.due and budget > 0:
@@ -149,6 +151,7 @@ class StoredQueue:
         self._outlet.wake()
 
     def _read_on(self) -> None:
+        """Read the next page of facts that are neither in the window nor in a backlog."""
         rows = self._store.read_now(
             tables.page, self._exporter, self._seen, self._last, _PAGE, _PAGE_BYTES
         )
@@ -160,7 +163,7 @@ class StoredQueue:
             self._seen = row.id
 
     def _read_backlog(self, backlog: Backlog) -> int:
-        """Bring a backlog's next facts into the window, up to its share of the room."""
+        """Move a backlog's next facts into the window, up to its share. Returns how many."""
         shares = 2 * len(self._backlogs)
         count = max(1, min(_PAGE, (_WINDOW - len(self._window)) // shares))
         size = min(_PAGE_BYTES, (_WINDOW_BYTES - self._window_bytes) // shares)
@@ -182,29 +185,30 @@ class StoredQueue:
         return read
 
     def _entry(self, row: tables.Queued) -> Entry | None:
-        """A row as an entry, or `None` if it has to become a dead letter."""
+        """Decode a row, or make it a dead letter and return `None` if it cannot be sent."""
         effect = codec.effect_in(row.effect)
         try:
-            fact = self._fact(row, is_repair=bool(effect and effect.repair))
+            item = self._item(row, is_from_state=bool(effect and effect.repair))
         except InvalidFact as error:
             self._store.dead_letter(row.id, "rejected", str(error))
             self._guard.note_settled(row.id)
-            self._outlet.reject(row.id, len(row.body), str(error))
+            self._outlet.reject(row.id, row.size, str(error))
             return None
-        size, definitions = len(row.body), self._definitions_of(row)
+        definitions = self._definitions_of(row)
         return Entry(
-            row.id, fact, effect, row.pipeline, UNKNOWN_FILTERS, row.admitted, size, definitions
+            row.id, item, effect, row.pipeline, UNKNOWN_FILTERS, row.admitted, row.size, definitions
         )
 
-    def _fact(self, row: tables.Queued, *, is_repair: bool) -> Fact:
+    def _item(self, row: tables.Queued, *, is_from_state: bool) -> codec.Item:
+        """Decode a row's body. Raises `InvalidFact` with the reason if it cannot be sent."""
         if row.id == self._guard.culprit:
             raise InvalidFact(crash_guard.REASON)
-        if (fact := codec.decode(row.body)) is None:
+        if (item := codec.decode(row.body)) is None:
             raise InvalidFact(codec.DAMAGED)
-        # An earlier run may have had other limits. A repair only names a dataset of the state.
-        if row.id <= self._last_restored and not is_repair:
-            return checked(fact, self._limits())
-        return fact
+        # An earlier run may have had other limits. They do not bound what the state rebuilds.
+        if row.id <= self._last_restored and isinstance(item, Fact) and not is_from_state:
+            return checked(item, self._limits())
+        return item
 
     def _definitions_of(self, row: tables.Queued) -> Mapping[DatasetId, Fact]:
         if not isinstance(row.definitions, bytes):
@@ -212,7 +216,7 @@ class StoredQueue:
         found = {}
         for start in range(0, len(row.definitions), codec.DIGEST_SIZE):
             digest = row.definitions[start : start + codec.DIGEST_SIZE]
-            definition = self._definitions.get(digest) or codec.decode(
+            definition = self._definitions.get(digest) or codec.decode_fact(
                 self._store.read_now(tables.definition, digest)
             )
             if definition and (target := definition.target):

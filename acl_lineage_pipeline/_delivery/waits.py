@@ -7,7 +7,10 @@ from .entry import Entry
 
 
 class Waits:
-    """A lane's running waits. One is *free* if ending it early costs no retry and no promise."""
+    """A lane's running waits.
+
+    A wait is *free* if ending it early spends no retry, and the backend did not ask for it.
+    """
 
     def __init__(self, on_due: Callable[[Entry], None]) -> None:
         self._on_due = on_due
@@ -18,7 +21,7 @@ class Waits:
         return bool(self._sleepers or self._parked)
 
     async def sleep(self, seconds: float, *, free: bool) -> None:
-        """Wait and hold the consumer, so that a backend in trouble gets no more calls."""
+        """Wait and hold the consumer meanwhile, so that a backend in trouble gets no more calls."""
         loop = asyncio.get_running_loop()
         sleeper: asyncio.Future[None] = loop.create_future()
         self._sleepers[sleeper] = free
@@ -30,7 +33,7 @@ class Waits:
             del self._sleepers[sleeper]
 
     def park(self, entry: Entry, seconds: float, *, free: bool) -> None:
-        """Let one fact wait while its consumer serves other datasets."""
+        """Let one fact wait while its consumer serves other datasets. `on_due` is called after."""
         timer = asyncio.get_running_loop().call_later(seconds, self._unpark, entry)
         self._parked[entry] = timer, free
 
@@ -39,6 +42,7 @@ class Waits:
         self._on_due(entry)
 
     def cut_short(self, *, only_free: bool) -> None:
+        """End the waits now: all of them, or only the free ones."""
         for sleeper, free in self._sleepers.items():
             if free or not only_free:
                 _wake(sleeper)
@@ -47,6 +51,7 @@ class Waits:
                 self._unpark(entry)
 
     def forget_parked(self) -> None:
+        """Cancel the parked facts' timers without calling `on_due`."""
         for timer, _ in self._parked.values():
             timer.cancel()
         self._parked.clear()

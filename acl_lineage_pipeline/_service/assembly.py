@@ -21,7 +21,7 @@ from .._delivery.queue import MemoryQueue
 from .._delivery.router import Router
 from .._delivery.stored_queue import StoredQueue
 from .._processing.chain import Chain
-from .._storage.state import State
+from .._storage.state import PipelineState
 from .._storage.store import Store, StoredValues
 from ..component import Host, SecretService
 from ..errors import ConfigError
@@ -240,7 +240,7 @@ class Assembly:
         return lane
 
     def _pipelines(
-        self, config: Config, lanes: dict[str, Lane], states: dict[str, State]
+        self, config: Config, lanes: dict[str, Lane], states: dict[str, PipelineState]
     ) -> dict[str, RunningPipeline]:
         processors, old = self.instances["processors"], self.router.pipelines
         shared = {n for n, r in self.instances["receivers"].items() if r.component.shares_source}
@@ -262,7 +262,7 @@ class Assembly:
         config: Config,
         before: dict[str, dict[str, Instance]],
         lanes: dict[str, Lane],
-        states: dict[str, State],
+        states: dict[str, PipelineState],
     ) -> Changeover:
         router, pipelines = self.router, self._pipelines(config, lanes, states)
         new_backends = []

@@ -8,9 +8,9 @@ from typing import Any
 import attrs
 
 from .._config.model import Config, Spec
-from .._delivery.attempt import place_of
 from .._delivery.router import Router
 from .._storage.extension import StorageExtension
+from .._text import place_of
 from ..component import Context, Host, State
 from ..errors import ConfigError
 from ..settings import Limits

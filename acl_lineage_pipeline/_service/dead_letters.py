@@ -6,10 +6,10 @@ from operator import attrgetter
 from typing import Any
 
 from .. import _model
-from .._delivery.admission import Meant, Redelivery
+from .._delivery.admission import AppliedFact, Redelivery
 from .._delivery.health import timestamp
 from .._delivery.lane import Lane
-from .._delivery.pipeline import Exit
+from .._delivery.pipeline import FilteredState
 from .._delivery.router import DISK_RETRY_SECONDS, Router
 from .._formats.decode.check import checked
 from .._model import Effect, Key, StateView
@@ -18,23 +18,29 @@ from .._storage.state import Draft
 from .._storage.store import Store
 from ..errors import Busy, InvalidFact
 from ..facts import Fact
+from .backfill import definition_of, refresh_of
 
 _CHUNK = 128
 _CHUNK_BYTES = 4 << 20
 _NOT_KEPT = "not retried: its dataset's definition is no longer kept, so a newer one may exist"
 
 
-def summary(row: tuple[Any, ...], fact: Fact | None) -> dict[str, Any]:
+def summary(row: tuple[Any, ...], item: codec.Item | None) -> dict[str, Any]:
+    """Describe a row of `letters.newest`, whose decoded body is `item`, as JSON values."""
     letter, exporter, moment, outcome, reason, _ = row
-    target = fact.target if fact else None
+    event_type = name = None
+    if isinstance(item, Fact):
+        event_type, name = item.event_type, item.target and item.target.id
+    elif item:
+        event_type, name = "BACKFILL", item.keys[0][1:]
     return {
         "id": letter,
         "exporter": exporter,
         "time": timestamp(moment),
         "outcome": outcome,
         "reason": reason,
-        "event_type": fact.event_type if fact else None,
-        "dataset": f"{target.namespace} {target.name}" if target else None,
+        "event_type": event_type,
+        "dataset": " ".join(name) if name else None,
     }
 
 
@@ -59,30 +65,37 @@ async def requeue(router: Router, store: Store, lane: Lane) -> None:
 async def _requeue_chunk(
     router: Router, store: Store, lane: Lane, rows: list[letters.Marked]
 ) -> None:
+    """Move letters of one pipeline into the queue. One that cannot go stays, with the reason."""
     stuck: dict[int, str] = {}
 
     def plan() -> Redelivery | None:
-        if (way := router.exit(lane, rows[0].pipeline)) is None:
+        if (filtered := router.filtered_state(lane, rows[0].pipeline)) is None:
             return None
 
-        def resolve(draft: Draft) -> list[Meant]:
+        def resolve(draft: Draft) -> list[AppliedFact]:
             stuck.clear()
-            meant = []
+            items = []
             for row in rows:
                 try:
-                    if (fact := codec.decode(row.body)) is None:
+                    if (item := codec.decode(row.body)) is None:
                         raise InvalidFact(codec.DAMAGED)
                     effect = codec.effect_in(row.effect)
-                    if not (effect and effect.repair):
-                        fact = checked(fact, router.limits)
-                    meant += _second_try(lane, way, draft, fact, effect)
+                    if not isinstance(item, Fact):
+                        items.append(AppliedFact(item))
+                        continue
+                    fact = item if effect and effect.repair else checked(item, router.limits)
+                    items += _second_try(lane, filtered, draft, fact, effect)
                 except InvalidFact as error:
                     stuck[row.id] = str(error)
             part.letters = [row.id for row in rows if row.id not in stuck]
-            return meant
+            return items
 
         part = Redelivery(
-            pipeline=way.pipeline, state=way.state, lanes=[lane], resolve=resolve, count=len(rows)
+            pipeline=filtered.pipeline,
+            state=filtered.state,
+            lanes=[lane],
+            resolve=resolve,
+            count=len(rows),
         )
         return part
 
@@ -95,39 +108,35 @@ async def _requeue_chunk(
 
 
 def _second_try(
-    lane: Lane, way: Exit, draft: Draft, fact: Fact, effect: Effect | None
-) -> list[Meant]:
-    """What to queue for a letter, such that it undoes nothing that came later."""
-    if way.recheck(fact) is None:
-        return [(fact, effect)]  # the lane drops it, and counts it as skipped
-    effect = effect or draft.apply(fact)
+    lane: Lane, filtered: FilteredState, draft: Draft, fact: Fact, effect: Effect | None
+) -> list[AppliedFact]:
+    """Return what to queue for a dead letter, such that it undoes nothing that came later."""
+    if filtered.recheck(fact) is None:
+        return [AppliedFact(fact, effect)]  # the lane drops it, and counts it as skipped
+    letter = AppliedFact(fact, effect := effect or draft.apply(fact))
     view, keys = StateView(draft.records), _model.keys_of(draft.records, fact)
     if fact.event_type in ("DATASET", "NAMESPACE"):
-        touched = effect.touched if effect and fact.event_type == "NAMESPACE" else ()
-        key = touched[0] if touched else keys[fact.outputs[0] if fact.outputs else 0]
-        return [_in_place_of(fact, effect, key, view, follows=lane.exporter.follows_state)]
-    meant: list[Meant] = [(fact, effect)]
-    if fact.event_type == "RUN_COMPLETE" and not lane.exporter.follows_state:
-        # A write revives its dataset in such a backend, so a DROP that came since follows it.
-        for key in dict.fromkeys(keys[index] for index in fact.outputs):
-            if (state := view.unfiltered(key)) and state.status == "dropped":
-                meant += filter(None, [view.refill(key)])
-    return meant
+        touched = effect.touched if effect else ()
+        is_source = fact.event_type == "NAMESPACE" and touched
+        key = touched[0] if is_source else keys[fact.outputs[0] if fact.outputs else 0]
+        today = view.definition(key)
+        if today and (today.time_ns, today.node, today.seq) == (fact.time_ns, fact.node, fact.seq):
+            return [letter]  # it is still in force
+        return [_todays_in_place_of(letter, lane, view, (key, *touched))]
+    if fact.event_type != "RUN_COMPLETE" or lane.takes_updates:
+        return [letter]
+    # A write revives its dataset in a backend that only takes events, so a later DROP follows it.
+    states = map(view.unfiltered, dict.fromkeys(keys[index] for index in fact.outputs))
+    dropped = (state.key for state in states if state and state.status == "dropped")
+    return [letter, *filter(None, (definition_of(view, key, or_drop=True) for key in dropped))]
 
 
-def _in_place_of(
-    fact: Fact, effect: Effect | None, key: Key, view: StateView, *, follows: bool
-) -> Meant:
-    """Today's definition for an earlier one; the letter itself if it is still in force."""
-    state = view.unfiltered(key)
-    if follows and state and effect:
-        in_force = state.version == (fact.time_ns, fact.node, fact.seq)
-        if not in_force and (today := view.refill(key)):
-            touched = tuple(dict.fromkeys((key, *effect.touched)))
-            return today[0], Effect(touched=touched, repair=True)
-        return fact, effect
-    if (definition := view.definition(key)) is None:
+def _todays_in_place_of(
+    letter: AppliedFact, lane: Lane, view: StateView, keys: tuple[Key, ...]
+) -> AppliedFact:
+    """Return what to queue for a replaced definition. The first of `keys` is its dataset."""
+    if lane.takes_updates and letter.effect and view.unfiltered(keys[0]):
+        return refresh_of(view, list(dict.fromkeys(keys))) or letter
+    if (definition := definition_of(view, keys[0], or_drop=True)) is None:
         raise InvalidFact(_NOT_KEPT)
-    if (definition.time_ns, definition.seq) == (fact.time_ns, fact.seq):
-        return fact, effect
-    return definition, Effect(touched=(key,), repair=True)
+    return definition

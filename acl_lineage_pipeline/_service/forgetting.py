@@ -3,12 +3,13 @@
 import fnmatch
 import re
 from collections.abc import Iterable
+from typing import Any
 
 import attrs
 
 from .._model import Key, StateView
 from .._model.names import dataset_of
-from .._sync import Reconcilable
+from .._sync import CatalogExporter
 from ..facts import Dataset
 
 
@@ -33,10 +34,12 @@ class Selection:
         }
 
     async def only_in(
-        self, exporter: Reconcilable, view: StateView, keys: list[Key]
+        self, exporter: CatalogExporter[Any], view: StateView, keys: list[Key]
     ) -> list[Dataset]:
         """What we once wrote to a backend, and the state no longer has."""
-        return [each async for each in exporter.strays(view, keys) if self.matches(*each.id)]
+        return [
+            each async for each in exporter.other_datasets(view, keys) if self.matches(*each.id)
+        ]
 
 
 def _any_of(patterns: list[str], text: str) -> bool:

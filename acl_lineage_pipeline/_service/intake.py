@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from .._delivery.attempt import place_of
 from .._delivery.entry import Ticket
 from .._delivery.router import Router, WhenFull
 from .._formats.decode.check import checked
+from .._text import place_of
 from ..errors import Busy, InvalidFact
 from ..facts import Fact
 
@@ -74,7 +74,7 @@ class Intake:
         self.counters["accepted"] += count
         for pipeline in self._router.fed_by(self._receiver):
             for lane in pipeline.lanes:
-                lane.counters.never_queued(outcome, count)
+                lane.never_queued(outcome, count)
         if count:
             self._log.error("%s: %d facts could not be taken in", outcome, count)
 

@@ -11,7 +11,7 @@ from .._delivery.attempt import failure_of, reason_for
 from .._delivery.lane import Lane
 from .._delivery.pipeline import RunningPipeline
 from .._model import Key
-from .._sync import Reconcilable
+from .._sync import CatalogExporter
 from ..errors import Busy
 from ..facts import Dataset, DatasetId
 from .forgetting import Selection
@@ -87,15 +87,19 @@ async def _forget(service: Operable, selection: Selection, *, from_backends: boo
         await _unless_down(lane.flush(None), lane)
     pipelines = list(service.pipelines.values())
     keys = {each.id: each.state.dataset_keys() for each in pipelines}
-    chosen = {each.id: selection.in_state(each.exit.view(), keys[each.id]) for each in pipelines}
+    chosen = {
+        each.id: selection.in_state(each.filtered_state.view(), keys[each.id]) for each in pipelines
+    }
     removed = {}
     for lane in catalogs:  # before the state, so that a failure can be tried again
         exporter = lane.exporter
-        assert isinstance(exporter, Reconcilable)
+        assert isinstance(exporter, CatalogExporter)
         going: dict[DatasetId, Dataset] = {}
         try:
             for each in (pipeline for pipeline in pipelines if lane in pipeline.lanes):
-                strays = await selection.only_in(exporter, each.exit.view(), keys[each.id])
+                strays = await selection.only_in(
+                    exporter, each.filtered_state.view(), keys[each.id]
+                )
                 going |= {dataset.id: dataset for dataset in (*chosen[each.id].values(), *strays)}
             await exporter.forget(list(going.values()))
         except Exception as error:

@@ -12,9 +12,9 @@ from .._delivery.health import timestamp
 from .._delivery.lane import Lane
 from .._delivery.router import Router
 from .._model import Key, StateView
-from .._sync import Reconcilable
+from .._sync import CatalogExporter
 from ..errors import Busy
-from .refill import Refill, kept_keys
+from .backfill import Backfill, kept_keys
 from .tasks import Tasks
 
 _CHUNK = 64
@@ -37,7 +37,7 @@ class Report:
 
 
 def can_reconcile(lane: Lane) -> bool:
-    return lane.exporter.follows_state and isinstance(lane.exporter, Reconcilable)
+    return isinstance(lane.exporter, CatalogExporter)
 
 
 class Reconciler:
@@ -81,15 +81,15 @@ class Reconciler:
     async def reconcile(self, lane: Lane, progress: Callable[[Report], None]) -> Report:
         """Return once the repairs have arrived. `progress` is called after each chunk."""
         report, log = Report(lane.id), lane.exporter.context.logger
-        with Refill(self._router(), lane) as refill:
+        with Backfill(self._router(), lane) as backfill:
             try:
-                await self._compare_all(lane, refill, report, progress)
-                await refill.until_arrived()
+                await self._compare_all(lane, backfill, report, progress)
+                await backfill.until_arrived()
             except Busy as error:
                 report.error = str(error)
             except Exception as error:
                 report.error = reason_for(failure_of(error, lane.exporter), (), lane.exporter)
-        report.sent, report.failed = refill.sent, refill.rejected + refill.lost
+        report.sent, report.failed = backfill.sent, backfill.rejected + backfill.lost
         self._errors[lane.id] = report.error
         if report.error:
             log.warning("the reconcile failed: %s", report.error)
@@ -100,7 +100,7 @@ class Reconciler:
         return report
 
     async def _compare_all(
-        self, lane: Lane, refill: Refill, report: Report, progress: Callable[[Report], None]
+        self, lane: Lane, backfill: Backfill, report: Report, progress: Callable[[Report], None]
     ) -> None:
         kept = kept_keys(self._router(), lane)
         report.datasets = sum(map(len, kept.values()))
@@ -111,21 +111,21 @@ class Reconciler:
                 differing, drift = await self._compare(lane, pipeline, chunk)
                 if differing and lane.counters.events > events:  # it may only have been on its way
                     differing, drift = await self._compare(lane, pipeline, differing)
-                await refill.add(pipeline, differing)
+                await backfill.add(pipeline, differing)
                 report.compared += len(chunk)
                 report.drift += drift
-                report.sent = refill.sent
+                report.sent = backfill.sent
                 progress(report)
 
     async def _compare(self, lane: Lane, pipeline: str, keys: list[Key]) -> tuple[list[Key], int]:
         """The keys to send again, and how many datasets differ."""
         await lane.flush(None)  # live facts go first
-        way, exporter = self._router().exit(lane, pipeline), lane.exporter
-        if way is None or lane.closed or not isinstance(exporter, Reconcilable):
+        filtered, exporter = self._router().filtered_state(lane, pipeline), lane.exporter
+        if filtered is None or lane.closed or not isinstance(exporter, CatalogExporter):
             raise Busy("the exporter was removed")
-        if way.shares_source:
+        if filtered.shares_source:
             raise Busy("this instance sees only some of the facts: reconcile on the first tier")
-        view = way.view()
+        view = filtered.view()
         differing = {each.dataset for each in await exporter.differences(view, keys)}
         named = _by_name(view, keys)
         if differing <= named.keys():

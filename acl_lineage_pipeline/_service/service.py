@@ -12,20 +12,19 @@ import attrs
 
 from .. import _model
 from .._config.model import Config
-from .._delivery.admission import Meant, Redelivery
-from .._delivery.attempt import place_of
 from .._delivery.lane import Lane
 from .._delivery.pipeline import RunningPipeline
 from .._storage import codec, letters, tables
 from .._storage.state import Draft
 from .._storage.store import Store
+from .._text import place_of
 from ..component import Exporter, Extension, in_thread
 from ..errors import Busy, ConfigError
 from ..facts import Fact
 from . import dead_letters, operations, requests
 from .assembly import RECEIVER_STOP_SECONDS, Assembly, Changeover
+from .backfill import Backfiller
 from .components import SHUTDOWN_SECONDS, Instance, end
-from .fills import Fills
 from .intake import Intake
 from .logs import ComponentLogger
 from .reconcile import Reconciler, Report, can_reconcile
@@ -58,7 +57,7 @@ class Service:
         self._observers: list[Callable[[str, Fact], None]] = []
         self._tasks = Tasks(self._log)
         self._reloads = Tasks(self._log)
-        self._fills = Fills(self._assembly, self._tasks)
+        self._backfiller = Backfiller(self._assembly, self._tasks)
         self._reconciler = Reconciler(lambda: self._assembly.router, self._tasks)
         self._unjoined = UnjoinedNames()
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -81,7 +80,7 @@ class Service:
 
     @property
     def pipelines(self) -> Mapping[str, RunningPipeline]:
-        """For commands: `.state.dataset_keys()` and `.exit.view()` read a pipeline's state."""
+        """The running pipelines, by id."""
         return self._assembly.router.pipelines
 
     @property
@@ -144,7 +143,7 @@ class Service:
         self.config = config
         self._finish_change(change)
         with contextlib.suppress(Busy):  # the change stands, and the store reports its own trouble
-            self._fills.begin(change, config, first=not self.ready)
+            self._backfiller.begin(change, config, first=not self.ready)
             await self._report_orphans()
 
     def _finish_change(self, change: Changeover) -> None:
@@ -212,10 +211,10 @@ class Service:
                 receivers = self._assembly.instances["receivers"].values() if self.ready else ()
                 await asyncio.gather(*(instance.component.flush() for instance in receivers))
                 polled = True
-                while filling := [task for task in self._fills.under_way if not task.done()]:
+                while backfills := [task for task in self._backfiller.under_way if not task.done()]:
                     for lane in self.lanes.values():
                         lane.retry_now()
-                    await asyncio.wait(filling)
+                    await asyncio.wait(backfills)
                 lanes = self._assembly.lanes.values()
                 flushed = await asyncio.gather(*(lane.flush(None) for lane in lanes))
                 if self._assembly.store:
@@ -224,13 +223,13 @@ class Service:
                 return all(flushed)
         except TimeoutError:
             queued = any(lane.fill for lane in self._assembly.lanes.values())
-            return (polled or timeout == 0) and not (queued or self._fills.under_way)
+            return (polled or timeout == 0) and not (queued or self._backfiller.under_way)
         except Busy:
             return False
 
     async def resend(self) -> dict[str, str]:
         """Send everything again: the nodes' definitions, and what the state holds."""
-        return await self._fills.resend()
+        return await self._backfiller.resend()
 
     async def reconcile(
         self, exporter: str | None = None, progress: Callable[[Report], None] = lambda report: None
@@ -247,17 +246,11 @@ class Service:
         """
         changed: list[_model.Key] = []
 
-        def resolve(draft: Draft) -> list[Meant]:
-            draft.change(change := _model.forget(draft.records, keys))
+        def edit(draft: Draft) -> None:
+            draft.update((change := _model.forget(draft.records, keys)).records)
             changed[:] = change.effect.touched
-            return []
 
-        def plan() -> Redelivery | None:
-            if (running := self.pipelines.get(pipeline)) is None:
-                return None
-            return Redelivery(pipeline=pipeline, state=running.state, lanes=(), resolve=resolve)
-
-        await self._assembly.router.redeliver(plan)
+        await self._assembly.router.edit_state(pipeline, edit)
         return tuple(changed)
 
     async def dead_letters(self, limit: int) -> list[dict[str, Any]]:
@@ -304,7 +297,7 @@ class Service:
                 self._tasks.start(self._unjoined.refresh(pipelines))
 
     def _repairs_of(self, lane: Lane) -> dict[str, Any]:
-        return {"bootstrap": self._fills.status(lane), **self._reconciler.status(lane)}
+        return {"bootstrap": self._backfiller.status(lane), **self._reconciler.status(lane)}
 
     async def stop(self, *last_intake: Awaitable[object]) -> None:
         """Stop within two seconds, whatever the backends do. `last_intake` may still submit."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from .._config.model import Config
 from .._delivery.pipeline import RunningPipeline
-from .._storage.state import MemoryState, State
+from .._storage.state import MemoryState, PipelineState
 from .._storage.store import Store
 from .._storage.stored_state import StoredState, StoredStates
 from ..settings import Limits
@@ -17,12 +17,12 @@ class States:
     def __init__(self, store: Store | None, log: logging.Logger) -> None:
         self._log = log
         self._stored = StoredStates(store, log) if store else None
-        self._former: dict[str, State] = {}
+        self._former: dict[str, PipelineState] = {}
         self._limits = Limits()
 
     async def for_config(
         self, config: Config, running: Mapping[str, RunningPipeline]
-    ) -> dict[str, State]:
+    ) -> dict[str, PipelineState]:
         """By pipeline. One that was only renamed keeps the state that it had."""
         pipelines = config.service.pipelines
         gone = {_source_of(old): old for old in running.values() if old.id not in pipelines}
@@ -33,11 +33,11 @@ class States:
             found[name] = old.state if old else await self._open(name, config.service.limits)
         return found
 
-    async def _open(self, name: str, limits: Limits) -> State:
+    async def _open(self, name: str, limits: Limits) -> PipelineState:
         if self._stored is None:
             return MemoryState(limits, self._log)
         state = self._stored.open(name, limits)
-        await state.count()
+        await state.count_definitions()
         return state
 
     def switch(
@@ -53,9 +53,9 @@ class States:
         if not any(lane.fill for pipeline in new.values() for lane in pipeline.lanes):
             self._former.clear()
 
-    def former(self, name: str) -> State | None:
+    def former(self, name: str) -> PipelineState | None:
         """The state of a pipeline that has gone, for the facts that it left behind."""
-        if name not in self._former and self._stored and name in self._stored:
+        if name not in self._former and self._stored and name in self._stored.names:
             return self._stored.open(name, self._limits)
         return self._former.get(name)
 

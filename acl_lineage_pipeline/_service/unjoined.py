@@ -57,7 +57,9 @@ class UnjoinedNames:
                 self._looked_at[pipeline.id] = pipeline, pipeline.state.changes
                 self._found[pipeline.id] = [
                     {"datasets": len(each.pairs), "finding": each.finding, "rule": each.rule}
-                    for each in await find(pipeline.exit.view(), pipeline.state.dataset_keys())
+                    for each in await find(
+                        pipeline.filtered_state.view(), pipeline.state.dataset_keys()
+                    )
                 ]
         finally:  # a large state is looked through for a hundredth of the time at most
             self._due = loop.time() + min(100 * (loop.time() - began), _MAX_PAUSE_SECONDS)

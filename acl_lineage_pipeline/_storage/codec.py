@@ -1,6 +1,7 @@
-"""A stored fact: a CRC-32, then MessagePack of [time_ns, seq, node, size, payload].
+"""The stored form of a queue's items: a CRC-32, then MessagePack.
 
-That is so in formats 1 and 2. Records and effects are stored as the model encodes them.
+A fact is the array [time_ns, seq, node, size, payload] in every format of the store. Since format
+3, a refresh request is a map. Records and effects are stored as the model encodes them.
 """
 
 import hashlib
@@ -9,37 +10,60 @@ import zlib
 import msgspec
 
 from .._formats.decode.payload import Payload, to_fact, to_payload
-from .._model import Effect, decode_effect
+from .._model import Effect, Key, decode_effect
 from ..facts import Fact
 
 DAMAGED = "the stored fact is damaged: its checksum does not match"
 DIGEST_SIZE = 16
 
-_read = msgspec.msgpack.Decoder(tuple[int, int | None, str, int, Payload]).decode
+
+class RefreshRequest(msgspec.Struct, frozen=True, gc=False):
+    """The queued form of `_delivery.updates.Refresh`. One with no keys is skipped."""
+
+    keys: tuple[Key, ...] = ()
+    ended_ns: int = 0
+
+
+Item = Fact | RefreshRequest
+"""What a queue holds."""
+
+_read = msgspec.msgpack.Decoder(tuple[int, int | None, str, int, Payload] | RefreshRequest).decode
 _write = msgspec.msgpack.Encoder().encode
 
 
-def encode(fact: Fact) -> bytes:
-    body = _write((fact.time_ns, fact.seq, fact.node, fact._size, to_payload(fact)))
+def encode(item: Item) -> bytes:
+    if isinstance(item, RefreshRequest):
+        body = _write(item)
+    else:
+        body = _write((item.time_ns, item.seq, item.node, item._size, to_payload(item)))
     return zlib.crc32(body).to_bytes(4) + body
 
 
-def decode(stored: object) -> Fact | None:
-    """The fact, or `None` if it is damaged."""
+def decode(stored: object) -> Item | None:
+    """Return the item that `encode` stored, or `None` if it is damaged."""
     if not isinstance(stored, bytes):
         return None
     body = memoryview(stored)[4:]
     if zlib.crc32(body).to_bytes(4) != stored[:4]:
         return None
     try:
-        time_ns, seq, node, size, payload = _read(body)
+        values = _read(body)
     except (msgspec.DecodeError, ValueError, RecursionError):
         return None
+    if isinstance(values, RefreshRequest):
+        return values
+    time_ns, seq, node, size, payload = values
     return to_fact(payload, time_ns, seq, node, size)
 
 
+def decode_fact(stored: object) -> Fact | None:
+    """Return a stored fact, or `None` if it is damaged or is another kind of item."""
+    item = decode(stored)
+    return item if isinstance(item, Fact) else None
+
+
 def effect_in(stored: object) -> Effect | None:
-    """The effect, or `None` if there is none or it is damaged."""
+    """Return the effect in a row's `effect` column, or `None` if it is empty or damaged."""
     try:
         return decode_effect(stored) if isinstance(stored, bytes) else None
     except (msgspec.DecodeError, ValueError, RecursionError):
@@ -47,4 +71,5 @@ def effect_in(stored: object) -> Effect | None:
 
 
 def digest(body: bytes) -> bytes:
+    """Hash a stored definition, so that the queued facts that need it can share one copy."""
     return hashlib.sha256(body).digest()[:DIGEST_SIZE]

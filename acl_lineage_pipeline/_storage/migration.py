@@ -9,6 +9,7 @@ import heapq
 import logging
 import sqlite3
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
@@ -23,6 +24,7 @@ from ..facts import DatasetId, Fact
 from ..settings import Limits
 from . import codec, records, tables
 from .database import format_of
+from .record_cache import load, rows_for
 from .schema import FORMAT_VERSION, SINCE_FORMAT_2
 
 _PAGE = 256
@@ -88,10 +90,10 @@ class _Replay:
         self._unsaved: dict[Key, Record | None] = {}
 
     def get(self, key: Key, /) -> Record | None:
-        if key in self._unsaved:
-            return self._unsaved[key]
-        stored = records.get(self._db, self._number, key)
-        return None if stored is None else _model.decode(stored)
+        return self._unsaved[key] if key in self._unsaved else self._stored(key)
+
+    def _stored(self, key: Key) -> Record | None:
+        return load(partial(records.get, self._db, self._number), key)[0]
 
     def run(self) -> None:
         definitions = self._pages(
@@ -126,7 +128,7 @@ class _Replay:
 
     def _apply(self, body: bytes) -> tuple[Fact | None, Effect | None]:
         try:
-            if (fact := codec.decode(body)) is None:
+            if (fact := codec.decode_fact(body)) is None:
                 raise InvalidFact(codec.DAMAGED)
             fact = checked(fact, self._limits)
         except InvalidFact:
@@ -143,7 +145,9 @@ class _Replay:
         return fact, change.effect
 
     def _save(self) -> None:
-        records.write(self._db, self._number, records.encoded(self._unsaved))
+        for key, record in self._unsaved.items():
+            rows, _ = rows_for(key, self._stored(key), record)
+            records.write(self._db, self._number, rows, self._unsaved)
         self._unsaved.clear()
 
     def _definitions(self, fact: Fact, entry_id: int) -> bytes | None:

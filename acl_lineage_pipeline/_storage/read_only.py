@@ -4,21 +4,20 @@ import logging
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import attrs
 
-from .. import _model
 from .._model import Key, Record
 from ..errors import ConfigError
 from ..settings import Limits
 from . import database, migration, records, tables
+from .record_cache import RecordCache
 from .schema import FORMAT_VERSION
 
 T = TypeVar("T")
-
-_CACHED_BYTES = 8 << 20  # as stored
 
 
 class ReadOnlyStore:
@@ -56,20 +55,13 @@ class ReadOnlyRecords:
     def __init__(self, store: ReadOnlyStore, number: int) -> None:
         self._store = store
         self._number = number
-        self._cached: dict[Key, Record | None] = {}
-        self._cached_bytes = 0
+        self._cache = RecordCache(partial(store.read, records.get, number))
 
     def get(self, key: Key, /) -> Record | None:
-        if key not in self._cached:
-            if self._cached_bytes > _CACHED_BYTES:
-                self._cached, self._cached_bytes = {}, 0
-            stored = self._store.read(records.get, self._number, key)
-            try:
-                self._cached[key] = None if stored is None else _model.decode(stored)
-            except ValueError as error:
-                raise ConfigError(f"{error}; `acl-lineage resend` replaces it") from None
-            self._cached_bytes += 64 + len(stored or b"")
-        return self._cached[key]
+        try:
+            return self._cache.get(key)
+        except ValueError as error:
+            raise ConfigError(f"{error}; `acl-lineage resend` replaces it") from None
 
     def dataset_keys(self) -> list[Key]:
         return self._store.read(records.dataset_keys, self._number)

@@ -1,19 +1,17 @@
-"""The statements on the pipelines' states: one row for each of the model's records."""
+"""The SQL statements on the pipelines' states, whose records are rows of `records`."""
 
 from collections.abc import Mapping
 from sqlite3 import Connection
 
-from .._model import DatasetState, Key, Record, encode, is_dataset
+from .._model import DatasetState, Key, Record, is_dataset
+from .._model.state import FUNCTION, SOURCE, TABLE
 from .tables import insert
-
-Encoded = Mapping[Key, tuple[bool, bytes] | None]
-"""For each key, `is_defined` and the record; `None` deletes."""
 
 _KEY = "pipeline = ? AND kind = ? AND namespace = ? AND name = ?"
 
 
 def is_defined(record: Record | None) -> bool:
-    """Whether the status counts it among the `definitions`: a definition or DROP is in force."""
+    """Return whether a record is a dataset with a definition or a DROP in force."""
     return (
         isinstance(record, DatasetState)
         and is_dataset(record.key)
@@ -21,19 +19,13 @@ def is_defined(record: Record | None) -> bool:
     )
 
 
-def encoded(changes: Mapping[Key, Record | None]) -> Encoded:
-    return {
-        key: None if record is None else (is_defined(record), encode(record))
-        for key, record in changes.items()
-    }
-
-
 def pipeline_ids(db: Connection) -> dict[str, int]:
+    """Return the number of each pipeline's state, by the pipeline's name."""
     return dict(db.execute("SELECT name, id FROM pipelines"))
 
 
 def name_pipeline(db: Connection, pipeline: int, name: str) -> None:
-    """Give a state its name. Another state that had that name goes."""
+    """Give a state its pipeline's name, and delete any other state that had that name."""
     known = db.execute("SELECT id FROM pipelines WHERE name = ?", (name,)).fetchone()
     if known != (pipeline,):
         if known:
@@ -42,24 +34,33 @@ def name_pipeline(db: Connection, pipeline: int, name: str) -> None:
 
 
 def get(db: Connection, pipeline: int, key: Key) -> bytes | None:
+    """Return the body of one row, or `None` if there is no such row."""
     query = f"SELECT CAST(body AS BLOB) FROM records WHERE {_KEY}"
     rows = db.execute(query, (pipeline, *key)).fetchall()
     return rows[0][0] if rows else None
 
 
 def dataset_keys(db: Connection, pipeline: int) -> list[Key]:
-    rows = db.execute("SELECT kind, namespace, name FROM records WHERE pipeline = ?", (pipeline,))
-    return list(filter(is_dataset, rows))
+    """Return the keys of a state's tables, functions and attached sources."""
+    query = "SELECT kind, namespace, name FROM records WHERE pipeline = ? AND kind IN (?, ?, ?)"
+    return db.execute(query, (pipeline, TABLE, FUNCTION, SOURCE)).fetchall()
 
 
 def count_defined(db: Connection, pipeline: int) -> int:
+    """Count a state's records for which `is_defined` holds."""
     query = "SELECT count(*) FROM records WHERE pipeline = ? AND defined"
     return int(db.execute(query, (pipeline,)).fetchone()[0])
 
 
-def write(db: Connection, pipeline: int, changes: Encoded) -> None:
+def write(
+    db: Connection,
+    pipeline: int,
+    rows: Mapping[Key, bytes | None],
+    records: Mapping[Key, Record | None],
+) -> None:
+    """Write a state's rows, and delete those that are `None`. They were made from `records`."""
     upsert = "ON CONFLICT DO UPDATE SET defined = excluded.defined, body = excluded.body"
-    rows = [(pipeline, *key, *record) for key, record in changes.items() if record]
-    insert(db, f"INSERT INTO records VALUES {{}} {upsert}", rows)
-    gone = [(pipeline, *key) for key, record in changes.items() if record is None]
+    kept = [(pipeline, *k, is_defined(records.get(k)), body) for k, body in rows.items() if body]
+    insert(db, f"INSERT INTO records VALUES {{}} {upsert}", kept)
+    gone = [(pipeline, *key) for key, body in rows.items() if body is None]
     db.executemany(f"DELETE FROM records WHERE {_KEY}", gone)

@@ -1,4 +1,4 @@
-"""A pipeline's state: the model's records, and changes to them that await their commit."""
+"""A pipeline's state: the model's records, and drafts of changes that await their commit."""
 
 import abc
 import logging
@@ -7,50 +7,58 @@ from collections.abc import Mapping
 from weakref import WeakValueDictionary
 
 from .. import _model
-from .._delivery.attempt import place_of
-from .._delivery.entry import memory_of
 from .._model import DatasetState, Effect, Key, Record, Records, StateChange, StateView, Trust
 from .._model.transaction import Transaction
+from .._text import place_of
 from ..errors import Busy
 from ..facts import DatasetId, Fact
 from ..settings import Limits
+from .codec import Item
 from .records import is_defined
 
 
-class State(abc.ABC):
+def memory_of(item: Item) -> int:
+    """Estimate the bytes that a queue's item takes in memory: three times a fact's JSON."""
+    return (3 * item._size or 4096) if isinstance(item, Fact) else 256 * (1 + len(item.keys))
+
+
+class PipelineState(abc.ABC):
     """The committed records of one pipeline. Only the service's event loop changes them."""
 
     def __init__(self, limits: Limits, log: logging.Logger) -> None:
         self.limits = limits
         self.log = log
         self.definitions = 0
-        """Datasets and sources with a definition or a DROP in force."""
+        """How many datasets and sources have a definition or a DROP in force."""
         self.evicted = 0
-        """Live datasets that memory had no room for."""
+        """How many live datasets were evicted because memory had no room."""
         self.stale = 0
+        """How many definitions and DROPs came after a newer one."""
         self.changes = 0
-        """Facts that changed a dataset, since the start."""
+        """How many facts have changed a dataset since the start."""
         self.has_foreign = False
-        """Another producer's fact has come since the start."""
+        """Whether another producer's fact has come since the start."""
         self.trust = Trust.PARTIAL
         self.rebuilt: WeakValueDictionary[object, Fact] = WeakValueDictionary()
-        """The definitions that queued facts hold, so that they share them."""
+        """The definitions that queued facts hold, so that those facts share them."""
 
     @abc.abstractmethod
     def get(self, key: Key, /) -> Record | None:
-        """Raises `Busy` if the store cannot be read."""
+        """Return a record, or `None` if there is none. Raises `Busy` if the store is unreadable."""
 
     @abc.abstractmethod
-    def dataset_keys(self) -> list[Key]: ...
+    def dataset_keys(self) -> list[Key]:
+        """Return the keys of all tables, functions and attached sources."""
 
     @abc.abstractmethod
-    def draft(self) -> "Draft": ...
+    def draft(self) -> "Draft":
+        """Begin a set of changes on top of the committed records."""
 
 
 class Draft:
-    """A state with some facts applied, which no exporter may see before they are committed."""
+    """A state with some changes on top, which no exporter may see before they are committed."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: PipelineState) -> None:
         self.state = state
         self.records: Records = self
         self.changes: dict[Key, Record | None] = {}
@@ -59,16 +67,22 @@ class Draft:
         changes = self.changes
         return changes[key] if key in changes else self.state.get(key)
 
-    def change(self, change: StateChange, growth: int = 0) -> None:
-        """`growth` is the most bytes that it can add to one record."""
-        self.changes.update(change.records)
+    def update(self, records: Mapping[Key, Record | None], growth: int = 0) -> None:
+        """Replace records, or delete those that are `None`.
+
+        `growth` is the most bytes that this adds to any one record, or 0 if that is unknown.
+        """
+        self.changes.update(records)
 
     def apply(self, fact: Fact) -> Effect | None:
-        """What the fact means, or `None` if the model fails on it."""
-        return self.take(fact, self.work_out(fact))
+        """Apply a fact to the draft, and return its effect, or `None` if the model fails on it."""
+        return self.accept(fact, self.change_for(fact))
 
-    def work_out(self, fact: Fact) -> StateChange | None:
-        """The first half of `apply`. It changes nothing, so it may run on another thread."""
+    def change_for(self, fact: Fact) -> StateChange | None:
+        """Work out what a fact would change, or log why the model cannot and return `None`.
+
+        It only reads the draft, so it may run on another thread.
+        """
         try:
             return _model.apply(self.records, fact)
         except Busy:
@@ -77,17 +91,18 @@ class Draft:
             self.state.log.error("the model raised %s%s", type(error).__name__, place_of(error))
             return None
 
-    def take(self, fact: Fact, change: StateChange | None) -> Effect | None:
+    def accept(self, fact: Fact, change: StateChange | None) -> Effect | None:
+        """Put the result of `change_for` into the draft, and return its effect."""
         if change is None:
             return None
         if change.records:
-            self.change(change, memory_of(fact))
+            self.update(change.records, memory_of(fact))
             self.state.changes += change.effect.changed
             self.state.has_foreign |= fact.origin is not None
         return change.effect
 
     def definitions_for(self, fact: Fact) -> dict[DatasetId, Fact]:
-        """For `Delivery.definitions`: those in force for what a fact reads and writes."""
+        """Return the definitions in force for the datasets that a fact names, except its own."""
         view, rebuilt = StateView(self.records), self.state.rebuilt
         own = None if fact.is_run else fact.target
         found = {}
@@ -100,8 +115,8 @@ class Draft:
         return found
 
 
-class MemoryState(State):
-    """A state without `file_storage`. When it is full, spare records go before live ones."""
+class MemoryState(PipelineState):
+    """A state without a store. When it is full, evictable records go before live datasets."""
 
     def __init__(self, limits: Limits, log: logging.Logger) -> None:
         super().__init__(limits, log)
@@ -109,8 +124,8 @@ class MemoryState(State):
         self._sizes: dict[Key, tuple[int, int]] = {}  # as last measured, and the most added since
         self._size = 0
         # In the order of their last change. The model bounds the rest of its bookkeeping.
-        self._spare_datasets: OrderedDict[Key, None] = OrderedDict()
-        self._spare_bookkeeping: OrderedDict[Key, None] = OrderedDict()
+        self._evictable_datasets: OrderedDict[Key, None] = OrderedDict()
+        self._evictable_bookkeeping: OrderedDict[Key, None] = OrderedDict()
         self._live: OrderedDict[Key, None] = OrderedDict()
 
     def get(self, key: Key, /) -> Record | None:
@@ -123,6 +138,7 @@ class MemoryState(State):
         return _WriteThrough(self)
 
     def commit(self, changes: Mapping[Key, Record | None], growth: int) -> None:
+        """Make the changes, and then evict records until the state is within its limits."""
         for key, record in changes.items():
             self._put(key, record, growth)
         while victim := self._next_to_evict():
@@ -130,7 +146,7 @@ class MemoryState(State):
 
     def _put(self, key: Key, record: Record | None, growth: int) -> None:
         self.definitions += is_defined(record) - is_defined(self.records.get(key))
-        for line in (self._spare_datasets, self._spare_bookkeeping, self._live):
+        for line in (self._evictable_datasets, self._evictable_bookkeeping, self._live):
             line.pop(key, None)
         size, added = self._sizes.pop(key, (0, 0))
         self._size -= size
@@ -139,9 +155,9 @@ class MemoryState(State):
             return
         self.records[key] = record
         if _model.is_dataset(key):
-            (self._spare_datasets if _model.is_evictable(record) else self._live)[key] = None
+            (self._evictable_datasets if _model.is_evictable(record) else self._live)[key] = None
         elif _model.is_evictable(record) or isinstance(record, DatasetState):
-            self._spare_bookkeeping[key] = None
+            self._evictable_bookkeeping[key] = None
         else:
             return
         added += growth
@@ -152,9 +168,9 @@ class MemoryState(State):
 
     def _next_to_evict(self) -> Key | None:
         if self._size > self.limits.max_definitions_size:
-            line = self._spare_datasets or self._spare_bookkeeping or self._live
-        elif len(self._spare_datasets) + len(self._live) > self.limits.max_definitions:
-            line = self._spare_datasets or self._live
+            line = self._evictable_datasets or self._evictable_bookkeeping or self._live
+        elif len(self._evictable_datasets) + len(self._live) > self.limits.max_definitions:
+            line = self._evictable_datasets or self._live
         else:
             return None
         return next(iter(line), None)
@@ -173,12 +189,12 @@ class MemoryState(State):
 
 
 class _WriteThrough(Draft):
-    """In memory no commit can fail, so each change is made at once."""
+    """The draft of a `MemoryState`. No commit can fail there, so each change is made at once."""
 
     def __init__(self, state: MemoryState) -> None:
         super().__init__(state)
         self.records = state.records
         self._commit = state.commit
 
-    def change(self, change: StateChange, growth: int = 0) -> None:
-        self._commit(change.records, growth)
+    def update(self, records: Mapping[Key, Record | None], growth: int = 0) -> None:
+        self._commit(records, growth)

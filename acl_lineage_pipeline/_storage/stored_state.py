@@ -1,27 +1,29 @@
-"""A pipeline's state in the store: point reads behind a bounded cache. Nothing is evicted."""
+"""A pipeline's state in the store. Records are read on demand, and no live one is evicted."""
 
 import logging
-import threading
 from collections.abc import Mapping
+from functools import partial
 from itertools import islice
 
 from .. import _model
 from .._model import Key, Record, Trust
 from ..settings import Limits
 from . import records, tables
-from .state import Draft, State
+from .record_cache import DEFAULT_CACHE_BYTES, RecordCache, rows_for
+from .state import Draft, PipelineState
 from .store import Store
 
-_UNKNOWN = object()
-_CACHE_BYTES = 24 << 20
-_BYTES_DECODED = 8  # for each that is stored
-_BYTES_A_KEY = 400
 _UNSAVED_PER_COMMIT = 1024
-_MAX_UNSAVED_BYTES = 64 << 20
+_MAX_UNSAVED_BYTES = 8 << 20  # as stored
+_BYTES_OF_A_KEY = 50
 
 
-class StoredState(State):
-    """The records of one pipeline in `pipeline.db`, committed together with the queues' rows."""
+class StoredState(PipelineState):
+    """The records of one pipeline in `pipeline.db`, committed together with the queues' rows.
+
+    While the disk is full it may fall behind: changes that were refused stay in memory, and go
+    with later commits.
+    """
 
     def __init__(
         self, store: Store, number: int, name: str, limits: Limits, log: logging.Logger
@@ -31,57 +33,35 @@ class StoredState(State):
         self.number = number
         self.name = name
         self._store = store
-        self._lock = threading.Lock()  # the model reads on another thread for a large fact
-        # What was not used while `_recent` filled up is dropped. Absent records are cached too.
-        self._recent: dict[Key, Record | None] = {}
-        self._earlier: dict[Key, Record | None] = {}
-        self._sizes: dict[Key, int] = {}
-        self._earlier_sizes: dict[Key, int] = {}
-        self._recent_bytes = 0
-        self._unsaved: dict[Key, tuple[Record | None, int]] = {}  # what a full disk refused
+        self._cache = RecordCache(partial(store.read_now, records.get, number))
+        self._unsaved: dict[Key, tuple[Record | None, int]] = {}  # each with its size
         self._unsaved_bytes = 0
 
-    async def count(self) -> None:
+    async def count_definitions(self) -> None:
+        """Set `definitions` from the store. Commits keep it up to date from then on."""
         self.definitions = await self._store.read(lambda db: records.count_defined(db, self.number))
 
     def get(self, key: Key, /) -> Record | None:
-        if (record := self._recent.get(key, _UNKNOWN)) is not _UNKNOWN:
-            return record  # type: ignore[return-value]
-        with self._lock:
-            return self._load(key)
-
-    def _load(self, key: Key) -> Record | None:
-        if key in self._unsaved:
+        if self._unsaved and key in self._unsaved:
             return self._unsaved[key][0]
-        if key in self._earlier:
-            record, size = self._earlier.pop(key), self._earlier_sizes.pop(key)
-        else:
-            stored = self._store.read_now(records.get, self.number, key)
-            record, size = self._decoded(stored), _size_of(stored)
-        self._cache(key, record, size)
-        return record
+        return self.committed(key)
 
-    def _decoded(self, stored: bytes | None) -> Record | None:
+    def committed(self, key: Key) -> Record | None:
+        """Return a record as the disk has it. A damaged one counts as missing."""
         try:
-            return None if stored is None else _model.decode(stored)
-        except Exception:
+            return self._cache.get(key)
+        except ValueError:
             self.trust = Trust.PARTIAL
             self.log.error("a record of the stored state is damaged; a resend replaces it")
+            self._cache.put(key, None, 0)
             return None
-
-    def _cache(self, key: Key, record: Record | None, size: int) -> None:
-        if 2 * self._recent_bytes > min(_CACHE_BYTES, self.limits.max_definitions_size):
-            self._earlier, self._earlier_sizes = self._recent, self._sizes
-            self._recent, self._sizes, self._recent_bytes = {}, {}, 0
-        self._recent_bytes += size - self._sizes.get(key, 0)
-        self._recent[key], self._sizes[key] = record, size
-        self._earlier.pop(key, None)
 
     def dataset_keys(self) -> list[Key]:
         keys = dict.fromkeys(self._store.read_now(records.dataset_keys, self.number))
         return list(keys | dict.fromkeys(filter(_model.is_dataset, self._unsaved)))
 
     def draft(self) -> Draft:
+        self._cache.max_bytes = min(DEFAULT_CACHE_BYTES, self.limits.max_definitions_size)
         return Draft(self)
 
     @property
@@ -91,53 +71,54 @@ class StoredState(State):
 
     @property
     def can_fall_behind(self) -> bool:
+        """Whether memory has room for more changes that the disk refuses."""
         return self._unsaved_bytes < _MAX_UNSAVED_BYTES
 
-    def save(self, draft: Draft, *, catch_up: bool) -> "Save":
-        """The write that would commit a draft; with `catch_up`, also some that were refused."""
+    def write_for(self, draft: Draft, *, catch_up: bool) -> "StateWrite":
+        """Encode a draft's changes for the store; with `catch_up`, also some unsaved ones."""
         behind = islice(self._unsaved.items(), _UNSAVED_PER_COMMIT if catch_up else 0)
-        changes = {key: record for key, (record, _) in behind} | draft.changes
-        return Save(self, changes)
+        return StateWrite(self, {key: record for key, (record, _) in behind} | draft.changes)
 
-    def take(self, save: "Save", *, saved: bool) -> None:
-        """Make a write's changes current. If the disk refused them, keep them for a later one."""
-        self.definitions += save.more_definitions
-        for key, record in save.changes.items():
-            encoded = save.encoded[key]
-            size = _size_of(encoded[1] if encoded else None)
+    def make_current(self, write: "StateWrite", *, saved: bool) -> None:
+        """Let readers see a write's changes. Unless `saved`, keep them for a later commit."""
+        self.definitions += write.more_definitions
+        for key, record in write.changes.items():
+            size = write.record_sizes[key]
             self._unsaved_bytes -= self._unsaved.pop(key, (None, 0))[1]
-            self._cache(key, record, size)
-            if not saved:
-                self._unsaved[key] = record, size
-                self._unsaved_bytes += size
+            if saved:
+                self._cache.put(key, record, size)
+            else:
+                self._unsaved[key] = record, size + _BYTES_OF_A_KEY
+                self._unsaved_bytes += size + _BYTES_OF_A_KEY
 
 
-class Save:
-    """Changes to one stored state, ready for the store's thread."""
+class StateWrite:
+    """Changes to one stored state, encoded and ready for the store's thread."""
 
     def __init__(self, state: StoredState, changes: Mapping[Key, Record | None]) -> None:
         self.state = state
         self.changes = changes
-        self.encoded = records.encoded(changes)
-        self.size = sum(len(each[1]) for each in self.encoded.values() if each)
-        self.more_definitions = sum(
-            records.is_defined(record) - records.is_defined(state.get(key))
-            for key, record in changes.items()
-            if _model.is_dataset(key)
-        )
+        self.record_sizes: dict[Key, int] = {}
+        self.more_definitions = 0
+        self._rows: dict[Key, bytes | None] = {}
+        for key, record in changes.items():
+            rows, self.record_sizes[key] = rows_for(key, state.committed(key), record)
+            self._rows.update(rows)
+            if _model.is_dataset(key):
+                before = records.is_defined(state.get(key))
+                self.more_definitions += records.is_defined(record) - before
+        self.size = sum(len(body) for body in self._rows.values() if body)
+        """The bytes to be written."""
 
-    def write(self, db: tables.Connection) -> None:
-        if self.encoded:
+    def run(self, db: tables.Connection) -> None:
+        """Write the changes, inside the store's transaction."""
+        if self._rows:
             records.name_pipeline(db, self.state.number, self.state.name)
-            records.write(db, self.state.number, self.encoded)
-
-
-def _size_of(stored: bytes | None) -> int:
-    return _BYTES_A_KEY + _BYTES_DECODED * len(stored or b"")
+            records.write(db, self.state.number, self._rows, self.changes)
 
 
 class StoredStates:
-    """The store's states by their pipelines' names, each opened once."""
+    """Opens the store's states by their pipelines' names, each only once."""
 
     def __init__(self, store: Store, log: logging.Logger) -> None:
         self._store = store
@@ -146,11 +127,13 @@ class StoredStates:
         self._last_number = max(self._numbers.values(), default=0)
         self._open: dict[str, StoredState] = {}
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._numbers
+    @property
+    def names(self) -> list[str]:
+        """The pipelines that have a state, including those that have left the config."""
+        return list(self._numbers)
 
     def open(self, name: str, limits: Limits) -> StoredState:
-        """A new state is written only with its first record, so this needs no room on the disk."""
+        """Return a pipeline's state. A new one is written only with its first record."""
         if name not in self._numbers:
             self._last_number += 1
             self._numbers[name] = self._last_number
@@ -160,7 +143,7 @@ class StoredStates:
         return self._open[name]
 
     def rename(self, state: StoredState, name: str) -> None:
-        """If the disk refuses now, the state's next commit writes the name."""
+        """Give a state to another pipeline name. If the disk refuses, its next commit does it."""
         del self._numbers[state.name], self._open[state.name]
         state.name, self._numbers[name], self._open[name] = name, state.number, state
         named = self._store.write(lambda db: records.name_pipeline(db, state.number, name))

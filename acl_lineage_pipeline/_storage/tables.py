@@ -30,6 +30,15 @@ class Queued(NamedTuple):
     definitions: bytes | None
     body: bytes
 
+    @property
+    def size(self) -> int:
+        """The bytes that the row counts for in its queue's `max_size`."""
+        return len(self.body) + _length(self.effect) + _length(self.definitions)
+
+
+def _length(value: object) -> int:
+    return len(value) if isinstance(value, bytes) else 0
+
 
 def next_id(db: Connection) -> int:
     """The first id of this run. It follows the clock, so that none comes again once removed."""
@@ -51,8 +60,9 @@ def insert(db: Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> N
 
 def queued(db: Connection, exporter: str) -> tuple[int, int, int]:
     """The count, the bytes and the last id of an exporter's queue."""
+    bytes_ = "length(body) + coalesce(length(effect), 0) + coalesce(length(definitions), 0)"
     count, size, last = db.execute(
-        "SELECT count(*), sum(length(body)), max(id) FROM queue WHERE exporter = ?", (exporter,)
+        f"SELECT count(*), sum({bytes_}), max(id) FROM queue WHERE exporter = ?", (exporter,)
     ).fetchone()
     return count, size or 0, last or 0
 
@@ -87,11 +97,11 @@ def by_id(db: Connection, ids: Iterable[int], size: int) -> list[Queued]:
 
 
 def rows_up_to(size: int, cursor: Cursor) -> list[Any]:
-    """Rows until their last columns come to `size` bytes, and at least one."""
+    """Return a cursor's rows until their blobs come to `size` bytes, and at least one."""
     rows = []
     for row in cursor:
         rows.append(row)
-        size -= len(row[-1])
+        size -= sum(map(_length, row))
         if size < 0:
             break
     cursor.close()

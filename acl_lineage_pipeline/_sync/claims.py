@@ -1,4 +1,4 @@
-"""Keeping two batches off one dataset while either may change it."""
+"""Keeping two batches from working on one dataset while either may change it."""
 
 import asyncio
 import contextlib
@@ -9,14 +9,18 @@ import attrs
 
 @attrs.frozen(eq=False)
 class Claim:
+    """The backend's entities that one batch may change, and those that it only reads."""
+
     changed: Set[Hashable]
     read: Set[Hashable]
     released: asyncio.Event = attrs.Factory(asyncio.Event)
 
     def covers(self, other: "Claim") -> bool:
+        """Return whether holding this claim allows all that `other` asks for."""
         return other.changed <= self.changed and other.read <= self.read | self.changed
 
     def conflicts_with(self, other: "Claim") -> bool:
+        """Return whether either claim changes something that the other uses."""
         return not (
             self.changed.isdisjoint(other.changed)
             and self.changed.isdisjoint(other.read)
@@ -25,14 +29,14 @@ class Claim:
 
 
 class Claims:
-    """First come, first served, so that none starves and no two wait for each other."""
+    """Grants claims in the order asked, so that none starves and no two wait for each other."""
 
     def __init__(self) -> None:
         self._claims: list[Claim] = []
 
     @contextlib.asynccontextmanager
     async def hold(self, claim: Claim) -> AsyncIterator[bool]:
-        """Gives True if it had to wait."""
+        """Wait for earlier conflicting claims, then hold this one. Yields whether it waited."""
         earlier = [other for other in self._claims if other.conflicts_with(claim)]
         self._claims.append(claim)
         try:

@@ -1,17 +1,38 @@
-"""The one loop of read, plan and write that every catalog's exporter runs under."""
+"""The loop of read, plan and write that keeps a catalog's backend in step with the state.
+
+A queued fact only says which datasets to look at. What is written is their *present* state. Say
+that the backend was down while a node sent three facts:
+
+    1. CREATE VIEW v AS SELECT id, ssn FROM people
+    2. GRANT SELECT ON v TO analyst
+    3. REVOKE SELECT ON v FROM analyst
+
+When it is back, fact 1 leaves the queue. The state already holds all three facts, so:
+
+    work    `v` is wanted with two columns, two edges and no role tags; `people` is its source
+    read    the backend has neither
+    plan    make `people`, make `v`, draw the edges
+    write   those calls
+
+The loop remembers a digest of what it wanted for `v`. Facts 2 and 3 give the same digest, so they
+cost no request, and the revoked grant never appears in the catalog. A `Refresh`, or a definition
+that the node merely sends again, is meant to mend the backend, and so is always read afresh.
+"""
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import attrs
+from cachetools import TTLCache
 
-from .._cache import Cache, digest
-from .._model import DatasetState, Effect, Key, Record, StateView, apply, commit
+from .._delivery.updates import FactUpdate, Refresh, Update
+from .._model import DatasetState, Key, Record, StateView, apply, commit
 from .._model.names import key_of
 from .._model.state import SOURCE
+from .._text import digest
 from ..errors import DeliveryError, KeyRefused, NotTried, Rejected, Retryable, Skipped
 from ..facts import DatasetId, Fact
 from .claims import Claim, Claims
@@ -22,36 +43,33 @@ from .work import WorkBuilder
 Outcomes = list[DeliveryError | None]
 
 _TRIES_ON_A_STALE_READ = 5
+_CACHED_DATASETS = 100_000
+_CACHE_SECONDS = 600.0  # so that what someone else changed in the backend is seen in the end
 
 
-class Item(NamedTuple):
-    """A queued fact, what it meant, and the state that it changed."""
-
-    fact: Fact
-    effect: Effect
-    view: StateView
-    admitted: float
-
-
-class _Shown(NamedTuple):
-    """What a dataset was last made to show, and when the state was read for it."""
+class _Written(NamedTuple):
+    """What a dataset was last made to show in the backend."""
 
     digest: bytes
     time: float
-    record: object
+    """When the state was read for it."""
+    fingerprint: object
+    """Of the state's record at that time."""
 
 
 @attrs.frozen
-class _Batch:
+class _Round:
+    """One read, plan and write for some updates, and what to note once it has succeeded."""
+
     work: Work
     outcomes: Outcomes
-    shown: dict[Key, _Shown]
+    written: dict[Key, _Written]
     runs: list[Fact]
     claim: Claim
 
 
 class Loop:
-    """Makes a backend show the present state of the datasets that each fact touched."""
+    """Makes a backend show the present state of the datasets that each update names."""
 
     def __init__(
         self, target: Target[Any, Any], counters: Counter[str], repeat_interval: float | None
@@ -60,22 +78,28 @@ class Loop:
         self._counters = counters
         self._repeats = Repeats(repeat_interval) if repeat_interval else None
         self._claims = Claims()
-        self._shown: Cache[tuple[int, Key], _Shown] = Cache()
-        self._present: Cache[DatasetId, bytes] = Cache()
-        self._doubted: Cache[DatasetId, bool] = Cache()
+        bounds = _CACHED_DATASETS, _CACHE_SECONDS
+        # By the id() of the state as well, since several pipelines may feed one exporter.
+        self._written: TTLCache[tuple[int, Key], _Written] = TTLCache(*bounds)
+        self._known_to_exist: TTLCache[DatasetId, bytes] = TTLCache(*bounds)
+        self._last_write_failed: TTLCache[DatasetId, bool] = TTLCache(*bounds)
 
-    async def deliver(self, items: Sequence[Item]) -> Outcomes:
-        """One outcome for each. Nothing overtakes a fact that is to be tried again."""
-        by_view = groupby(map(_with_state, items), key=lambda item: id(item.view.records))
-        groups = [list(group) for _, group in by_view][::-1]
+    async def deliver(self, updates: Sequence[Update]) -> Outcomes:
+        """Bring the backend in step with the updates, and return one outcome for each.
+
+        Updates that fail together for their content are tried in halves, so that one bad dataset
+        costs no other. Those behind one that is to be retried are `NotTried`.
+        """
+        by_state = groupby(map(_restated_if_evicted, updates), lambda each: id(each.view.records))
+        groups = [list(group) for _, group in by_state][::-1]
         outcomes: Outcomes = []
         while groups:
             group = groups.pop()
             try:
-                outcomes += await self._deliver(group)
+                outcomes += await self._deliver_together(group)
             except DeliveryError as error:
                 if isinstance(error, KeyRefused):  # no fault of any one fact
-                    return outcomes + [error] * (len(items) - len(outcomes))
+                    return outcomes + [error] * (len(updates) - len(outcomes))
                 is_refused = isinstance(error, Rejected)
                 by_content = is_refused or (isinstance(error, Retryable) and not error.outage)
                 if by_content and len(group) > 1:
@@ -83,47 +107,50 @@ class Loop:
                     continue
                 outcomes += [error] * len(group)
                 if not is_refused:
-                    outcomes += [NotTried()] * (len(items) - len(outcomes))
+                    outcomes += [NotTried()] * (len(updates) - len(outcomes))
                     break
         return outcomes
 
-    async def _deliver(self, items: Sequence[Item]) -> Outcomes:
-        batch = self._batch(items)
+    async def _deliver_together(self, updates: Sequence[Update]) -> Outcomes:
+        """Carry out one round for the updates, once no other round uses their datasets."""
+        round_ = self._round_for(updates)
         while True:
-            claim = batch.claim
+            claim = round_.claim
             async with self._claims.hold(claim) as waited:
                 if waited:  # the state and the backend have moved on meanwhile
-                    batch = self._batch(items)
-                if claim.covers(batch.claim):
-                    await self._bring_about(batch, items)
-                    return batch.outcomes
+                    round_ = self._round_for(updates)
+                if claim.covers(round_.claim):
+                    await self._run(round_, updates)
+                    return round_.outcomes
 
-    async def _bring_about(self, batch: _Batch, items: Sequence[Item]) -> None:
-        work, state = batch.work, id(items[0].view.records)
-        for key in batch.shown:
-            self._shown.discard((state, key))
+    async def _run(self, round_: _Round, updates: Sequence[Update]) -> None:
+        work, state = round_.work, id(updates[0].view.records)
+        for key in round_.written:
+            self._written.pop((state, key), None)
         if work.datasets or work.runs or work.attachments:
             plan = await self.carry_out(work)
-            if any(item.effect.repair for item in items) and plan.differences:
+            if plan.differences and any(isinstance(each, Refresh) for each in updates):
                 self._counters["repaired"] += len({each.dataset for each in plan.differences})
-        for key, shown in batch.shown.items():
-            self._shown.put((state, key), shown)
+        for key, written in round_.written.items():
+            self._written[state, key] = written
         if self._repeats:
-            self._repeats.were_sent(batch.runs)
+            self._repeats.note_sent(round_.runs)
 
     async def carry_out(self, work: Work) -> Plan[Any]:
-        """Read, plan and write, again if the backend has changed in between."""
-        if any(self._doubted.get(name) for name in work.by_id):
+        """Read, plan and write `work`, and return the plan that was written.
+
+        It starts again if the backend has changed between the read and the write.
+        """
+        if any(name in self._last_write_failed for name in work.by_id):
             work = attrs.evolve(work, fresh=True)
         try:
             plan = await self._read_plan_write(work)
         except BaseException:
-            for name in work.by_id:
-                self._doubted.put(name, True)
+            self._last_write_failed.update(dict.fromkeys(work.by_id, True))
             raise
         for name, wanted in work.by_id.items():
-            self._doubted.discard(name)
-            self._present.put(name, digest([wanted.status, wanted.columns]))
+            self._last_write_failed.pop(name, None)
+            self._known_to_exist[name] = digest([wanted.status, wanted.columns])
         if not_carried := plan.not_carried + sum(wanted.orphans for wanted in work.datasets):
             self._counters["not_carried"] += not_carried
         return plan
@@ -138,125 +165,154 @@ class Loop:
             return await self._read_plan_write(attrs.evolve(work, fresh=True), tries - 1)
         return plan
 
-    def forget_what_was_shown(self) -> None:
-        self._shown.clear()
-        self._present.clear()
+    def clear_caches(self) -> None:
+        """Forget what the backend was given, so that the next update of any dataset is planned."""
+        self._written.clear()
+        self._known_to_exist.clear()
 
-    def _batch(self, items: Sequence[Item]) -> _Batch:
-        view = items[0].view
-        builder = WorkBuilder(self.target, view)
-        shown = self._add_datasets(builder, items)
+    def _round_for(self, updates: Sequence[Update]) -> _Round:
+        """Work out from the present state what the updates ask of the backend."""
+        builder = WorkBuilder(self.target, updates[0].view)
+        written = self._add_datasets(builder, updates)
         outcomes: Outcomes = []
         runs: list[Fact] = []
-        in_batch: dict[object, bool] = {}
-        claimed: set[Key] = set()
-        for fact, effect, *_ in items:
-            for dataset in effect.forgotten:
-                if view.unfiltered(key_of(view.records, dataset)) is None and view.admits(dataset):
-                    builder.add_forgotten(dataset)
-            writes_state = any(key in shown and key not in claimed for key in effect.touched)
-            claimed.update(effect.touched)
+        earlier_runs: dict[object, bool] = {}
+        seen: set[Key] = set()
+        for update in updates:
+            # Each dataset that is written counts for the first update that names it.
+            writes_state = any(key in written and key not in seen for key in _keys_of(update))
+            seen.update(_keys_of(update))
             reason = None
-            if fact.event_type == "NAMESPACE":
-                reason = self.target.skips(fact)
-            elif effect.held:
-                reason = "its run has not ended"
-            elif (fact.is_run or fact.event_type == "JOB") and not effect.repair:
-                run = view.recheck(effect.run) if effect.run else fact
-                reason = self.target.skips(run) if run else "a filter drops its run"
-                if run and not reason:
-                    is_repeat = self._repeats and self._repeats.is_repeat(run, in_batch)
-                    if is_repeat and not effect.changed:
-                        reason = "it repeats a run within `repeat_interval`"
-                    else:
-                        runs.append(run)
-                        builder.add_run(run.replace(edges=()) if effect.writes_ended_life else run)
-                        for key in effect.touched if self.target.draws_runs else ():
-                            builder.add_key(key, replaced=False)
+            if isinstance(update, FactUpdate):
+                _add_forgotten(builder, update)
+                reason = self._add_event(builder, update, runs, earlier_runs)
             outcomes.append(Skipped(reason) if reason and not writes_state else None)
-        # A definition that changes nothing is a resend, which is meant to mend the backend.
-        work = builder.work(fresh=any(map(_is_resent, items)))
-        if not any(item.effect.repair for item in items):
-            work = attrs.evolve(work, until_ns=max(item.fact.time_ns for item in items))
-        return _Batch(work, outcomes, shown, runs, self._claim(work))
+        work = builder.work(fresh=any(map(_asks_to_mend, updates)))
+        times = [each.fact.time_ns for each in updates if isinstance(each, FactUpdate)]
+        if len(times) == len(updates):
+            work = attrs.evolve(work, until_ns=max(times))
+        return _Round(work, outcomes, written, runs, self._claim(work))
 
-    def _add_datasets(self, builder: WorkBuilder, items: Sequence[Item]) -> dict[Key, _Shown]:
-        """Add the touched datasets that may differ from what the backend was last given."""
-        now, state = time.time(), id(items[0].view.records)
-        replaced = _replaced(items)
-        touching: dict[Key, list[Item]] = {}
-        for item in items:
-            for key in item.effect.touched:
-                touching.setdefault(key, []).append(item)
-        shown = {}
-        for key, by in touching.items():
-            last = self._shown.get((state, key))
-            mends = any(
-                _is_resent(item) and not (last and last.time > item.admitted) for item in by
-            )
-            record = _mark_of(items[0].view.unfiltered(key))
+    def _add_event(
+        self,
+        builder: WorkBuilder,
+        update: FactUpdate,
+        runs: list[Fact],
+        earlier: dict[object, bool],
+    ) -> str | None:
+        """Add a fact's run to the builder and to `runs`, or return why the backend gets none."""
+        fact, effect = update.fact, update.effect
+        if fact.event_type == "NAMESPACE":
+            return self.target.skips(fact)
+        if effect.held:
+            return "its run has not ended"
+        if not (fact.is_run or fact.event_type == "JOB"):
+            return None
+        run = effect.run or fact
+        if reason := self.target.skips(run):
+            return reason
+        if self._repeats and self._repeats.is_repeat(run, earlier) and not effect.changed:
+            return "it repeats a run within `repeat_interval`"
+        runs.append(run)
+        builder.add_run(run.replace(edges=()) if effect.writes_ended_life else run)
+        for key in effect.touched if self.target.draws_runs else ():
+            builder.add_key(key, replaced=False)
+        return None
+
+    def _add_datasets(self, builder: WorkBuilder, updates: Sequence[Update]) -> dict[Key, _Written]:
+        """Add the updates' datasets that may differ from what the backend was last given."""
+        now, view = time.time(), updates[0].view
+        replaced = {k for u in updates if isinstance(u, FactUpdate) for k in u.effect.replaced}
+        naming: dict[Key, list[Update]] = {}
+        for update in updates:
+            for key in _keys_of(update):
+                naming.setdefault(key, []).append(update)
+        written = {}
+        for key, its_updates in naming.items():
+            last = self._written.get((id(view.records), key))
+            if last and any(_asks_to_mend(u) and u.admitted >= last.time for u in its_updates):
+                last = None
+            fingerprint = _fingerprint(view.unfiltered(key))
             if key[0] == SOURCE:
                 builder.add_key(key, replaced=True)
-            elif last and not mends and not any(item.effect.changed for item in by):
+            elif last and _adds_nothing(
+                its_updates, is_same_record=last.fingerprint == fingerprint
+            ):
                 continue
-            elif last and not mends and last.record == record and _only_write(by):
-                continue  # it was given a state that had these writes already
             elif wanted := builder.projection.wanted(key, replaced=key in replaced):
                 content = digest(attrs.asdict(wanted, recurse=False))
-                if mends or last is None or last.digest != content:
+                if last is None or last.digest != content:
                     builder.add_dataset(key, wanted)
-                    shown[key] = _Shown(content, now, record)
-        return shown
+                    written[key] = _Written(content, now, fingerprint)
+        return written
 
     def _claim(self, work: Work) -> Claim:
-        """A source that is not known to be there may have to be made."""
+        """Return the datasets and jobs that `work` may change, and those that it only reads.
+
+        A source that is not known to exist counts as changed, since it may have to be made.
+        """
         name_of = self.target.name_of
         changed: set[Any] = {name_of(wanted.dataset) for wanted in work.datasets}
         changed.update(run.job for run in work.runs)
         read: set[Any] = set()
         for name, source in work.sources.items():
-            is_there = self._present.get(name) == digest([source.status, source.columns])
-            (read if is_there and not work.fresh else changed).add(name_of(source.dataset))
+            exists = self._known_to_exist.get(name) == digest([source.status, source.columns])
+            (read if exists and not work.fresh else changed).add(name_of(source.dataset))
         return Claim(changed, read)
 
 
-def _mark_of(state: DatasetState | None) -> object:
-    """Differs after any write that changes the record, and does not keep it in memory."""
+def _keys_of(update: Update) -> tuple[Key, ...]:
+    return update.keys if isinstance(update, Refresh) else update.effect.touched
+
+
+def _add_forgotten(builder: WorkBuilder, update: FactUpdate) -> None:
+    """Add the files that left the state with this fact, unless they have come back since."""
+    view = update.view
+    for dataset in update.effect.forgotten:
+        if view.unfiltered(key_of(view.records, dataset)) is None:
+            builder.add_forgotten(dataset)
+
+
+def _fingerprint(state: DatasetState | None) -> object:
+    """Return a small value that differs after any write that changes a dataset's record."""
     if state is None:
         return None
     latest = state.writes[-1].since_ns if state.writes else 0
     return id(state), state.life, state.revision, len(state.columns), len(state.writes), latest
 
 
-def _replaced(items: Sequence[Item]) -> set[Key]:
-    return {key for item in items for key in item.effect.replaced}
+def _adds_nothing(updates: Sequence[Update], *, is_same_record: bool) -> bool:
+    """Return whether a dataset that was written once can be passed over for these updates.
 
-
-def _only_write(items: Sequence[Item]) -> bool:
-    return all(
-        i.fact.is_run and len(i.effect.touched) == 1 and not i.effect.replaced for i in items
+    That is so if they changed nothing, or if they are plain writes and the record that the backend
+    was given already had them.
+    """
+    facts = [each for each in updates if isinstance(each, FactUpdate)]
+    if not any(each.effect.changed for each in facts):
+        return True
+    return is_same_record and all(
+        each.fact.is_run and len(each.effect.touched) == 1 and not each.effect.replaced
+        for each in facts
     )
 
 
-def _is_resent(item: Item) -> bool:
-    return item.effect.repair or (item.fact.event_type == "DATASET" and not item.effect.changed)
+def _asks_to_mend(update: Update) -> bool:
+    """Return whether an update is a refresh, or a definition that was only sent again."""
+    if isinstance(update, Refresh):
+        return True
+    return update.fact.event_type == "DATASET" and not update.effect.changed
 
 
-def _with_state(item: Item) -> Item:
-    """If a full memory has evicted what a fact changed, the fact alone still says its part."""
-    view, effect = item.view, item.effect
-    if effect.repair or not effect.touched or not item.fact.outputs:
-        return item
+def _restated_if_evicted(update: Update) -> Update:
+    """Apply a fact to an empty state if the datasets that it changed have since been evicted.
+
+    The backend then still learns what the fact says by itself, such as a DROP.
+    """
+    if isinstance(update, Refresh) or not (update.effect.touched and update.fact.outputs):
+        return update
+    view, effect = update.view, update.effect
     if all(view.records.get(key) is not None for key in effect.replaced or effect.touched[:1]):
-        return item
-    return alone(item.fact, {}, view.recheck)
-
-
-def alone(
-    fact: Fact, records: dict[Key, Record], recheck: Callable[[Fact], Fact | None] | None = None
-) -> Item:
-    """A fact with no service around it, applied to `records`."""
-    effect = commit(records, apply(records, fact))
-    return Item(
-        fact, effect, StateView(records, recheck) if recheck else StateView(records), time.time()
-    )
+        return update
+    records: dict[Key, Record] = {}
+    effect = commit(records, apply(records, update.fact))
+    return FactUpdate(update.fact, effect, StateView(records, view.recheck), time.time())

@@ -1,4 +1,4 @@
-"""`repeat_interval`: runs that would add nothing to what a backend shows."""
+"""`repeat_interval`: passing over runs that would add nothing to what a backend shows."""
 
 from collections.abc import Iterable
 
@@ -18,7 +18,11 @@ class Repeats:
         self._failing: TTLCache[Job, bool] = TTLCache(_MAX_STATEMENTS, interval)
 
     def is_repeat(self, run: Fact, batch: dict[object, bool]) -> bool:
-        """`batch` holds what the runs before it in the same batch will send."""
+        """Return whether the same statement was sent within the interval, and has not failed since.
+
+        A failure is never a repeat. `batch` starts empty for each batch, and collects what its
+        earlier runs will send.
+        """
         if run.event_type in ("RUN_FAIL", "RUN_ABORT"):
             batch[run.job] = True
             return False
@@ -29,7 +33,8 @@ class Repeats:
         batch[shape], batch[run.job] = True, False
         return False
 
-    def were_sent(self, runs: Iterable[Fact]) -> None:
+    def note_sent(self, runs: Iterable[Fact]) -> None:
+        """Remember runs that the backend has taken."""
         for run in runs:
             has_failed = run.event_type in ("RUN_FAIL", "RUN_ABORT")
             self._failing[run.job] = has_failed
@@ -38,6 +43,7 @@ class Repeats:
 
 
 def _shape(run: Fact) -> bytes:
+    """Hash all of a run but its id, its time and its SQL."""
     parents = [(each.namespace, each.job) for each in (run.parent, run.root_parent) if each]
     graph = (run.datasets, run.inputs, run.outputs, run.edges)
     return digest((run.event_type, run.job, parents, graph))

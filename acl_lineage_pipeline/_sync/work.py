@@ -1,4 +1,4 @@
-"""Gathering a `Work` from the state."""
+"""Gathering a `Work` from a pipeline's state."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from .target import Target, Work
 
 
 class WorkBuilder:
-    """Collects what one pipeline's state says of some datasets and runs."""
+    """Collects what one pipeline's state says of some datasets and runs, and makes it a `Work`."""
 
     def __init__(self, target: Target[Any, Any], view: StateView) -> None:
         self._target = target
@@ -24,6 +24,10 @@ class WorkBuilder:
         self._attachments: list[Fact] = []
 
     def add_key(self, key: Key, *, replaced: bool) -> None:
+        """Add the dataset or attached source with this key, unless it is unknown or filtered out.
+
+        `replaced` says that a fact at hand defined, dropped or overwrote it.
+        """
         if key in self._keys:
             return
         if key[0] == SOURCE:
@@ -33,6 +37,7 @@ class WorkBuilder:
             self.add_dataset(key, wanted)
 
     def add_dataset(self, key: Key, wanted: Wanted) -> None:
+        """Add a dataset whose `Wanted` is at hand, and its former spellings as dropped ones."""
         self._keys.add(key)
         if wanted.status == "mentioned":
             return
@@ -43,18 +48,22 @@ class WorkBuilder:
                 self._datasets.setdefault(former.id, former)
 
     def add_forgotten(self, dataset: Dataset) -> None:
+        """Add a dataset of which all that we wrote is to be removed."""
         self._datasets[dataset.id] = forgotten(dataset)
 
     def add_run(self, fact: Fact) -> None:
+        """Add a run, with its datasets and fields spelled as the backend has them."""
         self._runs.append(self.projection.run(fact))
 
     def add_attachment(self, fact: Fact) -> bool:
+        """Add an ATTACH or DETACH, and return whether the backend has a place for it."""
         is_carried = self._target.skips(fact) is None
         if is_carried:
             self._attachments.append(fact)
         return is_carried
 
     def work(self, *, fresh: bool) -> Work:
+        """Return all that was added, with the sources that its lineage and its runs name."""
         known = self.projection.sources
         datasets = [_with_read_columns(w, known.get(w.id)) for w in self._datasets.values()]
         named = [name for wanted in datasets for each in wanted.lineages for name in each.sources]
@@ -69,6 +78,7 @@ class WorkBuilder:
 
 
 def _with_read_columns(wanted: Wanted, as_source: Wanted | None) -> Wanted:
+    """Give a live dataset the further columns that other datasets of the batch read from it."""
     if as_source and wanted.status == "live" and as_source.columns != wanted.columns:
         return attrs.evolve(wanted, columns=as_source.columns)
     return wanted

@@ -14,6 +14,7 @@ from .._delivery.counters import OUTCOMES
 from .._net.sink import Answer, running_sink
 from .._service.embedding import Pipeline
 from .._service.standalone import Standalone
+from .._sync import CatalogExporter
 from ..component import Delivery
 from ..errors import DeliveryError, NotTried, Retryable, Skipped
 from ..facts import Fact
@@ -52,7 +53,7 @@ async def _check_batch(config: Config, name: str) -> None:
     """Call `export_batch` as the lane does, if the exporter takes batches."""
     async with Standalone(config) as components:
         exporter = await components.exporter(name)
-        if not exporter.batches:
+        if not exporter.batches or isinstance(exporter, CatalogExporter):
             return
         facts = [write(dataset(f"contract.batch.t{number}", "id")) for number in range(3)]
         try:
@@ -67,7 +68,7 @@ async def _check_batch(config: Config, name: str) -> None:
         expect(
             failed or not isinstance(outcome, NotTried), "NotTried is for facts behind a failure"
         )
-        overtook = exporter.serial and must_retry and outcome is None and not exporter.follows_state
+        overtook = exporter.serial and must_retry and outcome is None
         expect(not overtook, "a serial batch stops at the first fact that must be retried")
         failed |= not (outcome is None or isinstance(outcome, Skipped))
         must_retry |= isinstance(outcome, Retryable)

@@ -7,11 +7,12 @@ from typing import ClassVar
 
 import attrs
 
+from acl_lineage_pipeline import _sync
 from acl_lineage_pipeline._model import Key, StateView
-from acl_lineage_pipeline._sync import Difference
+from acl_lineage_pipeline._sync import Difference, Update
 from acl_lineage_pipeline._text import first_line, printable
 from acl_lineage_pipeline.catalog import CatalogWriter, ExposureReport
-from acl_lineage_pipeline.component import Check, Context, Delivery, Exporter
+from acl_lineage_pipeline.component import Check, Context
 from acl_lineage_pipeline.facts import Dataset
 from acl_lineage_pipeline.settings import Duration, ExporterConfig, setting
 
@@ -43,7 +44,7 @@ class CatalogConfig(ExporterConfig):
     )
 
 
-class CatalogExporter(Exporter[CatalogConfig]):
+class CatalogExporter(_sync.CatalogExporter[CatalogConfig]):
     """Keeps datasets, column lineage, role tags and their history in one SQLite file."""
 
     Config = CatalogConfig
@@ -53,12 +54,8 @@ class CatalogExporter(Exporter[CatalogConfig]):
         "unchecked": "Places that withheld data may reach, where the facts cannot tell.",
         "accepted": "Findings and unchecked places that the policy accepts.",
     }
-    all_event_types = True
-    follows_state = True
-    batches = True
     serial = True
     bounds_own_time = True  # a commit cannot be called off, so `timeout` bounds the wait for a lock
-    cannot_forget = ""
 
     def __init__(self, config: CatalogConfig, context: Context) -> None:
         super().__init__(config, context)
@@ -93,9 +90,12 @@ class CatalogExporter(Exporter[CatalogConfig]):
     async def check(self) -> Sequence[Check]:
         return [Check("file", True, f"{self.catalog.path} is a catalog, open for writing")]
 
-    async def export_batch(self, deliveries: Sequence[Delivery]) -> Sequence[None]:
-        await self.catalog.add(deliveries)
-        return [None] * len(deliveries)
+    async def export_updates(self, updates: Sequence[Update]) -> Sequence[None]:
+        await self.catalog._apply(updates)
+        return [None] * len(updates)
+
+    def note_gap(self, since_ns: int | None, until_ns: int, reason: str) -> None:
+        self.catalog.note_gap(since_ns, until_ns, reason)
 
     def read_only(self) -> None:
         """The file is then never opened for writing."""
@@ -104,7 +104,7 @@ class CatalogExporter(Exporter[CatalogConfig]):
     async def differences(self, view: StateView, keys: Sequence[Key]) -> list[Difference]:
         return sorted(set(await self.catalog._differences(view, keys)))
 
-    async def strays(self, view: StateView, keys: Iterable[Key]) -> AsyncIterator[Dataset]:
+    async def other_datasets(self, view: StateView, keys: Iterable[Key]) -> AsyncIterator[Dataset]:
         for dataset in await self.catalog._held_besides(keys):
             yield dataset
 

@@ -6,6 +6,7 @@ from acl_lineage_pipeline._sync import SyncedExporter
 from acl_lineage_pipeline._text import short_hash
 from acl_lineage_pipeline.component import Check, Context, Delivery
 from acl_lineage_pipeline.errors import DeliveryError
+from acl_lineage_pipeline.http import HttpExporter
 
 from ._api import ASPECTS, READ_PATH, WRITE_PATH, Aspect, EntityApi, Json, upserts
 from ._config import DataHubConfig
@@ -16,32 +17,23 @@ from ._urns import Names
 _NO_SUCH_VERSION = "-2"
 
 
-class DataHubExporter(SyncedExporter[DataHubConfig]):
+class DataHubExporter(HttpExporter[DataHubConfig]):
     """Datasets, role tags, column lineage and runs in DataHub."""
 
     Config = DataHubConfig
 
+    def __new__(cls, config: DataHubConfig, context: Context) -> "DataHubExporter":
+        """Make the subclass for the route that the config names."""
+        return super().__new__(_NativeExporter if config.route == "native" else _EventExporter)
+
     def __init__(self, config: DataHubConfig, context: Context) -> None:
         super().__init__(config, context)
         self._api, self._names = EntityApi(self.http), Names(config)
-        self._openlineage = OpenLineageRoute(self.http, self._names, context.counters)
-        is_native = config.route == "native"
-        self.follows_state = self.all_event_types = is_native
-        self.uses_definitions = not is_native
-        # Facts about different datasets still share sources, tags and flows. One ordered batch
-        # at a time keeps them from undoing each other's conditional writes.
-        self.batches = self.serial = is_native
-
-    def target(self) -> DataHubTarget:
-        return DataHubTarget(self._api, self._names, self.context)
 
     @property
     def backend(self) -> str:
         naming = [self.config.route, self.config.env, self.config.namespaces]
         return f"{super().backend} {short_hash(naming)}"
-
-    async def export(self, delivery: Delivery) -> None:
-        await (super().export if self.follows_state else self._openlineage.send)(delivery)
 
     async def check(self) -> Sequence[Check]:
         checks, answer = await self.probe("POST", READ_PATH, json={}, reads=True)
@@ -49,7 +41,7 @@ class DataHubExporter(SyncedExporter[DataHubConfig]):
             return checks
         try:
             checks.append(await self._check_version())
-            if checks[-1].ok and self.follows_state:
+            if checks[-1].ok and self.config.route == "native":
                 checks.append(await self._check_rights())
         except DeliveryError as error:
             fix = "point `endpoint` at the metadata service, or at the frontend's /api/gms"
@@ -58,7 +50,7 @@ class DataHubExporter(SyncedExporter[DataHubConfig]):
 
     async def _check_version(self) -> Check:
         version = self.http.quote(await self._api.version()) or "not reported"
-        if self.follows_state and await self._api.is_before(1, 2):
+        if self.config.route == "native" and await self._api.is_before(1, 2):
             fix = "upgrade to DataHub 1.2 or later, or set `route: openlineage`"
             return Check("version", False, version, fix)
         return Check("version", True, version)
@@ -80,3 +72,27 @@ class DataHubExporter(SyncedExporter[DataHubConfig]):
             return Check("rights", False, self.http.describe(response), fix)
         detail = "may update" if body["dataset"] else "may write; there is no dataset to update"
         return Check("rights", True, detail)
+
+
+class _NativeExporter(DataHubExporter, SyncedExporter[DataHubConfig]):
+    """Keeps DataHub in step with the state, through its entity API."""
+
+    # Facts about different datasets still share sources, tags and flows. One ordered batch at a
+    # time keeps them from undoing each other's conditional writes.
+    serial = True
+
+    def target(self) -> DataHubTarget:
+        return DataHubTarget(self._api, self._names, self.context)
+
+
+class _EventExporter(DataHubExporter):
+    """Passes each fact on to DataHub's OpenLineage endpoint."""
+
+    uses_definitions = True
+
+    def __init__(self, config: DataHubConfig, context: Context) -> None:
+        super().__init__(config, context)
+        self._route = OpenLineageRoute(self.http, self._names, context.counters)
+
+    async def export(self, delivery: Delivery) -> None:
+        await self._route.send(delivery)

@@ -6,6 +6,7 @@ from acl_lineage_pipeline._sync import SyncedExporter
 from acl_lineage_pipeline._text import short_hash
 from acl_lineage_pipeline.component import Check, Context, Delivery
 from acl_lineage_pipeline.errors import DeliveryError
+from acl_lineage_pipeline.http import HttpExporter
 
 from ._api import API, DATABASE_SERVICES, OLDEST, Api
 from ._config import OpenMetadataConfig
@@ -19,32 +20,22 @@ _NEEDS = {
 }
 
 
-class OpenMetadataExporter(SyncedExporter[OpenMetadataConfig]):
+class OpenMetadataExporter(HttpExporter[OpenMetadataConfig]):
     """Tables, column lineage, role tags and run outcomes in OpenMetadata."""
 
     Config = OpenMetadataConfig
 
+    def __new__(cls, config: OpenMetadataConfig, context: Context) -> "OpenMetadataExporter":
+        """Make the subclass for the route that the config names."""
+        return super().__new__(_NativeExporter if config.route == "native" else _EventExporter)
+
     def __init__(self, config: OpenMetadataConfig, context: Context) -> None:
         super().__init__(config, context)
-        self._openlineage = OpenLineageRoute(self.http, config.namespaces)
-        is_native = config.route == "native"
-        self.follows_state = self.all_event_types = self.batches = self.serial = is_native
-        self.uses_definitions = not is_native
         context.counters["not_carried"] += 0  # in the status from the start
-
-    def target(self) -> OpenMetadataTarget:
-        return OpenMetadataTarget(Api(self.http), self.config)
 
     @property
     def backend(self) -> str:
         return f"{super().backend} {short_hash([self.config.route, self.config.namespaces])}"
-
-    async def export(self, delivery: Delivery) -> None:
-        if self.follows_state:
-            await super().export(delivery)
-        else:
-            not_carried = await self._openlineage.export(delivery)
-            self.context.counters["not_carried"] += not_carried
 
     async def check(self) -> Sequence[Check]:
         # The version needs no token, so it could not prove the key.
@@ -86,3 +77,26 @@ class OpenMetadataExporter(SyncedExporter[OpenMetadataConfig]):
         if missing := [operation for operation in needed if operation not in allowed]:
             return Check("rights", False, f"lacks {', '.join(missing)}", f"give the bot {role}")
         return Check("rights", True, ", ".join(needed))
+
+
+class _NativeExporter(OpenMetadataExporter, SyncedExporter[OpenMetadataConfig]):
+    """Keeps OpenMetadata in step with the state, through its REST API."""
+
+    serial = True
+
+    def target(self) -> OpenMetadataTarget:
+        return OpenMetadataTarget(Api(self.http), self.config)
+
+
+class _EventExporter(OpenMetadataExporter):
+    """Passes each fact on to OpenMetadata's OpenLineage endpoint."""
+
+    uses_definitions = True
+
+    def __init__(self, config: OpenMetadataConfig, context: Context) -> None:
+        super().__init__(config, context)
+        self._route = OpenLineageRoute(self.http, config.namespaces)
+
+    async def export(self, delivery: Delivery) -> None:
+        not_carried = await self._route.export(delivery)
+        self.context.counters["not_carried"] += not_carried

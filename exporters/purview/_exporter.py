@@ -7,7 +7,7 @@ from acl_lineage_pipeline._sync import SyncedExporter
 from acl_lineage_pipeline._text import short_hash
 from acl_lineage_pipeline.component import Check, Context, Delivery
 from acl_lineage_pipeline.errors import DeliveryError, Rejected
-from acl_lineage_pipeline.http import Keys, segment
+from acl_lineage_pipeline.http import HttpExporter, Keys, segment
 from acl_lineage_pipeline.openlineage import render_json
 
 from ._api import API, DataMap
@@ -19,20 +19,19 @@ _TOKEN_TTL = 60.0  # well inside the five minutes by which azure-identity renews
 _ACCELERATOR_ANSWER = b"Successfully ingested OpenLineage event"
 
 
-class PurviewExporter(SyncedExporter[PurviewConfig]):
+class PurviewExporter(HttpExporter[PurviewConfig]):
     """Microsoft Purview: assets, column lineage and role tags through the Data Map API."""
 
     Config = PurviewConfig
+
+    def __new__(cls, config: PurviewConfig, context: Context) -> "PurviewExporter":
+        """Make the subclass for the route that the config names."""
+        return super().__new__(_NativeExporter if config.route == "native" else _EventExporter)
 
     def __init__(self, config: PurviewConfig, context: Context) -> None:
         self._entra = Entra(config.entra, config) if config.entra else None
         super().__init__(config, context)
         self._api = DataMap(self.http, config.collection)
-        if config.route == "openlineage":
-            self.follows_state, self.batches, self.uses_definitions = False, False, True
-
-    def target(self) -> PurviewTarget:
-        return PurviewTarget(self._api, self.config.namespaces)
 
     def keys(self) -> Keys | None:
         return Keys("entra", self._entra.token, _TOKEN_TTL) if self._entra else None
@@ -51,24 +50,6 @@ class PurviewExporter(SyncedExporter[PurviewConfig]):
         await super().shutdown()
         if self._entra:
             await self._entra.close()
-
-    async def export(self, delivery: Delivery) -> None:
-        if self.config.route == "openlineage":
-            await self._post_event(delivery)
-        else:
-            await super().export(delivery)
-
-    async def _post_event(self, delivery: Delivery) -> None:
-        fact = delivery.fact
-        if fact.is_run:
-            whole = (completed(each, delivery.definitions) or each for each in fact.datasets)
-            fact = attrs.evolve(fact, datasets=tuple(whole))
-        response = await self.http.request("POST", self.config.path, content=render_json(fact))
-        if _ACCELERATOR_ANSWER in response.content:
-            raise Rejected(
-                "this is the Databricks solution accelerator, which answers 200 and drops every "
-                "event that is not from Databricks: use `route: native`"
-            )
 
     async def check(self) -> list[Check]:
         checks = []
@@ -114,3 +95,29 @@ class PurviewExporter(SyncedExporter[PurviewConfig]):
         checks = [Check("asset types", True, f"{state}; only a write proves Data Curator")]
         fix = "copy the type from a scanned asset into `namespaces`"
         return checks + [Check("namespaces", False, f"no type {name}", fix) for name in unknown]
+
+
+class _NativeExporter(PurviewExporter, SyncedExporter[PurviewConfig]):
+    """Keeps Purview in step with the state, through the Data Map API."""
+
+    def target(self) -> PurviewTarget:
+        return PurviewTarget(self._api, self.config.namespaces)
+
+
+class _EventExporter(PurviewExporter):
+    """Passes each fact on to an OpenLineage endpoint in front of Purview."""
+
+    all_event_types = True
+    uses_definitions = True
+
+    async def export(self, delivery: Delivery) -> None:
+        fact = delivery.fact
+        if fact.is_run:
+            whole = (completed(each, delivery.definitions) or each for each in fact.datasets)
+            fact = attrs.evolve(fact, datasets=tuple(whole))
+        response = await self.http.request("POST", self.config.path, content=render_json(fact))
+        if _ACCELERATOR_ANSWER in response.content:
+            raise Rejected(
+                "this is the Databricks solution accelerator, which answers 200 and drops every "
+                "event that is not from Databricks: use `route: native`"
+            )

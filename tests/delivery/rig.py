@@ -12,6 +12,7 @@ import attrs
 from acl_lineage_pipeline._config.model import Config, PipelineConfig, ServiceSection, Spec
 from acl_lineage_pipeline._service.service import Service
 from acl_lineage_pipeline._storage.store import Store
+from acl_lineage_pipeline._sync import CatalogExporter, Refresh
 from acl_lineage_pipeline.component import Exporter
 from acl_lineage_pipeline.errors import NotTried, Retryable
 from acl_lineage_pipeline.extensions.file_storage import FileStorageConfig, FileStorageExtension
@@ -54,6 +55,11 @@ def runs(count, start=1):
     return [run(seq) for seq in range(start, start + count)]
 
 
+def seq_of(delivery):
+    """Tests know a refresh by its dataset's name."""
+    return delivery.keys[0][2] if isinstance(delivery, Refresh) else delivery.fact.seq
+
+
 def down(delivery):
     return Retryable("no answer")
 
@@ -74,12 +80,13 @@ class Backend:
     calls: list = attrs.Factory(list)
     """When, and which facts."""
     received: list = attrs.Factory(list)
+    gaps: list = attrs.Factory(list)
     held: dict = attrs.Factory(dict)
     last_held: dict = attrs.Factory(dict)
 
     @property
     def got(self):
-        return [delivery.fact.seq for delivery in self.received]
+        return [seq_of(delivery) for delivery in self.received]
 
     def tries(self, seq):
         return [round(moment, 3) for moment, facts in self.calls if seq in facts]
@@ -93,12 +100,12 @@ class Backend:
 
     async def hold(self, delivery):
         """An answer that the test gives later, through `Rig.answer`."""
-        self.held[delivery.fact.seq] = asyncio.get_running_loop().create_future()
-        self.last_held[delivery.fact.seq] = delivery
+        self.held[seq_of(delivery)] = asyncio.get_running_loop().create_future()
+        self.last_held[seq_of(delivery)] = delivery
         try:
-            return await self.held[delivery.fact.seq]
+            return await self.held[seq_of(delivery)]
         finally:
-            del self.held[delivery.fact.seq]
+            del self.held[seq_of(delivery)]
 
 
 def holding(**fields):
@@ -114,8 +121,6 @@ class ScriptedConfig(ExporterConfig):
 
 
 class Scripted(Exporter[ScriptedConfig]):
-    behind = NotTried
-
     def __init__(self, config, context):
         super().__init__(config, context)
         vars(self).update(config.traits)
@@ -130,13 +135,13 @@ class Scripted(Exporter[ScriptedConfig]):
 
     async def export_batch(self, deliveries):
         backend, outcomes = self.config.backend, []
-        backend.calls.append((asyncio.get_running_loop().time(), [d.fact.seq for d in deliveries]))
-        if error := backend.refuse([delivery.fact.seq for delivery in deliveries]):
+        backend.calls.append((asyncio.get_running_loop().time(), [seq_of(d) for d in deliveries]))
+        if error := backend.refuse([seq_of(delivery) for delivery in deliveries]):
             raise error
         await backend.take_time(len(deliveries))
         for delivery in deliveries:
             if self.serial and any(isinstance(each, Retryable) for each in outcomes):
-                outcomes.append(self.behind())
+                outcomes.append(NotTried())
                 continue
             outcome = backend.answer(delivery)
             outcomes.append(await outcome if inspect.isawaitable(outcome) else outcome)
@@ -145,8 +150,26 @@ class Scripted(Exporter[ScriptedConfig]):
         return outcomes
 
 
+class ScriptedCatalog(Scripted, CatalogExporter):
+    export_updates = Scripted.export_batch
+    batches = False
+    read_only = differences = other_datasets = forget = None
+
+    def note_gap(self, since_ns, until_ns, reason):
+        self.config.backend.gaps.append((since_ns, until_ns, reason))
+
+
+def _scripted(name, config):
+    return Spec(
+        "exporters", name, ScriptedCatalog if "catalog" in config.traits else Scripted, config
+    )
+
+
 def exporter(backend, *, stored=False, timeout=1e6, **settings):
-    """`settings` are those of the queue and the retries, and an exporter's own attributes."""
+    """`settings` are those of the queue and the retries, and an exporter's own attributes.
+
+    With `catalog=True` it is a catalog's exporter.
+    """
 
     def section(kind):
         names = [name for name in attrs.fields_dict(kind) if name in settings]
@@ -217,7 +240,7 @@ class Rig:
         components = {
             "receivers": {spec.id: spec for spec in receivers},
             "processors": {spec.id: spec for specs, *_ in pipelines.values() for spec in specs},
-            "exporters": {n: Spec("exporters", n, Scripted, c) for n, c in exporters.items()},
+            "exporters": {n: _scripted(n, c) for n, c in exporters.items()},
             "extensions": extensions,
         }
         return Config(section, components)

@@ -6,6 +6,7 @@ import pytest
 
 from acl_lineage_pipeline import _model
 from acl_lineage_pipeline._config.model import Spec
+from acl_lineage_pipeline._delivery import admission
 from acl_lineage_pipeline.component import Processor
 from acl_lineage_pipeline.errors import Busy
 from acl_lineage_pipeline.facts import Parent
@@ -146,9 +147,10 @@ def test_a_processor_in_two_pipelines_is_counted_for_each(rig):
     assert rig.service.status()["processors"]["sql"]["incoming"] == 3
 
 
-def test_a_long_batch_gives_the_loop_a_turn_and_keeps_its_place(rig, stored):
+def test_a_long_batch_gives_the_loop_a_turn_and_keeps_its_place(rig, stored, monkeypatch):
+    monkeypatch.setattr(admission, "STEP_SECONDS", 0)
     rig.start(exporter(backend := Backend(), stored=stored, serial=True))
-    long = [run(seq, sql="x" * 600_000) for seq in range(1, 7)]
+    long = runs(6)
 
     async def admit():
         senders = [asyncio.create_task(rig.admit(*facts)) for facts in (long, [run(7)])]

@@ -3,7 +3,7 @@
 import pytest
 
 from acl_lineage_pipeline.errors import Retryable
-from tests.delivery.rig import Backend, down, exporter, run, runs
+from tests.delivery.rig import Backend, exporter, run, runs
 
 SERIAL = {"batches": True, "serial": True}
 PASSING = SERIAL | {"_lets_others_pass": True}
@@ -12,16 +12,6 @@ PASSING = SERIAL | {"_lets_others_pass": True}
 def poisoned(*poison):
     """A backend that answers 503 to every request with one of these facts in it."""
     return Backend(refuse=lambda seqs: set(poison) & set(seqs) and Retryable("HTTP 503"))
-
-
-def test_an_outage_that_a_serial_batch_reports_fact_by_fact_costs_four_calls(rig):
-    rig.start(
-        exporter(
-            backend := Backend(down), behind=lambda: Retryable("down"), max_retries=3, **SERIAL
-        )
-    )
-    rig.submit(*runs(64))
-    assert rig.flush() and rig.counts() == {"lost_retries": 64} and len(backend.calls) == 4
 
 
 @pytest.mark.parametrize("traits", [{"batches": True}, SERIAL])

@@ -96,7 +96,7 @@ def test_an_idle_lane_has_no_task_and_keeps_no_fact(rig, stored):
     assert rig.tasks > idle
     backend.recover()
     assert rig.flush() and rig.tasks == idle
-    assert not rig.service.lanes["a"]._sender.scheduler._order
+    assert not rig.service.lanes["a"]._sender.scheduler._order._users
 
 
 def test_a_reload_keeps_the_queue_and_the_books(rig, stored):
@@ -148,7 +148,7 @@ def test_a_new_backend_gets_the_live_definitions_in_their_order(rig, stored):
     assert rig.books()["bootstrap"] == "sent 3"
 
 
-def test_a_refill_waits_for_room_and_never_lands_behind_a_newer_definition(rig):
+def test_a_backfill_waits_for_room_and_never_lands_behind_a_newer_definition(rig):
     rig.start(exporter(Backend(url="old")))
     rig.submit(*[define(seq, f"t{seq}") for seq in range(1, 301)])
     rig.reload(exporter(new := Backend(down, "new"), queue_size=200, on_overflow="drop"))

@@ -195,10 +195,9 @@ def test_a_batch_that_fails_whole_is_tried_fact_by_fact(rig, stored):
 
 
 @pytest.mark.parametrize("max_retries", [0, 3])
-@pytest.mark.parametrize("behind", [NotTried, lambda: Retryable("as release 0.1.0 had it")])
-def test_facts_behind_a_failure_in_a_serial_batch_spend_no_try(rig, stored, max_retries, behind):
+def test_facts_behind_a_failure_in_a_serial_batch_spend_no_try(rig, stored, max_retries):
     backend = Backend(lambda d: failing(d) if d.fact.seq == 2 else None)
-    traits = {"batches": True, "serial": True, "behind": behind}
+    traits = {"batches": True, "serial": True}
     rig.start(exporter(backend, stored=stored, max_retries=max_retries, **traits))
     rig.submit(*runs(4))
     assert rig.flush()

@@ -20,11 +20,11 @@ def known(rig):
 
 
 def test_an_older_definition_is_counted_as_stale_and_still_sent(rig, stored):
-    rig.start(exporter(backend := Backend(), stored=stored))
+    rig.start(exporter(backend := Backend(), stored=stored, catalog=True))
     rig.submit(define(2, "t"), define(1, "t"))
     assert backend.got == [2, 1] and rig.pipeline()["stale"] == 1
-    assert [delivery._effect.stale for delivery in backend.received] == [False, True]
-    assert backend.received[1]._view.definition(key("t")).seq == 2
+    assert [delivery.effect.stale for delivery in backend.received] == [False, True]
+    assert backend.received[1].view.definition(key("t")).seq == 2
     assert rig.pipeline()["state"] == ("whole" if stored else "partial")
 
 
@@ -54,7 +54,7 @@ def test_with_storage_nothing_is_evicted_and_the_cache_is_bounded(rig):
     rig.start(settings, limits=limits)
     rig.submit(*[define(seq, f"t{seq}") for seq in range(1, 201)])
     state = rig.service.pipelines["logs"].state
-    assert len(state._recent) + len(state._earlier) < 60
+    assert len(state._cache) < 60
     for _ in range(2):
         rig.submit(run(201, "t200", reads=["t1"]))
         assert sorted(each.seq for each in backend.received[-1].definitions.values()) == [1, 200]
@@ -63,38 +63,38 @@ def test_with_storage_nothing_is_evicted_and_the_cache_is_bounded(rig):
 
 
 def test_a_damaged_record_makes_the_state_partial(rig, caplog):
-    rig.start(settings := exporter(backend := Backend(), stored=True))
+    rig.start(settings := exporter(backend := Backend(), stored=True, catalog=True))
     rig.submit(define(1, "t"))
     rig.stop()
     sql(rig.directory, "UPDATE records SET body = x'00' WHERE name = 't'")
     rig.start(settings)
     rig.submit(define(2, "t"))
-    assert backend.received[-1]._view.trust is Trust.PARTIAL and "damaged" in caplog.text
+    assert backend.received[-1].view.trust is Trust.PARTIAL and "damaged" in caplog.text
 
 
 def test_a_fact_that_the_model_fails_on_costs_no_other_and_is_counted(rig, monkeypatch):
     apply = _model.apply
     monkeypatch.setattr(_model, "apply", lambda r, fact: apply(r, fact if fact.seq != 2 else None))
-    catalog = exporter(backend := Backend(), stored=True, follows_state=True)
+    catalog = exporter(backend := Backend(), stored=True, catalog=True)
     rig.start({"a": catalog, "b": exporter(Backend())})
     rig.submit(run(1), run(2), run(3))
     assert (rig.counts("a"), rig.counts("b")) == ({"sent": 2, "rejected": 1}, {"sent": 3})
     monkeypatch.undo()
     rig.retry_letters()
-    assert backend.received[-1]._effect.touched == (key("t2"),) and "t2" in known(rig)
+    assert backend.received[-1].effect.touched == (key("t2"),) and "t2" in known(rig)
 
 
 def test_a_filter_hides_what_is_kept_and_loosening_it_loses_nothing(rig, stored):
-    settings = exporter(backend := Backend(), stored=stored, follows_state=True)
+    settings = exporter(backend := Backend(), stored=stored, catalog=True)
     rig.start(settings)
     rig.submit(define(1, "physical"))
     for processors, shown in [([NO_PHYSICAL], False), ([], True)]:
         rig.reload(settings, processors)
         rig.submit(run(2))
-        assert bool(backend.received[-1]._view.definition(key("physical"))) == shown
+        assert bool(backend.received[-1].view.definition(key("physical"))) == shown
 
 
-def test_a_released_exporter_gets_another_producers_run_whole_and_only_once(rig, stored):
+def test_an_ordinary_exporter_gets_another_producers_run_whole_and_only_once(rig, stored):
     old, new = Backend(), Backend()
     rig.start({"a": exporter(old, stored=stored), "b": exporter(new, all_event_types=True)})
     last = run(2, "t", origin=Origin(producer="spark"))
@@ -117,11 +117,11 @@ def test_queued_runs_share_their_definitions_after_a_restart(rig):
 
 
 def test_facts_of_a_pipeline_that_has_gone_still_see_its_state(rig):
-    rig.start(exporter(Backend(down), stored=True, follows_state=True))
+    rig.start(exporter(Backend(down), stored=True, catalog=True))
     rig.submit(define(1, "t"))
-    settings = exporter(backend := Backend(), stored=True, follows_state=True)
+    settings = exporter(backend := Backend(), stored=True, catalog=True)
     rig.start(settings, pipelines={"logs/other": ([], ["a"])})
-    assert backend.received[0]._view.definition(key("t")).seq == 1
+    assert backend.received[0].view.definition(key("t")).seq == 1
 
 
 @pytest.mark.parametrize("foreign", [True, False])

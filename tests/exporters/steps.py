@@ -8,7 +8,8 @@ from pathlib import Path
 import httpx
 
 from acl_lineage_pipeline._model import StateView, Trust, apply, commit, is_dataset
-from acl_lineage_pipeline.component import Context, Delivery
+from acl_lineage_pipeline._sync import Refresh
+from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.errors import Skipped
 from acl_lineage_pipeline.facts import Dataset
 from acl_lineage_pipeline.records import decode
@@ -47,14 +48,13 @@ class Steps:
         return [f"{x.dataset[1]}: {x.action} {x.what} {x.detail}".strip() for x in found]
 
     def reconcile(self):
-        refills = filter(None, map(self._view.refill, self._keys))
-        deliveries = [Delivery(fact, effect=effect, view=self._view) for fact, effect in refills]
-        outcomes = self._run(lambda x: x.export_batch(deliveries), read_only=False)
+        updates = [Refresh((key,), self._view) for key in self._keys]
+        outcomes = self._run(lambda x: x.export_updates(updates), read_only=False)
         assert not [error for error in outcomes if error and not isinstance(error, Skipped)]
 
     def strays(self):
         async def listed(exporter):
-            return [dataset async for dataset in exporter.strays(self._view, self._keys)]
+            return [dataset async for dataset in exporter.other_datasets(self._view, self._keys)]
 
         return self._run(listed, read_only=True)
 

@@ -39,9 +39,15 @@ def state(tmp_path):
         db.executescript((FIXTURE / "store.sql").read_text())
 
 
-def start(rig, url):
+def start(rig, url, **traits):
     backend = Backend(url=url)
-    rig.start({"openlineage": exporter(backend, stored=True, serial=True, uses_definitions=True)})
+    rig.start(
+        {
+            "openlineage": exporter(
+                backend, stored=True, serial=True, uses_definitions=True, **traits
+            )
+        }
+    )
     assert rig.flush()
     return backend.received
 
@@ -96,13 +102,13 @@ def contents(directory):
 
 
 def test_its_queued_facts_are_in_the_state_and_have_their_effects(rig):
-    received = start(rig, BACKEND)
+    received = start(rig, BACKEND, catalog=True)
     for delivery in received:
         if delivery.fact.event_type == "RUN_COMPLETE" and delivery.fact.target:
             assert delivery.fact.target.name.lower() in {
-                name for *_, name in delivery._effect.touched
+                name for *_, name in delivery.effect.touched
             }
-    [write] = received[0]._view.facts(("table", "acl://prod", "mart.main.model"))
+    [write] = received[0].view.facts(("table", "acl://prod", "mart.main.model"))
     assert write.is_run and rig.books("openlineage")["dead_letters"] == 2
 
 

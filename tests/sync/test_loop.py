@@ -8,8 +8,8 @@ import attrs
 import pytest
 
 from acl_lineage_pipeline._model import StateView
-from acl_lineage_pipeline._sync import Plan, StaleRead, Target
-from acl_lineage_pipeline._sync.loop import Item, Loop
+from acl_lineage_pipeline._sync import FactUpdate, Plan, StaleRead, Target
+from acl_lineage_pipeline._sync.loop import Loop
 from acl_lineage_pipeline.errors import NotTried, Rejected, Retryable, Skipped
 from tests.model.history import SPARK, History, table
 
@@ -56,7 +56,9 @@ class Rig(History):
         self.loop = Loop(self.target, Counter(), repeat_interval)
 
     def tell(self, fact):
-        self.queue.append(Item(fact, super().tell(fact), StateView(self.records), time.time()))
+        self.queue.append(
+            FactUpdate(fact, super().tell(fact), StateView(self.records), time.time())
+        )
 
     async def one_by_one(self):
         queue, self.queue = self.queue, []

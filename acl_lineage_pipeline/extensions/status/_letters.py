@@ -6,6 +6,7 @@ from acl_lineage_pipeline._service.dead_letters import summary
 from acl_lineage_pipeline._storage import codec, letters
 from acl_lineage_pipeline._storage.extension import StorageExtension
 from acl_lineage_pipeline.component import Host
+from acl_lineage_pipeline.facts import Fact
 
 from ._web import page_of
 
@@ -27,7 +28,7 @@ def _read(database: sqlite3.Connection, offset: int) -> dict[str, object]:
     for row in letters.newest(database, None, _PAGE_SIZE, before=first[0] + 1) if first else ():
         fact = codec.decode(row[-1])
         item = summary(row, fact)
-        if fact:
+        if isinstance(fact, Fact):
             item |= {"job": fact.job.name, "run_id": fact.run_id}
             if not fact.target and (source := next(iter(fact.sources), None)):
                 item["reads"] = f"{source.namespace} {source.name}"

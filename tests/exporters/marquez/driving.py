@@ -9,7 +9,8 @@ import uuid
 from acl_lineage_pipeline import records
 from acl_lineage_pipeline._config.loader import load
 from acl_lineage_pipeline._model import StateView, Trust, apply, commit, is_dataset
-from acl_lineage_pipeline.component import Context, Delivery
+from acl_lineage_pipeline._sync import FactUpdate, Refresh
+from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.exporters.marquez import MarquezExporter
 from acl_lineage_pipeline.exporters.purview import PurviewExporter
 from acl_lineage_pipeline.facts import Dataset
@@ -65,7 +66,9 @@ class Driver:
         async def send(exporter):
             for fact in map(records.decode, rows):
                 effect = commit(self.view.records, apply(self.view.records, fact, bounds))
-                await exporter.export(Delivery(fact, effect=effect, view=self.view))
+                assert await exporter.export_updates([FactUpdate(fact, effect, self.view)]) == [
+                    None
+                ]
 
         self.call(send)
 
@@ -75,16 +78,17 @@ class Driver:
 
     def reconcile(self):
         async def mend(exporter):
-            for fact, effect in filter(None, map(self.view.refill, self._keys())):
-                delivery = Delivery(fact, effect=effect, view=self.view, admitted=time.time())
-                [outcome] = await exporter.export_batch([delivery])
+            for key in self._keys():
+                [outcome] = await exporter.export_updates([Refresh((key,), self.view, time.time())])
                 assert outcome is None or type(outcome).__name__ == "Skipped", outcome
 
         self.call(mend)
 
     def owned(self):
         async def listed(exporter):
-            return {Key(*dataset.id) async for dataset in exporter.strays(StateView({}), [])}
+            return {
+                Key(*dataset.id) async for dataset in exporter.other_datasets(StateView({}), [])
+            }
 
         return self.call(listed, read_only=True)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from acl_lineage_pipeline._model import Bounds, is_dataset, writes
-from acl_lineage_pipeline.component import Delivery
+from acl_lineage_pipeline._sync import Refresh
 from tests.backends.scenario import Edge, Grant, check_lineage, deliver, see, started
 from tests.cases import case_rows
 
@@ -133,10 +133,7 @@ def test_a_view_that_a_reader_brings_back_gets_its_sources_again(backend):
 
     async def readers_first(exporter):
         for key in sorted(filter(is_dataset, driver.view.records)):
-            if refill := driver.view.refill(key):
-                fact, effect = refill
-                sent = Delivery(fact, effect=effect, view=driver.view, admitted=time.time())
-                await exporter.export_batch([sent])
+            await exporter.export_updates([Refresh((key,), driver.view, time.time())])
 
     driver.call(readers_first)
     assert (see(backend, view).sources, driver.plan()) == ({edge.source}, [])

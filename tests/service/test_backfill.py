@@ -1,10 +1,10 @@
-"""Filling a backend, sending everything again, and reconciling."""
+"""Backfilling a backend, sending everything again, and reconciling."""
 
 import attrs
 import pytest
 
 from acl_lineage_pipeline._config.model import Spec
-from acl_lineage_pipeline._sync import Difference
+from acl_lineage_pipeline._sync import Difference, Refresh
 from acl_lineage_pipeline.errors import Rejected, Retryable
 from acl_lineage_pipeline.processors.filter import FilterProcessor
 from tests.delivery.rig import (
@@ -22,12 +22,12 @@ from tests.service.test_positions import Topic, reader
 
 
 def repaired(backend):
-    return sorted(d._effect.touched[0][2] for d in backend.received if d._effect.repair)
+    return sorted(d.keys[0][2] for d in backend.received if isinstance(d, Refresh))
 
 
-def test_a_fill_is_done_only_when_it_has_arrived(rig):
+def test_a_backfill_is_done_only_when_it_has_arrived(rig):
     def start(backend):
-        rig.start({"a": exporter(backend), "b": exporter(Backend(), stored=True)})
+        rig.start({"a": exporter(backend, max_retries=3), "b": exporter(Backend(), stored=True)})
 
     start(Backend(url="old"))
     rig.submit(define(1, "t"), define(2, "u"))
@@ -40,17 +40,17 @@ def test_a_fill_is_done_only_when_it_has_arrived(rig):
     assert rig.flush() and again.got == []
 
 
-def test_a_fill_that_was_lost_stops_and_is_tried_again_by_itself(rig):
+def test_a_backfill_that_was_lost_stops_and_is_tried_again_by_itself(rig):
     rig.start(exporter(Backend(url="old")))
     rig.submit(*[define(seq, f"t{seq}") for seq in range(1, 601)])
-    rig.reload(exporter(new := Backend(down, "new"), num_consumers=1000))
+    rig.reload(exporter(new := Backend(down, "new"), num_consumers=1000, max_retries=3))
     assert rig.flush() and 0 < rig.books()["lost_retries"] <= 256
     new.recover()
     rig.advance(61)
     assert sorted(new.got) == list(range(1, 601)) and rig.books()["bootstrap"] == "sent 600"
 
 
-def test_a_live_fact_is_never_far_behind_a_fill(rig, stored):
+def test_a_live_fact_is_never_far_behind_a_backfill(rig, stored):
     rig.start(exporter(Backend(url="old"), stored=stored, serial=True))
     rig.submit(*[define(seq, f"t{seq}") for seq in range(1, 601)])
     rig.reload(exporter(new := Backend(url="new", seconds_a_fact=1), stored=stored, serial=True))
@@ -59,22 +59,22 @@ def test_a_live_fact_is_never_far_behind_a_fill(rig, stored):
 
 
 def test_a_catalog_is_also_sent_to_drops_and_written_tables(rig, stored):
-    rig.start(exporter(backend := Backend(), stored=stored, follows_state=True))
+    rig.start(exporter(backend := Backend(), stored=stored, catalog=True))
     rig.submit(define(1, "t"), define(2, "gone"), dropping(3, "gone"), run(4, "written"))
     assert rig.call(rig.service.resend()) == {"a": "sent 3"}
     assert repaired(backend) == ["gone", "t", "written"]
 
 
-@pytest.mark.parametrize("follows_state", [False, True])
-def test_what_a_new_filter_excludes_fills_no_backend(rig, stored, follows_state):
+@pytest.mark.parametrize("kind", [{}, {"catalog": True}])
+def test_what_a_new_filter_excludes_fills_no_backend(rig, stored, kind):
     rule = attrs.fields(FilterProcessor.Config).exclude.type.__args__[0]
     config = FilterProcessor.Config(exclude=(rule(datasets=("hr.*",)),))
     rig.start(old := exporter(Backend(), stored=stored))
     rig.submit(define(1, "hr.main.salaries"), define(2, "shop.main.orders"))
-    new = exporter(backend := Backend(url="new"), follows_state=follows_state)
+    new = exporter(backend := Backend(url="new"), **kind)
     rig.reload({"a": old, "b": new}, [Spec("processors", "filter", FilterProcessor, config)])
     assert rig.flush() and rig.call(rig.service.resend())["b"] == "sent 1"
-    assert backend.got == [2, 2]
+    assert backend.got == ["shop.main.orders" if kind else 2] * 2
 
 
 def test_a_resend_that_has_not_arrived_does_not_say_sent(rig):
@@ -90,11 +90,11 @@ def test_a_new_pipeline_is_filled_from_another_through_its_own_processors(rig, s
     rig.start(old := exporter(Backend(), stored=stored))
     rig.submit(define(1, "physical"), define(2, "t"), run(3, "written", reads="t"))
     backend, events = Backend(url="new"), Backend()
-    exporters = {"a": old, "b": exporter(backend, follows_state=True), "c": exporter(events)}
+    exporters = {"a": old, "b": exporter(backend, catalog=True), "c": exporter(events)}
     pipelines = {"logs": ([], ["a"]), "logs/2": ([NO_PHYSICAL], ["b", "c"], {"fill_from": "logs"})}
     rig.reload(exporters, pipelines=pipelines)
     assert rig.flush() and repaired(backend) == ["t", "written"] and not events.got
-    [write] = backend.received[-1]._view.facts(("table", "acl://test", "written"))
+    [write] = backend.received[-1].view.facts(("table", "acl://test", "written"))
     assert [source.name for source in write.sources] == ["t"]
     if stored:
         rig.start(exporters, pipelines=pipelines)
@@ -115,8 +115,7 @@ def reconciling(backend, missing):
         names = missing - set(repaired(backend))
         return [Difference(key[1:], "add", "dataset") for key in keys if key[2] in names]
 
-    unused = dict.fromkeys(["cannot_forget", "read_only", "strays", "forget"], print)
-    plain = exporter(backend, follows_state=True, differences=differences, **unused)
+    plain = exporter(backend, catalog=True, differences=differences)
     return ReconcilingConfig(reconcile_interval=100, **attrs.asdict(plain, recurse=False))
 
 
@@ -144,13 +143,11 @@ def test_a_reconcile_waits_for_live_facts(rig):
 
 
 def test_a_queued_repair_outlasts_a_restart_and_a_rejection(rig):
-    rig.start(exporter(backend := Backend(), stored=True, follows_state=True))
+    rig.start(exporter(backend := Backend(), stored=True, catalog=True))
     rig.submit(run(1, "written", reads=["read"]))
     backend.answer = down
     rig.call(rig.service.resend())
-    rig.start(
-        exporter(backend := Backend(lambda _: Rejected("no")), stored=True, follows_state=True)
-    )
+    rig.start(exporter(backend := Backend(lambda _: Rejected("no")), stored=True, catalog=True))
     assert [letter["reason"] for letter in rig.letters()] == ["no", "no"]
     backend.recover()
     rig.retry_letters()

@@ -1,0 +1,21 @@
+"""Going through many items on the event loop without holding it."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+STEP_SECONDS = 0.05
+"""How long one piece of work may keep other tasks waiting."""
+
+
+async def in_steps(items: Iterable[T]) -> AsyncIterator[T]:
+    """Yield the items, and let other tasks run whenever `STEP_SECONDS` have passed."""
+    pause_at = time.monotonic() + STEP_SECONDS
+    for item in items:
+        yield item
+        if time.monotonic() > pause_at:
+            await asyncio.sleep(0)
+            pause_at = time.monotonic() + STEP_SECONDS
