@@ -7,15 +7,19 @@ import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import attrs
 import click
 
+from .._config import tree
 from .._config.defaults import default_config
 from .._config.loader import load
 from .._config.model import Config
 from .._service.service import Service, without_listeners
+from .._storage import database
 from ..component import in_thread
 from ..facts import Fact
 from . import common, inputs
@@ -46,8 +50,11 @@ def send(
     if url and files:
         raise click.UsageError("give --url or --config, not both")
     sources = [default_config(endpoint=url.replace("$", "$$"))] if url else common.sources(files)
-    config = without_listeners(load(sources, assignments, needs=["exporters"], skips=["receivers"]))
-    status, finished = common.run_loop(_send(_giving_up(config), paths))
+    load_config = partial(load, sources, assignments, needs=["exporters"], skips=["receivers"])
+    config = load_config(default_store=bool(files), read=(read := cache(tree.read_text)))
+    if config.default_store and not _is_free(config.default_store.directory):
+        config = load_config(read=read)
+    status, finished = common.run_loop(_send(_giving_up(without_listeners(config)), paths))
     if as_json:
         common.print_json(status)
     for name, counters in status["exporters"].items():
@@ -64,18 +71,32 @@ def send(
     raise SystemExit(int(common.report_problems(status) or not finished))
 
 
+def _is_free(directory: Path) -> bool:
+    """Return whether `run` has made a store here and is not using it now.
+
+    `send` then uses it, or a later reconcile would undo what was sent.
+    """
+    if not (directory / database.FILE_NAME).exists():
+        return False
+    try:
+        database.lock(directory).close()
+    except database.InUse:
+        common.say("warning: this config's service is running, and will not learn of these facts")
+        return False
+    return True
+
+
 def _giving_up(config: Config) -> Config:
     """Return the config with bounded retries and no wait for a key, since the input file remains.
 
-    A stored queue keeps its rules: it may hold a service's facts, and `drain` leaves it.
+    A stored queue may hold a service's facts too, so `drain` leaves it as it is in an outage.
     """
     exporters = dict(config.components["exporters"])
     for name, spec in exporters.items():
-        retry = spec.config.retry_on_failure
-        if not spec.config.sending_queue.storage:
-            retries = _RETRIES if retry.max_retries is None else retry.max_retries
-            retry = attrs.evolve(retry, max_retries=retries, on_refused_key="reject")
-            exporters[name] = spec.with_settings(retry_on_failure=retry)
+        retry = attrs.evolve(spec.config.retry_on_failure, on_refused_key="reject")
+        if retry.max_retries is None and not spec.config.sending_queue.storage:
+            retry = attrs.evolve(retry, max_retries=_RETRIES)
+        exporters[name] = spec.with_settings(retry_on_failure=retry)
     return attrs.evolve(config, components=config.components | {"exporters": exporters})
 
 

@@ -19,9 +19,9 @@ class Service:
         self.otlp, self.status = (f"127.0.0.1:{free_port()}" for _ in range(2))
         self.configure(url)
 
-    def configure(self, url):
+    def configure(self, url, **settings):
         config = config_for(
-            {"openlineage": {"endpoint": url}},
+            {"openlineage": {"endpoint": url, **settings}},
             receivers={"otlp": {"protocols": {"http": {"endpoint": self.otlp}}}},
             extensions={"status": {"endpoint": self.status, "auth": {"token_env": "TOKEN"}}},
             telemetry={"logs": {"encoding": "json"}},
@@ -88,9 +88,25 @@ def test_sighup_and_watch_reload_and_a_bad_file_changes_nothing(service, sink, f
         wait_until(lambda: len(new.events) >= 8, "the definitions")
 
 
+def test_facts_outlive_a_stop_and_a_moved_config_is_told_of_them(service, sink, state_directory):
+    with running_sink(lambda request: 401) as refusing:
+        service.configure(refusing.url)
+        with service.run() as process:
+            service.post_sample()
+    assert process.returncode == 0
+    assert f"the store is in {state_directory}" in " ".join(service.messages())
+    service.configure(sink.url)
+    first, service.file = service.file, service.file.rename(service.file.with_name("moved.yaml"))
+    with service.run():
+        wait_until(lambda: "22 facts that were accepted" in " ".join(service.messages()))
+    service.file = service.file.rename(first)
+    assert service.ask("send", os.devnull).returncode == 0
+    assert len({event["eventTime"] for event in sink.events}) >= 20
+
+
 def test_a_stop_that_loses_facts_says_so_and_exits_1(service):
     with running_sink(lambda request: (503, b"", {"Retry-After": "30"})) as down:
-        service.configure(down.url)
+        service.configure(down.url, sending_queue={"storage": "none"})
         with service.run() as process:
             service.post_sample()
     assert process.returncode == 1

@@ -10,6 +10,9 @@ from acl_lineage_pipeline import ConfigError, Pipeline
 from acl_lineage_pipeline._config.defaults import default_config
 from acl_lineage_pipeline._config.describe import as_data
 from acl_lineage_pipeline._config.loader import load
+from acl_lineage_pipeline._formats.reading import EventSettings
+from acl_lineage_pipeline.openlineage import render
+from acl_lineage_pipeline.records import decode
 from acl_lineage_pipeline.testing import dataset, write
 from tests.support import config_for
 
@@ -132,6 +135,30 @@ def test_constants_leave_only_when_asked_to(sink, processors, listed, leaves):
     assert event["job"]["facets"]["sql"]["query"] == (
         SQL if leaves else "DELETE FROM t WHERE id = ?"
     )
+
+
+@pytest.mark.parametrize(
+    ("processors", "is_lossless"),
+    [({}, True), ({"sql": {"mode": "keep"}}, True), ({"sql": None}, False)],
+)
+def test_a_relay_stays_lossless_and_a_nodes_facts_in_it_are_still_normalised(
+    sink, processors, is_lossless
+):
+    node_fact = write(dataset("t", "id"), {}, sql=SQL, dialect="duckdb")
+    event = render(node_fact) | {"producer": "https://example.com/job", "unknown": [1]}
+    event["job"] = {
+        "namespace": "etl",
+        "name": "j",
+        "facets": {"sql": event["job"]["facets"]["sql"]},
+    }
+    config = config_for({"openlineage": {"endpoint": sink.url}}, processors=processors)
+    with Pipeline.from_dict(config) as pipeline:
+        for fact in (decode(event, events=EventSettings(keep_facets=("*",))), node_fact):
+            pipeline.submit(fact)
+            assert pipeline.flush()
+    relayed, own = sink.events
+    assert (relayed == event) == ("A-17" in json.dumps(relayed)) == is_lossless
+    assert ("A-17" in json.dumps(own)) == (processors == {"sql": {"mode": "keep"}})
 
 
 def test_one_pipelines_opt_out_is_not_anothers():

@@ -207,7 +207,7 @@ def test_a_reload_during_the_commit_of_a_files_facts_repeats_none(sink, tmp_path
 
     monkeypatch.setattr(Commit, "write", slow_write)
     monkeypatch.setattr(FileLogReceiver, "stop", noted_stop)
-    (file := tmp_path / "facts.jsonl").write_text(SAMPLE.read_text())
+    file = tmp_path / "facts.jsonl"
 
     def version(number):
         return config_for(
@@ -217,6 +217,7 @@ def test_a_reload_during_the_commit_of_a_files_facts_repeats_none(sink, tmp_path
         )
 
     with Pipeline.from_dict(version(1)) as pipeline:
+        file.write_text(SAMPLE.read_text())  # only now: the start itself waits for the store
         assert committing.wait(60)
         pipeline.reload(version(2))
         with file.open("a") as appended:
