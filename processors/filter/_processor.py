@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
+from acl_lineage_pipeline._processing.details import without_texts
+from acl_lineage_pipeline._processing.mentions import without_details_that_name
 from acl_lineage_pipeline._processing.processors import Remover
 from acl_lineage_pipeline._processing.pruning import pruned
 from acl_lineage_pipeline._processing.run_ends import RunEnds, is_bare_end
@@ -13,6 +15,9 @@ from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.facts import Dataset, Fact, Symlink
 
 from ._config import FilterConfig, FilterRule
+
+_QUALIFIED_NAME = re.compile(r"(?<![\w./-])[\w/-]*+(?:[./][\w-]++)++")
+_QUOTES = str.maketrans("", "", '"`')
 
 
 class _Matcher:
@@ -32,6 +37,11 @@ class _Matcher:
 
     def matches(self, named: Dataset | Symlink) -> bool:
         return bool(self._name.match(named.name) and self._namespace.match(named.namespace))
+
+    def is_named_in(self, text: str) -> bool:
+        """Test whether prose holds a qualified name that one of the `datasets` patterns matches."""
+        names = _QUALIFIED_NAME.findall(text.translate(_QUOTES)) if self._rule.datasets else ()
+        return any(map(self._name.match, names))
 
     def matches_in(self, fact: Fact, dataset: Dataset) -> bool:
         """Another producer's symlinks are other names of the same dataset."""
@@ -99,6 +109,8 @@ class FilterProcessor(Remover[FilterConfig]):
                     continue
                 if not rule.names_datasets:
                     return None
+                if fact.origin:  # a description may name a dataset that this event does not list
+                    fact = without_texts(fact, rule.is_named_in)
                 # A run's SQL and its datasets may come in different events.
                 may_name_more = bool(fact.sql) and (fact.truncated or not fact.datasets)
                 for index, dataset in enumerate(seen.datasets):
@@ -115,7 +127,9 @@ class FilterProcessor(Remover[FilterConfig]):
             None if index in excluded else _without_links(dataset, index, links)
             for index, dataset in enumerate(fact.datasets)
         ]
-        return pruned(fact, datasets)
+        gone = [seen.datasets[index] for seen in (fact, *spellings) for index in excluded]
+        names = [(each.namespace, each.name) for one in gone for each in (one, *one.symlinks)]
+        return without_details_that_name(pruned(fact, datasets), names)
 
 
 def _without_links(dataset: Dataset, index: int, links: set[tuple[int, int]]) -> Dataset:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import attrs
 
 from acl_lineage_pipeline._model.datasets import ROLE_TAG_PREFIX
+from acl_lineage_pipeline._processing.details import without_owners
 from acl_lineage_pipeline._processing.processors import Remover
 from acl_lineage_pipeline.component import Check, in_thread
 from acl_lineage_pipeline.errors import ConfigError, KeyUnavailable
@@ -34,7 +35,7 @@ class IdentityConfig:
 
 
 class IdentityProcessor(Remover[IdentityConfig]):
-    """Removes or disguises the subject, the client and the roles."""
+    """Removes or disguises the subject, the client, the roles and the owners."""
 
     Config = IdentityConfig
     _key: bytes
@@ -77,6 +78,8 @@ class IdentityProcessor(Remover[IdentityConfig]):
         return key.encode(errors="surrogateescape")
 
     def process(self, fact: Fact) -> Fact:
+        if self.config.level == "none":
+            fact = without_owners(fact)
         changes = self._identity_changes(fact)
         if not self.config.role_tags:
             datasets = tuple(map(_without_role_tags, fact.datasets))

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import attrs
 
+from acl_lineage_pipeline._processing.mentions import without_details_that_name, without_mentions
 from acl_lineage_pipeline._processing.processors import Remover
 from acl_lineage_pipeline._processing.pruning import pruned
 from acl_lineage_pipeline._processing.run_ends import RunEnds, is_bare_end
 from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact
 from acl_lineage_pipeline.settings import setting
-
-from ._mentions import without_mentions
 
 
 @attrs.frozen(kw_only=True)
@@ -56,7 +55,8 @@ def _virtual_part(fact: Fact, spellings: Sequence[Fact]) -> Fact | None:
     if removed:
         for spelling in spellings:  # a job is named after a table as it was called at first
             removed += [dataset.id for dataset in spelling.datasets if dataset.physical]
-        return without_mentions(pruned(fact, datasets), removed)
+        fact = without_details_that_name(pruned(fact, datasets), removed)
+        return without_mentions(fact, removed)
     # Such a statement can name physical tables that the fact does not list.
     if fact.sql and (fact.truncated or fact.origin or fact.job.name.startswith("physical:")):
         return pruned(fact, datasets)

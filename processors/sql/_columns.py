@@ -8,6 +8,7 @@ import attrs
 
 from acl_lineage_pipeline._cache import Cache
 from acl_lineage_pipeline._model.datasets import parse_type
+from acl_lineage_pipeline._processing.details import column_paths, with_column_paths
 from acl_lineage_pipeline._sql.lexer import normalize
 from acl_lineage_pipeline.facts import Dataset, Fact, Field
 
@@ -105,6 +106,8 @@ class ColumnCleaner:
             for tag in dataset.tags:
                 if tag.field not in names and not self._is_clean_name(tag.field):
                     return False
+            if dataset.details and not all(map(self._is_clean_name, column_paths(dataset.details))):
+                return False
         for schema in schemas:
             for field in schema:
                 if field.name not in names and not self._is_clean_name(field.name):
@@ -137,7 +140,8 @@ class ColumnCleaner:
         """The clean dataset, and what each path into it has become."""
         listed = list(_names_in(dataset.schema))
         known_paths = {old for old, _ in _paths_in(dataset.schema, {}, "", "")}
-        paths = dict.fromkeys([*edge_paths, *(tag.field for tag in dataset.tags)])
+        described = column_paths(dataset.details) if dataset.details else ()
+        paths = dict.fromkeys([*edge_paths, *described, *(tag.field for tag in dataset.tags)])
         unlisted = [name for path in paths if path not in known_paths for name in _parts(path)]
         names = self._new_names(dataset, [*listed, *unlisted], is_output and bool(listed))
 
@@ -150,7 +154,9 @@ class ColumnCleaner:
                 is_quoted = '"' in path and _QUOTED_PATH.fullmatch(path)
                 known[path] = _QUOTED_PART.sub(part, path) if is_quoted else names[path]
         tags = tuple(attrs.evolve(tag, field=known[tag.field]) for tag in dataset.tags)
-        return attrs.evolve(dataset, schema=_schema(dataset.schema, names), tags=tags), known
+        details = dataset.details and with_column_paths(dataset.details, known)
+        schema = _schema(dataset.schema, names)
+        return attrs.evolve(dataset, schema=schema, tags=tags, details=details), known
 
     def _new_names(self, dataset: Dataset, old: list[str], is_written: bool) -> dict[str, str]:
         names = {name: _name_without_constants(name) for name in dict.fromkeys(old)}

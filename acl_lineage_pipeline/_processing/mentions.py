@@ -1,16 +1,15 @@
-"""Physical names in the labels that clients and operators choose: jobs, parents and tags."""
+"""Finds the names of removed datasets in free text: jobs' names, tags and descriptions."""
 
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
-from typing import Generic, TypeVar
+from functools import lru_cache
 
 import attrs
 
-from acl_lineage_pipeline._model.datasets import ROLE_TAG_PREFIX, split_name
-from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact, Job, Parent, Tag
-
-T = TypeVar("T")
+from .._model.datasets import ROLE_TAG_PREFIX, split_name
+from ..facts import Dataset, DatasetId, Fact, Job, Parent, Tag
+from .details import without_texts
 
 # Names times text is the cost of the search. Past this it is not made, and the labels go whole.
 _MAX_SEARCH = 1 << 24
@@ -20,35 +19,25 @@ _SEPARATORS = re.compile(_SEPARATOR)
 _WORD_OR_SEPARATOR = re.compile(rf"{_SEPARATOR}|([A-Z]*+[^\W_A-Z]*+)")
 
 
-class _Memo(dict[str, T], Generic[T]):
-    """A function's results for short texts: the same few names and labels come again and again."""
-
-    def __init__(self, function: Callable[[str], T]) -> None:
-        self._function = function
-
-    def __missing__(self, text: str) -> T:
-        result = self._function(text)
-        if len(self) >= 4096:
-            self.clear()
-        if len(text) <= 256:
-            self[text] = result
-        return result
-
-
 def _letters_of(text: str) -> str:
-    """What is left of a name in any spelling: no case, accents, quotes or separators."""
+    """Reduce text to what all its spellings share: no case, accents, quotes or separators."""
     return _SEPARATORS.sub("", unicodedata.normalize("NFKD", text).casefold()) or text
 
 
+_letters_of_name = lru_cache(maxsize=2048)(_letters_of)
+
+
+@lru_cache(maxsize=2048)
 def _forms_of_name(name: str) -> tuple[str, ...]:
-    """The name, and the same without its database, as in `public.orders`."""
+    """Return the letters of the name, and of its short form, such as `public.orders`."""
     parts = split_name(name)
     is_qualified = len(parts) > 2 and "/" not in name
     return (_letters_of(name), *([_letters_of(".".join(parts[-2:]))] if is_qualified else []))
 
 
+@lru_cache(maxsize=256)
 def _forms_of_namespace(namespace: str) -> tuple[str, ...]:
-    """The URL, and its host if that is more than a word. A bare scheme gives nothing away."""
+    """Return the letters of the URL, and of its host if that is more than one word."""
     _, is_url, address = namespace.partition("://")
     if not is_url:
         return ()
@@ -57,47 +46,71 @@ def _forms_of_namespace(namespace: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(_letters_of, (namespace, *shorter))))
 
 
-_LETTERS = _Memo(_letters_of)
-_NAME_FORMS = _Memo(_forms_of_name)
-_NAMESPACE_FORMS = _Memo(_forms_of_namespace)
+def without_details_that_name(fact: Fact, removed: Iterable[DatasetId]) -> Fact:
+    """Remove each description, test and other detail that names one of the `removed` datasets.
+
+    People write a table's name without its schema, so that counts too.
+    """
+    texts: list[str] = []
+    without_texts(fact, texts.append)
+    if not texts:
+        return fact
+    forms: set[str] = set()
+    for namespace, name in removed:
+        last = name.rstrip("/").rpartition("/")[2] if "/" in name else split_name(name)[-1]
+        forms.update(_forms_of_name(name), _forms_of_namespace(namespace), _forms_of_name(last))
+    leaving = _letters_of_datasets(fact)
+    if len(forms) * (sum(map(len, texts)) + len(leaving)) > _MAX_SEARCH:
+        return without_texts(fact, bool)
+    hidden = [form for form in forms if form not in leaving]
+
+    def names_one(text: str) -> bool:
+        letters = _letters_of(text)
+        return any(form in letters for form in hidden) and _hide(text, hidden) != text
+
+    return without_texts(fact, names_one)
+
+
+def _letters_of_datasets(fact: Fact) -> str:
+    return "\n".join(_letters_of_name(part) for dataset in fact.datasets for part in dataset.id)
 
 
 def without_mentions(fact: Fact, removed: Iterable[DatasetId]) -> Fact:
-    """The fact with `?` where a label spells out one of the `removed` names or addresses."""
+    """Put `?` where a job's name, a parent or a tag spells out one of the `removed` datasets."""
     forms: list[str] = []
     for namespace, name in (removed := list(removed)):
-        forms += _NAME_FORMS[name]
-        forms += _NAMESPACE_FORMS[namespace]
-    labels = [_LETTERS[fact.job.namespace], _LETTERS[fact.job.name]]
+        forms += _forms_of_name(name)
+        forms += _forms_of_namespace(namespace)
+    labels = [_letters_of_name(fact.job.namespace), _letters_of_name(fact.job.name)]
     for run in (fact.parent, fact.root_parent):
         if run:
-            labels += (_LETTERS[run.namespace], _LETTERS[run.job])
+            labels += (_letters_of_name(run.namespace), _letters_of_name(run.job))
     for dataset in fact.datasets:
         for tag in dataset.tags:
             if not tag.key.startswith(ROLE_TAG_PREFIX):
-                labels += (_LETTERS[tag.key], _LETTERS[tag.value])
+                labels += (_letters_of(tag.key), _letters_of(tag.value))
     text = "\n".join(labels)
     if len(forms) * len(text) > _MAX_SEARCH:
         return _relabelled(fact, lambda label: label and "?")
     found = {form for form in forms if form in text}
     if not found:
         return fact
-    leaving = "\n".join(_LETTERS[part] for dataset in fact.datasets for part in dataset.id)
+    leaving = _letters_of_datasets(fact)
     if len(found) * len(leaving) > _MAX_SEARCH:
         return _relabelled(fact, lambda label: label and "?")
     # What is also part of a virtual name leaves anyway, and the label may well mean that one.
     hidden = sorted((form for form in found if form not in leaving), key=len, reverse=True)
     if not hidden:
         return fact
-    exact = {part for names in removed for part in names if _LETTERS[part] in found}
-    exact = {part for part in exact if _LETTERS[part] not in leaving}
+    exact = {part for names in removed for part in names if _letters_of_name(part) in found}
+    exact = {part for part in exact if _letters_of_name(part) not in leaving}
     choices = "|".join(map(re.escape, sorted(exact, key=len, reverse=True))) or "(?!)"
     as_written = re.compile(rf"(?<![^\W_])(?:{choices})(?![^\W_])")
     return _relabelled(fact, lambda label: _hide(as_written.sub("?", label), hidden))
 
 
 def _hide(label: str, forms: Iterable[str]) -> str:
-    """`?` in place of each run of whole words whose letters are one of `forms`."""
+    """Put `?` in place of each run of whole words whose letters are one of `forms`."""
     starts: dict[int, int] = {}
     ends: dict[int, int] = {}
     words = []
