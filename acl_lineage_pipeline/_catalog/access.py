@@ -1,4 +1,4 @@
-"""What a role may see of a dataset."""
+"""Works out what each role may do with a dataset and sees of its fields, for `access`."""
 
 from collections.abc import Iterable
 
@@ -13,18 +13,21 @@ _MOST_SEEN_FIRST: tuple[Sight, ...] = ("visible", "partly", "unknown", "masked",
 
 
 def access_to(state: DatasetState, roles: Iterable[str] = ()) -> list[Access]:
-    """The grants of these roles, or of all, by role."""
+    """Return each role's access to a dataset, sorted by role. With no `roles`, that of all."""
     wanted = set(roles)
     grants = {g.role: g for g in state.grants or () if not wanted or g.role in wanted}
     bit_of = role_bits(grants)
-    sights = Visibility(
+    visibility = Visibility(
         grants.values(), bit_of, (f.name for f in state.columns[state.defined_columns :])
     )
     columns = Columns(state.columns)
     paths = {path: parts_of(path) for path in columns.by_path}
     structs = {parts[:-1] for parts in paths.values()}
-    paths |= {path: parts_of(path) for path in sights.paths if not columns.find(path)}
-    tags = {path: (*sights.tagged(parts), sights.unknown(parts)) for path, parts in paths.items()}
+    paths |= {path: parts_of(path) for path in visibility.paths if not columns.find(path)}
+    tags = {
+        path: (*visibility.tagged(parts), visibility.unknown(parts))
+        for path, parts in paths.items()
+    }
     found = []
     for role, bit in bit_of.items():
         fields = {path: _sight(bit, *bits) for path, bits in tags.items()}
@@ -44,7 +47,10 @@ def _sight(bit: int, visible: int, masked: int, unknown: int) -> Sight:
 def _with_structs(
     fields: dict[str, Sight], paths: dict[str, Parts], listed: set[Parts]
 ) -> dict[str, Sight]:
-    """A struct is seen as its members are. It has more of them, unless they are `listed`."""
+    """Give each struct the visibility that its members share, or `partly` if they differ.
+
+    A struct that is not in `listed` may have further members, for which its own tag speaks.
+    """
     parents = {parts[:-1] for parts in paths.values()}
     members: dict[Parts, set[Sight]] = {}
     for path, parts in paths.items():
@@ -57,8 +63,8 @@ def _with_structs(
     return fields
 
 
-def united(grants: Iterable[Access]) -> list[Access]:
-    """For each dataset, what someone who holds all these grants may do and see."""
+def union_by_dataset(grants: Iterable[Access]) -> list[Access]:
+    """Merge the grants on each dataset into the access of someone who holds them all."""
     datasets: dict[tuple[str, str], list[Access]] = {}
     for grant in grants:
         datasets.setdefault((grant.namespace, grant.name), []).append(grant)

@@ -1,4 +1,4 @@
-"""What the catalog never keeps: SQL, who ran a statement, and other producers' own metadata."""
+"""Strips what a catalog file never holds: SQL, and who ran a statement."""
 
 from typing import TypeVar
 
@@ -16,7 +16,7 @@ R = TypeVar("R", bound=Record)
 def anonymous(fact: Fact) -> Fact:
     """Without identity, other facets and other tags.
 
-    The model still needs `roles`, and another producer's SQL, which `for_the_file` takes out.
+    The model still needs `roles`, and the SQL that `without_sql_or_tags` takes out.
     """
     origin = fact.origin
     if origin:
@@ -33,10 +33,11 @@ def anonymous(fact: Fact) -> Fact:
 
 
 def without_sql(fact: Fact) -> Fact:
+    """Return the fact without its statement and dialect."""
     return fact.replace(sql="", dialect="") if fact.sql or fact.dialect else fact
 
 
-def for_the_file(record: R) -> R:
+def without_sql_or_tags(record: R) -> R:
     """Without SQL and other tags."""
     if isinstance(record, OpenRun):
         return replace(record, fact=without_sql(record.fact))

@@ -1,4 +1,4 @@
-"""When each field, grant, mask and edge began and ended."""
+"""Records when each field, grant, mask and edge began and ended, for `changes`."""
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
@@ -19,7 +19,7 @@ _BECOMES = {"visible": "shown", "masked": "masked", "hidden": "hidden"}
 
 
 class Line(NamedTuple):
-    """A `Change`, less its time and its dataset."""
+    """One change of a dataset, as it is stored: a `Change` without the time and the name."""
 
     change: str
     field: str = ""
@@ -29,7 +29,7 @@ class Line(NamedTuple):
 
 
 class _Edges(NamedTuple):
-    """Edges from one source that began or ended together."""
+    """The column edges from one source that began, or ended, at the same time."""
 
     began: bool
     source: str
@@ -38,8 +38,8 @@ class _Edges(NamedTuple):
     """The target's and the source's."""
 
 
-class Difference(msgspec.Struct, array_like=True):
-    """What tells one state of a dataset from the next."""
+class StateDifference(msgspec.Struct, array_like=True):
+    """All that differs between one state of a dataset and the next."""
 
     lines: list[Line]
     edges: list[_Edges]
@@ -48,6 +48,7 @@ class Difference(msgspec.Struct, array_like=True):
         return bool(self.lines or self.edges)
 
     def edge_lines(self) -> Iterator[Line]:
+        """Yield one line for each edge that was added or removed."""
         for began, source, maker, fields in self.edges:
             for target_field, source_field in fields:
                 text = f"from {source}{'.' * bool(source_field)}{source_field} by {maker}"
@@ -57,11 +58,14 @@ class Difference(msgspec.Struct, array_like=True):
                     yield Line("edge_removed", target_field, before=text)
 
 
-_decode = msgspec.msgpack.Decoder(Difference).decode
+_decode = msgspec.msgpack.Decoder(StateDifference).decode
 
 
-def difference(old: DatasetState | None, new: DatasetState | None) -> Difference:
-    """A dataset that is only mentioned counts as missing: we have merely heard of it."""
+def difference(old: DatasetState | None, new: DatasetState | None) -> StateDifference:
+    """Compare two states of a dataset: its existence, fields, grants and edges.
+
+    A dataset that other facts have only mentioned counts as missing.
+    """
     before, after = (s if s and s.status == "live" else None for s in (old, new))
     lines: list[Line] = []
     if before and after:
@@ -71,7 +75,7 @@ def difference(old: DatasetState | None, new: DatasetState | None) -> Difference
     elif new and new.status == "dropped" and not (old and old.status == "dropped"):
         lines.append(Line("dropped"))
     lines += _grants(before, after)
-    return Difference(lines, list(_edges(before, after)))
+    return StateDifference(lines, list(_edges(before, after)))
 
 
 def _fields(old: DatasetState, new: DatasetState) -> Iterator[Line]:
@@ -101,7 +105,7 @@ def _grants(old: DatasetState | None, new: DatasetState | None) -> Iterator[Line
         and after
         and not (old and before == after and old.defined_columns == new.defined_columns)
     ):
-        yield from _sights(old, new, role_bits(before | after))
+        yield from _visibility_changes(old, new, role_bits(before | after))
 
 
 def _rights(grant: Grant | None) -> str:
@@ -109,8 +113,14 @@ def _rights(grant: Grant | None) -> str:
     return ", ".join("row filter" if right == "rls" else right for right in rights)
 
 
-def _sights(old: DatasetState | None, new: DatasetState, bit_of: dict[str, int]) -> Iterator[Line]:
-    """Of a new grant or field, only what is masked or hidden. A struct speaks for its members."""
+def _visibility_changes(
+    old: DatasetState | None, new: DatasetState, bit_of: dict[str, int]
+) -> Iterator[Line]:
+    """Yield a line for each role and field that became visible, masked or hidden.
+
+    For a new grant or field, only what is masked or hidden is news. A member is left out where its
+    whole struct changed in the same way.
+    """
     roles, earlier = list(bit_of), Columns(old.columns if old else ())
     before, after = old and Visibility.of(old, bit_of), Visibility.of(new, bit_of)
     said: dict[tuple[Parts, str, str], int] = {}
@@ -127,44 +137,47 @@ def _sights(old: DatasetState | None, new: DatasetState, bit_of: dict[str, int])
                         yield Line(_BECOMES[now], path, roles[number], then, now)
 
 
-def _seen(sights: Visibility, parts: Parts) -> dict[str, int]:
-    masked, hidden = sights.withheld(parts)
-    return {"visible": sights.tagged(parts)[0], "masked": masked, "hidden": hidden}
+def _seen(visibility: Visibility, parts: Parts) -> dict[str, int]:
+    """Return the bits of the roles for which a field is visible, masked and hidden."""
+    masked, hidden = visibility.withheld(parts)
+    return {"visible": visibility.tagged(parts)[0], "masked": masked, "hidden": hidden}
 
 
 def _edges(old: DatasetState | None, new: DatasetState | None) -> Iterator[_Edges]:
+    """Yield the edges that only the old state has, and then those that only the new one has."""
     before, after = ({id(each): each for each in s.lineages} if s else {} for s in (old, new))
-    ended = _links(lineage for which, lineage in before.items() if which not in after)
-    begun = _links(lineage for which, lineage in after.items() if which not in before)
+    ended = _edges_by_maker(lineage for which, lineage in before.items() if which not in after)
+    begun = _edges_by_maker(lineage for which, lineage in after.items() if which not in before)
     for began, these, others in ((False, ended, begun), (True, begun, ended)):
-        for (key, maker), (name, links) in these.items():
+        for (key, maker), (name, pairs) in these.items():
             _, also = others.get((key, maker), ("", {}))
-            if fields := [link for link in links if link not in also]:
+            if fields := [pair for pair in pairs if pair not in also]:
                 yield _Edges(began, name, maker, fields)
 
 
-_Links = dict[tuple[Key, str], tuple[str, dict[tuple[str, str], None]]]
+_EdgesByMaker = dict[tuple[Key, str], tuple[str, dict[tuple[str, str], None]]]
 
 
-def _links(lineages: Iterable[StoredLineage]) -> _Links:
-    """By source and maker: the source's name, and the pairs of fields."""
-    found: _Links = {}
+def _edges_by_maker(lineages: Iterable[StoredLineage]) -> _EdgesByMaker:
+    """Group the pairs of target and source field by their source and the job that made them."""
+    found: _EdgesByMaker = {}
     for lineage in lineages:
         maker = "definition" if lineage.job is None else f"job {lineage.job.name}"
         for source in lineage.inputs:
             if not source.suspected:
-                _, links = found.setdefault((source.key, maker), (source.dataset.name, {}))
-                links.update(dict.fromkeys([link[:2] for link in source.edges] or [("", "")]))
+                _, pairs = found.setdefault((source.key, maker), (source.dataset.name, {}))
+                pairs.update(dict.fromkeys([pair[:2] for pair in source.edges] or [("", "")]))
     return found
 
 
 class ChangeLog:
-    """The table `changes`."""
+    """Writes and reads the `changes` table, which has one row for each dataset and time."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._execute = database.execute
 
     def note(self, time_ns: int, old: DatasetState | None, new: DatasetState | None) -> None:
+        """Store the difference between two states of a dataset, if there is any."""
         if new and (found := difference(old, new)):
             counts = len(found.lines), sum(len(edges.fields) for edges in found.edges)
             self._execute(
@@ -179,10 +192,12 @@ class ChangeLog:
             )
 
     def clear(self, key: Key, after_ns: int = -1) -> None:
+        """Delete a dataset's changes that are later than `after_ns`."""
         query = "DELETE FROM changes WHERE subject = ? AND time > ?"
         self._execute(query, (subject_of(key), after_ns))
 
     def names_role(self, role: str) -> bool:
+        """Whether any stored change concerns this role."""
         rows = self._execute("SELECT body FROM changes WHERE instr(body, ?)", (role.encode(),))
         return any(line.role == role for (body,) in rows for line in _decode(body).lines)
 
@@ -197,7 +212,11 @@ class ChangeLog:
         offset: int,
         limit: int | None,
     ) -> Page[Change]:
-        """`is_chosen` takes a namespace and a name. Only the rows of the page are decoded."""
+        """Return one page of the changes within `span`, a pair of times that are both included.
+
+        `is_chosen` selects datasets by namespace and name. With `roles`, only their changes are
+        listed, and no edges. Only the rows of the page are decoded.
+        """
         edges = edges and not roles
         order = "DESC" if newest_first else "ASC"
         names = "namespace, name" if is_chosen else "'', ''"

@@ -1,4 +1,4 @@
-"""The file's format, and opening it."""
+"""Defines the tables of a catalog file, and opens one for writing or reading."""
 
 import contextlib
 import os
@@ -132,14 +132,14 @@ class Damaged(Exception):
 
 
 def in_memory() -> sqlite3.Connection:
-    """An empty catalog that is no file."""
+    """Create an empty catalog in memory."""
     database = sqlite3.connect(":memory:", isolation_level=None)
     create(database)
     return database
 
 
 def open_for_writing(path: Path, timeout: float, upgrade: Upgrade) -> sqlite3.Connection:
-    """The file, made if it is missing. An older one is upgraded in a single transaction."""
+    """Open a catalog file, creating it if it is missing and upgrading it if it is older."""
     with _explained(path), contextlib.ExitStack() as on_error:
         path.parent.mkdir(parents=True, exist_ok=True)
         # Never opened if it exists: closing it would release this process's locks on it.
@@ -163,7 +163,7 @@ def open_for_writing(path: Path, timeout: float, upgrade: Upgrade) -> sqlite3.Co
 
 @contextlib.contextmanager
 def snapshot(path: Path, upgrade: Upgrade) -> Iterator[sqlite3.Connection]:
-    """The file as it is now, whatever is written meanwhile. An older one is upgraded in memory."""
+    """Open the file read-only as it is now. An older format is upgraded in a copy in memory."""
     if not path.is_file():
         raise ConfigError(f"{path}: no such catalog file")
     address = f"{path.resolve().as_uri()}?mode=ro"
@@ -185,6 +185,7 @@ def snapshot(path: Path, upgrade: Upgrade) -> Iterator[sqlite3.Connection]:
 
 @contextlib.contextmanager
 def transaction(database: sqlite3.Connection) -> Iterator[None]:
+    """Run the block in one write transaction, which an exception rolls back."""
     database.execute("BEGIN IMMEDIATE")
     with database:
         yield
@@ -212,6 +213,7 @@ def _version(database: sqlite3.Connection, path: Path) -> int:
 
 @contextlib.contextmanager
 def _explained(path: Path) -> Iterator[None]:
+    """Turn an error of SQLite or of the file system into a `ConfigError` that names the file."""
     try:
         yield
     except (sqlite3.Error, OSError, Damaged) as error:

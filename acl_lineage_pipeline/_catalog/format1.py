@@ -1,4 +1,4 @@
-"""Upgrading a catalog of format 1, which had tables of fields, grants and edges, and no history."""
+"""Upgrades a catalog of format 1, which had tables of fields, grants and edges, and no history."""
 
 import sqlite3
 import time
@@ -14,9 +14,9 @@ from .._model.names import key_of
 from .._model.state import SOURCE, FrozenSource, Grant, Input, StoredEdge, StoredLineage, Version
 from ..facts import Dataset, Field, Job
 from .database import create
-from .journal import Offer
+from .journal import Snapshot
 from .records import subject_of
-from .store import Store
+from .store import CatalogStore
 from .times import DAY_NS, nanoseconds
 
 _TABLES = ("datasets", "fields", "grants", "edges", "runs", "sources", "revision")
@@ -32,7 +32,10 @@ class _Row(NamedTuple):
 
 
 def upgrade(old: sqlite3.Connection, new: sqlite3.Connection) -> None:
-    """Make this format in `new`, which may be `old` itself. The transaction is the caller's."""
+    """Build the current format in `new` from `old`, which may be the same database.
+
+    The caller holds the transaction.
+    """
     (revision,) = old.execute("SELECT number FROM revision").fetchone()
     runs = old.execute(
         "SELECT namespace, name, run_id, outcome, time, job_namespace, job FROM runs"
@@ -49,9 +52,9 @@ def upgrade(old: sqlite3.Connection, new: sqlite3.Connection) -> None:
         for table in _TABLES:
             old.execute(f"DROP TABLE {table}")
     create(new)
-    with Store(new).batch() as batch:
+    with CatalogStore(new).batch() as batch:
         for state in states:
-            batch.enter(Offer(state, False, now_ns))
+            batch.enter(Snapshot(state, False, now_ns))
     keys = {row.dataset.id: row.key for row in reader.rows.values()}
     new.executemany(
         "INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, '')",
@@ -65,7 +68,7 @@ def upgrade(old: sqlite3.Connection, new: sqlite3.Connection) -> None:
 
 
 class _Reader:
-    """Turns the rows of format 1 into the model's states."""
+    """Converts the rows of format 1 to the model's dataset states."""
 
     def __init__(self, database: sqlite3.Connection, version: Version) -> None:
         self._execute = database.execute
@@ -99,6 +102,7 @@ class _Reader:
         return DatasetState(row.key, name, kind, physical, named_by_node=True)
 
     def _life(self, number: int) -> DatasetState:
+        """Build the state of the dataset with this row id, with its lineage and grants."""
         row, columns = self.rows[number], self._columns(number)
         known: dict[str, FrozenSource] = {}
         self._open.append(number)
@@ -124,7 +128,7 @@ class _Reader:
         )
 
     def _columns(self, number: int) -> tuple[Field, ...]:
-        """Members follow their struct, and their paths start with its path."""
+        """Rebuild nested fields from rows in which each member follows its struct."""
         query = "SELECT key, path, type FROM fields WHERE dataset = ? ORDER BY position"
         rows = self._execute(query, (number,)).fetchall()
         members: defaultdict[tuple[str, ...], list[Field]] = defaultdict(list)
@@ -205,7 +209,10 @@ class _Reader:
         return frozen.remember(source, self._ended_life(number), "dropped", known)
 
     def _ended_life(self, number: int) -> list[DatasetState]:
-        """Format 1 had one row for all that was dropped under a name, so these can form a cycle."""
+        """Build the state of a dropped dataset, or nothing where that would close a cycle.
+
+        Format 1 had one row for all that was dropped under a name, so these rows can form cycles.
+        """
         if number in self._open:
             self._cuts += 1
             return []
@@ -221,7 +228,7 @@ class _Reader:
         return [self._ended[number]]
 
     def _far_sources(self, number: int) -> tuple[StoredLineage, ...]:
-        """In place of a very long chain of dropped tables, the live ones at its far end."""
+        """Sum up a very long chain of dropped tables as one write from the live ones behind it."""
         rows = self._execute(
             "WITH RECURSIVE behind(id) AS (SELECT ? UNION SELECT source FROM behind"
             " JOIN datasets USING (id) JOIN edges ON target = id WHERE dropped)"

@@ -1,4 +1,4 @@
-"""The catalog's past: what goes into it, how long it is kept, and where it has gaps."""
+"""Maintains a catalog's history: its journal, its log of changes, its retention and its gaps."""
 
 import sqlite3
 import time
@@ -11,17 +11,17 @@ from .._model.visibility import RunMasks
 from ..facts import Fact
 from .anonymous import without_sql
 from .changes import ChangeLog
-from .journal import Entry, Journal, Offer, meaning
-from .records import StoredRecords, is_listed, subject_of
+from .journal import Entry, Journal, Snapshot, apply_entry
+from .records import StoredRecords, is_searchable, subject_of
 from .results import Gap
 from .times import DAY_NS, iso
 
-_FOLDED_AT_ONCE = 2000
+_EXPIRED_AT_ONCE = 2000
 _MOST_GAPS = 10_000
 
 
 class History:
-    """Takes note of one batch of entries. Call `finish` at its end."""
+    """Writes the history for one batch of entries. Call `finish` at the batch's end."""
 
     def __init__(self, database: sqlite3.Connection, bounds: Bounds) -> None:
         self._database = database
@@ -35,12 +35,12 @@ class History:
         """The past is different, so a reader's answers may be too."""
 
     def note(self, records: StoredRecords, entry: Entry, change: StateChange) -> None:
-        """`records` do not have the change yet."""
+        """Journal an entry and log what it changed. `records` must not have the change yet."""
         effect, newest = change.effect, self._newest
         if effect.held:
             return
         is_late = newest is not None and entry.time_ns < newest
-        if isinstance(entry, Offer):
+        if isinstance(entry, Snapshot):
             if not change.records:
                 return
             subjects = [entry.state.key]
@@ -57,7 +57,7 @@ class History:
         self._newest = max(newest or 0, entry.time_ns)
         for key in subjects if is_late else ():
             if self._journal.has_later(key, entry.time_ns):
-                self.redo(key, entry.time_ns)
+                self.recompute_changes(key, entry.time_ns)
                 self.grew = True
         for key in effect.touched if effect.changed else ():
             if key in change.records and key not in self._out_of_order:
@@ -66,10 +66,11 @@ class History:
     def _note_changes(self, entry: Entry, old: DatasetState | None, new: object) -> None:
         # A dataset that a fill brings is new to this file, not to the world.
         is_news = isinstance(entry, Fact) or (old and old.status != "mentioned")
-        if is_news and isinstance(new, DatasetState) and is_listed(new.key):
+        if is_news and isinstance(new, DatasetState) and is_searchable(new.key):
             self._changes.note(entry.time_ns, old, new)
 
     def _as_kept(self, records: StoredRecords, fact: Fact) -> tuple[Fact, list[Key]]:
+        """Return the fact as the journal stores it, and the datasets that it is about."""
         keys = keys_of(records, fact)
         if fact.time_ns > time.time_ns() + DAY_NS:  # a wrong clock must not hide it from the past
             fact = fact.replace(time_ns=self._newest or 0)
@@ -111,21 +112,23 @@ class History:
             state = then.state if then else None
         return (state and state.grants) or (), Columns(state.columns if state else ())
 
-    def redo(self, key: Key, since_ns: int = 0) -> None:
-        """Have `finish` work out this dataset's changes anew."""
+    def recompute_changes(self, key: Key, since_ns: int = 0) -> None:
+        """Have `finish` compute a dataset's logged changes again, from `since_ns` on."""
         first, last = self._out_of_order.get(key, (since_ns, since_ns))
         self._out_of_order[key] = min(first, since_ns), max(last, since_ns)
 
     def finish(self, retention_ns: int | None) -> None:
+        """Recompute the changes that late facts have affected, and expire the oldest history."""
         for key, span in self._out_of_order.items():
-            self._redo_changes(key, *span)
+            self._recompute_changes(key, *span)
         if retention_ns is not None and self._newest is not None:
-            self._fold(min(self._newest, time.time_ns()) - retention_ns)
+            self._expire(min(self._newest, time.time_ns()) - retention_ns)
 
-    def _redo_changes(self, key: Key, first_ns: int, last_ns: int) -> None:
-        """Late facts split periods in two, so the dataset's own facts are gone through again.
+    def _recompute_changes(self, key: Key, first_ns: int, last_ns: int) -> None:
+        """Replay one dataset's entries in the order of time, and log its changes anew.
 
-        A bookmark before the last of them lets the next batch of an archive go on from there.
+        `first_ns` and `last_ns` are the times of the late facts. A bookmark of the state before the
+        last lets the next batch of an archive go on from there.
         """
         execute, subject = self._database.execute, subject_of(key)
         records = StoredRecords(self._database, "base")  # never flushed
@@ -136,7 +139,7 @@ class History:
         self._changes.clear(key, after_ns)
         bookmark = after_ns, records.get(key)
         for entry in self._journal.entries_about(key, after_ns=after_ns):
-            old, change = records.dataset(key), meaning(records, entry, self._bounds)
+            old, change = records.dataset(key), apply_entry(records, entry, self._bounds)
             records.update(change.records)
             self._note_changes(entry, old, change.records.get(key))
             if entry.time_ns < last_ns:
@@ -146,14 +149,14 @@ class History:
             values = (subject, bookmark[0], encode(bookmark[1]))
             execute("INSERT INTO bookmarks VALUES (?, ?, ?)", values)
 
-    def _fold(self, cutoff_ns: int) -> None:
-        """Move the oldest entries into the state that the history starts from."""
-        expired = list(self._journal.entries(max(cutoff_ns, 0) - 1, _FOLDED_AT_ONCE))
+    def _expire(self, cutoff_ns: int) -> None:
+        """Apply the entries before the cutoff to the base state, and delete them."""
+        expired = list(self._journal.entries(max(cutoff_ns, 0) - 1, _EXPIRED_AT_ONCE))
         if not expired:
             return
         base = StoredRecords(self._database, "base")
         for number, entry in expired:
-            base.update(meaning(base, entry, self._bounds).records)
+            base.update(apply_entry(base, entry, self._bounds).records)
             self._journal.remove(number)
         base.flush()
         horizon = {"at": expired[-1][1].time_ns}
@@ -165,7 +168,10 @@ class History:
         self.grew = True
 
     def note_gap(self, since_ns: int | None, until_ns: int, reason: str) -> None:
-        """With no start, it began at the last entry, and is none if we have facts from its end."""
+        """Store a period for which facts are missing.
+
+        With no start it began at the newest entry, and it is ignored if that is later than its end.
+        """
         if since_ns is None:
             if self._newest is None or self._newest >= until_ns:
                 return
@@ -195,7 +201,7 @@ def _writes(fact: Fact) -> bool:
 
 
 def gaps_between(database: sqlite3.Connection, since_ns: int, until_ns: int) -> list[Gap]:
-    """The times in this period in which the catalog was not looking, oldest first."""
+    """List the times within a period for which the catalog lacks facts, oldest first."""
     began, horizon = database.execute("SELECT began, horizon FROM marks").fetchone()
     journal = Journal(database)
     oldest = journal.span()[0]

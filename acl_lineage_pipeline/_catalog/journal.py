@@ -1,4 +1,4 @@
-"""The facts that changed something, kept so that the model can be replayed up to any time."""
+"""Stores the facts that changed something, so that the model can be replayed up to any time."""
 
 import hashlib
 import sqlite3
@@ -17,19 +17,19 @@ from .records import key_in, subject_of
 from .times import LAST_NS
 
 
-class Offer(NamedTuple):
-    """A dataset's whole state, from a fill, a reconcile or an upgrade."""
+class Snapshot(NamedTuple):
+    """A dataset's whole state, as a backfill or an upgrade hands it to the catalog."""
 
     state: DatasetState
     is_whole: bool
     time_ns: int
 
 
-Entry = Fact | Offer
+Entry = Fact | Snapshot
 
 
 class _Body(msgspec.Struct, array_like=True, omit_defaults=True):
-    """An entry less its time and run ids. New fields go last."""
+    """An entry without its time and run ids, so that repeats share it. New fields go last."""
 
     fact: Fact | None = None
     unused_1: object = None  # stored entries have these two places
@@ -46,22 +46,25 @@ _ENTRIES = (
 _IN_ORDER = "ORDER BY time, seq, journal.id"
 
 
-def meaning(records: Records, entry: Entry, bounds: Bounds) -> StateChange:
-    """What the model makes of an entry."""
-    if isinstance(entry, Offer):
+def apply_entry(records: Records, entry: Entry, bounds: Bounds) -> StateChange:
+    """Return the change that a fact or a snapshot makes to `records`."""
+    if isinstance(entry, Snapshot):
         return merge_snapshot(records, entry.state, is_whole=entry.is_whole)
     return apply(records, entry, bounds)
 
 
 class Journal:
-    """The tables `journal`, `bodies` and `subjects`."""
+    """Reads and writes the tables `journal`, `bodies` and `subjects`."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._execute = database.execute
 
     def add(self, entry: Entry, subjects: Iterable[Key], *, changed: bool) -> bool:
-        """False if it `changed` nothing now, and adds nothing to the past either."""
-        time_ns, defines = entry.time_ns, isinstance(entry, Offer) or not entry.is_run
+        """Store an entry under the datasets that it is about, and return whether it was stored.
+
+        One that `changed` nothing is left out, unless a replay could need it.
+        """
+        time_ns, defines = entry.time_ns, isinstance(entry, Snapshot) or not entry.is_run
         body = self._body_id(_packed(entry))
         if not changed and self._is_repeat(body, time_ns, defines):
             return False
@@ -87,7 +90,11 @@ class Journal:
         return added.lastrowid or 0
 
     def _is_repeat(self, body: int, time_ns: int, defines: bool) -> bool:
-        """A resend is kept, since it ends what a late fact from before it began."""
+        """Whether a replay gives the same result without this entry.
+
+        A definition is needed unless it is there with the same time, since it ends what a late fact
+        from before it began. A write is needed if anything was defined since its last run.
+        """
         query = "SELECT max(time) FROM journal WHERE body = ? AND time <= ?"
         (earlier,) = self._execute(query, (body, time_ns)).fetchone()
         if earlier is None or defines:
@@ -96,22 +103,24 @@ class Journal:
         return not self._execute(query, (earlier, time_ns)).fetchone()
 
     def span(self) -> tuple[int | None, int | None]:
-        """The times of the oldest entry and of the newest."""
+        """Return the times of the oldest entry and of the newest."""
         query = "SELECT (SELECT min(time) FROM journal), (SELECT max(time) FROM journal)"
         oldest, newest = self._execute(query).fetchone()
         return oldest, newest
 
     def last_before(self, time_ns: int) -> int | None:
+        """Return the time of the last entry before `time_ns`, if there is one."""
         query = "SELECT max(time) FROM journal WHERE time < ?"
         found: int | None = self._execute(query, (time_ns,)).fetchone()[0]
         return found
 
     def has_later(self, key: Key, time_ns: int) -> bool:
+        """Whether there is an entry about this dataset after `time_ns`."""
         query = "SELECT 1 FROM subjects WHERE subject = ? AND time > ?"
         return bool(self._execute(query, (subject_of(key), time_ns)).fetchone())
 
     def entries(self, until_ns: int = LAST_NS, limit: int = -1) -> Iterator[tuple[int, Entry]]:
-        """Each with its number, in the order of time."""
+        """Yield the entries up to a time, oldest first, each with its row's id."""
         query = f"{_ENTRIES} WHERE time <= ? {_IN_ORDER} LIMIT ?"
         for number, *row in self._execute(query, (until_ns, limit)):
             yield number, _unpacked(*row)
@@ -119,7 +128,7 @@ class Journal:
     def entries_about(
         self, key: Key, until_ns: int = LAST_NS, after_ns: int = -1
     ) -> Iterator[Entry]:
-        """Those that define, write or drop one dataset, in the order of time."""
+        """Yield the entries that define, write or drop one dataset, oldest first."""
         chosen = "SELECT entry FROM subjects WHERE subject = ? AND time > ? AND time <= ?"
         query = f"{_ENTRIES} WHERE journal.id IN ({chosen}) {_IN_ORDER}"
         for _, *row in self._execute(query, (subject_of(key), after_ns, until_ns)):
@@ -136,17 +145,19 @@ class Journal:
         return _unpacked(*row[1:]) if row else None
 
     def subjects_of(self, number: int) -> list[Key]:
+        """List the datasets that the entry with this id is about."""
         rows = self._execute("SELECT subject FROM subjects WHERE entry = ?", (number,))
         return [key_in(subject) for (subject,) in rows]
 
     def remove(self, number: int) -> None:
+        """Delete an entry, and its body if no other entry shares that."""
         (body,) = self._execute("SELECT body FROM journal WHERE id = ?", (number,)).fetchone()
         self._execute("DELETE FROM journal WHERE id = ?", (number,))
         self._execute("DELETE FROM subjects WHERE entry = ?", (number,))
         self._release(body)
 
     def rewrite(self, number: int, entry: Entry) -> None:
-        """Give an entry another body, in its place."""
+        """Replace the contents of an entry, keeping its time and its place."""
         (body,) = self._execute("SELECT body FROM journal WHERE id = ?", (number,)).fetchone()
         values = (self._body_id(_packed(entry)), number)
         self._execute("UPDATE journal SET body = ? WHERE id = ?", values)
@@ -158,7 +169,7 @@ class Journal:
 
 
 def _packed(entry: Entry) -> bytes:
-    if isinstance(entry, Offer):
+    if isinstance(entry, Snapshot):
         return msgspec.msgpack.encode(_Body(state=entry.state, is_whole=entry.is_whole))
     body = _Body(
         entry.replace(time_ns=0, seq=None, node="", run_id="", parent=None, root_parent=None)
@@ -175,7 +186,7 @@ def _unpacked(
         raise Damaged(str(error)) from None
     if body.fact is None:
         assert body.state
-        return Offer(body.state, body.is_whole, time_ns)
+        return Snapshot(body.state, body.is_whole, time_ns)
     return body.fact.replace(
         time_ns=time_ns,
         seq=seq,

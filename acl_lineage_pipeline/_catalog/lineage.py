@@ -1,4 +1,4 @@
-"""Where a dataset or a field comes from, or goes."""
+"""Walks the displayed lineage upstream or downstream from a dataset or a field, for `lineage`."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -9,7 +9,7 @@ from .._model.columns import Columns, Parts, members_below, parts_of
 from .._model.state import FrozenSource, Input, StoredEdge, StoredLineage
 from .._model.transaction import ended_key
 from . import results
-from .records import StoredRecords, is_listed
+from .records import StoredRecords, is_searchable
 from .results import Hop, Neighbour, Place
 from .steps import at, ended_place, place_of, step_of
 
@@ -28,11 +28,12 @@ Enters = Callable[[Life], bool]
 
 
 def anywhere(_life: Life) -> bool:
+    """Let a walk enter every life. This is the default `Enters`."""
     return True
 
 
 class _Edge(NamedTuple):
-    """The links from one life into another that one statement or definition makes."""
+    """All the column edges that one statement or definition makes from one life into another."""
 
     source: Life
     target: Life
@@ -40,8 +41,11 @@ class _Edge(NamedTuple):
     links: tuple[StoredEdge, ...]
 
 
-class Lives:
-    """The lives of datasets and the edges between them, read as far as a walk needs them."""
+class LifeGraph:
+    """The lineage graph, whose nodes are the present and ended lives of datasets.
+
+    It reads a dataset's record only when a walk reaches it.
+    """
 
     def __init__(self, records: StoredRecords) -> None:
         self._records = records
@@ -54,38 +58,41 @@ class Lives:
         self._columns: dict[Life, Columns] = {}
 
     def place(self, life: Life) -> Place:
+        """Return the place by which answers name a life."""
         key, ended = life
         if not ended and (state := self._records.dataset(key)):
             return place_of(state)
         return self._places[life]
 
     def spell(self, life: Life, path: str) -> str:
+        """Return a field's path as the dataset's own columns spell it."""
         if life not in self._columns:
             state = None if life[1] else self._records.dataset(life[0])
             self._columns[life] = Columns(state.columns if state else ())
         return self._columns[life].spell(path)
 
     def has(self, life: Life) -> bool:
-        """An ended life is known to its readers, of which some may have ended too."""
+        """Whether anything is still made from this ended life. Only its readers record it."""
         for kind, namespace, name in sorted(readers.of(self._records, life[0])):
             if life not in self._places:
                 self._read_dataset((kind.rpartition(" ")[2], namespace, name))
         return life in self._places
 
     def into(self, life: Life) -> list[_Edge]:
+        """List the edges from the sources of a life."""
         if not life[1]:
             self._read_dataset(life[0])
         return self._into.get(life, [])
 
     def out_of(self, life: Life) -> list[_Edge]:
-        """What was made from a name that is dropped now was made from its ended lives."""
+        """List the edges to what is made from a life. For a dropped name, from any of its lives."""
         self._read_readers(life[0])
         if life[1] or not self.place(life).dropped:
             return self._out_of.get(life, [])
         return self._out_of.get(life, []) + self._out_of.get((life[0], "*"), [])
 
     def neighbours(self, life: Life, path: str, *, downstream: bool) -> list[Neighbour]:
-        """The lives that are one step from a field, or with no `path` from any."""
+        """List the lives that are one step from a field, or from any field if `path` is empty."""
         found: dict[Life, Neighbour] = {}
         walk = Walk(self, downstream=downstream, by_field=bool(path))
         for edge, links in walk.edges(life, self.spell(life, path)):
@@ -101,7 +108,7 @@ class Lives:
     def _read_readers(self, key: Key) -> None:
         if key not in self._read_around:
             self._read_around.add(key)
-            for reader in sorted(filter(is_listed, readers.of(self._records, key))):
+            for reader in sorted(filter(is_searchable, readers.of(self._records, key))):
                 self._read_dataset(reader)
 
     def _read_dataset(self, key: Key) -> None:
@@ -112,7 +119,11 @@ class Lives:
         self._add(key, last or state, leads_on=last is None)
 
     def _add(self, key: Key, state: DatasetState, *, leads_on: bool) -> None:
-        """Nothing leads to a dropped dataset that nothing was made from."""
+        """Add the edges into a dataset, and into the ended lives that it was made from.
+
+        Without `leads_on` they can be walked only upstream, so that no downstream walk ends at a
+        dropped dataset.
+        """
         waiting = [((key, ""), (*reversed(state.writes), *filter(None, [state.definition])))]
         while waiting:
             target, lineages = waiting.pop()
@@ -139,9 +150,9 @@ class Lives:
 
 
 class Walk:
-    """From a field, the fields that it joins; from a dataset, the datasets."""
+    """One breadth-first walk of a `LifeGraph`, from field to field or from dataset to dataset."""
 
-    def __init__(self, lives: Lives, *, downstream: bool, by_field: bool) -> None:
+    def __init__(self, lives: LifeGraph, *, downstream: bool, by_field: bool) -> None:
         self._lives, self._downstream, self._by_field = lives, downstream, by_field
         self._by_column: dict[Life, dict[Parts, list[tuple[_Edge, StoredEdge]]]] = {}
         self.reached: dict[tuple[Life, Parts], Place] = {}
@@ -149,6 +160,10 @@ class Walk:
     def trace(
         self, life: Life, path: str, depth: int | None, limit: int, enters: Enters = anywhere
     ) -> results.Lineage:
+        """Collect the hops from a field or a dataset, nearest first, up to `depth` and `limit`.
+
+        The result is marked incomplete if `limit` was reached, or if `enters` refused a life.
+        """
         start = at(self._lives.place(life), path)
         found = results.Lineage(start, self._downstream, [], True)
         self.reached[life, parts_of(path)] = start
@@ -159,7 +174,7 @@ class Walk:
                 if next(self.steps(life, here.field), None):
                     found.beyond_depth.append(here)
                 continue
-            for far_life, far, step in _surest(self.steps(life, here.field), limit + 1):
+            for far_life, far, step in _distinct_steps(self.steps(life, here.field), limit + 1):
                 if len(found.hops) == limit:
                     found.complete = False
                     return found
@@ -177,7 +192,7 @@ class Walk:
         return found
 
     def steps(self, life: Life, path: str) -> Iterator[tuple[Life, Place, results.Step]]:
-        """Each step that holds a part of the field, with the life and the place at its far end."""
+        """Yield each step that carries a part of the field, with the life and place it leads to."""
         lives, downstream, parts = self._lives, self._downstream, parts_of(path)
         for edge, link in self._links(life, parts):
             near_path, far_path = link[1::-1] if downstream else link[:2]
@@ -195,7 +210,7 @@ class Walk:
             yield far_life, far, step_of(edge.lineage, link, *ends)
 
     def edges(self, life: Life, path: str) -> list[tuple[_Edge, tuple[StoredEdge, ...]]]:
-        """The edges at a life, each with its links at the field's column if there is a `path`."""
+        """List the edges in the walk's direction. With a `path`, only those of its column."""
         if path:
             return [(edge, (link,)) for edge, link in self._links(life, parts_of(path))]
         edges = self._lives.out_of(life) if self._downstream else self._lives.into(life)
@@ -221,8 +236,11 @@ class Walk:
 _Found = tuple[Life, Place, results.Step]
 
 
-def _surest(steps: Iterator[_Found], most: int) -> list[_Found]:
-    """An edge that several jobs make is listed once, with the latest of those that are surest."""
+def _distinct_steps(steps: Iterator[_Found], most: int) -> list[_Found]:
+    """Return up to `most` steps, listing once an edge that several jobs make.
+
+    Of those jobs it keeps the latest one whose lineage is the least approximate.
+    """
     once: dict[object, _Found] = {}
     for found in steps:
         step = found[2]

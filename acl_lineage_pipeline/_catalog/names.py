@@ -1,4 +1,4 @@
-"""Finding datasets and fields by what people type."""
+"""Finds datasets and fields by the names and search terms that people type."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ _IN_A_FIELD = (2, 4)
 
 
 class Names:
-    """Looks names up in the index. One that is not there is a `ConfigError`."""
+    """Looks up datasets in the `names` table. An unknown name raises `ConfigError`."""
 
     def __init__(self, database: sqlite3.Connection, records: StoredRecords) -> None:
         self._execute = database.execute
@@ -46,6 +46,7 @@ class Names:
     def search(
         self, text: str, namespace: str | None, role: str | None, offset: int, limit: int
     ) -> Page[dict[str, Any]]:
+        """Return a page of the live datasets with `text` in their name or a field's, best first."""
         text = text.casefold()
         asked = {"text": text, "namespace": namespace, "role": role}
         page = {"offset": min(offset, _MOST_ROWS), "limit": min(limit, _MOST_ROWS)}
@@ -61,6 +62,7 @@ class Names:
         return Page(items, counted[0][-1])
 
     def _best_field(self, key: Key, text: str) -> str:
+        """Return the dataset's field that matches `text` best."""
         state = self.state(key)
         paths = Columns(state.columns).by_path
         whole = {f".{state.shown_id[1]}.{path}".casefold(): path for path in paths}
@@ -68,18 +70,20 @@ class Names:
         return next(exact, "") or next((p for name, p in whole.items() if text in name), "")
 
     def state(self, key: Key) -> DatasetState:
+        """Return the record of a dataset that the table lists."""
         state = self._records.dataset(key)
         assert state  # the index is written with the records
         return state
 
     def dataset(self, name: str, namespace: str | None) -> DatasetState:
+        """Find a dataset by name, in its exact spelling or else in any letter case."""
         found = self._find(name, namespace, exactly=True) or self._find(name, namespace)
         if found is None:
             raise self._unknown(name)
         return found
 
     def dataset_or_field(self, text: str, namespace: str | None) -> tuple[DatasetState, str]:
-        """The longest dataset name that `text` starts with, and the rest."""
+        """Split `text` into the longest dataset name that it starts with, and a field's path."""
         ends = [len(text), *(at for at in range(len(text) - 1, 0, -1) if text[at] == ".")]
         for exactly in (True, False):
             for end in ends:
@@ -88,7 +92,10 @@ class Names:
         raise self._unknown(text)
 
     def near(self, pattern: str, namespace: str | None, condition: str) -> Iterator[Key]:
-        """The datasets that meet an SQL condition and might match a pattern, by name."""
+        """Yield, by name, the datasets that meet an SQL condition and may match a pattern.
+
+        Only the pattern's literal start is compared, so the caller must still match it.
+        """
         start = literal_start(pattern).casefold()
         for subject, folded in self._execute(
             f"SELECT subject, folded FROM names WHERE {condition}"
@@ -101,6 +108,7 @@ class Names:
     def _find(
         self, name: str, namespace: str | None, *, exactly: bool = False
     ) -> DatasetState | None:
+        """Find a dataset, preferring a live one. Raises if several namespaces hold the name."""
         rows = self._execute(
             "SELECT subject, namespace, dropped FROM names WHERE folded = ?"
             " AND name = coalesce(?, name) AND namespace = coalesce(?, namespace)"
@@ -109,28 +117,35 @@ class Names:
         ).fetchall()
         namespaces = [found for _, found, dropped in rows if dropped == rows[0][2]]
         if len(set(namespaces)) > 1:
-            raise ConfigError(f"{name} is in {some(namespaces)}; choose one with --namespace")
+            raise ConfigError(
+                f"{name} is in {shortened_list(namespaces)}; choose one with --namespace"
+            )
         return self.state(key_in(rows[0][0])) if rows else None
 
     def _unknown(self, text: str) -> ConfigError:
+        """Make the error for an unknown name, with the most similar names."""
         words = [text, *filter(None, reversed(text.split(".")[-2:]))]
         near = next(filter(None, (self.search(word, None, None, 0, 5).items for word in words)), [])
-        hint = f"; near it: {some([found['name'] for found in near])}" if near else ""
+        hint = f"; near it: {shortened_list([found['name'] for found in near])}" if near else ""
         return ConfigError(f"the catalog has no dataset {text}{hint}")
 
 
 def known_field(state: DatasetState, path: str) -> str:
-    """As the dataset spells it. A struct whose members are not listed may have any."""
+    """Return a path as the dataset spells it, or raise `ConfigError` if it has no such field.
+
+    A struct whose members are not listed may have any member.
+    """
     columns = Columns(state.columns)
     if not path or columns.find(path):
         return columns.spell(path)
     struct = columns.nearest(path)
     if struct and not (state.columns_complete and any(columns.members(struct.path))):
         return path
-    known = f"; its fields are {some(list(columns.by_path))}" if state.columns else ""
+    known = f"; its fields are {shortened_list(list(columns.by_path))}" if state.columns else ""
     raise ConfigError(f"{state.shown_id[1]} has no field {path}{known}")
 
 
-def some(names: list[str], most: int = 12) -> str:
+def shortened_list(names: list[str], most: int = 12) -> str:
+    """Join the first `most` names with commas, and count the rest."""
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more

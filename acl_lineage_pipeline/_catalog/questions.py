@@ -1,11 +1,11 @@
-"""The four commands' questions and answers, as values that can also travel to a service."""
+"""The questions of the four commands and their answers, as values that can be sent to a service."""
 
 from typing import Annotated, ClassVar
 
 import msgspec
 
 from ..errors import ConfigError
-from .access import united
+from .access import union_by_dataset
 from .exposure.policy import Policy, is_pattern
 from .reader import Catalog
 from .results import (
@@ -24,11 +24,15 @@ from .results import (
 
 
 class LineageAnswer(msgspec.Struct):
+    """The result of `lineage`, and the gaps in the catalog at the time asked about."""
+
     lineage: Lineage
     gaps: list[Gap]
 
 
 class AccessAnswer(msgspec.Struct):
+    """The result of `access`."""
+
     grants: list[Access]
     union: list[Access]
     """With several roles, what someone who holds them all sees of each dataset."""
@@ -38,6 +42,8 @@ class AccessAnswer(msgspec.Struct):
 
 
 class ExposureAnswer(msgspec.Struct):
+    """The result of `exposure`: an `ExposureReport`, with the paths of its first fields."""
+
     roles: list[str]
     fields: list[ExposedField]
     exposures: list[Exposure]
@@ -50,11 +56,15 @@ class ExposureAnswer(msgspec.Struct):
 
 
 class ChangesAnswer(msgspec.Struct):
+    """The result of `changes`, and the gaps in the catalog within the period."""
+
     changes: list[Change]
     gaps: list[Gap]
 
 
 class LineageQuestion(msgspec.Struct, tag="lineage"):
+    """Asks where a dataset or a field comes from, or where it goes."""
+
     Answer: ClassVar = LineageAnswer
 
     name: str
@@ -64,7 +74,7 @@ class LineageQuestion(msgspec.Struct, tag="lineage"):
     limit: Annotated[int, msgspec.Meta(ge=1)]
     as_of: str | None
 
-    def put_to(self, catalog: Catalog) -> LineageAnswer:
+    def answer_from(self, catalog: Catalog) -> LineageAnswer:
         gaps = _gaps_at(catalog, self.as_of)
         with catalog.as_of(self.as_of) as then:
             try:
@@ -84,6 +94,8 @@ class LineageQuestion(msgspec.Struct, tag="lineage"):
 
 
 class AccessQuestion(msgspec.Struct, tag="access"):
+    """Asks what some roles may do with some datasets, and what they see of them."""
+
     Answer: ClassVar = AccessAnswer
 
     name: str | None
@@ -91,7 +103,7 @@ class AccessQuestion(msgspec.Struct, tag="access"):
     roles: list[str]
     as_of: str | None
 
-    def put_to(self, catalog: Catalog) -> AccessAnswer:
+    def answer_from(self, catalog: Catalog) -> AccessAnswer:
         gaps = _gaps_at(catalog, self.as_of)
         with catalog.as_of(self.as_of) as then:
             # A role that was granted nothing at the time is an answer, not a typing mistake.
@@ -107,10 +119,14 @@ class AccessQuestion(msgspec.Struct, tag="access"):
                 if not gaps:
                     raise
                 grants, unknown = [], []
-        return AccessAnswer(grants, united(grants) if len(self.roles) > 1 else [], unknown, gaps)
+        return AccessAnswer(
+            grants, union_by_dataset(grants) if len(self.roles) > 1 else [], unknown, gaps
+        )
 
 
 class ExposureQuestion(msgspec.Struct, tag="exposure"):
+    """Asks where roles see withheld data in the clear."""
+
     Answer: ClassVar = ExposureAnswer
 
     policy: Policy | None
@@ -118,7 +134,7 @@ class ExposureQuestion(msgspec.Struct, tag="exposure"):
     """How many fields to give the paths of."""
     as_of: str | None
 
-    def put_to(self, catalog: Catalog) -> ExposureAnswer:
+    def answer_from(self, catalog: Catalog) -> ExposureAnswer:
         with catalog.as_of(self.as_of) as then:
             report = then.exposure_report(self.policy)
         explained = report.fields[: self.limit]
@@ -135,6 +151,8 @@ class ExposureQuestion(msgspec.Struct, tag="exposure"):
 
 
 class ChangesQuestion(msgspec.Struct, tag="changes"):
+    """Asks what began and ended within a period."""
+
     Answer: ClassVar = ChangesAnswer
 
     since: str
@@ -144,7 +162,7 @@ class ChangesQuestion(msgspec.Struct, tag="changes"):
     roles: list[str]
     edges: bool
 
-    def put_to(self, catalog: Catalog) -> ChangesAnswer:
+    def answer_from(self, catalog: Catalog) -> ChangesAnswer:
         changes = catalog.changes(
             self.since,
             self.until,
@@ -159,7 +177,7 @@ class ChangesQuestion(msgspec.Struct, tag="changes"):
 
 
 class Refusal(msgspec.Struct):
-    """A service's answer to a question that names something which it does not have."""
+    """A service's reply to a question that it cannot answer, such as one on an unknown name."""
 
     refused: str
 
@@ -171,7 +189,7 @@ _MOST_PATHS_FROM_A_SERVICE = 20_000
 
 
 def answer(catalog: Catalog, body: bytes, policy: Policy) -> Answer:
-    """Answer a question that came as JSON. `policy` applies unless it brings its own."""
+    """Decode a question from JSON and answer it. `policy` applies unless it brings its own."""
     try:
         question: Question = msgspec.json.Decoder(Question).decode(body)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -180,7 +198,7 @@ def answer(catalog: Catalog, body: bytes, policy: Policy) -> Answer:
         question.policy = question.policy or policy
         most = _MOST_PATHS_FROM_A_SERVICE
         question.limit = most if question.limit is None else min(max(question.limit, 0), most)
-    return question.put_to(catalog)
+    return question.answer_from(catalog)
 
 
 def _gaps_at(catalog: Catalog, moment: str | None) -> list[Gap]:

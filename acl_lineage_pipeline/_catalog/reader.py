@@ -1,4 +1,4 @@
-"""The questions that a catalog answers."""
+"""`Catalog`, the public class through which a catalog file is queried."""
 
 import contextlib
 import os
@@ -21,8 +21,8 @@ from .exposure.findings import ExposureReport
 from .exposure.policy import Policy, any_matches, is_pattern, matches
 from .format1 import upgrade
 from .history import gaps_between
-from .lineage import DEFAULT_LIMIT, Life, Lives, Walk
-from .names import Names, known_field, some
+from .lineage import DEFAULT_LIMIT, Life, LifeGraph, Walk
+from .names import Names, known_field, shortened_list
 from .records import StoredRecords, has_unknown_grants, key_in, subject_of
 from .replay import replayed
 from .results import Access, Change, Exposure, Gap, Lineage, Neighbour, Page, Place, Reader
@@ -33,7 +33,7 @@ _RECENT_RUNS = 20
 
 
 class Catalog:
-    """One moment of a catalog, to ask. A name that it does not hold is a `ConfigError`."""
+    """Answers queries on one moment of a catalog. An unknown name raises `ConfigError`."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
@@ -43,7 +43,7 @@ class Catalog:
     @classmethod
     @contextlib.contextmanager
     def open(cls, path: str | os.PathLike[str]) -> Iterator["Catalog"]:
-        """The file as it is now; its writer goes on meanwhile. The file is never changed."""
+        """Open a catalog file read-only, as it is now. Its writer may go on meanwhile."""
         with snapshot(Path(path), upgrade) as database:
             yield cls(database)
 
@@ -51,10 +51,11 @@ class Catalog:
     def as_of(
         self, moment: Moment | None, *, dataset: tuple[str, str] | None = None
     ) -> Iterator["Catalog"]:
-        """The catalog as it was then, or with `None` as it is. It has no history of its own.
+        """Open the catalog as it was at `moment`, or as it is if that is `None`.
 
-        This replays the history. With the namespace and name of a `dataset` it replays that one
-        alone, which is quick, and enough for `access` and `describe`.
+        This replays the history, and the result has no history of its own. With the namespace and
+        name of a `dataset` it replays that one alone, which is quick, and enough for `access` and
+        `describe`.
         """
         if moment is None:
             yield self
@@ -68,21 +69,21 @@ class Catalog:
 
     @property
     def revision(self) -> int:
-        """Grows whenever a dataset, field, edge or role tag changes, now or in the past."""
+        """A number that grows whenever a dataset, field, edge or role tag changes."""
         return int(self._database.execute("SELECT revision FROM marks").fetchone()[0])
 
     def roles(self) -> list[str]:
-        """The roles that have a grant, sorted."""
+        """List the roles that have a grant, sorted."""
         rows = self._database.execute("SELECT DISTINCT role FROM roles WHERE granted ORDER BY role")
         return [role for (role,) in rows]
 
     def namespaces(self) -> list[str]:
-        """Those of the datasets that are not dropped, sorted."""
+        """List the namespaces of the datasets that are not dropped, sorted."""
         query = "SELECT DISTINCT namespace FROM names WHERE NOT dropped ORDER BY namespace"
         return [namespace for (namespace,) in self._database.execute(query)]
 
     def search(self, text: str, limit: int) -> list[dict[str, Any]]:
-        """The first of `datasets(text)`."""
+        """Return the first `limit` matches of `datasets(text)`."""
         return self.datasets(text, limit=limit).items
 
     def datasets(
@@ -94,17 +95,17 @@ class Catalog:
         offset: int = 0,
         limit: int = 100,
     ) -> Page[dict[str, Any]]:
-        """The datasets with `text` in their name or in a field's, in any case, best match first.
+        """Find the datasets with `text` in their name or a field's, in any case, best first.
 
         Each has `namespace`, `name`, `type`, `physical`, its number of `roles`, and the `field`
-        that matched. With `role`, only those that it is granted.
+        that matched. With `role`, only those that it is granted are found.
         """
         return self._names().search(text, namespace, role, offset, limit)
 
     def describe(self, namespace: str, name: str, *, life: str = "") -> dict[str, Any]:
-        """A dataset with its fields, its source's aliases and the latest runs that wrote it.
+        """Return a dataset's fields, its source's aliases and the latest runs that wrote it.
 
-        `life` is that of a `Place`. Of an ended life, the fields are those that were read.
+        `life` is that of a `Place`. An ended life has only the fields that were read from it.
         """
         records = StoredRecords(self._database)
         state = Names(self._database, records).dataset(name, namespace)
@@ -114,7 +115,7 @@ class Catalog:
         fields = {field.path: field.type for field in Columns(columns)}
         dropped = state.status == "dropped"
         if life:
-            lives = Lives(records)
+            lives = LifeGraph(records)
             read = lives.out_of(_life(lives, state, life))
             fields = {link.source_field: "" for e in read for link in e.links if link.source_field}
             dropped, runs = lives.place((state.key, life)).dropped, []
@@ -152,7 +153,10 @@ class Catalog:
         limit: int = DEFAULT_LIMIT,
         life: str = "",
     ) -> Lineage:
-        """Where a dataset or a field comes from or goes. With no `field`, `name` may end in one."""
+        """Trace where a dataset or a field comes from or, with `downstream`, where it goes.
+
+        With no `field`, `name` may end in one.
+        """
         records = StoredRecords(self._database)
         if field is None:
             state, field = Names(self._database, records).dataset_or_field(name, namespace)
@@ -162,7 +166,7 @@ class Catalog:
         else:
             state = Names(self._database, records).dataset(name, namespace)
             field = Columns(state.columns).spell(field)
-        lives = Lives(records)
+        lives = LifeGraph(records)
         walk = Walk(lives, downstream=downstream, by_field=bool(field))
         found = walk.trace(_life(lives, state, life), field, depth, limit)
         if downstream:
@@ -171,6 +175,7 @@ class Catalog:
         return found
 
     def _readers(self, places: dict[Key, Place]) -> Iterator[Reader]:
+        """Yield the jobs that read one of these places and wrote nothing."""
         query = "SELECT job_namespace, job, last FROM reads WHERE subject = ? ORDER BY last DESC"
         for key, place in places.items():
             for namespace, job, last in self._database.execute(query, (subject_of(key),)):
@@ -179,9 +184,9 @@ class Catalog:
     def neighbours(
         self, namespace: str, name: str, *, field: str = "", downstream: bool, life: str = ""
     ) -> list[Neighbour]:
-        """Every dataset that is one step from this one, or from one of its fields, by name."""
+        """List, by name, the datasets one step from this one or from one of its fields."""
         records = StoredRecords(self._database)
-        state, lives = Names(self._database, records).dataset(name, namespace), Lives(records)
+        state, lives = Names(self._database, records).dataset(name, namespace), LifeGraph(records)
         found = lives.neighbours(_life(lives, state, life), field, downstream=downstream)
         return sorted(found, key=lambda each: (each.place.name, each.place.namespace))
 
@@ -193,7 +198,7 @@ class Catalog:
         role: str | None = None,
         roles: Iterable[str] = (),
     ) -> list[Access]:
-        """The grants, by dataset and role. `name` is a dataset, a field, or a pattern."""
+        """List the grants by dataset and role. `name` is a dataset, a field or a pattern."""
         roles = [*roles, *([] if role is None else [role])]
         self.check_roles(roles)
         found = []
@@ -205,14 +210,17 @@ class Catalog:
         return found
 
     def unknown_grants(self, name: str | None = None, namespace: str | None = None) -> list[Place]:
-        """The datasets of which no fact has said who sees them. `name` is as for `access`."""
+        """List the datasets of which no fact has said who sees them. `name` is as in `access`."""
         chosen = self._chosen(name, namespace, "unknown_grants", [])
         return [place_of(state) for state, _ in chosen if has_unknown_grants(state)]
 
     def _chosen(
         self, text: str | None, namespace: str | None, condition: str, roles: list[str]
     ) -> Iterator[tuple[DatasetState, set[str] | None]]:
-        """The datasets that a name or pattern means, each with the fields if not all are meant."""
+        """Yield the datasets that a name or pattern selects, each with the selected fields.
+
+        `None` stands for all of a dataset's fields. `condition` is SQL on the `names` table.
+        """
         names = self._names()
         if text is not None:
             try:
@@ -245,22 +253,26 @@ class Catalog:
                 yield state, within
 
     def check_roles(self, roles: Iterable[str], *, ever: bool = False) -> None:
-        """Raise `ConfigError` for a role that has no grant, or that has never had one."""
+        """Raise `ConfigError` for a role with no grant or, with `ever`, that never had one."""
         query = "SELECT 1 FROM roles WHERE role = ? AND (granted OR ?)"
         for role in roles:
             if self._database.execute(query, (role, ever)).fetchone():
                 continue
             if not (ever and ChangeLog(self._database).names_role(role)):
                 known = self.roles()
-                hint = f"the roles are {some(known)}" if known else "the catalog has no role tags"
+                hint = (
+                    f"the roles are {shortened_list(known)}"
+                    if known
+                    else "the catalog has no role tags"
+                )
                 raise ConfigError(f"no grant names the role {role}; {hint}")
 
     def exposures(self) -> list[Exposure]:
-        """Every finding, copies first. `exposure_report` also has what is unchecked."""
+        """List every finding, copies first. `exposure_report` also has what is unchecked."""
         return self.exposure_report().exposures()
 
     def exposure_report(self, policy: Policy | None = None) -> ExposureReport:
-        """Where roles see withheld data in the clear, and where the facts cannot tell."""
+        """Find where roles see withheld data in the clear, and where the facts cannot tell."""
         now_ns = time.time_ns() if self._moment_ns is None else self._moment_ns
         return ExposureReport(self._database, policy or Policy(), now_ns, self._gaps)
 
@@ -277,7 +289,7 @@ class Catalog:
         offset: int = 0,
         limit: int | None = None,
     ) -> Page[Change]:
-        """What began and ended in a period, both ends included. `name` may be a pattern."""
+        """List what began and ended in a period, both ends included. `name` may be a pattern."""
 
         def is_chosen(its_namespace: str, its_name: str) -> bool:
             return namespace in (None, its_namespace) and (name is None or matches(name, its_name))
@@ -295,14 +307,14 @@ class Catalog:
         )
 
     def gaps(self, since: Moment | None = None, until: Moment | None = None) -> list[Gap]:
-        """The times within a period in which the catalog was not looking."""
+        """List the times within a period for which the catalog lacks facts."""
         return gaps_between(self._database, *_span(since, until))
 
     def _names(self) -> Names:
         return Names(self._database, StoredRecords(self._database))
 
 
-def _life(lives: Lives, state: DatasetState, life: str) -> Life:
+def _life(lives: LifeGraph, state: DatasetState, life: str) -> Life:
     if life and not lives.has((state.key, life)):
         raise ConfigError(f"nothing is made from that life of {state.name} any more")
     return state.key, life

@@ -1,4 +1,4 @@
-"""The model's records in a table of the file, and the index by which datasets are found."""
+"""Stores the model's records in a catalog's table, and indexes datasets by name and by role."""
 
 import sqlite3
 from collections.abc import Iterator, Mapping
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from .._model import DatasetState, Key, Record, decode, encode
 from .._model.columns import Columns
 from .._model.state import FUNCTION, TABLE
-from .anonymous import for_the_file
+from .anonymous import without_sql_or_tags
 from .database import Damaged
 
 _SEPARATOR = "\x1f"
@@ -14,28 +14,32 @@ _NAME_IN_FIELDS = 200
 
 
 def subject_of(key: Key) -> str:
-    """A key as one string. The length of its namespace makes it unambiguous."""
+    """Encode a key as one string. The length of the namespace in it makes it unambiguous."""
     return f"{key[0]}{_SEPARATOR}{len(key[1])}{_SEPARATOR}{key[1]}{key[2]}"
 
 
 def key_in(subject: str) -> Key:
+    """Decode the key that `subject_of` encoded."""
     kind, length, rest = subject.split(_SEPARATOR, 2)
     return kind, rest[: int(length)], rest[int(length) :]
 
 
-def is_listed(key: Key) -> bool:
-    """True for a table, view, file or table function."""
+def is_searchable(key: Key) -> bool:
+    """Whether the key is that of a table, view, file or table function, which users look up."""
     return key[0] in (TABLE, FUNCTION)
 
 
 def has_unknown_grants(state: DatasetState) -> bool:
-    """A physical table has no grants, and a function that nobody defined is no place to read."""
+    """Whether roles might read this dataset, and no fact has said which.
+
+    A physical table has no grants, and a function that nobody defined holds no data.
+    """
     is_function = state.type in ("FUNCTION", "TABLE_FUNCTION") and not state.defined_by
     return state.grants is None and not (state.physical or state.status == "dropped" or is_function)
 
 
 class StoredRecords:
-    """Reads each record once, and holds changes back until `flush`."""
+    """Gives the model the records of one table, and holds its changes back until `flush`."""
 
     def __init__(
         self, database: sqlite3.Connection, table: str = "records", *, is_a_file: bool = True
@@ -67,7 +71,7 @@ class StoredRecords:
             self.put(key, record)
 
     def scan(self, *kinds: str) -> Iterator[tuple[Key, Record]]:
-        """The stored records of these kinds, or of all. None of them is kept in memory."""
+        """Yield the stored records of these kinds, or of all kinds, without caching them."""
         ranges = [(kind + _SEPARATOR, kind + " ") for kind in kinds] or [("", "\U0010ffff")]
         query = f"SELECT subject, body FROM {self._table} WHERE subject >= ? AND subject < ?"
         for bounds in ranges:
@@ -75,7 +79,7 @@ class StoredRecords:
                 yield key_in(subject), _decoded(body)
 
     def flush(self) -> None:
-        """Write the changes, and let go of all that was read."""
+        """Write the changes to the table and its indexes, and empty the cache."""
         execute = self._database.execute
         for key, old in self._replaced.items():
             subject, new = subject_of(key), self._known[key]
@@ -85,9 +89,9 @@ class StoredRecords:
                 execute(
                     f"INSERT INTO {self._table} VALUES (?, ?)"
                     " ON CONFLICT (subject) DO UPDATE SET body = excluded.body",
-                    (subject, encode(for_the_file(new) if self._is_a_file else new)),
+                    (subject, encode(without_sql_or_tags(new) if self._is_a_file else new)),
                 )
-            if self._table == "records" and is_listed(key):
+            if self._table == "records" and is_searchable(key):
                 before = old if isinstance(old, DatasetState) else None
                 self._index(subject, before, new if isinstance(new, DatasetState) else None)
         self._known, self._replaced = {}, {}

@@ -1,4 +1,4 @@
-"""The catalog as a target of `plan` and `forget`."""
+"""Compares a catalog with a pipeline's state for `plan`, and erases datasets for `forget`."""
 
 from collections.abc import Iterable, Iterator
 from typing import Literal
@@ -15,9 +15,9 @@ from .._processing.pruning import pruned
 from .._sync import Difference
 from ..facts import Dataset, Fact
 from .changes import Line, difference
-from .journal import Entry, Journal, Offer
+from .journal import Entry, Journal, Snapshot
 from .records import StoredRecords, subject_of
-from .store import Batch
+from .store import CatalogBatch
 
 _Action = Literal["add", "change", "remove"]
 _IN_A_PLAN: dict[str, tuple[_Action, str]] = {
@@ -32,11 +32,11 @@ _IN_A_PLAN: dict[str, tuple[_Action, str]] = {
 }
 
 
-def differences(records: StoredRecords, offer: Offer) -> Iterator[Difference]:
-    """What taking the offer would change."""
-    key = offer.state.key
+def differences(records: StoredRecords, snapshot: Snapshot) -> Iterator[Difference]:
+    """Yield what merging a snapshot would add to the catalog, change in it or remove from it."""
+    key = snapshot.state.key
     old = records.dataset(key)
-    new = merge_snapshot(records, offer.state, is_whole=offer.is_whole).records.get(key)
+    new = merge_snapshot(records, snapshot.state, is_whole=snapshot.is_whole).records.get(key)
     if not isinstance(new, DatasetState):
         return
     was_live = old is not None and old.status == "live"
@@ -64,8 +64,8 @@ def _withheld(state: DatasetState | None) -> set[tuple[str, str]]:
     return {(role, e.field) for e in state.withheld for role in e.roles} if state else set()
 
 
-def erase(batch: Batch, datasets: Iterable[Dataset]) -> None:
-    """Take these datasets out of the state and out of the history."""
+def erase(batch: CatalogBatch, datasets: Iterable[Dataset]) -> None:
+    """Remove these datasets from the catalog's state and from all of its history."""
     execute = batch.database.execute
     execute("PRAGMA secure_delete = ON")
     going = {
@@ -89,7 +89,7 @@ def erase(batch: Batch, datasets: Iterable[Dataset]) -> None:
         if (kept := _without(entry, going, names)) is not entry
     ]:
         for subject in journal.subjects_of(number):
-            batch.history.redo(subject)
+            batch.history.recompute_changes(subject)
         if kept is None:
             journal.remove(number)
         else:
@@ -104,7 +104,7 @@ def erase(batch: Batch, datasets: Iterable[Dataset]) -> None:
 def _other_mentions(
     records: StoredRecords, going: set[Key], names: set[tuple[str, str]]
 ) -> Iterator[tuple[Key, Record | None]]:
-    """The records that still name one of them, as they are to be."""
+    """Yield each record that still names an erased dataset, as it is without that name."""
     for key, record in records.scan():
         new: Record | None = record
         if (
@@ -134,7 +134,10 @@ def _less(entry: Withheld, going: set[Key]) -> Withheld:
 
 
 def _without(entry: Entry, going: set[Key], names: set[tuple[str, str]]) -> Entry | None:
-    """The same object if it names none of them, and `None` if it is about nothing else."""
+    """Return a journal entry without the erased datasets, or `None` if it is only about them.
+
+    An entry that names none of them is returned as the same object.
+    """
     if isinstance(entry, Fact):
         return _fact_without(entry, names)
     if entry.state.key in going:

@@ -1,4 +1,4 @@
-"""The catalog as it was at some time: the model, replayed in the order of time."""
+"""Rebuilds the catalog as it was at some time, by replaying its journal through the model."""
 
 import sqlite3
 from collections.abc import Iterable
@@ -7,17 +7,20 @@ from .._model import Key
 from .database import in_memory, transaction
 from .journal import Entry, Journal
 from .records import StoredRecords
-from .store import Store
+from .store import CatalogStore
 
 
 def replayed(database: sqlite3.Connection, time_ns: int, only: Key | None) -> sqlite3.Connection:
-    """A catalog in memory. With `only`, it has that dataset's fields, grants and definition."""
+    """Return an in-memory catalog with the state at `time_ns`.
+
+    With `only`, it has just that dataset's fields, grants and definition.
+    """
     past, journal, base = in_memory(), Journal(database), StoredRecords(database, "base")
     (horizon,) = database.execute("SELECT horizon FROM marks").fetchone()
     if horizon is not None and time_ns < horizon:
         return past
     entries: Iterable[Entry]
-    with transaction(past), Store(past, keeps_history=False).batch() as batch:
+    with transaction(past), CatalogStore(past, keeps_history=False).batch() as batch:
         if only:
             batch.records.put(only, base.get(only))
             entries = journal.entries_about(only, time_ns)

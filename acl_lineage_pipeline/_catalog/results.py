@@ -1,4 +1,4 @@
-"""The catalog's answers. Each encodes to the JSON that the commands print."""
+"""The types of the catalog's answers. Each encodes to the JSON that the commands print."""
 
 from typing import Generic, Literal, TypeVar
 
@@ -27,7 +27,7 @@ KINDS: tuple[Kind, ...] = ("copy", "transformation", "aggregate")
 
 
 class Place(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
-    """A field, or with no `field` a whole dataset."""
+    """Names a field of a dataset or, if `field` is empty, the whole dataset."""
 
     namespace: str
     name: str
@@ -41,7 +41,7 @@ class Place(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class Step(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
-    """One edge: how `target` is made from `source`."""
+    """One edge of lineage, which says how `target` is made from `source`."""
 
     source: Place
     target: Place
@@ -59,7 +59,7 @@ class Step(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class Hop(msgspec.Struct, gc=False):
-    """A step, and the two places of the walk that it joins."""
+    """One step of a lineage walk, from the place `near` its start to the `far` one."""
 
     near: Place
     far: Place
@@ -67,7 +67,7 @@ class Hop(msgspec.Struct, gc=False):
 
 
 class Neighbour(msgspec.Struct, gc=False):
-    """A dataset that is one step from another."""
+    """A dataset that is one step from another, with the number of edges between them."""
 
     place: Place
     edges: int
@@ -86,7 +86,7 @@ class Reader(msgspec.Struct, frozen=True, gc=False):
 
 
 class Lineage(msgspec.Struct):
-    """Where a dataset or a field comes from, or goes."""
+    """The result of a walk upstream or downstream from a dataset or a field."""
 
     start: Place
     downstream: bool
@@ -133,7 +133,7 @@ class Exposure(msgspec.Struct, gc=False):
 
 
 class ExposedField(msgspec.Struct, gc=False):
-    """The findings of one kind on one field."""
+    """A field that some roles see in the clear, with the strongest kind of finding on it."""
 
     exposed: Place
     kind: Kind
@@ -163,7 +163,7 @@ class Accepted(msgspec.Struct, gc=False):
 
 
 class PolicyNotice(msgspec.Struct, gc=False):
-    """An entry of the policy that does nothing."""
+    """An entry of the policy that has no effect, because it has expired or matches nothing."""
 
     problem: Literal["expired", "unused"]
     entry: str
@@ -172,7 +172,7 @@ class PolicyNotice(msgspec.Struct, gc=False):
 
 
 class Unjoined(msgspec.Struct, gc=False):
-    """Another producer's dataset that looks like one of the node's."""
+    """Another producer's dataset whose name looks like that of one of the node's."""
 
     foreign: Place
     node: Place
@@ -181,7 +181,7 @@ class Unjoined(msgspec.Struct, gc=False):
 
 
 class Change(msgspec.Struct, gc=False):
-    """One thing that began or ended, in a dataset's history."""
+    """One entry of a dataset's history, such as a grant, a mask or a new field."""
 
     time: str
     change: str
@@ -196,7 +196,7 @@ class Change(msgspec.Struct, gc=False):
 
 
 class Gap(msgspec.Struct, frozen=True, gc=False):
-    """A time in which the catalog was not looking. An end that is `None` is open."""
+    """A period for which the catalog lacks facts. An end that is `None` is open."""
 
     since: str | None
     until: str | None
@@ -211,7 +211,7 @@ class Gap(msgspec.Struct, frozen=True, gc=False):
 
 
 class Page(msgspec.Struct, Generic[T]):
-    """A part of a long list."""
+    """Some consecutive items of a long list."""
 
     items: list[T]
     total: int

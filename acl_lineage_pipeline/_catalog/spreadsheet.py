@@ -1,4 +1,4 @@
-"""Answers as CSV, in which no name can become a formula."""
+"""Writes answers as CSV, in which a spreadsheet takes no name for a formula."""
 
 import csv
 import io
@@ -13,7 +13,7 @@ _STARTS_A_FORMULA = ("=", "+", "-", "@")
 
 
 def csv_lines(answer: Answer) -> Iterator[str]:
-    """A header and the rows, each without its line end."""
+    """Yield the header and the rows of an answer as CSV, without line ends."""
     match answer:
         case LineageAnswer():
             rows = _lineage(answer)
@@ -33,6 +33,7 @@ def csv_lines(answer: Answer) -> Iterator[str]:
 
 
 def _cell(value: object) -> str:
+    """Turn a value into text, with an apostrophe before anything that could start a formula."""
     if isinstance(value, bool):
         return str(value).lower()
     text = printable("" if value is None else str(value))
@@ -86,6 +87,7 @@ def _exposure(answer: ExposureAnswer) -> _Rows:
 
 
 def _pathless(status: str, roles: Iterable[str], place: Place, kind: str, note: str) -> _Rows:
+    """Yield a row for each role, with the columns about the origin left empty."""
     for role in roles or [""]:
         yield [status, role, *_place(place), kind, "", "", "", "", "", note]
 

@@ -1,4 +1,4 @@
-"""The model's names and edges, as the places and steps of an answer."""
+"""Converts the model's datasets and edges to the `Place` and `Step` of an answer."""
 
 from .._model import DatasetState
 from .._model.state import FrozenSource, Input, StoredEdge, StoredLineage
@@ -7,20 +7,22 @@ from .results import Place, Step
 
 
 def place_of(state: DatasetState) -> Place:
+    """Return the place of a whole dataset as it is now."""
     return Place(*state.shown_id, "", state.status == "dropped")
 
 
 def ended_place(source: Input, life: FrozenSource) -> Place:
-    """A source as it was when its reader used it."""
+    """Return the place of a source as it was when its reader used it."""
     return Place(*source.dataset.id, "", life.ending != "redefined", source.frozen_id)
 
 
 def at(place: Place, path: str) -> Place:
-    """A field of the dataset at `place`."""
+    """Return the place of a field of the dataset at `place`."""
     return Place(place.namespace, place.name, path, place.dropped, place.life)
 
 
 def step_of(lineage: StoredLineage, link: StoredEdge, source: Place, target: Place) -> Step:
+    """Describe one column edge of a definition or a write as a step between two places."""
     is_stored = lineage.job == STORED
     origin = lineage.origin
     return Step(

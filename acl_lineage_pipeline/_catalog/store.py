@@ -1,4 +1,4 @@
-"""Putting facts into the catalog. What they mean is the model's business."""
+"""Applies facts to a catalog's database. The model decides what they mean."""
 
 import contextlib
 import sqlite3
@@ -10,7 +10,7 @@ from ..facts import Fact
 from .anonymous import anonymous
 from .database import transaction
 from .history import History
-from .journal import Entry, meaning
+from .journal import Entry, apply_entry
 from .records import StoredRecords, subject_of
 from .times import DAY_NS
 
@@ -26,8 +26,8 @@ ON CONFLICT DO UPDATE SET first = min(first, :time), last = max(last, :time)
 """
 
 
-class Store:
-    """Writes a catalog. With no `retention_days` all history is kept."""
+class CatalogStore:
+    """Writes facts into a catalog's database. With no `retention_days` all history is kept."""
 
     def __init__(
         self,
@@ -43,21 +43,23 @@ class Store:
         self._keeps_history = keeps_history
 
     def add(self, deliveries: Iterable[Delivery]) -> None:
-        """All of them or none."""
+        """Apply the facts in one transaction, so that all of them are stored or none."""
         with transaction(self._database), self.batch() as batch:
             for delivery in deliveries:
                 batch.deliver(delivery)
 
     @contextlib.contextmanager
-    def batch(self) -> Iterator["Batch"]:
-        """Changes that belong to one transaction, which is the caller's."""
-        batch = Batch(self._database, Bounds(max_evictable=self._max_history), self._keeps_history)
+    def batch(self) -> Iterator["CatalogBatch"]:
+        """Open a batch of changes, which is written out at the end. The caller commits it."""
+        batch = CatalogBatch(
+            self._database, Bounds(max_evictable=self._max_history), self._keeps_history
+        )
         yield batch
         batch.finish(self._max_history, self._retention_ns)
 
 
-class Batch:
-    """The entries of one transaction."""
+class CatalogBatch:
+    """Collects the changes of one transaction to a catalog's state and history."""
 
     def __init__(self, database: sqlite3.Connection, bounds: Bounds, keeps_history: bool) -> None:
         self.database = database
@@ -70,6 +72,7 @@ class Batch:
         self._has_new_reads = False
 
     def deliver(self, delivery: Delivery) -> None:
+        """Apply a fact, after those of its `definitions` that the catalog has never seen."""
         for definition in delivery.definitions.values():
             if self._has_never_seen(definition):
                 self.enter(anonymous(definition))
@@ -79,10 +82,11 @@ class Batch:
             self._note_run(effect.run or fact)
 
     def enter(self, entry: Entry) -> StateChange:
+        """Apply a fact or a snapshot to the state, and note it in the history."""
         self._entries += 1
         if self._entries % _ENTRIES_IN_MEMORY == 0:
             self.records.flush()
-        change = meaning(self.records, entry, self.bounds)
+        change = apply_entry(self.records, entry, self.bounds)
         if self.history:
             self.history.note(self.records, entry, change)
         self.records.update(change.records)
@@ -104,6 +108,7 @@ class Batch:
         return not any(state and state.version for state in states)
 
     def _note_run(self, run: Fact) -> None:
+        """List an ended run under each output or, if it only read, under each input."""
         keys, job, execute = keys_of(self.records, run), run.job, self.database.execute
         outcome = run.event_type.removeprefix("RUN_")
         producer = (run.origin.integration or run.origin.producer) if run.origin else ""
@@ -118,6 +123,7 @@ class Batch:
             self._has_new_reads = True
 
     def finish(self, max_history: int, retention_ns: int | None) -> None:
+        """Write out the changes, and trim the history and the lists of runs to their limits."""
         execute = self.database.execute
         self.records.flush()
         if self.history:

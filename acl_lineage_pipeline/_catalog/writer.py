@@ -1,4 +1,4 @@
-"""A catalog file, written off the event loop."""
+"""`CatalogWriter`, which writes a catalog file in a thread, away from the event loop."""
 
 import contextlib
 import os
@@ -20,17 +20,17 @@ from ..component import Delivery, in_thread
 from ..errors import ConfigError, Retryable
 from ..facts import Dataset, Fact
 from . import repairs
-from .anonymous import for_the_file
+from .anonymous import without_sql_or_tags
 from .database import Damaged, in_memory, open_for_writing, snapshot, transaction
 from .exposure.findings import ExposureReport
 from .exposure.watch import Watch, newly_found
 from .format1 import upgrade
-from .journal import Offer
+from .journal import Snapshot
 from .questions import Answer, Refusal, answer
 from .reader import Catalog
 from .records import StoredRecords, key_in
 from .results import ExposedField
-from .store import DEFAULT_RETENTION_DAYS, Batch, Store
+from .store import DEFAULT_RETENTION_DAYS, CatalogBatch, CatalogStore
 
 T = TypeVar("T")
 
@@ -68,14 +68,14 @@ class CatalogWriter:
         self._gaps: deque[tuple[int | None, int, str]] = deque(maxlen=_MOST_GAPS_WAITING)
 
     async def open(self) -> None:
-        """Make the file if it is missing, or upgrade it. Raises `ConfigError`."""
+        """Open the file, creating or upgrading it if need be. Raises `ConfigError`."""
         await in_thread(self._watch.policy)
         await in_thread(self._open)
 
     async def add(self, deliveries: Sequence[Delivery]) -> None:
-        """Commit all of them, or none and raise `Retryable`."""
+        """Commit all of these facts, or commit none and raise `Retryable`."""
 
-        def add(batch: Batch) -> None:
+        def add(batch: CatalogBatch) -> None:
             for delivery in deliveries:
                 batch.deliver(delivery)
 
@@ -85,11 +85,11 @@ class CatalogWriter:
         """Commit what a pipeline's lane hands over: all of it, or none and raise `Retryable`."""
         # The pipeline's state may be read only here, on its event loop.
         changes = [
-            _take_offers(each) if isinstance(each, Refresh) else self._take_fact(each)
+            _take_snapshots(each) if isinstance(each, Refresh) else self._take_fact(each)
             for each in updates
         ]
 
-        def apply(batch: Batch) -> None:
+        def apply(batch: CatalogBatch) -> None:
             for change in changes:
                 change(batch)
 
@@ -101,21 +101,21 @@ class CatalogWriter:
             raise
 
     def note_gap(self, since_ns: int | None, until_ns: int, reason: str) -> None:
-        """Say that the facts of some time were lost. The next commit stores it."""
+        """Report that the facts of a period were lost. The next commit stores that."""
         self._gaps.append((since_ns, until_ns, reason))
 
     async def report(self) -> ExposureReport:
-        """The exposure under this writer's policy. On a large catalog it may lag a little."""
+        """Return the exposures under this writer's policy. On a large catalog they may lag."""
         return await in_thread(self._watch.report)
 
     async def close(self) -> None:
-        """Safe twice, and without `open`."""
+        """Close the file. It is safe to call this twice, or without `open`."""
         with contextlib.suppress(Retryable):
             await self._save_gaps()
         await in_thread(self._close)
 
     async def _answer(self, question: bytes) -> bytes:
-        """For the commands' `--endpoint`. Both are JSON."""
+        """Answer a question that a command sent to `--endpoint`. Both are JSON."""
 
         def in_json() -> bytes:
             try:
@@ -138,16 +138,18 @@ class CatalogWriter:
         return await in_thread(self._write, lambda batch: newly_found(batch.database, report), 0)
 
     async def _differences(self, view: StateView, keys: Iterable[Key]) -> list[Difference]:
-        offers = _offers(view, keys)
+        snapshots = _snapshots(view, keys)
 
         def compare() -> list[Difference]:
             with self._reading() as database:
-                return [d for o in offers for d in repairs.differences(StoredRecords(database), o)]
+                return [
+                    d for s in snapshots for d in repairs.differences(StoredRecords(database), s)
+                ]
 
         return await in_thread(compare)
 
     async def _held_besides(self, keys: Iterable[Key]) -> list[Dataset]:
-        """The datasets that the file names, and that are none of these."""
+        """List the datasets in the file whose keys are not among `keys`."""
         known = set(keys)
 
         def read() -> list[Dataset]:
@@ -163,7 +165,7 @@ class CatalogWriter:
         await in_thread(self._write, lambda batch: repairs.erase(batch, datasets), 0)
         await in_thread(self._empty_log)
 
-    def _take_fact(self, update: FactUpdate) -> Callable[[Batch], None]:
+    def _take_fact(self, update: FactUpdate) -> Callable[[CatalogBatch], None]:
         """Read what a fact needs of the pipeline's state, and return the call that enters it."""
         view, fact = update.view, update.fact
         if len(self._checked) > _MOST_KEYS_CHECKED:
@@ -177,7 +179,7 @@ class CatalogWriter:
             if is_earlier and (definition := view.definition(key)):
                 earlier[key[1:]] = definition
 
-        def take(batch: Batch) -> None:
+        def take(batch: CatalogBatch) -> None:
             if batch.take_once(update.entry_id, update.admitted):
                 # The pipeline may know more of a run than this one event says.
                 batch.deliver(Delivery(update.effect.run or fact, earlier))
@@ -194,14 +196,15 @@ class CatalogWriter:
         self._database = open_for_writing(self.path, self._timeout, upgrade)
         self._inode = self.path.stat().st_ino
 
-    def _write(self, change: Callable[[Batch], T], size: int) -> T:
+    def _write(self, change: Callable[[CatalogBatch], T], size: int) -> T:
+        """Run `change` in one transaction, if the disk has room for `size` more bytes."""
         with self._lock:
             if self._inode is None:
                 raise Retryable(f"{self.path} is closed")
             try:
                 database, gaps = self._current(), list(self._gaps)
                 self._check_room(database, size)
-                store = Store(database, self._max_history, self._retention_days)
+                store = CatalogStore(database, self._max_history, self._retention_days)
                 with transaction(database), store.batch() as batch:
                     assert batch.history
                     for gap in gaps:
@@ -218,7 +221,7 @@ class CatalogWriter:
             return result
 
     def _current(self) -> sqlite3.Connection:
-        """The file that has the name now: ours may have been deleted, or replaced by a backup."""
+        """Return the connection, opened again if the file was deleted or replaced meanwhile."""
         if self._database and not (self.path.exists() and self.path.stat().st_ino == self._inode):
             self._database.close()
             self._database = None
@@ -258,7 +261,7 @@ def _cost_of(fact: Fact | None) -> int:
     return _COST_OF_A_FACT + (_COST_OF_A_BYTE * fact._size if fact else 0)
 
 
-def _take_offers(refresh: Refresh) -> Callable[[Batch], None]:
+def _take_snapshots(refresh: Refresh) -> Callable[[CatalogBatch], None]:
     """Read the datasets of a refresh from the pipeline's state. Returns the call that enters them.
 
     A dataset whose DROP is still queued behind the refresh is left out. Otherwise that DROP would
@@ -266,15 +269,17 @@ def _take_offers(refresh: Refresh) -> Callable[[Batch], None]:
     """
     states = filter(None, map(refresh.view.unfiltered, refresh.keys))
     keys = [s.key for s in states if not (s.ended and s.ended.time_ns > refresh.ended_ns)]
-    offers = _offers(refresh.view, keys)
+    snapshots = _snapshots(refresh.view, keys)
 
-    def take(batch: Batch) -> None:
-        for offer in offers:
-            batch.enter(offer)
+    def take(batch: CatalogBatch) -> None:
+        for each in snapshots:
+            batch.enter(each)
 
     return take
 
 
-def _offers(view: StateView, keys: Iterable[Key]) -> list[Offer]:
+def _snapshots(view: StateView, keys: Iterable[Key]) -> list[Snapshot]:
     states = filter(None, map(view.state, keys))
-    return [Offer(for_the_file(s), view.trust is Trust.WHOLE, time.time_ns()) for s in states]
+    return [
+        Snapshot(without_sql_or_tags(s), view.trust is Trust.WHOLE, time.time_ns()) for s in states
+    ]

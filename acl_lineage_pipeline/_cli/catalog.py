@@ -1,4 +1,4 @@
-"""`lineage`, `access`, `exposure` and `changes`: questions to a catalog, a service or facts."""
+"""The commands `lineage`, `access`, `exposure` and `changes`, which query a catalog."""
 
 import os
 import sys
@@ -23,12 +23,12 @@ _Command = Callable[..., None]
 
 
 def _name(word: str) -> str:
-    """Bytes that are not UTF-8 become U+FFFD, as they do in a fact."""
+    """Decode an argument. Bytes that are not UTF-8 become U+FFFD, as they do in a fact."""
     return os.fsencode(word).decode(errors="replace")
 
 
 def _time(word: str) -> str:
-    """An age becomes a time at once, so that every part of an answer is about the same moment."""
+    """Convert a time or an age to ISO 8601, so that all of an answer is about the same moment."""
     from .._catalog.times import iso, nanoseconds
 
     return iso(nanoseconds(_name(word)))
@@ -46,7 +46,7 @@ _roles = click.option(
 
 
 class _Question(click.Command):
-    """Lets one `--facts` take several files, as a shell's `*.jsonl` gives them."""
+    """A command whose `--facts` takes several files, as a shell's `*.jsonl` gives them."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         takes_name = any(isinstance(param, click.Argument) for param in self.params)
@@ -62,7 +62,7 @@ class _Question(click.Command):
 
 
 def _question(*forms: str) -> Callable[[_Command], click.Command]:
-    """Make a command with the options that all four share. The first form is the default."""
+    """Make a command with the options that all four share. `forms[0]` is the default format."""
     options = (
         click.option(
             "--catalog",
@@ -102,6 +102,7 @@ def _question(*forms: str) -> Callable[[_Command], click.Command]:
 
 
 def _chosen(form: str, as_json: bool) -> str:
+    """Return the output format that `--format` and `--json` ask for."""
     if as_json and form in ("mermaid", "csv"):
         raise click.UsageError(f"give one of --json and --format {form}")
     return "json" if as_json else form
@@ -279,6 +280,7 @@ def exposure(
 
 
 def _verdict(answer: "ExposureAnswer") -> str:
+    """Write the summary line of `exposure`."""
     if any(doubt.reason == "no_role_tags" for doubt in answer.unchecked):
         return "There are no role tags, so nothing was checked."
     count = sum(len(field.roles) for field in answer.fields)
@@ -341,7 +343,7 @@ def _print(lines: Iterable[str]) -> None:
 
 
 def _print_json(**members: object) -> None:
-    """One object on one line. A long list is written in parts, so it is never held as text."""
+    """Print one JSON object on one line, a long list in parts so that it is never whole text."""
     for number, (key, value) in enumerate(members.items()):
         click.echo(f'{"," if number else "{"}"{key}":', nl=False)
         if isinstance(value, list) and value:
@@ -367,6 +369,7 @@ def _json(value: object) -> str:
 
 
 def _say(*messages: object) -> None:
+    """Print messages to stderr."""
     for message in messages:
         click.echo(printable(str(message)), err=True)
 

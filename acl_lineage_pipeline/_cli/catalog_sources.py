@@ -1,4 +1,4 @@
-"""Where the catalog's commands get their answers: a file, a running service, or facts."""
+"""Gets a catalog command's answer from a catalog file, a running service, or files of facts."""
 
 import contextlib
 import gc
@@ -14,7 +14,7 @@ from ..errors import ConfigError
 
 if TYPE_CHECKING:
     from .._catalog.reader import Catalog
-    from .._catalog.store import Batch
+    from .._catalog.store import CatalogBatch
     from ..facts import Fact
     from ..settings import Limits
 
@@ -25,12 +25,12 @@ Answer_co = TypeVar("Answer_co", covariant=True)
 
 
 class _Question(Protocol[Answer_co]):
-    def put_to(self, catalog: "Catalog") -> Answer_co: ...
+    def answer_from(self, catalog: "Catalog") -> Answer_co: ...
 
 
 @attrs.define(kw_only=True)
 class Source:
-    """The options that the four commands share."""
+    """Where a question is answered, as the options that the four commands share describe it."""
 
     catalog: Path | None
     facts: Sequence[str]
@@ -51,6 +51,7 @@ class Source:
             raise click.UsageError("--pipeline goes with --facts and --config")
 
     def ask(self, question: _Question[Answer_co]) -> Answer_co:
+        """Answer the question from the file, the service or the facts that the options name."""
         # A large answer is millions of small objects; scanning them often finds nothing.
         thresholds = gc.get_threshold()
         gc.set_threshold(5_000_000)
@@ -67,16 +68,16 @@ class Source:
             return self._ask_service(question)
         if self.catalog:
             with Catalog.open(self.catalog) as catalog:
-                return question.put_to(catalog)
+                return question.answer_from(catalog)
         from .._catalog.database import in_memory, transaction
-        from .._catalog.store import Store
+        from .._catalog.store import CatalogStore
 
         is_about_the_past = getattr(question, "as_of", True) is not None
         with contextlib.closing(in_memory()) as database:
-            store = Store(database, keeps_history=is_about_the_past)
+            store = CatalogStore(database, keeps_history=is_about_the_past)
             with transaction(database), store.batch() as batch:
                 self._load(batch)
-            return question.put_to(Catalog(database))
+            return question.answer_from(Catalog(database))
 
     def _ask_service(self, question: _Question[Answer_co]) -> Answer_co:
         import msgspec
@@ -93,7 +94,8 @@ class Source:
         except msgspec.DecodeError:
             raise click.ClickException(f"{self.endpoint} is not a status extension") from None
 
-    def _load(self, batch: "Batch") -> None:
+    def _load(self, batch: "CatalogBatch") -> None:
+        """Put the facts into a catalog, through the processors of `--config` if there is one."""
         from ..component import Delivery
         from ..settings import Limits
 
@@ -112,6 +114,7 @@ class Source:
                 take(fact)
 
     def _read(self, limits: "Limits") -> Iterator["Fact"]:
+        """Yield the valid facts of the files, and report the invalid ones on stderr."""
         from ..facts import Fact
         from ..files import read_facts
 

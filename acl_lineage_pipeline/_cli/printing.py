@@ -1,4 +1,4 @@
-"""Answers as lines for a terminal. Styles are escape codes, which click drops off a terminal."""
+"""Formats answers as lines for a terminal. click drops their styles where there is none."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -36,7 +36,7 @@ _Branches = dict[Place, dict[Place, list[Step]]]
 
 
 def tree(lineage: Lineage) -> Iterator[str]:
-    """Each place is opened once, where it is nearest to the start."""
+    """Draw lineage as a tree. A place is expanded only once, where it is nearest."""
     branches = _branches(lineage)
     opened_under: dict[Place, Place | None] = {lineage.start: None}
     for hop in lineage.hops:
@@ -61,6 +61,7 @@ def tree(lineage: Lineage) -> Iterator[str]:
 
 
 def mermaid(lineage: Lineage) -> Iterator[str]:
+    """Write lineage as a Mermaid flowchart."""
     places = dict.fromkeys([lineage.start, *(hop.far for hop in lineage.hops)])
     ids = {place: f"n{number}" for number, place in enumerate(places)}
     yield "flowchart LR"
@@ -78,7 +79,7 @@ def mermaid(lineage: Lineage) -> Iterator[str]:
 
 
 def dataset_tables(answer: AccessAnswer, roles: Sequence[str]) -> Iterator[str]:
-    """For each dataset, fields by roles. Each of `roles` gets a column, granted or not."""
+    """Draw a table of fields by roles for each dataset. Each of `roles` always has a column."""
     datasets: dict[Place, dict[str, Access]] = {}
     for grant in (*answer.grants, *answer.union):
         datasets.setdefault(Place(grant.namespace, grant.name, ""), {})[grant.role] = grant
@@ -99,7 +100,7 @@ def dataset_tables(answer: AccessAnswer, roles: Sequence[str]) -> Iterator[str]:
 
 
 def role_table(answer: AccessAnswer) -> Iterator[str]:
-    """What one role sees, a field a row."""
+    """Draw a table of what one role sees, with a row for each field."""
     rows = []
     for grant in answer.grants:
         dataset = [grant.name, grant.namespace, _rights(grant)]
@@ -110,6 +111,7 @@ def role_table(answer: AccessAnswer) -> Iterator[str]:
 
 
 def changes_table(changes: Iterable[Change]) -> Iterator[str]:
+    """Draw a table with a row for each change."""
     header = ["time", "change", "dataset", "namespace", "field", "role", "detail"]
     rows = [
         [
@@ -122,13 +124,15 @@ def changes_table(changes: Iterable[Change]) -> Iterator[str]:
 
 
 def exposure_report(answer: ExposureAnswer) -> Iterator[str]:
-    """The findings by field, then what is unchecked, then what the policy accepts."""
+    """List the findings by field, then the unchecked places, then what the policy accepts."""
     explained: dict[Place, list[Exposure]] = {}
     for exposure in answer.exposures:
         explained.setdefault(exposure.exposed, []).append(exposure)
     for field in answer.fields:
         verb = "sees" if len(field.roles) == 1 else "see"
-        headline = _ALARM.format(f"{_some(field.roles)} {verb} {_name(field.exposed)} in the clear")
+        headline = _ALARM.format(
+            f"{_role_list(field.roles)} {verb} {_name(field.exposed)} in the clear"
+        )
         if found := explained.get(field.exposed):
             yield from _finding(headline, field.kind, found)
         else:
@@ -136,7 +140,7 @@ def exposure_report(answer: ExposureAnswer) -> Iterator[str]:
     for doubt in answer.unchecked:
         place = f": {_name(doubt.place)}" if doubt.place.name else ""
         namespace = f" [{printable(doubt.place.namespace)}]" if doubt.place.name else ""
-        roles = f", for {_some(doubt.roles)}" if doubt.roles else ""
+        roles = f", for {_role_list(doubt.roles)}" if doubt.roles else ""
         yield f"{_WARNING.format(f'unchecked{place}')}{namespace}{roles}"
         yield f"    {printable(doubt.detail)}"
         yield f"    {printable(doubt.remedy)}"
@@ -148,7 +152,7 @@ def exposure_report(answer: ExposureAnswer) -> Iterator[str]:
         yield ""
     for entry in answer.accepted:
         place = f" {_titled(entry.place)}" if entry.place.name else ""
-        roles = f", for {_some(entry.roles)}" if entry.roles else ""
+        roles = f", for {_role_list(entry.roles)}" if entry.roles else ""
         until = f" until {entry.until}" if entry.until else ""
         yield printable(f"accepted{until}:") + (
             f"{place} ({printable(entry.kind)}){roles}: {printable(entry.reason)}"
@@ -156,24 +160,25 @@ def exposure_report(answer: ExposureAnswer) -> Iterator[str]:
 
 
 def _finding(headline: str, kind: str, found: Sequence[Exposure]) -> Iterator[str]:
-    """One field's findings. Roles that it reaches by the same way share a path."""
-    ways: dict[object, list[Exposure]] = {}
+    """Describe the findings on one field, with each path once for all its roles."""
+    paths: dict[object, list[Exposure]] = {}
     for one in found:
-        ways.setdefault((one.origin, one.protection, one.shared_source, one.path), []).append(one)
-    doubts = dict.fromkeys(doubt for one in found for doubt in _doubts(one))
+        paths.setdefault((one.origin, one.protection, one.shared_source, one.path), []).append(one)
+    caveats = dict.fromkeys(doubt for one in found for doubt in _caveats(one))
     since = min((one.since for one in found if one.since), default="")
     stood = f", since {_to_the_second(since)}" if since else ""
-    yield f"{headline} ({', '.join([kind, *doubts])}){stood}"
-    for alike in ways.values():
-        yield from _way(alike[0], [one.role for one in alike], kind)
+    yield f"{headline} ({', '.join([kind, *caveats])}){stood}"
+    for alike in paths.values():
+        yield from _path_lines(alike[0], [one.role for one in alike], kind)
     yield from (f"    {printable(note)}" for note in dict.fromkeys(e.note for e in found) if note)
     yield ""
 
 
-def _way(exposure: Exposure, roles: list[str], kind: str) -> Iterator[str]:
+def _path_lines(exposure: Exposure, roles: list[str], kind: str) -> Iterator[str]:
+    """Describe why the origin is withheld from these roles, and each step from there."""
     kept = _PROTECTIONS[exposure.protection]
     weaker = "" if exposure.kind == kind else f" ({exposure.kind})"
-    yield f"    {_titled(exposure.origin)}  {kept} {_some(roles)}{weaker}"
+    yield f"    {_titled(exposure.origin)}  {kept} {_role_list(roles)}{weaker}"
     if exposure.steps_left_out:
         yield f"    … {exposure.steps_left_out} steps are left out"
     at = exposure.origin
@@ -184,11 +189,11 @@ def _way(exposure: Exposure, roles: list[str], kind: str) -> Iterator[str]:
         if near != at:  # the step takes only a member of it
             yield f"      {_titled(near)}"
         how = f"{_how(step)} by {_maker(step)}"
-        yield f"    {arrow} {_titled(far)}  {printable(', '.join([how, *_doubts(step)]))}"
+        yield f"    {arrow} {_titled(far)}  {printable(', '.join([how, *_caveats(step)]))}"
         at = far
 
 
-def _some(roles: Sequence[str]) -> str:
+def _role_list(roles: Sequence[str]) -> str:
     return printable(", ".join(roles))
 
 
@@ -202,6 +207,7 @@ def _read_by(reader: Reader) -> str:
 
 
 def _branches(lineage: Lineage) -> _Branches:
+    """Group the steps by the place that they leave, and then by the place that they reach."""
     branches: _Branches = {}
     for hop in lineage.hops:
         branches.setdefault(hop.near, {}).setdefault(hop.far, []).append(hop.step)
@@ -218,6 +224,7 @@ def _titled(place: Place) -> str:
 
 
 def _summary(steps: Sequence[Step], *, with_fields: bool) -> str:
+    """Describe the steps between two places in one phrase, such as `copy by job load`."""
     what = dict.fromkeys(map(_how, steps))
     if with_fields:
         pairs = [(step.source.field, step.target.field) for step in steps]
@@ -226,8 +233,8 @@ def _summary(steps: Sequence[Step], *, with_fields: bool) -> str:
             named = {f"{len(named)} fields": None}
         what = named or what
     makers = dict.fromkeys(map(_maker, steps))
-    doubts = dict.fromkeys(doubt for step in steps for doubt in _doubts(step))
-    return printable(f"{', '.join(what)} by {', '.join([*makers, *doubts])}")
+    caveats = dict.fromkeys(doubt for step in steps for doubt in _caveats(step))
+    return printable(f"{', '.join(what)} by {', '.join([*makers, *caveats])}")
 
 
 def _how(step: Step) -> str:
@@ -243,7 +250,7 @@ def _maker(step: Step) -> str:
     return f"job {step.job} ({step.producer})" if step.producer else f"job {step.job}"
 
 
-def _doubts(marked: Step | Exposure) -> list[str]:
+def _caveats(marked: Step | Exposure) -> list[str]:
     return ["approximate"] * marked.approximate + ["truncated"] * marked.truncated
 
 
@@ -252,7 +259,7 @@ def _rights(grant: Access) -> str:
 
 
 def _table(header: list[str], rows: list[list[str]], *, coloured_from: int) -> Iterator[str]:
-    """Never wrapped or cut, so that a name can be copied or searched for."""
+    """Align rows in columns. No cell is wrapped or cut, so that a name can be copied."""
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["─" * width for width in widths])
@@ -265,6 +272,6 @@ def _table(header: list[str], rows: list[list[str]], *, coloured_from: int) -> I
 
 
 def _as_mermaid(text: str) -> str:
-    """Entity codes for all that Mermaid might read as syntax, HTML or Markdown."""
+    """Escape all that Mermaid might read as syntax, HTML or Markdown."""
     text = _SEEN_THROUGH_CODES.sub("\N{WORD JOINER}", printable(text))
     return _UNSAFE_IN_MERMAID.sub(lambda found: f"#{ord(found[0])};", text)

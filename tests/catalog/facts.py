@@ -7,7 +7,7 @@ import uuid
 from click.testing import CliRunner
 
 from acl_lineage_pipeline._catalog.database import in_memory
-from acl_lineage_pipeline._catalog.store import Store
+from acl_lineage_pipeline._catalog.store import CatalogStore
 from acl_lineage_pipeline._cli import main
 from acl_lineage_pipeline.catalog import Catalog
 from acl_lineage_pipeline.component import Delivery
@@ -75,7 +75,7 @@ def deliveries(*rows):
 
 def catalog_of(*rows, **settings):
     database = in_memory()
-    Store(database, **settings).add(deliveries(*rows))
+    CatalogStore(database, **settings).add(deliveries(*rows))
     return Catalog(database)
 
 

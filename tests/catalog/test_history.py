@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from acl_lineage_pipeline._catalog.database import in_memory
-from acl_lineage_pipeline._catalog.store import Store
+from acl_lineage_pipeline._catalog.store import CatalogStore
 from acl_lineage_pipeline._catalog.times import nanoseconds
 from acl_lineage_pipeline.catalog import Catalog, CatalogWriter
 
@@ -36,7 +36,7 @@ def test_the_past_is_the_same_in_whatever_order_the_facts_arrived():
     for order in itertools.islice(itertools.permutations(HISTORY), 0, None, 7):
         database = in_memory()
         for row in order:
-            Store(database).add(deliveries(row))
+            CatalogStore(database).add(deliveries(row))
         catalog = Catalog(database)
         for only in ({}, {"dataset": (NAMESPACE, "people")}):
             seen = [ssn_on(catalog, day, **only) for day in (1, 3, 5, 7, 9)]
@@ -51,7 +51,7 @@ def test_an_archive_that_comes_in_batches_gives_the_same_changes():
     rows = [on(day, [CLEAR, MASKED, REVOKED][day % 3]) for day in range(1, 29)]
     database = in_memory()
     for batch in (rows[25:], rows[:4], rows[4:9], rows[12:25], rows[9:12]):
-        Store(database).add(deliveries(*batch))
+        CatalogStore(database).add(deliveries(*batch))
     assert changes(Catalog(database)) == changes(catalog_of(*rows))
 
 
@@ -92,7 +92,7 @@ def test_the_roles_of_a_run_are_not_kept_and_yet_its_mask_is_replayed():
     by_another = write("pg", edge("people", "ssn", "x"), roles=["night-shift"])
     archive = [on(1, report), on(2, MASKED), on(3, by_analyst), on(4, by_another)]
     database = in_memory()
-    Store(database).add(deliveries(on(9, CLEAR), *archive))
+    CatalogStore(database).add(deliveries(on(9, CLEAR), *archive))
     with Catalog(database).as_of("2026-03-05") as then:
         assert (then.roles(), then.exposures()) == (["analyst"], [])
     assert b"night-shift" not in database.serialize()
@@ -157,7 +157,7 @@ def test_the_time_between_an_archive_and_the_start_is_a_gap():
 def test_history_past_its_retention_goes_and_the_rest_still_answers():
     database = in_memory()
     for day in range(1, 30):
-        Store(database, retention_days=5).add(deliveries(on(day, [CLEAR, MASKED][day % 2])))
+        CatalogStore(database, retention_days=5).add(deliveries(on(day, [CLEAR, MASKED][day % 2])))
     catalog = Catalog(database)
     assert database.execute("SELECT count(*) FROM journal").fetchone() == (6,)
     assert changes(catalog)[0] == "24 shown ssn analyst"
@@ -169,7 +169,7 @@ def test_history_past_its_retention_goes_and_the_rest_still_answers():
 def test_a_repeated_run_does_not_grow_the_journal():
     update = write("people", edge("pg", "a", "id", "TRANSFORMATION"))
     database = in_memory()
-    Store(database).add(deliveries(on(1, CLEAR), *(on(day, update) for day in range(2, 29))))
+    CatalogStore(database).add(deliveries(on(1, CLEAR), *(on(day, update) for day in range(2, 29))))
     assert database.execute("SELECT count(*) FROM journal").fetchone()[0] <= 3
 
 

@@ -5,7 +5,7 @@ import stat
 import pytest
 
 from acl_lineage_pipeline._catalog.database import in_memory
-from acl_lineage_pipeline._catalog.store import Store
+from acl_lineage_pipeline._catalog.store import CatalogStore
 from acl_lineage_pipeline.catalog import Catalog, CatalogWriter
 from acl_lineage_pipeline.component import Delivery
 from acl_lineage_pipeline.errors import ConfigError, Retryable
@@ -89,7 +89,7 @@ def test_a_batch_that_fails_leaves_nothing_behind():
 
     database = in_memory()
     with pytest.raises(OSError):
-        Store(database).add(broken())
+        CatalogStore(database).add(broken())
     assert names(Catalog(database)) == []
 
 
@@ -101,7 +101,7 @@ def test_history_is_bounded_but_keeps_what_data_came_through():
         rows.append(write("kept", edge("pg", "b", "b"), job=f"sql:{n}"))
     database = in_memory()
     for row in rows:
-        Store(database, max_history=5).add(deliveries(row))
+        CatalogStore(database, max_history=5).add(deliveries(row))
     runs, names = (
         database.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
         for table in ("runs", "names")
@@ -148,7 +148,7 @@ def test_a_run_brings_the_kept_definition_that_the_file_lacks():
     definition = decode(define("table", ["a", "b"], masked=["b"]))
     run = decode(write("table", edge("pg", "a", "a")))
     database = in_memory()
-    Store(database).add([Delivery(run, {definition.target.id: definition})])
+    CatalogStore(database).add([Delivery(run, {definition.target.id: definition})])
     (grant,) = Catalog(database).access("table")
     assert grant.fields == {"a": "hidden", "b": "masked"}
 

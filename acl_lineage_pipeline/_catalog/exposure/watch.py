@@ -1,4 +1,4 @@
-"""A running service's own check of exposure: kept up to date, and each new finding told once."""
+"""Keeps a running service's exposure report up to date, and tells which findings are new."""
 
 import contextlib
 import os
@@ -20,7 +20,7 @@ _REST_FOR_EACH_SECOND = 10
 
 
 class Watch:
-    """Keeps the last report. Its methods block, and may be called from several threads."""
+    """Caches the latest report. Its methods block, and may be called from several threads."""
 
     def __init__(self, path: Path, policy_path: Path | None) -> None:
         self._path, self._policy_path = path, policy_path
@@ -31,7 +31,7 @@ class Watch:
         self._rests_until = 0.0
 
     def policy(self) -> Policy:
-        """Read again when the file has changed. Raises `ConfigError`."""
+        """Return the policy, read again if its file has changed. Raises `ConfigError`."""
         if self._policy_path:
             stamp = None
             with contextlib.suppress(OSError):
@@ -43,7 +43,11 @@ class Watch:
         return self._policy
 
     def report(self) -> ExposureReport:
-        """A long check slows delivery, so it gets a tenth of the time, and may lag meanwhile."""
+        """Return the report, computed again if the catalog, the policy or the day has changed.
+
+        A long check slows delivery, so it gets a tenth of the time, and the report may lag
+        meanwhile.
+        """
         if (last := self._report) and time.monotonic() < self._rests_until:
             return last
         with self._lock, Catalog.open(self._path) as catalog:
@@ -59,7 +63,10 @@ class Watch:
 
 
 def newly_found(database: sqlite3.Connection, report: ExposureReport) -> list[ExposedField]:
-    """The findings that the file had no note of. The caller commits the notes."""
+    """Return the findings that were not announced before, and note all as announced.
+
+    The caller commits the notes.
+    """
     rows = database.execute("SELECT subject, field, roles FROM announced")
     told = {(subject, field): roles for subject, field, roles in rows}
     new = []

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from acl_lineage_pipeline._catalog.lineage import Enters, Life, Lives, Walk, anywhere
+from acl_lineage_pipeline._catalog.lineage import Enters, Life, LifeGraph, Walk, anywhere
 from acl_lineage_pipeline._catalog.names import Names, known_field
 from acl_lineage_pipeline._catalog.records import StoredRecords
 from acl_lineage_pipeline._model import DatasetState
@@ -19,7 +19,7 @@ class Picked(NamedTuple):
     path: str
 
 
-class CatalogLives(Lives):
+class CatalogLives(LifeGraph):
     """Reads each record once, however many walks and cards one answer has."""
 
     def __init__(self, catalog: Catalog) -> None:

@@ -2,7 +2,7 @@
 
 from acl_lineage_pipeline._catalog.database import open_for_writing
 from acl_lineage_pipeline._catalog.format1 import upgrade
-from acl_lineage_pipeline._catalog.store import Store
+from acl_lineage_pipeline._catalog.store import CatalogStore
 from tests.catalog.facts import define, deliveries, edge, write
 
 DATASETS = 10_000
@@ -23,7 +23,7 @@ def rows():
 
 def fill(path):
     database = open_for_writing(path, 5, upgrade)
-    Store(database).add(deliveries(*rows()))
+    CatalogStore(database).add(deliveries(*rows()))
     database.close()
 
 
