@@ -97,7 +97,7 @@ def process(
     async def run() -> None:
         async with Standalone(config) as components:
             chain = await components.chain(pipeline)
-            for fact in facts:
+            for fact in chain.deriver.derive_each(facts):
                 for kept in chain.process([fact], tally):
                     take(kept)
 

@@ -119,7 +119,8 @@ async def _after(
     tally: Tally = Counter()
     for fact in source:
         for name, draft in drafts.items():
-            for processed in chains[name].process([fact], tally):
+            derived = list(chains[name].deriver.derive_each([fact], draft))
+            for processed in chains[name].process(derived, tally):
                 change = apply(draft, processed)
                 draft.changes.update(change.records)
                 touched[name].update(dict.fromkeys(change.effect.touched))

@@ -106,7 +106,11 @@ class Router:
                 }
                 if not tallies:
                     raise Busy("this receiver is in no pipeline")
-                parts = [NewFacts(p, p.chain.process(facts, tally)) for p, tally in tallies.items()]
+                parts = []
+                for pipeline, tally in tallies.items():
+                    derived = await pipeline.chain.deriver.derive(facts, pipeline.state)
+                    parts.append(NewFacts(pipeline, pipeline.chain.process(derived, tally)))
+                continue  # a reload or a stop may have begun meanwhile
             full = _without_room(parts)
             blocking = next((lane for lane in full if lane.pushes_back), None)
             if blocking and when_full == "refuse":

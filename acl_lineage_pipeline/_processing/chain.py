@@ -7,6 +7,7 @@ from typing import Any
 from .._formats.decode.check import checked
 from ..component import Processor
 from ..facts import Fact
+from .derivation import Deriver
 from .processors import Remover, Renamer
 
 Tally = Counter[tuple[Processor[Any], str]]
@@ -27,6 +28,8 @@ class Chain:
         self._last_plugin = max(
             (place for place, p in places if not isinstance(p, Remover | Renamer)), default=-1
         )
+        self.deriver = Deriver(self._renamed)
+        """New facts go through it before `process`."""
 
     @property
     def has_filters(self) -> bool:
@@ -79,6 +82,11 @@ class Chain:
                 return None
             kept = result
         return _with_raw_event(kept, fact) if fact._verbatim and relays else kept
+
+    def _renamed(self, fact: Fact) -> Fact:
+        for _, renamer in self._renamers:
+            fact = renamer.renamed(fact)
+        return fact
 
     def _spellings(self, fact: Fact, place: int) -> Sequence[Fact]:
         """A kept fact with the names that the processor at `place` would see in it today."""

@@ -1,0 +1,105 @@
+"""Parses SQL with sqlglot, within limits, into a tree that stays close to the text."""
+
+import logging
+import re
+import threading
+from functools import cache
+from typing import Any, NamedTuple
+
+from sqlglot import Dialect, exp
+
+from .relations import Name
+
+MAX_LENGTH = 500_000
+_MAX_NODES = 200_000
+_NODES_PER_TOKEN = 10
+"""Stops the parser's backtracking, which is exponential on some statements."""
+_TAKES_A_DATE_PART = re.compile(r"DATE|TIME|LAST_DAY|TRUNC")
+_WRITES = (exp.Into, exp.Insert, exp.Update, exp.Merge, exp.Delete, exp.Copy)
+
+Node = Any
+"""A node of sqlglot's tree, whose parts are untyped."""
+
+_parsing = threading.local()
+# sqlglot's warnings quote the statement, constants included.
+logging.getLogger("sqlglot").addFilter(lambda _: not getattr(_parsing, "active", False))
+
+
+class Script(NamedTuple):
+    """One or more parsed statements."""
+
+    statements: list[Node]
+    dialect: str
+    tables: tuple[Name, ...]
+    """The tables whose columns `trace` may need. Names of CTEs are among them."""
+    targets: tuple[Name, ...]
+    """The tables that the statements create or write."""
+    has_columns_expression: bool
+    is_query: bool
+    """It only reads."""
+
+
+def parse(sql: str, dialect: str) -> Script | None:
+    """Parse `sql` in one of `dialects.KNOWN`, or "". Return `None` if it is invalid or too big."""
+    if len(sql) > MAX_LENGTH:
+        return None
+    reader = Dialect.get_or_raise(dialect or ("spark" if "`" in sql else None))
+    _parsing.active = True
+    try:
+        tokens = reader.tokenize(sql)
+        limit = min(_MAX_NODES, 100 + _NODES_PER_TOKEN * len(tokens))
+        parser = _parser_class(type(reader), dialect == "duckdb")(dialect=reader, max_nodes=limit)
+        statements = [each for each in parser.parse(tokens, sql) if each]
+    except Exception:  # on odd SQL, sqlglot raises more than its own errors
+        return None
+    finally:
+        _parsing.active = False
+    tables: dict[Name, None] = {}
+    targets: dict[Name, None] = {}
+    has_columns_expression = False
+    for statement in statements:
+        target = target_of(statement)
+        if target and (name := name_of(target)):
+            targets[name] = None
+        for node in statement.find_all(exp.Table, exp.Columns, bfs=False):
+            if isinstance(node, exp.Columns):
+                has_columns_expression = True
+            elif not (node is target and isinstance(statement, exp.Create)):
+                tables[name_of(node)] = None
+    tables.pop((), None)
+    is_query = all(isinstance(each, exp.Query) and not each.find(*_WRITES) for each in statements)
+    return Script(
+        statements, dialect, tuple(tables), tuple(targets), has_columns_expression, is_query
+    )
+
+
+def target_of(statement: Node) -> Node | None:
+    """Return the node of the table that a statement creates or writes, if there is one."""
+    if not isinstance(statement, exp.Create | exp.Insert | exp.Update | exp.Merge | exp.Delete):
+        return None
+    target = statement.this.this if isinstance(statement.this, exp.Schema) else statement.this
+    return target if isinstance(target, exp.Table) else None
+
+
+def name_of(table: Node) -> Name:
+    """Return the parts of a table's name, or none if it is a function or a parameter."""
+    parts = table.parts
+    is_plain = all(isinstance(part, exp.Identifier) for part in parts)
+    return tuple(part.name for part in parts) if is_plain else ()
+
+
+@cache
+def _parser_class(dialect: type[Dialect], is_duckdb: bool) -> Any:
+    """Make a parser that leaves function calls and lambdas as they were written.
+
+    sqlglot rewrites calls for translation, which renames functions and can drop arguments. We keep
+    that only where a bare word is no column, as `day` in `dateadd(day, 1, d)`.
+    """
+    base: Any = dialect.parser_class
+    functions = {
+        name: builder
+        for name, builder in base.FUNCTIONS.items()
+        if (name == "COLUMNS" if is_duckdb else _TAKES_A_DATE_PART.search(name))
+    }
+    members = {"FUNCTIONS": functions, "_replace_lambda": lambda _self, body, _parameters: body}
+    return type("Parser", (base,), members)
