@@ -96,6 +96,7 @@ class Source:
 
     def _load(self, batch: "CatalogBatch") -> None:
         """Put the facts into a catalog, through the processors of `--config` if there is one."""
+        from .._processing.derivation import Deriver
         from ..component import Delivery
         from ..settings import Limits
 
@@ -110,7 +111,7 @@ class Source:
             if inputs.process(facts, config, pipeline, take):
                 self.failed = True
         else:
-            for fact in self._read(Limits()):
+            for fact in Deriver().derive_each(self._read(Limits())):
                 take(fact)
 
     def _read(self, limits: "Limits") -> Iterator["Fact"]:
