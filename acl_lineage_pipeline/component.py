@@ -97,6 +97,12 @@ class Intake(Protocol):
     def ignored(self, count: int = 1) -> None:
         """Count inputs that do not claim to be facts."""
 
+    def missed(self, since_ns: int | None, until_ns: int, reason: str) -> None:
+        """Report that the source lost facts made between two times, for the catalog's history.
+
+        With no `since_ns`, the gap begins at the last fact that the catalog has.
+        """
+
 
 class Host(Protocol):
     """The running service, as a component sees it."""
@@ -199,7 +205,10 @@ class Receiver(Component[C]):
         return False
 
     async def resend(self) -> str | None:
-        """Ask the source for every definition. The outcome, or `None` if there is none to ask."""
+        """Ask the source for every definition, and return `sent N` or what went wrong.
+
+        Returns `None` if there is no source to ask.
+        """
         return None
 
 
@@ -281,6 +290,8 @@ class Extension(Component[C]):
 
     listens: ClassVar[bool] = False
     """It opens a port, so commands that run beside a service (`send`, `doctor`) leave it off."""
+    _takes_commands: ClassVar[bool] = False
+    """Its config is a listener's, and that port serves `status`, `flush` and `resend`."""
 
 
 class SecretService(Extension[C], abc.ABC):

@@ -16,7 +16,7 @@ from .._service.components import storage_spec
 from .._storage import database
 from .._text import printable
 from ..errors import ConfigError
-from . import common, kept
+from . import common
 
 _FORMAT_VERSION = 1
 _MANIFEST = "backup.json"
@@ -31,7 +31,7 @@ def backup(directory: Path, files: Sequence[str], assignments: Sequence[str]) ->
     The service may be running. To restore, stop it and put each file back where backup.json says,
     with no -wal or -shm file beside it.
     """
-    config = kept.config_of(files, assignments)
+    config = common.load_without_listeners(files, assignments)
     originals = _files_of(config)
     if config.default_store and not config.default_store.directory.exists():
         originals.pop(database.FILE_NAME, None)  # only `send` has used this config

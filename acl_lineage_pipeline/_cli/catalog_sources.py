@@ -83,7 +83,7 @@ class Source:
         import msgspec
 
         from .._catalog.questions import Refusal
-        from .remote import Address
+        from .address import Address
 
         address = Address(self.configs, self.endpoint, self.ca_file, self.cert_file)
         body = address.post(_ROUTE, msgspec.json.encode(question), _SECONDS_TO_ANSWER)

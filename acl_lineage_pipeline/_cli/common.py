@@ -14,11 +14,11 @@ from typing import Any, TypeVar
 import click
 
 from .._config.defaults import default_config
-from .._config.loader import Source
+from .._config.loader import Source, load
 from .._config.model import Config, LogsConfig
 from .._service.logs import ROOT
 from .._service.loops import new_loop
-from .._service.service import Service
+from .._service.service import Service, without_listeners
 from .._service.status import problems
 from .._text import printable
 
@@ -40,6 +40,15 @@ def config_options(command: F) -> F:
 
 def sources(files: Sequence[str]) -> list[Source]:
     return [file.removeprefix("file:") for file in files] or [default_config()]
+
+
+def load_without_listeners(files: Sequence[str], assignments: Sequence[str]) -> Config:
+    """Load a service's config for a command that takes in no facts and opens no port."""
+    config = load(
+        sources(files), assignments, needs=["exporters"], skips=["receivers"], default_store=True
+    )
+    set_up_logging(config.service.telemetry.logs)
+    return without_listeners(config)
 
 
 def say_warnings(config: Config) -> None:

@@ -1,26 +1,23 @@
 """`acl-lineage dead-letters`."""
 
-import asyncio
 import contextlib
 import json
+import shlex
 import sqlite3
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import click
 
-from .._config.loader import load
-from .._config.model import Config
-from .._service.components import storage_spec
+from .._service.commands import RetryLetters
 from .._service.dead_letters import summary
-from .._service.service import without_listeners
 from .._storage import codec, database, letters
 from .._storage.space import Space
 from .._text import printable
 from ..errors import ConfigError
 from . import common
-from .send import drain
+from .address import Address
+from .carriers import Alone, carrier_for, existing_store, load_extensions
 
 _PAGE = 64
 _exporter_option = click.option("--exporter", metavar="ID", help="Only this exporter's.")
@@ -35,32 +32,17 @@ def dead_letters() -> None:
     """
 
 
-def _directory(config: Config) -> Path:
-    spec = storage_spec(config)
-    if spec is None:
-        raise ConfigError("dead letters need `file_storage`; name the service's --config")
-    return Path(spec.config.directory)
-
-
-def _storage_only(files: Sequence[str], assignments: Sequence[str]) -> Config:
-    skips = ["receivers", "processors", "exporters"]
-    return load(common.sources(files), assignments, needs=[], skips=skips, default_store=True)
-
-
 @contextlib.contextmanager
-def _opened(config: Config) -> Iterator[sqlite3.Connection]:
-    path = _directory(config) / database.FILE_NAME
-    if not path.exists():
-        raise ConfigError(f"there is no store at {path}")
-    with contextlib.closing(database.connect(path.parent)) as db:
+def _opened(
+    files: Sequence[str], assignments: Sequence[str]
+) -> Iterator[tuple[sqlite3.Connection, Space]]:
+    """Open a config's store beside its service, with the means to free space in it."""
+    directory = existing_store(load_extensions(files, assignments))
+    with contextlib.closing(database.connect(directory)) as db:
         try:
-            yield db
+            yield db, Space(db, directory, max_size=0)  # these commands add nothing
         except sqlite3.Error as error:
-            raise ConfigError(f"{path}: {error}") from None
-
-
-def _space(db: sqlite3.Connection, config: Config) -> Space:
-    return Space(db, _directory(config), max_size=0)  # these commands add nothing
+            raise ConfigError(f"{directory / database.FILE_NAME}: {error}") from None
 
 
 @dead_letters.command("list")
@@ -72,7 +54,7 @@ def list_letters(
 ) -> None:
     """List them with their reasons, newest first."""
     count, before = 0, 2**62
-    with _opened(_storage_only(files, assignments)) as db:
+    with _opened(files, assignments) as (db, _):
         while rows := letters.newest(db, exporter, _PAGE, before=before):
             count, before = count + len(rows), rows[-1][0]
             for row in rows:
@@ -95,53 +77,43 @@ def retry(
     ids: Sequence[int], files: Sequence[str], assignments: Sequence[str], exporter: str | None
 ) -> None:
     """Give these, or all, a second try: by the running service, or else by this command."""
-    storage = _storage_only(files, assignments)
-    with _opened(storage) as db:
-        count = letters.mark_chosen(db, _space(db, storage), exporter, ids)
+    with _opened(files, assignments) as (db, space):
         newest = letters.newest(db, exporter, 1)
-    missing = _report_missing(ids, count)
-    if not count:
+        last = newest[0][0] if newest else 0
+        names = [name for name in letters.counts(db) if exporter in (None, name)]
+        chosen = {name: count for name in names if (count := letters.count(db, name, ids, last))}
+        failed = _report_missing(ids, letters.mark_chosen(db, space, exporter, ids))
+    if not chosen:
         click.echo("0 retried")
-        raise SystemExit(int(missing))
-    try:
-        database.lock(_directory(storage)).close()
-    except database.InUse:
-        click.echo(f"{count} handed to the running service")
-        raise SystemExit(int(missing)) from None
-    config = load(
-        common.sources(files),
-        assignments,
-        needs=["exporters"],
-        skips=["receivers"],
-        default_store=True,
-    )
-    status = common.run_loop(_deliver(without_listeners(config)))
-    failed = common.report_problems(status)
-    with _opened(storage) as db:
-        left = letters.count(db, exporter, ids, last=newest[0][0])
+        raise SystemExit(int(failed))
+
+    carrier = carrier_for(RetryLetters, Address(files), assignments)
+    result = carrier.run(RetryLetters(wait=isinstance(carrier, Alone)))
+    for name in sorted(chosen.keys() - set(result.served)):
+        failed = True
+        common.say(
+            f"{chosen.pop(name)} not retried: the service has no exporter `{name}` with a stored "
+            "queue. They are sent once it has one with that id again; to delete them instead, run "
+            f"`dead-letters discard --all --exporter {shlex.quote(name)}`"
+        )
+    if not isinstance(carrier, Alone):
+        click.echo(f"{sum(chosen.values())} handed to the running service")
+        raise SystemExit(int(failed))
+
+    failed |= common.report_problems(result.status)
+    with _opened(files, assignments) as (db, _):
+        left = sum(letters.count(db, name, ids, last) for name in chosen)
     if left:
         common.say(f"{left} could not be queued; `dead-letters list` has them")
-    sent = sum(counters["sent"] for counters in status["exporters"].values())
-    click.echo(f"{count - left} retried, {sent} sent")
-    raise SystemExit(int(failed or bool(left) or missing))
+    sent = sum(counters["sent"] for counters in result.status["exporters"].values())
+    click.echo(f"{sum(chosen.values()) - left} retried, {sent} sent")
+    raise SystemExit(int(failed or bool(left)))
 
 
 def _report_missing(ids: Sequence[int], found: int) -> bool:
     if missing := len(set(ids)) - found if ids else 0:
         common.say(f"{missing} of these ids name no dead letter")
     return bool(missing)
-
-
-async def _deliver(config: Config) -> dict[str, Any]:
-    stop = common.stop_requested()
-    async with common.serving(config, stop) as service:
-
-        async def work() -> None:
-            await asyncio.gather(*service.requeue_dead_letters())
-            await drain(service)
-
-        await common.unless_stopped(work(), stop)
-    return service.status()
 
 
 @dead_letters.command()
@@ -159,9 +131,7 @@ def discard(
     """Delete these for good. Nothing else ever deletes a dead letter."""
     if bool(ids) == everything:
         raise click.UsageError("give either ids or --all")
-    storage = _storage_only(files, assignments)
-    with _opened(storage) as db:
-        space = _space(db, storage)
+    with _opened(files, assignments) as (db, space):
         count = letters.discard_chosen(db, space, exporter, ids)
         with contextlib.suppress(sqlite3.Error):  # the service would give it back later
             while space.give_back():

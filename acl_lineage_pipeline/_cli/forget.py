@@ -4,15 +4,17 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import attrs
 import click
 
 from .._config.model import Config
+from .._service.commands import Forget
 from .._service.forgetting import Selection
 from .._service.standalone import Standalone
 from .._text import printable
 from ..facts import DatasetId
 from . import common, kept
+from .address import Address
+from .carriers import carrier_for, existing_store
 
 
 @click.command()
@@ -38,8 +40,8 @@ def forget(
     """
     if not (datasets or namespaces):
         raise click.UsageError("give --dataset or --namespace")
-    config = kept.config_of(files, assignments)
-    kept.storage_of(config)
+    config = common.load_without_listeners(files, assignments)
+    existing_store(config)
     selection = Selection(list(datasets), list(namespaces))
     if not common.run_loop(_show_what_goes(config, selection, from_backends)):
         common.say("nothing matches")
@@ -48,9 +50,8 @@ def forget(
         if not sys.stdin.isatty():
             raise click.UsageError("nothing is forgotten yet: there is no terminal, so add --yes")
         click.confirm("Forget these for good?", abort=True, err=True)
-    request = {"command": "forget", "from_backends": from_backends} | attrs.asdict(selection)
-    result = kept.carry_out(config, request, lambda progress: None)
-    for place, count in (*result["state"].items(), *result["backends"].items()):
+    result = carrier_for(Forget, Address(files), assignments).run(Forget(selection, from_backends))
+    for place, count in (*result.state.items(), *result.backends.items()):
         click.echo(printable(f"{place}: {count} forgotten"))
 
 

@@ -18,6 +18,7 @@ from .._text import printable
 from ..errors import ConfigError
 from ..facts import DatasetId
 from . import common, inputs, kept
+from .carriers import existing_store
 
 _SIGNS = {"add": ("+", "green"), "change": ("~", "yellow"), "remove": ("-", "red")}
 _UNKNOWN_NAMED = 10
@@ -67,9 +68,9 @@ def plan(
     With files it is a dry run of their facts. With none it compares each catalog with the kept
     state. Exit 0: in step. 1: there are differences. 2: it could not tell.
     """
-    config = kept.config_of(files, assignments)
+    config = common.load_without_listeners(files, assignments)
     if not paths:
-        kept.storage_of(config)
+        existing_store(config)
     counters: Counter[str] = Counter()
     outcomes = common.run_loop(_plan(config, exporter, paths, counters))
     if as_json:

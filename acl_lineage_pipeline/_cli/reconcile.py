@@ -2,15 +2,18 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import click
 
-from .._service.requests import Json
+from .._service.commands import Progress, Reconcile
+from .._service.reconcile import Report
 from .._service.standalone import Standalone
 from .._text import printable
 from ..errors import ConfigError
 from . import common, kept
+from .address import Address
+from .carriers import carrier_for
 
 
 @click.command()
@@ -21,41 +24,46 @@ def reconcile(files: Sequence[str], assignments: Sequence[str], exporter: str | 
 
     A running service does the work, behind its live facts; with none, this command does.
     """
-    config = kept.config_of(files, assignments)
+    config = common.load_without_listeners(files, assignments)
     names = kept.catalogs_of(Standalone(config), config, exporter)
     if not names:
         raise ConfigError("the config has no catalog's exporter on its native route")
     with _progress_bars(names) as progress:
-        result = kept.carry_out(config, {"command": "reconcile", "exporters": names}, progress)
-    for report in result["reports"]:
-        click.echo(printable(f"{report['exporter']}: {_in_words(report)}"))
-    raise SystemExit(int(any(report["error"] or report["failed"] for report in result["reports"])))
+        reports = carrier_for(Reconcile, Address(files), assignments).run(
+            Reconcile(names), progress
+        )
+    for report in reports:
+        click.echo(printable(f"{report.exporter}: {_in_words(report)}"))
+    raise SystemExit(int(any(report.error or report.failed for report in reports)))
 
 
-def _in_words(report: Json) -> str:
-    if report["error"]:
-        return f"not finished: {report['error']}"
-    compared = f"{report['compared']} datasets compared"
-    if not report["drift"]:
+def _in_words(report: Report) -> str:
+    if report.error:
+        return f"not finished: {report.error}"
+    compared = f"{report.compared} datasets compared"
+    if not report.drift:
         return f"in step, {compared}"
-    failed = f"; {report['failed']} failed, and the log says why" if report["failed"] else ""
-    return f"{compared}, {report['drift']} differed, {report['sent']} sent again{failed}"
+    failed = f"; {report.failed} failed, and the log says why" if report.failed else ""
+    return f"{compared}, {report.drift} differed, {report.sent} sent again{failed}"
 
 
 @contextlib.contextmanager
-def _progress_bars(names: list[str]) -> Iterator[Callable[[Json], None]]:
+def _progress_bars(names: list[str]) -> Iterator[Progress]:
     from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress, TextColumn
+    from rich.progress import MofNCompleteColumn, TextColumn
+    from rich.progress import Progress as Bars
 
-    _, *bar = Progress.get_default_columns()
+    _, *bar = Bars.get_default_columns()
     columns = TextColumn("{task.description}", markup=False), *bar, MofNCompleteColumn()
-    with Progress(
+    with Bars(
         *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
     ) as bars:
         tasks = {name: bars.add_task(printable(name), total=None) for name in names}
 
-        def show(reports: Json) -> None:
-            for name, report in reports.items():
-                bars.update(tasks[name], total=report["datasets"], completed=report["compared"])
+        def show(reports: list[Report]) -> None:
+            for report in reports:
+                bars.update(
+                    tasks[report.exporter], total=report.datasets, completed=report.compared
+                )
 
         yield show

@@ -5,7 +5,6 @@ import contextlib
 import queue
 import sys
 import threading
-import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -18,17 +17,18 @@ from .._config import tree
 from .._config.defaults import default_config
 from .._config.loader import load
 from .._config.model import Config
+from .._service.patience import drain
 from .._service.service import Service, without_listeners
 from .._storage import database
 from ..component import in_thread
 from ..facts import Fact
 from . import common, inputs
+from .carriers import is_in_use
 
 _BATCH_FACTS = 256
 _BATCH_BYTES = 4 << 20
 _READ_AHEAD = 2048
 _RETRIES = 3
-_OUTAGE_PATIENCE_SECONDS = 15.0
 
 
 @click.command()
@@ -78,12 +78,9 @@ def _is_free(directory: Path) -> bool:
     """
     if not (directory / database.FILE_NAME).exists():
         return False
-    try:
-        database.lock(directory).close()
-    except database.InUse:
+    if in_use := is_in_use(directory):
         common.say("warning: this config's service is running, and will not learn of these facts")
-        return False
-    return True
+    return not in_use
 
 
 def _giving_up(config: Config) -> Config:
@@ -110,7 +107,8 @@ async def _send(config: Config, paths: Sequence[str]) -> tuple[dict[str, Any], b
             async for batch in _from_pipe(source) if source.size is None else _from_files(source):
                 await intake.submit(batch)
                 await _keep_pace(service)
-            await drain(service)
+            if left := await drain(service.flush, list(service.lanes.values())):
+                common.say(f"no answer from the backend: {left} facts stay in the stored queue")
 
         with _progress(service, source) if sys.stderr.isatty() else contextlib.nullcontext():
             finished = await common.unless_stopped(deliver(), stop)
@@ -122,21 +120,6 @@ async def _keep_pace(service: Service) -> None:
     lanes = service.lanes.values()
     while all(not lane.queue.durable and lane.fill > _READ_AHEAD for lane in lanes):
         await asyncio.sleep(0.02)
-
-
-async def drain(service: Service) -> None:
-    """Wait out the retries. A stored queue would wait out an outage for ever, so it is left."""
-    lanes = service.lanes.values()
-    left, since = 0, time.monotonic()
-    while not await service.flush(2.0):
-        if left != (left := sum(lane.fill for lane in lanes)):
-            since = time.monotonic()
-        # A long fill leaves the queue empty between its chunks, which is no outage.
-        stalled = left and all(lane.is_waiting_out_an_outage for lane in lanes if lane.fill)
-        if stalled and time.monotonic() - since > _OUTAGE_PATIENCE_SECONDS:
-            kind = "stored " if all(lane.queue.durable for lane in lanes if lane.fill) else ""
-            common.say(f"no answer from the backend: {left} facts stay in the {kind}queue")
-            return
 
 
 async def _from_files(facts: Iterable[Fact]) -> AsyncIterator[list[Fact]]:

@@ -11,6 +11,8 @@ from collections.abc import Coroutine, Sequence
 from functools import partial
 from typing import Any, Self
 
+import attrs
+
 from .._config.model import Config
 from .._delivery.admission import AppliedFact, Redelivery
 from .._delivery.counters import LOSSES
@@ -58,6 +60,15 @@ def definition_of(view: StateView, key: Key, *, or_drop: bool = False) -> Applie
     return AppliedFact(fact, Effect(touched=(key,), repair=True))
 
 
+@attrs.frozen
+class Outcome:
+    """How far a backfill, or a source's resend, has come."""
+
+    text: str
+    """As the status shows it, such as `running` or `sent 8`."""
+    succeeded: bool = False
+
+
 class Backfill:
     """Queues datasets from the state in one lane, and counts their outcomes.
 
@@ -77,10 +88,10 @@ class Backfill:
     def __exit__(self, *_: object) -> None:
         self._lane.receipts.discard(self._receipt)
 
-    def __str__(self) -> str:
+    def outcome(self) -> Outcome:
         if not (self.lost or self.rejected):
-            return f"sent {self.sent}"
-        return f"failed: {self.sent} sent, {self.rejected} rejected, {self.lost} lost"
+            return Outcome(f"sent {self.sent}", succeeded=True)
+        return Outcome(f"failed: {self.sent} sent, {self.rejected} rejected, {self.lost} lost")
 
     @property
     def sent(self) -> int:
@@ -151,9 +162,9 @@ class Backfiller:
         self._assembly = assembly
         self._tasks = tasks
         self._running: dict[str, asyncio.Task[Any]] = {}
-        self._outcomes: dict[str, str] = {}
+        self._outcomes: dict[str, Outcome] = {}
 
-    def status(self, lane: Lane) -> str | None:
+    def status(self, lane: Lane) -> Outcome | None:
         """Return how the lane's last backfill went, which the status shows as `bootstrap`."""
         return self._outcomes.get(lane.id)
 
@@ -172,12 +183,13 @@ class Backfiller:
             if source and self._stored(_COPIED, name) is None:
                 self._track(self._fill_from(name, source))
 
-    async def resend(self) -> dict[str, str]:
+    async def resend(self) -> dict[str, Outcome]:
         """Have the nodes and the state send everything again. Returns each component's outcome."""
         outcomes = {}
         for name, receiver in list(self._assembly.instances["receivers"].items()):
-            if (outcome := await receiver.component.resend()) is not None:
-                outcomes[name] = outcome
+            if (text := await receiver.component.resend()) is not None:
+                # A plugin answers in text, which by its contract starts like this on success.
+                outcomes[name] = Outcome(text, succeeded=text.startswith("sent"))
         backfills = {
             name: self._start(lane, resend=True)
             for name, lane in self._assembly.lanes.items()
@@ -187,7 +199,7 @@ class Backfiller:
             self._assembly.lanes[name].retry_now()
         if backfills:
             await asyncio.wait(backfills.values(), timeout=_RESEND_SECONDS)
-        return outcomes | {name: self._outcomes.get(name, "removed") for name in backfills}
+        return outcomes | {name: self._outcomes.get(name, Outcome("removed")) for name in backfills}
 
     def _only_fed_by(self, lane: Lane, receivers: set[str]) -> bool:
         feeding = self._assembly.router.feeding(lane)
@@ -242,7 +254,7 @@ class Backfiller:
         backend = (lane.exporter.backend or "").encode()
         has_work = any(kept.values())
         if has_work or resend:
-            self._outcomes[lane.id] = "running"
+            self._outcomes[lane.id] = Outcome("running")
         if has_work and not resend:
             await self._store(_BACKFILLED, lane.id, None)
         with Backfill(self._assembly.router, lane) as backfill:
@@ -252,7 +264,7 @@ class Backfiller:
                 await self._store(_BACKFILLED, lane.id, backend)
             await backfill.until_arrived()
         if has_work or resend:
-            self._outcomes[lane.id] = str(backfill)
+            self._outcomes[lane.id] = backfill.outcome()
         if backfill.lost and not (lane.queue.durable and self._was_backfilled(lane)):
             self._running[lane.id] = self._tasks.start(self._start_later(lane))
         elif backfill.sent or not backfill.rejected:

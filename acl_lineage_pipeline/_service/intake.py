@@ -8,6 +8,7 @@ from functools import partial
 from .._delivery.entry import Ticket
 from .._delivery.router import Router, WhenFull
 from .._formats.decode.check import checked
+from .._sync import CatalogExporter
 from .._text import place_of
 from ..errors import Busy, InvalidFact
 from ..facts import Fact
@@ -84,3 +85,9 @@ class Intake:
 
     def ignored(self, count: int = 1) -> None:
         self.counters["ignored"] += count
+
+    def missed(self, since_ns: int | None, until_ns: int, reason: str) -> None:
+        lanes = {lane for each in self._router.fed_by(self._receiver) for lane in each.lanes}
+        for lane in lanes:
+            if isinstance(lane.exporter, CatalogExporter):
+                lane.exporter.note_gap(since_ns, until_ns, f"{self._receiver}: {reason}")

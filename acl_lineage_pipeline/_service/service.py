@@ -21,9 +21,9 @@ from .._text import place_of
 from ..component import Exporter, Extension, in_thread
 from ..errors import Busy, ConfigError
 from ..facts import Fact
-from . import dead_letters, operations, requests
+from . import commands, dead_letters, mailbox
 from .assembly import RECEIVER_STOP_SECONDS, Assembly, Changeover
-from .backfill import Backfiller
+from .backfill import Backfiller, Outcome
 from .components import SHUTDOWN_SECONDS, Instance, end
 from .intake import Intake
 from .logs import ComponentLogger
@@ -185,9 +185,9 @@ class Service:
             await asyncio.sleep(_STORE_POLL_SECONDS)
             await self._assembly.router.save_states()
             with contextlib.suppress(Busy):
-                for name, request in (await requests.take(store)).items():
-                    perform = partial(operations.perform, self)
-                    self._tasks.start(requests.serve(store, name, request, perform))
+                for name, command in (await mailbox.take(store)).items():
+                    answer = partial(commands.answer, self, command)
+                    self._tasks.start(mailbox.serve(store, name, answer))
             if store.dead_letters:
                 with contextlib.suppress(Busy):
                     await store.notice_outside_changes()
@@ -228,7 +228,11 @@ class Service:
             return False
 
     async def resend(self) -> dict[str, str]:
-        """Send everything again: the nodes' definitions, and what the state holds."""
+        """Do what `resend_outcomes` does, and return the outcomes as text, as `Host` promises."""
+        return {name: outcome.text for name, outcome in (await self.resend_outcomes()).items()}
+
+    async def resend_outcomes(self) -> dict[str, Outcome]:
+        """Send the nodes' definitions and the state again. Returns each component's outcome."""
         return await self._backfiller.resend()
 
     async def reconcile(
@@ -297,7 +301,14 @@ class Service:
                 self._tasks.start(self._unjoined.refresh(pipelines))
 
     def _repairs_of(self, lane: Lane) -> dict[str, Any]:
-        return {"bootstrap": self._backfiller.status(lane), **self._reconciler.status(lane)}
+        backfill = self._backfiller.status(lane)
+        bootstrap = backfill and backfill.text
+        if backfill is None or backfill.succeeded:  # then a node's own resend is of more interest
+            receivers = self._assembly.instances["receivers"]
+            for pipeline in self._assembly.router.feeding(lane):
+                for name in receivers.keys() & pipeline.receivers:
+                    bootstrap = receivers[name].status().get("bootstrap") or bootstrap
+        return {"bootstrap": bootstrap, **self._reconciler.status(lane)}
 
     async def stop(self, *last_intake: Awaitable[object]) -> None:
         """Stop within two seconds, whatever the backends do. `last_intake` may still submit."""

@@ -22,13 +22,9 @@ def status_of(
         status["extensions"][assembly.storage.spec.id] = assembly.storage.status()
     for name, lane in assembly.lanes.items():
         own = status["exporters"][name]
-        exporter = {"url": None, "key": "none"} | own | lane.status() | more_of(lane)
-        is_settled = (exporter["bootstrap"] or "sent").startswith("sent")
-        for pipeline in assembly.router.feeding(lane) if is_settled else ():
-            for receiver in pipeline.receivers:
-                bootstrap = status["receivers"].get(receiver, {}).get("bootstrap")
-                exporter["bootstrap"] = bootstrap or exporter["bootstrap"]
-        status["exporters"][name] = exporter
+        status["exporters"][name] = (
+            {"url": None, "key": "none"} | own | lane.status() | more_of(lane)
+        )
     status["pipelines"] = {n: _of_pipeline(each) for n, each in assembly.router.pipelines.items()}
     return status
 

@@ -73,6 +73,9 @@ class _Intake:
     def invalid(self, place: str, reason: str) -> None:
         self.wrong.append(f"{place}: {reason}")
 
+    def missed(self, since_ns: int | None, until_ns: int, reason: str) -> None:
+        pass
+
     def ignored(self, count: int = 1) -> None:
         pass
 

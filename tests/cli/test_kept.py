@@ -7,7 +7,7 @@ import sqlite3
 
 import pytest
 
-from acl_lineage_pipeline._service import requests
+from acl_lineage_pipeline._service import commands, mailbox
 from acl_lineage_pipeline._storage import database
 from acl_lineage_pipeline.errors import ConfigError
 from tests.backends.adapter import Grant
@@ -152,9 +152,9 @@ def test_a_backend_that_cannot_be_read_is_not_drift(site):
 
 
 def test_a_request_that_nobody_takes_is_withdrawn(tmp_path, monkeypatch):
-    monkeypatch.setattr(requests, "_PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(mailbox, "_PATIENCE_SECONDS", 0.2)
     database.create(tmp_path)
     with contextlib.closing(database.connect(tmp_path)) as db:
         with pytest.raises(ConfigError, match="does not answer"):
-            requests.ask(db, {"command": "forget"}, print)
+            mailbox.ask(db, commands.Resend(), print)
         assert not db.execute("SELECT * FROM state").fetchall()

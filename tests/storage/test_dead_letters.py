@@ -1,3 +1,4 @@
+import contextlib
 import json
 
 import pytest
@@ -156,6 +157,27 @@ class TestCommands:
 
             listed = cli("dead-letters", "list", "--json", "--config", config)
             assert json.loads(listed.stdout)["id"] == 1
+
+    @pytest.mark.parametrize("is_running", [False, True])
+    def test_a_retry_for_an_exporter_that_is_gone_says_what_to_do(self, config, sink, is_running):
+        before = config.read_text()
+        config.write_text(before.replace("openlineage", "openlineage/new"))
+        with Pipeline.from_yaml(config) if is_running else contextlib.nullcontext():
+            result = cli("dead-letters", "retry", "--config", config)
+        assert (result.returncode, result.stdout[:2]) == (1, "0 ")
+        assert "3 not retried: the service has no exporter `openlineage`" in result.stderr
+        sink.answer = lambda request: 201
+        config.write_text(before)
+        with Pipeline.from_yaml(config):
+            wait_until(lambda: self.sent_runs(sink) == by_time(self.rejected))
+
+    def test_status_flush_and_resend_need_no_port(self, config, sink):
+        assert "Is the service running" in cli("resend", "--config", config).stderr
+        with Pipeline.from_yaml(config):
+            assert cli("resend", "--config", config).stdout == "openlineage: sent 8\n"
+            assert cli("flush", "--config", config).stdout == "flushed\n"
+            status = json.loads(cli("status", "--json", "--config", config).stdout)
+        assert status["exporters"]["openlineage"]["dead_letters"] == 3
 
     def test_discarding_everything_must_be_asked_for(self, config):
         assert cli("dead-letters", "discard", "--config", config).returncode == 2

@@ -1,17 +1,20 @@
 """The extension that serves the status, its routes and the web page."""
 
 from collections.abc import Callable, Mapping
+from typing import cast
 
 import attrs
+import msgspec
 from aiohttp import web
 
+from acl_lineage_pipeline._service import commands
 from acl_lineage_pipeline.component import Context, Extension
 from acl_lineage_pipeline.listener import Listener, ListenerConfig, host_and_port
 from acl_lineage_pipeline.settings import setting
 
 from ._browse import Browser
 from ._files import page_files
-from ._guards import asking, changing, reading
+from ._guards import asking, changing, reading, refuse_strangers
 from ._letters import dead_letters
 from ._tail import Tail
 from ._web import answer, number, offset_in
@@ -34,6 +37,7 @@ class StatusExtension(Extension[StatusConfig]):
 
     Config = StatusConfig
     listens = True
+    _takes_commands = True
 
     def __init__(self, config: StatusConfig, context: Context) -> None:
         super().__init__(config, context)
@@ -55,6 +59,7 @@ class StatusExtension(Extension[StatusConfig]):
         routes = [
             *(web.get(p, reading(self.config, h)) for p, h in (public | private).items()),
             *(web.post(p, changing(self.config, h)) for p, h in actions.items()),
+            web.post("/command", asking(self.config, self._command)),
             web.post("/catalog/ask", asking(self.config, self._browser.answer_command)),
         ]
         self._listener = Listener(
@@ -92,6 +97,18 @@ class StatusExtension(Extension[StatusConfig]):
 
     async def _dead_letters(self, request: web.Request) -> web.Response:
         return answer(await dead_letters(self.context.host, offset_in(request)))
+
+    async def _command(self, request: web.Request) -> web.Response:
+        try:
+            command = commands.decode_command(await request.read())
+        except msgspec.DecodeError as error:
+            raise web.HTTPBadRequest(text=f"not a command: {error}") from None
+        if not commands.TABLE[type(command)].by_port:
+            raise web.HTTPForbidden(text="this command reaches a service only through its store")
+        if not isinstance(command, commands.Status):
+            refuse_strangers(self.config)
+        body = await commands.answer(cast(commands.Operable, self.context.host), command)
+        return web.Response(body=body, content_type="application/json")
 
     async def _flush(self, request: web.Request) -> web.Response:
         timeout = number(request, "timeout", _FLUSH_TIMEOUT, most=_LONGEST_FLUSH)

@@ -57,11 +57,17 @@ def asking(config: ListenerConfig, handler: Handler) -> Handler:
 def changing(config: ListenerConfig, handler: Handler) -> Handler:
     """For a POST that makes the service do something."""
 
-    async def refuse(_request: web.Request) -> web.StreamResponse:
-        raise web.HTTPForbidden(text="off loopback, this route needs `auth` to be set")
+    async def guarded(request: web.Request) -> web.StreamResponse:
+        refuse_strangers(config)
+        return await handler(request)
 
-    is_guarded = config.authenticates or config.loopback
-    return asking(config, handler) if is_guarded else reading(config, refuse)
+    return asking(config, guarded)
+
+
+def refuse_strangers(config: ListenerConfig) -> None:
+    """Raise a 403 if any machine may call this listener, as with `auth: none` beyond loopback."""
+    if not (config.authenticates or config.loopback):
+        raise web.HTTPForbidden(text="off loopback, this route needs `auth` to be set")
 
 
 def _is_ours(host: str, config: ListenerConfig) -> bool:
