@@ -29,6 +29,11 @@ __all__ = [
 DatasetId = tuple[str, str]
 """A dataset's namespace and name."""
 
+TABLE_EDGE = "TABLE"
+"""The `type` of an edge that names no field, and only says which output a source went into."""
+RENAME_EDGE = "RENAME"
+"""The `subtype` of a table edge whose source is the name that its target had before."""
+
 _UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _GUESSERS = re.compile(r"\b(?:dbt|airflow|sqlmesh)\b", re.IGNORECASE)
 
@@ -197,6 +202,12 @@ class Dataset:
     details: DatasetDetails | None = None
     derivation: Derivation | None = None
     """Set on an output whose lineage we derived from the run's SQL."""
+    rebuilt: str = ""
+    """`table` or `view` for a dbt model that each run makes anew, so that nothing earlier stays."""
+    partial_schema: bool = False
+    """Whether `schema` may leave columns out, and list some that do not exist, as dbt's does."""
+    explicit_lineage: bool = False
+    """Whether the edges into this output name all its sources, as a `lineage` facet's do."""
 
     @property
     def id(self) -> DatasetId:
@@ -271,6 +282,10 @@ class Origin:
     """BATCH or STREAMING, from the `jobType` facet, as are the next two."""
     integration: str = ""
     job_type: str = ""
+    snapshot: bool = False
+    """Whether each event states the whole run, as the `emissionPattern` of `jobType` can say."""
+    untyped: bool = False
+    """Whether the event had no `eventType`."""
     _facets: tuple[_KeptFacet, ...] = attrs.field(default=(), repr=False)
     """The kept facets of the run and the job."""
     _facets_dropped: int = attrs.field(default=0, eq=False, repr=False)

@@ -11,7 +11,18 @@ from msgspec.structs import replace
 from .._model import DatasetState, Key, frozen
 from .._model.columns import Columns, merged
 from .._model.names import key_of
-from .._model.state import SOURCE, FrozenSource, Grant, Input, StoredEdge, StoredLineage, Version
+from .._model.state import (
+    SOURCE,
+    Completeness,
+    FrozenSource,
+    Grant,
+    InForce,
+    Input,
+    Life,
+    StoredEdge,
+    StoredLineage,
+    Version,
+)
 from ..facts import Dataset, Field, Job
 from .database import create
 from .journal import Snapshot
@@ -91,8 +102,13 @@ class _Reader:
             if not row.dropped:
                 yield self._life(number)
             elif row.key not in live:
-                state = replace(self._blank(row), status="dropped", lifecycle="DROP")
-                yield replace(state, version=version, ended=version, writes_complete=True)
+                state = replace(self._blank(row), status="dropped", in_force=InForce("DROP"))
+                yield replace(
+                    state,
+                    version=version,
+                    life=Life(last_drop=version),
+                    complete=Completeness(writes=True),
+                )
         for namespace, alias, kind in self._execute("SELECT * FROM sources").fetchall():
             state = DatasetState((SOURCE, namespace, alias), alias, kind, True, "live")
             yield replace(state, defined_by="node", version=version, named_by_node=True)
@@ -120,11 +136,12 @@ class _Reader:
             defined_by="node",
             version=self._version,
             definition=definition or StoredLineage(),
-            definition_complete=bool(columns),
-            columns_complete=bool(columns),
+            complete=Completeness(columns=bool(columns), definition=bool(columns)),
             defined_columns=len(columns),
             grants=self._grants(number, Columns(columns), is_bound=definition is not None),
-            digest=b"format 1" if columns else b"",
+            in_force=InForce(digest=b"format 1", columns_listed_at=self._version)
+            if columns
+            else InForce(),
         )
 
     def _columns(self, number: int) -> tuple[Field, ...]:
@@ -206,7 +223,7 @@ class _Reader:
         source = Input(row.key, row.dataset, links)
         if by_name or not row.dropped:
             return source
-        return frozen.remember(source, self._ended_life(number), "dropped", known)
+        return frozen.freeze(source, self._ended_life(number), "dropped", known)
 
     def _ended_life(self, number: int) -> list[DatasetState]:
         """Build the state of a dropped dataset, or nothing where that would close a cycle.

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import msgspec
 
 from .._model import Bounds, DatasetState, Key, Records, StateChange, apply
+from .._model.format1 import DatasetState1
 from .._model.snapshots import merge_snapshot
-from .._model.state import sealed, unsealed
+from .._model.stored import sealed, unsealed
 from ..facts import Fact, Parent
 from .database import Damaged
 from .records import key_in, subject_of
@@ -34,10 +35,11 @@ class _Body(msgspec.Struct, array_like=True, omit_defaults=True):
     fact: Fact | None = None
     unused_1: object = None  # stored entries have these two places
     unused_2: object = ()
-    state: DatasetState | None = None
+    state: DatasetState | DatasetState1 | None = None
     is_whole: bool = False
 
 
+_FORMAT = 1
 _decode = msgspec.msgpack.Decoder(_Body).decode
 _ENTRIES = (
     "SELECT journal.id, time, seq, node, run_id, parent_run_id, bodies.body"
@@ -85,7 +87,7 @@ class Journal:
         known = self._execute("SELECT id FROM bodies WHERE digest = ?", (digest,)).fetchone()
         if known:
             return int(known[0])
-        stored = sealed(zlib.compress(body, 1))
+        stored = sealed(zlib.compress(body, 1), _FORMAT)
         added = self._execute("INSERT INTO bodies VALUES (NULL, ?, ?)", (digest, stored))
         return added.lastrowid or 0
 
@@ -181,12 +183,13 @@ def _unpacked(
     time_ns: int, seq: int | None, node: str, run_id: str, parent_run_id: str, packed: bytes
 ) -> Entry:
     try:
-        body = _decode(zlib.decompress(unsealed(packed)))
+        body = _decode(zlib.decompress(unsealed(packed, _FORMAT)))
     except (ValueError, TypeError, zlib.error) as error:
         raise Damaged(str(error)) from None
     if body.fact is None:
-        assert body.state
-        return Snapshot(body.state, body.is_whole, time_ns)
+        state = body.state.upgraded() if isinstance(body.state, DatasetState1) else body.state
+        assert state
+        return Snapshot(state, body.is_whole, time_ns)
     return body.fact.replace(
         time_ns=time_ns,
         seq=seq,

@@ -139,7 +139,7 @@ def known_field(state: DatasetState, path: str) -> str:
     if not path or columns.find(path):
         return columns.spell(path)
     struct = columns.nearest(path)
-    if struct and not (state.columns_complete and any(columns.members(struct.path))):
+    if struct and not (state.complete.columns and any(columns.members(struct.path))):
         return path
     known = f"; its fields are {shortened_list(list(columns.by_path))}" if state.columns else ""
     raise ConfigError(f"{state.shown_id[1]} has no field {path}{known}")

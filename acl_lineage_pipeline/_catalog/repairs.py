@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from .._model import DatasetState, Key, Record
 from .._model.names import key_of
+from .._model.queues import EVICTABLE
 from .._model.repairs import forget, put_snapshot
 from .._model.snapshots import merge_snapshot
 from .._model.state import SOURCE, TABLE, KeyList, OpenRun, ParentRun, Withheld
-from .._model.transaction import EVICTABLE, sources_of
+from .._model.transaction import sources_of
 from .._processing.pruning import pruned
 from .._sync import Difference
 from ..facts import Dataset, Fact
@@ -109,7 +110,7 @@ def _other_mentions(
         new: Record | None = record
         if (
             isinstance(record, KeyList)
-            and key[0] == EVICTABLE
+            and key[:2] == EVICTABLE
             and not going.isdisjoint(record.keys)
         ):
             new = None

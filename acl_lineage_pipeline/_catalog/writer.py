@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import msgspec
 
-from .._model import Key, StateView, Trust, keys_of
+from .._model import DatasetState, Key, StateView, Trust, keys_of
 from .._model.names import dataset_of
 from .._sync import Difference, FactUpdate, Refresh, Update
 from ..component import Delivery, in_thread
@@ -138,7 +138,7 @@ class CatalogWriter:
         return await in_thread(self._write, lambda batch: newly_found(batch.database, report), 0)
 
     async def _differences(self, view: StateView, keys: Iterable[Key]) -> list[Difference]:
-        snapshots = _snapshots(view, keys)
+        snapshots = _snapshots(view, filter(None, map(view.state, keys)))
 
         def compare() -> list[Difference]:
             with self._reading() as database:
@@ -262,14 +262,8 @@ def _cost_of(fact: Fact | None) -> int:
 
 
 def _take_snapshots(refresh: Refresh) -> Callable[[CatalogBatch], None]:
-    """Read the datasets of a refresh from the pipeline's state. Returns the call that enters them.
-
-    A dataset whose DROP is still queued behind the refresh is left out. Otherwise that DROP would
-    find nothing to end, and the life that it ends would be lost.
-    """
-    states = filter(None, map(refresh.view.unfiltered, refresh.keys))
-    keys = [s.key for s in states if not (s.ended and s.ended.time_ns > refresh.ended_ns)]
-    snapshots = _snapshots(refresh.view, keys)
+    """Read a refresh's datasets from the pipeline's state. Returns the call that enters them."""
+    snapshots = _snapshots(refresh.view, refresh.view.snapshots(refresh.keys, refresh.ended_ns))
 
     def take(batch: CatalogBatch) -> None:
         for each in snapshots:
@@ -278,8 +272,7 @@ def _take_snapshots(refresh: Refresh) -> Callable[[CatalogBatch], None]:
     return take
 
 
-def _snapshots(view: StateView, keys: Iterable[Key]) -> list[Snapshot]:
-    states = filter(None, map(view.state, keys))
+def _snapshots(view: StateView, states: Iterable[DatasetState]) -> list[Snapshot]:
     return [
         Snapshot(without_sql_or_tags(s), view.trust is Trust.WHOLE, time.time_ns()) for s in states
     ]

@@ -1,22 +1,19 @@
-"""What a history of facts means. Pure: it reads a state and returns changes to it.
+"""The model: what a history of facts means, as a state that each fact updates.
 
-`rules.apply` is the way in and `view.View` the way out. `wanted` says what a backend shows.
+    change = apply(records, fact)               # reads the state, and returns the records to change
+    effect = commit(records, change)            # says which datasets a catalog should look at
+    Projection(StateView(records)).wanted(key)  # says what it should show of one of them
+
+The model does no I/O and keeps nothing between calls. Start with `state.py` for the records and
+`rules.py` for the rules; `docs/explanation/model.md` has the rules in prose.
 """
 
 from .effect import Bounds, Effect, StateChange, decode_effect, encode_effect
 from .repairs import forget, put_snapshot
+from .repeats import StatementCache
 from .rules import apply, keys_of
-from .state import (
-    DatasetState,
-    Key,
-    Record,
-    Records,
-    decode,
-    encode,
-    is_dataset,
-    is_evictable,
-    size_of,
-)
+from .state import DatasetState, Key, Record, Records, is_dataset, is_evictable
+from .stored import decode, encode, size_of
 from .transaction import sources_of
 from .view import StateView
 from .wanted import ShownEdge, ShownLineage, Trust, Wanted
@@ -32,6 +29,7 @@ __all__ = [
     "ShownLineage",
     "StateChange",
     "StateView",
+    "StatementCache",
     "Trust",
     "Wanted",
     "apply",
@@ -51,7 +49,7 @@ __all__ = [
 
 
 def commit(records: dict[Key, Record], change: StateChange) -> Effect:
-    """Make a change in a state that is a plain `dict`."""
+    """Write a change into a state that is a plain `dict`, and return its effect."""
     for key, record in change.records.items():
         if record is None:
             records.pop(key, None)

@@ -1,12 +1,13 @@
-"""Columns and the paths that name them.
+"""Columns, and the paths that name them and their members.
 
-A path is spelled as the node spells it: `address.city`, `items[].price`, and `"a.b"` for a column
-with a dot in its name.
+    CREATE TABLE t (address STRUCT(city TEXT), items STRUCT(price INT)[], "a.b" INT);
+
+has the paths `address`, `address.city`, `items`, `items[].price` and `"a.b"`, spelled as the node
+spells them. Paths are compared by their parts, which ignore case and list marks.
 """
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 
 from ..facts import Field
 from .datasets import FlatField, parse_type
@@ -21,7 +22,7 @@ _has_marks = re.compile(r'[.\]"]').search
 
 
 def _steps(path: str) -> list[tuple[str, int]]:
-    """Each name on the path, and how many lists deep its members are."""
+    """Split a path into its names, each with how many lists deep its members are."""
     steps: list[tuple[str, int]] = []
     position = 0
     while position <= len(path) and len(steps) < _MAX_DEPTH:
@@ -37,16 +38,15 @@ def _steps(path: str) -> list[tuple[str, int]]:
     return steps
 
 
-@lru_cache(maxsize=8192)
 def parts_of(path: str) -> Parts:
-    """The names on a path, in the form in which they are compared."""
+    """Split a path for comparison: `Items[].Price` gives `("items", "price")`."""
     if not _has_marks(path):
         return (fold_case(path),) if path else ()
     return tuple(fold_case(name) for name, _ in _steps(path))
 
 
 def members_below(path: str, depth: int) -> str:
-    """The rest of a path after its first `depth` names: `[].price`, of `items[].price`."""
+    """Return a path after its first `depth` names: `[].price`, of `items[].price` and 1."""
     steps = _steps(path)
     return "".join(
         f"{'[]' * steps[at - 1][1]}.{quoted(steps[at][0])}" for at in range(depth, len(steps))
@@ -65,6 +65,7 @@ class Columns:
 
     @property
     def by_path(self) -> dict[str, FlatField]:
+        """Every field, by its path in the dataset's own spelling."""
         if not self._by_path:  # most facts need only `spell`, of names that are spelled right
             self._add(self._fields, "", (), ())
         return self._by_path
@@ -86,6 +87,7 @@ class Columns:
         return iter(self.by_path.values())
 
     def find(self, path: str) -> FlatField | None:
+        """Return the field at a path, in any case and with or without list marks."""
         return (
             self.by_path.get(path)
             or self._by_parts.get(parts_of(path))
@@ -95,7 +97,7 @@ class Columns:
         )
 
     def nearest(self, path: str) -> FlatField | None:
-        """The field, or else the nearest struct above it that is listed."""
+        """Return the field at a path, or else the nearest listed struct above it."""
         if found := self.find(path):
             return found
         parts = parts_of(path)
@@ -103,18 +105,19 @@ class Columns:
         return next(filter(None, above), None)
 
     def spell(self, path: str) -> str:
+        """Return a path as the dataset spells it, or unchanged if it has no such field."""
         found = self.find(path) if path and path not in self._plain else None
         return found.path if found else path
 
     def members(self, path: str) -> Iterator[FlatField]:
-        """The fields below one, at every depth."""
+        """Yield the fields below a struct, at every depth."""
         for member in self._members.get(path, ()) if self.by_path else ():
             yield member
             yield from self.members(member.path)
 
 
 def distinct(fields: Iterable[Field]) -> tuple[Field, ...]:
-    """A repeated name once."""
+    """Keep the first field of each name, at every depth, and none that has no name."""
     once: dict[str, Field] = {}
     for field in fields:
         if field.name and field.name not in once:
@@ -124,7 +127,7 @@ def distinct(fields: Iterable[Field]) -> tuple[Field, ...]:
 
 
 def merged(known: tuple[Field, ...], seen: Sequence[Field]) -> tuple[Field, ...]:
-    """`known`, with what only `seen` has. Nothing shrinks, and only an unknown type changes."""
+    """Add to `known` the fields and members that only `seen` has, and fill in unknown types."""
     if not seen or seen == known:
         return known
     fields = list(known)
@@ -146,7 +149,7 @@ def merged(known: tuple[Field, ...], seen: Sequence[Field]) -> tuple[Field, ...]
 def with_paths(
     known: tuple[Field, ...], paths: Iterable[str], *, nested: bool
 ) -> tuple[Field, ...]:
-    """`known`, with an untyped field for each path that it does not cover.
+    """Add to `known` an untyped field for each path that it does not cover.
 
     Only a node marks a dot in a name, so without `nested` a dot makes no new struct.
     """
@@ -166,6 +169,7 @@ def with_paths(
 
 
 def _field_at(path: str) -> Field:
+    """Build a column that holds just this path: `a.b` gives a struct `a` with a member `b`."""
     if not _has_marks(path):
         return Field(path)
     *above, (name, _) = _steps(path)

@@ -1,31 +1,17 @@
-"""Names, fields, types and role tags, as every catalog's exporter needs them."""
+"""Helpers for names, column types and role tags that every catalog's exporter needs.
+
+    CREATE TABLE mart."q4.final".scores (totals DECIMAL(9, 2)[]);
+
+has a name of three parts, and a column whose `ColumnType` is a DECIMAL one list deep.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
-from .._cache import short_hash
+from .._text import short_hash
 from ..facts import Dataset, DatasetId, Edge, Fact, Field
-
-__all__ = [
-    "ROLE_TAG_PREFIX",
-    "ColumnType",
-    "FlatField",
-    "RoleTag",
-    "completed",
-    "diff_tags",
-    "field_finder",
-    "flatten",
-    "is_dropped",
-    "merge_fields",
-    "parse_type",
-    "read_paths",
-    "respelled",
-    "role_tags",
-    "shortened",
-    "split_name",
-]
 
 ROLE_TAG_PREFIX = "acl.role."
 
@@ -55,7 +41,7 @@ _ALIASES = {
 
 
 def split_name(name: str) -> tuple[str, ...]:
-    """`mart."q4.final".Scores` is `mart`, `q4.final` and `Scores`."""
+    """Split a name at its dots: `mart."q4.final".Scores` gives `mart`, `q4.final`, `Scores`."""
     parts = []
     position = 0
     while position <= len(name):
@@ -67,12 +53,14 @@ def split_name(name: str) -> tuple[str, ...]:
 
 
 def shortened(name: str, limit: int) -> str:
-    """`name` if it has at most `limit` characters, or else its start and a hash of the whole."""
+    """Cut a name that is longer than `limit` to its start and a hash of the whole."""
     return name if len(name) <= limit else f"{name[: limit - 17]}-{short_hash(name, 16)}"
 
 
 @attrs.frozen
 class ColumnType:
+    """A column's type, taken apart so that a backend can map it to its own."""
+
     name: str
     """DuckDB's own upper-case name, of the element if it is a list; empty when unknown."""
     list_depth: int = 0
@@ -81,6 +69,7 @@ class ColumnType:
 
 
 def parse_type(text: str) -> ColumnType:
+    """Parse a type such as `numeric(9,2)[]`, and give an alias DuckDB's own name."""
     element, depth = _without_lists(text.strip())
     match = _TYPE.fullmatch(element)
     name = " ".join((match[1] + (match[3] or "") if match else element).upper().split())
@@ -92,6 +81,7 @@ def parse_type(text: str) -> ColumnType:
 
 
 def _without_lists(text: str) -> tuple[str, int]:
+    """Cut the list marks off the end of a type or name, and count them."""
     end, depth = len(text), 0
     while text.endswith("]", 0, end) and (start := text.rfind("[", 0, end)) >= 0:
         if not _LISTS.match(text, start, end):
@@ -102,6 +92,8 @@ def _without_lists(text: str) -> tuple[str, int]:
 
 @attrs.frozen
 class FlatField:
+    """A column or struct member, with its whole path."""
+
     path: str
     """As edges and tags spell it: `address.city`, `items[].price`."""
     parts: tuple[str, ...]
@@ -109,7 +101,7 @@ class FlatField:
 
 
 def flatten(schema: Iterable[Field]) -> list[FlatField]:
-    """Every field at every depth, once each, a parent before its children."""
+    """List the fields at every depth, once each, a struct before its members."""
     flat: dict[str, FlatField] = {}
     for field in _walk(schema, "", ()):
         flat.setdefault(field.path, field)
@@ -128,7 +120,7 @@ def _walk(fields: Iterable[Field], prefix: str, parents: tuple[str, ...]) -> Ite
 def field_finder(
     schema: Iterable[Field], *, or_parent: bool = True
 ) -> Callable[[str], FlatField | None]:
-    """A look-up from an edge's or tag's path to its field, or else its nearest listed parent.
+    """Return a function that finds a path's field, or else its nearest listed parent.
 
     Turn `or_parent` off for a tag: what a role sees of a member, it need not see of the struct.
     """
@@ -148,17 +140,8 @@ def field_finder(
     return find
 
 
-def read_paths(fact: Fact) -> dict[DatasetId, list[str]]:
-    """For each source, the fields that edges start at, once each."""
-    paths: dict[DatasetId, dict[str, None]] = {source.id: {} for source in fact.sources}
-    for edge in fact.edges:
-        if edge.source_field:
-            paths[fact.datasets[edge.source].id][edge.source_field] = None
-    return {source: list(fields) for source, fields in paths.items()}
-
-
 def respelled(edges: Iterable[Edge], spell: Callable[[int, str], str]) -> tuple[Edge, ...]:
-    """The edges with each field named by `spell(index of its dataset, path)`."""
+    """Rename both fields of each edge to `spell(index of its dataset, path)`."""
     return tuple(
         attrs.evolve(
             edge,
@@ -170,7 +153,7 @@ def respelled(edges: Iterable[Edge], spell: Callable[[int, str], str]) -> tuple[
 
 
 def merge_fields(known: Sequence[Field], seen: Sequence[Field]) -> tuple[Field, ...]:
-    """`known` as it is, then the fields that only `seen` has. Nothing shrinks or is retyped."""
+    """Append to `known` the columns whose exact names only `seen` has."""
     merged: dict[str, Field] = {}
     for field in (*known, *seen):
         merged.setdefault(field.name, field)
@@ -178,12 +161,13 @@ def merge_fields(known: Sequence[Field], seen: Sequence[Field]) -> tuple[Field, 
 
 
 def is_dropped(dataset: Dataset, definitions: Mapping[DatasetId, Fact]) -> bool:
+    """Tell whether the dataset's entry in `definitions` is a DROP."""
     definition = definitions.get(dataset.id)
     return definition is not None and definition.is_drop
 
 
 def completed(dataset: Dataset, definitions: Mapping[DatasetId, Fact]) -> Dataset | None:
-    """A run's view of a dataset, made whole from its definition; `None` if it has no live one."""
+    """Complete a run's dataset from its definition. `None` if it has no live one."""
     definition = definitions.get(dataset.id)
     if definition is None or definition.is_drop or (defined := definition.target) is None:
         return None
@@ -194,6 +178,8 @@ def completed(dataset: Dataset, definitions: Mapping[DatasetId, Fact]) -> Datase
 
 @attrs.frozen(order=True)
 class RoleTag:
+    """One thing that a role may do with a dataset, or sees of a field."""
+
     field: str
     """A field path, or empty for the dataset."""
     role: str
@@ -202,7 +188,7 @@ class RoleTag:
 
 
 def role_tags(dataset: Dataset) -> list[RoleTag]:
-    """The `acl.role.*` tags, sorted, with one value each: most catalogs' tags have none."""
+    """Split a dataset's `acl.role.*` tags into one `RoleTag` for each value, sorted."""
     found = set()
     for tag in dataset.tags:
         if not tag.key.startswith(ROLE_TAG_PREFIX):
@@ -215,11 +201,3 @@ def role_tags(dataset: Dataset) -> list[RoleTag]:
             values = filter(None, map(str.strip, tag.value.split(",")))
             found.update(RoleTag(tag.field, role, value) for value in values)
     return sorted(found)
-
-
-def diff_tags(
-    present: Iterable[str], wanted: Iterable[str], *, ours: Callable[[str], bool]
-) -> tuple[list[str], list[str]]:
-    """The tags to add and to remove. Only `ours` are ever removed."""
-    has, wants = set(present), set(wanted)
-    return sorted(wants - has), sorted(filter(ours, has - wants))

@@ -1,18 +1,26 @@
-"""What a definition, a DROP, an ATTACH and a DETACH mean."""
+"""What a definition, a DROP, an ATTACH and a DETACH do to the state.
+
+    CREATE VIEW contacts AS SELECT id, email FROM people;
+    CREATE OR REPLACE VIEW contacts AS SELECT id FROM people;
+
+Afterwards `contacts` has one column and one edge, since a whole definition replaces what was known.
+One that is truncated or has no schema only adds, as does another producer's for a node's dataset.
+One that is older than the definition in force is stale, and changes nothing.
+"""
 
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from .._cache import digest
-from ..facts import Dataset, Fact, Field
-from . import frozen, lives, withheld
+from .._text import digest
+from ..facts import Dataset, Fact
+from . import lives, removals, withheld
 from .columns import Columns, distinct, merged
 from .datasets import ROLE_TAG_PREFIX
 from .grants import grants_of, with_kept_fields
-from .lineage import joined_inputs, lineage_of, with_links
+from .lineage import lineage_of, merge_inputs
 from .sources import Sources
-from .state import FUNCTION, SOURCE, DatasetState, Key, StoredLineage, Version
+from .state import FUNCTION, SOURCE, DatasetState, InForce, Key, StoredLineage, Version
 from .transaction import Transaction
 
 _DAY_NS = 86_400 * 10**9
@@ -20,15 +28,16 @@ _MAX_FORMER_NAMES = 8
 
 
 def is_from_the_future(fact: Fact, now_ns: int) -> bool:
+    """Tell whether a fact is dated more than a day ahead, so that its clock must be wrong."""
     return fact.time_ns > now_ns + _DAY_NS
 
 
-def version_of(
+def _new_version(
     txn: Transaction, fact: Fact, state: DatasetState | None, now_ns: int
 ) -> Version | None:
-    """The version that this definition or DROP puts in force, or `None` if it is stale."""
+    """Return the version that a definition or DROP puts in force, or `None` if it is stale."""
     in_force = state.version if state else None
-    version = Version(fact.time_ns, fact.node, fact.seq)
+    version = Version.of(fact)
     if is_from_the_future(fact, now_ns):  # or a wrong clock would block all that follows
         followed = [in_force.time_ns if in_force else 0]
         followed += (write.since_ns for write in state.writes) if state and fact.is_drop else ()
@@ -40,83 +49,93 @@ def version_of(
     return version
 
 
-def attach(txn: Transaction, fact: Fact, now_ns: int) -> None:
+def attach_or_detach(txn: Transaction, fact: Fact, now_ns: int) -> None:
+    """Record a source as attached or detached, unless the fact is stale."""
     source = fact.datasets[0]
     key = (SOURCE, *source.id)
-    if version := version_of(txn, fact, txn.dataset(key), now_ns):
+    if version := _new_version(txn, fact, txn.dataset(key), now_ns):
         state = replace(
             lives.new_state(key, source, fact),
             status="dropped" if fact.is_drop else "live",
             defined_by="node",
             version=version,
-            lifecycle=source.lifecycle,
+            in_force=InForce(source.lifecycle),
         )
         txn.save(state)
         txn.mark_replaced(key)
         if fact.is_drop:
-            txn.forget_in_turn(key)
+            txn.evict_later(key)
 
 
 def drop(
     txn: Transaction, fact: Fact, key: Key, target: Dataset, now_ns: int, renamed_to: Key | None
 ) -> bool:
-    """True if it took effect."""
+    """End a dataset's life, and return whether the DROP took effect.
+
+    It does not if it is stale or a duplicate, or another producer's DROP of what a node defines.
+    """
     old = txn.dataset(key)
     if old and old.defined_by == "node" and fact.origin is not None:
         return False
-    if (version := version_of(txn, fact, old, now_ns)) is None:
+    if (version := _new_version(txn, fact, old, now_ns)) is None:
         return False
-    if old and old.version == version and old.ended and _is_repeat(old, version):
+    if old and _is_duplicate_drop(old, version):
         txn.mark_replaced(key)
         return False
-    lives.end(txn, old or lives.new_state(key, target, fact), version, renamed_to)
+    lives.end_life(txn, old or lives.new_state(key, target, fact), version, renamed_to)
     return True
 
 
-def _is_repeat(state: DatasetState, version: Version) -> bool:
-    """With no `seq`, a DROP at the same time as a write or a definition is judged by arrival."""
+def _is_duplicate_drop(state: DatasetState, version: Version) -> bool:
+    if state.version != version or not state.life.last_drop:
+        return False
     if state.status == "dropped":
         return True
-    return not state.defined_by and (version.seq is not None or state.born_ns > version.time_ns)
+    # With no `seq`, a DROP at the same time as a write or a definition is judged by arrival.
+    is_live_by_a_later_write = version.seq is not None or state.life.began_ns > version.time_ns
+    return is_live_by_a_later_write and not state.defined_by
 
 
 def define(txn: Transaction, fact: Fact, keys: Sequence[Key], index: int, now_ns: int) -> bool:
-    """True if it took effect."""
+    """Apply the definition of the fact's dataset at `index`. Return `False` if it is stale."""
     key, target = keys[index], fact.datasets[index]
     old = txn.dataset(key)
     only_adds = bool(old and old.defined_by == "node" and fact.origin is not None)
-    version = old.version if old and only_adds else version_of(txn, fact, old, now_ns)
+    version = old.version if old and only_adds else _new_version(txn, fact, old, now_ns)
     if version is None:
         return False
     old = lives.mention(txn, key, target, fact)
-    new = lives.alive(txn, old, version.time_ns)
-    edges = [edge for edge in fact.edges if keys[edge.target] == key]
+    new = lives.make_live(txn, old, version.time_ns)
     content = digest([target.schema, target.tags, fact.truncated, _graph(fact, keys, index)])
-    is_whole = bool(target.schema) and not fact.truncated and not only_adds
-    if not (target.schema and content == new.digest):
-        new = replace(new, columns=_columns(new, target, is_whole))
-        sources = Sources(txn, fact, keys, edges, skip=key)
-        tables = [at for at in fact.inputs if keys[at] != key]
-        stated = lineage_of(fact, keys, edges, tables, Columns(new.columns), sources.about)
+    may_replace = not (fact.truncated or only_adds)
+    is_whole = may_replace and bool(target.schema) and not target.partial_schema
+    if not (target.schema and content == new.in_force.digest):
+        columns = distinct(target.schema) if is_whole else merged(new.columns, target.schema)
+        stated = _stated_lineage(txn, fact, keys, key, Columns(columns))
         # Another producer may describe a table and say nothing of what it is made from.
         replaces_edges = is_whole and (fact.origin is None or bool(stated.inputs))
-        new = _with_definition(new, replace(stated, since_ns=version.time_ns), replaces_edges)
+        replaces_edges |= may_replace and target.explicit_lineage
+        stated = replace(stated, since_ns=version.time_ns)
+        new = with_definition(replace(new, columns=columns), stated, replaces=replaces_edges)
         if is_whole:
-            new = with_all_columns(txn, old, new)
-            keep_replaced_paths(txn, old, new)
+            new = removals.replace_columns(txn, old, new)
         elif new.columns != old.columns:
             txn.touch_readers(key)
+        if is_whole or replaces_edges:
+            removals.freeze_replaced_edges(txn, old, new)
         if target.schema and not only_adds:
-            new = replace(new, digest=content, defined_columns=len(new.columns))
+            new = replace(new, in_force=replace(new.in_force, digest=content))
+            new = removals.note_defined_columns(old, new)
     if not only_adds:
-        new = _described(txn, new, target, fact)
+        new = _with_name_and_tags(txn, new, target, fact)
     if fact.origin is None and key[0] != FUNCTION:
         new = withheld.dated(old, _with_grants(new, target), version.time_ns)
-    _conclude(txn, old, new, version)
+    _save(txn, old, new, version, lists_every_column=is_whole)
     return True
 
 
 def _graph(fact: Fact, keys: Sequence[Key], index: int) -> object:
+    """Return a definition's sources and edges in a form that does not depend on their order."""
     edges = [
         (e.target_field, keys[e.source], e.source_field, e.type, e.subtype, e.masking)
         for e in fact.edges
@@ -125,94 +144,49 @@ def _graph(fact: Fact, keys: Sequence[Key], index: int) -> object:
     return sorted({keys[at] for at in fact.inputs}), sorted(set(edges)), fact.approximate
 
 
-def _columns(state: DatasetState, target: Dataset, is_whole: bool) -> tuple[Field, ...]:
-    return distinct(target.schema) if is_whole else merged(state.columns, target.schema)
+def _stated_lineage(
+    txn: Transaction, fact: Fact, keys: Sequence[Key], key: Key, columns: Columns
+) -> StoredLineage:
+    edges = [edge for edge in fact.edges if keys[edge.target] == key]
+    sources = Sources(txn, fact, keys, edges, skip=key)
+    tables = [at for at in fact.inputs if keys[at] != key]
+    return lineage_of(fact, keys, edges, tables, columns, sources.describe)
 
 
-def _with_definition(state: DatasetState, stated: StoredLineage, replaces: bool) -> DatasetState:
+def with_definition(state: DatasetState, stated: StoredLineage, *, replaces: bool) -> DatasetState:
+    """Make `stated` the dataset's definition or, unless it `replaces`, add its edges to that."""
     known = state.definition
     if replaces:
         if known and replace(stated, since_ns=known.since_ns) == known:
             stated = known
-        return replace(state, definition=stated, definition_complete=True)
+        return replace(state, definition=stated, complete=replace(state.complete, definition=True))
     if known is None:
         return replace(state, definition=stated)
-    inputs = joined_inputs((*known.inputs, *stated.inputs))
+    inputs = merge_inputs((*known.inputs, *stated.inputs))
     truncated = known.truncated or stated.truncated
     return replace(state, definition=replace(known, inputs=inputs, truncated=truncated))
 
 
-def with_all_columns(txn: Transaction, old: DatasetState, new: DatasetState) -> DatasetState:
-    """`new`, whose columns are all that there are. The others take the edges into them along."""
-    if old.columns == new.columns or not old.columns:
-        return replace(new, columns_complete=True)
-    before, after = Columns(old.columns), Columns(new.columns)
-
-    def is_gone(path: str) -> bool:
-        if not path or after.find(path):
-            return False
-        struct = after.nearest(path)
-        return struct is None or bool(before.find(path) and any(after.members(struct.path)))
-
-    if any(is_gone(field.path) for field in before):
-        lives.hand_down(txn, lives.tied(txn, old), "column", is_gone=is_gone)
-    elif before.by_path.keys() != after.by_path.keys():
-        txn.touch_readers(old.key)  # their edges may start at a member or a spelling that is new
-    current = txn.dataset(old.key) or old  # a table may be among its own readers
-    if old.status == "dropped":
-        current = new
-    writes = (with_links(w, lambda link: not is_gone(link.target_field)) for w in current.writes)
-    new = frozen.with_writes(new, filter(None, writes), current.frozen_sources)
-    gone = (field.path for field in before if is_gone(field.path))
-    return replace(
-        new,
-        columns_complete=True,
-        former_columns=lives.latest(new.former_columns, gone),
-        former_sources=lives.latest(new.former_sources, sorted(_drawn(current) - _drawn(new))),
-    )
-
-
-def _drawn(state: DatasetState) -> set[Key]:
-    """The sources from which a backend may show its writes."""
-    inputs = [source for write in state.writes for source in write.inputs]
-    shown = (
-        s
-        for s in inputs
-        if not s.frozen_id or state.frozen_sources[s.frozen_id].ending != "redefined"
-    )
-    return {source.key for source in (*shown, *frozen.Bridge(state.frozen_sources).inputs(inputs))}
-
-
-def keep_replaced_paths(txn: Transaction, old: DatasetState, new: DatasetState) -> None:
-    """Data that was copied out before came by the old edges, whatever they are now."""
-
-    def edges(state: DatasetState) -> set[object]:
-        inputs = (source for lineage in state.lineages for source in lineage.inputs)
-        return {(source.key, link) for source in inputs for link in source.edges or [None]}
-
-    if old.lineages and not edges(old) <= edges(new):
-        lives.hand_down(txn, old, "redefined")
-
-
-def _described(txn: Transaction, state: DatasetState, target: Dataset, fact: Fact) -> DatasetState:
-    former = state.former_names
-    respells = target.name != state.name and target.namespace == state.key[1] and not fact.origin
-    if respells:
-        former = tuple(n for n in (*former, state.name) if n != target.name)[-_MAX_FORMER_NAMES:]
+def _with_name_and_tags(
+    txn: Transaction, state: DatasetState, target: Dataset, fact: Fact
+) -> DatasetState:
+    """Take a definition's spelling, type, tags and symlinks. With no schema it removes none."""
+    if target.name != state.name and target.namespace == state.key[1] and not fact.origin:
+        names = tuple(name for name in (*state.former.names, state.id) if name != target.id)
+        former = replace(state.former, names=names[-_MAX_FORMER_NAMES:])
+        state = replace(state, name=target.name, former=former)
         txn.touch_readers(state.key)
     tags = tuple(tag for tag in target.tags if not tag.key.startswith(ROLE_TAG_PREFIX))
-    is_bare = not target.schema
-    symlinks = target.symlinks or (state.symlinks if is_bare else ())
+    is_unbound = not target.schema
+    symlinks = target.symlinks or (state.symlinks if is_unbound else ())
     return replace(
         state,
-        name=target.name if respells else state.name,
-        former_names=former,
-        type=state.type if is_bare and state.defined_by else target.type or state.type,
+        type=state.type if is_unbound and state.defined_by else target.type or state.type,
         physical=target.physical,
         defined_by="other" if fact.origin else "node",
-        tags=tags or (state.tags if is_bare else ()),
+        tags=tags or (state.tags if is_unbound else ()),
         symlinks=state.symlinks if fact.origin else symlinks,
-        lifecycle=target.lifecycle,
+        in_force=replace(state.in_force, lifecycle=target.lifecycle),
     )
 
 
@@ -225,13 +199,27 @@ def _with_grants(state: DatasetState, target: Dataset) -> DatasetState:
     return replace(state, grants=grants)
 
 
-def _conclude(txn: Transaction, old: DatasetState, new: DatasetState, version: Version) -> None:
+def _save(
+    txn: Transaction,
+    old: DatasetState,
+    new: DatasetState,
+    version: Version,
+    *,
+    lists_every_column: bool,
+) -> None:
+    """Put a definition in force. A resend gets the new time, but does not count as a change."""
     txn.mark_replaced(old.key)
     current = txn.dataset(old.key) or old
-    new = replace(new, version=version, clashes=current.clashes, turn=current.turn)
-    if replace(old, version=version, lifecycle=new.lifecycle, turn=new.turn) == new:
-        if new != current:
-            txn.put(old.key, new)  # a resend: only its time is new
-        return
-    remembered = withheld.remember(txn, old, new, version.time_ns)
-    txn.save(replace(new, withheld=remembered, revision=old.revision + 1))
+    new = replace(new, shares_name=current.shares_name, queue_position=current.queue_position)
+    as_before = replace(new.in_force, lifecycle=old.in_force.lifecycle)
+    is_resend = old == replace(new, in_force=as_before, queue_position=old.queue_position)
+    in_force = replace(
+        new.in_force,
+        revision=old.in_force.revision + (not is_resend),
+        columns_listed_at=version if lists_every_column else new.in_force.columns_listed_at,
+    )
+    new = replace(new, version=version, in_force=in_force)
+    if not is_resend:
+        txn.save(replace(new, withheld=withheld.remember(txn, old, new, version.time_ns)))
+    elif new != current:
+        txn.put(old.key, new)

@@ -1,10 +1,11 @@
-"""What `apply` takes and gives, besides the fact and the state."""
+"""What `apply` takes and returns, besides the fact and the state."""
 
 import attrs
 import msgspec
 
 from ..facts import Dataset, Fact
-from .state import Key, Record, sealed, unsealed
+from .state import Key, Record
+from .stored import sealed, unsealed
 
 _FORMAT = 2
 """The version of a stored `Effect`. `decode_effect` also reads format 1."""
@@ -12,15 +13,18 @@ _FORMAT = 2
 
 @attrs.frozen(kw_only=True)
 class Bounds:
-    """How much the state remembers of what is not live."""
+    """How many records of each kind the state keeps before it evicts the oldest."""
 
     max_evictable: int = 10_000
     """Dropped or merely mentioned datasets that nothing is made from."""
     max_open_runs: int = 10_000
+    """Other producers' latest runs, and as many again that have not ended."""
+    max_dated_files: int = 1000
+    """Written files whose paths differ only in a date or number, and that nothing has read."""
 
 
 class Effect(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    """What a fact meant. It waits in the queue beside the fact."""
+    """What a fact did to the state. It waits in the queue beside the fact."""
 
     touched: tuple[Key, ...] = ()
     """The datasets that a catalog should look at."""
@@ -31,13 +35,13 @@ class Effect(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, g
     stale: bool = False
     """A definition or DROP that is older than the one in force."""
     run: Fact | None = None
-    """For another producer's event, the union of its run's events, if that says more."""
+    """What was applied for another producer's event, if that is more: mostly its run's union."""
     held: bool = False
-    """Another producer's event whose run has not ended: catalogs get it with the last one."""
+    """Another producer's event that was not applied: its run has not ended, or it adds nothing."""
     forgotten: tuple[Dataset, ...] = ()
     """Files that have left the state, and should leave the catalogs."""
     repair: bool = False
-    """Not a new fact, but a fill, a resend or a reconcile of `touched`."""
+    """Not a new fact, but a backfill of `touched` that an earlier release queued."""
     writes_ended_life: bool = False
     """A late write to a dataset that has since been dropped or renamed."""
     renames: bool = False
@@ -45,7 +49,7 @@ class Effect(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, g
 
 
 class StateChange(msgspec.Struct, frozen=True, gc=False):
-    """The outcome of `apply`."""
+    """What `apply` returns: the records that a fact changes, and its effect."""
 
     records: dict[Key, Record | None]
     """For the caller to commit; `None` deletes."""
@@ -56,11 +60,12 @@ _decode = msgspec.msgpack.Decoder(Effect).decode
 
 
 def encode_effect(effect: Effect) -> bytes:
+    """Return the bytes to store for an effect."""
     return sealed(msgspec.msgpack.encode(effect), _FORMAT)
 
 
 def decode_effect(stored: bytes) -> Effect:
-    """Raises `ValueError` if it is damaged."""
+    """Read a stored effect of either format. Raises `ValueError` if it is damaged."""
     if stored[:1] != b"\x01":
         return _decode(unsealed(stored, _FORMAT))
     fields = msgspec.msgpack.decode(unsealed(stored, 1), type=list)

@@ -1,70 +1,91 @@
-"""Ended lives, as their readers remember them, and the paths that run through them.
+"""Frozen sources: how a dataset remembers a source that has ended, and what lay behind it.
 
-A reader keeps its own copy of what it used of an ended life, under a digest of the content. Two
-builds of one model therefore leave one copy, and a copy goes when its last user does.
+    CREATE TABLE stage AS SELECT id, ssn FROM people;
+    CREATE TABLE report AS SELECT ssn FROM stage;
+    DROP TABLE stage;
+
+Afterwards the input `stage` of `report` has a `frozen_id`. Under that id `report.frozen_sources`
+holds its own copy of the one edge that it used, `people.ssn` to `stage.ssn`. `Bridge` joins the two
+steps into the edge that catalogs draw, from `people.ssn` to `report.ssn`.
+
+The id is a digest of the content. Two builds of one model therefore leave one copy, and a copy goes
+when the last input that names it does.
 """
 
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
 
 from msgspec.structs import replace
 
-from .._cache import digest
+from .._text import digest
 from ..facts import Job
-from .columns import members_below, parts_of
-from .lineage import identity, joined_inputs, with_links, without_repeats
+from .columns import Parts, members_below, parts_of
+from .lineage import deduplicate, filter_edges, identity, merge_inputs, with_inputs
 from .state import DatasetState, Ending, FrozenSource, Input, StoredEdge, StoredLineage
 
 SUMMARY_JOB = "earlier writes"
+
+FrozenSources = dict[str, FrozenSource]
 
 _MAX_LIVES_BEHIND = 32
 _MAX_LOOPS = 8
 _STRENGTH = {"IDENTITY": 0, "": 1, "TRANSFORMATION": 2, "AGGREGATION": 3}
 
 
-def remember(
-    source: Input, lives: Sequence[DatasetState], ending: Ending, into: dict[str, FrozenSource]
+def freeze(
+    source: Input, lives: Sequence[DatasetState], ending: Ending, into: FrozenSources
 ) -> Input:
-    """`source`, as a reader of `lives` that have ended. What it needs of them is put `into`."""
-    read = {parts_of(link.source_field)[:1] for link in source.edges}
-    whole = not read or () in read
+    """Return `source` with the id of a frozen copy of the lineage that `lives` have.
 
-    def is_used(link: StoredEdge) -> bool:
-        return whole or not link.target_field or parts_of(link.target_field)[:1] in read
+    The copy has only the edges into the columns that `source` reads. It is added to `into`, with
+    the frozen sources that it names in turn.
+    """
+    read = {parts_of(edge.source_field)[:1] for edge in source.edges}
+    reads_all = not read or () in read
+
+    def is_used(edge: StoredEdge) -> bool:
+        return reads_all or not edge.target_field or parts_of(edge.target_field)[:1] in read
 
     used: list[StoredLineage] = []
-    known: dict[str, FrozenSource] = {}
+    known: FrozenSources = {}
     for life in lives:
         known |= life.frozen_sources
         for lineage in life.lineages:
             # A write that is not sure of its edges may have filled any column.
-            kept = lineage if lineage.approximate or lineage.truncated else None
-            kept = kept or with_links(lineage, is_used)
+            is_unsure = lineage.approximate or lineage.truncated
+            kept = lineage if is_unsure else filter_edges(lineage, is_used)
             if kept and kept.inputs:
-                used.append(replace(kept, sql="", dialect="", since_ns=0, last_ns=0, shape=b""))
+                used.append(_timeless(kept))
     behind = reachable(used, known)
     if is_too_tangled(used, behind, _MAX_LIVES_BEHIND):  # such as a table made from itself nightly
-        used, behind = [summary(used, behind, is_unsure=bool(behind))], {}
+        used, behind = [summarise(used, behind, is_unsure=bool(behind))], {}
     into.update(behind)
-    return replace(source, frozen_id=intern(FrozenSource(ending, without_repeats(used)), into))
+    return replace(source, frozen_id=intern(FrozenSource(ending, deduplicate(used)), into))
+
+
+def _timeless(lineage: StoredLineage) -> StoredLineage:
+    """Leave out all that differs between two builds of one model, so that their digests agree."""
+    return replace(lineage, sql="", dialect="", since_ns=0, last_ns=0, fingerprint=b"", run_id="")
 
 
 def is_too_tangled(
-    lineages: Iterable[StoredLineage], known: Mapping[str, FrozenSource], lives: int
+    lineages: Iterable[StoredLineage], known: Mapping[str, FrozenSource], limit: int
 ) -> bool:
-    """True past that many ended lives, or if they only name the same sources over and over."""
-    every = [*lineages, *(lineage for life in known.values() for lineage in life.lineages)]
+    """Tell whether there are over `limit` frozen sources, or they mostly repeat the same names."""
+    every = [*lineages, *(lineage for source in known.values() for lineage in source.lineages)]
     keys = [source.key for lineage in every for source in lineage.inputs]
-    return len(known) > lives or len(keys) > 2 * (lives + len(set(keys)))
+    return len(known) > limit or len(keys) > 2 * (limit + len(set(keys)))
 
 
-def summary(
+def summarise(
     lineages: Sequence[StoredLineage], known: Mapping[str, FrozenSource], *, is_unsure: bool
 ) -> StoredLineage:
-    """One write from the present sources behind all of these, without the stops on the way."""
-    every = [*lineages, *(each for life in known.values() for each in life.lineages)]
+    """Merge writes into one, `SUMMARY_JOB`, that reads straight from the unfrozen sources.
+
+    `is_unsure` marks the result `truncated`.
+    """
+    every = [*lineages, *(each for source in known.values() for each in source.lineages)]
     bridge = Bridge(known, through=("dropped", "renamed", "column", "redefined"))
     return StoredLineage(
         bridge.inputs(source for lineage in lineages for source in lineage.inputs),
@@ -75,27 +96,24 @@ def summary(
     )
 
 
-def intern(past: FrozenSource, into: dict[str, FrozenSource]) -> str:
-    name = digest(past).hex()[:20]
-    into[name] = past
-    return name
+def intern(source: FrozenSource, into: FrozenSources) -> str:
+    """Add a frozen source to `into` under a digest of its content, and return that id."""
+    frozen_id = digest(source).hex()[:20]
+    into[frozen_id] = source
+    return frozen_id
 
 
 def reachable(
     lineages: Iterable[StoredLineage], known: Mapping[str, FrozenSource]
-) -> dict[str, FrozenSource]:
-    """Those of `known` that `lineages` lead to."""
-    found: dict[str, FrozenSource] = {}
+) -> FrozenSources:
+    """Select the frozen sources that `lineages` name, directly or through other frozen sources."""
+    found: FrozenSources = {}
     waiting = list(lineages) if known else []
     while waiting:
         for source in waiting.pop().inputs:
-            if (
-                source.frozen_id
-                and source.frozen_id not in found
-                and (past := known.get(source.frozen_id))
-            ):
-                found[source.frozen_id] = past
-                waiting += past.lineages
+            if source.frozen_id in known and source.frozen_id not in found:
+                found[source.frozen_id] = known[source.frozen_id]
+                waiting += known[source.frozen_id].lineages
     return found
 
 
@@ -104,41 +122,42 @@ def with_writes(
     writes: Iterable[StoredLineage],
     known: Mapping[str, FrozenSource] | None = None,
 ) -> DatasetState:
-    """With these writes in place of its own, and only the ended lives that they need."""
+    """Replace a dataset's writes, and keep only the frozen sources that the new ones need.
+
+    Those are taken from `known`, or else from the dataset's own.
+    """
     writes = tuple(writes)
-    return replace(
-        state, writes=writes, frozen_sources=reachable(writes, known or state.frozen_sources)
-    )
+    needed = reachable(writes, known or state.frozen_sources)
+    return replace(state, writes=writes, frozen_sources=needed)
 
 
-def rewritten(
-    state: DatasetState, change: Callable[[Input, dict[str, FrozenSource]], Sequence[Input]]
+def map_inputs(
+    state: DatasetState, change: Callable[[Input, FrozenSources], Sequence[Input]]
 ) -> DatasetState:
-    """With `change` made to every input of its writes, in its ended lives too."""
+    """Replace each input of a dataset's writes and frozen sources by those that `change` returns.
+
+    `change` may add frozen sources to its second argument. If nothing differs, the result is
+    `state` itself.
+    """
     known = dict(state.frozen_sources)
-    renamed: dict[str, str] = {}
+    new_ids: dict[str, str] = {}
 
-    def inside(source: Input) -> Input:
-        if not source.frozen_id or (past := state.frozen_sources.get(source.frozen_id)) is None:
+    def change_behind(source: Input) -> Input:
+        old_id = source.frozen_id
+        if (old := state.frozen_sources.get(old_id)) is None:
             return source
-        if source.frozen_id not in renamed:
-            lineages = tuple(map(rewrite, past.lineages))
-            same = lineages == past.lineages
-            renamed[source.frozen_id] = (
-                source.frozen_id
-                if same
-                else intern(FrozenSource(past.ending, without_repeats(lineages)), known)
-            )
-        name = renamed[source.frozen_id]
-        return source if name == source.frozen_id else replace(source, frozen_id=name)
+        if old_id not in new_ids:
+            lineages = tuple(map(change_lineage, old.lineages))
+            new_ids[old_id] = old_id
+            if lineages != old.lineages:
+                new_ids[old_id] = intern(FrozenSource(old.ending, deduplicate(lineages)), known)
+        return source if new_ids[old_id] == old_id else replace(source, frozen_id=new_ids[old_id])
 
-    def rewrite(lineage: StoredLineage) -> StoredLineage:
-        inputs = tuple([new for source in lineage.inputs for new in change(inside(source), known)])
-        if inputs == lineage.inputs:
-            return lineage
-        return replace(lineage, inputs=joined_inputs(inputs), shape=b"")
+    def change_lineage(lineage: StoredLineage) -> StoredLineage:
+        inputs = tuple([new for s in lineage.inputs for new in change(change_behind(s), known)])
+        return lineage if inputs == lineage.inputs else with_inputs(lineage, merge_inputs(inputs))
 
-    writes = tuple(map(rewrite, state.writes))
+    writes = tuple(map(change_lineage, state.writes))
     if all(map(operator.is_, writes, state.writes)):
         return state
     # Only writes of one job can have become the same.
@@ -148,82 +167,91 @@ def rewritten(
     return with_writes(state, (write for write in writes if id(write) in kept), known)
 
 
-def without_loops(life: DatasetState) -> DatasetState:
-    """An ended life that read itself, with those reads tied to it and not to its name."""
+def freeze_self_reads(life: DatasetState) -> DatasetState:
+    """Freeze the inputs by which a dropped table read itself, or they would follow its name.
 
-    def tied_to(inner: list[DatasetState]) -> DatasetState:
-        def change(source: Input, known: dict[str, FrozenSource]) -> Sequence[Input]:
+    `UPDATE t SET b = a` may have run any number of times, so the loop is unrolled until one more
+    round adds no path.
+    """
+
+    def unrolled(inner: list[DatasetState]) -> DatasetState:
+        def change(source: Input, known: FrozenSources) -> Sequence[Input]:
             is_loop = source.key == life.key and not source.frozen_id
-            return [remember(source, inner, "dropped", known) if is_loop else source]
+            return [freeze(source, inner, "dropped", known) if is_loop else source]
 
-        return rewritten(life, change)
+        return map_inputs(life, change)
 
     def paths(state: DatasetState) -> set[object]:
-        inputs = Bridge(state.frozen_sources).inputs(
-            s for write in state.writes for s in write.inputs
-        )
-        return {(source.key, link) for source in inputs for link in source.edges}
+        inputs = Bridge(state.frozen_sources).inputs(s for w in state.writes for s in w.inputs)
+        return {(source.key, edge) for source in inputs for edge in source.edges}
 
-    closed = tied_to([])
-    for _ in range(_MAX_LOOPS if closed is not life else 0):
-        closed, shallower = tied_to([closed]), closed
-        if paths(closed) == paths(shallower):
+    result = unrolled([])
+    for _ in range(_MAX_LOOPS if result is not life else 0):
+        result, shallower = unrolled([result]), result
+        if paths(result) == paths(shallower):
             break
-    return closed
+    return result
 
 
 class Bridge:
-    """Replaces each ended life among a write's inputs by the present sources behind it."""
+    """Draws edges across frozen sources, straight from the unfrozen sources behind them."""
 
     def __init__(
-        self, known: Mapping[str, FrozenSource], *, through: Iterable[Ending] = ()
+        self,
+        known: Mapping[str, FrozenSource],
+        *,
+        through: Iterable[Ending] = ("dropped", "renamed", "column"),
     ) -> None:
+        """Cross the frozen sources whose ending is in `through`, and leave the others out."""
         self._known = known
-        self._through = set(through) or {"dropped", "renamed", "column"}
+        self._through = set(through)
         self._behind: dict[str, tuple[Input, ...]] = {}
 
     def inputs(self, inputs: Iterable[Input]) -> tuple[Input, ...]:
+        """Replace each frozen input by the sources behind it, with the edges joined end to end."""
         found = []
         for source in inputs:
             if not source.frozen_id:
                 found.append(source)
-            elif (past := self._known.get(source.frozen_id)) and past.ending in self._through:
+            elif (copy := self._known.get(source.frozen_id)) and copy.ending in self._through:
                 if source.frozen_id not in self._behind:
-                    inner = (each for lineage in past.lineages for each in lineage.inputs)
+                    inner = (each for lineage in copy.lineages for each in lineage.inputs)
                     self._behind[source.frozen_id] = self.inputs(inner)
-                found += _composed(source, self._behind[source.frozen_id])
-        return joined_inputs(found)
+                found += _chain_inputs(source, self._behind[source.frozen_id])
+        return merge_inputs(found)
 
 
-def _composed(outer: Input, inners: Iterable[Input]) -> Iterable[Input]:
-    by_column: dict[tuple[str, ...], list[StoredEdge]] = {}
-    for link in outer.edges:
-        by_column.setdefault(parts_of(link.source_field)[:1], []).append(link)
+def _chain_inputs(outer: Input, inners: Iterable[Input]) -> Iterable[Input]:
+    """Yield those inputs of the table `outer` that reach its reader, with edges into the reader."""
+    by_column: dict[Parts, list[StoredEdge]] = {}
+    for edge in outer.edges:
+        by_column.setdefault(parts_of(edge.source_field)[:1], []).append(edge)
     for inner in inners:
-        links = [link for link in inner.edges if not link.target_field and outer.edges]
+        edges = [edge for edge in inner.edges if not edge.target_field and outer.edges]
         for first in inner.edges:
             seconds = by_column.get(parts_of(first.target_field)[:1], ())
-            links += filter(None, (_in_a_row(first, s) for s in seconds if first.target_field))
-        if links or not inner.edges or not outer.edges or () in by_column:
-            suspected = inner.suspected or outer.suspected
-            yield replace(inner, edges=tuple(links), suspected=suspected)
+            edges += filter(None, (_chain_edges(first, s) for s in seconds if first.target_field))
+        if edges or not inner.edges or not outer.edges or () in by_column:
+            yield replace(inner, edges=tuple(edges), suspected=inner.suspected or outer.suspected)
 
 
-@lru_cache(maxsize=4096)
-def _in_a_row(first: StoredEdge, second: StoredEdge) -> StoredEdge | None:
-    """The one link that stands for `first` into a column and `second` out of it."""
-    filled, read = parts_of(first.target_field), parts_of(second.source_field)
-    depth = min(len(filled), len(read))
-    if filled[:depth] != read[:depth]:
-        return None
+def _chain_edges(first: StoredEdge, second: StoredEdge) -> StoredEdge | None:
+    """Join an edge into a column and an edge out of it. `None` if they touch other members."""
     source, target = first.source_field, second.target_field
-    if len(read) > depth and source and first.subtype == "IDENTITY":
-        source += members_below(second.source_field, depth)
-    if len(filled) > depth and target and second.subtype == "IDENTITY":
-        target += members_below(first.target_field, depth)
-    indirect = [link for link in (second, first) if link.type == "INDIRECT"]
-    kind = (
-        indirect[0] if indirect else max(first, second, key=lambda x: _STRENGTH.get(x.subtype, 2))
-    )
+    if first.target_field != second.source_field:
+        filled, read = parts_of(first.target_field), parts_of(second.source_field)
+        depth = min(len(filled), len(read))
+        if filled[:depth] != read[:depth]:
+            return None
+        if len(read) > depth and source and first.subtype == "IDENTITY":
+            source += members_below(second.source_field, depth)
+        if len(filled) > depth and target and second.subtype == "IDENTITY":
+            target += members_below(first.target_field, depth)
+    if "INDIRECT" in (first.type, second.type):
+        kind = second if second.type == "INDIRECT" else first
+    else:
+        kind = (
+            second if _STRENGTH.get(second.subtype, 2) > _STRENGTH.get(first.subtype, 2) else first
+        )
     masking, was_masked = first.masking or second.masking, first.was_masked or second.was_masked
     return StoredEdge(target, source, kind.type, kind.subtype, masking, was_masked)

@@ -1,4 +1,11 @@
-"""Role tags as grants, and back."""
+"""Converting between a node's role tags and the `Grant` records of the state.
+
+A role `clerk` that may select from `people`, with `ssn` masked, arrives as three tags:
+
+    acl.role.clerk = select     acl.role.clerk = visible on id     acl.role.clerk = masked on ssn
+
+and is kept as `Grant("clerk", ("select",), {"visible": ("id",), "masked": ("ssn",)})`.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,7 +16,7 @@ from .state import Grant
 
 
 def grants_of(tags: Iterable[Tag], columns: Columns) -> tuple[Grant, ...]:
-    """The grants that a whole definition's tags state."""
+    """Read one grant for each role from a definition's tags, with paths as in `columns`."""
     rights: dict[str, dict[str, None]] = {}
     fields: dict[str, dict[str, dict[str, None]]] = {}
     for tag in tags:
@@ -31,7 +38,10 @@ def grants_of(tags: Iterable[Tag], columns: Columns) -> tuple[Grant, ...]:
 
 
 def with_kept_fields(stated: Iterable[Grant], before: Sequence[Grant] | None) -> tuple[Grant, ...]:
-    """The grants of a definition that did not bind, which can say nothing of fields."""
+    """Give the grants of a definition with no schema the field tags that they had `before`.
+
+    Such a definition can say nothing of fields, so for a new role they are unknown.
+    """
     earlier = {grant.role: grant for grant in before or ()}
     grants = []
     for grant in stated:
@@ -44,7 +54,7 @@ def with_kept_fields(stated: Iterable[Grant], before: Sequence[Grant] | None) ->
 
 
 def tags_of(grants: Iterable[Grant]) -> list[Tag]:
-    """As the node would write them."""
+    """Write grants as the tags that the node would send for them."""
     tags = []
     for grant in grants:
         key = ROLE_TAG_PREFIX + grant.role
@@ -58,6 +68,7 @@ def tags_of(grants: Iterable[Grant]) -> list[Tag]:
 
 
 def role_tags_of(grants: Iterable[Grant]) -> list[RoleTag]:
+    """List one `RoleTag` for each right and for each field tag of these grants."""
     tags: list[RoleTag] = []
     for grant in grants:
         tags += (RoleTag("", grant.role, right) for right in grant.rights)

@@ -6,10 +6,11 @@ from msgspec.structs import replace
 
 from ..facts import Fact, Job
 from . import frozen
-from .lineage import joined_inputs, without_repeats
+from .lineage import deduplicate, merge_inputs
 from .names import name_only
+from .queues import RUNS
 from .state import Input, Key, ParentRun, StoredLineage
-from .transaction import RUNS, Transaction
+from .transaction import Transaction
 
 _MAX_DATASETS = 1000
 
@@ -23,7 +24,7 @@ def _parent_run(txn: Transaction, key: Key) -> ParentRun:
     known = txn.get(key)
     if isinstance(known, ParentRun):
         return known
-    txn.take_turn(RUNS, key)
+    txn.enqueue(RUNS, key)
     txn.put(key, ParentRun())
     return ParentRun()
 
@@ -34,7 +35,7 @@ def note_read(txn: Transaction, fact: Fact, keys: Sequence[Key]) -> None:
         return
     run = _parent_run(txn, key)
     read = (Input(keys[at], name_only(fact.datasets[at]), suspected=True) for at in fact.inputs)
-    reads = joined_inputs((*run.reads, *read))[:_MAX_DATASETS]
+    reads = merge_inputs((*run.reads, *read))[:_MAX_DATASETS]
     if reads != run.reads:
         txn.put(key, replace(run, reads=reads))
         for target, job in run.ingests:
@@ -51,7 +52,7 @@ def with_suspects(
     run = _parent_run(txn, key)
     if (target, fact.job) not in run.ingests and len(run.ingests) < _MAX_DATASETS:
         txn.put(key, replace(run, ingests=(*run.ingests, (target, fact.job))))
-    return replace(lineage, inputs=() if target in run.explained else run.reads, shape=b"")
+    return replace(lineage, inputs=() if target in run.explained else run.reads, fingerprint=b"")
 
 
 def explain(txn: Transaction, fact: Fact, target: Key) -> None:
@@ -72,10 +73,10 @@ def _suspect(txn: Transaction, target: Key, job: Job, reads: tuple[Input, ...]) 
     if (state := txn.dataset(target)) is None:
         return
     writes = [
-        replace(write, inputs=joined_inputs((*write.inputs, *reads)) if reads else ())
+        replace(write, inputs=merge_inputs((*write.inputs, *reads)) if reads else ())
         if write.job == job and all(source.suspected for source in write.inputs)
         else write
         for write in state.writes
     ]
-    txn.save(frozen.with_writes(state, without_repeats(writes)))
+    txn.save(frozen.with_writes(state, deduplicate(writes)))
     txn.touch(target)

@@ -1,24 +1,25 @@
-"""Lineage values: reading them from a fact, joining them, and writing them as a fact again."""
+"""Stored lineage: reading it from a fact, comparing it, and turning it back into a fact.
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+    INSERT INTO report SELECT p.id FROM people p, settings;
+
+is one `StoredLineage` with two inputs: `people`, with the edge `id` to `id`, and `settings`, with
+no edge. It has no time of its own beyond `since_ns`, so the next run of the statement equals it.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 
 import attrs
 from msgspec.structs import replace
 
-from ..facts import Dataset, Edge, Fact, Job, Origin
+from ..facts import TABLE_EDGE, Dataset, Edge, Fact, Job, Origin
 from .columns import Columns
 from .names import name_only
 from .state import DatasetState, Input, Key, StoredEdge, StoredLineage
 from .visibility import RunMasks
 
 _MAX_SQL = 64 << 10
-
-
-def edges_by_target(fact: Fact, keys: Sequence[Key]) -> dict[Key, list[Edge]]:
-    grouped: dict[Key, list[Edge]] = {}
-    for edge in fact.edges:
-        grouped.setdefault(keys[edge.target], []).append(edge)
-    return grouped
+_origin_values = attrgetter("producer", "processing_type", "integration", "job_type")
 
 
 def lineage_of(
@@ -27,19 +28,25 @@ def lineage_of(
     edges: Iterable[Edge],
     tables: Iterable[int],
     target: Columns,
-    source_of: Callable[[Key], tuple[Columns, RunMasks]],
+    describe_source: Callable[[Key], tuple[Columns, RunMasks]],
 ) -> StoredLineage:
-    """One target's lineage: its `edges`, and the datasets in `tables` with or without any."""
+    """Build the lineage of one of a fact's outputs from the `edges` into it.
+
+    `keys` are those of the fact's datasets. The datasets at the indexes in `tables` become inputs
+    even if no edge starts at them.
+    """
     datasets: dict[Key, Dataset] = {}
-    links: dict[Key, dict[StoredEdge, None]] = {}
+    by_source: dict[Key, dict[StoredEdge, None]] = {}
     for index in tables:
         datasets.setdefault(keys[index], fact.datasets[index])
     for edge in edges:
         key = keys[edge.source]
         datasets.setdefault(key, fact.datasets[edge.source])
-        columns, masks = source_of(key)
+        if edge.type == TABLE_EDGE:
+            continue
+        columns, masks = describe_source(key)
         source_field = columns.spell(edge.source_field)
-        link = StoredEdge(
+        stored = StoredEdge(
             target.spell(edge.target_field),
             source_field,
             edge.type.upper(),
@@ -48,90 +55,106 @@ def lineage_of(
             masks.any and masks.cover(source_field),
             masks.unseen(source_field, columns) if masks.any else (),
         )
-        links.setdefault(key, {})[link] = None
+        by_source.setdefault(key, {})[stored] = None
     return StoredLineage(
         tuple(
-            Input(key, name_only(named), tuple(links.get(key, ())))
-            for key, named in datasets.items()
+            Input(k, name_only(each), tuple(by_source.get(k, ()))) for k, each in datasets.items()
         ),
         None if fact.event_type == "DATASET" else fact.job,
         fact.approximate,
         fact.truncated,
         fact.sql[:_MAX_SQL],
         fact.dialect,
-        origin_values(fact.origin) if fact.origin else None,
+        _origin_values(fact.origin) if fact.origin else None,
         fact.time_ns,
-    )
-
-
-def origin_values(origin: Origin) -> tuple[str, str, str, str]:
-    """All that the state keeps of an origin: no facet."""
-    return origin.producer, origin.processing_type, origin.integration, origin.job_type
-
-
-def origin_from(values: Iterable[str]) -> Origin:
-    producer, processing, integration, job_type = values
-    return Origin(
-        producer=producer, processing_type=processing, integration=integration, job_type=job_type
+        run_id=fact.run_id if fact.origin else "",
     )
 
 
 def identity(lineage: StoredLineage) -> object:
-    """What two runs of one statement have in common."""
-    inputs = frozenset(
-        (source.key, source.frozen_id, source.suspected, frozenset(source.edges))
-        for source in lineage.inputs
-    )
+    """Return a hashable value that is equal for two runs of one statement, whatever their time."""
+    inputs = frozenset((_which(source), frozenset(source.edges)) for source in lineage.inputs)
     return lineage.job, lineage.approximate, lineage.truncated, inputs
 
 
-def without_repeats(lineages: Iterable[StoredLineage]) -> tuple[StoredLineage, ...]:
+def _which(source: Input) -> tuple[Key, str, bool]:
+    return source.key, source.frozen_id, source.suspected
+
+
+def covers(larger: StoredLineage, smaller: StoredLineage) -> bool:
+    """Tell whether `larger` has every input and every edge that `smaller` has."""
+    if len(larger.inputs) < len(smaller.inputs):
+        return False
+    edges = {_which(source): source.edges for source in larger.inputs}
+    return all(
+        (theirs := edges.get(_which(source))) is not None
+        and len(source.edges) <= len(theirs)
+        and (not source.edges or set(source.edges) <= set(theirs))
+        for source in smaller.inputs
+    )
+
+
+def deduplicate(lineages: Iterable[StoredLineage]) -> tuple[StoredLineage, ...]:
+    """Keep the first of the lineages that have the same `identity`."""
     once: dict[object, StoredLineage] = {}
     for lineage in lineages:
         once.setdefault(identity(lineage), lineage)
     return tuple(once.values())
 
 
-def joined_inputs(inputs: Iterable[Input]) -> tuple[Input, ...]:
-    """Each source once, with all its links."""
+def merge_inputs(inputs: Iterable[Input]) -> tuple[Input, ...]:
+    """Merge the inputs that name the same source into one, which has the edges of them all."""
     first: dict[object, Input] = {}
-    links: dict[object, dict[StoredEdge, None]] = {}
+    edges: dict[object, dict[StoredEdge, None]] = {}
     for source in inputs:
-        which = (source.key, source.frozen_id, source.suspected)
-        first.setdefault(which, source)
-        links.setdefault(which, {}).update(dict.fromkeys(source.edges))
-    return tuple(replace(source, edges=tuple(links[which])) for which, source in first.items())
+        first.setdefault(which := _which(source), source)
+        edges.setdefault(which, {}).update(dict.fromkeys(source.edges))
+    return tuple(replace(source, edges=tuple(edges[which])) for which, source in first.items())
 
 
-def with_links(lineage: StoredLineage, keep: Callable[[StoredEdge], bool]) -> StoredLineage | None:
-    """Less the other links, and less each source that then has none. `None` if none is left."""
+def with_inputs(lineage: StoredLineage, inputs: Iterable[Input]) -> StoredLineage:
+    """Give a lineage other inputs, so that it no longer passes for a run of its statement."""
+    return replace(lineage, inputs=tuple(inputs), fingerprint=b"")
+
+
+def filter_edges(
+    lineage: StoredLineage, keep: Callable[[StoredEdge], bool]
+) -> StoredLineage | None:
+    """Keep the column edges that `keep` accepts, and drop the sources that lose all of theirs.
+
+    Return the same object if nothing goes, and `None` if every source does.
+    """
     inputs = []
     for source in lineage.inputs:
-        links = tuple(filter(keep, source.edges))
-        if len(links) == len(source.edges):
+        edges = tuple(filter(keep, source.edges))
+        if len(edges) == len(source.edges):
             inputs.append(source)
-        elif links:
-            inputs.append(replace(source, edges=links))
+        elif edges:
+            inputs.append(replace(source, edges=edges))
     if tuple(inputs) == lineage.inputs:
         return lineage
-    return replace(lineage, inputs=tuple(inputs), shape=b"") if inputs else None
+    return with_inputs(lineage, inputs) if inputs else None
 
 
-def present_names(
+def with_current_names(
     inputs: Iterable[Input], state_of: Callable[[Key], DatasetState | None]
 ) -> list[Input]:
-    """With each source spelled as it is today."""
-    spelled = []
+    """Name each source as its record does today, and not as the fact that read it did."""
+    renamed = []
     for source in inputs:
         state = state_of(source.key)
-        if state and state.name != source.dataset.name:
-            source = replace(source, dataset=attrs.evolve(source.dataset, name=state.name))
-        spelled.append(source)
-    return spelled
+        if state and state.id != source.dataset.id:
+            dataset = attrs.evolve(source.dataset, namespace=state.key[1], name=state.name)
+            source = replace(source, dataset=dataset)
+        renamed.append(source)
+    return renamed
 
 
 def as_fact(lineage: StoredLineage, target: Dataset, inputs: Sequence[Input] | None = None) -> Fact:
-    """A definition or a completed write that states this lineage. Source `i` is dataset `i`."""
+    """Build a definition or a completed write of `target` that states this lineage.
+
+    `inputs` take the place of the lineage's own. Input `i` is the fact's dataset `i`.
+    """
     inputs = lineage.inputs if inputs is None else inputs
     last = len(inputs)
     return Fact(
@@ -144,26 +167,25 @@ def as_fact(lineage: StoredLineage, target: Dataset, inputs: Sequence[Input] | N
         edges=tuple(
             Edge(
                 target=last,
-                target_field=link.target_field,
+                target_field=edge.target_field,
                 source=index,
-                source_field=link.source_field,
-                type=link.type,
-                subtype=link.subtype,
-                masking=link.masking,
+                source_field=edge.source_field,
+                type=edge.type,
+                subtype=edge.subtype,
+                masking=edge.masking,
             )
             for index, source in enumerate(inputs)
-            for link in source.edges
+            for edge in source.edges
         ),
         approximate=lineage.approximate,
         truncated=lineage.truncated,
         sql=lineage.sql,
         dialect=lineage.dialect,
-        origin=origin_from(lineage.origin) if lineage.origin else None,
+        origin=_origin(*lineage.origin) if lineage.origin else None,
     )
 
 
-def paths_read(edges: Iterable[Edge], keys: Sequence[Key]) -> Mapping[Key, list[str]]:
-    paths: dict[Key, list[str]] = {}
-    for edge in edges:
-        paths.setdefault(keys[edge.source], []).append(edge.source_field)
-    return paths
+def _origin(producer: str, processing: str, integration: str, job_type: str) -> Origin:
+    return Origin(
+        producer=producer, processing_type=processing, integration=integration, job_type=job_type
+    )

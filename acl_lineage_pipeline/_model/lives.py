@@ -1,4 +1,23 @@
-"""How a life begins and ends, and what its readers keep of it."""
+"""How a dataset's life begins and ends, and what its readers keep of it.
+
+A life runs from a CREATE, or a first write, to a DROP. The name may then get another life.
+
+    CREATE TABLE stage AS SELECT ssn FROM people;   -- 1
+    CREATE VIEW recent AS SELECT ssn FROM stage;    -- 2
+    INSERT INTO report SELECT ssn FROM stage;       -- 3
+    DROP TABLE stage;                               -- 4
+    CREATE TABLE stage AS SELECT ssn FROM other;    -- 5
+
+After 3, `stage` is in life 1, and has the readers `recent` and `report`.
+
+Step 4 empties its record and marks it "dropped". Its last contents move to `ended_key(stage)`, for
+a write that comes late. `report` still holds the data, so its input `stage` is frozen: it keeps a
+copy of "from `people.ssn`" (see `frozen.py`). `recent` holds no data and reads a name, so it stays
+as it is.
+
+Step 5 starts life 2. Now `recent` comes from `other` through `stage`, and `report` still comes from
+`people`, and gains nothing from `other`.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,299 +26,270 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from ..facts import Dataset, Fact
-from . import frozen, withheld
+from . import frozen, readers, withheld
 from .columns import Columns, members_below, parts_of
-from .lineage import joined_inputs, without_repeats
-from .names import ALIAS
+from .compaction import compact_history, merge_redefinitions
+from .frozen import FrozenSources
+from .names import plain_name
 from .state import (
+    Completeness,
     DatasetState,
     Ending,
+    Former,
     FrozenSource,
+    InForce,
     Input,
     Key,
-    KeyList,
+    Life,
     StoredEdge,
-    StoredLineage,
     Version,
     is_dataset,
 )
-from .transaction import Transaction, ended_key
+from .transaction import Transaction, all_inputs, ended_key
 
 T = TypeVar("T")
 
+MAX_SYMLINKS = 16
+
 _MAX_FORMER = 1024
-_MAX_SYMLINKS = 16
-_MAX_ENDED_LIVES = 48
-_MAX_PAST_HANDED_DOWN = 8
+_MAX_FROZEN_SOURCES_PASSED_ON = 8
 
 
 def latest(earlier: Iterable[T], later: Iterable[T]) -> tuple[T, ...]:
-    """Both, once each, as far as they are remembered."""
+    """Join two lists of a dataset's `former` items, once each, and keep the last 1,024."""
     return tuple(dict.fromkeys((*earlier, *later)))[-_MAX_FORMER:]
 
 
 def new_state(key: Key, dataset: Dataset, fact: Fact) -> DatasetState:
+    """Make the record of a dataset that `fact` is the first to name."""
     return DatasetState(
         key,
-        dataset.name,
+        plain_name(*dataset.id) if fact.origin else dataset.name,
         dataset.type,
         dataset.physical,
+        life=Life(began_ns=fact.time_ns),
         named_by_node=fact.origin is None,
-        born_ns=fact.time_ns,
     )
 
 
 def mention(txn: Transaction, key: Key, dataset: Dataset, fact: Fact) -> DatasetState:
-    """The dataset's state, made if it is new. Another producer's symlinks become its names."""
+    """Return the record of a dataset that a fact names, and create it if it is new.
+
+    The symlinks in another producer's event become aliases of the record.
+    """
     state = txn.dataset(key)
     if state is None:
-        txn.save(new_state(key, dataset, fact), added=set())
-        txn.forget_in_turn(key)
+        txn.save(state := new_state(key, dataset, fact), added=())
+        txn.index_names(state)
+        txn.evict_later(key)
         state = txn.dataset(key)
         assert state
     if fact.origin is None:
         if not state.named_by_node:
             txn.put(key, state := replace(state, named_by_node=True))
     elif new := [link for link in dataset.symlinks if link not in state.symlinks]:
-        new = new[: max(0, _MAX_SYMLINKS - len(state.symlinks))]
-        for link in new:
-            txn.put((ALIAS, link.namespace, link.name), KeyList((key,)))
-        txn.save(state := replace(state, symlinks=(*state.symlinks, *new)), added=set())
+        new = new[: max(0, MAX_SYMLINKS - len(state.symlinks))]
+        txn.save(state := replace(state, symlinks=(*state.symlinks, *new)), added=())
+        txn.index_names(state)
     return state
 
 
-def alive(txn: Transaction, state: DatasetState, time_ns: int) -> DatasetState:
-    """The state of a dataset that is defined or written: a dropped one starts a new life."""
+def make_live(txn: Transaction, state: DatasetState, time_ns: int) -> DatasetState:
+    """Return a dataset as "live", for the caller to save. A dropped one starts its next life."""
+    life = state.life
     if state.status == "dropped":
         txn.touch_readers(state.key)  # views follow the name, and copies of the old life must not
-        return replace(state, status="live", life=state.life + 1, lifecycle="", born_ns=time_ns)
-    if state.status == "live" and state.born_ns <= time_ns:
+        return replace(
+            state,
+            status="live",
+            life=replace(life, number=life.number + 1, began_ns=time_ns),
+            in_force=replace(state.in_force, lifecycle=""),
+        )
+    if state.status == "live" and life.began_ns <= time_ns:
         return state
-    return replace(state, status="live", born_ns=min(state.born_ns, time_ns))
+    return replace(state, status="live", life=replace(life, began_ns=min(life.began_ns, time_ns)))
 
 
-def end(txn: Transaction, old: DatasetState, version: Version, renamed_to: Key | None) -> None:
-    """A DROP. Writes that are newer than it, though they came first, are a new life's."""
-    later = [write for write in old.writes if write.since_ns > version.time_ns]
-    life = frozen.with_writes(old, (w for w in old.writes if w.since_ns <= version.time_ns))
-    if (
-        len(life.frozen_sources) > _MAX_PAST_HANDED_DOWN
-    ):  # once here, and not again in each of its readers
-        life = _untangled(txn, life)
-    closed = frozen.without_loops(tied(txn, life))
+def end_life(txn: Transaction, old: DatasetState, drop: Version, renamed_to: Key | None) -> None:
+    """Drop a dataset: freeze it in its readers, keep its last contents, and empty its record.
+
+    If the DROP comes late, the writes that are newer than it start the next life at once.
+    """
+    later = [write for write in old.writes if write.since_ns > drop.time_ns]
+    life = frozen.with_writes(old, (w for w in old.writes if w.since_ns <= drop.time_ns))
+    if len(life.frozen_sources) > _MAX_FROZEN_SOURCES_PASSED_ON:  # once, and not in each reader
+        life = merge_redefinitions(txn, life)
+    ended = frozen.freeze_self_reads(freeze_definition(txn, life))
     if old.status != "dropped":  # or else a life that we have not seen has ended
-        read_later = version.time_ns if later else None
-        hand_down(txn, closed, "dropped", heir=renamed_to, except_after_ns=read_later)
+        _archive_readers_of_earlier_lives(txn, old.key)
+        until_ns = drop.time_ns if later else None
+        freeze_in_readers(txn, ended, "dropped", renamed_to=renamed_to, until_ns=until_ns)
         for storage in withheld.storage_as_filled(txn, life):
-            hand_down(txn, storage, "redefined", skip=life.key)
-    txn.save(replace(closed, key=ended_key(old.key), withheld=(), status="dropped"))
-    new = DatasetState(
+            freeze_in_readers(txn, storage, "redefined", skip=life.key)
+    txn.save(replace(ended, key=ended_key(old.key), withheld=(), status="dropped"))
+    new = _emptied(old, drop)
+    new = replace(new, withheld=withheld.remember(txn, old, new, drop.time_ns))
+    if later:
+        filled = Columns(old.columns)
+        edges = (edge for write in later for source in write.inputs for edge in source.edges)
+        names = {found.parts[0] for edge in edges if (found := filled.nearest(edge.target_field))}
+        new = frozen.with_writes(make_live(txn, new, later[0].since_ns), later, old.frozen_sources)
+        new = replace(new, columns=tuple(field for field in old.columns if field.name in names))
+    txn.save(new)
+    txn.evict_later(old.key)
+    txn.mark_replaced(old.key)
+
+
+def _emptied(old: DatasetState, drop: Version) -> DatasetState:
+    """Return the record that a DROP leaves: the name, and what late facts are judged by."""
+    return DatasetState(
         old.key,
         old.name,
         old.type,
         old.physical,
         "dropped",
-        old.life,
-        version=version,
-        ended=version,
-        writes_complete=True,
-        lifecycle="DROP",
-        former_names=old.former_names,
-        clashes=old.clashes,
+        version=drop,
+        life=Life(old.life.number, old.life.began_ns, last_drop=drop),
+        complete=Completeness(writes=True),
+        in_force=InForce("DROP", revision=old.in_force.revision + 1),
+        former=Former(old.former.names, latest(old.former.columns, Columns(old.columns).by_path)),
         named_by_node=old.named_by_node,
-        revision=old.revision + 1,
-        born_ns=old.born_ns,
-        former_columns=latest(old.former_columns, Columns(old.columns).by_path),
+        shares_name=old.shares_name,
     )
-    new = replace(new, withheld=withheld.remember(txn, old, new, version.time_ns))
-    if later:
-        filled = Columns(old.columns)
-        links = (link for write in later for source in write.inputs for link in source.edges)
-        names = {found.parts[0] for link in links if (found := filled.nearest(link.target_field))}
-        new = frozen.with_writes(alive(txn, new, later[0].since_ns), later, old.frozen_sources)
-        new = replace(new, columns=tuple(field for field in old.columns if field.name in names))
-    txn.save(new)
-    txn.forget_in_turn(old.key)
-    txn.mark_replaced(old.key)
 
 
-def tied(txn: Transaction, life: DatasetState) -> DatasetState:
-    """With its definition among its writes: an ended view no longer follows names."""
+def _archive_readers_of_earlier_lives(txn: Transaction, key: Key) -> None:
+    for reader in txn.readers(key):
+        frozen_ids = {source.frozen_id for source in all_inputs(reader) if source.key == key}
+        copies = map(reader.frozen_sources.get, frozen_ids)
+        if all(copy and copy.ending != "column" for copy in copies):
+            readers.archive(txn, key, reader.key)
+
+
+def freeze_definition(txn: Transaction, life: DatasetState) -> DatasetState:
+    """Pin a dropped view to its sources as they were, not to later tables of the same names.
+
+    The definition becomes the first of its writes, which are frozen when their sources end.
+    """
     if life.definition is None:
         return life
     known, inputs = dict(life.frozen_sources), []
     for source in life.definition.inputs:
         state, ended = txn.dataset(source.key), txn.dataset(ended_key(source.key))
         if state and state.status == "dropped":
-            source = frozen.remember(source, [ended] if ended else [], "dropped", known)
+            source = frozen.freeze(source, [ended] if ended else [], "dropped", known)
         elif state and state.lists_every_column:  # a later column of the same name is another
-            columns = Columns(state.columns)
-            links = (
-                x for x in source.edges if not x.source_field or columns.nearest(x.source_field)
-            )
-            source = replace(source, edges=tuple(links))
+            has = Columns(state.columns).nearest
+            edges = (e for e in source.edges if not e.source_field or has(e.source_field))
+            source = replace(source, edges=tuple(edges))
         inputs.append(source)
     writes = (replace(life.definition, inputs=tuple(inputs)), *life.writes)
     return replace(frozen.with_writes(life, writes, known), definition=None)
 
 
-def hand_down(
+def freeze_in_readers(
     txn: Transaction,
     life: DatasetState,
     ending: Ending,
     *,
-    heir: Key | None = None,
+    renamed_to: Key | None = None,
     is_gone: Callable[[str], bool] | None = None,
-    except_after_ns: int | None = None,
+    until_ns: int | None = None,
     skip: Key | None = None,
 ) -> None:
-    """Let what was written from `life`, or from its columns that go, keep its path through it.
+    """Give every dataset that was written from `life` a frozen copy of what `life` is made from.
 
-    A view reads a name, so it follows the name; but what was written from the view keeps the path.
+    That includes those written from a view of it; the view itself goes on following the name.
+    With `is_gone`, only the edges from the columns that it accepts are frozen. With `until_ns`,
+    only the writes up to that time are. The reader `skip` is left alone.
     """
     waiting, seen = deque([(life, ending)]), {life.key}
     while waiting:
         source, how = waiting.popleft()
+        is_direct = source is life
         for reader in txn.readers(source.key):
             if reader.key == skip:
                 continue
-            own = source is life
-            ends = "renamed" if own and reader.key == heir else how
             if reader.key != source.key or how != "dropped":
-                _inherit(txn, reader, source, ends, is_gone if own else None, except_after_ns)
-            if own and how != "redefined":
+                own = "renamed" if is_direct and reader.key == renamed_to else how
+                change = _freezer(source, own, is_gone if is_direct else None)
+                _change_writes(txn, reader, change, until_ns)
+            if is_direct and how != "redefined":
                 txn.touch(reader.key)
-            if reader.key not in seen and source.lineages and (view := _as_it_was(reader, source)):
+            if reader.key not in seen and source.lineages and (view := _view_over(reader, source)):
                 seen.add(reader.key)
                 waiting.append((view, "redefined"))
 
 
-def _inherit(
-    txn: Transaction,
-    reader: DatasetState,
-    life: DatasetState,
-    ending: Ending,
-    is_gone: Callable[[str], bool] | None,
-    except_after_ns: int | None,
-) -> None:
+def _freezer(
+    life: DatasetState, ending: Ending, is_gone: Callable[[str], bool] | None
+) -> Callable[[Input, FrozenSources], Sequence[Input]]:
+    """Return the function for `frozen.map_inputs` that freezes a reader's inputs from `life`."""
     columns = Columns(life.columns if is_gone else ())
 
-    def change(source: Input, known: dict[str, FrozenSource]) -> Sequence[Input]:
+    def change(source: Input, known: FrozenSources) -> Sequence[Input]:
         if source.key != life.key:
             return [source]
         if source.frozen_id:
             earlier = known[source.frozen_id]
             if earlier.ending == "column" and ending in ("dropped", "renamed"):  # now its table too
-                source = replace(
-                    source, frozen_id=frozen.intern(FrozenSource(ending, earlier.lineages), known)
-                )
+                whole = frozen.intern(FrozenSource(ending, earlier.lineages), known)
+                source = replace(source, frozen_id=whole)
             return [source]
         if ending == "redefined":
-            before = frozen.remember(source, [life], ending, known)
+            before = frozen.freeze(source, [life], ending, known)
             return [source, before] if known[before.frozen_id].lineages else [source]
         if is_gone is None:
-            return [frozen.remember(source, [life], ending, known)]
-        gone = tuple(link for link in source.edges if is_gone(link.source_field))
-        gone += tuple(link for link in _member_links(source, columns) if is_gone(link.source_field))
-        if not gone:
+            return [frozen.freeze(source, [life], ending, known)]
+        edges = (*source.edges, *_member_edges(source, columns))
+        if not (gone := tuple(edge for edge in edges if is_gone(edge.source_field))):
             return [source]
-        staying = tuple(link for link in source.edges if not is_gone(link.source_field))
-        ended = frozen.remember(replace(source, edges=gone), [life], ending, known)
+        staying = tuple(edge for edge in source.edges if not is_gone(edge.source_field))
+        ended = frozen.freeze(replace(source, edges=gone), [life], ending, known)
         return [replace(source, edges=staying), ended] if staying else [ended]
 
-    if except_after_ns is not None:  # the DROP came late, and these have read the next life
-        later = [write for write in reader.writes if write.since_ns > except_after_ns]
-        earlier = replace(reader, writes=tuple(w for w in reader.writes if w not in later))
-        new = frozen.rewritten(earlier, change)
-        new = frozen.with_writes(
-            new, (*new.writes, *later), reader.frozen_sources | new.frozen_sources
-        )
-    else:
-        new = frozen.rewritten(reader, change)
+    return change
+
+
+def _change_writes(
+    txn: Transaction,
+    reader: DatasetState,
+    change: Callable[[Input, FrozenSources], Sequence[Input]],
+    until_ns: int | None,
+) -> None:
+    """Apply `change` to the inputs of a reader's writes up to `until_ns`, and save the reader."""
+    if until_ns is None:
+        new = frozen.map_inputs(reader, change)
+    else:  # the DROP came late, and the later writes have read the next life
+        earlier = tuple(write for write in reader.writes if write.since_ns <= until_ns)
+        later = (write for write in reader.writes if write.since_ns > until_ns)
+        new = frozen.map_inputs(replace(reader, writes=earlier), change)
+        known = reader.frozen_sources | new.frozen_sources
+        new = frozen.with_writes(new, (*new.writes, *later), known)
     if new is not reader:
-        txn.save(folded(txn, new))
+        txn.save(compact_history(txn, new))
 
 
-def _member_links(source: Input, columns: Columns) -> Iterator[StoredEdge]:
-    """The links that each copy of a struct stands for."""
-    for link in source.edges:
-        struct = columns.find(link.source_field) if link.subtype == "IDENTITY" else None
-        for member in columns.members(struct.path) if struct and link.target_field else ():
-            below = members_below(member.path, len(parts_of(link.source_field)))
-            yield link._replace(target_field=link.target_field + below, source_field=member.path)
+def _member_edges(source: Input, columns: Columns) -> Iterator[StoredEdge]:
+    """Yield an edge for each member of each struct that is copied whole from `source`."""
+    for edge in source.edges:
+        struct = columns.find(edge.source_field) if edge.subtype == "IDENTITY" else None
+        for member in columns.members(struct.path) if struct and edge.target_field else ():
+            below = members_below(member.path, len(parts_of(edge.source_field)))
+            yield edge._replace(target_field=edge.target_field + below, source_field=member.path)
 
 
-def _as_it_was(view: DatasetState, source: DatasetState) -> DatasetState | None:
-    """A view whose definition is tied to `source` as it is now; `None` if it does not read it."""
+def _view_over(view: DatasetState, source: DatasetState) -> DatasetState | None:
+    """Copy a view with `source` frozen in its definition; `None` if nothing lies behind that."""
     definition = view.definition
     if not (definition and is_dataset(view.key)):
         return None
-    known: dict[str, FrozenSource] = {}
+    known: FrozenSources = {}
     inputs = tuple(
-        frozen.remember(each, [source], "redefined", known) if each.key == source.key else each
+        frozen.freeze(each, [source], "redefined", known) if each.key == source.key else each
         for each in definition.inputs
     )
-    if not any(life.lineages for life in known.values()):
+    if not any(copy.lineages for copy in known.values()):
         return None
-    return replace(
-        view, definition=replace(definition, inputs=inputs), writes=(), frozen_sources=known
-    )
-
-
-def folded(txn: Transaction, state: DatasetState) -> DatasetState:
-    """Within bounds: what no catalog draws is summed up first, and then the oldest writes."""
-    if _is_overgrown(state):
-        state = _untangled(txn, state)
-    while _is_overgrown(state):
-        historic = _historic(state)
-        going = historic[: (len(historic) + 1) // 2]
-        going += (w for w in state.writes if w.job and w.job.name == frozen.SUMMARY_JOB)
-        gone = set(map(id, going))
-        staying = (write for write in state.writes if id(write) not in gone)
-        state = frozen.with_writes(state, [_summary(txn, going, state.frozen_sources), *staying])
-    return state
-
-
-def _untangled(txn: Transaction, state: DatasetState) -> DatasetState:
-    known = dict(state.frozen_sources)
-    writes = [_with_one_earlier_state(txn, write, known) for write in state.writes]
-    return frozen.with_writes(state, without_repeats(writes), known)
-
-
-def _historic(state: DatasetState) -> list[StoredLineage]:
-    return [write for write in state.writes if any(source.frozen_id for source in write.inputs)]
-
-
-def _is_overgrown(state: DatasetState) -> bool:
-    if not state.frozen_sources:
-        return False
-    is_many = len(state.writes) > _MAX_ENDED_LIVES and len(_historic(state)) > _MAX_ENDED_LIVES
-    return is_many or frozen.is_too_tangled((), state.frozen_sources, _MAX_ENDED_LIVES)
-
-
-def _summary(
-    txn: Transaction, lineages: Sequence[StoredLineage], known: dict[str, FrozenSource]
-) -> StoredLineage:
-    """It is marked unsure if something was withheld at a stop that it leaves out."""
-    known = frozen.reachable(lineages, known)
-    behind = [*lineages, *(lineage for life in known.values() for lineage in life.lineages)]
-    stops = {source.key for lineage in behind for source in lineage.inputs if source.frozen_id}
-    is_unsure = any(stop.withheld for stop in filter(None, map(txn.dataset, stops)))
-    return frozen.summary(lineages, known, is_unsure=is_unsure)
-
-
-def _with_one_earlier_state(
-    txn: Transaction, write: StoredLineage, known: dict[str, FrozenSource]
-) -> StoredLineage:
-    """With all that each source was made from before it was redefined, as one past."""
-    inputs, earlier = [], dict[Key, list[Input]]()
-    for source in write.inputs:
-        if source.frozen_id and known[source.frozen_id].ending == "redefined":
-            earlier.setdefault(source.key, []).append(source)
-        else:
-            inputs.append(source)
-    for sources in earlier.values():
-        lineages = [each for source in sources for each in known[source.frozen_id].lineages]
-        name = frozen.intern(FrozenSource("redefined", (_summary(txn, lineages, known),)), known)
-        inputs += joined_inputs(replace(source, frozen_id=name) for source in sources)
-    return replace(write, inputs=tuple(inputs), shape=b"") if earlier else write
+    definition = replace(definition, inputs=inputs)
+    return replace(view, definition=definition, writes=(), frozen_sources=known)

@@ -1,47 +1,77 @@
-"""Which record a dataset's name stands for."""
+"""Finding the record that a dataset's name stands for.
 
+    CREATE TABLE Shop.Main.People ...;
+    INSERT INTO "shop"."main"."people" ...;
+
+are one record, with the key `("table", namespace, "shop.main.people")`: a node's names ignore case
+and needless quotes. Other producers' physical datasets keep their case, unless the node has a
+table of that name, and each symlink in their events is an alias of the same record.
+"""
+
+import re
 import string
-from functools import lru_cache
+from collections.abc import Iterator
 
-from ..facts import Dataset
+from ..facts import Dataset, DatasetId
 from .datasets import split_name
 from .state import FUNCTION, TABLE, DatasetState, Key, KeyList, Records
 
 ALIAS = "alias"
+"""The kind of key under which a symlink's name leads to its dataset."""
+SPELLING = "spelling"
+"""The kind of key under which a name in lower case leads to the datasets that have capitals."""
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
-_FILE_SCHEMES = ("file", "s3", "s3a", "gs", "gcs", "hdfs", "abfs", "abfss", "wasbs", "dbfs", "az")
+_FILE_SCHEMES = frozenset(
+    ("file", "s3", "s3a", "gs", "gcs", "hdfs", "abfs", "abfss", "wasbs", "dbfs", "az")
+)
+_BACKTICKED = re.compile(r"(?:\A|(?<=\.))`([^`\"]+)`(?=\.|\Z)")
 
 
 def fold_case(name: str) -> str:
-    """As DuckDB compares names: only ASCII letters have a case."""
+    """Put a name in lower case as DuckDB does, for which only ASCII letters have a case."""
     return name.lower() if name.isascii() else name.translate(_ASCII_LOWER)
 
 
 def quoted(part: str) -> str:
-    """One part of a name or path, quoted only if it could be taken for more."""
+    """Quote one part of a name or path, if it could otherwise be taken for several."""
     if "." in part or '"' in part or part.endswith("]"):
         return '"' + part.replace('"', '""') + '"'
     return part
 
 
+def without_needless_quotes(name: str) -> str:
+    """Turn `"shop"."q4.final"."People"` into `shop."q4.final".People`."""
+    return ".".join(map(quoted, split_name(name))) if '"' in name else name
+
+
+def folded_name(name: str) -> str:
+    """Return a node's name as it is compared: in lower case, and without needless quotes."""
+    return fold_case(without_needless_quotes(name))
+
+
 def is_file(dataset: Dataset) -> bool:
+    """Tell whether the dataset is a file or folder, by its type or its namespace's scheme."""
     return dataset.type == "FILE" or _holds_files(dataset.namespace)
 
 
-@lru_cache(maxsize=1024)
 def _holds_files(namespace: str) -> bool:
     return namespace.partition("://")[0] in _FILE_SCHEMES
 
 
-def folded_name(name: str) -> str:
-    return fold_case(".".join(map(quoted, split_name(name))) if '"' in name else name)
+def plain_name(namespace: str, name: str) -> str:
+    """Return another producer's name without needless quotes or backticks. A path stays."""
+    if ('"' not in name and "`" not in name) or _holds_files(namespace):
+        return name
+    return without_needless_quotes(_BACKTICKED.sub(r'"\1"', name))
 
 
 def key_of(records: Records, dataset: Dataset, *, from_node: bool = True) -> Key:
-    """The key of the record that holds, or would hold, this dataset."""
+    """Return the key of the record that holds this dataset, or that would hold it."""
     if not from_node:
-        return _foreign_key(records, dataset)
+        name = plain_name(*dataset.id)
+        new = TABLE, dataset.namespace, name if dataset.physical else fold_case(name)
+        return next(known_keys(records, dataset), new)
     if is_file(dataset):
         return TABLE, dataset.namespace, dataset.name
     kind = FUNCTION if dataset.type == "TABLE_FUNCTION" else TABLE
@@ -49,7 +79,10 @@ def key_of(records: Records, dataset: Dataset, *, from_node: bool = True) -> Key
 
 
 def existing_key_of(records: Records, dataset: Dataset, *, from_node: bool = True) -> Key:
-    """As `key_of`, for a run's source or a DROP, where the node calls everything a table."""
+    """Return `key_of`, or the key of the table function if only a function has that name.
+
+    In a DROP and among a run's sources, the node calls a table function a table.
+    """
     key = key_of(records, dataset, from_node=from_node)
     if key[0] == TABLE and records.get(key) is None:
         function = (FUNCTION, key[1], key[2])
@@ -58,32 +91,45 @@ def existing_key_of(records: Records, dataset: Dataset, *, from_node: bool = Tru
     return key
 
 
-def _foreign_key(records: Records, dataset: Dataset) -> Key:
-    """Other systems' names have a case, and a symlink is another name of the same dataset."""
-    for name in (dataset.id, *((link.namespace, link.name) for link in dataset.symlinks)):
-        if key := _known_key(records, *name):
-            return key
-    return TABLE, dataset.namespace, dataset.name if dataset.physical else folded_name(dataset.name)
+def known_keys(records: Records, dataset: Dataset) -> Iterator[Key]:
+    """Yield the keys of the records that another producer's dataset, or a symlink of it, names."""
+    for namespace, name in (dataset.id, *((x.namespace, x.name) for x in dataset.symlinks)):
+        plain = plain_name(namespace, name)
+        for spelling in dict.fromkeys((plain, name, fold_case(plain))):
+            state = records.get(key := (TABLE, namespace, spelling))
+            if isinstance(state, DatasetState) and (
+                spelling in (plain, name) or state.named_by_node or not state.physical
+            ):
+                yield key
+        yield from filter(records.get, keys_under(records, (ALIAS, namespace, plain)))
 
 
-def _known_key(records: Records, namespace: str, name: str) -> Key | None:
-    if records.get(key := (TABLE, namespace, name)):
-        return key
-    state = records.get(key := (TABLE, namespace, folded_name(name)))
-    if isinstance(state, DatasetState) and (state.named_by_node or not state.physical):
-        return key
-    alias = records.get((ALIAS, namespace, name))
-    return alias.keys[0] if isinstance(alias, KeyList) and records.get(alias.keys[0]) else None
+def keys_under(records: Records, index_key: Key) -> tuple[Key, ...]:
+    """Return the keys that an `ALIAS` or `SPELLING` record lists."""
+    found = records.get(index_key)
+    return found.keys if isinstance(found, KeyList) else ()
+
+
+def index_keys(state: DatasetState) -> list[Key]:
+    """List the `ALIAS` and `SPELLING` keys that should lead to a dataset."""
+    links = [(link.namespace, plain_name(link.namespace, link.name)) for link in state.symlinks]
+    names: list[DatasetId] = [state.key[1:], *links]
+    return [(ALIAS, *link) for link in links] + [
+        (SPELLING, namespace, folded)
+        for namespace, name in names
+        if (folded := fold_case(name)) != name and not _holds_files(namespace)
+    ]
 
 
 def name_only(dataset: Dataset) -> Dataset:
-    """Only its name and kind."""
+    """Copy a dataset's name, type and `physical` flag, and nothing else."""
     return Dataset(
         namespace=dataset.namespace, name=dataset.name, type=dataset.type, physical=dataset.physical
     )
 
 
 def dataset_of(state: DatasetState) -> Dataset:
+    """Return a record's name, type and `physical` flag as a `Dataset`."""
     return Dataset(
         namespace=state.key[1], name=state.name, type=state.type, physical=state.physical
     )

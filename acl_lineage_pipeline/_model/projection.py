@@ -1,95 +1,113 @@
-"""From the state to what a backend should show; `wanted.py` has the rules."""
+"""Working out, from the state and today's filters, what a backend should show of a dataset.
+
+    CREATE TABLE stage AS SELECT ssn FROM people;
+    CREATE TABLE report AS SELECT ssn FROM stage;
+    DROP TABLE stage;
+
+The `Wanted` of `report` has one edge, from `people.ssn`, marked `bridged`. It has `stage` among its
+`dropped_sources`, so a backend may keep the edge from that name until the name is used again.
+"""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import attrs
 
-from ..facts import Dataset, DatasetId, Edge, Fact
-from . import frozen
-from .columns import Columns, members_below, merged, parts_of, with_paths
-from .datasets import RoleTag
+from ..facts import TABLE_EDGE, Dataset, DatasetId, Edge, Fact
+from . import frozen, readers
+from .columns import Columns, Parts, members_below, merged, parts_of, with_paths
+from .datasets import ROLE_TAG_PREFIX
 from .grants import grants_of, role_tags_of
-from .lineage import as_fact, present_names
+from .lineage import as_fact, with_current_names
 from .names import dataset_of
 from .rules import keys_of
 from .state import FUNCTION, SOURCE, TABLE, DatasetState, Input, Key, StoredLineage
+from .transaction import all_inputs
+from .view import StateView
 from .wanted import ShownEdge, ShownLineage, Trust, Wanted
-
-if TYPE_CHECKING:
-    from .view import StateView
 
 
 class Projection:
-    """Reads the state for one moment, and gathers the sources that it comes across."""
+    """Builds `Wanted` datasets from the state as it is now, and gathers the sources they name."""
 
-    def __init__(self, view: "StateView") -> None:
+    def __init__(self, view: StateView) -> None:
         self._view = view
         self.sources: dict[DatasetId, Wanted] = {}
         """Each without its own lineage, and with nothing that may be removed."""
         self._by_key: dict[Key, Wanted] = {}
         self._orphans = 0
 
-    def wanted(self, key: Key, *, replaced: bool) -> Wanted | None:
-        """`None` if it is unknown or filtered out."""
+    def wanted(self, key: Key, *, replaced: bool = False) -> Wanted | None:
+        """Return what a backend should show of a dataset; `None` if it is unknown or filtered out.
+
+        `replaced` says that a fact at hand defined, dropped or overwrote it. Then even a partial
+        state may remove the writes that it lacks.
+        """
         view = self._view
         state = view.unfiltered(key)
-        if state is None or key[0] == SOURCE or (described := self._described(state)) is None:
+        if state is None or key[0] == SOURCE or (wanted := self._described(state)) is None:
             return None
-        wanted, fact = described
         if state.status == "dropped":
             return attrs.evolve(
                 wanted,
                 grants_complete=True,
                 definition_complete=True,
-                writes_complete=state.writes_complete,
+                writes_complete=state.complete.writes,
                 leaves_a_marker=view.trust is not Trust.WHOLE,
             )
         self._orphans = wanted.orphans
-        is_defined = fact.event_type == "DATASET"
-        knows_writes = state.writes_complete and (replaced or view.trust is Trust.WHOLE)
-        definition = state.definition if is_defined else None
-        shown = self._shown(definition, state, wanted) if definition else None
-        writes = tuple(filter(None, (self._shown(write, state, wanted) for write in state.writes)))
-        ended, dropped = self._endings(state)
-        is_new_life = knows_writes and state.ended is not None
-        former = set(map(parts_of, state.former_columns))
-        function = view.unfiltered((FUNCTION, *key[1:])) if key[0] == TABLE else None
+        definition = state.definition if wanted.defined_by else None
+        return attrs.evolve(
+            self._with_removals(wanted, state, replaced),
+            definition=self._shown(definition, state, wanted) if definition else None,
+            writes=tuple(filter(None, (self._shown(each, state, wanted) for each in state.writes))),
+            orphans=self._orphans,
+        )
+
+    def _with_removals(self, wanted: Wanted, state: DatasetState, replaced: bool) -> Wanted:
+        """Add to a live dataset what a backend may remove from it."""
+        view, complete = self._view, state.complete
+        knows_writes = complete.writes and (replaced or view.trust is Trust.WHOLE)
+        is_new_life = knows_writes and state.life.last_drop is not None
+        former_columns = set(map(parts_of, state.former.columns))
+        function = view.unfiltered((FUNCTION, *state.key[1:])) if state.key[0] == TABLE else None
         if function:  # a backend may have had it under this name
-            former.update(map(parts_of, Columns(function.columns).by_path))
-        sources = filter(None, map(view.unfiltered, state.former_sources))
+            former_columns.update(map(parts_of, Columns(function.columns).by_path))
+        former_sources = filter(None, map(view.unfiltered, state.former.sources))
+        ended, dropped = self._ended_sources(state)
+        is_defined = bool(wanted.defined_by)
         return attrs.evolve(
             wanted,
-            former_columns=frozenset(former),
-            former_sources=frozenset(source.shown_id for source in sources),
-            definition=shown,
-            writes=writes,
-            orphans=self._orphans,
             columns_complete=bool(wanted.columns)
-            and (state.columns_complete or (is_new_life and not state.defined_by)),
+            and (complete.columns or (is_new_life and not state.defined_by)),
             grants_complete=(is_defined and state.grants is not None) or is_new_life,
             roles_with_unknown_fields=frozenset(
                 grant.role for grant in state.grants or () if grant.fields is None
             ),
-            definition_complete=(is_defined and state.definition_complete)
+            definition_complete=(is_defined and complete.definition)
             or is_new_life
             or bool(function),
             writes_complete=knows_writes,
+            former_columns=frozenset(former_columns),
+            former_sources=frozenset(source.shown_id for source in former_sources),
             ended_sources=frozenset(ended),
             dropped_sources=frozenset(dropped),
+            deleted_facets=frozenset(state.life.deleted_ns),
         )
 
     def former_names(self, key: Key) -> list[Wanted]:
-        """Its earlier spellings, as dropped datasets."""
-        state = self._view.unfiltered(key)
-        names = state.former_names if state else ()
+        """Return a dataset's earlier names as dropped datasets, so that backends retire them."""
+        if (state := self._view.unfiltered(key)) is None:
+            return []
+        own = dataset_of(state)
+        former = (attrs.evolve(own, namespace=at, name=name) for at, name in state.former.names)
         return [
-            attrs.evolve(_bare(dataset_of(state)), id=(key[1], name), status="dropped").renewed()
-            for name in names
-            if state
+            attrs.evolve(_name_only(dataset), status="dropped").renewed()
+            for dataset in former
+            if self._view.admits(dataset)
         ]
 
-    def _described(self, state: DatasetState) -> tuple[Wanted, Fact] | None:
+    def _described(self, state: DatasetState) -> Wanted | None:
+        """Return a dataset's columns and tags as the filters let them out, with no lineage."""
         view = self._view
         fact = view.definition(state.key) or view.as_written(state)
         if fact is None or (target := fact.target) is None:
@@ -100,32 +118,33 @@ class Projection:
         paths = Columns(columns)
         tags = role_tags_of(grants_of(target.tags, paths))
         placed = [tag for tag in tags if not tag.field or tag.field in paths.by_path]
-        wanted = Wanted(
+        return Wanted(
             id=state.shown_id,
             type=state.type,
             physical=state.physical,
             status=state.status,
             defined_by=state.defined_by if fact.event_type == "DATASET" else "",
             columns=columns,
-            role_tags=frozenset[RoleTag](placed),
-            tags=tuple(tag for tag in target.tags if not tag.key.startswith("acl.role.")),
+            role_tags=frozenset(placed),
+            tags=tuple(tag for tag in target.tags if not tag.key.startswith(ROLE_TAG_PREFIX)),
             symlinks=target.symlinks,
             time_ns=fact.time_ns,
             orphans=len(tags) - len(placed),
         )
-        return wanted, fact
 
     def source(self, key: Key, dataset: Dataset, paths: Iterable[str] = ()) -> Wanted:
-        """A source that has passed the filters, with the columns that `paths` need if it may."""
+        """Describe a source that has passed the filters, and add it to `sources`.
+
+        If its columns are not all known, it gains those that `paths` name.
+        """
         state = self._view.unfiltered(key)
         if key not in self._by_key:
-            described = state and self._described(state)
-            wanted = attrs.evolve(described[0], orphans=0) if described else _bare(dataset)
-            self._by_key[key] = wanted
+            described = self._described(state) if state else None
+            self._by_key[key] = attrs.evolve(described or _name_only(dataset), orphans=0)
         wanted = self._by_key[key]
         gathered = self.sources.setdefault(wanted.id, wanted)
         # A view may name a column that only an earlier life had.
-        if state and (state.lists_every_column or state.ended):
+        if state and (state.lists_every_column or state.life.last_drop):
             return wanted
         missing = [path for path in paths if path and not wanted.paths.find(path)]
         if missing:  # what other readers need must not change this one's edges
@@ -137,7 +156,8 @@ class Projection:
     def _shown(
         self, lineage: StoredLineage, state: DatasetState, target: Wanted
     ) -> ShownLineage | None:
-        inputs, direct = self._inputs(lineage, state)
+        """Bridge and filter one definition or write. `None` if a filter drops it."""
+        inputs, unbridged = self._bridged_inputs(lineage, state)
         fact = self._view.recheck(as_fact(lineage, dataset_of(state), inputs))
         if fact is None or fact.target is None:
             return None
@@ -157,8 +177,8 @@ class Projection:
             sources[source.id] = None
             for edge in own:
                 which = (key, edge.source_field, edge.target_field)
-                bridged = direct is not None and which not in direct
-                edges.update(dict.fromkeys(self._edges(edge, source, target, bridged)))
+                bridged = unbridged is not None and which not in unbridged
+                edges.update(dict.fromkeys(self._shown_edges(edge, source, target, bridged)))
         return ShownLineage(
             job=lineage.job and fact.job,
             origin=fact.origin,
@@ -171,27 +191,31 @@ class Projection:
             time_ns=lineage.since_ns,
         )
 
-    def _inputs(
+    def _bridged_inputs(
         self, lineage: StoredLineage, state: DatasetState
     ) -> tuple[list[Input], set[tuple[Key, str, str]] | None]:
-        """Its present sources, and which links are not bridged if any is."""
-        inputs, direct = lineage.inputs, None
+        """Return the unfrozen sources behind a lineage, and the edges that needed no bridge.
+
+        The second is `None` if no input is frozen. A RENAME does not count as a bridge.
+        """
+        inputs, known, unbridged = lineage.inputs, state.frozen_sources, None
         if any(source.frozen_id for source in inputs):
-            unbridged = frozen.Bridge(state.frozen_sources, through=["renamed"]).inputs(inputs)
-            direct = {(s.key, x.source_field, x.target_field) for s in unbridged for x in s.edges}
+            direct = frozen.Bridge(known, through=["renamed"]).inputs(inputs)
+            unbridged = {(s.key, e.source_field, e.target_field) for s in direct for e in s.edges}
             # A table whose column has gone is still a source.
             tables = [
                 Input(source.key, source.dataset)
                 for source in inputs
-                if source.frozen_id and state.frozen_sources[source.frozen_id].ending == "column"
+                if source.frozen_id and known[source.frozen_id].ending == "column"
             ]
-            inputs = frozen.Bridge(state.frozen_sources).inputs([*inputs, *tables])
+            inputs = frozen.Bridge(known).inputs([*inputs, *tables])
         shown = (source for source in inputs if not source.suspected)
-        return present_names(shown, self._view.unfiltered), direct
+        return with_current_names(shown, self._view.unfiltered), unbridged
 
-    def _edges(
+    def _shown_edges(
         self, edge: Edge, source: Wanted, target: Wanted, bridged: bool
     ) -> Iterable[ShownEdge]:
+        """Yield an edge between the nearest listed columns, and one for each member it copies."""
         if not edge.source_field:
             return
         read = source.paths.nearest(edge.source_field)
@@ -208,35 +232,44 @@ class Projection:
                 origin = source.paths.nearest(edge.source_field + below) or read
                 yield ShownEdge(member.path, source.id, origin.path, *kind)
 
-    def _endings(
+    def _ended_sources(
         self, state: DatasetState
-    ) -> tuple[set[tuple[DatasetId, tuple[str, ...]]], set[DatasetId]]:
-        """The sources whose edges must go, and the dropped ones whose edges are left."""
-        ended: set[tuple[DatasetId, tuple[str, ...]]] = set()
+    ) -> tuple[set[tuple[DatasetId, Parts]], set[DatasetId]]:
+        """Return the sources and columns whose edges must go, and the sources whose may stay."""
+        ended: set[tuple[DatasetId, Parts]] = set()
         dropped: set[DatasetId] = set()
-        behind = (lineage for life in state.frozen_sources.values() for lineage in life.lineages)
         own = {source.key for lineage in state.lineages for source in lineage.inputs}
-        for source in (each for lineage in (*state.lineages, *behind) for each in lineage.inputs):
+        for source in all_inputs(state):
             known = self._view.unfiltered(source.key)
             name = known.shown_id if known else source.dataset.id
             ending = state.frozen_sources[source.frozen_id].ending if source.frozen_id else None
             if known:
-                ended.update(((name[0], former), ()) for former in known.former_names)
-                if known.clashes:
+                ended.update((former, ()) for former in known.former.names)
+                if known.shares_name:
                     ended.add((known.id, ()))
-            if known and known.status == "dropped" and ending != "renamed" and source.key in own:
+            may_stay = known and known.status == "dropped" and ending != "renamed"
+            # No later life of the name will touch an archived reader, so its edge goes now.
+            if (
+                may_stay
+                and source.key in own
+                and not readers.is_archived(self._view.records, source.key, state.key)
+            ):
                 dropped.add(name)
             elif ending == "column":
-                ended.update((name, parts_of(link.source_field)) for link in source.edges)
+                ended.update((name, parts_of(edge.source_field)) for edge in source.edges)
             elif ending in ("dropped", "renamed"):
                 ended.add((name, ()))
         return ended, dropped - {name for name, parts in ended if not parts}
 
     def run(self, fact: Fact) -> Fact:
-        """A run with its datasets and fields spelled as the backend has them."""
+        """Return a run with its datasets and columns named as the backend has them.
+
+        It keeps only its column edges. Its datasets are added to `sources`.
+        """
         keys = keys_of(self._view.records, fact)
+        edges = [edge for edge in fact.edges if edge.type != TABLE_EDGE]
         read: list[list[str]] = [[] for _ in keys]
-        for edge in fact.edges if fact.event_type not in ("RUN_FAIL", "RUN_ABORT") else ():
+        for edge in edges if fact.event_type not in ("RUN_FAIL", "RUN_ABORT") else ():
             read[edge.source].append(edge.source_field)
         shown = [self.source(*each) for each in zip(keys, fact.datasets, read, strict=True)]
         return fact.replace(
@@ -252,14 +285,15 @@ class Projection:
                     type=edge.type.upper(),
                     subtype=edge.subtype.upper(),
                 )
-                for edge in fact.edges
+                for edge in edges
             ),
         )
 
 
-def _bare(dataset: Dataset) -> Wanted:
+def _name_only(dataset: Dataset) -> Wanted:
     return Wanted(id=dataset.id, type=dataset.type, physical=dataset.physical, status="mentioned")
 
 
 def forgotten(dataset: Dataset) -> Wanted:
-    return attrs.evolve(_bare(dataset), status="forgotten").renewed()
+    """Return the `Wanted` that has a backend remove all that we wrote of a dataset."""
+    return attrs.evolve(_name_only(dataset), status="forgotten").renewed()

@@ -1,7 +1,14 @@
-"""Telling a RENAME, which has no flag, from the order of one node's facts.
+"""Recognising a node's RENAME, which has no flag, from the order of that node's facts.
 
-It is a run that copies the old name into the new, a DROP, and usually a CREATE. In a transaction
-the DROP and the CREATE come first, and the runs, those that filled the old name too, at COMMIT.
+    ALTER TABLE m__tmp RENAME TO m;
+
+comes as a run that copies `m__tmp` into `m`, a DROP of `m__tmp`, and usually a CREATE of `m`.
+Afterwards `m` has `m__tmp` as a source that is frozen as "renamed", so it shows that table's
+sources as its own.
+
+In a transaction the DROP and the CREATE come first, and all runs at COMMIT, those that filled the
+old name too. Until the copy comes, the RENAME is pending, and writes to the old name wait under
+`waiting_key`. If it never comes, they start a new life of that name.
 """
 
 from collections.abc import Sequence
@@ -12,7 +19,7 @@ from ..facts import Fact
 from . import frozen, lives, withheld
 from .columns import merged
 from .definitions import is_from_the_future
-from .lineage import without_repeats
+from .lineage import deduplicate
 from .state import DatasetState, Key, NodeState, PendingRename, Version
 from .transaction import Transaction, ended_key, waiting_key
 
@@ -24,11 +31,12 @@ _NOTHING = NodeState()
 
 
 def node_key(fact: Fact) -> Key:
+    """Return the key of the `NodeState` of the node that sent the fact."""
     return "node", "", fact.node
 
 
 def copy_in(fact: Fact, keys: Sequence[Key]) -> tuple[Key, Key] | None:
-    """The source and the target, if the run copies one into the other and does nothing else."""
+    """Return the source and the target, if a node's run only copies one into the other."""
     if len(fact.outputs) != 1 or fact.origin is not None:
         return None
     sources = {keys[index] for index in fact.inputs}
@@ -41,40 +49,44 @@ def copy_in(fact: Fact, keys: Sequence[Key]) -> tuple[Key, Key] | None:
 
 
 class Renames:
-    """One node's recent past. Each of its facts makes one, tells it what happened, and saves it."""
+    """Tracks one node's RENAMEs across a fact: make it, tell it what the fact did, and `save`."""
 
-    __slots__ = ("_fact", "_key", "_now_ns", "_txn", "before", "copied", "dropped", "pending")
+    __slots__ = ("_before", "_dropped", "_fact", "_now_ns", "_pending", "_txn", "copied")
 
     def __init__(self, txn: Transaction, fact: Fact, now_ns: int) -> None:
+        """Load what the node said last, and give up the pending RENAMEs whose time is over."""
         self._txn, self._fact, self._now_ns = txn, fact, now_ns
-        self._key = node_key(fact)
-        known = None if fact.origin else txn.get(self._key)
-        self.before = known if isinstance(known, NodeState) else _NOTHING
+        known = None if fact.origin else txn.get(node_key(fact))
+        self._before = known if isinstance(known, NodeState) else _NOTHING
         self.copied: tuple[Key, Key] | None = None
-        self.dropped: Key | None = None
-        self.pending = self.before.pending
-        for rename in self.pending:
+        """The source and the target, if this fact is a plain copy."""
+        self._dropped: Key | None = None
+        self._pending = self._before.pending
+        for rename in self._pending:
             if rename.until_ns < fact.time_ns and not is_from_the_future(fact, now_ns):
                 self._give_up(rename)
 
     def save(self) -> None:
-        if not self._fact.origin:
-            state = NodeState(self.copied, self.dropped, self.pending)
-            if state != self.before:
-                self._txn.put(self._key, state)
+        """Store what the node's next fact needs to know of this one."""
+        state = NodeState(self.copied, self._dropped, self._pending)
+        if state != self._before and not self._fact.origin:
+            self._txn.put(node_key(self._fact), state)
 
-    def is_a_repeat(self) -> None:
-        """A fact that came before does not come between two others."""
-        self.copied, self.dropped = self.before.copied, self.before.dropped
+    def ignore_duplicate(self) -> None:
+        """Undo this fact's effect on RENAME detection.
 
-    def heir_of(self, old: Key) -> Key | None:
-        """The new name, if a DROP of `old` now would end a RENAME."""
-        copied = self.before.copied
+        A fact that is delivered again must not split a sequence of copy, DROP and CREATE.
+        """
+        self.copied, self._dropped = self._before.copied, self._before.dropped
+
+    def rename_target(self, old: Key) -> Key | None:
+        """Return the table that the node's last fact copied `old` into, if it did."""
+        copied = self._before.copied
         return copied[1] if copied and copied[0] == old else None
 
     def before_drop(self, old: Key) -> None:
-        """Only one ended life of a name is kept, so an earlier wait for that name is over."""
-        if rename := self.waiting_for(old):
+        """Close the pending RENAME of a name that is dropped again: we keep one ended life."""
+        if rename := self.pending_for(old):
             state = self._txn.dataset(old)
             if state is None or state.status != "dropped" or self._txn.get(waiting_key(old)):
                 self._give_up(rename)
@@ -82,37 +94,40 @@ class Renames:
                 self._remove(rename)
 
     def after_drop(self, old: Key) -> None:
-        """The copy just before is kept in mind: a CREATE of another name may still be the heir."""
-        self.dropped = old
-        self.copied = self.before.copied if self.heir_of(old) else None
+        """Remember a DROP, and the copy just before it, for a CREATE that may come next."""
+        self._dropped = old
+        self.copied = self._before.copied if self.rename_target(old) else None
 
-    def lacks_an_heir(self, old: Key) -> bool:
-        """True if the last fact dropped `old`, and no copy of it came just before."""
-        return self.before.dropped == old and self.heir_of(old) is None
+    def awaits_a_copy(self, old: Key) -> bool:
+        """Tell whether the last fact dropped `old` with no copy of it just before."""
+        return self._before.dropped == old and self.rename_target(old) is None
 
-    def created(self, new: DatasetState) -> None:
-        old = self.before.dropped
-        may_be_renamed = old and new.key not in (old, self.heir_of(old))
+    def after_create(self, new: DatasetState) -> None:
+        """Open a pending RENAME, if this CREATE directly follows the DROP of another name."""
+        old = self._before.dropped
+        may_be_renamed = old and new.key not in (old, self.rename_target(old))
         dropped = self._txn.dataset(old) if old and may_be_renamed else None
         if dropped and dropped.version:
-            until = dropped.version.time_ns + _WAIT_NS
-            rename = PendingRename(dropped.key, new.key, new.life, until)
-            self.pending = (*self.pending, rename)
-            if len(self.pending) > _MAX_PENDING:
-                self._give_up(self.pending[0])
+            until_ns = dropped.version.time_ns + _WAIT_NS
+            self._pending += (PendingRename(dropped.key, new.key, new.life.number, until_ns),)
+            if len(self._pending) > _MAX_PENDING:
+                self._give_up(self._pending[0])
 
-    def waiting_for(self, old: Key) -> PendingRename | None:
-        for rename in self.pending:
+    def pending_for(self, old: Key) -> PendingRename | None:
+        """Return the pending RENAME whose old name this is."""
+        for rename in self._pending:
             if rename.old == old:
                 return rename
         return None
 
-    def held_a_write(self, rename: PendingRename) -> None:
-        until = min(rename.until_ns, self._fact.time_ns + _WAIT_AFTER_A_WRITE_NS)
-        self.pending = tuple(replace(r, until_ns=until) if r == rename else r for r in self.pending)
+    def shorten_wait(self, rename: PendingRename) -> None:
+        """Give a pending RENAME only one more minute, since a write to its old name has come."""
+        until_ns = min(rename.until_ns, self._fact.time_ns + _WAIT_AFTER_A_WRITE_NS)
+        shorter = replace(rename, until_ns=until_ns)
+        self._pending = tuple(shorter if each == rename else each for each in self._pending)
 
-    def join(self, rename: PendingRename) -> None:
-        """Its run has come: the writes that waited were the ended life's."""
+    def complete(self, rename: PendingRename) -> None:
+        """Close a pending RENAME whose copy has come: the waiting writes were the ended life's."""
         txn, fact = self._txn, self._fact
         self._remove(rename)
         ended = txn.dataset(ended_key(rename.old))
@@ -123,31 +138,31 @@ class Renames:
         if ended := txn.dataset(ended_key(rename.old)):
             # The transaction's other runs have only now come, and may have read it through a view.
             life = replace(ended, key=rename.old)
-            lives.hand_down(txn, life, "redefined")
+            lives.freeze_in_readers(txn, life, "redefined")
             for storage in withheld.storage_as_filled(txn, life):
-                lives.hand_down(txn, storage, "redefined", skip=life.key)
+                lives.freeze_in_readers(txn, storage, "redefined", skip=life.key)
         # The ended lives reach up to this run, so that the same runs, sent again, revive nothing.
         for state in filter(None, map(txn.dataset, (rename.old, rename.new))):
             has_ended = state.key == rename.old or state.status == "dropped"
             if has_ended and not is_from_the_future(fact, self._now_ns):
-                txn.put(state.key, replace(state, ended=Version(fact.time_ns, fact.node, fact.seq)))
+                longer = replace(state.life, last_drop=Version.of(fact))
+                txn.put(state.key, replace(state, life=longer))
 
     def _remove(self, rename: PendingRename) -> None:
-        self.pending = tuple(each for each in self.pending if each.old != rename.old)
+        self._pending = tuple(each for each in self._pending if each.old != rename.old)
 
     def _give_up(self, rename: PendingRename) -> None:
-        """It was no RENAME, so the writes that waited belong to a new life."""
+        """Close a pending RENAME that was none: the waiting writes start a new life of the name."""
         txn = self._txn
         self._remove(rename)
         waiting, state = txn.dataset(waiting_key(rename.old)), txn.dataset(rename.old)
         if waiting and state:
-            state = _with_writes_of(lives.alive(txn, state, waiting.born_ns), waiting)
-            txn.save(state)
+            txn.save(_with_writes_of(lives.make_live(txn, state, waiting.life.began_ns), waiting))
             txn.touch(state.key)
         txn.delete(waiting_key(rename.old))
 
 
 def _with_writes_of(state: DatasetState, other: DatasetState) -> DatasetState:
-    writes = without_repeats((*state.writes, *other.writes))
+    writes = deduplicate((*state.writes, *other.writes))
     state = frozen.with_writes(state, writes, state.frozen_sources | other.frozen_sources)
     return replace(state, columns=merged(state.columns, other.columns))

@@ -1,4 +1,7 @@
-"""Changes to a state that no fact makes: taking over a dataset whole, and forgetting one."""
+"""Changes to a state that no fact makes: putting in a dataset whole, and forgetting one.
+
+After `forget` of `people`, a `report` that was written from it has neither that input nor its name.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,31 +9,30 @@ from msgspec.structs import replace
 
 from . import frozen
 from .effect import Bounds, StateChange
-from .names import ALIAS
-from .state import DatasetState, FrozenSource, Input, Key, KeyList, Records
+from .state import DatasetState, Input, Key, Records
 from .transaction import Transaction, ended_key, waiting_key
 
 
 def put_snapshot(records: Records, state: DatasetState) -> StateChange:
-    """Put in a dataset's state as another state has it."""
+    """Replace a dataset's record by one from another state, and update the indexes."""
     txn = Transaction(records, Bounds())
     known = txn.dataset(state.key)
-    txn.save(replace(state, turn=known.turn if known else 0))
-    for link in () if state.named_by_node else state.symlinks:
-        txn.put((ALIAS, link.namespace, link.name), KeyList((state.key,)))
+    txn.save(replace(state, queue_position=known.queue_position if known else 0))
+    if not state.named_by_node:
+        txn.index_names(state)
     txn.mark_replaced(state.key)
     return txn.finish()
 
 
 def forget(records: Records, keys: Iterable[Key]) -> StateChange:
-    """Take these datasets out, and their names out of all that is made from them."""
+    """Delete these datasets, and take their names out of all that is made from them."""
     txn = Transaction(records, Bounds())
     going = dict.fromkeys(keys)
 
-    def cut(source: Input, known: dict[str, FrozenSource]) -> Sequence[Input]:
+    def cut(source: Input, _: frozen.FrozenSources) -> Sequence[Input]:
         return [] if source.key in going else [source]
 
-    readers = {reader.key: None for key in going for reader in txn.readers(key)}
+    readers = {reader.key: None for key in going for reader in txn.readers(key, archived_too=True)}
     for key in going:
         for each in (key, ended_key(key), waiting_key(key)):
             txn.delete(each)
@@ -43,8 +45,9 @@ def forget(records: Records, keys: Iterable[Key]) -> StateChange:
             replace(each, behind=tuple(column for column in each.behind if column[0] not in going))
             for each in reader.withheld
         )
-        reader = frozen.rewritten(reader, cut)
-        former = tuple(key for key in reader.former_sources if key not in going)
-        txn.save(replace(reader, definition=definition, withheld=withheld, former_sources=former))
+        reader = frozen.map_inputs(reader, cut)
+        sources = tuple(key for key in reader.former.sources if key not in going)
+        former = replace(reader.former, sources=sources)
+        txn.save(replace(reader, definition=definition, withheld=withheld, former=former))
         txn.touch(reader.key)
     return txn.finish()

@@ -1,4 +1,11 @@
-"""Knowing at little cost that a write has been seen before. Most of a node's facts are such."""
+"""Recognising at little cost a write that the state already has. Most of a node's facts are such.
+
+    INSERT INTO report SELECT id FROM people;       -- every minute
+
+The first run stores its write with a fingerprint: a digest of the statement, its roles, and the
+revision and life of each dataset. A later run with the same fingerprint would give the same write,
+so `apply` stops here.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -7,12 +14,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from .._memo import Memo
 from ..facts import Fact
 from .effect import Effect, StateChange
 from .names import key_of
 from .renames import copy_in, node_key
 from .state import DatasetState, Key, NodeState, Record, Records
+
+_MAX_CACHE_BYTES = 4 << 20
+_MAX_CACHED_FACT_BYTES = 64 << 10
 
 _edge_values = attrgetter(
     "target", "target_field", "source", "source_field", "type", "subtype", "masking"
@@ -28,86 +37,87 @@ class _Statement(NamedTuple):
     digest: bytes
     node_state: NodeState
     effect: Effect
-    held: object
-    """The tuples by whose ids it is found, so that those ids are not used again."""
+    pinned: object
+    """The tuples by whose ids the cache finds it, so that those ids are not used again."""
 
 
-_statements: Memo[_Statement] = Memo()
+class StatementCache:
+    """Saves `apply` from digesting a statement anew for each run. It empties when it is full."""
+
+    def __init__(self) -> None:
+        self._statements: dict[object, _Statement] = {}
+        self._bytes = 0
+
+    def statement_of(self, fact: Fact) -> _Statement:
+        # The decoder gives the runs of one statement the very same tuples.
+        which = (id(fact.datasets), id(fact.edges), fact.inputs, fact.outputs)
+        if statement := self._statements.get(which):
+            return statement
+        statement = _statement_of(fact)
+        size = fact._size or 200 * sum(1 + len(each.schema) for each in fact.datasets)
+        if (size := max(size, 100 * len(fact.edges))) <= _MAX_CACHED_FACT_BYTES:
+            if self._bytes > _MAX_CACHE_BYTES:
+                self._statements, self._bytes = {}, 0
+            self._statements[which] = statement
+            self._bytes += size + 256
+        return statement
+
+
+def recognise(
+    records: Records, fact: Fact, cache: StatementCache | None
+) -> tuple[bytes, StateChange | None]:
+    """Return a write's fingerprint and, if its target has a write with that one, its whole change.
+
+    The fingerprint is empty for any fact whose meaning it would not settle.
+    """
+    if fact.event_type != "RUN_COMPLETE" or len(fact.outputs) != 1 or fact.origin is not None:
+        return b"", None
+    if not fact.inputs and (fact.parent or fact.root_parent):  # its parent run has a say
+        return b"", None
+    statement = cache.statement_of(fact) if cache else _statement_of(fact)
+    states = [records.get(key) for key in statement.keys]
+    fingerprint = _fingerprint(fact, statement, states)
+    target, node = states[fact.outputs[0]], records.get(key := node_key(fact))
+    may_be_renamed = isinstance(node, NodeState) and (node.pending or node.dropped)
+    if fingerprint and isinstance(target, DatasetState) and all(states) and not may_be_renamed:
+        for write in target.writes:
+            if write.fingerprint == fingerprint:
+                changes: dict[Key, Record | None] = {}
+                if node != statement.node_state:
+                    changes[key] = statement.node_state
+                return fingerprint, StateChange(changes, statement.effect)
+    return fingerprint, None
 
 
 def _statement_of(fact: Fact) -> _Statement:
-    # The decoder gives the runs of one statement the very same tuples.
-    which = (id(fact.datasets), id(fact.edges), fact.inputs, fact.outputs)
-    if statement := _statements.get(which):
-        return statement
     keys = [key_of({}, dataset) for dataset in fact.datasets]
     edges = list(map(_edge_values, fact.edges))
     schema = list(map(_field_values, fact.datasets[fact.outputs[0]].schema))
-    statement = _Statement(
+    return _Statement(
         keys,
         _digest((keys, fact.inputs, fact.outputs, edges, schema)),
         NodeState(copied=copy_in(fact, keys)),
         Effect(touched=(keys[fact.outputs[0]],)),
         (fact.datasets, fact.edges),
     )
-    _statements.keep(which, statement, fact._size or 200 * (len(edges) + len(schema) + len(keys)))
-    return statement
 
 
 def _digest(values: object) -> bytes:
     return hashlib.blake2b(_pack(values), digest_size=12).digest()
 
 
-def _can_repeat(fact: Fact) -> bool:
-    """An ingest cannot: its parent run has a say in its lineage."""
-    is_write = fact.event_type == "RUN_COMPLETE" and len(fact.outputs) == 1
-    return is_write and fact.origin is None and bool(fact.inputs or not _has_parent(fact))
-
-
-def _has_parent(fact: Fact) -> bool:
-    return fact.parent is not None or fact.root_parent is not None
-
-
-def _shape(fact: Fact, statement: _Statement, states: Sequence[Record | None]) -> bytes:
+def _fingerprint(fact: Fact, statement: _Statement, states: Sequence[Record | None]) -> bytes:
+    """Digest all that decides a write's lineage. Empty if it is late, as then its time matters."""
     lives = []
     for state in states:
         if not isinstance(state, DatasetState):
             lives.append((0, 1))
-        elif state.version and _latest_ns(state) >= fact.time_ns:
+            continue
+        life = state.life
+        if state.version and (
+            max(life.began_ns, state.version.time_ns, life.last_drop_ns) >= fact.time_ns
+        ):
             return b""
-        else:
-            lives.append((state.revision, state.life))
+        lives.append((state.in_force.revision, life.number))
     job, flags = fact.job, (fact.approximate, fact.truncated)
     return _digest((statement.digest, job.namespace, job.name, fact.roles, flags, lives))
-
-
-def _latest_ns(state: DatasetState) -> int:
-    assert state.version
-    return max(state.born_ns, state.version.time_ns, state.ended.time_ns if state.ended else 0)
-
-
-def shape_of(records: Records, fact: Fact) -> bytes:
-    """A digest of all that decides a write's lineage; empty if its time may matter too."""
-    if not _can_repeat(fact):
-        return b""
-    statement = _statement_of(fact)
-    return _shape(fact, statement, [records.get(key) for key in statement.keys])
-
-
-def as_repeat(records: Records, fact: Fact) -> StateChange | None:
-    """The change that this fact makes, if its target already has a write of the same shape."""
-    if not _can_repeat(fact):
-        return None
-    statement = _statement_of(fact)
-    states = [records.get(key) for key in statement.keys]
-    target, node = states[fact.outputs[0]], records.get(key := node_key(fact))
-    if not (isinstance(target, DatasetState) and all(states)):
-        return None
-    if isinstance(node, NodeState) and (node.pending or node.dropped):
-        return None
-    if shape := _shape(fact, statement, states):
-        for write in target.writes:
-            if write.shape == shape:
-                is_same = node == statement.node_state
-                return StateChange({} if is_same else {key: statement.node_state}, statement.effect)
-    return None

@@ -1,42 +1,62 @@
-"""`apply`: the one place that says what a fact means."""
+"""`apply`: the one place that says what a fact means.
+
+ATTACH, DETACH, CREATE, ALTER, GRANT, DROP      definitions.py
+INSERT, UPDATE, CREATE TABLE AS                 writes.py
+SELECT, or a run that failed                    its datasets are only mentioned
+another producer's run                          runs.py says what is due, and then as above
+"""
 
 import time
 from collections.abc import Sequence
 from functools import partial
 
-from .._sql import select_star
-from ..facts import Dataset, Fact, Field
-from . import definitions, ingests, lives, repeats, runs, writes
+import attrs
+
+from ..facts import RENAME_EDGE, TABLE_EDGE, Edge, Fact, Job
+from . import definitions, ingests, lives, repeats
+from .deleted import apply_deletions
 from .effect import Bounds, StateChange
-from .names import existing_key_of, key_of
+from .merging import merge_names
+from .names import existing_key_of, key_of, name_only, quoted
 from .renames import Renames
-from .state import Key, Records
-from .transaction import Transaction
+from .repeats import StatementCache
+from .runs import Run
+from .state import Key, Records, Version
+from .transaction import Transaction, ended_key
+from .writes import Write
 
 _DEFAULT_BOUNDS = Bounds()
 
 
 def apply(
-    records: Records, fact: Fact, bounds: Bounds = _DEFAULT_BOUNDS, now_ns: int | None = None
+    records: Records,
+    fact: Fact,
+    bounds: Bounds = _DEFAULT_BOUNDS,
+    now_ns: int | None = None,
+    statements: StatementCache | None = None,
 ) -> StateChange:
-    """What one fact changes. `records` is only read; `now_ns` tells a time that is far ahead."""
-    if repeat := repeats.as_repeat(records, fact):
+    """Work out what one fact changes, without changing `records`.
+
+    `now_ns` is the time by which a fact from the future is recognised. A caller that applies many
+    facts passes the same `statements` each time, which makes a repeated statement cheaper.
+    """
+    fingerprint, repeat = repeats.recognise(records, fact, statements)
+    if repeat:
         return repeat
     now_ns = time.time_ns() if now_ns is None else now_ns
     txn = Transaction(records, bounds)
-    run = fact
-    if fact.origin is not None and fact.is_run:
-        run, is_due = runs.joined(txn, fact)
-        if not is_due:
-            return txn.finish(held=True)
-        if run.event_type == "RUN_COMPLETE":
-            run = select_star.derive(run, partial(_columns_of, txn))
-    _apply(txn, run, now_ns)
-    return txn.finish(run=None if run is fact else run)
+    if fact.origin is None or not fact.is_run:
+        _apply(txn, fact, now_ns, fingerprint)
+        return txn.finish()
+    run = Run(txn, fact)
+    if due := run.take():
+        _apply(txn, due, now_ns)
+    run.save()
+    return txn.finish(run=None if due is fact else due, held=due is None)
 
 
 def keys_of(records: Records, fact: Fact) -> list[Key]:
-    """The key of each of a fact's datasets."""
+    """Return the key of each of a fact's datasets, in their order."""
     from_node = fact.origin is None
     defined = set(() if fact.is_drop else fact.outputs)
     return [
@@ -45,21 +65,24 @@ def keys_of(records: Records, fact: Fact) -> list[Key]:
     ]
 
 
-def _columns_of(txn: Transaction, dataset: Dataset) -> tuple[Field, ...]:
-    state = txn.dataset(key_of(txn, dataset, from_node=False))
-    return state.columns if state else ()
-
-
-def _apply(txn: Transaction, fact: Fact, now_ns: int) -> None:
+def _apply(txn: Transaction, fact: Fact, now_ns: int, fingerprint: bytes = b"") -> None:
     renames = Renames(txn, fact, now_ns)
     if fact.event_type == "NAMESPACE":
-        definitions.attach(txn, fact, now_ns)
-    elif fact.event_type == "DATASET":
-        _define_or_drop(txn, fact, keys_of(txn, fact), renames, now_ns)
-    elif fact.outputs and fact.event_type not in ("RUN_FAIL", "RUN_ABORT"):
-        writes.write(txn, fact, keys_of(txn, fact), renames, now_ns)
+        definitions.attach_or_detach(txn, fact, now_ns)
+        renames.save()
+        return
+    merge_names(txn, fact)
+    keys = keys_of(txn, fact)
+    if fact.origin:
+        fact = apply_deletions(txn, fact, keys)
+    has_written = fact.outputs and fact.event_type not in ("RUN_FAIL", "RUN_ABORT")
+    if has_written and fact.origin:
+        fact = _apply_stated_renames(txn, fact, keys, renames, now_ns)
+    if fact.event_type == "DATASET":
+        _define_or_drop(txn, fact, keys, renames, now_ns)
+    elif has_written:
+        Write(txn, fact, keys, renames, now_ns, fingerprint).apply()
     else:
-        keys = keys_of(txn, fact)
         for key, dataset in zip(keys, fact.datasets, strict=True):
             lives.mention(txn, key, dataset, fact)
         if fact.event_type == "RUN_COMPLETE" and fact.origin is None:
@@ -74,21 +97,66 @@ def _define_or_drop(
         key, target = keys[index], fact.datasets[index]
         before = txn.dataset(key)
         in_force = before.version if before else None
-        is_repeat = in_force == (fact.time_ns, fact.node, fact.seq) and fact.seq is not None
+        is_duplicate = in_force is not None and in_force.is_same_fact(Version.of(fact))
         if target.lifecycle == "DROP":
-            heir = renames.heir_of(key)
+            renamed_to = renames.rename_target(key)
             is_late = in_force is not None and fact.time_ns < in_force.time_ns
-            if not (is_repeat or is_late):
+            if not (is_duplicate or is_late):
                 renames.before_drop(key)
-            if definitions.drop(txn, fact, key, target, now_ns, heir):
+            if definitions.drop(txn, fact, key, target, now_ns, renamed_to):
                 renames.after_drop(key)
         elif definitions.define(txn, fact, keys, index, now_ns):
-            is_new = target.lifecycle == "CREATE" and not is_repeat
+            is_new = target.lifecycle == "CREATE" and not is_duplicate
             if is_new and (created := txn.dataset(key)):
-                renames.created(created)
-        if is_repeat or txn.stale:
+                renames.after_create(created)
+        if is_duplicate or txn.stale:
             # Its first coming may have changed the state and then been lost from a memory queue.
             txn.touch(key)
             if target.lifecycle == "DROP":
                 txn.touch_readers(key)
-            renames.is_a_repeat()
+            renames.ignore_duplicate()
+
+
+def _apply_stated_renames(
+    txn: Transaction, fact: Fact, keys: Sequence[Key], renames: Renames, now_ns: int
+) -> Fact:
+    """Apply each RENAME in another producer's event as a node's: a copy, and then a DROP.
+
+    Return the rest of the fact, which no longer reads the old names.
+    """
+    stated = dict.fromkeys(
+        e for e in fact.edges if e.subtype == RENAME_EDGE and e.type == TABLE_EDGE
+    )
+    if not stated:
+        return fact
+    for edge in stated:
+        old, new = keys[edge.source], keys[edge.target]
+        if old != new:
+            copy = _copy_for_rename(txn, fact, edge, old)
+            Write(txn, copy, (old, new), renames, now_ns).apply(is_rename=True)
+            definitions.drop(txn, fact, old, copy.datasets[0], now_ns, renamed_to=new)
+    gone = {keys[edge.source] for edge in stated} - {keys[index] for index in fact.outputs}
+    return fact.replace(
+        inputs=tuple(index for index in fact.inputs if keys[index] not in gone),
+        edges=tuple(e for e in fact.edges if e not in stated and keys[e.source] not in gone),
+    )
+
+
+def _copy_for_rename(txn: Transaction, fact: Fact, rename: Edge, old: Key) -> Fact:
+    """Build the run that a node would send for a RENAME: each column copied to the new name."""
+    state, target = txn.dataset(old), fact.datasets[rename.target]
+    if state and state.life.last_drop_ns >= fact.time_ns:
+        state = txn.dataset(ended_key(old))
+    schema = target.schema or (state.columns if state else ())
+    tags = target.tags or (state.tags if state else ())
+    target = attrs.evolve(target, schema=schema, tags=tags, lifecycle="CREATE", partial_schema=True)
+    copy = partial(Edge, source=0, target=1, type="DIRECT", subtype="IDENTITY")
+    paths = (quoted(field.name) for field in schema)
+    return fact.replace(
+        event_type="RUN_COMPLETE",
+        job=fact.job if fact.job.name else Job(target.namespace, "rename"),
+        datasets=(name_only(fact.datasets[rename.source]), target),
+        inputs=(0,),
+        outputs=(1,),
+        edges=tuple(copy(source_field=path, target_field=path) for path in paths),
+    )

@@ -1,106 +1,195 @@
-"""Joining the events over which another producer spreads one run."""
+"""Deciding what to apply for each of the events over which another producer spreads one run.
+
+    START     people -> report      held: an `OpenRun` keeps it, and no dataset changes
+    COMPLETE  (no datasets)         the union of both is applied, as one write
+
+A streaming job never ends, so its union is applied at once. From then on an event is applied by
+itself, and costs what it says, however much the run has said before:
+
+    START     topic -> report       applied
+    RUNNING   (no datasets)         nothing
+    RUNNING   reads a new file      one small write, from that file into `report`
+"""
 
 import attrs
+from msgspec.structs import replace
 
-from ..facts import Dataset, DatasetId, Edge, Fact, Origin
-from .columns import merged
-from .lineage import origin_from, origin_values
-from .names import name_only
-from .state import OpenRun
-from .transaction import RUNS, Transaction
-
-ENDS = ("RUN_COMPLETE", "RUN_FAIL", "RUN_ABORT")
+from .._text import digest
+from ..facts import Fact, Origin
+from . import contents
+from .names import is_file, key_of, name_only
+from .queues import RUNS
+from .state import Key, OpenRun
+from .transaction import RUN_ENDS, Transaction
+from .union import graph_of, is_unnamed, union, without_graph, without_kept_facets
 
 _LONG_RUNNING_NS = 3600 * 10**9
+_MAX_TIMES_GROWN = 100
 _MAX_ITEMS = 100_000
 
 
-def joined(txn: Transaction, fact: Fact) -> tuple[Fact, bool]:
-    """The union of the run's events so far, and whether catalogs should have it now.
+class Run:
+    """Takes one event into its run: call `take`, apply the fact that it returns, and `save`."""
 
-    An ended run is kept too, since events come out of order and its last may be repeated.
+    def __init__(self, txn: Transaction, event: Fact) -> None:
+        self._txn, self._event = txn, event
+        self._key, self._before = _find(txn, event)
+        self._run = self._before or OpenRun(without_graph(event), event.time_ns)
+        self._applies_union = False
+        self._is_untyped = bool(event.origin and event.origin.untyped)
+        txn.started_ns = min(self._run.started_ns, event.time_ns)
+
+    def take(self) -> Fact | None:
+        """Return what to apply now: the run's union, only this event's part, or `None`."""
+        event, run = self._event, self._run
+        if run.is_provisional and self._says_it_did_not_complete():
+            for index in run.fact.outputs:
+                key = key_of(self._txn, run.fact.datasets[index], from_node=False)
+                contents.retract(self._txn, key, event.run_id, run.started_ns)
+            run = self._run = replace(run, applied_to=b"", is_provisional=False)
+        has_ended = self._before is not None and run.fact.event_type in RUN_ENDS
+        ends = event.event_type in RUN_ENDS and not self._is_untyped
+        if has_ended:
+            is_continued = run.times_grown > _MAX_TIMES_GROWN
+        else:
+            is_continued = not ends and not self._is_snapshot()
+        if is_continued and run.applied_to and run.applied_to == self._lives():
+            return self._as_completed_if_untyped(self._own_part())
+        whole, has_grown = self._join()
+        if ends or (has_ended and (has_grown or whole.job != run.fact.job)):
+            self._run = replace(self._run, is_provisional=False)
+        elif has_ended or not (self._is_provisional(run) or self._shows_before_its_end(run)):
+            return None
+        self._applies_union = True
+        return self._as_completed_if_untyped(whole)
+
+    def save(self) -> None:
+        """Store the run, if this event has changed more than its time."""
+        run = replace(self._run, started_ns=min(self._run.started_ns, self._event.time_ns))
+        if self._applies_union:
+            run = replace(run, applied_to=self._lives())
+        if self._before is None:
+            self._txn.enqueue(RUNS, self._key)
+        elif not self._is_snapshot():
+            at_the_same_time = run.fact.replace(time_ns=self._before.fact.time_ns)
+            if replace(run, fact=at_the_same_time) == self._before:
+                return
+        if len(run.fact.edges) + len(run.fact.datasets) <= _MAX_ITEMS:
+            self._txn.put(self._key, run)
+
+    def _says_it_did_not_complete(self) -> bool:
+        event = self._event
+        if event.event_type in ("RUN_START", "RUN_RUNNING"):
+            return event.time_ns > self._run.fact.time_ns
+        return event.event_type in ("RUN_FAIL", "RUN_ABORT")
+
+    def _is_provisional(self, before: OpenRun) -> bool:
+        """Count the run as completed if the event has no type and no later one has had a type."""
+        if self._is_untyped and self._event.time_ns >= before.fact.time_ns:
+            self._run = replace(self._run, is_provisional=True)
+        return self._run.is_provisional
+
+    def _as_completed_if_untyped(self, fact: Fact | None) -> Fact | None:
+        if fact and self._run.is_provisional and fact.origin:
+            return fact.replace(event_type="RUN_COMPLETE", origin=_untyped(fact))
+        return fact
+
+    def _is_snapshot(self) -> bool:
+        return any(f.origin and f.origin.snapshot for f in (self._event, self._run.fact))
+
+    def _shows_before_its_end(self, before: OpenRun) -> bool:
+        """Tell whether to apply a run that is still going: it streams, or has gone on for long."""
+        event, run = self._event, self._run
+        if not run.fact.outputs:
+            return False
+        if before.applied_to:
+            return bool(event.datasets) or before.applied_to != self._lives()
+        kind = run.fact.origin.processing_type.upper() if run.fact.origin else ""
+        age_ns = event.time_ns - run.started_ns if event.event_type == "RUN_RUNNING" else 0
+        is_long = age_ns > _LONG_RUNNING_NS or run.times_grown > _MAX_TIMES_GROWN
+        return is_long or kind in ("STREAMING", "SERVICE")
+
+    def _join(self) -> tuple[Fact, bool]:
+        """Add the event to the run's union. Return that, and whether its graph has changed."""
+        event, known = self._event, self._run.fact
+        if self._before is None:
+            whole = event
+        elif not (self._is_snapshot() and event.datasets and known.datasets):
+            whole = union(known, event)
+        elif event.time_ns >= known.time_ns:
+            whole = union(without_graph(known), event)
+        else:
+            whole = union(known, without_graph(event)).replace(time_ns=known.time_ns)
+        return whole, self._keep(whole)
+
+    def _keep(self, whole: Fact) -> bool:
+        kept = without_kept_facets(whole)
+        if kept.origin and kept.origin.untyped:
+            kept = kept.replace(event_type="RUN_OTHER")
+        has_grown = graph_of(kept) != graph_of(self._run.fact)
+        times_grown = self._run.times_grown + (has_grown and not self._is_snapshot())
+        self._run = replace(self._run, fact=kept, times_grown=times_grown)
+        return has_grown
+
+    def _own_part(self) -> Fact | None:
+        """Return an event of a run that was applied before, with what it needs from the union.
+
+        A new input goes into all of the run's outputs, and a new output gets all of its inputs.
+        The union takes in new tables and edges, but no new files, of which there may be no end.
+        """
+        event, known = self._event, self._run.fact
+        if not event.datasets:
+            return union(without_graph(known), event) if event.event_type in RUN_ENDS else None
+        inputs, outputs = (
+            {known.datasets[at].id: name_only(known.datasets[at]) for at in side}
+            for side in (known.inputs, known.outputs)
+        )
+        new_inputs = [each for each in event.sources if each.id not in inputs]
+        new_outputs = [event.datasets[at] for at in event.outputs]
+        new_outputs = [each for each in new_outputs if each.id not in outputs]
+        has_new_tables = not all(map(is_file, (*new_inputs, *new_outputs)))
+        has_edges = any(event.datasets[edge.source].id in inputs for edge in event.edges)
+        if (has_new_tables or has_edges) and self._run.times_grown <= _MAX_TIMES_GROWN:
+            self._keep(union(known, event, skip=is_file))
+        read = tuple(inputs.values()) if new_outputs else ()
+        written = tuple(outputs.values()) if new_inputs else ()
+        frame = known.replace(
+            datasets=(*read, *written),
+            inputs=tuple(range(len(read))),
+            outputs=tuple(range(len(read), len(read) + len(written))),
+            edges=(),
+            _size=0,
+        )
+        return union(frame, event).replace(time_ns=event.time_ns)
+
+    def _lives(self) -> bytes:
+        """Digest what would make the union worth applying again, such as a DROP of an output."""
+        txn, fact = self._txn, self._run.fact
+        states = (txn.dataset(key_of(txn, each, from_node=False)) for each in fact.datasets)
+        marks = [
+            (state.key, state.in_force.revision, state.life.number, state.life.overwritten_ns)
+            for state in states
+            if state and state.status != "mentioned"
+        ]
+        return digest([fact.job if is_unnamed(self._event) else self._event.job, marks])
+
+
+def _untyped(fact: Fact) -> Origin:
+    return attrs.evolve(fact.origin or Origin(), untyped=True)
+
+
+def _find(txn: Transaction, event: Fact) -> tuple[Key, OpenRun | None]:
+    """Return the key of an event's run, and its record if it has one.
+
+    A run is found by its id, so that its job may be "unknown" at first. If a producer gives one id
+    to several jobs, all but the first are found by the job's name as well.
     """
-    key = ("run", fact.job.namespace, f"{fact.job.name} {fact.run_id}")
-    known = txn.get(key)
-    if isinstance(known, OpenRun):
-        run, started_ns = _union(known.fact, fact), min(known.started_ns, fact.time_ns)
-    else:
-        run, started_ns, known = fact, fact.time_ns, None
-        txn.take_turn(RUNS, key)
-    txn.started_ns = started_ns
-    datasets = tuple(
-        _both(name_only(dataset), dataset) for dataset in run.datasets
-    )  # without facets
-    kept = run.replace(origin=_essentials(run.origin), datasets=datasets)
-    if len(kept.edges) + len(kept.datasets) <= _MAX_ITEMS:
-        txn.put(key, OpenRun(kept, started_ns))
-    if fact.event_type in ENDS:
-        return run, True
-    says_more = known is None or _graph(kept) != _graph(known.fact)
-    if run.event_type in ENDS:
-        return run, says_more
-    is_endless = kept.origin and kept.origin.processing_type.upper() == "STREAMING"
-    is_long = fact.event_type == "RUN_RUNNING" and fact.time_ns - started_ns > _LONG_RUNNING_NS
-    return run, bool(run.outputs and (is_endless or is_long))
-
-
-def _graph(fact: Fact) -> object:
-    return fact.datasets, fact.inputs, fact.outputs, fact.edges
-
-
-def _essentials(origin: Origin | None, earlier: Origin | None = None) -> Origin:
-    both = zip(origin_values(origin or Origin()), origin_values(earlier or Origin()), strict=True)
-    return origin_from(new or old for new, old in both)
-
-
-def _union(earlier: Fact, later: Fact) -> Fact:
-    # A dataset that is both read and written is listed twice, as its two sides differ.
-    places: dict[tuple[DatasetId, bool], int] = {}
-    datasets: list[Dataset] = []
-    inputs: dict[int, None] = {}
-    outputs: dict[int, None] = {}
-    edges: dict[Edge, None] = {}
-    for fact in (earlier, later):
-        written, moved = set(fact.outputs), []
-        for index, dataset in enumerate(fact.datasets):
-            at = places.setdefault((dataset.id, index in written), len(datasets))
-            datasets[at : at + 1] = [
-                _both(datasets[at], dataset) if at < len(datasets) else dataset
-            ]
-            moved.append(at)
-        inputs.update(dict.fromkeys(moved[index] for index in fact.inputs))
-        outputs.update(dict.fromkeys(moved[index] for index in fact.outputs))
-        for edge in fact.edges:
-            edges[_between(edge, moved[edge.source], moved[edge.target])] = None
-    last = earlier if earlier.event_type in ENDS and later.event_type not in ENDS else later
-    return last.replace(
-        datasets=tuple(datasets),
-        inputs=tuple(inputs),
-        outputs=tuple(outputs),
-        edges=tuple(edges),
-        parent=later.parent or earlier.parent,
-        root_parent=later.root_parent or earlier.root_parent,
-        approximate=earlier.approximate or later.approximate,
-        truncated=earlier.truncated or later.truncated,
-        sql=later.sql or earlier.sql,
-        dialect=later.dialect if later.sql else earlier.dialect,
-        origin=_essentials(later.origin, earlier.origin),
-        _size=earlier._size + later._size,
-    )
-
-
-def _between(edge: Edge, source: int, target: int) -> Edge:
-    if (source, target) == (edge.source, edge.target):  # as most are, and a copy is slow
-        return edge
-    return attrs.evolve(edge, source=source, target=target)
-
-
-def _both(earlier: Dataset, later: Dataset) -> Dataset:
-    return attrs.evolve(
-        earlier,
-        type=later.type or earlier.type,
-        lifecycle=later.lifecycle or earlier.lifecycle,
-        schema=merged(earlier.schema, later.schema),
-        tags=tuple(dict.fromkeys((*earlier.tags, *later.tags))),
-        symlinks=tuple(dict.fromkeys((*earlier.symlinks, *later.symlinks))),
-    )
+    by_id = ("run", "", event.run_id)
+    by_job = ("run", event.job.namespace, f"{event.job.name} {event.run_id}")
+    if not isinstance(first := txn.get(by_id), OpenRun):
+        first = None
+    elif first.fact.job == event.job or is_unnamed(first.fact) or is_unnamed(event):
+        return by_id, first
+    if isinstance(own := txn.get(by_job), OpenRun):
+        return by_job, own
+    return by_job if first else by_id, None

@@ -1,73 +1,85 @@
-"""The datasets that a definition or a completed write reads."""
+"""What a definition or a write tells us about the datasets that it reads.
+
+    INSERT INTO report SELECT address.city FROM pg.people;
+
+Afterwards `pg.people` has a record, although no fact has defined it, with a struct `address` that
+has the member `city`. A source whose columns are all known gains none in this way.
+"""
 
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from ..facts import Edge, Fact, Field
+from ..facts import Dataset, Edge, Fact
 from . import lives
 from .columns import Columns, merged, with_paths
-from .lineage import paths_read
 from .state import DatasetState, Key
 from .transaction import Transaction, ended_key
 from .visibility import RunMasks
 
 
 class Sources:
-    """Mentions each source, notes the columns that were read, and answers questions on them."""
+    """The sources of one fact, with their columns and with what the fact's roles saw of them."""
 
     def __init__(
         self,
         txn: Transaction,
         fact: Fact,
         keys: Sequence[Key],
-        edges: Iterable[Edge],
+        edges: Sequence[Edge],
         *,
         skip: Key | None = None,
         ended: Iterable[Key] = (),
         in_doubt: Iterable[Key] = (),
     ) -> None:
-        """Of the `ended` ones that are `in_doubt`, the fact may have read the next life instead."""
+        """Give each source but `skip` a record, and add the columns that the fact shows it has.
+
+        Of the sources in `ended`, the fact read a life that has ended. Of those `in_doubt`, it may
+        have read the next life instead.
+        """
         self._txn = txn
         self._roles = fact.roles if fact.is_run else ()
         self._time_ns = fact.time_ns
         self._ended, self._in_doubt = set(ended), set(in_doubt)
-        self._about: dict[Key, tuple[Columns, RunMasks]] = {}
-        edges = list(edges)
-        paths = paths_read(edges, keys)
+        self._described: dict[Key, tuple[Columns, RunMasks]] = {}
+        paths: dict[Key, list[str]] = {}
+        for edge in edges:
+            paths.setdefault(keys[edge.source], []).append(edge.source_field)
         for index in dict.fromkeys([*fact.inputs, *(edge.source for edge in edges)]):
             key, dataset = keys[index], fact.datasets[index]
             if key == skip:
                 continue
             state = lives.mention(txn, key, dataset, fact)
-            if state.status != "dropped" and key not in self._ended:
-                self._note(state, dataset.schema, paths.get(key, ()), nested=fact.origin is None)
+            if not (state.status == "dropped" or key in self._ended or state.lists_every_column):
+                self._add_columns(state, dataset, paths.get(key, ()), nested=fact.origin is None)
 
-    def _note(
-        self, state: DatasetState, schema: Sequence[Field], paths: Iterable[str], *, nested: bool
+    def _add_columns(
+        self, state: DatasetState, dataset: Dataset, paths: Iterable[str], *, nested: bool
     ) -> None:
-        if not state.lists_every_column:
-            columns = with_paths(merged(state.columns, schema), paths, nested=nested)
-            if columns != state.columns:
-                self._txn.save(replace(state, columns=columns), added=set())
-                if any(new != old for new, old in zip(columns, state.columns, strict=False)):
-                    self._txn.touch(state.key)  # the edges of a copied struct reach new members
-                    self._txn.touch_readers(state.key)
+        # dbt lists documented columns that may not exist. A write of the table knew better.
+        schema = () if dataset.partial_schema and state.status == "live" else dataset.schema
+        columns = with_paths(merged(state.columns, schema), paths, nested=nested)
+        if columns != state.columns:
+            self._txn.save(replace(state, columns=columns), added=())
+            if any(new != old for new, old in zip(columns, state.columns, strict=False)):
+                self._txn.touch(state.key)  # the edges of a copied struct reach new members
+                self._txn.touch_readers(state.key)
 
-    def about(self, key: Key) -> tuple[Columns, RunMasks]:
-        if key not in self._about:
+    def describe(self, key: Key) -> tuple[Columns, RunMasks]:
+        """Return a source's columns, and the masks that applied to all of the run's roles."""
+        if key not in self._described:
             state = self._txn.dataset(ended_key(key) if key in self._ended else key)
             # Grants that are newer than the run say nothing of what it saw.
             is_newer = state and state.version and state.version.time_ns > self._time_ns
             is_unknown = is_newer or (key in self._in_doubt and self._next_life_differs(key, state))
-            self._about[key] = (
+            self._described[key] = (
                 Columns(state.columns if state else ()),
                 RunMasks(state.grants if state else None, () if is_unknown else self._roles),
             )
-        return self._about[key]
+        return self._described[key]
 
     def _next_life_differs(self, key: Key, ended: DatasetState | None) -> bool:
-        """True if the run's roles would have seen other fields in the name's next life."""
+        """Tell whether the run's roles would have seen other fields in the name's next life."""
 
         def tags(state: DatasetState | None) -> dict[str, object]:
             grants = state.grants or () if state else ()

@@ -1,16 +1,20 @@
-"""The records that the model's state is made of, and their stored form.
+"""The records that the model's state is made of.
 
-They are stored as arrays, so a new field goes last and has a default.
+    CREATE VIEW contacts AS SELECT id, email FROM people;
+    INSERT INTO report SELECT email FROM contacts;
+
+leaves a `DatasetState` for each of the three names. `people` is only "mentioned". `contacts` is
+"live", with a `definition` whose one `Input` is `people`. `report` is "live", with one of `writes`.
+The other kinds of record are bookkeeping: indexes, queues, and runs that may get more events.
+
+Records are immutable and stored as arrays, so a new field goes last and has a default.
 """
 
-import zlib
 from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
 from ..facts import Dataset, DatasetId, Fact, Field, Job, Symlink, Tag
-
-FORMAT_VERSION = 1
 
 Key = tuple[str, str, str]
 """A record's kind, namespace and name. A node's names are in lower case."""
@@ -19,7 +23,10 @@ TABLE, FUNCTION, SOURCE = "table", "function", "source"
 """The kinds of key that users know: a table, view or file; a table function; an attached source."""
 
 Status = Literal["mentioned", "live", "dropped"]
+"""A dataset is "mentioned" while facts have only read it, and "live" once defined or written."""
+
 Ending = Literal["dropped", "renamed", "column", "redefined"]
+"""Why a source was frozen: it was dropped or renamed, lost the column, or got other sources."""
 
 
 class _Value(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -27,14 +34,21 @@ class _Value(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class Version(NamedTuple):
-    """Where a fact stands in time."""
+    """A fact's position in time."""
 
     time_ns: int
     node: str = ""
     seq: int | None = None
 
+    @classmethod
+    def of(cls, fact: Fact) -> "Version":
+        return cls(fact.time_ns, fact.node, fact.seq)
+
     def is_before(self, other: "Version") -> bool:
-        """By time, then by `seq` on one node. What is not before counts as later, by arrival."""
+        """Compare by time, and then by `seq` if both facts are one node's.
+
+        In a tie neither is before the other, so the one that arrives last wins.
+        """
         if self.time_ns != other.time_ns:
             return self.time_ns < other.time_ns
         if self.node != other.node or self.seq is None or other.seq is None:
@@ -42,11 +56,12 @@ class Version(NamedTuple):
         return self.seq < other.seq
 
     def is_same_fact(self, other: "Version") -> bool:
+        """Tell whether both are one fact, delivered twice. Without a `seq` we cannot know."""
         return self.seq is not None and self == other
 
 
 class StoredEdge(NamedTuple):
-    """A column edge, with its paths spelled as `columns.Columns` spells them."""
+    """A column edge of one `Input`, with its paths spelled as `columns.Columns` spells them."""
 
     target_field: str
     """Empty for the whole target: a join, filter or group key."""
@@ -62,7 +77,7 @@ class StoredEdge(NamedTuple):
 
 
 class Input(_Value, frozen=True):
-    """One source of a definition or a write. With no links, only the table is known."""
+    """One source of a definition or a write. With no edges, only the table is known."""
 
     key: Key
     dataset: Dataset
@@ -75,7 +90,7 @@ class Input(_Value, frozen=True):
 
 
 class StoredLineage(_Value, frozen=True):
-    """What one definition, or one statement however often it runs, is made from."""
+    """The sources of one definition, or of one statement however often it runs."""
 
     inputs: tuple[Input, ...] = ()
     job: Job | None = None
@@ -88,16 +103,19 @@ class StoredLineage(_Value, frozen=True):
     """Another producer's URI, processing type, integration and job type."""
     since_ns: int = 0
     """When it was first seen."""
-    shape: bytes = b""
-    """A digest by which a repeat of the statement is known at little cost."""
+    fingerprint: bytes = b""
+    """The digest by which `repeats.py` recognises the statement's next run."""
     last_ns: int = 0
     """When another producer last ran it, which decides whether an overwrite ends it."""
+    run_id: str = ""
+    """The one run of another producer that stated it, whose later events may replace it."""
 
 
 class FrozenSource(_Value, frozen=True):
-    """What a source was made from when it ended, as far as its reader used it.
+    """A reader's own copy of what a source was made from, taken when the source ended.
 
-    After a "redefined" the source lives on, and its reader has a second input for that.
+    It has only the edges that lead to the columns which the reader used. After "redefined" the
+    source still exists, and the reader has a second, unfrozen `Input` for it.
     """
 
     ending: Ending
@@ -131,7 +149,59 @@ class Withheld(_Value, frozen=True):
     """The roles that could select from the dataset when the mask lapsed."""
 
 
-class DatasetState(_Value, frozen=True, tag=1, tag_field="record"):
+class Life(_Value, frozen=True):
+    """The times that decide whether a late write belongs to a dataset as it is now."""
+
+    number: int = 1
+    """Goes up each time that the name is used again after a DROP."""
+    began_ns: int = 0
+    last_drop: Version | None = None
+    """Where the previous life ended. An earlier write belongs to that one."""
+    overwritten_ns: int = 0
+    """Other producers' writes from before this time have been overwritten."""
+    deleted_ns: dict[str, int] = {}
+    """When each facet was last marked `_deleted`, which clears what earlier events said in it."""
+
+    @property
+    def last_drop_ns(self) -> int:
+        """When the previous life ended, or 0 if we know of none."""
+        return self.last_drop.time_ns if self.last_drop else 0
+
+
+class Completeness(_Value, frozen=True):
+    """Which parts of a dataset we know in full. Only those may remove anything from a catalog."""
+
+    columns: bool = False
+    definition: bool = False
+    writes: bool = False
+    """We saw this life begin, or saw it overwritten, so no earlier write can be missing."""
+
+
+class InForce(_Value, frozen=True):
+    """What the definitions so far have said, beyond the columns, edges and grants themselves."""
+
+    lifecycle: str = ""
+    digest: bytes = b""
+    """Stands for the last definition that had a schema, so that its resend changes nothing."""
+    revision: int = 0
+    """Goes up with each definition or DROP that changes the dataset."""
+    columns_listed_at: Version | None = None
+    """The last definition that listed every column."""
+    absent_at: dict[str, Version] = {}
+    """For each path that was added later, the last such definition that lacked it."""
+
+
+class Former(_Value, frozen=True):
+    """What a dataset no longer has. A backend that is behind may still show it."""
+
+    names: tuple[DatasetId, ...] = ()
+    """Other spellings, and the names of datasets that were merged into it."""
+    columns: tuple[str, ...] = ()
+    sources: tuple[Key, ...] = ()
+    """The sources from which written edges were removed."""
+
+
+class DatasetState(_Value, frozen=True, tag=7, tag_field="record"):
     """All that is known of one name."""
 
     key: Key
@@ -140,79 +210,71 @@ class DatasetState(_Value, frozen=True, tag=1, tag_field="record"):
     type: str
     physical: bool
     status: Status = "mentioned"
-    life: int = 1
     defined_by: Literal["", "node", "other"] = ""
     version: Version | None = None
     """Of the definition or DROP in force."""
-    ended: Version | None = None
-    """Where the last life ended: an earlier write belongs to that one."""
+
+    # What a catalog shows.
     columns: tuple[Field, ...] = ()
-    columns_complete: bool = False
+    defined_columns: int = 0
+    """How many of `columns`, from the first, the definition lists. Runs added the rest."""
     grants: tuple[Grant, ...] | None = None
     """`None` is unknown, which is not the same as none."""
-    definition: StoredLineage | None = None
-    definition_complete: bool = False
-    writes: tuple[StoredLineage, ...] = ()
-    writes_complete: bool = False
-    """We saw this life begin, or saw it overwritten, so no earlier write can be missing."""
-    writes_lost: bool = False
-    """It had more distinct writes than are kept."""
-    frozen_sources: dict[str, FrozenSource] = {}
-    """The ended lives that its inputs name, and theirs in turn, by a digest of their content."""
-    withheld: tuple[Withheld, ...] = ()
     tags: tuple[Tag, ...] = ()
     """Those that are not role tags."""
     symlinks: tuple[Symlink, ...] = ()
-    lifecycle: str = ""
-    former_names: tuple[str, ...] = ()
-    """Other spellings under which a backend may have been sent it."""
-    clashes: bool = False
-    """A table function that shares its name with a table."""
+
+    # What it is made from.
+    definition: StoredLineage | None = None
+    writes: tuple[StoredLineage, ...] = ()
+    frozen_sources: dict[str, FrozenSource] = {}
+    """The ended sources that its inputs name, and theirs in turn, by a digest of their content."""
+    writes_lost: bool = False
+    """Some of its writes are no longer known."""
+    withheld: tuple[Withheld, ...] = ()
+
+    # What the rules need for the next fact.
+    life: Life = Life()
+    complete: Completeness = Completeness()
+    in_force: InForce = InForce()
+    former: Former = Former()
     named_by_node: bool = False
-    digest: bytes = b""
-    """Of the last definition that had a schema, so that its resend changes nothing."""
-    revision: int = 0
-    """Goes up with each definition or DROP that changes it."""
-    overwritten_ns: int = 0
-    born_ns: int = 0
-    """When this life was first seen."""
-    turn: int = 0
-    """Its place among the records that wait to be forgotten."""
-    defined_columns: int = 0
-    """How many of `columns`, from the first, the grants in force speak of. Runs added the rest."""
-    former_columns: tuple[str, ...] = ()
-    """The latest paths that have gone. A backend that is behind may still show them."""
-    former_sources: tuple[Key, ...] = ()
-    """Likewise, the sources of writes whose every edge went with such a column."""
+    shares_name: bool = False
+    """It is a table function, and there is a table of the same name."""
+    queue_position: int = 0
+    """Its latest position in the queue of evictable datasets."""
 
     @property
     def id(self) -> DatasetId:
+        """Its namespace and name."""
         return self.key[1], self.name
 
     @property
     def shown_id(self) -> DatasetId:
-        """Its name in a backend."""
-        return self.key[1], f"{self.name}()" if self.clashes else self.name
+        """Its namespace and name in a backend, where a function that shares its name gains `()`."""
+        return self.key[1], f"{self.name}()" if self.shares_name else self.name
 
     @property
     def lists_every_column(self) -> bool:
-        """False after a truncated definition, which may have left new columns out."""
-        return self.columns_complete and not (self.definition and self.definition.truncated)
+        """Whether `columns` has them all. A truncated definition may have left new ones out."""
+        return self.complete.columns and not (self.definition and self.definition.truncated)
 
     @property
     def lineages(self) -> tuple[StoredLineage, ...]:
+        """Its definition, if it has one, and then its writes."""
         return (self.definition, *self.writes) if self.definition else self.writes
 
 
 class KeyList(_Value, frozen=True, tag=2, tag_field="record"):
-    """A few keys: a page of a dataset's readers, a place in a queue, or a symlink's target."""
+    """A few keys: a page of a dataset's readers, an entry of a queue, or what an alias names."""
 
     keys: tuple[Key, ...] = ()
     is_split: bool = False
+    """A page of readers whose keys have moved into sixteen pages below it."""
 
 
 class QueueEnds(_Value, frozen=True, tag=3, tag_field="record"):
-    """The two ends of a queue of records that wait to be forgotten."""
+    """The positions of a queue's oldest entry and of its next one; see `queues.py`."""
 
     first: int = 1
     next: int = 1
@@ -238,10 +300,17 @@ class NodeState(_Value, frozen=True, tag=4, tag_field="record"):
 
 
 class OpenRun(_Value, frozen=True, tag=5, tag_field="record"):
-    """The union of another producer's events for one run."""
+    """Another producer's run, kept for the events of it that may still come."""
 
     fact: Fact
+    """The union of its events so far."""
     started_ns: int
+    applied_to: bytes = b""
+    """A digest of its datasets' lives when the union was last applied; empty if it never was."""
+    times_grown: int = 0
+    """How many of its events have added datasets or edges."""
+    is_provisional: bool = False
+    """It counts as completed only because an event had no `eventType`."""
 
 
 class ParentRun(_Value, frozen=True, tag=6, tag_field="record"):
@@ -262,45 +331,19 @@ class Records(Protocol):
     def get(self, key: Key, /) -> Record | None: ...
 
 
+class WritableRecords(Records, Protocol):
+    """A state that the model's indexes and queues can also change. `None` deletes a record."""
+
+    def put(self, key: Key, record: Record | None) -> None: ...
+
+
 def is_dataset(key: Key) -> bool:
-    """False for the model's own bookkeeping."""
+    """Tell whether the key is a table's, function's or source's, and not the model's own."""
     return key[0] in (TABLE, FUNCTION, SOURCE)
 
 
 def is_evictable(record: Record) -> bool:
-    """True for what a full memory should evict before any live dataset."""
+    """Tell whether a full memory should evict this record before any live dataset."""
     if isinstance(record, DatasetState):
         return not (record.withheld or (record.status == "live" and is_dataset(record.key)))
     return isinstance(record, OpenRun | ParentRun)
-
-
-def size_of(record: Record) -> int:
-    """Roughly its bytes in memory."""
-    return 200 + 8 * len(msgspec.msgpack.encode(record))
-
-
-_decode = msgspec.msgpack.Decoder(Record).decode
-
-
-def encode(record: Record) -> bytes:
-    return sealed(msgspec.msgpack.encode(record))
-
-
-def decode(stored: bytes) -> Record:
-    """Raises `ValueError` if it is damaged, or from a later release."""
-    record: Record = _decode(unsealed(stored))
-    return record
-
-
-def sealed(body: bytes, version: int = FORMAT_VERSION) -> bytes:
-    """The format's version, a CRC-32, and `body`."""
-    return bytes([version]) + zlib.crc32(body).to_bytes(4) + body
-
-
-def unsealed(stored: bytes, version: int = FORMAT_VERSION) -> memoryview:
-    body = memoryview(stored)[5:]
-    if zlib.crc32(body).to_bytes(4) != stored[1:5]:
-        raise ValueError("a record of the state is damaged: its checksum does not match")
-    if stored[0] != version:
-        raise ValueError(f"a record of the state has format {stored[0]}: upgrade to read it")
-    return body

@@ -1,75 +1,80 @@
-"""The changes that one fact makes, gathered over a state that is only read."""
+"""The changes that one fact makes, gathered on top of a state that is only read.
 
-from collections.abc import Iterator
+    INSERT INTO report SELECT * FROM people;
+
+is one `save` of `report`. The transaction also lists `report` among the readers of `people`, and
+when it finishes, evicts whatever has outgrown the state's bounds.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from .._text import short_hash
 from ..facts import Dataset, Fact
-from . import readers
+from . import queues, readers
 from .effect import Bounds, Effect, StateChange
-from .names import ALIAS, dataset_of, is_file
+from .names import ALIAS, dataset_of, index_keys, is_file, keys_under
+from .queues import EVICTABLE, RUNS, UNENDED_RUNS, Queue
 from .state import (
     FUNCTION,
     TABLE,
     DatasetState,
+    Input,
     Key,
     KeyList,
-    QueueEnds,
+    OpenRun,
     Record,
     Records,
     is_dataset,
 )
 
-EVICTABLE, RUNS = "spare", "runs"
-"""The queues of records that wait to be forgotten."""
+RUN_ENDS = ("RUN_COMPLETE", "RUN_FAIL", "RUN_ABORT")
+
+_MAX_SPELLINGS = 8
+_DATE_OR_EPOCH = re.compile(r"(?<!\d)20\d\d\D{0,7}[01]\d|\d{10}")
+_NUMBER_OR_ID = re.compile(r"[0-9a-f]*\d[0-9a-f]*")
 
 
 def ended_key(key: Key) -> Key:
-    """Where a name's last ended life is kept, for a RENAME and for facts that come late."""
+    """Return the key under which a name's last ended life is kept, for facts that come late."""
     return f"ended {key[0]}", key[1], key[2]
 
 
 def waiting_key(key: Key) -> Key:
-    """Where writes to a name wait until a pending RENAME says whose they are."""
+    """Return the key under which writes wait until a pending RENAME says whose they are."""
     return f"waiting {key[0]}", key[1], key[2]
 
 
-def sources_of(state: DatasetState | None) -> set[Key]:
-    """Every name that it is made from, through ended lives too."""
+def all_inputs(state: DatasetState | None) -> Iterator[Input]:
+    """Yield the inputs of a dataset's definition and writes, and those of its frozen sources."""
     if state is None:
-        return set()
-    lineages = [
-        *state.lineages,
-        *(each for past in state.frozen_sources.values() for each in past.lineages),
-    ]
-    return {source.key for lineage in lineages for source in lineage.inputs}
+        return iter(())
+    behind = (each for source in state.frozen_sources.values() for each in source.lineages)
+    return (source for lineage in (*state.lineages, *behind) for source in lineage.inputs)
+
+
+def sources_of(state: DatasetState | None) -> set[Key]:
+    """Return every name that a dataset is made from, through frozen sources too."""
+    return {source.key for source in all_inputs(state)}
 
 
 class Transaction:
-    """Reads the state with its own changes on top, and keeps the index of readers in step."""
+    """Reads the state with its own changes on top, and keeps the indexes in step with them.
 
-    __slots__ = (
-        "_changes",
-        "_records",
-        "bounds",
-        "changed",
-        "forgotten",
-        "renames",
-        "replaced",
-        "stale",
-        "started_ns",
-        "touched",
-        "writes_ended_life",
-    )
+    The public attributes gather what `finish` returns as the fact's `Effect`.
+    """
 
     def __init__(self, records: Records, bounds: Bounds) -> None:
         self._records = records
         self._changes: dict[Key, Record | None] = {}
+        self._grown_queues: dict[Queue, None] = {}
         self.bounds = bounds
         self.touched: dict[Key, None] = {}
         self.replaced: dict[Key, None] = {}
         self.forgotten: list[Dataset] = []
-        self.changed = self.stale = self.renames = self.writes_ended_life = False
+        self.changed = self.stale = self.reads_ended_life = self.writes_ended_life = False
         self.started_ns: int | None = None
         """When another producer's run began."""
 
@@ -78,14 +83,19 @@ class Transaction:
         return changes[key] if key in changes else self._records.get(key)
 
     def put(self, key: Key, record: Record | None) -> None:
+        """Store a record as bookkeeping: no index is updated, and no catalog hears of it."""
         self._changes[key] = record
 
     def dataset(self, key: Key) -> DatasetState | None:
+        """Return the dataset's record, or `None` if it is unknown."""
         state = self.get(key)
         return state if isinstance(state, DatasetState) else None
 
-    def save(self, state: DatasetState, *, added: set[Key] | None = None) -> None:
-        """`added` saves a walk over all its lineage, if the caller has only added those sources."""
+    def save(self, state: DatasetState, *, added: Iterable[Key] | None = None) -> None:
+        """Store a dataset if it differs, and list it among the readers of its sources.
+
+        A caller that has only added sources passes them as `added`, which saves comparing all.
+        """
         key, old = state.key, self.dataset(state.key)
         if state == old:
             return
@@ -93,116 +103,143 @@ class Transaction:
         self.changed = True
         gone: set[Key] = set()
         if added is None:
-            before, after = sources_of(old), sources_of(state)
-            added, gone = after - before, before - after
+            before, after = ({(s.key, s.frozen_id) for s in all_inputs(x)} for x in (old, state))
+            added = {source for source, _ in after - before}
+            gone = {source for source, _ in before} - {source for source, _ in after}
         for source in sorted(added):
             readers.add(self, source, key)
         self._stop_reading(key, gone)
         if old is None and key[0] in (TABLE, FUNCTION):
-            self._note_clash(key)
+            self._tell_function_from_table(key)
 
     def delete(self, key: Key) -> None:
+        """Remove a dataset's record, and its entries in the indexes."""
         if state := self.dataset(key):
             self._changes[key] = None
             self.changed = True
             self._stop_reading(key, sources_of(state))
-            for link in state.symlinks:
-                if self.get(alias := (ALIAS, link.namespace, link.name)) == KeyList((key,)):
-                    self._changes[alias] = None
+            self.unindex_names(state)
+
+    def index_names(self, state: DatasetState) -> None:
+        """Let a dataset be found by its symlinks, and by its names in lower case."""
+        for index_key in index_keys(state):
+            others = () if index_key[0] == ALIAS else keys_under(self, index_key)
+            if state.key not in others:
+                self._changes[index_key] = KeyList((*others, state.key)[-_MAX_SPELLINGS:])
+
+    def unindex_names(self, state: DatasetState) -> None:
+        """Undo `index_names`."""
+        for index_key in index_keys(state):
+            if state.key in (keys := keys_under(self, index_key)):
+                others = tuple(key for key in keys if key != state.key)
+                self._changes[index_key] = KeyList(others) if others else None
 
     def _stop_reading(self, reader: Key, sources: set[Key]) -> None:
         for source in sorted(sources):
             readers.remove(self, source, reader)
             if (state := self.dataset(source)) and self._is_unused(state):
                 if state.status == "mentioned" and is_file(dataset_of(state)):
-                    self._forget(state)
+                    self._evict(state)
                 else:
-                    self.forget_in_turn(source)
+                    self.evict_later(source)
 
-    def _note_clash(self, key: Key) -> None:
+    def _tell_function_from_table(self, key: Key) -> None:
+        """Give a table function its `()` as soon as there is also a table of its name."""
         function = self.dataset((FUNCTION, key[1], key[2]))
         table = self.dataset((TABLE, key[1], key[2])) if function else None
-        if function and table and not function.clashes:
+        if function and table and not function.shares_name:
             if key == table.key and function.name != table.name:
-                self._changes[key] = replace(table, former_names=(function.name,))
-            self._changes[function.key] = replace(function, clashes=True)
+                former = replace(table.former, names=(function.id,))
+                self._changes[key] = replace(table, former=former)
+            self._changes[function.key] = replace(function, shares_name=True)
             self.touch(function.key)
             self.touch_readers(function.key)
 
-    def readers(self, key: Key) -> Iterator[DatasetState]:
-        """Each is read when its turn comes, so the caller may change them meanwhile."""
-        for reader in list(readers.of(self, key)):
-            if state := self.dataset(reader):
-                yield state
+    def readers(self, key: Key, *, archived_too: bool = False) -> Iterator[DatasetState]:
+        """Yield the datasets that are made from this one.
+
+        Each is read just before it is yielded, so the caller may change them meanwhile.
+        """
+        keys = readers.of(self, key) if archived_too else readers.current(self, key)
+        return filter(None, map(self.dataset, list(keys)))
 
     def touch(self, key: Key) -> None:
+        """Have the catalogs look at this dataset."""
         if is_dataset(key):
             self.touched[key] = None
 
     def touch_readers(self, key: Key) -> None:
-        for reader in readers.of(self, key):
+        """Have the catalogs look at the datasets that a change to this one may affect."""
+        for reader in readers.current(self, key):
             self.touch(reader)
 
     def mark_replaced(self, key: Key) -> None:
+        """Touch a dataset that this very fact defines, drops or overwrites."""
         self.touched[key] = self.replaced[key] = None
 
-    def take_turn(self, queue: str, key: Key) -> int:
-        """Put a record last in a queue of those that wait to be forgotten."""
-        turns = self._turns(queue)
-        self._changes[queue, "", str(turns.next)] = KeyList((key,))
-        self._changes[queue, "", ""] = QueueEnds(turns.first, turns.next + 1)
-        return turns.next
+    def enqueue(self, queue: Queue, key: Key) -> int:
+        """Put a record at the back of a queue that `finish` evicts from; return its position."""
+        self._grown_queues[queue] = None
+        return queues.push(self, queue, key)
 
-    def forget_in_turn(self, key: Key) -> None:
+    def evict_later(self, key: Key) -> None:
+        """Queue a dataset for eviction. It stays if it is in use by the time that it is due."""
         if state := self.dataset(key):
-            self._changes[key] = replace(state, turn=self.take_turn(EVICTABLE, key))
+            self._changes[key] = replace(state, queue_position=self.enqueue(EVICTABLE, key))
 
-    def _turns(self, queue: str) -> QueueEnds:
-        turns = self.get((queue, "", ""))
-        return turns if isinstance(turns, QueueEnds) else QueueEnds()
-
-    def _overdue(self, queue: str, limit: int) -> Iterator[tuple[int, Key]]:
-        while (queue, "", "") in self._changes:
-            turns = self._turns(queue)
-            if turns.next - turns.first <= limit:
-                return
-            place = self.get((queue, "", str(turns.first)))
-            self._changes[queue, "", str(turns.first)] = None
-            self._changes[queue, "", ""] = QueueEnds(turns.first + 1, turns.next)
-            if isinstance(place, KeyList):
-                yield turns.first, place.keys[0]
+    def note_written_file(self, key: Key) -> None:
+        """Queue a new file with a date in its path behind those that differ only in numbers."""
+        if _DATE_OR_EPOCH.search(key[2]):
+            series = short_hash([key[1], _NUMBER_OR_ID.sub("", key[2])], 16)
+            self.enqueue(("dated files", series), key)
 
     def _is_unused(self, state: DatasetState) -> bool:
-        return not (state.status == "live" or state.withheld or readers.exist(self, state.key))
+        return state.status != "live" and not self._is_needed(state)
 
-    def _forget(self, state: DatasetState) -> None:
+    def _is_needed(self, state: DatasetState) -> bool:
+        return bool(state.withheld) or readers.exist(self, state.key)
+
+    def _evict(self, state: DatasetState) -> None:
         self.delete(state.key)
         if state.status == "mentioned" and is_file(dataset_of(state)):
             self.forgotten.append(dataset_of(state))
 
-    def _forget_overdue(self) -> None:
-        for _, key in self._overdue(RUNS, self.bounds.max_open_runs):
-            self._changes[key] = None
-        for turn, key in self._overdue(EVICTABLE, self.bounds.max_evictable):
-            if (state := self.dataset(key)) and state.turn == turn:
-                self.delete(ended_key(key))
-                if (state := self.dataset(key)) and self._is_unused(state):
-                    self._forget(state)
+    def _evict_excess(self, queue: Queue) -> None:
+        if queue in (RUNS, UNENDED_RUNS):
+            for _, key in queues.pop_excess(self, queue, self.bounds.max_open_runs):
+                run = self.get(key)
+                if queue == RUNS and isinstance(run, OpenRun) and _is_going(run):
+                    self.enqueue(UNENDED_RUNS, key)
+                else:
+                    self._changes[key] = None
+        elif queue == EVICTABLE:
+            for position, key in queues.pop_excess(self, queue, self.bounds.max_evictable):
+                if (state := self.dataset(key)) and state.queue_position == position:
+                    self.delete(ended_key(key))
+                    if (state := self.dataset(key)) and self._is_unused(state):
+                        self._evict(state)
+        else:
+            for _, key in queues.pop_excess(self, queue, self.bounds.max_dated_files):
+                if (state := self.dataset(key)) and not (state.version or self._is_needed(state)):
+                    self._evict(state)
 
     def finish(self, *, run: Fact | None = None, held: bool = False) -> StateChange:
-        changes = self._changes
-        if (EVICTABLE, "", "") in changes or (RUNS, "", "") in changes:
-            self._forget_overdue()
+        """Evict what is past the bounds, and return the changed records with the fact's effect."""
+        while self._grown_queues:
+            self._evict_excess(self._grown_queues.popitem()[0])
         effect = Effect(
-            tuple(self.touched),
-            tuple(self.replaced),
-            self.changed,
-            self.stale,
-            run,
-            held,
-            tuple(self.forgotten),
-            False,
-            self.writes_ended_life,
-            self.renames,
+            touched=tuple(self.touched),
+            replaced=tuple(self.replaced),
+            changed=self.changed,
+            stale=self.stale,
+            run=run,
+            held=held,
+            forgotten=tuple(self.forgotten),
+            writes_ended_life=self.writes_ended_life,
+            renames=self.reads_ended_life,
         )
-        return StateChange(changes, effect)
+        return StateChange(self._changes, effect)
+
+
+def _is_going(run: OpenRun) -> bool:
+    return run.fact.event_type not in RUN_ENDS and not run.is_provisional

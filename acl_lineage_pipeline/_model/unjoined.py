@@ -1,6 +1,8 @@
 """Finding other producers' datasets that look like a node's under another name.
 
-Names that fail to join give no error anywhere, only a lineage graph in two halves.
+If dbt writes `mart.main.orders` in `duckdb://mart.duckdb`, and the node has a table of that name in
+`acl://prod`, nothing reports an error, but the lineage graph is in two halves. This module notices,
+and writes the `rename` rule that would join them.
 """
 
 import json
@@ -45,7 +47,7 @@ class Unjoined:
 
 
 def unjoined(foreign: Iterable[DatasetId], node: Iterable[DatasetId]) -> list[Unjoined]:
-    """The rules that are missing, the one that joins most first.
+    """Find the `rename` rules that seem to be missing, the one that joins most first.
 
     `foreign` are the datasets that only other producers name, and `node` the node's virtual ones.
     A name looks like another when both end in the same schema and table, in any case. A bare
@@ -85,7 +87,7 @@ def _folded(name: str) -> tuple[str, ...]:
 def _alike(
     dataset: DatasetId, by_ending: dict[tuple[str, ...], list[DatasetId]]
 ) -> list[DatasetId]:
-    """The node's datasets that share the longest ending with this one."""
+    """Return the node's datasets that share the longest ending with this one."""
     parts = _folded(dataset[1])
     shortest = 1 if len(parts) == 1 and dataset[0].startswith("acl://") else 2
     for length in range(min(len(parts), _MAX_PARTS), shortest - 1, -1):
@@ -95,7 +97,7 @@ def _alike(
 
 
 def _rule(foreign: DatasetId, ours: DatasetId) -> _Rule:
-    """The rule that swaps the leading parts in which two names differ."""
+    """Build the rule that swaps the leading parts in which two names differ."""
     theirs, mine = foreign[1].split("."), ours[1].split(".")
     shared = 0
     while shared < min(len(theirs), len(mine)):

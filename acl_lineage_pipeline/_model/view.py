@@ -1,4 +1,10 @@
-"""The state on its way out, after today's filters."""
+"""Reading the state through today's filters, by turning its records back into facts.
+
+    INSERT INTO report SELECT salary FROM hr.pay;
+
+If a filter that excludes `hr.*` is added afterwards, the record of `report` still has that input,
+but no fact or snapshot that a `StateView` gives has it.
+"""
 
 import uuid
 from collections.abc import Callable, Iterable, Sequence
@@ -6,14 +12,12 @@ from collections.abc import Callable, Iterable, Sequence
 import attrs
 from msgspec.structs import replace
 
-from .._cache import digest
+from .._text import digest
 from ..facts import Dataset, Fact
 from . import frozen
-from .effect import Effect
 from .grants import tags_of
-from .lineage import as_fact, present_names
+from .lineage import as_fact, with_current_names
 from .names import dataset_of
-from .projection import Projection
 from .state import (
     SOURCE,
     DatasetState,
@@ -25,7 +29,7 @@ from .state import (
     StoredEdge,
     StoredLineage,
 )
-from .wanted import Trust, Wanted
+from .wanted import Trust
 
 Recheck = Callable[[Fact], Fact | None]
 
@@ -36,19 +40,19 @@ def _unfiltered(fact: Fact) -> Fact:
 
 @attrs.frozen(eq=False)
 class StateView:
-    """Reads one pipeline's state. Nothing that it gives has bypassed `recheck`."""
+    """One pipeline's state, seen through `recheck`, which applies today's filters to a fact."""
 
     records: Records
     recheck: Recheck = _unfiltered
     trust: Trust = Trust.PARTIAL
 
     def unfiltered(self, key: Key) -> DatasetState | None:
-        """For the model's own use: this must not leave."""
+        """Return a dataset's record as it is. It has passed no filter, so it must not be sent."""
         state = self.records.get(key)
         return state if isinstance(state, DatasetState) else None
 
     def definition(self, key: Key) -> Fact | None:
-        """The definition, DROP, ATTACH or DETACH in force, as one whole fact."""
+        """Rebuild the definition, DROP, ATTACH or DETACH in force as one whole fact."""
         state = self.unfiltered(key)
         if state is None or state.version is None:
             return None
@@ -57,24 +61,20 @@ class StateView:
         lineage = state.definition or StoredLineage()
         target = attrs.evolve(
             dataset_of(state),
-            lifecycle=state.lifecycle,
-            schema=state.columns if state.digest else (),
+            lifecycle=state.in_force.lifecycle,
+            schema=state.columns if state.in_force.digest else (),
             tags=(*tags_of(state.grants or ()), *state.tags),
             symlinks=state.symlinks,
         )
-        fact = as_fact(lineage, target, present_names(lineage.inputs, self.unfiltered))
+        fact = as_fact(lineage, target, with_current_names(lineage.inputs, self.unfiltered))
         time_ns, node, seq = state.version
         fact = fact.replace(time_ns=time_ns, node=node, seq=seq)
         if key[0] == SOURCE:
             fact = fact.replace(event_type="NAMESPACE")
         return self.recheck(fact)
 
-    def wanted(self, key: Key, *, replaced: bool = True) -> Wanted | None:
-        """What a backend should show. `replaced` is false if no fact at hand speaks for it."""
-        return Projection(self).wanted(key, replaced=replaced)
-
     def facts(self, key: Key) -> list[Fact]:
-        """Its definition and its writes, as facts that would build the same dataset elsewhere."""
+        """Rebuild a dataset's definition and writes as facts that would make it elsewhere."""
         state = self.unfiltered(key)
         if state is None:
             return []
@@ -83,21 +83,13 @@ class StateView:
         target = attrs.evolve(dataset_of(state), schema=state.columns)
         for write in state.writes:
             inputs = (source for source in bridge.inputs(write.inputs) if not source.suspected)
-            fact = as_fact(write, target, present_names(inputs, self.unfiltered))
+            fact = as_fact(write, target, with_current_names(inputs, self.unfiltered))
             run_id = str(uuid.UUID(bytes=digest([key, write.job, fact.edges]), version=4))
             facts.append(self.recheck(fact.replace(run_id=run_id)))
         return list(filter(None, facts))
 
-    def refill(self, key: Key) -> tuple[Fact, Effect] | None:
-        """What to queue so that a catalog looks at this dataset again."""
-        state = self.unfiltered(key)
-        if state is None:
-            return None
-        fact = self.definition(key) or self.as_written(state)
-        return (fact, Effect(touched=(key,), repair=True)) if fact else None
-
     def as_written(self, state: DatasetState) -> Fact | None:
-        """A stand-in for a dataset with no definition: a write of its columns, from nowhere."""
+        """Describe a dataset that has no definition by a write of its columns, with no source."""
         if state.status == "dropped" or state.key[0] == SOURCE:
             return None
         target = attrs.evolve(
@@ -106,19 +98,31 @@ class StateView:
         # One whose every job a filter now excludes is excluded too.
         for write in state.writes or [None]:
             fact = as_fact(replace(write, sql="") if write else StoredLineage(), target, ())
-            checked = self.recheck(fact.replace(event_type="RUN_COMPLETE", time_ns=state.born_ns))
+            checked = self.recheck(
+                fact.replace(event_type="RUN_COMPLETE", time_ns=state.life.began_ns)
+            )
             if checked and checked.target:
                 return checked
         return None
 
     def admits(self, dataset: Dataset) -> bool:
-        """True if today's filters let this name out."""
+        """Tell whether today's filters let this name out."""
         read = Fact(event_type="RUN_COMPLETE", time_ns=0, datasets=(dataset,), inputs=(0,))
         checked = self.recheck(read)
         return checked is not None and any(each.id == dataset.id for each in checked.datasets)
 
+    def snapshots(self, keys: Iterable[Key], last_drop_ns: int) -> list[DatasetState]:
+        """Take the `state` of each dataset for a backfill that was queued some time ago.
+
+        `last_drop_ns` is the latest DROP among them at that time. One that was dropped since is
+        left out: its DROP is queued behind the backfill, and must still find the life that it ends.
+        """
+        states = filter(None, map(self.unfiltered, keys))
+        current = (state.key for state in states if state.life.last_drop_ns <= last_drop_ns)
+        return list(filter(None, map(self.state, current)))
+
     def state(self, key: Key) -> DatasetState | None:
-        """The whole state, less what the filters take out. For the embedded catalog."""
+        """Take a snapshot of a dataset's record, less what the filters take out."""
         state = self.unfiltered(key)
         fact = (self.definition(key) or self.as_written(state)) if state else None
         if state is None or fact is None or (target := fact.target) is None:
@@ -134,11 +138,13 @@ class StateView:
             for each in state.withheld
         ]
         writes = self._filtered(state.writes, target, state, known)
+        former = (attrs.evolve(target, namespace=at, name=name) for at, name in state.former.names)
+        names = tuple(each.id for each in former if self.admits(each))
         return replace(
             state,
             columns=target.schema or state.columns,
             symlinks=target.symlinks,
-            former_sources=(),
+            former=replace(state.former, names=names, sources=()),
             grants=state.grants if keeps_roles or state.grants is None else (),
             withheld=tuple(withheld) if keeps_roles else (),
             definition=lineages[0] if lineages else None,
@@ -166,6 +172,7 @@ class StateView:
         state: DatasetState,
         known: dict[str, FrozenSource],
     ) -> tuple[StoredLineage, ...]:
+        """Pass lineages through the filters, and put their filtered frozen sources in `known`."""
         kept = []
         for lineage in lineages:
             fact = self.recheck(as_fact(lineage, target))
@@ -187,13 +194,13 @@ class StateView:
 
 
 def _with_paths_of(fact: Fact, inputs: Sequence[Input]) -> list[Input]:
-    """A processor may have taken a constant out of a column's name."""
+    """Name the edges' columns as `fact` does, since a processor may have cut a constant out."""
     if sum(len(source.edges) for source in inputs) != len(fact.edges):
         return list(inputs)
     edges = iter(fact.edges)
 
-    def respelled(link: StoredEdge) -> StoredEdge:
+    def respelled(stored: StoredEdge) -> StoredEdge:
         edge = next(edges)
-        return link._replace(target_field=edge.target_field, source_field=edge.source_field)
+        return stored._replace(target_field=edge.target_field, source_field=edge.source_field)
 
     return [replace(source, edges=tuple(map(respelled, source.edges))) for source in inputs]

@@ -1,4 +1,9 @@
-"""What roles see of a dataset's fields, by its grants. A set of roles is the bits of an integer."""
+"""What each role sees of a dataset's fields, according to its grants.
+
+If `clerk` has `id` visible and `ssn` masked, and `etl` has only `id` visible, then `ssn` is masked
+for `clerk` and hidden from `etl`. A set of roles is the bits of an integer, so with `clerk` as 1
+and `etl` as 2, `Visibility.withheld(("ssn",))` is `(1, 2)`.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -10,18 +15,18 @@ _WRITING = frozenset(("insert", "update", "delete", "merge"))
 
 
 def can_select(grant: Grant) -> bool:
-    """Field tags imply it, unless the rights that come with them are only those of a writer."""
+    """Tell whether the role can read. Field tags imply it, unless its only rights are to write."""
     rights = set(grant.rights) - {"rls"}
     return "select" in rights or (bool(grant.fields) and not (rights and rights <= _WRITING))
 
 
 def role_bits(roles: Iterable[str]) -> dict[str, int]:
-    """A bit for each role, in alphabetical order."""
+    """Give each role a bit of its own, in alphabetical order."""
     return {role: 1 << number for number, role in enumerate(sorted(set(roles)))}
 
 
 def each_bit(bits: int) -> Iterator[int]:
-    """The positions of the bits that are set, lowest first."""
+    """Yield the positions of the bits that are set, lowest first."""
     while bits:
         lowest = bits & -bits
         yield lowest.bit_length() - 1
@@ -29,7 +34,11 @@ def each_bit(bits: int) -> Iterator[int]:
 
 
 class Visibility:
-    """A tag covers a struct's members, unless they have their own. A field with none is hidden."""
+    """Answers which roles see a field of one dataset in the clear, masked or not at all.
+
+    A tag covers a struct's members, unless they have their own. A field with no tag is hidden,
+    unless its column is among the `untagged`, of which the grants say nothing.
+    """
 
     __slots__ = ("_below", "_tags", "_untagged", "judged", "paths", "selecting")
 
@@ -67,16 +76,17 @@ class Visibility:
 
     @classmethod
     def of(cls, state: DatasetState, bit_of: Mapping[str, int]) -> "Visibility":
-        """No tag speaks for a column that a run has added since the definition."""
+        """Build it for a dataset. The columns that runs added since its definition are untagged."""
         added = (field.name for field in state.columns[state.defined_columns :])
         return cls(state.grants or (), bit_of, added)
 
     @property
     def has_unknowns(self) -> bool:
+        """Whether, for some role and field, we do not know what the role sees."""
         return self.judged != self.selecting or bool(self._untagged)
 
     def tagged(self, parts: Parts) -> tuple[int, int]:
-        """The roles for which the field is visible, and those for which it is masked."""
+        """Return the roles for which a field is tagged visible, and those for which masked."""
         if len(parts) == 1:
             return self._tags.get(parts, (0, 0))
         visible = masked = 0
@@ -86,21 +96,21 @@ class Visibility:
         return visible, masked
 
     def unknown(self, parts: Parts) -> int:
-        """The roles that can select, and of which we do not know what they see of the field."""
+        """Return the roles that can select, but whose view of the field we do not know."""
         if parts and parts[0] in self._untagged:
             visible, masked = self.tagged(parts)
             return self.selecting & ~(visible | masked)
         return self.selecting & ~self.judged
 
     def withheld(self, parts: Parts) -> tuple[int, int]:
-        """The roles that see nothing of the field in the clear: it is masked, and it is hidden."""
+        """Return the roles for which a whole field is masked, and those it is hidden from."""
         visible, masked = self.tagged(parts)
         kept = self.selecting & ~(visible | self._below.get(parts, 0) | self.unknown(parts))
         return kept & masked, kept & ~masked
 
 
 class RunMasks:
-    """Tells what a run could not see of a source, as all its roles were kept from it."""
+    """Tells which fields of a source a run could not see, since none of its roles could."""
 
     def __init__(self, grants: Sequence[Grant] | None, roles: Sequence[str]) -> None:
         own = [grant for grant in grants or () if grant.role in roles and grant.fields]
@@ -108,18 +118,18 @@ class RunMasks:
         self.any = bool(own) and len(own) == len(bit_of)
         """False if there is nothing to ask."""
         self._all = (1 << len(bit_of)) - 1
-        self._sights = Visibility(own if self.any else (), bit_of)
+        self._visibility = Visibility(own if self.any else (), bit_of)
 
     def cover(self, path: str) -> bool:
-        """True if the field is masked for every role."""
-        return self.any and self._sights.withheld(parts_of(path))[0] == self._all
+        """Tell whether the field is masked for every role of the run."""
+        return self.any and self._visibility.withheld(parts_of(path))[0] == self._all
 
     def unseen(self, path: str, columns: Columns) -> tuple[str, ...]:
-        """The members that are masked or hidden for every role, of a struct that they read."""
+        """List the members of a readable struct that are masked or hidden for every role."""
         members = [member.path for member in columns.members(path)]
         if not (self.any and members) or self._is_withheld(path):
             return ()
         return tuple(filter(self._is_withheld, members))
 
     def _is_withheld(self, path: str) -> bool:
-        return sum(self._sights.withheld(parts_of(path))) == self._all
+        return sum(self._visibility.withheld(parts_of(path))) == self._all

@@ -1,4 +1,9 @@
-"""What a backend with one entity for each name should show of a dataset.
+"""What a backend with one entity for each name should show of a dataset, and may remove from it.
+
+    CREATE OR REPLACE VIEW contacts AS SELECT id FROM people;     -- it had `email` too
+
+The `Wanted` of `contacts` has the column `id`, and since the definition was whole,
+`may_remove_column("email")` is true. After a definition with no schema it would be false.
 
 - A dropped dataset has no grants and no edges into it. Its columns are left as they are.
 - What was written from an ended life, or from a column that has gone, has edges straight from the
@@ -63,7 +68,7 @@ class ShownLineage:
 
 @attrs.frozen(kw_only=True)
 class Wanted:
-    """One dataset. Show all that it has, and remove only what a `may_remove_…` method allows."""
+    """A dataset as a backend should show it. Only a `may_remove_…` method allows a removal."""
 
     id: DatasetId
     type: str
@@ -98,16 +103,20 @@ class Wanted:
     former_columns: frozenset[tuple[str, ...]] = frozenset()
     """The parts of each path that is known to have gone, though it may be back."""
     former_sources: frozenset[DatasetId] = frozenset()
-    """Those whose table edge went with such a column."""
+    """The sources from which written edges have been removed."""
     dropped_sources: frozenset[DatasetId] = frozenset()
     """An edge from one of these is left as it is."""
+    deleted_facets: frozenset[str] = frozenset()
+    """Those that a producer has cleared, such as `tags`. Only what this has of them is to stay."""
 
     @cached_property
     def paths(self) -> Columns:
+        """Its columns at every depth, to look up by path."""
         return Columns(self.columns)
 
     @property
     def dataset(self) -> Dataset:
+        """Its name, columns, symlinks and the tags that are not role tags."""
         return Dataset(
             namespace=self.id[0],
             name=self.id[1],
@@ -120,10 +129,11 @@ class Wanted:
 
     @property
     def lineages(self) -> tuple[ShownLineage, ...]:
+        """Its definition, if it has one, and then its writes."""
         return (self.definition, *self.writes) if self.definition else self.writes
 
     def renewed(self) -> "Wanted":
-        """For a backend that shows it as dropped: nothing of that life is to stay."""
+        """Return a copy that allows every removal, for a backend that shows an earlier life."""
         return attrs.evolve(
             self,
             columns_complete=bool(self.columns),
@@ -133,11 +143,12 @@ class Wanted:
         )
 
     def may_remove_column(self, path: str) -> bool:
+        """Tell whether a column that the backend shows is known to have gone."""
         is_known = self.columns_complete or (self.columns and parts_of(path) in self.former_columns)
         return bool(is_known) and self.paths.find(path) is None
 
     def may_remove_tag(self, role: str, *, on_field: bool) -> bool:
-        """For a role tag that the backend shows and `role_tags` lacks."""
+        """Tell whether a role tag that the backend shows, and `role_tags` lacks, may go."""
         return self.grants_complete and not (on_field and role in self.roles_with_unknown_fields)
 
     def may_remove_edge(
@@ -148,14 +159,15 @@ class Wanted:
         *,
         defined: bool | None,
     ) -> bool:
-        """For an edge of ours that the backend shows and `lineages` lack.
+        """Tell whether an edge of ours that the backend shows, and `lineages` lack, may go.
 
         Leave the fields empty for a table edge. `defined` says whether a definition or a write
         made it, and is `None`, like `source`, where the backend cannot tell.
         """
         if target_field and self.columns_complete and not self.paths.nearest(target_field):
             return True
-        if not defined and self._has_gone(source, source_field, target_field):
+        is_former = source in self.former_sources or parts_of(target_field) in self.former_columns
+        if is_former and not defined:
             return True
         if source in self.dropped_sources:
             return False
@@ -165,8 +177,3 @@ class Wanted:
         if defined is None:
             return as_written and (self.definition_complete or not self.defined_by)
         return self.definition_complete if defined else as_written
-
-    def _has_gone(self, source: DatasetId | None, source_field: str, target_field: str) -> bool:
-        if target_field:
-            return parts_of(target_field) in self.former_columns
-        return not source_field and source in self.former_sources

@@ -6,7 +6,6 @@ that name shows it to the role in the clear.
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import cast
 
 from msgspec.structs import replace
 
@@ -52,7 +51,9 @@ def stands_for_its_source(link: StoredEdge) -> bool:
 def is_opaque(source: Input, state: DatasetState | None) -> bool:
     """True for a function such as `read_parquet`, which gives each caller other data."""
     is_function = source.dataset.type in ("FUNCTION", "TABLE_FUNCTION")
-    return is_function and not (state and (state.defined_by or state.life > 1 or state.ended))
+    return is_function and not (
+        state and (state.defined_by or state.life.number > 1 or state.life.last_drop)
+    )
 
 
 def stored_in(state: DatasetState) -> Iterator[tuple[Input, StoredEdge]]:
@@ -82,7 +83,7 @@ def storage_as_filled(records: Records, life: DatasetState) -> list[DatasetState
             if not writes:
                 continue
             written = replace(life, definition=None, writes=writes)
-            table = frozen.remember(table, [written], "dropped", known)
+            table = frozen.freeze(table, [written], "dropped", known)
             write = StoredLineage((table,), STORED)
             filled.append(replace(storage, definition=None, writes=(write,), frozen_sources=known))
     return filled
@@ -152,7 +153,7 @@ def _earlier_names(records: Records, table: DatasetState) -> Iterator[Withheld]:
 
 
 def _first_readers(records: Records, key: Key) -> Iterator[Key]:
-    return islice(readers.of(cast(readers.Pages, records), key), _MAX_READERS)  # it only reads
+    return islice(readers.of(records, key), _MAX_READERS)
 
 
 def still_withheld(entries: Iterable[Withheld], state: DatasetState) -> tuple[Withheld, ...]:

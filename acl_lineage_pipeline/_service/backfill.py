@@ -48,7 +48,7 @@ def refresh_of(view: StateView, keys: Sequence[Key]) -> AppliedFact | None:
     shown = [state for state in states if view.definition(state.key) or view.as_written(state)]
     if not shown:
         return None
-    ended_ns = max(state.ended.time_ns if state.ended else 0 for state in shown)
+    ended_ns = max(state.life.last_drop_ns for state in shown)
     return AppliedFact(RefreshRequest(tuple(state.key for state in shown), ended_ns))
 
 

@@ -139,7 +139,7 @@ class _Replay:
         for key in change.effect.replaced if fact.is_drop else ():
             # Format 1 kept no writes, and a backend may hold a renamed table's behind this name.
             if isinstance(state := self.get(key), _model.DatasetState):
-                self._unsaved[key] = replace(state, writes_complete=False)
+                self._unsaved[key] = replace(state, complete=replace(state.complete, writes=False))
         if len(self._unsaved) > _RECORDS_HELD:
             self._save()
         return fact, change.effect

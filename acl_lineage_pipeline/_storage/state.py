@@ -39,6 +39,7 @@ class PipelineState(abc.ABC):
         self.has_foreign = False
         """Whether another producer's fact has come since the start."""
         self.trust = Trust.PARTIAL
+        self.statements = _model.StatementCache()
         self.rebuilt: WeakValueDictionary[object, Fact] = WeakValueDictionary()
         """The definitions that queued facts hold, so that those facts share them."""
 
@@ -84,7 +85,7 @@ class Draft:
         It only reads the draft, so it may run on another thread.
         """
         try:
-            return _model.apply(self.records, fact)
+            return _model.apply(self.records, fact, statements=self.state.statements)
         except Busy:
             raise
         except Exception as error:
@@ -109,7 +110,8 @@ class Draft:
         for dataset, key in zip(fact.datasets, _model.keys_of(self.records, fact), strict=True):
             record = view.unfiltered(key)
             if record and not (own and own.id == dataset.id):
-                version = key, record.version, record.revision, record.life, len(record.columns)
+                revision, life = record.in_force.revision, record.life.number
+                version = key, record.version, revision, life, len(record.columns)
                 if definition := rebuilt.get(version) or view.definition(key):
                     found[dataset.id] = rebuilt[version] = definition
         return found

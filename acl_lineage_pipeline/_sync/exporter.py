@@ -92,9 +92,9 @@ class SyncedExporter(HttpExporter[C], CatalogExporter[C]):
     async def other_datasets(self, view: StateView, keys: Iterable[Key]) -> AsyncIterator[Dataset]:
         target = self.loop.target
         known = {
-            target.name_of(attrs.evolve(dataset_of(state), name=name))
+            target.name_of(attrs.evolve(dataset_of(state), namespace=namespace, name=name))
             async for state in in_steps(filter(None, map(view.unfiltered, keys)))
-            for name in (state.shown_id[1], *state.former_names)
+            for namespace, name in (state.shown_id, *state.former.names)
         }
         async for dataset in target.owned():
             if target.name_of(dataset) not in known:

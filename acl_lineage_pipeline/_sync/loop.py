@@ -278,7 +278,14 @@ def _fingerprint(state: DatasetState | None) -> object:
     if state is None:
         return None
     latest = state.writes[-1].since_ns if state.writes else 0
-    return id(state), state.life, state.revision, len(state.columns), len(state.writes), latest
+    return (
+        id(state),
+        state.life,
+        state.in_force.revision,
+        len(state.columns),
+        len(state.writes),
+        latest,
+    )
 
 
 def _adds_nothing(updates: Sequence[Update], *, is_same_record: bool) -> bool:

@@ -15,6 +15,7 @@ from acl_lineage_pipeline._model import (
     is_dataset,
 )
 from acl_lineage_pipeline._model.names import key_of
+from acl_lineage_pipeline._model.projection import Projection
 from acl_lineage_pipeline.facts import Job, Origin, Tag
 from acl_lineage_pipeline.testing import dataset, definition, drop, write
 
@@ -85,7 +86,7 @@ class History:
         return StateView(self.records, recheck, trust)
 
     def wanted(self, target, **options):
-        return self.view(**options).wanted(self.key(target), replaced=False)
+        return Projection(self.view(**options)).wanted(self.key(target))
 
     def edges(self, target, **options):
         return {

@@ -7,7 +7,6 @@ from acl_lineage_pipeline._model.datasets import (
     ColumnType,
     RoleTag,
     completed,
-    diff_tags,
     field_finder,
     flatten,
     parse_type,
@@ -66,11 +65,6 @@ def test_role_tags_have_one_value_each():
         RoleTag("", "etl", "select"),
     ]
     assert RoleTag("ssn", "analyst", "masked") in tags
-
-
-def test_only_our_tags_are_removed():
-    found = diff_tags(["pii", "acl.a", "acl.b"], ["acl.b", "acl.c"], ours=lambda t: "acl." in t)
-    assert found == (["acl.c"], ["acl.a"])
 
 
 def test_a_cache_is_bounded_and_expires():

@@ -5,7 +5,8 @@ import pytest
 
 from acl_lineage_pipeline._model import decode, encode
 from acl_lineage_pipeline._model.datasets import RoleTag
-from acl_lineage_pipeline._model.state import sealed
+from acl_lineage_pipeline._model.projection import Projection
+from acl_lineage_pipeline._model.stored import sealed
 from acl_lineage_pipeline.facts import Field, Tag
 
 from .history import SPARK, History, every_column, granted, table
@@ -130,7 +131,9 @@ def test_a_filter_hides_and_loses_nothing(history):
     history.copy(table("people"), table("report"))
     history.drop(PEOPLE)
     view = history.view(recheck=without_raw)
-    assert "raw" not in repr([view.wanted(key := history.key(table("report"))), view.facts(key)])
+    assert "raw" not in repr(
+        [Projection(view).wanted(key := history.key(table("report"))), view.facts(key)]
+    )
     assert view.state(key).frozen_sources.keys() == {view.state(key).writes[0].inputs[0].frozen_id}
     assert "raw" not in repr(view.state(key))
     assert history.edges(table("report")) == {"raw.id > id", "raw.ssn > ssn"}
@@ -140,5 +143,5 @@ def test_a_damaged_or_newer_record_is_refused(history):
     stored = encode(history.state(PEOPLE))
     with pytest.raises(ValueError, match="checksum"):
         decode(stored[:-1] + b"\xff")
-    with pytest.raises(ValueError, match="format 2"):
-        decode(b"\x02" + sealed(b"")[1:])
+    with pytest.raises(ValueError, match="format 3"):
+        decode(sealed(b"", 3))

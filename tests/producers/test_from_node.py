@@ -5,6 +5,7 @@ import pytest
 
 from acl_lineage_pipeline import _model as model
 from acl_lineage_pipeline._formats.reading import EventSettings, NoLineage
+from acl_lineage_pipeline._model.projection import Projection
 from acl_lineage_pipeline.openlineage import render_json
 from acl_lineage_pipeline.records import decode
 from tests.backends.generator import random_steps, seeds
@@ -57,9 +58,9 @@ def state_of(facts):
     records = {}
     for fact in facts:
         model.commit(records, model.apply(records, fact))
-    view, state = model.View(records), {}
+    view, state = model.StateView(records), {}
     for key in filter(model.is_dataset, records):
-        wanted = view.wanted(key)
+        wanted = Projection(view).wanted(key, replaced=True)
         shown = wanted and attrs.evolve(
             wanted,
             type=wanted.type if wanted.defined_by else "",  # only a definition's event has one

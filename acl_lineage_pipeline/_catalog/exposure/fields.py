@@ -188,7 +188,7 @@ class FieldGraph:
             }
             paths = list(dict.fromkeys((*paths, *table.sights.paths)))
         self._add_columns(table, paths)
-        if state.columns_complete:
+        if state.complete.columns:
             self._closed.update(self.node(table, path) for path in structs)
         self._add_lineages(table, state.lineages, state.frozen_sources)
         for entry in state.withheld:
@@ -197,7 +197,9 @@ class FieldGraph:
             self._add_storage(state)
         if state.writes_lost:
             self.doubts.append(Doubt(None, table, "inexact_lineage", None))
-        has_never_bound = state.defined_by == "node" and not (state.digest or state.physical)
+        has_never_bound = state.defined_by == "node" and not (
+            state.in_force.digest or state.physical
+        )
         if has_never_bound and not (state.writes or table.sources):
             self.doubts.append(Doubt(None, table, "unknown_sources", None))
 
@@ -226,7 +228,7 @@ class FieldGraph:
             behind_masks: dict[int, int | None] = {}
             is_renamed = False
             for lineage in lineages:
-                bare = replace(lineage, inputs=(), sql="", shape=b"")
+                bare = replace(lineage, inputs=(), sql="", fingerprint=b"")
                 for source in lineage.inputs:
                     life = past.get(source.frozen_id)
                     if life and _is_filled_by(life, target.key) and lineage.job is None:

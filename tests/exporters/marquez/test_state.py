@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from acl_lineage_pipeline._model import Bounds, is_dataset, writes
+from acl_lineage_pipeline._model import Bounds, compaction, is_dataset
 from acl_lineage_pipeline._sync import Refresh
 from tests.backends.scenario import Edge, Grant, check_lineage, deliver, see, started
 from tests.cases import case_rows
@@ -265,7 +265,7 @@ def test_a_forgotten_dataset_is_hidden_with_its_jobs_and_loses_its_role_tags(dou
 
 
 def test_a_job_that_reads_a_new_file_on_each_run_does_not_grow_the_graph(doubled, monkeypatch):
-    monkeypatch.setattr(writes, "_MAX_WRITES_FROM_FILES", 3)
+    monkeypatch.setattr(compaction, "MAX_WRITES_FROM_FILES", 3)
     driver, model = Driver(doubled), doubled.double.model
     driver.send(loads_of_new_files(doubled.world, 30), Bounds(max_evictable=2))
     assert sum(not dataset.hidden for dataset in model.datasets.values()) < 10

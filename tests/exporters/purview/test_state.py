@@ -6,7 +6,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from acl_lineage_pipeline._model import Bounds, writes
+from acl_lineage_pipeline._model import Bounds, compaction
 from tests.backends.scenario import Edge, Key, check_lineage, deliver, see
 from tests.backends.world import SAMPLE
 from tests.exporters.marquez.driving import Driver, foreign_run, loads_of_new_files
@@ -95,7 +95,7 @@ def test_forgetting_leaves_a_scanners_asset(backend, purview):
 
 
 def test_a_job_that_reads_a_new_file_on_each_run_does_not_grow_it(backend, purview, monkeypatch):
-    monkeypatch.setattr(writes, "_MAX_WRITES_FROM_FILES", 3)
+    monkeypatch.setattr(compaction, "MAX_WRITES_FROM_FILES", 3)
     driver = Driver(backend)
     driver.send(loads_of_new_files(backend.world, 30), Bounds(max_evictable=2))
     assert max(len(stored(purview, kind)) for kind in ("acl_dataset", "acl_process")) < 10

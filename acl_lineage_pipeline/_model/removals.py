@@ -1,0 +1,113 @@
+"""Removing columns and edges from a dataset that lives on.
+
+    INSERT INTO stage SELECT id, ssn FROM people;
+    INSERT INTO report SELECT ssn FROM stage;
+    ALTER TABLE stage DROP COLUMN ssn;
+
+Afterwards the write into `stage` has only its edge into `id`, and `ssn` is in `stage.former`, so
+that catalogs may remove it. `report` has a frozen copy of the path from `people.ssn`. If `stage`
+gets another `ssn` and the first INSERT is then delivered again, its edge stays away.
+"""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from . import frozen, lives
+from .columns import Columns
+from .lineage import filter_edges
+from .state import DatasetState, Key, StoredEdge, Version
+from .transaction import Transaction
+
+
+def replace_columns(txn: Transaction, old: DatasetState, new: DatasetState) -> DatasetState:
+    """Return `new` with its columns marked complete, and without the edges into any other column.
+
+    `old` is the dataset before. Its readers get frozen copies of the columns that go.
+    """
+    new = replace(new, complete=replace(new.complete, columns=True))
+    if old.columns == new.columns or not old.columns:
+        return new
+    before, after = Columns(old.columns), Columns(new.columns)
+
+    def is_gone(path: str) -> bool:
+        if not path or after.find(path):
+            return False
+        struct = after.nearest(path)
+        return struct is None or bool(before.find(path) and any(after.members(struct.path)))
+
+    if gone := [field.path for field in before if is_gone(field.path)]:
+        lives.freeze_in_readers(txn, lives.freeze_definition(txn, old), "column", is_gone=is_gone)
+    elif before.by_path.keys() != after.by_path.keys():
+        txn.touch_readers(old.key)  # their edges may start at a member or a spelling that is new
+    # A table that reads itself has just been changed as one of its readers.
+    current = new if old.status == "dropped" else txn.dataset(old.key) or old
+    writes = (filter_edges(w, lambda edge: not is_gone(edge.target_field)) for w in current.writes)
+    new = frozen.with_writes(new, filter(None, writes), current.frozen_sources)
+    unused = sorted(key for key, edge in _drawn(current) - _drawn(new) if edge is None)
+    former = replace(
+        new.former,
+        columns=lives.latest(new.former.columns, gone),
+        sources=lives.latest(new.former.sources, unused),
+    )
+    return replace(new, former=former)
+
+
+def note_removed_edges(old: DatasetState, new: DatasetState) -> DatasetState:
+    """Add to `new.former` each source that has lost a written edge, so that catalogs remove it."""
+    sources = lives.latest(new.former.sources, sorted(key for key, _ in _drawn(old) - _drawn(new)))
+    return replace(new, former=replace(new.former, sources=sources))
+
+
+def _drawn(state: DatasetState) -> set[tuple[Key, StoredEdge | None]]:
+    """Return the written edges that a backend may show, and `None` for each table edge."""
+    inputs = [source for write in state.writes for source in write.inputs]
+    known = state.frozen_sources
+    shown = (s for s in inputs if not s.frozen_id or known[s.frozen_id].ending != "redefined")
+    bridged = frozen.Bridge(known).inputs(inputs) if known else ()
+    return {(source.key, edge) for source in (*shown, *bridged) for edge in (None, *source.edges)}
+
+
+def freeze_replaced_edges(txn: Transaction, old: DatasetState, new: DatasetState) -> None:
+    """Freeze `old` in its readers if `new` lacks any of its edges.
+
+    The data that they copied out came by the old edges, whatever the dataset is made from now.
+    """
+
+    def edges(state: DatasetState) -> set[object]:
+        inputs = (source for lineage in state.lineages for source in lineage.inputs)
+        return {(source.key, edge) for source in inputs for edge in source.edges or [None]}
+
+    if old.lineages and not edges(old) <= edges(new):
+        lives.freeze_in_readers(txn, old, "redefined")
+
+
+def note_defined_columns(old: DatasetState, new: DatasetState) -> DatasetState:
+    """Record that a definition lists the columns of `new`, and since when each can have existed."""
+    absent_at = {}
+    if listed_at := old.in_force.columns_listed_at:
+        before, known = Columns(old.columns[: old.defined_columns]), old.in_force.absent_at
+        for path in Columns(new.columns).by_path:
+            if version := known.get(same.path) if (same := before.find(path)) else listed_at:
+                absent_at[path] = version
+    in_force = replace(new.in_force, absent_at=absent_at)
+    return replace(new, defined_columns=len(new.columns), in_force=in_force)
+
+
+def removed_since(state: DatasetState | None, write: Version) -> Callable[[str], bool] | None:
+    """Return a test of whether a column that a late write names has been removed since.
+
+    It has, if a later definition listed every column and lacked it, even if the name is back by
+    now. Return `None` if no such definition is later than the write.
+    """
+    listed_at = state.in_force.columns_listed_at if state else None
+    if not (state and listed_at and write.is_before(listed_at)):
+        return None
+    defined, absent_at = Columns(state.columns[: state.defined_columns]), state.in_force.absent_at
+
+    def was_removed(path: str) -> bool:
+        if (found := defined.nearest(path)) is None:
+            return bool(path)
+        return found.path in absent_at and write.is_before(absent_at[found.path])
+
+    return was_removed

@@ -1,0 +1,142 @@
+"""Joining two events of one run into one fact that says what both said.
+
+    START     inputs: people    outputs: report
+    COMPLETE  inputs: -         outputs: report, with its schema
+
+become a COMPLETE that reads `people` and writes `report`, with its schema.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from ..facts import Dataset, DatasetId, Edge, Fact, Origin
+from .columns import merged
+from .deleted import deleted_facets, without_facets
+from .transaction import RUN_ENDS
+
+_LATEST_STATED = ("parent", "root_parent", "approximate", "truncated", "job_details", "run_details")
+_NO_GRAPH = {"datasets": (), "inputs": (), "outputs": (), "edges": ()}
+
+
+def is_unnamed(fact: Fact) -> bool:
+    """Tell whether a run's job is "unknown", as Spark calls it before the application is named."""
+    return fact.job.name.partition(".")[0] == "unknown"
+
+
+def graph_of(fact: Fact) -> dict[str, Any]:
+    """Return a fact's datasets, inputs, outputs and edges, as arguments for `Fact.replace`."""
+    return {name: getattr(fact, name) for name in _NO_GRAPH}
+
+
+def without_graph(fact: Fact) -> Fact:
+    """Copy a fact without its datasets and edges."""
+    return fact.replace(**_NO_GRAPH)
+
+
+def union(earlier: Fact, later: Fact, skip: Callable[[Dataset], bool] | None = None) -> Fact:
+    """Join two events of one run, in their order of arrival. An ended run stays ended.
+
+    The datasets of `later` that `skip` accepts are left out, with their edges.
+    """
+    earlier = _without_what_is_superseded(earlier, later)
+    has_ended = earlier.event_type in RUN_ENDS and later.event_type not in RUN_ENDS
+    stated = {name: getattr(later, name) or getattr(earlier, name) for name in _LATEST_STATED}
+    origin = {**_stated(earlier.origin, later.origin, Origin), "facets": (), "facets_dropped": 0}
+    origin["untyped"] = bool(later.origin and later.origin.untyped) and not has_ended
+    return (earlier if has_ended else later).replace(
+        **(_joined_graph(earlier, later, skip) if later.datasets else graph_of(earlier)),
+        **stated,
+        job=earlier.job if is_unnamed(later) else later.job,
+        sql=later.sql or earlier.sql,
+        dialect=later.dialect if later.sql else earlier.dialect,
+        origin=Origin(**origin),
+        _size=earlier._size + later._size,
+    )
+
+
+def _without_what_is_superseded(earlier: Fact, later: Fact) -> Fact:
+    """Remove from `earlier` what it said in the facets that `later` deletes or derives anew.
+
+    Lineage that we derive from a guessing producer's SQL gets better as more columns are known.
+    """
+    if later.job_details and "sql" in later.job_details.deleted_facets:
+        earlier = earlier.replace(sql="", dialect="")
+    names = {each.id: list(deleted) for each in later.datasets if (deleted := deleted_facets(each))}
+    if later.origin and later.origin.guesses_from_text:
+        derived = {each.id for each in later.datasets if each.derivation}
+        if outputs := {at for at in earlier.outputs if earlier.datasets[at].id in derived}:
+            earlier = without_facets(earlier, {at: ["schema"] for at in outputs}).replace(
+                edges=tuple(edge for edge in earlier.edges if edge.target not in outputs),
+                approximate=False,
+            )
+    datasets = enumerate(earlier.datasets if names else ())
+    return without_facets(earlier, {at: names[d.id] for at, d in datasets if d.id in names})
+
+
+def _stated(earlier: object, later: object, kind: type[Dataset | Origin]) -> dict[str, Any]:
+    """Return each field of `kind` as `later` has it or, where that is empty, as `earlier` has."""
+    return {
+        field.alias: getattr(later, field.name) or getattr(earlier, field.name)
+        for field in attrs.fields(kind)
+    }
+
+
+def _joined_graph(
+    earlier: Fact, later: Fact, skip: Callable[[Dataset], bool] | None
+) -> dict[str, Any]:
+    # A dataset that is both read and written is listed twice, as its two sides differ.
+    positions: dict[tuple[DatasetId, bool], int] = {}
+    datasets: list[Dataset] = []
+    inputs: dict[int, None] = {}
+    outputs: dict[int, None] = {}
+    edges: dict[Edge, None] = {}
+    for fact in (earlier, later):
+        written, moved = set(fact.outputs), dict[int, int]()
+        for index, dataset in enumerate(fact.datasets):
+            which = dataset.id, index in written
+            if (at := positions.get(which)) is not None:
+                datasets[at] = _joined_dataset(datasets[at], dataset)
+            elif fact is later and skip and skip(dataset):
+                continue
+            else:
+                at = positions[which] = len(datasets)
+                datasets.append(dataset)
+            moved[index] = at
+        inputs.update(dict.fromkeys(moved[index] for index in fact.inputs if index in moved))
+        outputs.update(dict.fromkeys(moved[index] for index in fact.outputs if index in moved))
+        for edge in fact.edges:
+            if edge.source in moved and edge.target in moved:
+                edges[_between(edge, moved[edge.source], moved[edge.target])] = None
+    graph = (datasets, inputs, outputs, edges)
+    return dict(zip(_NO_GRAPH, map(tuple, graph), strict=True))
+
+
+def _between(edge: Edge, source: int, target: int) -> Edge:
+    if (source, target) == (edge.source, edge.target):  # as most are, and a copy is slow
+        return edge
+    return attrs.evolve(edge, source=source, target=target)
+
+
+def _joined_dataset(earlier: Dataset, later: Dataset) -> Dataset:
+    if earlier == later:
+        return earlier
+    values = _stated(earlier, later, Dataset)
+    values |= {
+        "physical": earlier.physical,
+        "schema": merged(earlier.schema, later.schema),
+        "tags": tuple(dict.fromkeys((*earlier.tags, *later.tags))),
+        "symlinks": tuple(dict.fromkeys((*earlier.symlinks, *later.symlinks))),
+    }
+    return Dataset(**values)
+
+
+def without_kept_facets(fact: Fact) -> Fact:
+    """Copy a fact without the facets that `keep_facets` passes on, which the state never holds."""
+    datasets = tuple(
+        each if type(each) is Dataset else Dataset(**_stated(each, each, Dataset))
+        for each in fact.datasets
+    )
+    origin = fact.origin and attrs.evolve(fact.origin, facets=(), facets_dropped=0)
+    return fact.replace(datasets=datasets, origin=origin)
