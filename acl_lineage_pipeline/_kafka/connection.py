@@ -1,4 +1,4 @@
-"""Connecting to Apache Kafka: what its receiver and its exporter share."""
+"""Opens Kafka clients with TLS and SASL, for both the receiver and the exporter."""
 
 import logging
 import os
@@ -29,7 +29,7 @@ _TLS_CHECK_SECONDS = 1.0
 
 
 def topic_name(_config: object, _attribute: object, name: str) -> None:
-    """A validator of a setting that names a Kafka topic."""
+    """Validate a setting that names a Kafka topic."""
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name) or name in (".", ".."):
         raise ValueError("a topic's name has 1 to 249 letters, digits, `.`, `_` or `-`")
 
@@ -58,7 +58,7 @@ class SaslConfig:
             raise ValueError("give one of `password_env` and `password_file`")
 
     def password(self) -> str:
-        """The password as it is now, or `ConfigError`."""
+        """Read the password from its file or variable, or raise `ConfigError`."""
         if self.password_file:
             try:
                 password = read_secret_file(self.password_file)
@@ -115,14 +115,14 @@ class Connection:
         self._tls_check_at = 0.0
 
     def open(self, kind: Literal["Consumer", "Producer"], settings: dict[str, Any]) -> Any:
-        """A new client. It reads files and may raise `ConfigError`, but waits for no broker."""
+        """Create a client. This reads files and may raise `ConfigError`, but waits for no broker."""
         if tls := self._config.tls:
             files = (tls.ca_file, tls.cert_file, tls.key_file)
             self._tls_files = Reloading(files, tls.context)
             self._tls_in_use = self._tls_files.get()
         return self._open(getattr(require("confluent_kafka", "kafka"), kind), settings)
 
-    def _has_new_tls(self) -> bool:
+    def has_new_tls(self) -> bool:
         """Whether usable certificates have replaced those that the last client was opened with."""
         if self._tls_files is None or time.monotonic() < self._tls_check_at:
             return False
@@ -134,7 +134,8 @@ class Connection:
         admin = require("confluent_kafka.admin", "kafka").AdminClient
         return Surveyor(partial(own._open, admin), own.describe, topics)
 
-    def _watch(self, topics: Sequence[str]) -> TopicWatch:
+    def watch(self, topics: Sequence[str]) -> TopicWatch:
+        """Create a watcher that keeps asking the brokers about these topics, once started."""
         return TopicWatch(self._surveyor(topics), self._logger)
 
     def _open(self, client_class: Any, settings: dict[str, Any]) -> Any:
@@ -190,7 +191,7 @@ class Connection:
                 client.set_sasl_credentials(sasl.username, password)
 
     def describe(self, problem: Any) -> str:
-        """A text, a `KafkaError` or an exception, as one line without the password."""
+        """Format a text, a `KafkaError` or an exception as one line without the password."""
         if isinstance(problem, Exception) and problem.args and hasattr(problem.args[0], "str"):
             problem = problem.args[0]
         text = problem.str() if hasattr(problem, "str") else str(problem)
@@ -204,7 +205,7 @@ class Connection:
         self._logger.log(min(level, logging.WARNING), "librdkafka: %s", self.describe(text))
 
     def report(self, error: Any) -> None:
-        """Take note of a `KafkaError` that librdkafka goes on after."""
+        """Log a `KafkaError` that is not fatal, and keep it as `last_error`."""
         if error.name() == "_ALL_BROKERS_DOWN":  # it follows the errors that say why
             return
         self._refused |= error.name() == "_AUTHENTICATION"
@@ -214,7 +215,7 @@ class Connection:
             self._logger.warning("%s", text)
 
     def probe(self, topics: Sequence[str]) -> list[Check]:
-        """The findings for `doctor`. It blocks; it joins no group and creates no topic."""
+        """Check the brokers and topics for `doctor`. It blocks, and joins and creates nothing."""
         survey = self._surveyor(topics).look(_PROBE_SECONDS)
         if survey.failure:
             return [survey.failure]

@@ -1,4 +1,4 @@
-"""Asking Kafka's brokers how some topics are, once for `doctor` or all the time."""
+"""Asks the brokers about topics: once for `doctor`, or repeatedly for the status."""
 
 import contextlib
 import logging
@@ -62,7 +62,10 @@ class Surveyor:
         self._compacted: dict[str, tuple[bool, float]] = {}
 
     def look(self, patience: float) -> Survey:
-        """It may raise `ConfigError`, for a certificate or a password that cannot be read."""
+        """Describe the topics, trying for up to `patience` seconds.
+
+        It raises `ConfigError` if a certificate or a password cannot be read.
+        """
         if self._admin is None:
             settings = {"allow.auto.create.topics": False, "error_cb": self._errors.append}
             self._admin = self._open_admin(settings)
@@ -102,7 +105,7 @@ class Surveyor:
         if cluster.controller_id not in cluster.brokers:  # the other questions go to it
             return Topic(check, partitions)
         if self._is_compacted(name):
-            detail = "it is compacted, which deletes all but the last fact of each dataset"
+            detail = "it is compacted, which deletes all but the last fact of each key"
             check = Check(title, False, detail, "set the topic's cleanup.policy to delete")
         names = self._library.TopicCollection([name])
         described = _answer(self._admin.describe_topics(names, request_timeout=_STEP_SECONDS))
@@ -136,14 +139,14 @@ class Surveyor:
 
 
 def _answer(futures: Mapping[Any, Any]) -> Any:
-    """The result of an admin request, or `None`: a user may lack the right, a broker the call."""
+    """Wait for an admin request. Return `None` if it is forbidden or not supported."""
     with contextlib.suppress(require("confluent_kafka", "kafka").KafkaException):
         return next(iter(futures.values())).result()
     return None
 
 
 class TopicWatch:
-    """Surveys on a thread of its own, since a client that has no work never notices trouble."""
+    """Describes the topics every few seconds on a thread, as an idle client notices no outage."""
 
     def __init__(self, surveyor: Surveyor, logger: logging.Logger) -> None:
         self.latest: Survey | None = None
@@ -159,13 +162,13 @@ class TopicWatch:
         self._stopped.set()
 
     def trouble(self, last_error: str | None) -> str | None:
-        """What best explains a standstill: silent brokers, the client's error, or a topic."""
+        """Return the likeliest cause of a stall: the brokers, the client's error, or a topic."""
         survey = self.latest or Survey()
         problem = "; ".join(survey.problems) or None
         return problem if survey.failure else last_error or problem
 
     def look(self) -> Survey:
-        """A survey that starts now."""
+        """Describe the topics now, log any new problem, and keep the result as `latest`."""
         with self._looking:
             try:
                 survey = self._surveyor.look(_PATIENCE_SECONDS)

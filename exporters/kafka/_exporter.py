@@ -39,7 +39,7 @@ class KafkaExporter(Exporter[KafkaExporterConfig]):
         return f"kafka://{','.join(sorted(self.config.brokers))}/{self.config.logs.topic}"
 
     def status(self) -> Mapping[str, object]:
-        return {"url": self.backend, "broker_error": self._watch and self._watch.trouble(None)}
+        return {"url": self.backend, "partition": self._producer.last_partition, "broker_error": self._watch and self._watch.trouble(None)}
 
     def redact(self, text: str) -> str:
         return self._connection.describe(text)
@@ -47,7 +47,7 @@ class KafkaExporter(Exporter[KafkaExporterConfig]):
     async def start(self) -> None:
         await in_thread(self._producer.open)
         self._reporting = asyncio.create_task(self._report())
-        self._watch = self._connection._watch([self.config.logs.topic])
+        self._watch = self._connection.watch([self.config.logs.topic])
         self._watch.start()
 
     async def shutdown(self) -> None:

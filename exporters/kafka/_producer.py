@@ -29,6 +29,7 @@ class Producer:
         self._config = config
         self._connection = connection
         self._client: Any = None
+        self.last_partition: int | None = None
 
     def open(self) -> Any:
         config = self._config
@@ -52,13 +53,17 @@ class Producer:
             client.poll(0)
 
     def report(self) -> None:
+        """Collect librdkafka's pending logs and errors, and renew a refused password."""
         if (client := self._client) is not None:
             client.poll(0)
             self._connection.renew_password(client)
 
     def send(self, messages: Sequence[Message], can_split: bool) -> list[DeliveryError | None]:
-        """One outcome for each message, once the brokers have answered or the time is up."""
-        if self._connection._has_new_tls():
+        """Write the messages, wait for the brokers' answers, and return an outcome for each.
+
+        `can_split` says that the lane could try again with a smaller batch.
+        """
+        if self._connection.has_new_tls():
             self.close()
         try:
             client = self.open() if self._client is None else self._client
@@ -73,8 +78,9 @@ class Producer:
         outcomes: list[DeliveryError | None] = [Retryable(_NO_ANSWER)] * len(messages)
         causes: dict[str, DeliveryError] = {}
 
-        def settle(position: int, error: Any, _message: object = None) -> None:
+        def settle(position: int, error: Any, message: Any = None) -> None:
             if error is None:
+                self.last_partition = message.partition()
                 outcomes[position] = None
             else:
                 cause = _NO_ANSWER if error.name() in _UNANSWERED else error.name()

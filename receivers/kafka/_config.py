@@ -60,6 +60,11 @@ class KafkaReceiverConfig(EventSettings, ConnectionConfig):
         "earliest",
         doc="Where a new group starts. Later, a partition with no offset starts at its oldest.",
     )
+    max_replay: int = setting(
+        1_000_000,
+        doc="The most delivered messages of a partition that are read again to rebuild the state.",
+        minimum=0,
+    )
     autocommit: AutocommitConfig = setting(AutocommitConfig(), doc="Committing offsets.")
     session_timeout: Duration = setting(
         10.0,

@@ -13,7 +13,7 @@ from acl_lineage_pipeline.errors import ConfigError
 
 from . import _offsets
 from ._config import KafkaReceiverConfig
-from ._partition import Fetched
+from ._partition import Fetched, Partition
 from ._reader import Reader
 
 _MIB = 1 << 20
@@ -27,7 +27,7 @@ _REJOIN_SECONDS = 5.0
 class Member:
     """Takes part in the group, fetches while there is room, and commits what was delivered.
 
-    `hand_over` and `drain` are called on its thread. Each batch is answered with `taken`.
+    The callbacks are called on its thread. Each batch is answered with `taken`.
     """
 
     def __init__(
@@ -39,6 +39,7 @@ class Member:
         reader: Reader,
         hand_over: Callable[[list[Fetched]], object],
         drain: Callable[[], Future[bool]],
+        take_over: Callable[[Partition], int],
     ) -> None:
         self.paused = False
         self.idle: Future[None] = Future()
@@ -51,6 +52,7 @@ class Member:
         self._reader = reader
         self._hand_over = hand_over
         self._drain = drain
+        self._take_over = take_over
         self._library = require("confluent_kafka", "kafka")
         self._changed = threading.Condition()
         self._ahead = 0
@@ -71,7 +73,7 @@ class Member:
             self._changed.notify()
 
     def stop(self, *, leave: bool) -> None:
-        """Fetch no more. Until it is told to leave, it commits what is delivered."""
+        """Stop fetching. Until `leave` is given, keep committing what is delivered."""
         with self._changed:
             self._stopping = True
             self._leaving |= leave
@@ -130,11 +132,11 @@ class Member:
         return False
 
     def _take_part(self) -> None:
-        """Until a stop, or until the consumer is out of date. Closing it is as a rebalance."""
+        """Join the group and fetch, until a stop or until the consumer must be replaced."""
         consumer, reader = self._consumer, self._reader
         reader.is_stale, joined, flowing = False, False, False
         try:
-            while not (self._stopping or reader.is_stale or self._connection._has_new_tls()):
+            while not (self._stopping or reader.is_stale or self._connection.has_new_tls()):
                 if joined:
                     flowing = self._fetch(flowing)
                     reader.store_offsets(consumer)
@@ -177,7 +179,7 @@ class Member:
             return self._changed.wait_for(condition, seconds)
 
     def _fetch(self, flowing: bool) -> bool:
-        """One turn. True if there may be more messages at hand."""
+        """Poll once, pausing while the queues are full. Return whether any message came."""
         patience = _POLL_SECONDS if self.paused else _PAUSE_AFTER_SECONDS
         has_room = self._wait(lambda: self._ahead < _BATCHES_AHEAD or self._stopping, patience)
         if self._stopping:
@@ -199,10 +201,13 @@ class Member:
             messages = [] if first is None else [first]
         if batch := list(self._reader.take(self._consumer, messages)):
             self._connection.last_error = None
-            with self._changed:
-                self._ahead += 1
-            self._hand_over(batch)
+            self._pass_on(batch)
         return bool(messages)
+
+    def _pass_on(self, batch: list[Fetched]) -> None:
+        with self._changed:
+            self._ahead += 1
+        self._hand_over(batch)
 
     def _commit(self) -> None:
         self._reader.store_offsets(self._consumer)
@@ -219,6 +224,8 @@ class Member:
         new = _offsets.resume(consumer, places, survey.topics if survey else {})
         self._reader.add(new)
         self._connection.last_error = None
+        for partition in new:
+            _offsets.rewind(consumer, partition, self._take_over(partition))
         consumer.incremental_assign([self._reader.place(each, each.read) for each in new])
         # librdkafka remembers a pause from an earlier spell.
         (consumer.pause if self.paused else consumer.resume)(places)
@@ -226,14 +233,14 @@ class Member:
             self._context.logger.info("reading %s", ", ".join(map(str, new)))
 
     def _revoked(self, _consumer: Any, positions: list[Any]) -> None:
-        """The next owner starts only when this returns, so it cannot overtake our queues."""
+        """Drain the queues and commit. The next owner starts only once this returns."""
         if positions and not self._stopping and not self._drained():
             self._context.counters["undrained"] += len(positions)
             self._context.logger.warning(
-                "partitions move on while facts of theirs are queued here, out of order"
+                "partitions move on while facts of theirs are queued here: the next owner has them"
             )
         self._commit()
-        self._reader.forget([(p.topic, p.partition) for p in positions])
+        self._give_up(positions)
 
     def _drained(self) -> bool:
         deadline = time.monotonic() + self._config.drain_timeout
@@ -246,4 +253,8 @@ class Member:
     def _lost(self, _consumer: Any, positions: list[Any]) -> None:
         self._context.counters["undrained"] += len(positions)
         self._context.logger.warning("the group gave this instance's partitions to others")
+        self._give_up(positions)
+
+    def _give_up(self, positions: list[Any]) -> None:
         self._reader.forget([(p.topic, p.partition) for p in positions])
+        self._pass_on([])  # messages that were held back for these partitions can now go

@@ -1,4 +1,4 @@
-"""One message's value to facts."""
+"""Decodes the value of one Kafka message into facts."""
 
 import re
 
@@ -23,7 +23,7 @@ def read(
     limits: Limits,
     events: EventSettings = _DEFAULT_EVENTS,
 ) -> otlp.Decoded:
-    """The facts in a message. `time_ns` dates a bare payload, which has no time of its own."""
+    """Decode a message's value. `time_ns` dates a bare payload, which has no time of its own."""
     if not value:
         return otlp.Decoded([], 1, [])
     if len(value) > limits.max_request_size:

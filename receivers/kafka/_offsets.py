@@ -1,4 +1,4 @@
-"""Where reading starts: for a new group, and in each partition that is assigned to us."""
+"""Finds where reading starts: for a new group, and in each partition that is assigned."""
 
 import time
 from collections.abc import Mapping
@@ -48,7 +48,7 @@ def start_at_latest(consumer: Any, topics: Mapping[str, Topic], since_ms: int) -
 
 
 def resume(consumer: Any, places: list[Any], topics: Mapping[str, Topic]) -> list[Partition]:
-    """Each of `places` at the group's offset, or else at its oldest message."""
+    """Return each assigned partition at the group's offset, or else at its oldest message."""
     partitions = []
     for found in _committed(consumer, places) if places else ():
         note = Note.loads(found.metadata)
@@ -62,8 +62,19 @@ def resume(consumer: Any, places: list[Any], topics: Mapping[str, Topic]) -> lis
     return partitions
 
 
+def rewind(consumer: Any, partition: Partition, since: int) -> None:
+    """Have the messages from `since` up to the group's offset replayed, as far as they are kept."""
+    until = partition.read.offset
+    if since >= until:
+        return
+    place = require("confluent_kafka", "kafka").TopicPartition(partition.topic, partition.number)
+    oldest, end = _watermarks(consumer, place)
+    if oldest < until <= end:  # any other offset is a loss, which the first fetch reports
+        partition.read, partition.replay_until = Position(max(since, oldest)), until
+
+
 def _committed(consumer: Any, places: list[Any]) -> list[Any]:
-    """The group's offsets. A new cluster takes a moment to give the group a coordinator."""
+    """Fetch the group's offsets. A new cluster takes a moment to give the group a coordinator."""
     failure = require("confluent_kafka", "kafka").KafkaException
     deadline = time.monotonic() + _TIMEOUT
     while True:

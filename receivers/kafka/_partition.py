@@ -15,7 +15,7 @@ class Position(NamedTuple):
 
 
 class Note(msgspec.Struct, frozen=True):
-    """What we commit beside an offset, as its metadata."""
+    """The metadata that is committed with an offset."""
 
     format: int = 1
     topic_id: str = ""
@@ -27,7 +27,7 @@ class Note(msgspec.Struct, frozen=True):
 
     @classmethod
     def loads(cls, text: str | None) -> Self:
-        """An empty note for an offset that another program, or an older release, committed."""
+        """Parse the metadata. What another program committed gives an empty note."""
         try:
             note = msgspec.json.decode(text or "{}", type=cls)
         except msgspec.DecodeError:
@@ -36,7 +36,7 @@ class Note(msgspec.Struct, frozen=True):
 
 
 class Partition:
-    """One spell of owning a partition. If it comes back later, that is a new one."""
+    """A partition from its assignment to its revocation. One that comes back is a new object."""
 
     def __init__(self, topic: str, number: int, topic_id: str, start: Position) -> None:
         self.topic = topic
@@ -44,6 +44,12 @@ class Partition:
         self.topic_id = topic_id
         self.owned = True
         self.read = start
+        """Where the next fetch begins. It is before `start` while there is history to replay."""
+        self.replay_until = 0
+        """Messages below this offset were delivered earlier, and only rebuild the state."""
+        self.has_reached_end = False
+        self.is_past_spread = False
+        """No unread message of a 0.1 first tier is left in it."""
         self.submitted = start
         self.delivered = start
         """What to commit. The event loop writes it, and the member's thread reads it."""
@@ -58,13 +64,14 @@ class Partition:
 
 
 class Fetched(NamedTuple):
-    """One step through a partition."""
+    """A message, and the position in its partition that follows it."""
 
     partition: Partition
     after: Position
     message: Any
     """librdkafka's, perhaps with an error in place of a value. `None` for offsets that hold no
     message, such as a transaction's marker."""
+    is_replayed: bool = False
 
 
 class Loss(NamedTuple):

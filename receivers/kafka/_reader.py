@@ -1,4 +1,4 @@
-"""Following the offsets of the partitions that we own, and noticing where messages are missing."""
+"""Tracks the offsets of the assigned partitions, and notices where messages are missing."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +14,7 @@ _END = "_PARTITION_EOF"
 
 
 class Reader:
-    """The owned partitions. All but `partitions` is for the member's thread alone."""
+    """Turns polled messages into `Fetched` steps. Other threads may read only `partitions`."""
 
     def __init__(
         self, watch: TopicWatch, on_error: Callable[[Any], None], on_loss: Callable[[Loss], object]
@@ -41,7 +41,7 @@ class Reader:
         self.partitions = kept
 
     def place(self, partition: Partition, position: Position) -> Any:
-        """`position` as librdkafka takes it."""
+        """Convert a position to the `TopicPartition` that librdkafka seeks to or commits."""
         note = Note(topic_id=partition.topic_id, time_ms=position.time_ms).dumps()
         return self._library.TopicPartition(
             partition.topic, partition.number, position.offset, note
@@ -76,7 +76,7 @@ class Reader:
             self.partitions = kept
 
     def take(self, consumer: Any, messages: list[Any]) -> Iterator[Fetched]:
-        """What `messages` hold for our partitions. It raises an error that ends the consumer."""
+        """Yield the messages of the assigned partitions, and raise on a fatal error."""
         fetched_anew: set[Partition] = set()
         for message in messages:
             error = message.error()
@@ -100,19 +100,27 @@ class Reader:
                 self._explain_jump(consumer, partition, offset, time_ms if time_ms > 0 else None)
                 if self.partitions.get((partition.topic, partition.number)) is not partition:
                     continue
-            elif kind == _END:
+            elif kind == _END and partition.has_reached_end:
                 continue
+            partition.has_reached_end |= kind == _END
             after = offset if kind == _END else offset + 1
+            is_replayed = kind != _END and after <= partition.replay_until
+            if after >= partition.replay_until:
+                partition.replay_until = 0
             partition.read = Position(after, time_ms if time_ms > 0 else read.time_ms)
             self._last_ms[partition.topic] = partition.read.time_ms
-            yield Fetched(partition, partition.read, None if kind == _END else message)
+            yield Fetched(partition, partition.read, None if kind == _END else message, is_replayed)
 
     def _explain_jump(
         self, consumer: Any, partition: Partition, offset: int, time_ms: int | None
     ) -> None:
-        """Transactions leave offsets unused, so a jump ahead is a loss only below the oldest."""
+        """Report the loss, if any, that makes `offset` differ from the one that was expected.
+
+        Transactions leave offsets unused, so a jump ahead is a loss only below the oldest offset.
+        """
         expected, since_ms = partition.read
         if offset < expected:
+            partition.replay_until = 0
             self.check_topics(self._watch.look())
             if not self.is_stale:
                 self._on_loss(Loss(str(partition), "its offsets went back", 0, since_ms))
@@ -120,6 +128,6 @@ class Reader:
         oldest, _ = consumer.get_watermark_offsets(
             self.place(partition, partition.read), cached=True
         )
-        if (count := min(oldest, offset) - expected) > 0:
+        if (count := min(oldest, offset) - max(expected, partition.replay_until)) > 0:
             cause = "retention deleted messages before they were read"
             self._on_loss(Loss(str(partition), cause, count, since_ms, time_ms))

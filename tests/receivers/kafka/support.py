@@ -8,7 +8,7 @@ from acl_lineage_pipeline.records import encode_row
 from acl_lineage_pipeline.testing import dataset, write
 from tests.support import config_for
 
-QUICK = {"session_timeout": 6, "heartbeat_interval": 0.3, "autocommit": {"interval": 0.05}}
+QUICK = {"session_timeout": 6, "heartbeat_interval": 0.2, "autocommit": {"interval": 0.05}}
 PATIENT = {"timeout": 300, "retry_on_failure": {"max_retries": 10**6, "max_interval": 0.05}}
 SOURCE = dataset("shop.main.source", "id")
 

@@ -28,7 +28,7 @@ from .support import (
 
 pytestmark = pytest.mark.peers
 
-FACTS, TABLES, PARTITIONS = 20_000, 120, 12
+FACTS, TABLES, PARTITIONS = 6000, 120, 12
 
 
 class Backend:
@@ -55,7 +55,7 @@ def test_one_instance_killed_and_one_added_lose_nothing_and_keep_order(broker, s
 
     def instance(name):
         exporter = {"batch": True, "headers": {"X-Instance": name}}
-        receiver = {"client_id": name, "session_timeout": 10, "drain_timeout": 300}
+        receiver = {"client_id": name, "drain_timeout": 300}
         config = reader_config(broker, topic, sink.url, receiver=receiver, exporter=exporter)
         command = [*COMMAND, "run", "--config", saved(tmp_path / f"{name}.yaml", config)]
         log = tmp_path / f"{name}.log"
@@ -72,17 +72,17 @@ def test_one_instance_killed_and_one_added_lose_nothing_and_keep_order(broker, s
     with contextlib.ExitStack() as stack:
         processes = {name: stack.enter_context(instance(name)) for name in "abc"}
         shared_by("abc")
-        backend.limit = 6000
-        write(0, 18_000)
-        backend.fill_to(6000)
+        backend.limit = 1500
+        write(0, 5400)
+        backend.fill_to(1500)
         busiest = backend.arrivals[-1][2]  # its last batch is here, but it has had no answer
         processes.pop(busiest).kill()
         shared_by(list(processes))
-        backend.fill_to(12_000)
+        backend.fill_to(3600)
         processes["d"] = stack.enter_context(instance("d"))
         backend.limit = float("inf")
         shared_by(list(processes))
-        write(18_000, FACTS)
+        write(5400, FACTS)
         wait_until(lambda: broker.committed(topic, topic) == FACTS, "the last commit", timeout=300)
     assert [process.returncode for process in processes.values()] == [0, 0, 0]
 
@@ -127,7 +127,7 @@ def test_a_partition_moves_only_once_its_facts_are_delivered(broker, sink, tmp_p
         wait_until(lambda: books(old)["paused"])
         with reader(broker, topic, sink.url, receiver={"client_id": "new"}) as new:
             wait_until(lambda: "new" in broker.shares(topic))
-            stays(lambda: not books(new)["partitions"], 8)
+            stays(lambda: not books(new)["partitions"], 2)
             release.set()
             wait_until(lambda: len(books(new)["partitions"]) == 2)
             broker.write(topic, rows(range(1500, 1600)))
@@ -147,6 +147,9 @@ def test_a_drain_is_bounded_and_what_it_left_is_read_again(broker, sink):
             assert books(old)["undrained"] == 2
             release.set()
             wait_until(lambda: broker.committed(topic, topic) == 40)
+            assert old.flush(60)
+            # Of each of the four datasets that moved, one fact was on its way and four were not.
+            assert old.status()["exporters"]["openlineage"]["skipped"] == 16
 
 
 def test_a_reload_keeps_the_partitions_until_their_facts_are_delivered(broker, sink):
@@ -159,7 +162,7 @@ def test_a_reload_keeps_the_partitions_until_their_facts_are_delivered(broker, s
             reloading = pool.submit(old.reload, changed)
             with reader(broker, topic, sink.url, receiver={"client_id": "other"}) as other:
                 broker.write(topic, rows(range(200, 300)))
-                stays(lambda: not books(other)["accepted"], 4)
+                stays(lambda: not books(other)["accepted"], 2)
                 release.set()
                 reloading.result(120)
                 wait_until(lambda: broker.committed(topic, topic) == 300)

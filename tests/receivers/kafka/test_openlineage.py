@@ -84,4 +84,4 @@ def test_runs_pass_two_tiers_whole_and_each_in_one_partition(broker, sink, encod
     messages = broker.read(topic)
     for run_id in {event["run"]["runId"] for event in events}:
         assert len({m.partition() for m in messages if run_id.encode() in m.value()}) == 1
-    assert len({message.partition() for message in messages}) > 1
+    assert (len({message.partition() for message in messages}) > 1) == (encoding == "openlineage")
