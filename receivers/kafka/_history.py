@@ -48,19 +48,23 @@ class SharedIntake(Protocol):
 class SeenOffsets:
     """For each partition, the offset after the last message that reached the states."""
 
-    def __init__(self, context: Context, *, is_stored: bool) -> None:
+    def __init__(self, context: Context, intake: SharedIntake) -> None:
         self._offsets: dict[str, int] = context.memory.setdefault(_KEY, {})
-        self._storage = context.state if is_stored else None
+        self._stored: dict[str, int] = {}
+        self._storage = context.state
+        self._intake = intake
         self._save_at = 0.0
 
     async def load(self) -> None:
         """Read the stored offsets. Damaged ones only make a replay longer."""
-        if self._storage and not self._offsets and (stored := await self._storage.get(_KEY)):
+        if self._storage and (stored := await self._storage.get(_KEY)):
             with contextlib.suppress(msgspec.DecodeError):
-                self._offsets |= msgspec.json.decode(stored, type=dict[str, int])
+                self._stored = msgspec.json.decode(stored, type=dict[str, int])
 
     def get(self, partition: Partition) -> int:
-        return self._offsets.get(f"{partition} {partition.topic_id}", 0)
+        """Return the offset. A stored one counts only if the states were stored as well."""
+        known = (self._stored if self._intake.history == "stored" else {}) | self._offsets
+        return known.get(f"{partition} {partition.topic_id}", 0)
 
     async def advance(self, partition: Partition, offset: int) -> None:
         """Record an offset, and store all of them about once a second."""
@@ -70,6 +74,6 @@ class SeenOffsets:
 
     async def save(self) -> None:
         self._save_at = time.monotonic() + _SAVE_SECONDS
-        if self._storage and self._offsets:
+        if self._storage and self._offsets and self._intake.history == "stored":
             with contextlib.suppress(Busy):  # an older offset only makes a replay longer
-                await self._storage.put(_KEY, msgspec.json.encode(self._offsets))
+                await self._storage.put(_KEY, msgspec.json.encode(self._stored | self._offsets))

@@ -48,7 +48,7 @@ class KafkaReceiver(Receiver[KafkaReceiverConfig]):
         self._submitting: asyncio.Task[int] | None = None
         self._stopping = False
         self._spread = SpreadBacklog()
-        self._seen = SeenOffsets(context, is_stored=False)
+        self._seen = SeenOffsets(context, intake)
 
     @property
     def drain_timeout(self) -> float:
@@ -64,7 +64,6 @@ class KafkaReceiver(Receiver[KafkaReceiverConfig]):
             facets_dropped=0,
             replayed=0,
         )
-        self._seen = SeenOffsets(context, is_stored=self._intake.history == "stored")
         await self._seen.load()
         watch = self._watch = self._connection.watch(self.config.logs.topics)
         self._reader = Reader(
