@@ -15,7 +15,6 @@ import click
 from acl_lineage_pipeline import Pipeline
 from tests.peers.kafka import kafka
 from tests.peers.process import running, wait_until
-
 from tests.support import config_for
 
 from . import harness

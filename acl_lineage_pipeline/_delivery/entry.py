@@ -19,10 +19,17 @@ class Ticket:
     Stored queues hold no ticket, since their facts are safe once they are committed.
     """
 
-    __slots__ = ("_done", "holders", "receiver")
+    __slots__ = ("_done", "holders", "is_wanted", "receiver")
 
-    def __init__(self, done: Callable[[], None], receiver: str | None) -> None:
+    def __init__(
+        self,
+        done: Callable[[], None],
+        receiver: str | None,
+        is_wanted: Callable[[], bool] | None = None,
+    ) -> None:
         self._done = done
+        self.is_wanted = is_wanted
+        """Turns false once another instance has taken the facts over, and they must not be sent."""
         self.receiver = receiver
         self.holders = 1
 

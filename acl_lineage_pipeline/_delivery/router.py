@@ -20,7 +20,7 @@ from .committer import Committer
 from .entry import Entry, Ticket
 from .lane import Lane
 from .pipeline import FilteredState, RunningPipeline, delivery_of, update_of
-from .retry import Failure
+from .retry import Cause, Failure
 from .updates import Update
 
 WhenFull = Literal["wait", "refuse", "drop"]
@@ -210,6 +210,8 @@ class Router:
 
     def prepare(self, lane: Lane, entry: Entry) -> Delivery | Update | Failure:
         """Build what a lane's exporter is given for an entry, or say why it gets nothing."""
+        if entry.ticket and entry.ticket.is_wanted and not entry.ticket.is_wanted():
+            return Failure(Cause.SKIPPED, "")
         known = self._views.get((lane, entry.pipeline))
         if known is None or known[1].trust is not known[2]:
             filtered = self.filtered_state(lane, entry.pipeline)

@@ -115,7 +115,7 @@ class Connection:
         self._tls_check_at = 0.0
 
     def open(self, kind: Literal["Consumer", "Producer"], settings: dict[str, Any]) -> Any:
-        """Create a client. It reads files and may raise `ConfigError`, but waits for no broker."""
+        """Create a client, or raise `ConfigError`. It reads files, but waits for no broker."""
         if tls := self._config.tls:
             files = (tls.ca_file, tls.cert_file, tls.key_file)
             self._tls_files = Reloading(files, tls.context)

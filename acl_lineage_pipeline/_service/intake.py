@@ -4,11 +4,15 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import Literal
 
 from .._delivery.entry import Ticket
 from .._delivery.router import Router, WhenFull
 from .._formats.decode.check import checked
+from .._storage.state import Draft
+from .._storage.stored_state import StoredState
 from .._sync import CatalogExporter
+from .._sync.exporter import SyncedExporter
 from .._text import place_of
 from ..errors import Busy, InvalidFact
 from ..facts import Fact
@@ -33,11 +37,17 @@ class Intake:
         await self.admit(facts, "wait" if wait else "refuse", done)
 
     async def admit(
-        self, facts: Iterable[Fact], when_full: WhenFull, done: Callable[[], None] | None = None
+        self,
+        facts: Iterable[Fact],
+        when_full: WhenFull,
+        done: Callable[[], None] | None = None,
+        is_wanted: Callable[[], bool] | None = None,
     ) -> int:
         """Returns how many were valid. Raises `Busy`, unless `when_full` is "drop"."""
         valid, invalid = self._checked(facts)
-        ticket = Ticket(partial(self._report_done, done), self._receiver) if done else None
+        ticket = (
+            Ticket(partial(self._report_done, done), self._receiver, is_wanted) if done else None
+        )
 
         def count() -> None:
             self.counters["accepted"] += len(valid)
@@ -52,6 +62,40 @@ class Intake:
         for place, reason in invalid:  # only now, since a refused batch comes again
             self.invalid(place, reason)
         return len(valid)
+
+    @property
+    def history(self) -> Literal["unused", "memory", "stored"]:
+        """Whether any exporter depends on earlier facts, and if so where the states keep them."""
+        pipelines = self._router.fed_by(self._receiver)
+        if not any(
+            lane.takes_updates
+            or lane.exporter.uses_definitions
+            or not lane.exporter.all_event_types
+            for pipeline in pipelines
+            for lane in pipeline.lanes
+        ):
+            return "unused"
+        return "stored" if all(isinstance(p.state, StoredState) for p in pipelines) else "memory"
+
+    async def replay(self, facts: Sequence[Fact]) -> None:
+        """Apply facts that were delivered earlier to the states, and send them to no exporter."""
+
+        def apply(processed: Sequence[Fact], draft: Draft) -> None:
+            for fact in processed:
+                draft.apply(fact)
+
+        valid, _ = self._checked(facts)
+        for pipeline in self._router.fed_by(self._receiver):
+            derived = await pipeline.chain.deriver.derive(valid, pipeline.state)
+            edit = partial(apply, pipeline.chain.process(derived, Counter()))
+            await self._router.edit_state(pipeline.id, edit, patiently=True)
+
+    def take_over(self) -> None:
+        """Tell the catalogs' exporters that another instance may have written to their backends."""
+        for pipeline in self._router.fed_by(self._receiver):
+            for lane in pipeline.lanes:
+                if isinstance(lane.exporter, SyncedExporter):
+                    lane.exporter.loop.distrust_caches()
 
     def _checked(self, facts: Iterable[Fact]) -> tuple[list[Fact], list[tuple[str, str]]]:
         limits, valid, invalid = self._router.limits, [], []

@@ -83,6 +83,7 @@ class Loop:
         self._written: TTLCache[tuple[int, Key], _Written] = TTLCache(*bounds)
         self._known_to_exist: TTLCache[DatasetId, bytes] = TTLCache(*bounds)
         self._last_write_failed: TTLCache[DatasetId, bool] = TTLCache(*bounds)
+        self._has_read = self._others_have_written = False
 
     async def deliver(self, updates: Sequence[Update]) -> Outcomes:
         """Bring the backend in step with the updates, and return one outcome for each.
@@ -141,7 +142,8 @@ class Loop:
 
         It starts again if the backend has changed between the read and the write.
         """
-        if any(name in self._last_write_failed for name in work.by_id):
+        self._has_read = True
+        if any(map(self._may_be_outdated, work.by_id)):
             work = attrs.evolve(work, fresh=True)
         try:
             plan = await self._read_plan_write(work)
@@ -164,6 +166,16 @@ class Loop:
                 raise
             return await self._read_plan_write(attrs.evolve(work, fresh=True), tries - 1)
         return plan
+
+    def distrust_caches(self) -> None:
+        """Read each dataset afresh at its next use, since another instance may have changed it."""
+        self._others_have_written = self._has_read
+        self.clear_caches()
+
+    def _may_be_outdated(self, name: DatasetId) -> bool:
+        """Whether what the target has cached of a dataset may differ from the backend."""
+        is_unchecked = self._others_have_written and name not in self._known_to_exist
+        return is_unchecked or name in self._last_write_failed
 
     def clear_caches(self) -> None:
         """Forget what the backend was given, so that the next update of any dataset is planned."""

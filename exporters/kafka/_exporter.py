@@ -39,7 +39,11 @@ class KafkaExporter(Exporter[KafkaExporterConfig]):
         return f"kafka://{','.join(sorted(self.config.brokers))}/{self.config.logs.topic}"
 
     def status(self) -> Mapping[str, object]:
-        return {"url": self.backend, "partition": self._producer.last_partition, "broker_error": self._watch and self._watch.trouble(None)}
+        return {
+            "url": self.backend,
+            "partition": self._producer.last_partition,
+            "broker_error": self._watch and self._watch.trouble(None),
+        }
 
     def redact(self, text: str) -> str:
         return self._connection.describe(text)

@@ -25,7 +25,6 @@ class SpreadBacklog:
         self._held: list[Fetched] = []
         self._size = 0
 
-
     def holds(self, batch: list[Fetched]) -> bool:
         """Keep the batch if it has 0.1 messages, or follows some that are kept."""
         spread = [is_spread(each) for each in batch]

@@ -172,4 +172,6 @@ def test_the_messages_of_the_last_release_are_read_in_order(broker, sink):
     with reader(broker, topic, sink.url, exporter={"sending_queue": {"num_consumers": 1}}) as only:
         wait_until(lambda: broker.committed(topic, topic) == len(broker.read(topic)))
         assert (books(only)["accepted"], books(only)["invalid"]) == (len(facts), 0)
-    assert sink.events == [render(fact) for fact in sorted(map(decode, facts), key=lambda f: f.time_ns)]
+    assert sink.events == [
+        render(fact) for fact in sorted(map(decode, facts), key=lambda f: f.time_ns)
+    ]
