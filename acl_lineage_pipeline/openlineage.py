@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from ._formats.columns import Columns, columns_by_target, schema_fields
+from ._formats.columns import Columns, columns_by_target, lineage_entries, schema_fields
 from ._formats.detail_facets import (
     Side,
     dataset_detail_facets,
@@ -24,7 +24,17 @@ from ._formats.spec import (
 )
 from ._formats.times import format_time
 from ._memo import Memo
-from .facts import Dataset, DatasetId, Fact, Origin, Parent, _DatasetWithFacets, _KeptFacet
+from .facts import (
+    RENAME_EDGE,
+    TABLE_EDGE,
+    Dataset,
+    DatasetId,
+    Fact,
+    Origin,
+    Parent,
+    _DatasetWithFacets,
+    _KeptFacet,
+)
 
 __all__ = ["PRODUCER", "Event", "event_time", "facet", "render", "render_json"]
 
@@ -221,7 +231,7 @@ def _approximate(fact: Fact) -> bool:
 
 
 def _has_opaque_source(fact: Fact) -> bool:
-    return "" in [edge.source_field for edge in fact.edges]
+    return "" in [edge.source_field for edge in fact.edges if edge.type != TABLE_EDGE]
 
 
 _JOB_TYPE = msgspec.Raw(
@@ -277,27 +287,44 @@ def _foreign_event(fact: Fact, origin: Origin) -> Event:
     columns = columns_by_target(fact)
     approximate = _approximate(fact)
     side: Side = "dataset" if fact.event_type == "DATASET" else "output"
+    renames = (edge for edge in fact.edges if edge.subtype == RENAME_EDGE)
+    old_names = {fact.datasets[e.target].id: fact.datasets[e.source].id for e in renames}
     outputs = []
     for dataset_id, dataset in _targets(fact).items():
         facets = _output_facets(dataset)
+        if (old := old_names.get(dataset_id)) and (change := facets.get("lifecycleStateChange")):
+            change["previousIdentifier"] = {"namespace": old[0], "name": old[1]}
         if lineage := _column_lineage(columns.get(dataset_id)):
             facets["columnLineage"] = lineage
         if approximate or fact.truncated:
             facets["duckdb_acl"] = facet(
                 "AclDatasetFacet", approximate=approximate, truncated=fact.truncated
             )
-        outputs.append(_foreign_dataset(dataset, facets, side))
+        outputs.append(rendered := _foreign_dataset(dataset, facets, side))
+        if dataset.rebuilt:
+            model = facet("DatasetFacet", config={"materialized": dataset.rebuilt})
+            rendered.setdefault("facets", {}).setdefault("dbt_model", model)
+    entries = lineage_entries(fact)
     if fact.event_type == "DATASET":
+        for entry in entries[:1]:
+            stated = facet("LineageDatasetFacet", inputs=entry["inputs"], fields=entry["fields"])
+            outputs[0].setdefault("facets", {})["lineage"] = stated
         return event | {"schemaURL": DATASET_EVENT, "dataset": outputs[0]}
     event["schemaURL"] = RUN_EVENT if fact.is_run else JOB_EVENT
     if fact.is_run:
         facets = run_detail_facets(fact.run_details) | _kept(origin._facets, "run")
         _add_parent(fact, facets)
-        event["eventType"] = fact.event_type[4:]
+        if not (origin.untyped and fact.event_type == "RUN_OTHER"):
+            event["eventType"] = fact.event_type[4:]
         event["run"] = {"runId": fact.run_id, "facets": facets}
     event["job"] = _foreign_job(fact, origin)
+    if entries:
+        event["job"]["facets"]["lineage"] = facet("LineageJobFacet", entries=entries)
+    unread = set(old_names.values()) - {fact.datasets[index].id for index in fact.inputs}
     event["inputs"] = [
-        _foreign_dataset(each, _output_facets(each), "input") for each in fact.sources
+        _foreign_dataset(each, _output_facets(each), "input")
+        for each in fact.sources
+        if each.id not in unread
     ]
     event["outputs"] = outputs
     return event
@@ -309,6 +336,9 @@ def _foreign_job(fact: Fact, origin: Origin) -> Event:
         facets["jobType"] = facet(
             "JobTypeJobFacet", processingType=origin.processing_type, integration=origin.integration
         ) | ({"jobType": origin.job_type} if origin.job_type else {})
+        if origin.snapshot:  # the schema wants a window's length with PERIODIC, and we keep none
+            pattern = {"eventTrigger": "EVENT_BASED", "eventContentMode": "COMPLETE_SNAPSHOT"}
+            facets["jobType"]["emissionPattern"] = pattern
     if fact.sql:
         facets["sql"] = facet("SQLJobFacet", query=fact.sql)
         if fact.dialect not in ("", UNKNOWN_DIALECT):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from .._model import DatasetState, Record
 from .._model.datasets import ROLE_TAG_PREFIX
 from .._model.state import OpenRun
-from ..facts import Dataset, Fact, Origin
+from ..facts import Dataset, Fact
 
 R = TypeVar("R", bound=Record)
 
@@ -18,14 +18,7 @@ def anonymous(fact: Fact) -> Fact:
 
     The model still needs `roles`, and the SQL that `without_sql_or_tags` takes out.
     """
-    origin = fact.origin
-    if origin:
-        origin = Origin(
-            producer=origin.producer,
-            processing_type=origin.processing_type,
-            integration=origin.integration,
-            job_type=origin.job_type,
-        )
+    origin = attrs.evolve(fact.origin, facets=(), facets_dropped=0) if fact.origin else None
     blank = dict.fromkeys(("client", "issuer", "subject", "node_group"), "")
     datasets = tuple(map(_with_role_tags_only, fact.datasets))
     fact = fact if origin else without_sql(fact)

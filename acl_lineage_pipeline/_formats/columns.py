@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from ..facts import DatasetId, Edge, Fact, Field
+from ..facts import TABLE_EDGE, DatasetId, Edge, Fact, Field
 
 
 class SchemaField(msgspec.Struct, omit_defaults=True, gc=False):
@@ -75,6 +75,33 @@ def columns_by_target(fact: Fact) -> dict[DatasetId, Columns]:
     for edge in fact.edges:
         edges.setdefault(ids[edge.target], []).append(edge)
     return {target: _columns(its_edges, ids) for target, its_edges in edges.items()}
+
+
+def lineage_entries(fact: Fact) -> list[dict[str, object]]:
+    """Return an entry of the `lineage` facet for each output whose sources are stated in full."""
+    edges: dict[int, list[Edge]] = {
+        index: [] for index in fact.outputs if fact.datasets[index].explicit_lineage
+    }
+    for edge in fact.edges if edges else ():
+        edges.get(edge.target, []).append(edge)
+    entries: list[dict[str, object]] = []
+    for index, own in edges.items():
+        inputs: dict[str, list[object]] = {}
+        for edge in own:
+            source = _entity(*fact.datasets[edge.source].id)
+            if edge.source_field:
+                source["field"] = edge.source_field
+            if edge.type != TABLE_EDGE:
+                source["transformations"] = [Transformation(edge.type, edge.subtype, edge.masking)]
+            inputs.setdefault(edge.target_field, []).append(source)
+        tables = inputs.pop("", [])
+        fields = {name: {"inputs": sources} for name, sources in inputs.items()}
+        entries.append(_entity(*fact.datasets[index].id) | {"inputs": tables, "fields": fields})
+    return entries
+
+
+def _entity(namespace: str, name: str) -> dict[str, object]:
+    return {"type": "DATASET", "namespace": namespace, "name": name}
 
 
 def _columns(edges: Sequence[Edge], ids: list[DatasetId]) -> Columns:

@@ -44,6 +44,10 @@ _SCHEMA_URLS = {
         name: f"{_SPEC}/facets/{version}/{name}.json#/$defs/{name}"
         for name, version in _FACET_VERSIONS.items()
     },
+    **{
+        name: f"{_SPEC}/facets/1-0-0/LineageFacet.json#/$defs/{name}"
+        for name in ("LineageDatasetFacet", "LineageJobFacet")
+    },
     "DatasetFacet": f"{_CORE}DatasetFacet",
     "JobFacet": f"{_CORE}JobFacet",
     "AclRunFacet": "https://hugr-lab.github.io/acl-otel/schemas/AclRunFacet.json",

@@ -274,7 +274,9 @@ class Projection:
         shown = [self.source(*each) for each in zip(keys, fact.datasets, read, strict=True)]
         return fact.replace(
             datasets=tuple(
-                attrs.evolve(dataset, namespace=wanted.id[0], name=wanted.id[1])
+                attrs.evolve(
+                    dataset, namespace=wanted.id[0], name=wanted.id[1], explicit_lineage=False
+                )
                 for dataset, wanted in zip(fact.datasets, shown, strict=True)
             ),
             edges=tuple(

@@ -11,7 +11,7 @@ from typing import Any
 
 import attrs
 
-from ..facts import Dataset, DatasetId, Edge, Fact, Origin
+from ..facts import RENAME_EDGE, Dataset, DatasetId, Edge, Fact, Origin
 from .columns import merged
 from .deleted import deleted_facets, without_facets
 from .transaction import RUN_ENDS
@@ -41,6 +41,10 @@ def union(earlier: Fact, later: Fact, skip: Callable[[Dataset], bool] | None = N
     The datasets of `later` that `skip` accepts are left out, with their edges.
     """
     earlier = _without_what_is_superseded(earlier, later)
+    earlier, later = (
+        _yielding_to_lineage_facet(earlier, later),
+        _yielding_to_lineage_facet(later, earlier),
+    )
     has_ended = earlier.event_type in RUN_ENDS and later.event_type not in RUN_ENDS
     stated = {name: getattr(later, name) or getattr(earlier, name) for name in _LATEST_STATED}
     origin = {**_stated(earlier.origin, later.origin, Origin), "facets": (), "facets_dropped": 0}
@@ -73,6 +77,16 @@ def _without_what_is_superseded(earlier: Fact, later: Fact) -> Fact:
             )
     datasets = enumerate(earlier.datasets if names else ())
     return without_facets(earlier, {at: names[d.id] for at, d in datasets if d.id in names})
+
+
+def _yielding_to_lineage_facet(fact: Fact, other: Fact) -> Fact:
+    """Remove the edges into each output for which only `other` has a `lineage` facet."""
+    explicit = {each.id for each in other.datasets if each.explicit_lineage}
+    outputs = ((at, fact.datasets[at]) for at in fact.outputs if explicit)
+    if targets := {at for at, each in outputs if each.id in explicit and not each.explicit_lineage}:
+        kept = (e for e in fact.edges if e.target not in targets or e.subtype == RENAME_EDGE)
+        return fact.replace(edges=tuple(kept))
+    return fact
 
 
 def _stated(earlier: object, later: object, kind: type[Dataset | Origin]) -> dict[str, Any]:

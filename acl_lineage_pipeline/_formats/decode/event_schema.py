@@ -66,6 +66,8 @@ class InputField(Part):
     name: str | None = None
     field: str | None = None
     transformations: list[Transformation] | None = None
+    type: str | None = None
+    """In a `lineage` facet, DATASET or JOB."""
 
 
 class Column(Part):
@@ -104,8 +106,40 @@ class Symlinks(Part):
     identifiers: list[Identifier] | None = None
 
 
+class FieldLineage(Part):
+    inputs: list[InputField] | None = None
+
+
+class Lineage(Part):
+    """A dataset's `lineage` facet, or an entry of a job's, which also names its target."""
+
+    inputs: list[InputField] | None = None
+    fields: dict[str, FieldLineage | None] | None = None
+    namespace: str | None = None
+    name: str | None = None
+    type: str | None = None
+
+
+class JobLineage(Part):
+    entries: list[Lineage]
+
+
+class _PreviousIdentifier(Part):
+    namespace: str | None = None
+    name: str | None = None
+
+
 class Lifecycle(Part):
     lifecycle_state_change: str | None = None
+    previous_identifier: _PreviousIdentifier | None = None
+
+
+class _DbtConfig(Part):
+    materialized: str | None = None
+
+
+class DbtModel(Part):
+    config: _DbtConfig | None = None
 
 
 class DatasetType(Part):
@@ -113,10 +147,15 @@ class DatasetType(Part):
     sub_type: str | None = None
 
 
+class _EmissionPattern(Part):
+    event_content_mode: str | None = None
+
+
 class JobType(Part):
     processing_type: str | None = None
     integration: str | None = None
     job_type: str | None = None
+    emission_pattern: _EmissionPattern | None = None
 
 
 class Sql(Part):

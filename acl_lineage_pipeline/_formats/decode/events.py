@@ -8,7 +8,20 @@ import attrs
 import msgspec
 
 from ...errors import InvalidFact
-from ...facts import _UUID, Dataset, DatasetId, Edge, Fact, Field, Job, Parent, Symlink, Tag
+from ...facts import (
+    _UUID,
+    RENAME_EDGE,
+    TABLE_EDGE,
+    Dataset,
+    DatasetId,
+    Edge,
+    Fact,
+    Field,
+    Job,
+    Parent,
+    Symlink,
+    Tag,
+)
 from ...facts import _KeptFacet as KeptFacet
 from ...settings import Limits
 from ..columns import field_path
@@ -18,6 +31,7 @@ from ..times import parse_time
 from . import details, lenient
 from . import event_schema as schema
 from .facets import FacetSorter, located, matcher, one_line
+from .lineage_facet import entries_by_target
 from .payload import FOREIGN_PREFIX, Foreign, Payload
 from .rules import valid_fact
 
@@ -28,6 +42,8 @@ _OLDER_TRANSFORMATIONS = {
     "MASKED": schema.Transformation("DIRECT", "TRANSFORMATION", masking=True),
 }
 _UNKNOWN_TRANSFORMATION = schema.Transformation()
+_REBUILT = ("table", "view")
+_NO_SOURCES = schema.Lineage([])
 _read_event = msgspec.json.Decoder(schema.Event).decode
 
 
@@ -66,6 +82,7 @@ class _EventReader:
         self._sources: dict[DatasetId, int] = {}
         self._edges: list[Edge] = []
         self._output_tags: list[Tag] = []
+        self._is_dbt = "/integration/dbt" in self._foreign.producer
 
     def fact(self, limits: Limits) -> Fact:
         event, payload, foreign = self._event, self._payload, self._foreign
@@ -101,6 +118,9 @@ class _EventReader:
         if kind := facets.get("jobType"):
             foreign.processing_type = kind.processing_type or ""
             foreign.integration, foreign.job_type = kind.integration or "", kind.job_type or ""
+            mode = kind.emission_pattern and kind.emission_pattern.event_content_mode
+            foreign.snapshot = str(mode).upper() == "COMPLETE_SNAPSHOT"
+            self._is_dbt |= foreign.integration.upper() == "DBT"
         if (sql := facets.get("sql")) and sql.query:
             payload.sql = sql.query
             payload.dialect = sql.dialect or ("" if self._is_a_nodes else UNKNOWN_DIALECT)
@@ -109,9 +129,18 @@ class _EventReader:
         outputs = [
             self._add(each, f"outputs[{n}]") for n, each in enumerate(self._event.outputs or ())
         ]
+        entries = None
+        if stated := facets.get("lineage"):
+            entries = entries_by_target(stated, job, self._event.inputs or ())
+            listed = {self._datasets[index].id for index, _ in outputs}
+            unlisted = (schema.EventDataset(*name) for name in entries if name not in listed)
+            outputs += [self._add(each, "job.facets.lineage") for each in unlisted]
         payload.outputs = tuple([index for index, _ in outputs])
-        for index, facets in outputs:
-            self._add_edges(index, facets.get("columnLineage"))
+        for index, own in outputs:
+            entry = entries.get(self._datasets[index].id) if entries else None
+            if entries is not None and not (entry or own.keys() & {"lineage", "columnLineage"}):
+                entry = _NO_SOURCES
+            self._add_lineage(index, own, entry)
 
     def _read_run(self, run: schema.EventRun, kept: list[KeptFacet]) -> None:
         payload = self._payload
@@ -121,6 +150,7 @@ class _EventReader:
         if run.run_id == "":
             raise InvalidFact("`run.runId` is empty")
         payload.event_type, payload.run_id = f"RUN_{stage}", _as_uuid(run.run_id)
+        self._foreign.untyped = not self._event.event_type
         facets = self._sorter.read(run.facets, "run", "run", kept)
         payload.run_details = details.run_details(facets)
         self._output_tags = details.dbt_model_tags(facets)
@@ -148,7 +178,7 @@ class _EventReader:
             )
             return
         self._payload.event_type, self._payload.outputs = "DATASET", (index,)
-        self._add_edges(index, facets.get("columnLineage"))
+        self._add_lineage(index, facets)
         self._payload.inputs = tuple(self._sources.values())
 
     def _note_precision(self, own: schema.Acl) -> None:
@@ -178,7 +208,8 @@ class _EventReader:
             self._note_precision(own)
         kind, fields = facets.get("datasetType"), facets.get("schema")
         lifecycle = facets.get("lifecycleStateChange") if written else None
-        links = facets.get("symlinks")
+        links, model = facets.get("symlinks"), facets.get("dbt_model") if written else None
+        materialized = model and model.config and model.config.materialized
         tags = [tag.as_tag() for tag in facets["tags"].tags or ()] if "tags" in facets else []
         descriptions: list[tuple[str, str]] = []
         columns = _fields(fields.fields, "", descriptions) if fields and fields.fields else ()
@@ -195,13 +226,49 @@ class _EventReader:
                 tags=tuple(tags + self._output_tags if written else tags),
                 symlinks=tuple(map(_link, links.identifiers or ())) if links else (),
                 details=details.dataset_details(facets, tuple(descriptions)),
+                rebuilt=str(materialized) if materialized in _REBUILT else "",
+                partial_schema=self._is_dbt and bool(columns),
             )
         )
         return index, facets
 
-    def _add_edges(self, target: int, lineage: schema.ColumnLineage | None) -> None:
-        if lineage is None:
-            return
+    def _add_lineage(
+        self, target: int, facets: dict[str, Any], entry: schema.Lineage | None = None
+    ) -> None:
+        """Add the edges into an output, from its `entry` in the job's `lineage` or its facets."""
+        stated, columns = entry or facets.get("lineage"), facets.get("columnLineage")
+        if stated and (stated.inputs is not None or stated.fields):
+            self._datasets[target] = attrs.evolve(self._datasets[target], explicit_lineage=True)
+            self._add_stated_edges(target, stated)
+            columns = columns and _not_contradicted(columns, stated)
+        if columns:
+            self._add_column_edges(target, columns)
+        is_renamed = self._datasets[target].lifecycle == "RENAME"
+        old = facets["lifecycleStateChange"].previous_identifier if is_renamed else None
+        if old and old.namespace and old.name:
+            source = self._source(old.namespace, old.name)
+            self._edges.append(
+                Edge(target=target, source=source, type=TABLE_EDGE, subtype=RENAME_EDGE)
+            )
+
+    def _add_stated_edges(self, target: int, stated: schema.Lineage) -> None:
+        for name, column in (stated.fields or {}).items():
+            sources = [each for each in (column and column.inputs) or () if each.type != "JOB"]
+            self._add_column(target, name, sources, _UNKNOWN_TRANSFORMATION)
+        for each in stated.inputs or ():
+            if each.field:
+                self._add_column(target, "", [each], _UNKNOWN_TRANSFORMATION)
+            elif each.namespace and each.name and each.type != "JOB":
+                source = self._source(each.namespace, each.name)
+                self._edges.append(Edge(target=target, source=source, type=TABLE_EDGE))
+
+    def _source(self, namespace: str, name: str) -> int:
+        """Return the index of an edge's source. dbt-ol leaves seeds out of `inputs`."""
+        if (index := self._sources.get((namespace, name))) is None:
+            index = self._add_input(schema.EventDataset(namespace, name), "field")
+        return index
+
+    def _add_column_edges(self, target: int, lineage: schema.ColumnLineage) -> None:
         for name, column in (lineage.fields or {}).items():
             if column and column.input_fields:
                 older = (column.transformation_type or "").upper()
@@ -217,9 +284,7 @@ class _EventReader:
             if not (each.namespace and each.name):
                 self._payload.approximate = True
                 continue
-            source = self._sources.get((each.namespace, each.name))
-            if source is None:  # dbt-ol leaves seeds out of `inputs`
-                source = self._add_input(schema.EventDataset(each.namespace, each.name), "field")
+            source = self._source(each.namespace, each.name)
             for step in each.transformations or (usual,):
                 self._edges.append(
                     Edge(
@@ -245,6 +310,24 @@ class _EventReader:
         if namespace == "file":
             return "FILE"
         return "FUNCTION" if namespace.endswith("/function") else "TABLE"
+
+
+def _not_contradicted(
+    columns: schema.ColumnLineage, stated: schema.Lineage
+) -> schema.ColumnLineage:
+    """Keep of `columnLineage` the columns that `lineage` leaves out, from tables that it names."""
+    by_field = (each for c in (stated.fields or {}).values() if c for each in c.inputs or ())
+    tables = {(each.namespace, each.name) for each in (*(stated.inputs or ()), *by_field)}
+
+    def named(inputs: list[schema.InputField] | None) -> list[schema.InputField]:
+        return [each for each in inputs or () if (each.namespace, each.name) in tables]
+
+    fields: dict[str, schema.Column | None] = {
+        name: schema.Column(named(column.input_fields), column.transformation_type)
+        for name, column in (columns.fields or {}).items()
+        if column and name not in (stated.fields or ())
+    }
+    return schema.ColumnLineage(fields, named(columns.dataset))
 
 
 def _require_names(named: schema.EventDataset | schema.EventJob, place: str) -> None:

@@ -28,7 +28,12 @@ _LINEAGE_FACETS: dict[str, dict[str, type]] = {
     "outputFacets": {},
 }
 """The facets that are read whatever `keep_facets` says. A wrong one makes the event invalid."""
-_PARTLY_READ = frozenset((("job", "dbt_node"), ("run", "tags")))
+_LENIENT_FACETS: dict[str, dict[str, type]] = {
+    "job": {"lineage": schema.JobLineage},
+    "facets": {"lineage": schema.Lineage, "dbt_model": schema.DbtModel},
+}
+"""These are always read too. A producer may use the name for another shape, which is unknown."""
+_PARTLY_READ = frozenset((("job", "dbt_node"), ("run", "tags"), ("facets", "dbt_model")))
 """The facets of which we read so little that they are kept as text too, if `keep_facets` asks."""
 _NULL = msgspec.Raw(b"null")
 
@@ -44,7 +49,10 @@ def _readers(types: dict[str, dict[str, type]]) -> dict[str, dict[str, Callable[
     }
 
 
-_LINEAGE_READERS, _DETAIL_READERS = _readers(_LINEAGE_FACETS), _readers(DETAIL_FACETS)
+_LINEAGE_READERS = _readers(_LINEAGE_FACETS)
+_DETAIL_READERS = _readers(
+    {slot: types | _LENIENT_FACETS.get(slot, {}) for slot, types in DETAIL_FACETS.items()}
+)
 _read_deletion = msgspec.json.Decoder(_Deletion).decode
 
 
@@ -70,11 +78,12 @@ class FacetSorter:
         """
         parsed: Parsed = {}
         lineage_readers, detail_readers = _LINEAGE_READERS[slot], _DETAIL_READERS[slot]
+        always = _LENIENT_FACETS.get(slot, ())
         for name, text in (facets or {}).items():
             if text == _NULL:
                 continue
             if self._has_deletions and slot in ("job", "facets") and _is_deletion(text):
-                if name in lineage_readers or self.passes(name):
+                if name in lineage_readers or name in always or self.passes(name):
                     parsed.setdefault(DELETED, []).append(name)
                     continue
             elif name in lineage_readers:
@@ -83,7 +92,7 @@ class FacetSorter:
                 except msgspec.ValidationError as error:
                     raise located(error, f"{place}.facets.{name}") from None
                 continue
-            elif name in detail_readers and self.passes(name):
+            elif name in detail_readers and (name in always or self.passes(name)):
                 try:
                     parsed[name] = detail_readers[name](text)
                 except msgspec.ValidationError:

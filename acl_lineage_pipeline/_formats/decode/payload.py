@@ -45,6 +45,8 @@ class Foreign(msgspec.Struct, omit_defaults=True, gc=False):
     dataset_facets: tuple[tuple[int, tuple[_KeptFacet, ...]], ...] = ()
     """By index into `datasets`."""
     verbatim: str = ""
+    snapshot: bool = False
+    untyped: bool = False
 
 
 class Payload(msgspec.Struct, omit_defaults=True, gc=False):
@@ -111,6 +113,8 @@ def to_payload(fact: Fact) -> Payload:
                 if isinstance(dataset, _DatasetWithFacets)
             ),
             fact._verbatim,
+            origin.snapshot,
+            origin.untyped,
         )
     return payload
 
@@ -156,6 +160,8 @@ def to_fact(payload: Payload, time_ns: int, seq: int | None, node: str, size: in
             processing_type=foreign.processing_type,
             integration=foreign.integration,
             job_type=foreign.job_type,
+            snapshot=foreign.snapshot,
+            untyped=foreign.untyped,
             facets=foreign.facets,
         )
         if foreign.dataset_facets:
