@@ -215,8 +215,6 @@ class Receiver(Component[C]):
 class Processor(Component[C], abc.ABC):
     """Changes or drops facts before they reach any queue."""
 
-    all_event_types: ClassVar[bool] = False
-    """It knows RUN_START, RUN_RUNNING, RUN_OTHER and JOB. If not, it sees them as RUN_COMPLETE."""
     idempotent: ClassVar[bool] = False
     """If so, queued facts, definitions and dead letters pass it again after a config change."""
     _keeps_raw_event: bool = False

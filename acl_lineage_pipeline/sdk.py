@@ -1,13 +1,11 @@
-"""For a host that has an OpenTelemetry `LoggerProvider`."""
+"""Feeds a pipeline from a host's OpenTelemetry `LoggerProvider`."""
 
 import contextlib
 import os
-import sys
 import time
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from concurrent import futures
 from functools import partial
-from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from ._config.defaults import default_config
@@ -30,8 +28,6 @@ except ImportError:
 __all__ = ["LineageLogExporter", "LineageLogProcessor", "emit_row"]
 
 _CONFIG_VARIABLE = "ACL_LINEAGE_CONFIG"
-_EXPORT_SECONDS = 30.0
-_LOOK_SECONDS = 0.002
 
 
 class LineageLogProcessor(LogRecordProcessor):
@@ -48,7 +44,7 @@ class LineageLogProcessor(LogRecordProcessor):
         _hand_over(self.pipeline, log_record)
 
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
-        """True once the facts so far have been delivered, or are in a stored queue."""
+        """Return true once the facts so far are delivered or in a stored queue."""
         return self.pipeline._flush_or_store(timeout_millis / 1000)
 
     def shutdown(self, timeout_millis: float = 30_000, **_: object) -> None:
@@ -59,52 +55,36 @@ class LineageLogProcessor(LogRecordProcessor):
 class LineageLogExporter(LogRecordExporter):
     """The log exporter that `OTEL_LOGS_EXPORTER=acl_lineage` names.
 
-    Without a `pipeline` it runs the files named in `ACL_LINEAGE_CONFIG`, or else sends through
-    `sql` to `OPENLINEAGE_URL`.
+    Without a `pipeline` it runs the files named in `ACL_LINEAGE_CONFIG`, or else sends to
+    `OPENLINEAGE_URL`.
     """
 
     def __init__(self, pipeline: Pipeline | None = None) -> None:
         self.pipeline = pipeline or _from_environment()
 
     def export(self, batch: Sequence[Any]) -> LogRecordExportResult:
-        """Hand the facts over, and behind the SDK's batch processor wait until they are safe.
+        """Hand the facts among these records to the pipeline, without waiting for delivery.
 
-        That processor takes a return from here for a finished flush. But it also drops records,
-        uncounted, while we keep it waiting. So the wait ends as soon as it has more for us.
+        The SDK's batch processor drops records, uncounted, while an export keeps it waiting.
         """
         for record in batch:
             _hand_over(self.pipeline, record)
-        waiting = _records_waiting(sys._getframe(1))
-        if waiting is None or self._wait_until_safe(_EXPORT_SECONDS, unless=waiting):
-            return LogRecordExportResult.SUCCESS
-        return LogRecordExportResult.FAILURE
+        return LogRecordExportResult.SUCCESS
 
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
-        """True once the facts so far have been delivered, or are in a stored queue."""
+        """Return true once the facts so far are delivered or in a stored queue.
+
+        The SDK's batch processor does not call this: its own flush ends with `export`.
+        """
         return self.pipeline._flush_or_store(timeout_millis / 1000)
 
     def shutdown(self, timeout_millis: float = 30_000, **_: object) -> None:
         """Deliver what the timeout allows, and close the pipeline."""
         deadline = time.monotonic() + timeout_millis / 1000
-        self._wait_until_safe(timeout_millis / 1000 - CLOSE_SECONDS)
+        safe = self.pipeline._until_safe()
+        futures.wait([safe], max(0.0, timeout_millis / 1000 - CLOSE_SECONDS))
+        safe.cancel()
         self.pipeline._close_within(max(0.0, deadline - time.monotonic()))
-
-    def _wait_until_safe(self, seconds: float, unless: Sized = ()) -> bool:
-        deadline, safe = time.monotonic() + seconds, self.pipeline._until_safe()
-        while not (len(unless) or safe.done()) and time.monotonic() < deadline:
-            futures.wait([safe], _LOOK_SECONDS)
-        if safe.cancel():
-            return bool(len(unless))
-        return not safe.exception() and safe.result()
-
-
-def _records_waiting(caller: FrameType) -> Sized | None:
-    """The queue of the batch processor that calls, or `None` if another kind of caller does."""
-    processor = caller.f_locals.get("self")
-    if "Batch" not in type(processor).__name__:
-        return None
-    queue = getattr(processor, "_queue", ())  # should an SDK rename it, we wait regardless
-    return queue if isinstance(queue, Sized) else ()
 
 
 def emit_row(logger: Any, row: Row) -> None:
@@ -125,13 +105,14 @@ def emit_row(logger: Any, row: Row) -> None:
 def _from_environment() -> Pipeline:
     if files := os.environ.get(_CONFIG_VARIABLE):
         return Pipeline.from_yaml(*files.split(os.pathsep))
-    config = default_config()
-    del config["receivers"], config["service"]["pipelines"]["logs"]["receivers"]
-    return Pipeline.from_dict(config)
+    return Pipeline.from_dict({"exporters": default_config()["exporters"]})
 
 
 def _hand_over(pipeline: Pipeline, wrapped: Any) -> None:
-    """On the host's thread: only look and copy. Nothing here logs, so nothing can loop."""
+    """Copy a log record into the pipeline's inbox if it may be a fact.
+
+    This runs on the host's thread, so it decodes nothing. It never logs, so nothing can loop.
+    """
     try:
         record = wrapped.log_record
         attributes, body = record.attributes, record.body
@@ -153,7 +134,7 @@ def _hand_over(pipeline: Pipeline, wrapped: Any) -> None:
 def _decode(
     name: str | None, body: Any, time_ns: int, attributes: Any, resource: Any, limits: Limits
 ) -> Fact | None:
-    """On our thread, since the SDK's attributes are slow to look into."""
+    """Turn a copied record into a fact, on our thread, since attributes are slow to read."""
     attributes = attributes or {}
     shared = resource.attributes if resource else {}
     node = attributes.get("acl.node") or shared.get("acl.node") or shared.get("service.instance.id")
@@ -163,6 +144,7 @@ def _decode(
 
 
 def _may_be_fact(body: object) -> bool:
+    """Guess cheaply whether the body of a record with no event name is a fact."""
     if isinstance(body, str):
         return '"event_type' in body
     if isinstance(body, bytes):

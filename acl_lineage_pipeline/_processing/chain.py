@@ -1,10 +1,11 @@
-"""A pipeline's processors, applied to new facts and again to kept ones."""
+"""Applies a pipeline's processors to new facts, and its filters again to stored ones."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._formats.decode.check import checked
+from .._text import place_of
 from ..component import Processor
 from ..facts import Fact
 from .derivation import Deriver
@@ -12,12 +13,14 @@ from .processors import Remover, Renamer
 
 Tally = Counter[tuple[Processor[Any], str]]
 
-_NEWER_EVENT_TYPES = frozenset(("RUN_START", "RUN_RUNNING", "RUN_OTHER", "JOB"))
 _MAX_SPELLINGS = 16
 
 
 class Chain:
-    """Processors in their order. A fact that one of them fails on is withheld."""
+    """A pipeline's processors, in their order.
+
+    If one raises, the fact is withheld, so a broken filter leaks nothing.
+    """
 
     def __init__(self, processors: Iterable[Processor[Any]]) -> None:
         self.processors: Sequence[Processor[Any]] = tuple(processors)
@@ -33,11 +36,15 @@ class Chain:
 
     @property
     def has_filters(self) -> bool:
-        """If not, `recheck` returns every fact as it is."""
+        """Whether any processor takes part in `recheck`."""
         return bool(self._filters)
 
     def process(self, facts: Sequence[Fact], tally: Tally) -> Sequence[Fact]:
-        """The facts that pass. Counts go to `tally`, since a refused batch will come again."""
+        """Run new facts through every processor, and return those that pass.
+
+        The counts go to `tally` and not to the processors' counters, since a batch that is refused
+        will come again.
+        """
         if not self._relays_raw_events:
             facts = [_without_raw_event(fact) if fact._verbatim else fact for fact in facts]
         for processor in self.processors:
@@ -46,11 +53,11 @@ class Chain:
             built_in = isinstance(processor, Remover | Renamer)
             for fact in facts:
                 try:
-                    result = processor.process(fact) if built_in else _apply(processor, fact)
+                    result = processor.process(fact) if built_in else _apply_plugin(processor, fact)
                     if result is not None:
                         kept.append(_with_raw_event(result, fact) if fact._verbatim else result)
                 except Exception as error:
-                    _report(processor, error)
+                    _log_failure(processor, error)
                     failed += 1
             tally[processor, "incoming"] += len(facts)
             tally[processor, "failed"] += failed
@@ -59,9 +66,10 @@ class Chain:
         return facts
 
     def recheck(self, fact: Fact) -> Fact | None:
-        """Today's filters on a fact that passed earlier ones; the fact itself if none objects.
+        """Apply the current filters to a fact that was stored under an earlier config.
 
-        The fact keeps its names, and only a failure is counted.
+        Returns `None` if one of them drops it, and the same object if none changes it. The fact
+        keeps its names, and only a failure is counted.
         """
         if not self._filters:
             return fact
@@ -73,9 +81,9 @@ class Chain:
                     spellings = self._spellings(kept, place) if processor.reads_names else ()
                     result = processor.recheck(kept, spellings)
                 else:
-                    result = _apply_uncounted(processor, kept)
+                    result = _recheck_with_plugin(processor, kept)
             except Exception as error:
-                _report(processor, error)
+                _log_failure(processor, error)
                 processor.context.counters["failed"] += 1
                 return None
             if result is None:
@@ -89,7 +97,11 @@ class Chain:
         return fact
 
     def _spellings(self, fact: Fact, place: int) -> Sequence[Fact]:
-        """A kept fact with the names that the processor at `place` would see in it today."""
+        """Return a stored fact under the names that the processor at index `place` would see.
+
+        A stored fact has passed every `rename`, but a filter's patterns are written for the names
+        at its own place in the chain. The result is empty if a later plugin may have changed them.
+        """
         if place < self._last_plugin:
             return ()
         spellings = [fact]
@@ -105,7 +117,7 @@ class Chain:
 
 
 def _without_raw_event(fact: Fact) -> Fact:
-    """A relay would send the event as it came, with all that no processor can see."""
+    """Drop the original event from a fact, or a relay would send what processors removed."""
     return fact.replace()
 
 
@@ -115,33 +127,29 @@ def _with_raw_event(processed: Fact, original: Fact) -> Fact:
     return processed
 
 
-def _apply(processor: Processor[Any], fact: Fact) -> Fact | None:
+def _apply_plugin(processor: Processor[Any], fact: Fact) -> Fact | None:
+    """Run a plugin's `process`, and check a changed fact as if it were new input."""
     result = _call(processor, fact)
-    if result is None or result is fact or isinstance(processor, Remover | Renamer):
+    if result is None or result is fact:
         return result
     return checked(result, processor.context.limits, before=fact)
 
 
 def _call(processor: Processor[Any], fact: Fact) -> Fact | None:
-    """`process`, with what a released plugin does not know hidden from it and put back."""
-    shown = fact
-    if fact.event_type in _NEWER_EVENT_TYPES and not processor.all_event_types:
-        shown = fact.replace(event_type="RUN_COMPLETE")
-    result: object = processor.process(shown)
+    """Run a plugin's `process`, and make sure that it returns a fact with the same origin."""
+    result: object = processor.process(fact)
     if result is None:
         return None
-    if result is shown:
-        return fact
     if not isinstance(result, Fact):
         raise TypeError("a processor returns a Fact or None")
-    if shown is not fact:
-        result = result.replace(event_type=fact.event_type)
-    if result.origin is None and fact.origin is not None and not processor.all_event_types:
-        result = result.replace(origin=fact.origin)  # it built a new fact from what it knows
+    if result.origin is None and fact.origin is not None:
+        # Without an origin, another producer's event would pass for the node's and state grants.
+        return result.replace(origin=fact.origin)
     return result
 
 
-def _apply_uncounted(processor: Processor[Any], fact: Fact) -> Fact | None:
+def _recheck_with_plugin(processor: Processor[Any], fact: Fact) -> Fact | None:
+    """Run a plugin's `process` on a stored fact, leaving its counters as they were."""
     counters = processor.context.counters
     before = dict(counters)
     try:
@@ -159,12 +167,8 @@ def _apply_uncounted(processor: Processor[Any], fact: Fact) -> Fact | None:
     return result
 
 
-def _report(processor: Processor[Any], error: Exception) -> None:
+def _log_failure(processor: Processor[Any], error: Exception) -> None:
     # The error's text is left out: it could quote the very thing that was to be stripped.
-    trace = error.__traceback__
-    while trace and trace.tb_next:
-        trace = trace.tb_next
-    place = f" at {trace.tb_frame.f_code.co_filename}:{trace.tb_lineno}" if trace else ""
     processor.context.logger.error(
-        "a fact is withheld: process() raised %s%s", type(error).__name__, place
+        "a fact is withheld: process() raised %s%s", type(error).__name__, place_of(error)
     )

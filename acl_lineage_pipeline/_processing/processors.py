@@ -1,4 +1,4 @@
-"""What the chain needs to know of the built-in processors to apply them to a kept fact."""
+"""The base classes that let the chain apply a built-in processor to a stored fact."""
 
 import abc
 from collections.abc import Sequence
@@ -13,16 +13,15 @@ C = TypeVar("C")
 class Remover(Processor[C]):
     """A processor that only takes things out of a fact, so what it returns needs no new check."""
 
-    all_event_types = True
     idempotent = True
     reads_names: ClassVar[bool] = False
     """What it removes depends on the names of datasets or jobs."""
 
     def recheck(self, fact: Fact, spellings: Sequence[Fact]) -> Fact | None:
-        """`process` for a fact that has passed before. It counts nothing.
+        """Filter a fact that has passed the chain before, without counting it.
 
-        `spellings` are that fact with the names that it may have had at this place in the chain.
-        There are none if a plugin further on may have changed them.
+        `spellings` are that fact under the names that it may have had at this place in the chain.
+        There are none if a later plugin may have changed them.
         """
         return self.process(fact)
 
@@ -30,12 +29,10 @@ class Remover(Processor[C]):
 class Renamer(Processor[C]):
     """A processor that changes only names, checks them itself, and can tell what they were."""
 
-    all_event_types = True
-
     @abc.abstractmethod
     def renamed(self, fact: Fact) -> Fact:
-        """`process`, without remembering anything."""
+        """Return the fact under its new names, without remembering the old ones."""
 
     @abc.abstractmethod
     def originals(self, fact: Fact) -> Sequence[Fact]:
-        """A renamed fact as it was before; several, where its names leave that open."""
+        """Undo the renaming of a fact. Returns several if more than one old name is possible."""

@@ -1,4 +1,4 @@
-"""Taking datasets out of a fact, for processors."""
+"""Takes datasets out of a fact, for processors."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,9 @@ import attrs
 
 from ..facts import Dataset, Edge, Fact
 
-__all__ = ["pruned"]
-
 
 def pruned(fact: Fact, datasets: Sequence[Dataset | None]) -> Fact:
-    """The fact with `datasets` in place of its own, where `None` removes one and its edges.
+    """Return the fact with `datasets` in place of its own; `None` removes one with its edges.
 
     The SQL goes too, because it could name what was removed.
     """
@@ -21,7 +19,7 @@ def pruned(fact: Fact, datasets: Sequence[Dataset | None]) -> Fact:
             moved[index] = len(kept)
             kept.append(dataset)
     edges = [
-        _between(edge, moved[edge.source], moved[edge.target])
+        _reindexed(edge, moved[edge.source], moved[edge.target])
         for edge in fact.edges
         if edge.source in moved and edge.target in moved
     ]
@@ -35,7 +33,7 @@ def pruned(fact: Fact, datasets: Sequence[Dataset | None]) -> Fact:
     )
 
 
-def _between(edge: Edge, source: int, target: int) -> Edge:
+def _reindexed(edge: Edge, source: int, target: int) -> Edge:
     if source == edge.source and target == edge.target:
         return edge
     return attrs.evolve(edge, source=source, target=target)

@@ -9,16 +9,21 @@ _MAX_OPEN_RUNS = 10_000
 
 
 class RunEnds:
-    """Another producer may list a run's datasets in its START alone.
+    """Remembers the runs whose START a filter let through, so that their end passes too.
 
-    A processor that judges by datasets would drop that run's last event, and leave it open.
+    Another producer may list a run's datasets in its START alone. A filter that judges by datasets
+    would drop that run's last event, and leave the run open in the backend.
     """
 
     def __init__(self) -> None:
         self._open: LRUCache[str, Fact] = LRUCache(_MAX_OPEN_RUNS)
 
     def settle(self, fact: Fact, result: Fact | None) -> Fact | None:
-        """`result`, or for a dropped end a bare one under the names that passed before."""
+        """Return what should leave for `fact`, given the filter's `result` for it.
+
+        That is `result`, unless the filter dropped the end of a run whose START had passed. Then it
+        is an end event with no datasets and no SQL.
+        """
         if fact.event_type not in _ENDS:
             if result is not None and fact.is_run:
                 self._open[fact.run_id] = _bare(result)
@@ -33,7 +38,7 @@ class RunEnds:
 
 
 def is_bare_end(fact: Fact) -> bool:
-    """Whether `RunEnds` could have made it, so that a recheck has nothing to take from it."""
+    """Return whether a fact ends another producer's run and has no datasets and no SQL."""
     is_empty = not (fact.datasets or fact.sql)
     return is_empty and fact.origin is not None and fact.event_type in _ENDS
 

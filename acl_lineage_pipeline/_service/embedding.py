@@ -1,4 +1,4 @@
-"""The pipeline, for a program that embeds it."""
+"""`Pipeline`, the class through which another program embeds a service."""
 
 import asyncio
 import contextlib
@@ -32,8 +32,8 @@ _CHUNK = 256
 class Pipeline:
     """A config, running inside a host program on a thread of its own.
 
-    It starts when it is made, and any thread may call it. Each method that waits has a twin for
-    async code, whose name starts with `a`.
+    It starts when it is made, and any thread may call it. Each method that waits also exists for
+    async code, with `a` before its name.
     """
 
     def __init__(self, _sources: tuple[Source, ...], _objects: Mapping[str, object] | None) -> None:
@@ -80,7 +80,7 @@ class Pipeline:
         return sum([await asyncio.wrap_future(future) for future in self._submit(rows)])
 
     def flush(self, timeout: float = 30.0) -> bool:
-        """True once all that is queued now has been delivered or counted."""
+        """Wait until all that is queued now is delivered or counted. False after `timeout`."""
         try:
             return self._flush(timeout).result()
         except Busy:
@@ -94,7 +94,7 @@ class Pipeline:
             return False
 
     def status(self) -> dict[str, Any]:
-        """The status object; after `close`, the final one."""
+        """Return the status object; after `close`, the final one."""
         runner = self._current()
         if runner is None:
             return {"receivers": {}, "processors": {}, "exporters": {}, "off": self._off}
@@ -138,10 +138,12 @@ class Pipeline:
         await self.aclose()
 
     def _offer(self, offer: Offer) -> None:
+        """Put a log record in the inbox, without waiting. For `sdk`."""
         if runner := self._current():
             runner.inbox.offer(offer)
 
     def _flush_or_store(self, timeout: float) -> bool:
+        """Flush, and return whether everything is delivered or at least stored. For `sdk`."""
         runner = self._current()
         if runner is None or runner.stopped:
             return self.flush(timeout)
@@ -151,7 +153,7 @@ class Pipeline:
             return False
 
     def _until_safe(self) -> Future[bool]:
-        """Done once what was offered is delivered, counted or stored."""
+        """Return a future that ends once all that was offered is delivered, counted or stored."""
         runner = self._current()
         try:
             return runner.call(runner.until_safe) if runner else _finished(True)
@@ -163,6 +165,7 @@ class Pipeline:
             self._close().result(min(timeout, CLOSE_SECONDS))
 
     def _ignore(self) -> None:
+        """Count a log record that is no fact. For `sdk`."""
         if self._runner:
             self._runner.inbox.ignore()
 
@@ -171,6 +174,7 @@ class Pipeline:
         return _for_forked_child(config) if self._inherited else config
 
     def _turn_on(self, sources: tuple[Source, ...]) -> None:
+        """Start the service. If the config has no endpoint, stay off and log why."""
         try:
             runner = Runner(self._load(sources), self._objects)
         except NoEndpoint as error:
@@ -187,7 +191,7 @@ class Pipeline:
             runner.close()
 
     def _lock(self) -> threading.RLock:
-        """One for each process, since a fork copies a lock that is held."""
+        """Return this process's lock. Each has its own, since a fork copies a lock that is held."""
         return self._locks.setdefault(os.getpid(), threading.RLock())
 
     def _refuse_if_closed(self) -> None:
@@ -195,7 +199,10 @@ class Pipeline:
             raise Busy("the pipeline is closed")
 
     def _current(self) -> Runner | None:
-        """A forked child has no thread of ours, so its first call starts one."""
+        """Return this process's runner, or `None` if the pipeline is off.
+
+        A forked child has no thread of ours, so its first call starts one.
+        """
         runner, pid = self._runner, os.getpid()
         if runner is None or runner.pid == pid:
             return runner
@@ -208,6 +215,7 @@ class Pipeline:
         return self._runner
 
     def _submit(self, rows: Row | Iterable[Row]) -> Iterator[Future[int]]:
+        """Pass rows to the service in chunks, and yield a future of each one's valid count."""
         self._refuse_if_closed()
         single = isinstance(rows, Fact | Mapping | str | bytes)
         numbered: Iterator[tuple[int, Any]] = enumerate([rows] if single else rows, 1)  # type: ignore[arg-type]
@@ -235,6 +243,7 @@ def _finished(result: T) -> Future[T]:
 
 
 async def _admit(runner: Runner, rows: list[tuple[int, Row]]) -> int:
+    """Decode numbered rows, admit the valid ones, and return how many those were."""
     intake, limits = runner.service.intake(HOST), runner.service.config.service.limits
     facts = []
     for number, row in rows:
@@ -250,7 +259,7 @@ async def _admit(runner: Runner, rows: list[tuple[int, Row]]) -> int:
 
 
 def _for_forked_child(config: Config) -> Config:
-    """Ports and the storage directory stay the parent's, so a child's queues are in memory."""
+    """Return the config without its ports and its store, which stay the parent's."""
     config = without_listeners(config)
     if storage := storage_spec(config):
         ComponentLogger("service").warning("a forked child keeps its queues in memory")

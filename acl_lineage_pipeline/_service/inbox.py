@@ -1,4 +1,4 @@
-"""Where a host's threads leave log records, without ever waiting."""
+"""The buffer in which a host's threads leave log records, without ever waiting."""
 
 import asyncio
 import threading
@@ -24,7 +24,7 @@ _GATHER_SECONDS = 0.005
 
 @attrs.define  # not frozen, which costs the host's thread more
 class Offer:
-    """A record, to be decoded on our thread."""
+    """A log record, as a function that decodes it on our thread, and its size in bytes."""
 
     decode: Callable[[Limits], Fact | None]
     size: int
@@ -37,7 +37,7 @@ class Inbox:
     """
 
     def __init__(self, service: Service, wake: Callable[[], object]) -> None:
-        """`wake` has the service's loop run `empty`."""
+        """Make an empty inbox. It calls `wake` when the service's loop should run `empty`."""
         self._service = service
         self._wake = wake
         self._lock = threading.RLock()  # a signal handler may emit while its thread holds it
@@ -55,6 +55,7 @@ class Inbox:
         return self._service.intake(HOST)
 
     def offer(self, offer: Offer) -> None:
+        """Take a record. If the inbox is full or closed, count it as lost instead."""
         with self._lock:
             if self._closed:
                 self._lost["stopped"] += 1
@@ -70,6 +71,7 @@ class Inbox:
                 self._wake()
 
     def ignore(self) -> None:
+        """Count a record that is no fact."""
         self._ignored += 1
 
     def close(self) -> None:
@@ -77,6 +79,7 @@ class Inbox:
             self._closed = True
 
     async def empty(self) -> None:
+        """Decode the waiting records and admit their facts, until none is left."""
         facts: list[Fact] = []
         count = 0
         while offers := self._next_offers():
@@ -116,7 +119,7 @@ class Inbox:
         self._passed_on += offers
 
     async def passed_on(self, timeout: float | None) -> bool:
-        """Wait for what is here now; what comes later does not hold it up."""
+        """Wait until the records that are here now are admitted. False after `timeout`."""
         last = self._taken
         try:
             async with asyncio.timeout(timeout):

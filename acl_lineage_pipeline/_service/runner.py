@@ -1,4 +1,4 @@
-"""A service on a thread of its own, inside someone else's program."""
+"""Runs a service on a thread of its own, inside someone else's program."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ _GIVEN_UP = ("lost_retries", "lost_key")
 
 
 def _suppress_instrumentation() -> None:
-    """For this task and those that it starts: our HTTP calls are not the host's telemetry."""
+    """Keep the HTTP calls of this task, and of those it starts, out of the host's telemetry."""
     key = otel_context._SUPPRESS_INSTRUMENTATION_KEY
     otel_context.attach(otel_context.set_value(key, True, otel_context.Context()))
 
@@ -68,11 +68,14 @@ class Runner:
             self._start_ended.set()
 
     def _wake_inbox(self) -> None:
-        """On a host's thread, so even the task is made on ours."""
+        """Have our loop empty the inbox. This is called on a host's thread."""
         self._loop.call_soon_threadsafe(self._schedule, self.inbox.empty)
 
     def call(self, function: Callable[..., Coroutine[Any, Any, T]], *arguments: Any) -> Future[T]:
-        """Raises `Busy`, now or through the future, if a close comes first."""
+        """Run a coroutine function on our loop, and return a future of its result.
+
+        Raises `Busy`, now or through the future, if a close comes first.
+        """
         if threading.current_thread() is self._thread:
             raise RuntimeError("the pipeline's own thread cannot wait for it")
         with self._lock:
@@ -96,19 +99,20 @@ class Runner:
         return asyncio.run_coroutine_threadsafe(once_started(), self._loop)
 
     async def flush(self, timeout: float | None) -> bool:
+        """Empty the inbox and flush the service. Returns false if `timeout` runs out."""
         deadline = None if timeout is None else self._loop.time() + timeout
         if not await self.inbox.passed_on(timeout):
             return False
         return await self.service.flush(deadline and max(0.0, deadline - self._loop.time()))
 
     async def until_safe(self) -> bool:
-        """Wait until what is here now is in a stored queue, or has left those in memory."""
+        """Wait until each fact offered so far is in a stored queue, or has left those in memory."""
         await self.inbox.passed_on(None)
         in_memory = [lane for lane in self.service.lanes.values() if not lane.queue.durable]
         return all(await asyncio.gather(*(lane.flush(None) for lane in in_memory)))
 
     async def flush_or_store(self, timeout: float) -> bool:
-        """Flush. True if what was here has been delivered, or at least is stored."""
+        """Flush, and return whether each fact so far is delivered or at least stored."""
         failed = self._failures()
         safe = asyncio.create_task(self.until_safe())
         try:
@@ -118,12 +122,12 @@ class Runner:
         return flushed and self._failures() == failed
 
     def _failures(self) -> int:
-        """Facts that a queue in memory has given up on. A stored one keeps them as dead letters."""
+        """Count the facts that queues in memory have given up on, and so are gone."""
         in_memory = [lane for lane in self.service.lanes.values() if not lane.queue.durable]
         return sum(lane.counters.outcomes[each] for lane in in_memory for each in _GIVEN_UP)
 
     def status(self) -> dict[str, Any]:
-        """The status, read on our thread, where it holds still, unless that has ended or hangs."""
+        """Return the status, read on our thread unless that has ended or hangs."""
 
         def read() -> dict[str, Any]:
             self.inbox.report_counts()
@@ -145,6 +149,7 @@ class Runner:
             return read()
 
     def close(self) -> Future[None]:
+        """Begin to stop the service, and return a future of the stop. Safe twice."""
         self.inbox.close()
         with self._lock:
             if self._closing is None:

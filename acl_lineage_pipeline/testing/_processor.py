@@ -30,9 +30,8 @@ async def _check_results(config: Config, name: str) -> None:
         facts = [*sample_facts(), *odd_facts()]
         foreign = facts[-1].replace(origin=Origin(producer="https://example.com/tool"))
         facts.append(foreign)
-        if processor.all_event_types:
-            kinds = ("RUN_START", "RUN_RUNNING", "RUN_OTHER", "JOB")
-            facts += [foreign.replace(event_type=kind) for kind in kinds]
+        kinds = ("RUN_START", "RUN_RUNNING", "RUN_OTHER", "JOB")
+        facts += [foreign.replace(event_type=kind) for kind in kinds]
         for fact in facts:
             _check_one(processor, fact)
 

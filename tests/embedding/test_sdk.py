@@ -32,7 +32,7 @@ except ImportError:
 def config(url, **settings):
     return {
         "exporters": {"openlineage": {"endpoint": url, **settings}},
-        "service": {"pipelines": {"logs": {"exporters": ["openlineage"]}}},
+        "processors": {"sql": {"mode": "keep"}},
     }
 
 
@@ -196,14 +196,15 @@ def slowly(seconds):
 
 
 @pytest.mark.parametrize("delay", [1, 60_000], ids=["the worker exports", "the flush exports"])
-def test_behind_the_batch_processor_a_flush_means_delivered(delay):
+def test_behind_the_batch_processor_a_flush_hands_over_and_the_shutdown_delivers(delay):
     with running_sink(slowly(0.02)) as sink:
-        provider, _ = batching(config(sink.url), schedule_delay_millis=delay)
+        provider, exporter = batching(config(sink.url), schedule_delay_millis=delay)
         for fact in sample_facts():
             emit_row(provider.get_logger("host"), fact)
         time.sleep(0.01)
-        assert provider.force_flush() and same_events(sink)
+        assert provider.force_flush()
         provider.shutdown()
+    assert same_events(sink) and exporter.force_flush()
 
 
 def test_waiting_for_a_backend_makes_the_batch_processor_drop_nothing():
@@ -235,7 +236,6 @@ def test_with_the_backend_down_a_flush_is_true_only_for_what_is_stored(tmp_path,
         retries = {"initial_interval": "100ms", "max_retries": 2}
         settings = config(sink.url, sending_queue=queue, retry_on_failure=retries)
         settings["extensions"] = {"file_storage": {"directory": str(tmp_path)}}
-        settings["service"]["extensions"] = ["file_storage"]
         with Pipeline.from_dict(settings) as pipeline:
             pipeline.submit(sample_facts()[0])
             assert LineageLogProcessor(pipeline).force_flush(1000) is stored

@@ -154,9 +154,8 @@ def test_a_recheck_moves_no_counter():
     assert [+each.context.counters for each in processors] == [{}, {}]
 
 
-def test_a_released_processor_sees_a_newer_event_type_as_a_completed_run():
+def test_a_plugin_cannot_make_another_producers_event_the_nodes():
     def rebuilt(_, fact):
-        assert fact.event_type == "RUN_COMPLETE"
         return Fact(event_type=fact.event_type, time_ns=1, run_id=fact.run_id, job=fact.job)
 
     start = evolve(SAMPLE[10], event_type="RUN_START", origin=Origin(producer="spark"))
