@@ -1,4 +1,4 @@
-"""Config classes and values as data: for `print-config`, `components`, the schema and the docs."""
+"""Describes configs and config classes for `print-config`, `components`, the schema and docs."""
 
 import json
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ _REFERENCE = {"type": "string", "pattern": r"\$\{"}
 
 
 def as_data(config: Config, *, redact: bool) -> dict[str, Any]:
-    """The config with every default filled in. Unredacted, it loads as the same config."""
+    """Return a config as plain data, with every default. Unredacted, it loads as the same."""
 
     def section(value: object) -> Any:
         return _plain(Kind("section", type(value)), value, redact)
@@ -34,6 +34,7 @@ def as_data(config: Config, *, redact: bool) -> dict[str, Any]:
 
 
 def _plain(kind: Kind, value: Any, redact: bool = False) -> Any:
+    """Return a setting's value as it would be written in YAML."""
     match kind.name:
         case _ if value is None:
             return None
@@ -58,6 +59,8 @@ def _plain(kind: Kind, value: Any, redact: bool = False) -> Any:
 
 @attrs.frozen
 class Setting:
+    """One row of a component's table of settings."""
+
     key: str
     type: str
     default: str
@@ -67,6 +70,10 @@ class Setting:
 
 
 def settings_of(section: type, prefix: str = "", base: Any = None) -> Iterator[Setting]:
+    """Yield the settings of a config class, with those of its nested sections.
+
+    Keys start with `prefix`. The defaults come from the instance `base`, if one is given.
+    """
     for name, (field, kind) in fields_of(section).items():
         default = _default(field) if base is None else getattr(base, name)
         owner = next(c for c in section.__mro__ if name in vars(c).get("__annotations__", ()))
@@ -100,7 +107,7 @@ def _type_name(kind: Kind) -> str:
 
 
 def json_schema(distribution: str | None = None) -> dict[str, Any]:
-    """For editors: every installed component, or those of one distribution."""
+    """Return a config's JSON Schema, for every installed component or one distribution's."""
     definitions: dict[str, Any] = {}
     kinds: dict[str, Any] = {
         kind: {"type": ["object", "null"], "patternProperties": {}} for kind in plugins.KINDS
@@ -144,6 +151,7 @@ def _schema(kind: Kind, definitions: dict[str, Any]) -> dict[str, Any]:
 
 
 def _define(section: type, definitions: dict[str, Any]) -> str:
+    """Add a config class's schema to `definitions`, and return the name that it has there."""
     fields = fields_of(section)
     schema = {
         "type": "object",

@@ -1,4 +1,4 @@
-"""What to use in place of the Collector's keys and components that do not exist here."""
+"""Hints for people who write the Collector's keys and components that do not exist here."""
 
 _ALWAYS_CHECKED = "certificates are always checked: name a private CA in `ca_file`"
 _QUEUES = "each exporter's `sending_queue`"
@@ -38,8 +38,10 @@ _COMPONENTS = {
 
 
 def instead_of_key(path: str, key: str) -> str | None:
+    """Return what to do in place of a Collector key at `path`, if we know it."""
     return next((hint for end, hint in _KEYS.items() if f"{path}::{key}".endswith(end)), None)
 
 
 def instead_of_component(kind: str, name: str) -> str | None:
+    """Return what to use in place of a Collector component, if we know it."""
     return _COMPONENTS.get((kind, name))

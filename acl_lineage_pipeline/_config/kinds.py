@@ -1,4 +1,4 @@
-"""What kind of value a config class's field holds."""
+"""Tells from a config class's annotations what kind of value each setting holds."""
 
 import types
 import typing
@@ -11,6 +11,8 @@ _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 @attrs.frozen
 class Kind:
+    """The type of a setting, in the terms of the config file."""
+
     name: str
     """A scalar's name, `duration`, `size`, `opaque`, `choice`, `list`, `map` or `section`."""
     of: Any = None
@@ -21,6 +23,7 @@ class Kind:
 
 
 def kind_of(annotation: Any) -> Kind:
+    """Return the kind that a type annotation means. Raises `TypeError` for any other type."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (types.UnionType, typing.Union):
         others = [argument for argument in arguments if argument is not type(None)]
@@ -45,6 +48,7 @@ def kind_of(annotation: Any) -> Kind:
 
 
 def fields_of(section: type) -> dict[str, tuple["attrs.Attribute[Any]", Kind]]:
+    """Return each setting of a config class by name, with its attrs field and its kind."""
     hints = typing.get_type_hints(section, include_extras=True)
     return {
         field.name: (field, kind_of(hints[field.name]))

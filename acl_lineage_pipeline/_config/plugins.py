@@ -1,4 +1,4 @@
-"""Finding components by entry point."""
+"""Finds and imports components through their entry points."""
 
 import os
 import sys
@@ -25,20 +25,22 @@ KINDS: dict[str, type] = {
 
 
 def _entry_points(group: str) -> list[EntryPoint]:
-    """Reading every package's metadata is slow, so it is done again only after an install."""
+    """Return one group's entry points. The slow scan is repeated only after an install."""
     folders = [os.path.abspath(path) for path in sys.path]
     changed = tuple((path, os.stat(path).st_mtime_ns) for path in filter(os.path.exists, folders))
-    return [entry for entry in _ours_in(changed) if entry.group == group]
+    return [entry for entry in _scan_entry_points(changed) if entry.group == group]
 
 
 @lru_cache(maxsize=1)
-def _ours_in(_folders: object) -> list[EntryPoint]:
+def _scan_entry_points(_folders: object) -> list[EntryPoint]:
+    """Read our entry points from every package. The argument only serves as the cache's key."""
     everything = entry_points()
     groups = (f"acl_lineage_pipeline.{kind}" for kind in KINDS)
     return [entry for group in groups for entry in everything.select(group=group)]
 
 
 def installed(kind: str) -> dict[str, EntryPoint]:
+    """Return the entry points of one kind of component, such as "exporters", by name."""
     found = _entry_points(f"acl_lineage_pipeline.{kind}")
     return {entry.name: entry for entry in sorted(found, key=lambda entry: entry.name)}
 
@@ -50,6 +52,7 @@ class _Manager(NamedExtensionManager[Any]):
 
 
 def load(kind: str, name: str) -> type[Component[Any]]:
+    """Import the class of a component type. Raises `ConfigError` if it is missing or unfit."""
     failures: list[BaseException] = []
     manager = _Manager(
         f"acl_lineage_pipeline.{kind}",
@@ -79,6 +82,7 @@ def load(kind: str, name: str) -> type[Component[Any]]:
 
 
 def everything() -> Iterator[tuple[str, EntryPoint, type[Component[Any]] | ConfigError]]:
+    """Yield each installed component's kind, entry point, and class or error."""
     for kind in KINDS:
         for name, entry in installed(kind).items():
             try:

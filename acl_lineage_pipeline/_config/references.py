@@ -47,6 +47,7 @@ class References:
         return node
 
     def _expand_text(self, text: str, node: Node) -> Node:
+        """Expand the references in one scalar. They may nest, as in `${env:${env:WHICH}}`."""
         open_references: list[list[str]] = [[]]
         only_references = True
         for token in filter(None, _TOKEN.split(text)):
@@ -65,6 +66,7 @@ class References:
         return attrs.evolve(node, value="".join(pieces), from_reference=is_whole)
 
     def _look_up(self, reference: str, node: Node) -> str:
+        """Return the text of one reference, given without its `${` and `}`."""
         self._count += 1
         if self._count > _MAX_REFERENCES or self._characters > _MAX_CHARACTERS:
             raise node.error("", "references expand without end")

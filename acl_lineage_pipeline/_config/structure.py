@@ -1,4 +1,4 @@
-"""From the tree to config classes. No message quotes a value, since any could be a secret."""
+"""Reads a YAML tree into config classes. No message quotes a value, since it may be a secret."""
 
 import difflib
 import os
@@ -42,18 +42,22 @@ _READERS: dict[str, Callable[[str], object]] = {
 
 
 def suggestion(word: str, known: Collection[str]) -> str:
+    """Return the end of an error message: the closest of the `known` words, or all of them."""
     if near := difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.5):
         return f"did you mean `{near[0]}`?"
     return f"expected one of: {', '.join(sorted(known))}" if known else "there are none"
 
 
 class Reader:
+    """Converts nodes into the types that a config class declares. Raises `ConfigError`."""
+
     def __init__(self, references: References) -> None:
         self._references = references
 
     def mapping(
         self, node: Node, path: str, keys: Collection[str] | None = None
     ) -> dict[str, Node]:
+        """Return a mapping's children; null counts as empty. With `keys`, any other is refused."""
         value = self._references.as_yaml(node).value
         if value is None:
             return {}
@@ -69,6 +73,7 @@ class Reader:
         return value
 
     def section(self, section: type, node: Node, path: str) -> Any:
+        """Build the config class `section` from a mapping, and blame any error on its key."""
         fields = fields_of(section)
         given = self.mapping(node, path, fields)
         values = {}
@@ -88,6 +93,7 @@ class Reader:
         raise node.error(path, cause)
 
     def _is_unset(self, kind: Kind, node: Node) -> bool:
+        """Return whether a setting was given no value, so that its default applies."""
         if kind.name == "section" and not kind.words:
             return False  # `http:` with no value turns the section on
         if kind.name in ("string", "opaque"):
@@ -95,6 +101,7 @@ class Reader:
         return self._references.as_yaml(node).value is None
 
     def read(self, kind: Kind, node: Node, path: str) -> Any:
+        """Convert one node into a value of the given kind."""
         if kind.name == "section":
             word = self._references.as_yaml(node).value if kind.words else None
             if isinstance(word, str) and word.lower() in kind.words:
@@ -124,7 +131,7 @@ class Reader:
 
 
 def _check_names_its_source(name: str, node: Node, path: str) -> None:
-    """`api_key_env: ${env:KEY}` would put the key itself where it is printed and logged."""
+    """Refuse `api_key_env: ${env:KEY}`, which puts the key where it is printed and logged."""
     text = node.value
     if not (node.from_reference and text and isinstance(text, str)):
         return
@@ -135,6 +142,7 @@ def _check_names_its_source(name: str, node: Node, path: str) -> None:
 
 
 def _is_refused(field: "attrs.Attribute[Any]", value: object) -> bool:
+    """Return whether a field's own validator refuses this value."""
     try:
         if field.validator:
             field.validator(None, field, value)

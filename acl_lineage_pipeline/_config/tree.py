@@ -1,8 +1,9 @@
-"""YAML as a tree that remembers where each value came from.
+"""Parses YAML into a tree that remembers the file and line of each value.
 
 Scalars stay text until a setting's type reads them, so `on`, `1:30` and `0750` are never misread.
 """
 
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,13 +18,16 @@ _MAX_BYTES = 1 << 20
 _MAX_NODES = 50_000
 _MAX_DEPTH = 64
 _NULLS = ("", "~", "null", "Null", "NULL")
-_ODD_INDENT = re.compile(r"^[ \u00a0]+", re.MULTILINE)
-_ODD_SPACE_AFTER_KEY = re.compile(r"(?<=\w:)\u00a0")
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# A web page gives no-break spaces to whoever copies a config from it.
+_PASTED_SPACES = re.compile(r"^[ \u00a0]+|(?<=\w:)\u00a0", re.MULTILINE)
 _NO_SPACE_AFTER_KEY = re.compile(r"([\w-]+):(?!//)")
 
 
 @attrs.frozen
 class Node:
+    """A mapping, a list, a scalar's text or null, with its place such as `a.yaml:12`."""
+
     value: "dict[str, Node] | list[Node] | str | None"
     place: str
     from_reference: bool = False
@@ -32,10 +36,12 @@ class Node:
     """If that YAML names a variable that is not set, it is an error and not a warning."""
 
     def error(self, path: str, cause: str) -> ConfigError:
+        """Return an error that names this node's place, the setting's `path`, and the cause."""
         return ConfigError(printable(": ".join(filter(None, (self.place, path, cause)))))
 
 
 def read_text(path: str | Path) -> str:
+    """Read a config file of at most 1 MiB as UTF-8, UTF-16 or UTF-32. Raises `ConfigError`."""
     try:
         with open(path, "rb") as file:
             data = file.read(_MAX_BYTES + 1)
@@ -43,25 +49,20 @@ def read_text(path: str | Path) -> str:
         raise ConfigError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
     if len(data) > _MAX_BYTES:
         raise ConfigError(f"{path} is over the 1 MiB that a config file may have")
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
     # A stray byte in a comment does no harm; `_Builder` refuses one in a value.
-    return data.decode(encoding, "replace")
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def parse(text: str, name: str, *, lines: bool = True) -> Node:
-    # Pasting from a web page leaves no-break spaces; old Windows tools end a file with Ctrl-Z.
-    text = _ODD_INDENT.sub(lambda indent: " " * len(indent[0]), text.rstrip("\x1a"))
-    text = _ODD_SPACE_AFTER_KEY.sub(" ", text)
-    text = re.sub(r"(?<![ \t])[ \t]+(?=\r?\n|\Z)", "", text)
+    """Parse one YAML document. Raises `ConfigError`, which never quotes a value.
+
+    Each node's place is `name`, followed by the line number if `lines` is set.
+    """
+    text = _PASTED_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
     builder = _Builder(name, lines)
     try:
         builder.check_depth(text)
-        documents = [builder.build(root) for root in yaml.compose_all(text, yaml.SafeLoader)]
+        documents = [builder.build(root) for root in yaml.compose_all(text, _LOADER)]
     except yaml.MarkedYAMLError as error:
         # PyYAML's own message quotes the line, which may hold a secret.
         line = error.problem_mark.line if error.problem_mark else 0
@@ -77,6 +78,7 @@ def parse(text: str, name: str, *, lines: bool = True) -> Node:
 
 
 def _explained(error: yaml.MarkedYAMLError, text: str, line: int) -> str:
+    """Describe a YAML syntax error, with a hint for the mistakes that people often make."""
     source = "".join(text.splitlines()[line : line + 1])
     problem = error.problem or ""
     hint = ""
@@ -94,6 +96,8 @@ def _explained(error: yaml.MarkedYAMLError, text: str, line: int) -> str:
 
 
 class _Builder:
+    """Turns PyYAML's nodes into ours, within the limits on depth and size."""
+
     def __init__(self, name: str, lines: bool) -> None:
         self._name = name
         self._lines = lines
@@ -104,8 +108,9 @@ class _Builder:
         return f"{self._name}:{line + 1}" if self._lines else self._name
 
     def check_depth(self, text: str) -> None:
+        """Refuse text that is too deep or too large before PyYAML recurses into it."""
         depth = 0
-        for count, event in enumerate(yaml.parse(text, yaml.SafeLoader)):
+        for count, event in enumerate(yaml.parse(text, _LOADER)):
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
             line = event.start_mark.line if event.start_mark else 0
@@ -134,6 +139,7 @@ class _Builder:
         return Node(None if not node.style and node.value in _NULLS else node.value, place)
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Node]:
+        """Build a mapping, applying `<<` merges and refusing repeated keys."""
         own: dict[str, Node] = {}
         inherited: dict[str, Node] = {}
         for key, value in node.value:
@@ -159,6 +165,7 @@ class _Builder:
 
 
 def from_python(value: object, place: str, depth: int = 0) -> Node:
+    """Turn nested mappings, lists and scalars into a tree whose nodes all have one place."""
     if depth > _MAX_DEPTH:
         raise ConfigError(f"{place}: nested deeper than {_MAX_DEPTH} levels")
     if isinstance(value, Mapping):
@@ -171,7 +178,7 @@ def from_python(value: object, place: str, depth: int = 0) -> Node:
 
 
 def from_assignment(assignment: str) -> Node:
-    """`a.b.c=value`. A key that holds a dot is reached with `::` between the parts."""
+    """Turn `a.b.c=value` into a tree. If a key holds a dot, `::` separates the parts."""
     path, equals, text = assignment.partition("=")
     if not equals or not path:
         raise ConfigError("--set takes KEY=VALUE, such as exporters.openlineage.timeout=10s")
@@ -182,7 +189,7 @@ def from_assignment(assignment: str) -> Node:
 
 
 def merge(earlier: Node, later: Node) -> Node:
-    """Mappings merge deeply; anything else is replaced."""
+    """Merge two trees. Mappings merge deeply, and in any other case `later` wins."""
     if not (isinstance(earlier.value, dict) and isinstance(later.value, dict)):
         return later
     merged = dict(earlier.value)

@@ -1,4 +1,4 @@
-"""Durations and sizes, as text."""
+"""Parses and formats the durations and sizes in a config."""
 
 import math
 import re
@@ -20,6 +20,7 @@ def parse_number(text: str) -> float:
 
 
 def parse_duration(text: str) -> float:
+    """Return the seconds in text such as `5`, `200ms` or `1h30m`. Raises `ValueError`."""
     if not re.match(DURATION_PATTERN, text):
         raise ValueError("expected a duration such as 5 (seconds), 200ms or 1h30m")
     spans = re.findall(_SPAN, text) or [(text, "s")]
@@ -27,6 +28,7 @@ def parse_duration(text: str) -> float:
 
 
 def parse_size(text: str) -> int:
+    """Return the bytes in text such as `4096`, `20MB` or `16MiB`. Raises `ValueError`."""
     match = re.match(SIZE_PATTERN, text)
     if not match:
         raise ValueError("expected a size such as 4096, 20MB or 16MiB")
@@ -41,6 +43,7 @@ def format_duration(seconds: float) -> str:
 
 
 def format_size(size: int) -> str | int:
+    """Return a size in the largest binary unit that divides it, or else as a plain number."""
     for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
         if size and size % scale == 0:
             return f"{size // scale}{unit}"

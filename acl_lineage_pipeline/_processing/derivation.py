@@ -19,6 +19,7 @@ from .._formats.decode.sizes import check_sizes
 from .._model import DatasetState, Key, Record, Records
 from .._model.names import fold_case
 from .._sql.lexer import normalize
+from ..component import in_thread
 from ..errors import Busy, InvalidFact
 from ..facts import Dataset, DatasetId, Edge, Fact, Field
 from ..settings import Limits
@@ -64,12 +65,12 @@ class Deriver:
         noted = 0
         for fact in facts:
             result, with_sql = self._prepare(fact)
-            if with_sql and (statement := await asyncio.to_thread(_read, with_sql)):
+            if with_sql and (statement := await in_thread(_read, with_sql)):
                 for earlier in results[noted:]:
                     state.add(earlier)
                 noted = len(results)
                 known = self._known_columns(with_sql, statement, state)
-                result = self._keep(fact, await asyncio.to_thread(_derived, fact, statement, known))
+                result = self._keep(fact, await in_thread(_derived, fact, statement, known))
             results.append(result)
         return results
 
