@@ -9,7 +9,6 @@ import heapq
 import logging
 import sqlite3
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
@@ -24,7 +23,7 @@ from ..facts import DatasetId, Fact
 from ..settings import Limits
 from . import codec, records, tables
 from .database import format_of
-from .record_cache import load, rows_for
+from .record_rows import load, rows_for
 from .schema import FORMAT_VERSION, SINCE_FORMAT_2
 
 _PAGE = 256
@@ -90,10 +89,10 @@ class _Replay:
         self._unsaved: dict[Key, Record | None] = {}
 
     def get(self, key: Key, /) -> Record | None:
-        return self._unsaved[key] if key in self._unsaved else self._stored(key)
+        return self._unsaved[key] if key in self._unsaved else load(self._read_row, key)[0]
 
-    def _stored(self, key: Key) -> Record | None:
-        return load(partial(records.get, self._db, self._number), key)[0]
+    def _read_row(self, key: Key) -> bytes | None:
+        return records.get(self._db, self._number, key)
 
     def run(self) -> None:
         definitions = self._pages(
@@ -146,7 +145,7 @@ class _Replay:
 
     def _save(self) -> None:
         for key, record in self._unsaved.items():
-            rows, _ = rows_for(key, self._stored(key), record)
+            rows, _ = rows_for(self._read_row, key, load(self._read_row, key)[0], record)
             records.write(self._db, self._number, rows, self._unsaved)
         self._unsaved.clear()
 

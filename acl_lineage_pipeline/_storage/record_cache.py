@@ -1,39 +1,18 @@
-"""The model's records as rows of a table, and a cache of the decoded ones.
+"""A cache of the model's records, decoded from their rows.
 
 The store and the embedded catalog both keep their records through this module.
 """
 
 import threading
-from collections.abc import Callable
 
-from .. import _model
 from .._model import Key, Record
-
-ReadRow = Callable[[Key], bytes | None]
-"""Returns the body of the row with this key, or `None` if there is no such row."""
+from .record_rows import ReadRow, load
 
 DEFAULT_CACHE_BYTES = 24 << 20
 
 _UNKNOWN = object()
 _BYTES_DECODED = 8  # in memory, for each that is stored
 _BYTES_OF_A_KEY = 400
-
-
-def load(read_row: ReadRow, key: Key) -> tuple[Record | None, int]:
-    """Read a record, and return it with its stored size. Raises `ValueError` if it is damaged."""
-    body = read_row(key)
-    return (None, 0) if body is None else (_model.decode(body), len(body))
-
-
-def rows_for(
-    key: Key, old: Record | None, new: Record | None
-) -> tuple[dict[Key, bytes | None], int]:
-    """Return the rows to write so that `old` becomes `new`, and the stored size of `new`.
-
-    A row whose body is `None` is to be deleted.
-    """
-    body = None if new is None else _model.encode(new)
-    return {key: body}, len(body or b"")
 
 
 class RecordCache:

@@ -9,7 +9,8 @@ from .. import _model
 from .._model import Key, Record, Trust
 from ..settings import Limits
 from . import records, tables
-from .record_cache import DEFAULT_CACHE_BYTES, RecordCache, rows_for
+from .record_cache import DEFAULT_CACHE_BYTES, RecordCache
+from .record_rows import rows_for
 from .state import Draft, PipelineState
 from .store import Store
 
@@ -33,7 +34,8 @@ class StoredState(PipelineState):
         self.number = number
         self.name = name
         self._store = store
-        self._cache = RecordCache(partial(store.read_now, records.get, number))
+        self.read_row = partial(store.read_now, records.get, number)
+        self._cache = RecordCache(self.read_row)
         self._unsaved: dict[Key, tuple[Record | None, int]] = {}  # each with its size
         self._unsaved_bytes = 0
 
@@ -102,7 +104,9 @@ class StateWrite:
         self.more_definitions = 0
         self._rows: dict[Key, bytes | None] = {}
         for key, record in changes.items():
-            rows, self.record_sizes[key] = rows_for(key, state.committed(key), record)
+            rows, self.record_sizes[key] = rows_for(
+                state.read_row, key, state.committed(key), record
+            )
             self._rows.update(rows)
             if _model.is_dataset(key):
                 before = records.is_defined(state.get(key))
