@@ -1,7 +1,7 @@
 """Records when each field, grant, mask and edge began and ended, for `changes`."""
 
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,8 +11,10 @@ from .._model import DatasetState, Key
 from .._model.columns import Columns, Parts, parts_of
 from .._model.state import Grant, StoredLineage
 from .._model.visibility import Visibility, each_bit, role_bits
+from .exposure.acceptance import spellings
+from .exposure.policy import any_matches, literal_start, matches
 from .records import subject_of
-from .results import Change, Page
+from .results import Change, Page, Place
 from .times import iso
 
 _BECOMES = {"visible": "shown", "masked": "masked", "hidden": "hidden"}
@@ -118,11 +120,12 @@ def _visibility_changes(
 ) -> Iterator[Line]:
     """Yield a line for each role and field that became visible, masked or hidden.
 
-    For a new grant or field, only what is masked or hidden is news. A member is left out where its
-    whole struct changed in the same way.
+    For a new grant only what is masked or hidden is news, since `granted` says the rest. A member
+    is left out where its whole struct changed in the same way.
     """
     roles, earlier = list(bit_of), Columns(old.columns if old else ())
     before, after = old and Visibility.of(old, bit_of), Visibility.of(new, bit_of)
+    had_a_grant = sum(bit_of[grant.role] for grant in (old and old.grants) or ())
     said: dict[tuple[Parts, str, str], int] = {}
     for path in Columns(new.columns).by_path:
         parts = parts_of(path)
@@ -130,8 +133,8 @@ def _visibility_changes(
         was[""] = ~sum(was.values())
         for now, bits in _seen(after, parts).items():
             for then, earlier_bits in was.items():
-                moved = bits & earlier_bits
-                if moved and then != now and (then or now != "visible"):
+                moved = bits & earlier_bits & (-1 if then or now != "visible" else had_a_grant)
+                if moved and then != now:
                     said[parts, then, now] = moved
                     for number in each_bit(moved & ~said.get((parts[:-1], then, now), 0)):
                         yield Line(_BECOMES[now], path, roles[number], then, now)
@@ -170,6 +173,17 @@ def _edges_by_maker(lineages: Iterable[StoredLineage]) -> _EdgesByMaker:
     return found
 
 
+def _is_about(pattern: str, change: Change) -> bool:
+    """Whether a pattern matches the field of a change, or a struct around that field."""
+    return any_matches(pattern, spellings(Place(change.namespace, change.name, change.field)))
+
+
+def _may_match_a_field(pattern: str, dataset: str) -> bool:
+    """Whether a pattern's literal start allows it to match a field of this dataset."""
+    start, prefix = literal_start(pattern), f"{dataset.lower()}."
+    return start.startswith(prefix) or prefix.startswith(start)
+
+
 class ChangeLog:
     """Writes and reads the `changes` table, which has one row for each dataset and time."""
 
@@ -204,7 +218,8 @@ class ChangeLog:
     def read(
         self,
         span: tuple[int, int],
-        is_chosen: Callable[[str, str], bool] | None,
+        pattern: str | None,
+        namespace: str | None,
         roles: frozenset[str],
         *,
         edges: bool,
@@ -214,12 +229,12 @@ class ChangeLog:
     ) -> Page[Change]:
         """Return one page of the changes within `span`, a pair of times that are both included.
 
-        `is_chosen` selects datasets by namespace and name. With `roles`, only their changes are
-        listed, and no edges. Only the rows of the page are decoded.
+        `pattern` selects datasets or fields by name. With `roles`, only their changes are listed,
+        and no edges. A row that is listed whole is decoded only if it is on the page.
         """
         edges = edges and not roles
         order = "DESC" if newest_first else "ASC"
-        names = "namespace, name" if is_chosen else "'', ''"
+        names = "'', ''" if pattern is None and namespace is None else "namespace, name"
         having = " OR ".join(["instr(body, ?)"] * len(roles)) or "1"
         rows = self._execute(
             f"SELECT id, count + {int(edges)} * edge_count AS size, {names} FROM changes"
@@ -228,15 +243,20 @@ class ChangeLog:
             (*span, *(role.encode() for role in roles)),
         )
         page: Page[Change] = Page([], 0)
-        for number, size, namespace, name in rows:
-            if is_chosen and not is_chosen(namespace, name):
+        for number, size, its_namespace, name in rows:
+            if namespace not in (None, its_namespace):
                 continue
-            found = list(self._changes(number, roles, edges)) if roles else None
+            if pattern is None or matches(pattern, name):
+                found = list(self._changes(number, roles, edges)) if roles else None
+            elif _may_match_a_field(pattern, name):
+                found = [c for c in self._changes(number, roles, edges) if _is_about(pattern, c)]
+            else:
+                continue
             size = size if found is None else len(found)
             room = size if limit is None else limit - len(page.items)
             if room and page.total + size > offset:
                 start = max(0, offset - page.total)
-                all_of_row = found or self._changes(number, roles, edges)
+                all_of_row = self._changes(number, roles, edges) if found is None else found
                 page.items += islice(all_of_row, start, start + room)
             page.total += size
         return page

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import ConfigError
 
-VERSION = 2
+VERSION = 3
 _APPLICATION_ID = int.from_bytes(b"aclC")
 
 # A `subject` is a dataset's key in the model, as one string. Times are nanoseconds since 1970.
@@ -122,9 +122,24 @@ CREATE TABLE announced (
 CREATE TABLE marks (revision INTEGER NOT NULL, began INTEGER, horizon INTEGER);
 INSERT INTO marks VALUES (0, NULL, NULL)
 """
+SINCE_FORMAT_3 = """
+-- A dataset's namespace with its name, and each of its symlinks, as `index.address_of` spells them.
+CREATE TABLE addresses (
+    subject TEXT NOT NULL,
+    address TEXT NOT NULL,
+    PRIMARY KEY (subject, address)
+) WITHOUT ROWID;
+-- The jobs whose writes are part of a dataset's lineage.
+CREATE TABLE writers (
+    job TEXT NOT NULL,
+    job_namespace TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    PRIMARY KEY (job, job_namespace, subject)
+) WITHOUT ROWID
+"""
 
-Upgrade = Callable[[sqlite3.Connection, sqlite3.Connection], None]
-"""Reads an older catalog from the first database, and makes one of this format in the second."""
+Upgrade = Callable[[sqlite3.Connection], None]
+"""Converts an older catalog to this format, in place."""
 
 
 class Damaged(Exception):
@@ -153,7 +168,7 @@ def open_for_writing(path: Path, timeout: float, upgrade: Upgrade) -> sqlite3.Co
             if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
                 create(database)
             if _version(database, path) < VERSION:
-                upgrade(database, database)
+                upgrade(database)
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")
         database.execute(f"PRAGMA journal_size_limit = {16 << 20}")
@@ -178,8 +193,9 @@ def snapshot(path: Path, upgrade: Upgrade) -> Iterator[sqlite3.Connection]:
             yield database
             return
         with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as copy:
+            database.backup(copy)
             with transaction(copy):
-                upgrade(database, copy)
+                upgrade(copy)
             yield copy
 
 
@@ -193,7 +209,7 @@ def transaction(database: sqlite3.Connection) -> Iterator[None]:
 
 def create(database: sqlite3.Connection) -> None:
     """Make the tables of an empty catalog."""
-    for statement in _SCHEMA.split(";"):
+    for statement in f"{_SCHEMA};{SINCE_FORMAT_3}".split(";"):
         database.execute(statement)
     database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
     database.execute(f"PRAGMA user_version = {VERSION}")

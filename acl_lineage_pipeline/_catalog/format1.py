@@ -42,13 +42,10 @@ class _Row(NamedTuple):
     defined: bool
 
 
-def upgrade(old: sqlite3.Connection, new: sqlite3.Connection) -> None:
-    """Build the current format in `new` from `old`, which may be the same database.
-
-    The caller holds the transaction.
-    """
-    (revision,) = old.execute("SELECT number FROM revision").fetchone()
-    runs = old.execute(
+def upgrade(database: sqlite3.Connection) -> None:
+    """Replace the tables of format 1 with today's. The caller holds the transaction."""
+    (revision,) = database.execute("SELECT number FROM revision").fetchone()
+    runs = database.execute(
         "SELECT namespace, name, run_id, outcome, time, job_namespace, job FROM runs"
         " WHERE name IS NOT NULL ORDER BY id"
     ).fetchall()
@@ -57,17 +54,16 @@ def upgrade(old: sqlite3.Connection, new: sqlite3.Connection) -> None:
     # The file does not say when a definition was made. This date lets the facts that are still
     # queued replace it, and not those of an old archive.
     version = Version(max(0, max(times, default=0) - DAY_NS))
-    reader = _Reader(old, version)
+    reader = _Reader(database, version)
     states = list(reader.states())
-    if new is old:
-        for table in _TABLES:
-            old.execute(f"DROP TABLE {table}")
-    create(new)
-    with CatalogStore(new).batch() as batch:
+    for table in _TABLES:
+        database.execute(f"DROP TABLE {table}")
+    create(database)
+    with CatalogStore(database).batch() as batch:
         for state in states:
             batch.enter(Snapshot(state, False, now_ns))
     keys = {row.dataset.id: row.key for row in reader.rows.values()}
-    new.executemany(
+    database.executemany(
         "INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, '')",
         [
             (subject_of(keys[namespace, name]), run_id, outcome, nanoseconds(at), *job)
@@ -75,7 +71,7 @@ def upgrade(old: sqlite3.Connection, new: sqlite3.Connection) -> None:
             if (namespace, name) in keys
         ],
     )
-    new.execute("UPDATE marks SET revision = ?", (revision + 1,))
+    database.execute("UPDATE marks SET revision = ?", (revision + 1,))
 
 
 class _Reader:

@@ -4,13 +4,15 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+import attrs
+
 from .._model import DatasetState, Key, readers
 from .._model.columns import Columns, Parts, members_below, parts_of
 from .._model.state import FrozenSource, Input, StoredEdge, StoredLineage
 from .._model.transaction import ended_key
 from . import results
 from .records import StoredRecords, is_searchable
-from .results import Hop, Neighbour, Place
+from .results import Hop, Neighbour, Place, Reader
 from .steps import at, ended_place, place_of, step_of
 
 DEFAULT_LIMIT = 2_000
@@ -39,6 +41,18 @@ class _Edge(NamedTuple):
     target: Life
     lineage: StoredLineage
     links: tuple[StoredEdge, ...]
+
+
+@attrs.define
+class Reach:
+    """The datasets upstream or downstream of one, nearest first. The rest is as in `Lineage`."""
+
+    datasets: list[Neighbour]
+    complete: bool
+    beyond_depth: list[Place]
+    readers: list[Reader]
+    places: dict[Life, Place]
+    """Every life that was reached, the first one included."""
 
 
 class LifeGraph:
@@ -91,8 +105,8 @@ class LifeGraph:
             return self._out_of.get(life, [])
         return self._out_of.get(life, []) + self._out_of.get((life[0], "*"), [])
 
-    def neighbours(self, life: Life, path: str, *, downstream: bool) -> list[Neighbour]:
-        """List the lives that are one step from a field, or from any field if `path` is empty."""
+    def neighbours(self, life: Life, path: str, *, downstream: bool) -> dict[Life, Neighbour]:
+        """Return the lives one step from a field, or from any field if `path` is empty, by name."""
         found: dict[Life, Neighbour] = {}
         walk = Walk(self, downstream=downstream, by_field=bool(path))
         for edge, links in walk.edges(life, self.spell(life, path)):
@@ -103,7 +117,29 @@ class LifeGraph:
             found[far].edges += len(links)
             if step.job is not None and (step.job, step.producer) not in found[far].jobs:
                 found[far].jobs.append((step.job, step.producer))
-        return list(found.values())
+        names = {far: (each.place.name, each.place.namespace) for far, each in found.items()}
+        return {far: found[far] for far in sorted(found, key=names.__getitem__)}
+
+    def reach(self, start: Life, depth: int | None, limit: int, *, downstream: bool) -> Reach:
+        """Find the datasets that a `Walk` from a dataset reaches, without visiting each column."""
+        found = Reach([], True, [], [], {start: self.place(start)})
+        waiting = deque([(start, 0)])
+        while waiting:
+            life, distance = waiting.popleft()
+            near = self.neighbours(life, "", downstream=downstream)
+            new = {far: each for far, each in near.items() if far not in found.places}
+            if new and distance == depth:
+                found.beyond_depth.append(self.place(life))
+                continue
+            for far, neighbour in new.items():
+                if len(found.datasets) == limit:
+                    found.complete = False
+                    return found
+                neighbour.distance = distance + 1
+                found.datasets.append(neighbour)
+                found.places[far] = neighbour.place
+                waiting.append((far, distance + 1))
+        return found
 
     def _read_readers(self, key: Key) -> None:
         if key not in self._read_around:
@@ -162,22 +198,36 @@ class Walk:
     ) -> results.Lineage:
         """Collect the hops from a field or a dataset, nearest first, up to `depth` and `limit`.
 
-        The result is marked incomplete if `limit` was reached, or if `enters` refused a life.
+        An edge has a hop for each job that makes it. At the limit, an edge's further jobs are left
+        out before any edge is. The result is then marked incomplete, as when `enters` refused.
         """
+        found, further_jobs = self._walk(life, path, depth, limit, enters)
+        if (excess := len(found.hops) - limit) > 0:
+            left_out = set(further_jobs[-excess:])
+            found.hops = [hop for number, hop in enumerate(found.hops) if number not in left_out]
+            found.complete = False
+        return found
+
+    def _walk(
+        self, life: Life, path: str, depth: int | None, limit: int, enters: Enters
+    ) -> tuple[results.Lineage, list[int]]:
+        """Walk up to `limit` edges. Also return the positions of the hops that repeat an edge."""
+        further_jobs: list[int] = []
         start = at(self._lives.place(life), path)
         found = results.Lineage(start, self._downstream, [], True)
         self.reached[life, parts_of(path)] = start
-        waiting = deque([(life, start, 0)])
+        waiting, room = deque([(life, start, 0)]), limit
         while waiting:
             life, here, distance = waiting.popleft()
             if distance == depth:
                 if next(self.steps(life, here.field), None):
                     found.beyond_depth.append(here)
                 continue
-            for far_life, far, step in _distinct_steps(self.steps(life, here.field), limit + 1):
-                if len(found.hops) == limit:
+            for alike in _by_edge(self.steps(life, here.field), room + 1):
+                far_life, far, _ = alike[0]
+                if not room:
                     found.complete = False
-                    return found
+                    return found, further_jobs
                 if not enters(far_life):
                     found.complete = False
                     continue
@@ -185,11 +235,13 @@ class Walk:
                 which = (far_life, parts_of(there.field))
                 is_new = which not in self.reached
                 there = self.reached.setdefault(which, there)
-                found.hops.append(Hop(here, there, step))
+                further_jobs += range(len(found.hops) + 1, len(found.hops) + len(alike))
+                found.hops += (Hop(here, there, step) for _, _, step in alike)
+                room -= 1
                 # Upstream, a field that comes from a whole dataset ends there.
                 if is_new and (there.field or self._downstream or not self._by_field):
                     waiting.append((far_life, there, distance + 1))
-        return found
+        return found, further_jobs
 
     def steps(self, life: Life, path: str) -> Iterator[tuple[Life, Place, results.Step]]:
         """Yield each step that carries a part of the field, with the life and place it leads to."""
@@ -236,18 +288,19 @@ class Walk:
 _Found = tuple[Life, Place, results.Step]
 
 
-def _distinct_steps(steps: Iterator[_Found], most: int) -> list[_Found]:
-    """Return up to `most` steps, listing once an edge that several jobs make.
+def _by_edge(steps: Iterator[_Found], most: int) -> list[list[_Found]]:
+    """Group steps by their edge, up to `most` edges, with one step for each job that makes it.
 
-    Of those jobs it keeps the latest one whose lineage is the least approximate.
+    Of one job's statements, the latest of the least approximate stands for them all.
     """
-    once: dict[object, _Found] = {}
+    edges: dict[object, dict[object, _Found]] = {}
     for found in steps:
         step = found[2]
-        which = (step.source, step.target, step.type, step.subtype, step.masking, step.job is None)
-        known = once.setdefault(which, found)[2]
-        if step.approximate + step.truncated < known.approximate + known.truncated:
-            once[which] = found
-        if len(once) == most:
+        edge = (step.source, step.target, step.type, step.subtype, step.masking)
+        if edge not in edges and len(edges) == most:
             break
-    return list(once.values())
+        by_job, job = edges.setdefault(edge, {}), (step.job, step.producer, step.storage)
+        known = by_job.setdefault(job, found)[2]
+        if step.approximate + step.truncated < known.approximate + known.truncated:
+            by_job[job] = found
+    return [list(by_job.values()) for by_job in edges.values()]

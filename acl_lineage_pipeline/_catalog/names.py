@@ -1,5 +1,6 @@
 """Finds datasets and fields by the names and search terms that people type."""
 
+import re
 import sqlite3
 from collections.abc import Iterator
 from typing import Any
@@ -8,30 +9,37 @@ from .._model import DatasetState, Key
 from .._model.columns import Columns
 from ..errors import ConfigError
 from .exposure.policy import literal_start
+from .index import address_of
 from .records import StoredRecords, key_in
 from .results import Page
 
 # From the best match to the worst: the whole name, its last parts, a field, a part of the name,
-# a part of a field's.
+# a part of a field's. A symlink or a URL counts as a part of the name, and so does the URL of a
+# file in a dataset's folder.
 _SEARCH = """
-SELECT subject, namespace, name, type, physical, roles, CASE
+SELECT subject, namespace, name, type, physical, roles, dropped, CASE
     WHEN :text = '' THEN 3
     WHEN folded = :text THEN 0
     WHEN substr(folded, -length(:text) - 1) = '.' || :text THEN 1
     WHEN instr(folded_fields, '.' || :text || char(10))
         OR instr(folded_fields, char(10) || :text || char(10)) THEN 2
-    WHEN instr(lower(namespace) || ' ' || folded, :text) THEN 3
+    WHEN instr(folded, :text) OR subject IN (
+        SELECT subject FROM addresses WHERE :address != ''
+        AND (instr(address, :address) OR instr(:address, address || '/') = 1)
+    ) THEN 3
     WHEN instr(folded_fields, :text) THEN 4
     END AS rank
 FROM names
-WHERE NOT dropped AND rank IS NOT NULL AND namespace = coalesce(:namespace, namespace)
+WHERE dropped <= :dropped AND rank IS NOT NULL AND namespace = coalesce(:namespace, namespace)
     AND (:role IS NULL OR subject IN (SELECT subject FROM roles WHERE role = :role AND granted))
 """
 _A_PAGE = f"""
 WITH found AS ({_SEARCH})
 SELECT *, (SELECT count(*) FROM found) FROM found
-ORDER BY rank, roles = 0, physical, name, namespace LIMIT :limit OFFSET :offset
+ORDER BY dropped, rank, roles = 0, physical, name, namespace LIMIT :limit OFFSET :offset
 """
+_COLUMNS = ("namespace", "name", "type", "physical", "roles", "dropped")
+_USER_OR_QUERY = re.compile(r"(?<=://)[^/]*@|\?.*")
 _MOST_ROWS = 2**62
 _IN_A_FIELD = (2, 4)
 
@@ -44,17 +52,28 @@ class Names:
         self._records = records
 
     def search(
-        self, text: str, namespace: str | None, role: str | None, offset: int, limit: int
+        self,
+        text: str,
+        namespace: str | None,
+        role: str | None,
+        offset: int,
+        limit: int,
+        *,
+        dropped: bool = False,
     ) -> Page[dict[str, Any]]:
-        """Return a page of the live datasets with `text` in their name or a field's, best first."""
+        """Return a page of the datasets with `text` in a name of theirs or a field's, best first.
+
+        With `dropped`, the datasets that are dropped come after the live ones.
+        """
         text = text.casefold()
-        asked = {"text": text, "namespace": namespace, "role": role}
+        asked = {"text": text, "namespace": namespace, "role": role, "dropped": dropped}
+        asked["address"] = address_of(_USER_OR_QUERY.sub("", text) if "://" in text else text)
         page = {"offset": min(offset, _MOST_ROWS), "limit": min(limit, _MOST_ROWS)}
         found = self._execute(_A_PAGE, asked | page).fetchall()
         counted = found or self._execute(f"SELECT count(*) FROM ({_SEARCH})", asked).fetchall()
         items = [
             {
-                **dict(zip(("namespace", "name", "type", "physical", "roles"), row, strict=True)),
+                **dict(zip(_COLUMNS, row, strict=True)),
                 "field": self._best_field(key_in(subject), text) if rank in _IN_A_FIELD else "",
             }
             for subject, *row, rank, _ in found

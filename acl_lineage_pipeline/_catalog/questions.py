@@ -7,6 +7,7 @@ import msgspec
 from ..errors import ConfigError
 from .access import union_by_dataset
 from .exposure.policy import Policy, is_pattern
+from .names import known_field
 from .reader import Catalog
 from .results import (
     Accepted,
@@ -108,7 +109,7 @@ class AccessQuestion(msgspec.Struct, tag="access"):
         with catalog.as_of(self.as_of) as then:
             # A role that was granted nothing at the time is an answer, not a typing mistake.
             roles = self.roles
-            if self.as_of is not None and roles:
+            if roles:
                 catalog.check_roles(roles, ever=True)
                 roles = [role for role in roles if role in then.roles()]
             try:
@@ -172,7 +173,8 @@ class ChangesQuestion(msgspec.Struct, tag="changes"):
             edges=self.edges,
         )
         if self.name is not None and not (changes.total or is_pattern(self.name)):
-            catalog._names().dataset(self.name, self.namespace)  # raises for a mistyped name
+            # This raises for a mistyped name.
+            known_field(*catalog._names().dataset_or_field(self.name, self.namespace))
         return ChangesAnswer(changes.items, catalog.gaps(self.since, self.until))
 
 

@@ -19,15 +19,16 @@ from .database import snapshot
 from .exposure.acceptance import spellings
 from .exposure.findings import ExposureReport
 from .exposure.policy import Policy, any_matches, is_pattern, matches
-from .format1 import upgrade
 from .history import gaps_between
-from .lineage import DEFAULT_LIMIT, Life, LifeGraph, Walk
+from .index import has_unknown_grants
+from .lineage import DEFAULT_LIMIT, Life, LifeGraph, Reach, Walk
 from .names import Names, known_field, shortened_list
-from .records import StoredRecords, has_unknown_grants, key_in, subject_of
+from .records import StoredRecords, key_in, subject_of
 from .replay import replayed
 from .results import Access, Change, Exposure, Gap, Lineage, Neighbour, Page, Place, Reader
 from .steps import at, place_of
 from .times import LAST_NS, Moment, iso, nanoseconds
+from .upgrades import upgrade
 
 _RECENT_RUNS = 20
 
@@ -94,13 +95,15 @@ class Catalog:
         role: str | None = None,
         offset: int = 0,
         limit: int = 100,
+        dropped: bool = False,
     ) -> Page[dict[str, Any]]:
         """Find the datasets with `text` in their name or a field's, in any case, best first.
 
-        Each has `namespace`, `name`, `type`, `physical`, its number of `roles`, and the `field`
-        that matched. With `role`, only those that it is granted are found.
+        A dataset is also found by its namespace, a symlink or its URL. Each has `namespace`,
+        `name`, `type`, `physical`, `dropped`, its number of `roles`, and the `field` that matched.
+        With `role`, only those that it is granted are found. `dropped` adds the dropped ones.
         """
-        return self._names().search(text, namespace, role, offset, limit)
+        return self._names().search(text, namespace, role, offset, limit, dropped=dropped)
 
     def describe(self, namespace: str, name: str, *, life: str = "") -> dict[str, Any]:
         """Return a dataset's fields, its source's aliases and the latest runs that wrote it.
@@ -170,14 +173,24 @@ class Catalog:
         walk = Walk(lives, downstream=downstream, by_field=bool(field))
         found = walk.trace(_life(lives, state, life), field, depth, limit)
         if downstream:
-            reached = {key: place for ((key, ended), _), place in walk.reached.items() if not ended}
+            reached = {life: place for (life, _), place in walk.reached.items()}
             found.readers = list(self._readers(reached))[:limit]
         return found
 
-    def _readers(self, places: dict[Key, Place]) -> Iterator[Reader]:
+    def _reach(self, start: Place, downstream: bool, depth: int | None, limit: int) -> Reach:
+        """Find the datasets and readers that `lineage` gives for a dataset, at far less cost."""
+        records = StoredRecords(self._database)
+        state = Names(self._database, records).dataset(start.name, start.namespace)
+        lives = LifeGraph(records)
+        found = lives.reach(_life(lives, state, start.life), depth, limit, downstream=downstream)
+        if downstream:
+            found.readers = list(self._readers(found.places))
+        return found
+
+    def _readers(self, places: dict[Life, Place]) -> Iterator[Reader]:
         """Yield the jobs that read one of these places and wrote nothing."""
         query = "SELECT job_namespace, job, last FROM reads WHERE subject = ? ORDER BY last DESC"
-        for key, place in places.items():
+        for key, place in ((key, place) for (key, ended), place in places.items() if not ended):
             for namespace, job, last in self._database.execute(query, (subject_of(key),)):
                 yield Reader(at(place, ""), namespace, job, iso(last))
 
@@ -188,7 +201,7 @@ class Catalog:
         records = StoredRecords(self._database)
         state, lives = Names(self._database, records).dataset(name, namespace), LifeGraph(records)
         found = lives.neighbours(_life(lives, state, life), field, downstream=downstream)
-        return sorted(found, key=lambda each: (each.place.name, each.place.namespace))
+        return list(found.values())
 
     def access(
         self,
@@ -289,16 +302,16 @@ class Catalog:
         offset: int = 0,
         limit: int | None = None,
     ) -> Page[Change]:
-        """List what began and ended in a period, both ends included. `name` may be a pattern."""
+        """List what began and ended in a period, both ends included.
 
-        def is_chosen(its_namespace: str, its_name: str) -> bool:
-            return namespace in (None, its_namespace) and (name is None or matches(name, its_name))
-
+        `name` is a dataset, a field, or a pattern for either.
+        """
         roles = frozenset(roles)
         self.check_roles(sorted(roles), ever=True)
         return ChangeLog(self._database).read(
             _span(since, until),
-            None if name is None and namespace is None else is_chosen,
+            name,
+            namespace,
             roles,
             edges=edges,
             newest_first=newest_first,

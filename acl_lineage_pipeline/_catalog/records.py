@@ -1,16 +1,15 @@
-"""Stores the model's records in a catalog's table, and indexes datasets by name and by role."""
+"""Stores the model's records in a catalog's table."""
 
 import sqlite3
 from collections.abc import Iterator, Mapping
 
 from .._model import DatasetState, Key, Record, decode, encode
-from .._model.columns import Columns
 from .._model.state import FUNCTION, TABLE
 from .anonymous import without_sql_or_tags
 from .database import Damaged
+from .index import index_dataset
 
 _SEPARATOR = "\x1f"
-_NAME_IN_FIELDS = 200
 
 
 def subject_of(key: Key) -> str:
@@ -27,15 +26,6 @@ def key_in(subject: str) -> Key:
 def is_searchable(key: Key) -> bool:
     """Whether the key is that of a table, view, file or table function, which users look up."""
     return key[0] in (TABLE, FUNCTION)
-
-
-def has_unknown_grants(state: DatasetState) -> bool:
-    """Whether roles might read this dataset, and no fact has said which.
-
-    A physical table has no grants, and a function that nobody defined holds no data.
-    """
-    is_function = state.type in ("FUNCTION", "TABLE_FUNCTION") and not state.defined_by
-    return state.grants is None and not (state.physical or state.status == "dropped" or is_function)
 
 
 class StoredRecords:
@@ -93,44 +83,9 @@ class StoredRecords:
                 )
             if self._table == "records" and is_searchable(key):
                 before = old if isinstance(old, DatasetState) else None
-                self._index(subject, before, new if isinstance(new, DatasetState) else None)
+                after = new if isinstance(new, DatasetState) else None
+                index_dataset(self._database, subject, before, after)
         self._known, self._replaced = {}, {}
-
-    def _index(self, subject: str, old: DatasetState | None, new: DatasetState | None) -> None:
-        before, after = _roles(old), _roles(new)
-        is_alike = old and new and _listing(old) == _listing(new) and old.columns == new.columns
-        if is_alike and before == after:
-            return
-        many = self._database.executemany
-        gone = [(role, subject) for role in before.keys() - after.keys()]
-        many("DELETE FROM roles WHERE role = ? AND subject = ?", gone)
-        added = [(role, subject, granted) for role, granted in after.items() - before.items()]
-        many("REPLACE INTO roles VALUES (?, ?, ?)", added)
-        if new is None:
-            self._database.execute("DELETE FROM names WHERE subject = ?", (subject,))
-            return
-        name = new.shown_id[1][-_NAME_IN_FIELDS:]
-        fields = "".join(f"\n{name}.{path}" for path in Columns(new.columns).by_path)
-        self._database.execute(
-            "REPLACE INTO names VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (subject, *_listing(new), sum(after.values()), f"{fields}\n".casefold()),
-        )
-
-
-def _listing(state: DatasetState) -> tuple[object, ...]:
-    namespace, name = state.shown_id
-    return (
-        *(namespace, name, name.casefold(), state.type, state.physical),
-        *(state.status == "dropped", state.named_by_node, has_unknown_grants(state)),
-    )
-
-
-def _roles(state: DatasetState | None) -> dict[str, bool]:
-    """Whether each has a grant, or is only one from which a field stays withheld."""
-    if state is None:
-        return {}
-    remembered = {role: False for entry in state.withheld for role in entry.roles}
-    return remembered | {grant.role: True for grant in state.grants or ()}
 
 
 def _decoded(body: bytes) -> Record:

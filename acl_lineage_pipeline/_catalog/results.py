@@ -73,6 +73,8 @@ class Neighbour(msgspec.Struct, gc=False):
     edges: int
     jobs: list[tuple[str, str]]
     """Each job that makes the step, and its producer if that is not a node."""
+    distance: int = 1
+    """The steps from where a walk began. `edges` and `jobs` are those of the last."""
 
 
 class Reader(msgspec.Struct, frozen=True, gc=False):

@@ -14,15 +14,41 @@ _STARTS_A_FORMULA = ("=", "+", "-", "@")
 
 def csv_lines(answer: Answer) -> Iterator[str]:
     """Yield the header and the rows of an answer as CSV, without line ends."""
+    return _lines(_rows(answer))
+
+
+def csv_file(answer: Answer, as_of: str) -> bytes:
+    """Return an answer as a CSV file that stands alone, for a download.
+
+    Each row also has the time that the answer is about. What a command would say on standard
+    error, that the answer has gaps or was cut short, is a row with only a `warning`. The byte
+    order mark tells a spreadsheet that the file is UTF-8.
+    """
+    header, *rows = _rows(answer)
+    warnings = [] if isinstance(answer, ExposureAnswer) else list(map(str, answer.gaps))
+    if isinstance(answer, LineageAnswer) and not answer.lineage.complete:
+        warnings.append("The lineage goes on beyond these rows.")
+    table: list[list[object]] = [
+        [*header, "as_of", "warning"],
+        *([*row, as_of, ""] for row in rows),
+        *([*[""] * len(header), as_of, warning] for warning in warnings),
+    ]
+    return "".join(f"{line}\r\n" for line in _lines(table)).encode("utf-8-sig")
+
+
+def _rows(answer: Answer) -> _Rows:
     match answer:
         case LineageAnswer():
-            rows = _lineage(answer)
+            return _lineage(answer)
         case AccessAnswer():
-            rows = _access(answer)
+            return _access(answer)
         case ExposureAnswer():
-            rows = _exposure(answer)
+            return _exposure(answer)
         case ChangesAnswer():
-            rows = _changes(answer)
+            return _changes(answer)
+
+
+def _lines(rows: Iterable[Sequence[object]]) -> Iterator[str]:
     buffer = io.StringIO()
     writer = csv.writer(buffer, lineterminator="")
     for row in rows:

@@ -13,7 +13,7 @@ def place_of(state: DatasetState) -> Place:
 
 def ended_place(source: Input, life: FrozenSource) -> Place:
     """Return the place of a source as it was when its reader used it."""
-    return Place(*source.dataset.id, "", life.ending != "redefined", source.frozen_id)
+    return Place(*source.dataset.id, "", life.ending in ("dropped", "renamed"), source.frozen_id)
 
 
 def at(place: Place, path: str) -> Place:

@@ -24,13 +24,13 @@ from .anonymous import without_sql_or_tags
 from .database import Damaged, in_memory, open_for_writing, snapshot, transaction
 from .exposure.findings import ExposureReport
 from .exposure.watch import Watch, newly_found
-from .format1 import upgrade
 from .journal import Snapshot
 from .questions import Answer, Refusal, answer
 from .reader import Catalog
 from .records import StoredRecords, key_in
 from .results import ExposedField
 from .store import DEFAULT_RETENTION_DAYS, CatalogBatch, CatalogStore
+from .upgrades import upgrade
 
 T = TypeVar("T")
 

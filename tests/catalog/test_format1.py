@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from acl_lineage_pipeline._catalog.database import VERSION
 from acl_lineage_pipeline.catalog import Catalog, CatalogWriter
 from acl_lineage_pipeline.component import Delivery
 from tests.compat.stored import FIRST
@@ -18,14 +19,14 @@ DYING = """
 import itertools, os, pathlib, signal, sys
 from acl_lineage_pipeline._catalog import database, format1
 
-def upgrade(old, new):
+def upgrade(file):
     numbers = itertools.count()
     def trace(statement):
         if next(numbers) == int(sys.argv[2]) or "journal_mode" in statement:
             os.kill(os.getpid(), signal.SIGKILL)
-    old.execute("PRAGMA cache_size = 1")  # so that changed pages reach the disk before COMMIT
-    old.set_trace_callback(trace)
-    format1.upgrade(old, new)
+    file.execute("PRAGMA cache_size = 1")  # so that changed pages reach the disk before COMMIT
+    file.set_trace_callback(trace)
+    format1.upgrade(file)
 
 database.open_for_writing(pathlib.Path(sys.argv[1]), 5, upgrade)
 """
@@ -62,7 +63,7 @@ def test_reading_it_changes_nothing(path):
     assert path.read_bytes() == before
 
 
-@pytest.mark.parametrize(("statement", "version"), [(120, 1), (10**6, 2)])
+@pytest.mark.parametrize(("statement", "version"), [(120, 1), (10**6, VERSION)])
 async def test_a_crash_leaves_one_format_or_the_other(path, statement, version):
     before = answers(path)
     sql(path, "PRAGMA journal_mode = WAL")
@@ -70,7 +71,7 @@ async def test_a_crash_leaves_one_format_or_the_other(path, statement, version):
     assert (died.returncode, sql(path, "")) == (-signal.SIGKILL, version)
     assert answers(path) == before
     await add(path, [])
-    assert (answers(path), sql(path, "")) == (before, 2)
+    assert (answers(path), sql(path, "")) == (before, VERSION)
 
 
 async def test_queued_facts_still_apply_and_an_old_archive_only_joins_the_past(path):

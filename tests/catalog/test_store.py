@@ -62,7 +62,7 @@ async def test_a_locked_file_is_retryable(writer):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ("PRAGMA user_version = 3", "format version 3"),
+        ("PRAGMA user_version = 4", "format version 4"),
         ("PRAGMA application_id = 0", "not a catalog file"),
         (None, "not a database"),
     ],

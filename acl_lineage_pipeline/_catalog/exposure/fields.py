@@ -23,7 +23,8 @@ from ..._model.transaction import ended_key, waiting_key
 from ..._model.visibility import Visibility
 from ..._model.withheld import RENAMED, STORED, is_opaque, stands_for_its_source, stored_in
 from ...facts import Field
-from ..records import StoredRecords, has_unknown_grants
+from ..index import has_unknown_grants
+from ..records import StoredRecords
 from ..results import Place, Reason
 from ..steps import at, ended_place, place_of
 from .flow import WRITTEN, Edges

@@ -46,6 +46,7 @@ class Listener:
         counters: Counter[str] | None = None,
         open_paths: Container[str] = (),
         explain: Explain = _as_text,
+        max_url_size: int = 8190,
     ) -> None:
         self.config = config
         self.address: str | None = None
@@ -55,6 +56,7 @@ class Listener:
         self._counters = Counter[str]() if counters is None else counters
         self._open_paths = open_paths
         self._explain = explain
+        self._max_url_size = max_url_size
         self._accepting: asyncio.Task[None] | None = None
         self._connections: set[asyncio.Task[None]] = set()
 
@@ -81,6 +83,7 @@ class Listener:
             access_log=None,
             logger=_SILENT,
             auto_decompress=False,
+            max_line_size=self._max_url_size,
             keepalive_timeout=self.config.idle_timeout + self.config.read_header_timeout,
             read_bufsize=64 * 1024,
         )

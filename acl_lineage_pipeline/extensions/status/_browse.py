@@ -7,8 +7,10 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from acl_lineage_pipeline._catalog.questions import AccessAnswer, Answer, ChangesAnswer
-from acl_lineage_pipeline._catalog.spreadsheet import csv_lines
+from acl_lineage_pipeline._catalog.jobs import describe_job, search_jobs
+from acl_lineage_pipeline._catalog.questions import Answer, ChangesAnswer
+from acl_lineage_pipeline._catalog.spreadsheet import csv_file
+from acl_lineage_pipeline._catalog.times import iso, nanoseconds
 from acl_lineage_pipeline.catalog import Catalog, Place
 from acl_lineage_pipeline.component import Host
 from acl_lineage_pipeline.errors import ConfigError
@@ -19,7 +21,8 @@ from ._graph import GraphQuestion, graph
 from ._web import number, offset_in, page_of, place_in, sliced, text
 
 _PAGE_SIZE = 50
-_DEPTH, _DEEPEST = 3, 10
+_JOBS_SHOWN = 3
+_DEPTH = 3
 _LARGEST_QUESTION = 2 << 20
 
 
@@ -33,8 +36,11 @@ class Browser:
     def routes(self) -> dict[str, Handler]:
         return {
             "/page/search": self._search,
+            "/page/jobs": self._jobs,
+            "/page/job": self._job,
             "/page/graph": self._graph,
             "/page/path": self._path,
+            "/page/path.csv": self._path_csv,
             "/page/access": self._access,
             "/page/access.csv": self._access_csv,
             "/page/roles": self._roles,
@@ -63,10 +69,24 @@ class Browser:
         words, offset = _words(request), offset_in(request)
 
         def search(catalog: Catalog) -> object:
-            found = catalog.datasets(words, offset=offset, limit=_PAGE_SIZE)
+            found = catalog.datasets(words, offset=offset, limit=_PAGE_SIZE, dropped=bool(words))
+            jobs = search_jobs(catalog._database, words, 0, _JOBS_SHOWN) if words else None
+            return page_of(found.items, found.total, offset, _PAGE_SIZE) | {"jobs": jobs}
+
+        return await self._asker.unless_known(request, search)
+
+    async def _jobs(self, request: web.Request) -> web.Response:
+        words, offset = _words(request), offset_in(request)
+
+        def search(catalog: Catalog) -> object:
+            found = search_jobs(catalog._database, words, offset, _PAGE_SIZE)
             return page_of(found.items, found.total, offset, _PAGE_SIZE)
 
         return await self._asker.unless_known(request, search)
+
+    async def _job(self, request: web.Request) -> web.Response:
+        job = text(request, "name"), request.query.get("namespace")
+        return await self._asker.unless_known(request, lambda c: describe_job(c._database, *job))
 
     async def _graph(self, request: web.Request) -> web.Response:
         picked = _picked(request)
@@ -81,15 +101,11 @@ class Browser:
         return await self._asker.unless_known(request, draw, marks.number if marks else -1)
 
     async def _path(self, request: web.Request) -> web.Response:
-        place, offset, depth = _picked(request), offset_in(request), _depth(request)
-        downstream = "downstream" in request.query
+        side, offsets = _side(request), (offset_in(request), offset_in(request, "readers"))
+        return await self._asker.unless_known(request, lambda c: side.listing(c, *offsets))
 
-        def follow(catalog: Catalog) -> object:
-            if not place.field:
-                return _paths.neighbours(catalog, place, downstream=downstream, offset=offset)
-            return _paths.steps(catalog, place, downstream=downstream, depth=depth, offset=offset)
-
-        return await self._asker.unless_known(request, follow)
+    async def _path_csv(self, request: web.Request) -> web.Response:
+        return await self._csv(_side(request).download)
 
     async def _access(self, request: web.Request) -> web.Response:
         place = place_in(request, field=request.query.get("field", ""))
@@ -99,7 +115,7 @@ class Browser:
 
     async def _access_csv(self, request: web.Request) -> web.Response:
         place, moment = place_in(request), request.query.get("on")
-        return await self._csv(lambda catalog: _grants.grants_on(catalog, place, moment)[1])
+        return await self._csv(lambda catalog: _grants.grants_on(catalog, place, moment)[1], moment)
 
     async def _roles(self, request: web.Request) -> web.Response:
         words, offset = _words(request).casefold(), offset_in(request)
@@ -112,13 +128,12 @@ class Browser:
         return await self._asker.unless_known(request, search)
 
     async def _role(self, request: web.Request) -> web.Response:
-        role, words, offset = text(request, "role"), _words(request), offset_in(request)
-        grants = partial(_grants.of_role, role=role, text=words, offset=offset)
-        return await self._asker.unless_known(request, grants)
+        asked, offsets = _role_asked(request), (offset_in(request), offset_in(request, "unknown"))
+        return await self._asker.unless_known(request, lambda c: asked.listing(c, *offsets))
 
     async def _role_csv(self, request: web.Request) -> web.Response:
-        role = text(request, "role")
-        return await self._csv(lambda catalog: AccessAnswer(catalog.access(role=role), [], [], []))
+        asked = _role_asked(request)
+        return await self._csv(asked.download, asked.moment)
 
     async def _exposures(self, request: web.Request) -> web.Response:
         wanted, offset = _filter(request), offset_in(request)
@@ -142,27 +157,48 @@ class Browser:
         def changes(catalog: Catalog) -> object:
             found = catalog.changes(**asked, offset=offset, limit=_PAGE_SIZE)
             gaps = list(map(str, catalog.gaps(asked["since"], asked["until"])))
-            return page_of(found.items, found.total, offset, _PAGE_SIZE) | {"gaps": gaps}
+            # A dataset whose grants are unknown has no changes to show for a role.
+            unknown = catalog.unknown_grants(asked["name"]) if asked["roles"] else []
+            about = {"gaps": gaps, "unknown": len(unknown)}
+            return page_of(found.items, found.total, offset, _PAGE_SIZE) | about
 
         return await self._asker.unless_known(request, changes)
 
     async def _changes_csv(self, request: web.Request) -> web.Response:
         asked = _changes_asked(request)
-        return await self._csv(lambda catalog: ChangesAnswer(catalog.changes(**asked).items, []))
 
-    async def _csv(self, question: Callable[[Catalog], Answer]) -> web.Response:
-        def lines(catalog: Catalog) -> str:
-            return "".join(f"{line}\r\n" for line in csv_lines(question(catalog)))
+        def changes(catalog: Catalog) -> ChangesAnswer:
+            gaps = catalog.gaps(asked["since"], asked["until"])
+            return ChangesAnswer(catalog.changes(**asked).items, gaps)
 
-        return web.Response(text=await self._asker.ask(lines), content_type="text/csv")
+        return await self._csv(changes)
+
+    async def _csv(
+        self, question: Callable[[Catalog], Answer], moment: str | None = None
+    ) -> web.Response:
+        """Answer with a CSV file, whose rows say that they are about `moment`, or about now."""
+
+        def file(catalog: Catalog) -> bytes:
+            return csv_file(question(catalog), iso(nanoseconds(moment or "0s")))
+
+        body = await self._asker.ask(file)
+        return web.Response(body=body, content_type="text/csv", charset="utf-8")
 
 
 def _words(request: web.Request) -> str:
     return request.query.get("text", "").strip()
 
 
-def _depth(request: web.Request) -> int:
-    return int(number(request, "depth", _DEPTH, most=_DEEPEST))
+def _depth(request: web.Request) -> int | None:
+    return None if request.query.get("depth") == "all" else int(number(request, "depth", _DEPTH))
+
+
+def _side(request: web.Request) -> _paths.Side:
+    return _paths.Side(_picked(request), "downstream" in request.query, _depth(request))
+
+
+def _role_asked(request: web.Request) -> _grants.RoleQuestion:
+    return _grants.RoleQuestion(text(request, "role"), _words(request), request.query.get("on"))
 
 
 def _picked(request: web.Request) -> Place:

@@ -115,4 +115,4 @@ class Card:
     def _foreign_jobs(self) -> list[tuple[str, str]]:
         """The jobs of other producers that write it, each with its producer."""
         found = self._lives.neighbours(self.life, "", downstream=False)
-        return list(dict.fromkeys(job for each in found for job in each.jobs if job[1]))
+        return list(dict.fromkeys(job for each in found.values() for job in each.jobs if job[1]))

@@ -21,6 +21,8 @@ from ._web import answer, number, offset_in
 
 _FLUSH_TIMEOUT = 30.0
 _LONGEST_FLUSH = 3600.0
+# The page's questions name up to five things, and a character takes up to 12 bytes in a URL.
+_MAX_URL_SIZE = 256 << 10
 
 
 @attrs.frozen(kw_only=True)
@@ -41,7 +43,7 @@ class StatusExtension(Extension[StatusConfig]):
 
     def __init__(self, config: StatusConfig, context: Context) -> None:
         super().__init__(config, context)
-        self._tail = Tail()
+        self._tail = Tail(context.host)
         self._browser = Browser(context.host)
         self._listener: Listener | None = None
         self._unwatch: Callable[[], None] | None = None
@@ -68,6 +70,7 @@ class StatusExtension(Extension[StatusConfig]):
             logger=self.context.logger,
             counters=self.context.counters,
             open_paths=public,
+            max_url_size=_MAX_URL_SIZE,
         )
         await self._listener.start()
         self._unwatch = self.context.host.watch(self._tail.add)

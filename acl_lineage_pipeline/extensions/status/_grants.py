@@ -1,13 +1,13 @@
 """Who sees what: one dataset by roles, and one role across datasets."""
 
-from collections import Counter
-from typing import Any
+import sys
+from typing import Any, NamedTuple
 
 from acl_lineage_pipeline._catalog.questions import AccessAnswer
 from acl_lineage_pipeline.catalog import Access, Catalog, Place
 from acl_lineage_pipeline.errors import ConfigError
 
-from ._web import page_of
+from ._web import page_of, sliced
 
 _FIELDS_ON_A_PAGE = 100
 _DATASETS_ON_A_PAGE = 50
@@ -17,7 +17,7 @@ _MOST_FIELDS_NAMED = 8
 def grants_on(
     catalog: Catalog, place: Place, moment: str | None
 ) -> tuple[dict[str, Any] | None, AccessAnswer]:
-    """The dataset, if it existed at that moment, and its grants then."""
+    """Return a dataset's description, or `None` if it did not exist then, and its grants."""
     gaps = [] if moment is None else catalog.gaps(moment, moment)
     with catalog.as_of(moment, dataset=(place.namespace, place.name)) as then:
         try:
@@ -34,7 +34,7 @@ def grants_on(
 def grid(
     catalog: Catalog, place: Place, moment: str | None, offset: int | None
 ) -> dict[str, object]:
-    """A page of fields by roles. With no `offset`, the page that has the place's field."""
+    """Return a page of fields by roles. With no `offset`, it is the page with `place.field`."""
     dataset, found = grants_on(catalog, Place(place.namespace, place.name, ""), moment)
     types = {field["path"]: field["type"] for field in dataset["fields"]} if dataset else {}
     paths = list(dict.fromkeys([*types, *(path for g in found.grants for path in g.fields)]))
@@ -53,24 +53,54 @@ def grid(
     }
 
 
-def of_role(catalog: Catalog, role: str, text: str, offset: int) -> dict[str, object]:
-    """A page of the datasets that a role is granted, with what is kept from it in each."""
-    catalog.check_roles([role])
-    found = catalog.datasets(text, role=role, offset=offset, limit=_DATASETS_ON_A_PAGE)
-    grants = (g for d in found.items for g in catalog.access(d["name"], d["namespace"], role=role))
-    rows = [_rights(grant) | _sights(grant) for grant in grants]
-    return page_of(rows, found.total, offset, _DATASETS_ON_A_PAGE)
+class RoleQuestion(NamedTuple):
+    """Asks what one role sees, at `moment`, of the datasets whose name or field holds `text`."""
+
+    role: str
+    text: str
+    moment: str | None
+
+    def listing(self, catalog: Catalog, offset: int, unknown_offset: int) -> dict[str, object]:
+        """Return a page of the role's datasets, and one of those whose grants are unknown."""
+        found, total = self._answer(catalog, offset, _DATASETS_ON_A_PAGE)
+        rows = [_rights(grant) | self._named_fields(grant) for grant in found.grants]
+        return page_of(rows, total, offset, _DATASETS_ON_A_PAGE) | {
+            "unknown": sliced(found.unknown, unknown_offset, _DATASETS_ON_A_PAGE),
+            "gaps": list(map(str, found.gaps)),
+        }
+
+    def download(self, catalog: Catalog) -> AccessAnswer:
+        """Return all that `listing` pages through."""
+        return self._answer(catalog, 0, sys.maxsize)[0]
+
+    def _answer(self, catalog: Catalog, offset: int, limit: int) -> tuple[AccessAnswer, int]:
+        catalog.check_roles([self.role], ever=True)
+        with catalog.as_of(self.moment) as then:
+            page = then.datasets(self.text, role=self.role, offset=offset, limit=limit)
+            grants = [
+                grant
+                for dataset in page.items
+                for grant in then.access(dataset["name"], dataset["namespace"], role=self.role)
+            ]
+            unknown = then.unknown_grants(f"*{self.text}*")
+        gaps = [] if self.moment is None else catalog.gaps(self.moment, self.moment)
+        return AccessAnswer(grants, [], unknown, gaps), page.total
+
+    def _named_fields(self, grant: Access) -> dict[str, object]:
+        """Name the first fields that are in the clear and the first that are not, with counts.
+
+        A field that the filter matched comes first, so that the row shows why it is listed.
+        """
+        text = self.text.casefold()
+        fields = sorted(grant.fields.items(), key=lambda field: text not in field[0].casefold())
+        clear = [field for field in fields if field[1] == "visible"]
+        withheld = [field for field in fields if field[1] != "visible"]
+        return {
+            "clear": sliced(clear, 0, _MOST_FIELDS_NAMED),
+            "withheld": sliced(withheld, 0, _MOST_FIELDS_NAMED),
+        }
 
 
 def _rights(grant: Access) -> dict[str, object]:
     names = ("role", "namespace", "name", "capabilities", "row_filter")
     return {name: getattr(grant, name) for name in names}
-
-
-def _sights(grant: Access) -> dict[str, object]:
-    kept = [(path, sight) for path, sight in grant.fields.items() if sight != "visible"]
-    return {
-        "counts": dict(Counter(grant.fields.values())),
-        "kept": kept[:_MOST_FIELDS_NAMED],
-        "more_kept": max(0, len(kept) - _MOST_FIELDS_NAMED),
-    }

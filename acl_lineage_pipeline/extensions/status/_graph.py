@@ -23,6 +23,8 @@ _MOST_WIRES = 1200
 _LEAST_WIRES_OF_A_PAIR = 2
 _ROWS_OF_THE_CHOSEN, _ROWS, _ROWS_IN_A_CROWD = 30, 12, 3
 _CROWD = 60
+# Any other edge is table-level lineage: nobody said which columns it carries.
+_LOOKS = {"DIRECT": "direct", "INDIRECT": "indirect"}
 
 _WireKey = tuple[int, int, int, int, str]
 """The source's card and row, the target's card and row, and the look of the wire."""
@@ -30,7 +32,7 @@ _WireKey = tuple[int, int, int, int, str]
 
 class GraphQuestion(NamedTuple):
     dataset: Place
-    depth: int
+    depth: int | None
     picked: Place | None
     """The field whose path is lit. It may be another dataset's."""
     unfolded: bool
@@ -84,7 +86,7 @@ class _Drawing:
             return list(dict.fromkeys(edge.target for edge in self._lives.out_of(life)))
         return list(dict.fromkeys(edge.source for edge in self._lives.into(life)))
 
-    def spread(self, depth: int, *, downstream: bool) -> None:
+    def spread(self, depth: int | None, *, downstream: bool) -> None:
         """Add the direct neighbours on one side, and then the nearest of those beyond."""
         room = {True: _MOST_NEIGHBOURS, False: _MOST_FURTHER}
         seen, waiting = {self.chosen.life}, deque([(self.chosen, 0)])
@@ -92,13 +94,13 @@ class _Drawing:
             card, distance = waiting.popleft()
             self._sides.append((card, downstream))
             is_direct = distance == 0
-            for life in self._next_to(card.life, downstream) if distance < depth else ():
+            for life in self._next_to(card.life, downstream) if distance != depth else ():
                 if life not in seen and room[is_direct]:
                     room[is_direct] -= 1
                     seen.add(life)
                     waiting.append((self._card(life), distance + 1))
 
-    def light(self, place: Place, depth: int) -> None:
+    def light(self, place: Place, depth: int | None) -> None:
         """Light a field's path, and add the nearest of its datasets that are missing."""
         picked = self._lives.find_field(place)
         start = self._card(picked.life)
@@ -107,7 +109,7 @@ class _Drawing:
         for downstream in (False, True):
             self._light_side(picked, depth, downstream=downstream)
 
-    def _light_side(self, picked: Picked, depth: int, *, downstream: bool) -> None:
+    def _light_side(self, picked: Picked, depth: int | None, *, downstream: bool) -> None:
         most_cards = len(self.cards) + _MOST_FURTHER
 
         def is_drawn(life: Life) -> bool:
@@ -176,7 +178,7 @@ class _Drawing:
 
 
 def _key(source: Card, read: str, target: Card, written: str, how: StoredEdge | Step) -> _WireKey:
-    look = "masking" if how.masking else "direct" if how.type == "DIRECT" else "indirect"
+    look = "masking" if how.masking else _LOOKS.get(how.type, "tables")
     return source.number, source.row(read), target.number, target.row(written), look
 
 

@@ -60,7 +60,13 @@ class CatalogLives(LifeGraph):
         return {link.source_field: "" for link in links if link.source_field}
 
     def trace(
-        self, field: Picked, *, downstream: bool, depth: int, limit: int, enters: Enters = anywhere
+        self,
+        field: Picked,
+        *,
+        downstream: bool,
+        depth: int | None,
+        limit: int,
+        enters: Enters = anywhere,
     ) -> tuple[Lineage, dict[Place, Life]]:
         """A field's path, and the life of each place on it."""
         walk = Walk(self, downstream=downstream, by_field=True)

@@ -1,45 +1,56 @@
-"""The lists below the graph, in which everything that it leaves out can be reached."""
+"""The lists below the graph: all that is upstream or downstream, to the depth that was asked."""
 
-from acl_lineage_pipeline.catalog import Catalog, Place
+from typing import NamedTuple
+
+from acl_lineage_pipeline._catalog.questions import LineageAnswer
+from acl_lineage_pipeline.catalog import Catalog, Lineage, Place
 
 from ._lives import CatalogLives
 from ._web import sliced
 
 _PAGE_SIZE = 25
-_STEPS_COUNTED = 4000
-"""Past the first step of the page. In a catalog with cycles, one path may hold nearly all."""
-_MOST_STEPS = 200_000
-_MOST_READERS = 50
+# A list is counted only this far past its page: with cycles, one path may hold a whole catalog.
+_STEPS_COUNTED, _DATASETS_COUNTED = 4000, 1000
+_MAX_STEPS = 1_000_000
 
 
-def steps(
-    catalog: Catalog, field: Place, *, downstream: bool, depth: int, offset: int
-) -> dict[str, object]:
-    """A field's path on one side, nearest first."""
-    lives = CatalogLives(catalog)
-    picked, limit = lives.find_field(field), min(offset + _STEPS_COUNTED, _MOST_STEPS)
-    found, _ = lives.trace(picked, downstream=downstream, depth=depth, limit=limit)
-    return sliced([hop.step for hop in found.hops], offset, _PAGE_SIZE) | {
-        "at_least": not found.complete,
-        "beyond_depth": len(found.beyond_depth),
-        **_readers(catalog, field, downstream),
-    }
+class Side(NamedTuple):
+    """Asks for what is upstream or downstream of a field or a dataset. `depth=None` is any."""
 
+    start: Place
+    downstream: bool
+    depth: int | None
 
-def neighbours(
-    catalog: Catalog, dataset: Place, *, downstream: bool, offset: int
-) -> dict[str, object]:
-    """The datasets that are one step away on one side, by name."""
-    found = catalog.neighbours(
-        dataset.namespace, dataset.name, downstream=downstream, life=dataset.life
-    )
-    return sliced(found, offset, _PAGE_SIZE) | _readers(catalog, dataset, downstream)
+    def listing(self, catalog: Catalog, offset: int, readers_offset: int) -> dict[str, object]:
+        """Return a page of a field's steps or of a dataset's datasets, and one of their readers."""
+        if self.start.field:
+            CatalogLives(catalog).find_field(self.start)  # raises for a mistyped field
+            found = self._trace(catalog, min(offset + _STEPS_COUNTED, _MAX_STEPS))
+            items: list[object] = [hop.step for hop in found.hops]
+            complete, beyond_depth, readers = found.complete, found.beyond_depth, found.readers
+        else:
+            limit = offset + _DATASETS_COUNTED
+            reach = catalog._reach(self.start, self.downstream, self.depth, limit)
+            items = list(reach.datasets)
+            complete, beyond_depth, readers = reach.complete, reach.beyond_depth, reach.readers
+        return sliced(items, offset, _PAGE_SIZE) | {
+            "at_least": not complete,
+            "beyond_depth": len(beyond_depth),
+            "readers": sliced(readers, readers_offset, _PAGE_SIZE) | {"at_least": not complete},
+        }
 
+    def download(self, catalog: Catalog) -> LineageAnswer:
+        """Return every step, as the `lineage` command answers."""
+        return LineageAnswer(self._trace(catalog, _MAX_STEPS), [])
 
-def _readers(catalog: Catalog, place: Place, downstream: bool) -> dict[str, object]:
-    """The latest jobs that read the dataset and wrote nothing."""
-    found = []
-    if downstream and not place.life:
-        walk = catalog.lineage(place.name, place.namespace, field="", downstream=True, depth=0)
-        found = walk.readers
-    return {"readers": found[:_MOST_READERS], "more_readers": max(0, len(found) - _MOST_READERS)}
+    def _trace(self, catalog: Catalog, limit: int) -> Lineage:
+        start = self.start
+        return catalog.lineage(
+            start.name,
+            start.namespace,
+            field=start.field,
+            life=start.life,
+            downstream=self.downstream,
+            depth=self.depth,
+            limit=limit,
+        )

@@ -32,8 +32,8 @@ def number(request: web.Request, name: str, default: float, *, most: float = 2**
     return value
 
 
-def offset_in(request: web.Request) -> int:
-    return int(number(request, "offset", 0, most=10**9))
+def offset_in(request: web.Request, name: str = "offset") -> int:
+    return int(number(request, name, 0, most=10**9))
 
 
 def text(request: web.Request, name: str) -> str:

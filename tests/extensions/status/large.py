@@ -1,8 +1,8 @@
 """A catalog of 10,000 datasets, among which is each shape that is hard to show."""
 
 from acl_lineage_pipeline._catalog.database import open_for_writing
-from acl_lineage_pipeline._catalog.format1 import upgrade
 from acl_lineage_pipeline._catalog.store import CatalogStore
+from acl_lineage_pipeline._catalog.upgrades import upgrade
 from tests.catalog.facts import define, deliveries, edge, write
 
 DATASETS = 10_000

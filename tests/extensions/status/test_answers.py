@@ -86,7 +86,7 @@ def test_an_answer_is_sent_again_only_when_it_may_differ(tmp_path):
     [
         ("graph?namespace=x&name=nothing", 404, "the catalog has no dataset nothing"),
         ("graph", 400, "`namespace` is missing"),
-        (f"graph?namespace={NAMESPACE}&name=flat&depth=11", 400, "`depth` must be a number"),
+        (f"graph?namespace={NAMESPACE}&name=flat&depth=-1", 400, "`depth` must be a number"),
         (f"graph?namespace={NAMESPACE}&name=flat&life=9", 404, "nothing is made from that life"),
         (f"path?namespace={NAMESPACE}&name=flat&field=town", 404, "flat has no field town"),
         (f"access?namespace={NAMESPACE}&name=flat&on=March", 404, "March is not a time"),

@@ -5,7 +5,7 @@ import { changeTable } from "./changes.js";
 import { h } from "./dom.js";
 import { follow } from "./follow.js";
 import { download } from "./handing.js";
-import { chip, dayBox, empty, notice, pager, sightChip, table } from "./parts.js";
+import { asItWas, chip, dayBox, empty, notice, pager, sightChip, table } from "./parts.js";
 import { choosing, roleLink } from "./places.js";
 import { fromAddress } from "./render.js";
 import { DATASETS, withSearch } from "./search.js";
@@ -40,12 +40,10 @@ const heading = (now) =>
   );
 
 function draw(found, now) {
-  const time = now.on?.length === "2026-03-15".length ? `${now.on} 00:00 UTC` : now.on;
   return [
-    time &&
-      notice("accent", `As it was at ${time}. `, h("a.link", to({ on: null }), "Show it now")),
+    asItWas(now.on),
     now.life &&
-      !time &&
+      !now.on &&
       notice("warn", "An earlier life keeps no grants. These are the name's today."),
     h(
       "div",
@@ -72,7 +70,11 @@ function noGrants({ dataset, unknown, gaps }) {
 }
 
 function grid({ dataset: { namespace, name }, grants, items }, now) {
-  const role = (grant) => [roleLink(grant.role), h("small", {}, rights(grant))];
+  // A reader who came from a role's view finds that role's column lit and in sight.
+  const ofRole = (name, attributes, ...content) =>
+    name === now.role ? h("span.marked", attributes, content) : content;
+  const role = (grant) =>
+    ofRole(grant.role, { "data-reveal": "" }, roleLink(grant.role), h("small", {}, rights(grant)));
   function row([field, type, sights]) {
     const state = field === ownField(now) && { "aria-current": "true", "data-reveal": "" };
     const link = h(
@@ -83,7 +85,7 @@ function grid({ dataset: { namespace, name }, grants, items }, now) {
     return [
       h("th", { scope: "row" }, link),
       h("span.quiet", {}, type),
-      ...sights.map((sight) => sight && sightChip(sight)),
+      ...sights.map((sight, n) => ofRole(grants[n].role, {}, sight && sightChip(sight))),
     ];
   }
   return table("Roles by fields", ["Field", "Type", ...grants.map(role)], items.map(row), {

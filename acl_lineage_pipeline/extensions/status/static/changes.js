@@ -7,7 +7,7 @@ import { download } from "./handing.js";
 import { chip, dayBox, empty, notice, pager, searchBox, table } from "./parts.js";
 import { choosing, placeLink, roleLink } from "./places.js";
 import { fromAddress } from "./render.js";
-import { counted, moment } from "./words.js";
+import { counted, isDay, moment } from "./words.js";
 
 const TONES = {
   granted: "accent",
@@ -18,7 +18,11 @@ const TONES = {
   dropped: "bad",
 };
 
-const question = (now) => only(now, ["since", "until", "text", "role", "edges"]);
+// The catalog takes a date for its start, but who picks a last day means all of it.
+const question = (now) => ({
+  ...only(now, ["since", "text", "role", "edges"]),
+  until: isDay(now.until) ? `${now.until}T23:59:59.999999Z` : now.until,
+});
 
 export function changesView(signal) {
   const ask = (now) => ({ ...question(now), offset: now.page });
@@ -40,7 +44,7 @@ const heading = (now) =>
         h("a.link", to({ role: null, page: null }), "All roles"),
       ],
     ),
-    searchBox("Filter by dataset", "text", "page"),
+    searchBox("Filter by dataset or field", "text", "page"),
     dayBox("Since", "since", "page"),
     dayBox("Until", "until", "page"),
     h("label.quiet", {}, h("input", { type: "checkbox", ...bound("edges", "page") }), "Edges too"),
@@ -57,10 +61,16 @@ const draw = (page, now) => [
   h(
     "p.quiet.advice",
     {},
-    `${counted(page.total, "change")}. A date means its start, 00:00 UTC. `,
+    `${counted(page.total, "change")}. Days are in UTC, and both are included. `,
     !now.since && page.gaps[0],
   ),
-  page.total ? changeTable(page, { datasets: true }) : empty("Nothing changed"),
+  page.unknown > 0 &&
+    notice(
+      "warn",
+      `${counted(page.unknown, "dataset has", "datasets have")} unknown grants, so this role may have gained more. `,
+      h("a.link", to(only(now, ["role", "text"]), "roles"), "See which"),
+    ),
+  page.total ? changeTable(page, { datasets: true }) : empty("No recorded change matches"),
   pager(page, "page", { "scroll.page": null }),
 ];
 

@@ -4,7 +4,7 @@ import { to } from "./address.js";
 import { h } from "./dom.js";
 import { columns } from "./layout.js";
 import { chip } from "./parts.js";
-import { PICKED, choosing, cleared, idOf, standing } from "./places.js";
+import { LISTS, PICKED, choosing, cleared, idOf, standing } from "./places.js";
 import { connect, sheet } from "./wires.js";
 import { counted, figure, how, jobName } from "./words.js";
 
@@ -14,14 +14,14 @@ const MOST_JOBS = 3;
 const [TITLE, FOLDED] = [-1, -2];
 
 // The first card is the chosen dataset's.
-export function graph({ cards, wires }) {
+export function graph({ cards, wires }, isUnfolded) {
   const isLighting = cards.some(({ rows }) => rows.some((row) => row.picked));
   const pairs = wires.map((wire) => [wire.from[0], wire.to[0]]);
   const column = (numbers) =>
     h(
       "div.column",
       {},
-      numbers.map((n) => card(cards[n], n, isLighting)),
+      numbers.map((n) => card(cards[n], n, isLighting, isUnfolded && n === 0)),
     );
   return h(
     "div.canvas.frame",
@@ -48,7 +48,7 @@ export function wireUp(root, { wires }) {
   if (rows.size) connect(root.querySelector(".wires"), drawn);
 }
 
-function card(shown, number, isLighting) {
+function card(shown, number, isLighting, isUnfolded) {
   const { place, rows, beyond } = shown;
   const isChosen = number === 0;
   const cuts = Object.entries(beyond).filter(([, count]) => count);
@@ -56,7 +56,9 @@ function card(shown, number, isLighting) {
     `div.card.dataset.${shown.physical ? "physical" : "virtual"}${isChosen ? ".chosen" : ""}`,
     { role: "group", "aria-label": place.name, "data-reveal": isChosen && !isLighting },
     title(shown, number),
+    isUnfolded && foldAgain(),
     rows.map((row, n) => field(row, place, isChosen, [number, n])),
+    isUnfolded && foldAgain(),
     shown.folded > 0 && folded(shown, number),
     cuts.map(([direction, count]) => cut(place, direction, count, isChosen)),
   );
@@ -91,7 +93,7 @@ function field(row, place, isOfChosen, position) {
   return h(
     row.lit ? "a.field.lit" : "a.field",
     {
-      ...to({ ...cleared([...PICKED, "up", "down"]), ...(!row.picked && picking) }),
+      ...to({ ...cleared([...PICKED, ...LISTS]), ...(!row.picked && picking) }),
       "aria-current": row.picked && "true",
       "data-reveal": row.picked,
       "data-row": position,
@@ -123,6 +125,8 @@ function folded({ place, folded: count, folded_exposed: exposed }, number) {
     exposed > 0 && chip(`${figure(exposed)} exposed`, "bad"),
   );
 }
+
+const foldAgain = () => h("a.more", to(cleared(["unfolded", "scroll.graph"])), "Fewer fields");
 
 // Where the depth, or the room, ends the graph before the lineage ends.
 function cut(place, direction, count, isChosen) {

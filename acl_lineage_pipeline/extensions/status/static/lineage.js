@@ -4,16 +4,16 @@ import { go, only, query } from "./address.js";
 import { h } from "./dom.js";
 import { follow } from "./follow.js";
 import { graph, wireUp } from "./graph.js";
-import { chip, choice, notice, table } from "./parts.js";
+import { chip, choice, notice, outcomeChip, table } from "./parts.js";
 import { side } from "./paths.js";
-import { DATASET, PICKED, cleared } from "./places.js";
+import { DATASET, LISTS, PICKED, cleared, jobLink } from "./places.js";
 import { render } from "./render.js";
+import { keepClickedInPlace } from "./scroll.js";
 import { DATASETS, withSearch } from "./search.js";
 import { unjoinedName } from "./unjoined.js";
-import { jobName, moment } from "./words.js";
+import { moment } from "./words.js";
 
-const DEPTHS = ["1", "2", "3", "5", "10"];
-const OUTCOMES = { COMPLETE: "good", FAIL: "bad", ABORT: "warn" };
+const DEPTHS = ["1", "2", "3", "5", "10", "all"];
 const MOST_UNJOINED = 3;
 
 export function lineageView(signal) {
@@ -22,13 +22,14 @@ export function lineageView(signal) {
   let redrawWires = () => {};
 
   function after(element, found) {
+    keepClickedInPlace(element);
     (redrawWires = () => wireUp(element, found))();
     render(runs, recentRuns(found.dataset.runs));
   }
 
   function onKey({ key, target }) {
     if (key !== "Escape" || target.matches("input") || !query().field) return;
-    go(cleared([...PICKED, "up", "down"]));
+    go(cleared([...PICKED, ...LISTS]));
   }
 
   addEventListener("resize", () => redrawWires(), { signal });
@@ -40,7 +41,7 @@ export function lineageView(signal) {
 
 function draw(found, now) {
   const depths = DEPTHS.map((depth) => [depth, depth]);
-  const changes = cleared(["up", "down", "scroll.graph"]);
+  const changes = cleared([...LISTS, "scroll.graph"]);
   return [
     heading(
       found,
@@ -48,7 +49,7 @@ function draw(found, now) {
       choice("Depth", "depth", now.depth ?? "3", depths, changes),
     ),
     h("div", {}, warnings(found)),
-    graph(found),
+    graph(found, Boolean(now.unfolded)),
     legend(found),
   ];
 }
@@ -56,9 +57,7 @@ function draw(found, now) {
 function heading({ dataset, cards: [{ place }] }, ...controls) {
   const kind = `${dataset.physical ? "physical" : "virtual"} ${dataset.type}`;
   const sources = dataset.sources.map((source) => `, attached as ${source.alias}`);
-  const ended = place.dropped
-    ? "an earlier life, since dropped"
-    : "as it was before it was redefined";
+  const ended = place.dropped ? "an earlier life, since dropped" : "as it was before it changed";
   return h(
     "div.heading",
     {},
@@ -95,14 +94,15 @@ function legend({ wires, every_wire }) {
     h("span", {}, h("i.direct"), "data"),
     h("span", {}, h("i.masking"), "masks"),
     h("span", {}, h("i.indirect"), "join, filter or sort"),
+    h("span", {}, h("i.tables"), "table-level: columns unknown"),
   );
 }
 
 function recentRuns(runs) {
   const row = (run) => [
     h("time", {}, moment(run.time)),
-    chip(run.outcome, OUTCOMES[run.outcome]),
-    h("code", {}, jobName(run.job, run.producer)),
+    outcomeChip(run.outcome),
+    jobLink(run.job, run.producer, run.job_namespace),
     h("span.quiet", {}, run.run_id),
   ];
   if (!runs.length) return null;

@@ -7,6 +7,7 @@ import { changesView } from "./changes.js";
 import { h, patch } from "./dom.js";
 import { exposuresView } from "./exposures.js";
 import { showHealth, watchHealth } from "./health.js";
+import { jobsView } from "./jobs.js";
 import { focusContent, refreshStops } from "./keyboard.js";
 import { lineageView } from "./lineage.js";
 import { empty } from "./parts.js";
@@ -20,6 +21,7 @@ const VIEWS = new Map([
   ["pipeline", { title: "Pipeline", build: pipelineView }],
   ["tail", { title: "Live tail", build: tailView }],
   ["lineage", { title: "Lineage", build: lineageView, ofCatalog: true }],
+  ["jobs", { title: "Jobs", build: jobsView, ofCatalog: true }],
   ["access", { title: "Access", build: accessView, ofCatalog: true }],
   ["roles", { title: "Roles", build: rolesView, ofCatalog: true }],
   ["exposures", { title: "Exposures", build: exposuresView, ofCatalog: true }],

@@ -2,9 +2,10 @@
 
 import { bound, to } from "./address.js";
 import { h } from "./dom.js";
-import { figure } from "./words.js";
+import { figure, isDay } from "./words.js";
 
 const SIGHT_TONES = { visible: "good", masked: "warn", partly: "accent", unknown: "bad" };
+const OUTCOME_TONES = { COMPLETE: "good", FAIL: "bad", ABORT: "warn" };
 
 export const empty = (title, ...explanation) =>
   h("div.empty", {}, h("strong", {}, title), h("p", {}, explanation));
@@ -15,16 +16,26 @@ export const chip = (text, tone = "plain", title) => h(`span.chip.${tone}`, { ti
 
 export const sightChip = (sight, text = sight) => chip(text, SIGHT_TONES[sight]);
 
+export const outcomeChip = (outcome) => chip(outcome, OUTCOME_TONES[outcome]);
+
 export const doubts = (marked) =>
   ["approximate", "truncated"].filter((doubt) => marked[doubt]).map((text) => chip(text, "warn"));
 
 export const joined = (items, separator) =>
   items.flatMap((item, n) => (n ? [separator, item] : item));
 
+// A word that long may break anywhere, or it would push the other columns out of sight.
+const hasLongWord = (node) =>
+  node instanceof Text ? /\S{25}/.test(node.data) : [...node.childNodes].some(hasLongWord);
+
 // On a narrow screen each row becomes a block whose cells carry their headings, unless it is a `grid`.
 export function table(label, headings, rows, { grid } = {}) {
-  const cell = (content, n) =>
-    content?.tagName === "TH" ? content : h("td", { "data-label": !grid && headings[n] }, content);
+  function cell(content, n) {
+    if (content?.tagName === "TH") return content;
+    const element = h("td", { "data-label": !grid && headings[n] }, content);
+    if (hasLongWord(element)) element.className = "long";
+    return element;
+  }
   return h(
     grid ? "div.table.grid" : "div.table.rows",
     { role: "region", "aria-label": label, "data-arrows": "", "data-scroll": grid },
@@ -94,3 +105,10 @@ export const dayBox = (label, ...binding) =>
     label,
     h("input", { type: "date", max: "2261-12-31", ...bound(...binding) }),
   );
+
+// Says which past moment a view shows, if `on` names one.
+export function asItWas(on) {
+  const time = isDay(on) ? `${on} 00:00 UTC` : on;
+  const back = h("a.link", to({ on: null }), "Show it now");
+  return time && notice("accent", `As it was at ${time}. `, back);
+}

@@ -3,14 +3,16 @@
 import { to } from "./address.js";
 import { h } from "./dom.js";
 import { chip, joined } from "./parts.js";
+import { jobName } from "./words.js";
 
 export const DATASET = ["namespace", "name", "life"];
 export const PICKED = ["field", "in_namespace", "in_name", "in_life"];
+// The offsets of the lists below the graph.
+export const LISTS = ["up", "down", "readers"];
 // These say where a reader is within one dataset.
 const WITHIN = [
   "unfolded",
-  "up",
-  "down",
+  ...LISTS,
   "page",
   "changes",
   "scroll.graph",
@@ -42,6 +44,9 @@ export function placeLink(place, { view = "lineage", changes = {}, look = "place
     more,
   );
 }
+
+export const jobLink = (job, producer, job_namespace) =>
+  h("a.link", to({ job, job_namespace, jobs: job }, "jobs"), h("code", {}, jobName(job, producer)));
 
 export const roleLink = (role) => h("a.role", to({ role }, "roles"), role);
 

@@ -1,10 +1,10 @@
 // One role across datasets.
 
-import { to } from "./address.js";
+import { only, to } from "./address.js";
 import { h } from "./dom.js";
 import { follow } from "./follow.js";
 import { download } from "./handing.js";
-import { empty, pager, searchBox, sightChip, table } from "./parts.js";
+import { asItWas, dayBox, empty, notice, pager, searchBox, sightChip, table } from "./parts.js";
 import { cleared, placeLink } from "./places.js";
 import { fromAddress } from "./render.js";
 import { withSearch } from "./search.js";
@@ -19,12 +19,14 @@ const ROLES = {
   noMatch: "No role matches",
   hasChoice: (now) => now.role,
   isChosen: (role, now) => role === now.role,
-  choose: (role) => ({ role, ...cleared(["page", "scroll.page"]) }),
+  choose: (role) => ({ role, ...cleared(["page", "unknown", "scroll.page"]) }),
   show: (role) => h("code", {}, role),
 };
 
+const question = (now) => only(now, ["role", "text", "on"]);
+
 export function rolesView(signal) {
-  const ask = ({ role, text, page }) => role && { role, text, offset: page };
+  const ask = (now) => now.role && { ...question(now), offset: now.page, unknown: now.unknown };
   return withSearch(
     ROLES,
     [fromAddress(heading, signal), follow("page/role", { ask, draw }, signal)],
@@ -32,44 +34,71 @@ export function rolesView(signal) {
   );
 }
 
-const heading = ({ role }) =>
-  Boolean(role) &&
+const heading = (now) =>
+  Boolean(now.role) &&
   h(
     "div.heading",
     {},
-    h("h2", {}, "Role ", h("code", {}, role)),
+    h("h2", {}, "Role ", h("code", {}, now.role)),
     h(
       "p",
       {},
-      h("a.link", to({ role }, "exposures"), "Its exposures"),
+      h("a.link", to({ role: now.role }, "exposures"), "Its exposures"),
       " · ",
-      h("a.link", to({ role }, "changes"), "Its changes"),
+      h("a.link", to({ role: now.role }, "changes"), "Its changes"),
     ),
-    searchBox("Filter its datasets", "text", "page"),
-    download("role", { role }),
+    searchBox("Filter by dataset or field", "text", "page", "unknown"),
+    dayBox("On", "on", "page", "unknown"),
+    download("role", question(now)),
   );
 
-function draw(page) {
-  if (!page.total) return empty("No dataset of this role matches");
+function draw(page, now) {
+  const inAccess = { view: "access", changes: only(now, ["role", "on"]) };
+  const row = (grant) => [
+    placeLink(grant, inAccess),
+    rights(grant),
+    fields(grant.clear, ([field]) => field),
+    fields(grant.withheld, ([field, sight]) => `${field}: ${sight}`),
+  ];
+  const headings = ["Dataset", "Rights", "In the clear", "Not in the clear"];
   return [
-    h("p.quiet.advice", {}, counted(page.total, "dataset")),
-    table(
-      "Datasets of the role",
-      ["Dataset", "Rights", "Fields", "Not in the clear"],
-      page.items.map(row),
+    asItWas(now.on),
+    h(
+      "div",
+      {},
+      page.gaps.map((gap) => notice("warn", gap)),
     ),
+    page.total ? h("p.quiet.advice", {}, counted(page.total, "dataset")) : noGrant(page, now),
+    page.total > 0 && table("Datasets of the role", headings, page.items.map(row)),
     pager(page, "page", { "scroll.page": null }),
+    page.unknown.total > 0 && unknown(page.unknown, inAccess),
   ];
 }
 
-const row = (grant) => [
-  placeLink(grant, { view: "access" }),
-  rights(grant),
-  Object.entries(grant.counts).map(([sight, count]) =>
-    sightChip(sight, `${figure(count)} ${sight}`),
-  ),
-  [
-    grant.kept.map(([field, sight]) => sightChip(sight, `${field}: ${sight}`)),
-    grant.more_kept > 0 && h("span.quiet", {}, `and ${figure(grant.more_kept)} more`),
-  ],
+function noGrant({ gaps }, now) {
+  if (gaps.length) return empty("Unknown", "The catalog cannot tell what this role was granted.");
+  if (now.text) return empty("No dataset of this role matches");
+  return empty(
+    now.on ? "This role had no grant then" : "This role has no grant now",
+    h("a.link", to({ role: now.role }, "changes"), "See what it was granted, and until when"),
+  );
+}
+
+const fields = ({ items, total }, label) => [
+  items.map((field) => sightChip(field[1], label(field))),
+  total > items.length && h("span.quiet", {}, `and ${figure(total - items.length)} more`),
 ];
+
+function unknown(page, inAccess) {
+  const label = "Datasets whose grants are unknown";
+  return [
+    h("h3", {}, label),
+    h("p.quiet.advice", {}, "No fact says who may see these, so this role may."),
+    table(
+      label,
+      ["Dataset", "Rights"],
+      page.items.map((place) => [placeLink(place, inAccess), sightChip("unknown")]),
+    ),
+    pager(page, "unknown"),
+  ];
+}

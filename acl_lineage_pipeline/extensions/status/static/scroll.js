@@ -1,6 +1,7 @@
 // Scroll positions in the address: the page's, and that of each element with `data-scroll`.
 
 import { note, query } from "./address.js";
+import { on } from "./dom.js";
 
 const SETTLING_MILLISECONDS = 200;
 // Where we last saw or put each. Content that is still loading may keep it short of the address.
@@ -46,6 +47,26 @@ function reveal(subject, scroller) {
       ? 0
       : inner[start] - outer[start] - Math.max(0, (outer[size] - inner[size]) / 2);
   scroller.scrollBy(shift("left", "right", "width"), shift("top", "bottom", "height"));
+}
+
+// A click on a field unfolds and adds cards, so the old scroll position would show another place.
+let clicked = null;
+on("click", "[data-scroll] .field", (element) => {
+  clicked = { key: element.dataset.key, box: element.getBoundingClientRect() };
+});
+
+// Scrolls the element that was last clicked back to where it stood on screen. Only the first
+// drawing after the click does so; from then on the address decides again.
+export function keepClickedInPlace(root) {
+  if (!clicked) return;
+  const { key, box } = clicked;
+  clicked = null;
+  const element = root.querySelector(`[data-scroll] [data-key="${CSS.escape(key)}"]`);
+  if (!element) return;
+  const [scroller, now] = [element.closest("[data-scroll]"), element.getBoundingClientRect()];
+  scroller.scrollBy(now.left - box.left, now.top - box.top);
+  known.set(scroller, position(scroller));
+  note({ [`scroll.${scroller.dataset.scroll}`]: position(scroller) });
 }
 
 history.scrollRestoration = "manual";

@@ -6,14 +6,14 @@ import { h } from "./dom.js";
 import { follow } from "./follow.js";
 import { focusContent } from "./keyboard.js";
 import { chip, pager, searchBox } from "./parts.js";
-import { choosing } from "./places.js";
+import { choosing, jobLink } from "./places.js";
 import { counted } from "./words.js";
 
 // `keys` are those of the address for the text, the offset and the scroller's name.
 export const DATASETS = {
   path: "page/search",
   keys: { text: "search", offset: "list", scroll: "list" },
-  label: "Search datasets and fields",
+  label: "Search datasets, fields and jobs",
   noun: "dataset",
   none: "The catalog is empty. Datasets show here once facts have been sent.",
   noMatch: "No dataset or field matches",
@@ -21,12 +21,21 @@ export const DATASETS = {
   isChosen: ({ namespace, name }, now) =>
     namespace === now.namespace && name === now.name && !now.life,
   choose: choosing,
-  show: ({ namespace, name, field }) => [
+  show: ({ namespace, name, field, dropped }) => [
     h("code", {}, name),
     h("small", {}, namespace),
     Boolean(field) && chip(field, "accent"),
+    Boolean(dropped) && chip("dropped"),
   ],
 };
+
+const matchingJobs = ({ items, total }, text) =>
+  h(
+    "p.jobs",
+    { "data-arrows": "" },
+    h("a.link", to({ jobs: text }, "jobs"), counted(total, "job")),
+    items.map((job) => jobLink(job.name, "", job.namespace)),
+  );
 
 export function withSearch(kind, panel, signal) {
   const { text, offset, scroll } = kind.keys;
@@ -41,6 +50,7 @@ export function withSearch(kind, panel, signal) {
       return h("li", {}, h("a", { ...to(kind.choose(found)), ...state }, kind.show(found)));
     }
     return [
+      page.jobs?.total > 0 && matchingJobs(page.jobs, now[text]),
       h("p.quiet", { role: "status" }, page.total ? counted(page.total, kind.noun) : nothing),
       h("ul", { "data-arrows": "", "data-scroll": scroll }, page.items.map(item)),
       pager(page, offset, { [`scroll.${scroll}`]: null }),
@@ -57,8 +67,9 @@ export function withSearch(kind, panel, signal) {
   async function openBestMatch() {
     // The list may still be that of fewer letters. A failure shows there.
     const { body } = await call(kind.path, { text: box.value }, { signal }).catch(() => ({}));
-    if (!body?.items.length) return;
-    go(kind.choose(body.items[0]));
+    if (body?.items.length) go(kind.choose(body.items[0]));
+    else if (body?.jobs?.total) go({ jobs: box.value }, "jobs");
+    else return;
     focusContent();
   }
 

@@ -1,9 +1,10 @@
 // The latest events sent, newest first.
 
+import { query } from "./address.js";
 import { call, poll } from "./api.js";
 import { h, patch } from "./dom.js";
 import { refreshStops } from "./keyboard.js";
-import { chip, empty, notice } from "./parts.js";
+import { chip, empty, notice, searchBox } from "./parts.js";
 import { clock, counted } from "./words.js";
 
 const MOST_ROWS = 200;
@@ -12,11 +13,13 @@ const TONES = { RUN_COMPLETE: "good", RUN_FAIL: "bad", RUN_ABORT: "warn", DATASE
 
 export function tailView(signal) {
   const list = h("div.events.card", { "data-arrows": "" });
-  const [total, above] = [h("p.quiet"), h("div.pinned")];
+  const [total, above, pinned] = [h("p.quiet"), h("div"), h("div.pinned")];
   const button = h("button", { click: () => setPaused(!paused) });
   let [paused, failure] = [false, null];
   // The service's `series` and `count`: as of the rows on screen, and as of its last answer.
   let [shown, latest] = [null, null];
+  // New rows would move the one that the reader is about to click.
+  const isPointedAt = () => matchMedia("(hover)").matches && list.matches(":hover");
 
   function setPaused(value) {
     paused = value;
@@ -34,17 +37,22 @@ export function tailView(signal) {
       shown?.count > 0 &&
         `${counted(shown.count, "event")} sent; open one to see it as OpenLineage`,
     );
+    const isWaiting = isPointedAt() && (!isSameSeries || latest.count !== shown.count);
+    const why = paused ? "Paused. " : isWaiting && "Waiting while you point at the list. ";
+    patch(pinned, why && notice("warn", h("b", {}, why), since));
     patch(
       above,
-      paused && notice("warn", h("b", {}, "Paused. "), since),
       failure && h("div.behind", {}, notice("warn", `This may be out of date: ${failure}.`)),
       shown?.count === 0 && empty("Nothing has been sent yet", "Events show here as they leave."),
+      shown?.count > 0 &&
+        !list.children.length &&
+        empty("No recent event matches", `The service keeps only the last ${MOST_ROWS}.`),
     );
   }
 
-  function add({ series, count, events }) {
-    if (series !== shown?.series) list.replaceChildren();
-    shown = { series, count };
+  function add({ series, count, events }, text) {
+    if (series !== shown?.series || text !== shown.text) list.replaceChildren();
+    shown = { series, count, text };
     // An open row would slide away while it is read.
     list.prepend(...events.reverse().map((event) => row(event, () => setPaused(true))));
     let characters = 0;
@@ -56,13 +64,16 @@ export function tailView(signal) {
   }
 
   async function step() {
-    const countOnly = paused;
-    const question = shown ? { series: shown.series, after: shown.count } : {};
+    const text = query().text ?? "";
+    const goesOn = text === shown?.text;
+    const isHeld = () => goesOn && (paused || isPointedAt());
+    const countOnly = isHeld();
+    const question = goesOn ? { text, series: shown.series, after: shown.count } : { text };
     try {
       const asked = countOnly ? { after: Number.MAX_SAFE_INTEGER } : question;
       latest = (await call("page/tail", asked, { signal })).body;
       failure = null;
-      if (!paused && !countOnly) add(latest);
+      if (!isHeld() && !countOnly) add(latest, text);
     } catch (error) {
       failure = error.message;
     }
@@ -71,7 +82,9 @@ export function tailView(signal) {
 
   describe();
   poll(step, signal);
-  return [h("div.heading", {}, h("h2", {}, "Outgoing events"), total, button), above, list];
+  const filter = searchBox("Filter the events", "text");
+  const heading = h("div.heading", {}, h("h2", {}, "Outgoing events"), total, filter, button);
+  return [heading, above, list, pinned];
 }
 
 function row(event, onOpen) {
@@ -83,12 +96,21 @@ function row(event, onOpen) {
     h("span", {}, chip(event.event_type, TONES[event.event_type])),
     h("code", {}, event.dataset),
     h("span.quiet", {}, event.job),
-    h("span", {}, `→ ${event.exporter}`),
+    h("span", {}, `→ ${event.exporter}`, event.renamed.length > 0 && [" ", chip("other name")]),
   );
   function toggle({ target }) {
     if (!target.open) return;
-    body.textContent ||= JSON.stringify(JSON.parse(event.json), null, 2);
+    body.textContent ||= event.json;
     onOpen();
   }
-  return h("details", { toggle, "data-size": event.json.length }, summary, body);
+  const details = h("details", { toggle, "data-size": event.json.length }, summary);
+  if (event.reshaped) details.append(howItWasWritten(event));
+  details.append(body);
+  return details;
+}
+
+function howItWasWritten({ exporter, renamed }) {
+  const pair = ([ours, theirs]) => [" ", h("code", {}, ours), " is ", h("code", {}, theirs), "."];
+  const sentence = `This is the fact before ${exporter} wrote it in its backend's own form.`;
+  return h("p.quiet", {}, sentence, renamed.length > 0 && " There", renamed.map(pair));
 }

@@ -4,6 +4,7 @@ const EDGE_WORDS = new Map([
   ["IDENTITY", "copy"],
   ["AGGREGATION", "aggregate"],
   ["GROUP_BY", "grouping"],
+  ["", "table-level lineage"],
 ]);
 
 export const figure = (number) => Number(number ?? 0).toLocaleString("en");
@@ -14,6 +15,8 @@ export const counted = (number, noun, plural = `${noun}s`) =>
 // Of an ISO 8601 time in UTC.
 export const moment = (time) => `${time.slice(0, 19).replace("T", " ")} UTC`;
 
+export const isDay = (time) => /^\d{4}-\d\d-\d\d$/.test(time);
+
 export const clock = (milliseconds) => new Date(milliseconds).toISOString().slice(11, 19);
 
 export const fullName = ({ name, field }) => (field ? `${name}.${field}` : name);
@@ -21,7 +24,8 @@ export const fullName = ({ name, field }) => (field ? `${name}.${field}` : name)
 export const jobName = (job, producer) => (producer ? `${job} (${producer})` : job);
 
 export function how(step) {
-  const word = EDGE_WORDS.get(step.subtype) ?? (step.subtype || step.type || "read").toLowerCase();
+  const kind = step.subtype || step.type;
+  const word = EDGE_WORDS.get(kind) ?? kind.toLowerCase();
   const maker = step.job === null ? "definition" : `job ${jobName(step.job, step.producer)}`;
   return `${step.storage ? "stored" : word}${step.masking ? " (masks)" : ""} by ${maker}`;
 }

@@ -53,8 +53,8 @@ def part(page, label):
     return page.locator(".part").filter(has=page.get_by_role("region", name=label, exact=True))
 
 
-def downloaded(page):
+def downloaded(page, within=None):
     with page.expect_download() as download:
-        page.get_by_role("button", name="Download CSV").click()
-    with open(download.value.path(), newline="", encoding="utf-8") as file:
+        (within or page).get_by_role("button", name="Download CSV").click()
+    with open(download.value.path(), newline="", encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))

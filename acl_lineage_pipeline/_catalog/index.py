@@ -1,0 +1,93 @@
+"""Keeps the tables by which datasets are found: by name, by address, by role and by job."""
+
+import re
+import sqlite3
+from collections.abc import Set
+from urllib.parse import unquote
+
+from .._model import DatasetState
+from .._model.columns import Columns
+
+_NAME_IN_FIELDS = 200
+_SEPARATORS = re.compile(r"[/:\s]+")
+
+
+def address_of(text: str) -> str:
+    """Spell a URL, or a namespace with a name, in the one way in which they are compared.
+
+    `S3://lake/raw%20data/` and `s3://lake raw data` both become `s3/lake/raw/data`.
+    """
+    return _SEPARATORS.sub("/", unquote(text).casefold()).strip("/")
+
+
+def has_unknown_grants(state: DatasetState) -> bool:
+    """Whether roles might read this dataset, and no fact has said which.
+
+    A physical table has no grants, and a function that nobody defined holds no data.
+    """
+    is_function = state.type in ("FUNCTION", "TABLE_FUNCTION") and not state.defined_by
+    return state.grants is None and not (state.physical or state.status == "dropped" or is_function)
+
+
+def index_dataset(
+    database: sqlite3.Connection, subject: str, old: DatasetState | None, new: DatasetState | None
+) -> None:
+    """Update a dataset's rows for its change from `old` to `new`. `None` is no record."""
+
+    def update(
+        table: str, columns: str, before: Set[tuple[object, ...]], after: Set[tuple[object, ...]]
+    ) -> None:
+        values = ", ".join("?" * (columns.count(",") + 2))
+        delete = f"DELETE FROM {table} WHERE (subject, {columns}) = ({values})"
+        database.executemany(delete, [(subject, *row) for row in before - after])
+        insert = f"REPLACE INTO {table} (subject, {columns}) VALUES ({values})"
+        database.executemany(insert, [(subject, *row) for row in after - before])
+
+    if not (old and new and old.writes is new.writes):
+        update("writers", "job_namespace, job", _writers(old), _writers(new))
+    before, after = _roles(old), _roles(new)
+    if old and new and _searched(old) == _searched(new) and before == after:
+        return
+    update("roles", "role, granted", before.items(), after.items())
+    update("addresses", "address", _addresses(old), _addresses(new))
+    if new is None:
+        database.execute("DELETE FROM names WHERE subject = ?", (subject,))
+        return
+    name = new.shown_id[1][-_NAME_IN_FIELDS:]
+    fields = "".join(f"\n{name}.{path}" for path in Columns(new.columns).by_path)
+    database.execute(
+        "REPLACE INTO names VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (subject, *_listing(new), sum(after.values()), f"{fields}\n".casefold()),
+    )
+
+
+def _searched(state: DatasetState) -> tuple[object, ...]:
+    return _listing(state), state.columns, state.symlinks
+
+
+def _addresses(state: DatasetState | None) -> set[tuple[str]]:
+    if state is None:
+        return set()
+    names = [state.shown_id, *((link.namespace, link.name) for link in state.symlinks)]
+    return {(address_of("/".join(name)),) for name in names}
+
+
+def _writers(state: DatasetState | None) -> set[tuple[str, str]]:
+    jobs = (write.job for write in (state.writes if state else ()))
+    return {(job.namespace, job.name) for job in jobs if job and job.name}
+
+
+def _listing(state: DatasetState) -> tuple[object, ...]:
+    namespace, name = state.shown_id
+    return (
+        *(namespace, name, name.casefold(), state.type, state.physical),
+        *(state.status == "dropped", state.named_by_node, has_unknown_grants(state)),
+    )
+
+
+def _roles(state: DatasetState | None) -> dict[str, bool]:
+    """Whether each has a grant, or is only one from which a field stays withheld."""
+    if state is None:
+        return {}
+    remembered = {role: False for entry in state.withheld for role in entry.roles}
+    return remembered | {grant.role: True for grant in state.grants or ()}
