@@ -10,7 +10,7 @@ from cachetools import LRUCache
 
 from .._model.datasets import split_name
 from .._model.names import fold_case, quoted
-from ..facts import Dataset, DatasetId, Derivation, Edge, Fact, Field
+from ..facts import TABLE_EDGE, Dataset, DatasetId, Derivation, Edge, Fact, Field
 from . import lineage as tracing
 from .dialects import dialect_of
 from .lineage import Column, Kind, Lineage, Name, Script, Table, Value, Write
@@ -222,7 +222,7 @@ class _Rewriter:
         self._is_exact &= is_closed and not relation.rows.doubts
         self._is_exact &= not any(column.value.doubts for column in columns.values())
         fields = self._fields(output, columns)
-        if _is_engine(fact):
+        if _is_engine(fact) or output.explicit_lineage:
             told = {fold_case(edge.target_field) for edge in stated}
             ours = {k: c for k, c in columns.items() if k not in told and not c.value.doubts}
             edges = self._annotated(index, write)
@@ -250,7 +250,12 @@ class _Rewriter:
             reads_known=self._lineage.reads_known,
         )
         schema = fields if all_columns else _distinct((*output.schema, *fields))
-        self._datasets[index] = attrs.evolve(output, schema=schema, derivation=derivation)
+        self._datasets[index] = attrs.evolve(
+            output,
+            schema=schema,
+            derivation=derivation,
+            partial_schema=output.partial_schema and not all_columns,
+        )
         return edges
 
     def _columns(self, output: Dataset, write: Write) -> tuple[dict[str, Column], Value]:
@@ -333,15 +338,17 @@ class _Rewriter:
             return source, fold_case(edge.source_field), fold_case(edge.target_field)
 
         repeated = set(map(ends, ours))
+        read = {self._named[number].id for number in self._lineage.read}
         for edge in stated:
             column = columns.get(fold_case(edge.target_field))
-            if ends(edge) in repeated:
+            if ends(edge) in repeated and edge.type != TABLE_EDGE:
                 continue
             if _is_guess(self._fact) and edge.target_field:
                 is_replaced = UNRESOLVED not in column.value.doubts if column else is_closed
-                real = self._all_columns.get(self._datasets[edge.source].id)
+                source = self._datasets[edge.source].id
+                real = self._all_columns.get(source)
                 is_no_column = real is not None and _column_in(edge.source_field) not in real
-                is_no_table = self._lineage.reads_known and edge.source not in self._inputs
+                is_no_table = self._lineage.reads_known and source not in read
                 if is_replaced or is_no_column or is_no_table or edge.source_field == "*":
                     continue
             yield edge

@@ -1,6 +1,6 @@
-"""A lexer of DuckDB's dialect that keeps everything but constants and comments.
+"""Removes the constants and comments from SQL in DuckDB's dialect, which is also PostgreSQL's.
 
-It is written here because importing DuckDB for its tokenizer would cost more memory and
+The lexer is our own because importing DuckDB for its tokenizer would cost more memory and
 start-up time than the rest of the pipeline. The tests hold it to that tokenizer.
 Every quantifier is possessive, so time is linear in the text.
 """
@@ -8,8 +8,6 @@ Every quantifier is possessive, so time is linear in the text.
 import re
 
 from .values import without_value_names
-
-__all__ = ["normalize"]
 
 # DuckDB turns these into spaces before it parses, though its tokenizer takes them for letters.
 _UNICODE_SPACES = r"\u00a0\u2000-\u200f\u202f\u205f\u2060\u3000\ufeff"
@@ -24,12 +22,15 @@ _PLAIN_STRING = r"(?:'[^']*+')++"
 _ESCAPE_STRING = r"(?:'(?:[^'\\]++|\\.)*+')++"
 _DECIMAL = r"\.?[0-9](?:[0-9.]++|_[0-9]|[eE][-+]?[0-9])*+(?![eE][-+])"
 
+# DuckDB 2 quotes a name with backticks, and DuckDB 1 takes them for operators. So between two of
+# them we accept only what both would leave as it is.
 _KEPT = re.compile(
     rf"""(?:
         [ \t-\r!#%&()*+,:;<=>@\[\\\]^{{|}}~]++
       | (?![eE]'|{_STRING_PREFIX}'){_WORD_START}{_WORD_PART}*+
       | \.(?![0-9]) | -(?!-) | /(?!\*)
-      | "[^"]*+" | `[^`]*+`
+      | (?<!{_WORD_PART})(?:"[^"]*+")++(?!{_WORD_PART})
+      | (?<!{_WORD_PART})`/?{_WORD_START}(?:{_WORD_PART}|[./]{_WORD_START})*+`(?!{_WORD_PART})
       | [$?][0-9]++(?!{_WORD_PART})
       | (?!{_DOLLAR_TAG})[$?](?![0-9])
     )*+""",
@@ -52,15 +53,43 @@ _CONTINUATION = re.compile(
     rf"(?:[ \t-\r{_UNICODE_SPACES}]++|--[^\n\r]*+)*+({_PLAIN_STRING})"
 )
 _COMMENT_MARK = re.compile(r"/\*|\*/")
+_WORD_CHARACTER = re.compile(_WORD_PART)
+_BEFORE_A_STRING = re.compile(
+    r"(?<!\w)(?:date|time|timestamp|timestamptz|interval|select|like|in|and|or|when|then|else)\Z",
+    re.IGNORECASE,
+)
+_QUOTED_NAME = re.compile(r"""(?:"[^"]*+")++|(?:`[^`]*+`)++""")
+_HOLDS_A_CONSTANT = re.compile(r"(?<!\w)'[^']*+'(?!\w)|\A.\(.*\d", re.DOTALL)
 
 
 def normalize(sql: str) -> str | None:
-    """Turn every value into `?` and remove comments. Text with neither is returned itself.
+    """Turn every value in a statement into `?`, and remove its comments.
 
-    `None` if the text has no single reading: then no part of it is known to be free of constants.
+    Text with neither is returned itself. Returns `None` if the text can be read in more than one
+    way, since no part of it is then known to be free of constants.
     """
     text = _without_constants(sql)
-    return text and without_value_names(text)
+    return text and without_value_names(without_constants_in_names(text))
+
+
+def has_stray_quote(sql: str, start: int, end: int) -> bool:
+    """Tell whether a word touches the quoted text `sql[start:end]`.
+
+    That is the mark of a missing or an extra quote, as in `name = 'O'Brien' AND x = 'D'Arcy'`.
+    What was meant as a value then looks like a name.
+    """
+    if _WORD_CHARACTER.match(sql, end):
+        return True
+    touches = start > 0 and _WORD_CHARACTER.match(sql, start - 1)
+    return bool(touches and not _BEFORE_A_STRING.search(sql, max(0, start - 12), start))
+
+
+def without_constants_in_names(sql: str) -> str:
+    """Replace each quoted name that holds a constant, such as `"(ssn = '123')"`, with `?`."""
+    if "'" not in sql and '"(' not in sql:
+        return sql
+    text = _QUOTED_NAME.sub(lambda name: "?" if _HOLDS_A_CONSTANT.search(name[0]) else name[0], sql)
+    return sql if text == sql else text
 
 
 def _without_constants(sql: str) -> str | None:
@@ -89,6 +118,7 @@ def _end_of_kept(sql: str, position: int) -> int:
 
 
 def _end_of(token: re.Match[str]) -> int | None:
+    """Return where a constant or a comment really ends, or `None` if that is in doubt."""
     sql, end = token.string, token.end()
     match token.lastgroup:
         case "string" | "escape_string":
@@ -97,6 +127,8 @@ def _end_of(token: re.Match[str]) -> int | None:
                 if token.lastgroup == "escape_string" and "\\'" in continued[1]:
                     return None
                 end = continued.end()
+            if has_stray_quote(sql, token.start(), end):
+                return None
         case "dollar_tag":
             closing = sql.find(token[0], end)
             if closing < 0:

@@ -20,7 +20,7 @@ _EXTENSIONS = (
     "csv|tsv|parquet|json|jsonl|ndjson|geojson|gz|zst|xlsx?|avro|arrows?|orc|lance|vortex"
     "|db|ddb|duckdb|sqlite3?|shp|gpkg|fgb|pbf"
 )
-_FILE = re.compile(rf"""[/\\?*]|\.[\s"`]*+(?:{_EXTENSIONS})["`]?\Z""")
+_FILE = re.compile(rf"""[/\\?*]|\.[\s"`]*+(?:{_EXTENSIONS})["`]?\Z|\A"[^".]*+\.[^"]*+"\Z""")
 
 # Most statements need no closer look, and these two tell so from their lower-case text.
 _PLAIN_START = re.compile(r"\s*+(?:select|insert|update|delete|merge|with|from|create table)\b")
@@ -54,7 +54,7 @@ _COMMAND_WORDS = frozenset(
 class _Inside(enum.Enum):
     QUERY = enum.auto()
     ARGUMENTS = enum.auto()
-    """Of a table function: values, and the names of parameters."""
+    """The arguments of a table function: values, and the names of parameters."""
     OPTIONS = enum.auto()
     PIVOT_VALUES = enum.auto()
     VALUES = enum.auto()
@@ -62,7 +62,7 @@ class _Inside(enum.Enum):
 
 @attrs.define
 class _Brackets:
-    """What is known at one depth of brackets."""
+    """Which kind of clause is being read, at one depth of brackets."""
 
     inside: _Inside = _Inside.QUERY
     opened_by: str = ""
@@ -76,7 +76,7 @@ class _Brackets:
 
 
 def without_value_names(sql: str) -> str:
-    """`sql`, which has no constants or comments left, with `?` for each name that is a value."""
+    """Replace each name that DuckDB takes for a value with `?`. `sql` has no constants left."""
     result = _cached(sql) if len(sql) <= _MAX_CACHED_LENGTH else _hide_values(sql)
     return sql if result == sql else result
 
@@ -98,6 +98,7 @@ _cached = functools.lru_cache(maxsize=512)(_hide_values)
 
 
 def _is_plain(lowered: str) -> bool:
+    """Tell quickly whether a statement is of the usual kind, in which no name can be a value."""
     if not _PLAIN_START.match(lowered) or _SUSPECT.search(lowered):
         return False
     if "pivot" in lowered or "copy" in lowered:
@@ -120,7 +121,7 @@ def _statements(sql: str) -> Iterator[list[re.Match[str]]]:
 
 
 class _Statement:
-    """One statement's tokens. `values` are the indices of the names among them that are values."""
+    """Reads one statement's tokens, and collects in `values` the indices of those to hide."""
 
     def __init__(self, tokens: Sequence[re.Match[str]]) -> None:
         self.values: set[int] = set()
@@ -131,7 +132,7 @@ class _Statement:
         self._read_command(self._start())
 
     def _start(self) -> int:
-        """Where the statement proper begins, behind EXPLAIN or PREPARE."""
+        """Return the index at which the statement proper begins, after EXPLAIN or PREPARE."""
         words, start = self._words, 0
         while True:
             if words[start] == "prepare" and words[start + 2] == "as":
@@ -163,7 +164,7 @@ class _Statement:
             self._read(0, self._end, _Inside.QUERY)
 
     def _find(self, wanted: Sequence[str], start: int) -> int:
-        """The first of these words outside any further brackets, or else the end."""
+        """Return the index of the first of these words outside further brackets, or the end."""
         depth = 0
         for index in range(start, self._end):
             word = self._words[index]
@@ -173,6 +174,7 @@ class _Statement:
         return self._end
 
     def _read_target_and_options(self, start: int) -> None:
+        """Hide the path and the options' values in a command such as ATTACH or COPY."""
         words, index = self._words, start
         while index < self._end:
             if words[index] == "(":
@@ -187,6 +189,7 @@ class _Statement:
             index += 1
 
     def _read(self, start: int, end: int, inside: _Inside) -> None:
+        """Find the values in a range of tokens, which begins in a clause of the given kind."""
         stack = [_Brackets(inside)]
         for index in range(start, end):
             word, here = self._words[index], stack[-1]
@@ -201,6 +204,7 @@ class _Statement:
                 self.values.add(index)
 
     def _open(self, index: int, outer: _Brackets) -> _Brackets:
+        """Decide which kind of clause the bracket at `index` opens."""
         before, bracket, after = self._words[index - 1], self._words[index], self._words[index + 1]
         at_table, outer.table_is_next = outer.table_is_next, False
         if bracket == "(" and after in _QUERY_STARTS:
@@ -234,6 +238,7 @@ class _Statement:
         )
 
     def _follow_query(self, index: int, here: _Brackets) -> None:
+        """Take one token of a query: note which clause it starts, and hide it if it is a file."""
         before, word, after = self._words[index - 1], self._words[index], self._words[index + 1]
         at_table, here.table_is_next = here.table_is_next, False
         is_copied_file = before == "copy" and self._is_name[index] and _FILE.search(word)
@@ -269,7 +274,7 @@ class _Statement:
                 self.values.add(index)
 
     def _is_label(self, index: int) -> bool:
-        """UNPIVOT writes the alias of a column into its rows."""
+        """Tell whether a name is a column's alias in UNPIVOT, which writes it into the rows."""
         before, word = self._words[index - 1], self._words[index]
         if not self._is_name[index] or word in ("as", "into") or word in _CLAUSES:
             return False
@@ -277,7 +282,7 @@ class _Statement:
         return follows_column or self._words[index + 1] == ":"
 
     def _is_syntax(self, index: int, inside: _Inside) -> bool:
-        """Whether a name in the midst of values is something else."""
+        """Tell whether a name among values is a keyword, a function or a parameter instead."""
         before, word, after = self._words[index - 1], self._words[index], self._words[index + 1]
         if word in _KEYWORDS or before == "::" or after == ":=" or (word, after) == ("map", "{"):
             return True

@@ -1,4 +1,4 @@
-"""Constants in schemas: in the name that DuckDB gives an unaliased expression, and in types."""
+"""Removes the constants in types, and in the names that DuckDB gives unaliased expressions."""
 
 import re
 from collections import defaultdict
@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 
-from acl_lineage_pipeline._cache import Cache
 from acl_lineage_pipeline._model.datasets import parse_type
 from acl_lineage_pipeline._processing.details import column_paths, with_column_paths
 from acl_lineage_pipeline._sql.lexer import normalize
-from acl_lineage_pipeline.facts import Dataset, Fact, Field
+from acl_lineage_pipeline.facts import Dataset, Derivation, Fact, Field
+
+from ._numbering import Numbering
 
 _MAX_KNOWN_CLEAN = 20_000
 _MAX_KNOWN_LENGTH = 128
-_MAX_NUMBERED = 50_000
 
 # How DuckDB prints an expression, and how people do not name a column.
 _EXPRESSION = re.compile(
@@ -38,7 +38,7 @@ def _name_without_constants(name: str) -> str:
 
 
 def _type_without_constants(text: str) -> str:
-    """Numbers stay: in a type they are sizes."""
+    """Replace the strings in a type with `?`. Its numbers are sizes, and stay."""
     if "\\" in text and "'" in text:  # another database's escapes
         return text[: text.index("'")] + "?)"
 
@@ -55,21 +55,15 @@ def _quoted(name: str) -> str:
 
 
 class ColumnCleaner:
-    """Takes the constants out of a fact's schemas, edges and tags.
-
-    Columns that end up alike are numbered in the order of their schema. A hash would tell them
-    apart too, but would give away a short constant. The numbers are remembered, in memory only,
-    for later facts that list just some of the columns.
-    """
+    """Takes the constants out of the column names and types in a fact."""
 
     def __init__(self) -> None:
+        self.numbering = Numbering()
         self._clean_names = {""}
         self._clean_types = {""}
-        self._numbered: Cache[tuple[str, str, str], dict[str, str]] = Cache(
-            _MAX_NUMBERED, ttl=float("inf")
-        )
 
     def clean(self, fact: Fact) -> Fact:
+        """Return the fact with clean names and types, or the same object if it had no constant."""
         if self._is_known_clean(fact):
             return fact
         paths: dict[int, list[str]] = defaultdict(list)
@@ -98,7 +92,7 @@ class ColumnCleaner:
         return fact.replace(datasets=tuple(datasets), edges=tuple(edges))
 
     def _is_known_clean(self, fact: Fact) -> bool:
-        """The hot path: one look-up in a set for each name and type."""
+        """Tell whether no name or type has a constant, mostly by one look-up in a set for each."""
         names, types = self._clean_names, self._clean_types
         schemas = []
         for dataset in fact.datasets:
@@ -137,7 +131,7 @@ class ColumnCleaner:
     def _dataset(
         self, dataset: Dataset, edge_paths: list[str], is_output: bool
     ) -> tuple[Dataset, dict[str, str]]:
-        """The clean dataset, and what each path into it has become."""
+        """Return the dataset without constants, and what each path into it has become."""
         listed = list(_names_in(dataset.schema))
         known_paths = {old for old, _ in _paths_in(dataset.schema, {}, "", "")}
         described = column_paths(dataset.details) if dataset.details else ()
@@ -156,7 +150,11 @@ class ColumnCleaner:
         tags = tuple(attrs.evolve(tag, field=known[tag.field]) for tag in dataset.tags)
         details = dataset.details and with_column_paths(dataset.details, known)
         schema = _schema(dataset.schema, names)
-        return attrs.evolve(dataset, schema=schema, tags=tags, details=details), known
+        derivation = dataset.derivation and _derivation(dataset.derivation, names)
+        clean = attrs.evolve(
+            dataset, schema=schema, tags=tags, details=details, derivation=derivation
+        )
+        return clean, known
 
     def _new_names(self, dataset: Dataset, old: list[str], is_written: bool) -> dict[str, str]:
         names = {name: _name_without_constants(name) for name in dict.fromkeys(old)}
@@ -166,30 +164,28 @@ class ColumnCleaner:
             if name != new:
                 alike[new].append(name)
         for plain, group in alike.items():
-            key = (dataset.namespace, dataset.name.lower(), plain)
-            numbered = self._numbered.get(key) or {}
-            is_changed = is_written and not numbered.keys() >= set(group)
-            if is_changed or not taken.isdisjoint(numbered.values()):
-                numbered = {}
-            taken.update(numbered.values())
-            free = _free_names(plain, taken)
-            for name in group:
-                names[name] = numbered[name] = numbered.get(name) or next(free)
-            taken.update(numbered.values())
-            self._numbered.put(key, numbered, sum(1 + len(name) // 256 for name in numbered))
+            names |= self.numbering.names(dataset, plain, group, taken, is_written=is_written)
         return names
 
 
-def _free_names(plain: str, taken: set[str]) -> Iterator[str]:
-    number = 1
-    while True:
-        name = plain if number == 1 else f"{plain}_{number}"
-        if name not in taken:
-            yield name
-        number += 1
+def _derivation(derivation: Derivation, names: dict[str, str]) -> Derivation:
+    def renamed(columns: Iterable[str]) -> tuple[str, ...]:
+        return tuple(names.get(name) or _name_without_constants(name) for name in columns)
+
+    columns, functions = (
+        [c for c, _ in derivation.exact_but_for],
+        [f for _, f in derivation.exact_but_for],
+    )
+    return attrs.evolve(
+        derivation,
+        exact=renamed(derivation.exact),
+        exact_but_for=tuple(zip(renamed(columns), functions, strict=True)),
+        written=derivation.written and renamed(derivation.written),
+    )
 
 
 def _remember(known: set[str], text: str) -> bool:
+    """Add a text to a bounded set of those that are clean. It always returns true."""
     if len(known) >= _MAX_KNOWN_CLEAN:
         known.clear()
     if len(text) <= _MAX_KNOWN_LENGTH:

@@ -1,21 +1,26 @@
 """Keeps the values in a statement from leaving."""
 
+import asyncio
+import re
 from collections.abc import Sequence
 from typing import Literal
 
 import attrs
+from cachetools import FIFOCache
 
 from acl_lineage_pipeline._processing.processors import Remover
+from acl_lineage_pipeline._sql.dialects import dialect_of
 from acl_lineage_pipeline._sql.lexer import normalize
 from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.facts import Fact
 from acl_lineage_pipeline.settings import setting
 
 from ._columns import ColumnCleaner
-from ._dialects import is_readable
 
 _MAX_CACHED = 1024
 _MAX_CACHED_LENGTH = 2048
+_PYTHON = re.compile(r"^def \w++\(", re.MULTILINE)
+_LONE_QUOTED_NAME = re.compile(r'(?<!\.)((?:"[^"]*+")++)(?!\.)|(?:"[^"]*+")++')
 
 
 @attrs.frozen(kw_only=True)
@@ -37,12 +42,25 @@ class SqlProcessor(Remover[SqlConfig]):
 
     def __init__(self, config: SqlConfig, context: Context) -> None:
         super().__init__(config, context)
-        self._columns: ColumnCleaner = context.memory.setdefault("columns", ColumnCleaner())
+        self._columns: ColumnCleaner = context.memory.get("columns") or ColumnCleaner()
         self._keeps_raw_event = config.keep_relayed or config.mode == "keep"
-        self._recent: dict[str, str] = {}
+        self._normalized: FIFOCache[tuple[str, str], str] = FIFOCache(_MAX_CACHED)
+        self._saving: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         self.context.counters["unreadable"] += 0  # shown from the start
+        if (state := self.context.state) is not None:
+            if "columns" not in self.context.memory:
+                await self._columns.numbering.load(state)
+            self._saving = asyncio.create_task(self._columns.numbering.keep_saving(state))
+        self.context.memory["columns"] = self._columns
+
+    async def shutdown(self) -> None:
+        saving, self._saving = self._saving, None
+        if saving and self.context.state is not None:
+            saving.cancel()
+            await asyncio.wait([saving])
+            await self._columns.numbering.save(self.context.state)
 
     def process(self, fact: Fact) -> Fact:
         if self.config.mode == "keep":
@@ -59,19 +77,27 @@ class SqlProcessor(Remover[SqlConfig]):
         return self._columns.clean(fact if sql == fact.sql else _with_sql(fact, sql))
 
     def _statement(self, fact: Fact) -> str | None:
-        """What may leave of it; `None` if it cannot be read."""
+        """Return the part of the fact's SQL that may leave, or `None` if it cannot be read."""
         if self.config.mode == "drop":
             return ""
-        if fact.dialect != "duckdb" and not is_readable(fact):
-            return None
-        if known := self._recent.get(fact.sql):
-            return known
-        sql = normalize(fact.sql)
-        if sql and len(fact.sql) <= _MAX_CACHED_LENGTH:
-            if len(self._recent) >= _MAX_CACHED:
-                self._recent.clear()
-            self._recent[fact.sql] = sql
+        key = fact.sql, "duckdb" if fact.dialect == "duckdb" else dialect_of(fact)
+        sql = self._normalized.get(key)
+        if sql is None and (sql := _normalize(*key)) and len(fact.sql) <= _MAX_CACHED_LENGTH:
+            self._normalized[key] = sql
+        if sql and fact.event_type == "RUN_FAIL" and fact.origin is None:
+            # `email = "a@example.com"` names a column, and may be why the statement failed.
+            return _LONE_QUOTED_NAME.sub(lambda name: "?" if name[1] else name[0], sql)
         return sql
+
+
+def _normalize(sql: str, dialect: str) -> str | None:
+    if "def " in sql and _PYTHON.search(sql):  # dbt sends a Python model's code as its SQL
+        return None
+    if dialect in ("duckdb", "postgres"):
+        return normalize(sql)
+    from acl_lineage_pipeline._sql import other_dialects  # sqlglot is slow to load
+
+    return other_dialects.normalize(sql, dialect)
 
 
 def _with_sql(fact: Fact, sql: str | None) -> Fact:

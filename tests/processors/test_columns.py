@@ -1,7 +1,11 @@
 """What `sql` does to the names and types of columns."""
 
+import asyncio
+import logging
+
 import pytest
 
+from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.facts import Field, Tag
 from acl_lineage_pipeline.processors.sql import SqlProcessor
 from acl_lineage_pipeline.testing import dataset, definition, write
@@ -23,6 +27,31 @@ def test_columns_that_become_alike_stay_apart_here_and_in_later_facts():
     assert processor.process(defined) is defined
     copied = processor.process(write(dataset("c.s.t", "a"), {"a": (view, SECOND)}))
     assert copied.edges[0].source_field == "(ssn = ?)_2"
+
+
+def test_columns_that_become_alike_stay_apart_across_a_restart_and_no_constant_is_stored():
+    class State(dict):
+        async def get(self, key):
+            return super().get(key)
+
+        async def put(self, key, value):
+            self[key] = value
+
+    async def life(fact):
+        context = Context(id="sql", host=None, logger=logging.getLogger("test"), state=state)
+        processor = SqlProcessor(SqlProcessor.Config(), context)
+        await processor.start()
+        result = processor.process(fact)
+        await processor.shutdown()
+        return result
+
+    state = State()
+    asyncio.run(life(definition(dataset("c.s.v", FIRST, SECOND))))
+    for name, expected in [(SECOND, "(ssn = ?)_2"), (FIRST, "(ssn = ?)")]:
+        copy = write(dataset("c.s.t", "a"), {"a": (dataset("c.s.v", name), name)})
+        assert asyncio.run(life(copy)).edges[0].source_field == expected
+    (stored,) = state.values()
+    assert not any(secret in stored for secret in (b"123-45", b"987-65", b"c.s.v"))
 
 
 def test_a_changed_constant_keeps_its_column_and_takes_no_other_columns_name():

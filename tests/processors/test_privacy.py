@@ -52,7 +52,7 @@ def test_sql_is_normalized_or_dropped():
     assert dropped == evolve(RAW_UPDATE, sql="", dialect="")
 
 
-@pytest.mark.parametrize(("sql", "dialect"), [("SELECT 'open", "duckdb"), ('SELECT "x"', "mysql")])
+@pytest.mark.parametrize(("sql", "dialect"), [("SELECT 'open", "duckdb"), ("SET x = y", "mysql")])
 def test_sql_that_cannot_be_read_is_removed_and_counted(sql, dialect):
     processor = started(SqlProcessor)
     assert processor.process(evolve(WRITE, sql=sql, dialect=dialect)).sql == ""
@@ -225,17 +225,37 @@ def test_another_producers_sql_and_the_linked_name_of_a_path_do_not_pass_physica
         ("spark", "SELECT `a` FROM t WHERE b = 'x' -- y", "SELECT `a` FROM t WHERE b = ?"),
         ("spark", "SELECT a FROM parquet.`/b/x`", "SELECT a FROM ?"),
         ("trino", 'SELECT "a", 1 FROM t', 'SELECT "a", ? FROM t'),
-        ("", 'SELECT "x"', ""),
-        ("sqlite", 'SELECT "x"', ""),
+        (
+            "",
+            'CREATE TABLE IF NOT EXISTS t AS SELECT "x";',
+            "CREATE TABLE IF NOT EXISTS t AS SELECT ?;",
+        ),
+        ("sqlite", 'SELECT "x"', "SELECT ?"),
+        ("mysql", 'SELECT "x", 0xFF /*! x */', "SELECT ?, ?"),
+        ("spark", r"SELECT /*+ x */ 'a\' x', 12L, r'x'", "SELECT ?, ?, ?"),
+        ("snowflake", "DROP TABLE t; SELECT $$x$$ FROM @s/x", "DROP TABLE t; SELECT ? FROM ?"),
+        ("snowflake", "SELECT 1; PUT file:///x @s", ""),
+        ("bigquery", 'SELECT b"x", """x""" FROM `p.d.t`', "SELECT ?, ? FROM `p.d.t`"),
+        ("trino", "SELECT 1 // x", ""),
+        ("trino", "SELECT 'O'x', 'x'x'", ""),
+        ("duckdb", "def model(dbt, session):\n    # x\n    return t", ""),
         ("mysql", r"SELECT 'a\', x, \''", ""),
-        ("mysql", "SELECT 1 # x", ""),
-        ("bigquery", "SELECT '''it's x, isn't it'''", ""),
-        ("oracle", "SELECT q'!it's x, isn't it!'", ""),
+        ("mysql", "SELECT 1 # x", "SELECT ?"),
+        ("bigquery", "SELECT '''it's x, isn't it'''", "SELECT ?"),
+        ("oracle", "SELECT q'!it's x, isn't it!'", "SELECT ?"),
         ("oracle", "CREATE USER u IDENTIFIED BY x", ""),
-        ("snowflake", "SELECT 1 // x", ""),
+        ("snowflake", "SELECT 1 // x", "SELECT ?"),
         ("tsql", "SELECT /* /* */ 'a */ x', '", ""),
     ],
 )
 def test_another_dialect_is_normalized_only_where_its_quoting_is_sure(dialect, sql, expected):
     fact = evolve(WRITE, origin=Origin(), sql=sql, dialect=dialect)
-    assert started(SqlProcessor).process(fact).sql == expected
+    result = started(SqlProcessor).process(fact)
+    assert result.sql == expected
+    assert started(SqlProcessor).process(result) is result
+
+
+def test_a_failed_statement_loses_the_quoted_names_that_may_be_values():
+    sql = 'UPDATE c."t" SET a = 1 WHERE "t"."e" = "a@example.com"'
+    fact = evolve(WRITE, event_type="RUN_FAIL", sql=sql, dialect="duckdb")
+    assert started(SqlProcessor).process(fact).sql == 'UPDATE c."t" SET a = ? WHERE "t"."e" = ?'

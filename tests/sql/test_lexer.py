@@ -31,6 +31,7 @@ from acl_lineage_pipeline._sql.lexer import normalize
         ("SELECT a/**/b, 1-/**/-2, 3+--x\r4", "SELECT a b, ?- -?, ?+\r?"),
         ("SELECT\u00a04711,\u200b12", "SELECT ?, ?"),
         ("-- nothing else", ""),
+        ('SELECT "(ssn = \'123\')", v."(id = 4711)" FROM "x.abc"', "SELECT ?, v.? FROM ?"),
     ],
 )
 def test_constants_become_marks_and_comments_go(raw, expected):
@@ -43,7 +44,7 @@ def test_constants_become_marks_and_comments_go(raw, expected):
         "",
         " SELECT  t1.c2, x_3, é4, a$b$ FROM t1 WHERE a = ? AND b IS NOT NULL\n",
         "SELECT $1, $name, ?2, true",
-        'SELECT "it\'s 1 -- /* ""x""", `2 \'` FROM t',
+        'SELECT "it\'s 1 -- /* ""x""", `a.b` FROM t',
     ],
 )
 def test_text_with_no_constant_is_returned_itself(sql):
@@ -58,6 +59,12 @@ def test_text_with_no_constant_is_returned_itself(sql):
         r"SELECT E'open\'",
         'SELECT "open',
         "SELECT `open",
+        "SELECT `k FROM p WHERE ssn = 'x' AND `k",
+        "SELECT `k FROM p WHERE id = 4711 AND ` k",
+        "SELECT `k -- x`",
+        'SELECT "k FROM p WHERE id = 4711 AND "k',
+        "SELECT 'k FROM p WHERE ssn = 'x' AND 'k",
+        "SELECT 1 WHERE a = 'O'Brien' AND b = '+1 555 x' OR c = 'D'Arcy'",
         "SELECT $a$ open $b$",
         "SELECT /* a /* b */",
         "SELECT e'a'\n'b\\', secret, \\''",

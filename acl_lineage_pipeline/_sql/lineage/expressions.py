@@ -10,7 +10,6 @@ from ..._model.names import fold_case
 from . import functions, patterns
 from .parsing import Node
 from .relations import (
-    COALESCED,
     CONSTANT,
     UNKNOWN,
     UNKNOWN_RELATION,
@@ -112,10 +111,11 @@ def _computed(node: Node, scope: Scope) -> Value:
             return merged((value_of(node.this, scope), ordered))
         case exp.Struct():
             return _struct(node.expressions, scope)
-        case exp.ToMap():  # its keys are expressions, and sqlglot drops a column's qualifier
+        case exp.ToMap():  # unlike a struct's, its keys are expressions
             parts = [part for pair in node.this.expressions for part in pair.iter_expressions()]
-            value = values_of(parts, scope).through(Kind.TRANSFORMATION)
-            return value.doubted() if any(isinstance(p, exp.Identifier) for p in parts) else value
+            return values_of(parts, scope).through(Kind.TRANSFORMATION)
+        case exp.Array():
+            return _list([value_of(each, scope) for each in node.iter_expressions()])
         case exp.Bracket():
             return _subscript(node, scope)
         case exp.Comprehension():
@@ -128,11 +128,13 @@ def _computed(node: Node, scope: Scope) -> Value:
         case _ if isinstance(node, _WRAPPERS):
             return values_of(node.iter_expressions(), scope)
         case _ if isinstance(node, _OPERATORS):
-            return values_of(_operands(node), scope).through(Kind.TRANSFORMATION)
+            value = values_of(_operands(node), scope).through(Kind.TRANSFORMATION)
+            return value._replace(is_scalar=isinstance(node, exp.DPipe | exp.Predicate))
         case exp.Func() if not isinstance(node, exp.DynamicIdentifier):
             name = _function_name(node)
             value = values_of(node.iter_expressions(), scope).through(functions.kind_of(name), name)
-            return value._replace(is_list=isinstance(node, exp.Array))
+            is_text = isinstance(node, exp.Cast) and node.to.this in exp.DataType.TEXT_TYPES
+            return value._replace(is_scalar=is_text)
     scope.context.reads_known = False
     return UNKNOWN
 
@@ -144,8 +146,8 @@ def _with(value: Value, indirect: Value) -> Value:
 
 def _operands(node: Node) -> Iterator[Node]:
     """Yield an operator's operands. A long `a + b + c` is flattened, to spare the stack."""
-    while isinstance(node, exp.Binary) and type(node.this) is type(node) and len(node.args) == 2:
-        yield node.expression
+    while isinstance(node, exp.Binary) and type(node.this) is type(node):
+        yield from (part for part in node.iter_expressions() if part is not node.this)
         node = node.this
     yield from node.iter_expressions()
 
@@ -262,6 +264,11 @@ def _struct(items: Sequence[Node], scope: Scope) -> Value:
     return whole._replace(members=tuple(map(Column, [item.name for item in items], values)))
 
 
+def _list(items: Sequence[Value]) -> Value:
+    members = items[0].members if len(items) == 1 and not items[0].is_list else ()
+    return merged(items).through(Kind.TRANSFORMATION)._replace(members=members, is_list=True)
+
+
 def _subscript(node: Node, scope: Scope) -> Value:
     whole, (index, *others) = value_of(node.this, scope), node.expressions or [None]
     if isinstance(index, exp.Literal) and not others:
@@ -290,22 +297,26 @@ def columns_of(item: Node, scope: Scope) -> Relation:
         return _for_each_column(node, alias, picker, scope)
     bare = node.unnest() if isinstance(node, exp.Paren) else node
     if scope.context.is_duckdb and (argument := _unnested(bare)) is not None:
-        # The UNNEST of a struct gives a column for each member, whatever its alias is.
-        is_recursive = len(getattr(bare, "expressions", ())) > 1
-        whole = value_of(argument, scope)
-        if whole.members and not (whole.is_list or is_recursive):
-            scope.context.expands_star = True
-            return Relation(whole.members)
-        if is_recursive or not whole.is_list:
-            value = value_of(node, scope)
-            return Relation(
-                (Column(alias, value, is_certain=False),) if alias else (),
-                (Unlisted(value=value, excluded=frozenset({fold_case(alias)})),),
-            )
+        return _unnest(node, argument, alias, scope)
     if isinstance(item, exp.Aliases):  # Spark's `explode(m) AS (key, value)`
         value = value_of(item.this, scope)
         return Relation(tuple(Column(name.name, value) for name in item.aliases))
     return Relation((Column(alias or _implicit_name(bare, scope), value_of(node, scope)),))
+
+
+def _unnest(node: Node, argument: Node, alias: str, scope: Scope) -> Relation:
+    """Trace UNNEST in a SELECT list. A struct gives a column for each member, and no alias."""
+    whole, value = value_of(argument, scope), value_of(node, scope)
+    options = getattr(node, "expressions", ())[1:]
+    is_recursive = [each.sql().lower() for each in options] == ["recursive := true"]
+    if whole.is_list and not options:
+        return Relation((Column(alias, value),))
+    is_flat = all(member.value.is_scalar for member in whole.members)
+    if whole.members and (not options or (is_recursive and is_flat)):
+        scope.context.expands_star = True
+        return Relation(whole.members)
+    listed = (Column(alias, value, is_certain=False),) if alias else ()
+    return Relation(listed, (Unlisted(value=value, excluded=frozenset({fold_case(alias)})),))
 
 
 def _unnested(node: Node) -> Node | None:
@@ -371,24 +382,35 @@ def _modified(relation: Relation, star: Node, scope: Scope) -> Relation:
         if not qualifier:
             relation = relation.without([name])
             continue
-        kept = [
-            c for c in relation.columns if (c.qualifier, fold_case(c.name)) != (qualifier[-1], name)
+        gone = [
+            c for c in relation.columns if (c.qualifier, fold_case(c.name)) == (qualifier[-1], name)
         ]
-        is_sure = len(kept) < len(relation.columns) and not relation.unlisted
-        relation = attrs.evolve(relation, columns=tuple(kept))
-        relation = relation if is_sure else relation.doubted()
+        relation = attrs.evolve(
+            relation, columns=tuple(c for c in relation.columns if c not in gone)
+        )
+        # Of a column in USING, the other table's copy then shows in its own place.
+        if relation.unlisted or len(qualifier) > 1 or any(column.shared_by for column in gone):
+            relation = relation.doubted()
     for replaced in modifiers.pop("replace", ()):
         new = Column(replaced.alias, value_of(replaced.this, scope))
         relation = _substituted(relation, replaced.alias, new)
-    originals = relation
-    renames = modifiers.pop("rename", ())
-    for renamed in renames:
-        old = dotted_name(renamed.this)
-        value = originals.named(old[0]) if len(old) == 1 else None
-        relation = _substituted(relation, old[-1], Column(renamed.alias, value or UNKNOWN))
+    if renames := modifiers.pop("rename", ()):
+        relation = _renamed(relation, renames)
     if pattern := modifiers.pop("ilike", None):
         relation = _filtered(relation, exp.ILike(this=exp.Star(), expression=pattern.copy()), scope)
     return relation.doubted() if modifiers else relation
+
+
+def _renamed(relation: Relation, renames: Sequence[Node]) -> Relation:
+    new = {fold_case(".".join(dotted_name(each.this))): each.alias for each in renames}
+    columns = [c._replace(name=new.get(fold_case(c.name), c.name)) for c in relation.columns]
+    listed = {fold_case(column.name) for column in relation.columns}
+    if any("." in old for old in new):
+        return relation.doubted()
+    columns += [
+        Column(new[old], relation.named(old) or UNKNOWN) for old in new if old not in listed
+    ]
+    return Relation(tuple(columns), relation.without(new).unlisted)
 
 
 def _substituted(relation: Relation, name: str, new: Column) -> Relation:
@@ -403,18 +425,18 @@ def _substituted(relation: Relation, name: str, new: Column) -> Relation:
 
 def _filtered(relation: Relation, condition: Node, scope: Scope) -> Relation:
     """Keep the columns whose names meet a condition, or contain a regular expression."""
+    context = scope.context
     try:
         # DuckDB matches these by the text of their expressions.
-        if any(not column.name or column.qualifier == COALESCED for column in relation.columns):
+        if any(not column.name or column.shared_by == "FULL" for column in relation.columns):
             raise patterns.UnknownPatternError
+        names = [column.name for column in relation.columns]
         if isinstance(condition, exp.Literal):
-            kept = [
-                c
-                for c in relation.columns
-                if patterns.search(condition.name, c.name, scope.context)
-            ]
-        else:
-            kept = [c for c in relation.columns if patterns.holds(condition, c.name, scope.context)]
+            found = {name for name in names if patterns.search(condition.name, name, context)}
+            kept = [column for column in relation.columns if column.name in found]
+        else:  # DuckDB then takes every column of such a name, whatever its case
+            found = {fold_case(name) for name in names if patterns.holds(condition, name, context)}
+            kept = [column for column in relation.columns if fold_case(column.name) in found]
     except patterns.UnknownPatternError:
         return Relation(unlisted=(Unlisted(),))
     return Relation(tuple(kept), relation.unlisted)

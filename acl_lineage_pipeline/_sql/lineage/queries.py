@@ -10,7 +10,6 @@ from .expressions import columns_of, unknown_relation, value_of, values_of
 from .parsing import Node, name_of
 from .pivots import pivoted
 from .relations import (
-    COALESCED,
     UNKNOWN,
     Column,
     Kind,
@@ -283,15 +282,17 @@ def _join(join: Node, left: Relation, right: Relation, both: Scope) -> Relation:
         value = (
             pair[0] if join.side == "LEFT" else pair[1] if join.side == "RIGHT" else merged(pair)
         )
-        shared[fold_case(name)] = Column(name, value, COALESCED if join.side == "FULL" else "")
+        first = next((c for c in left.columns if fold_case(c.name) == fold_case(name)), None)
+        kind = "FULL" if first and first.shared_by == "FULL" else join.side or "INNER"
+        shared[fold_case(name)] = Column(name, value, first.qualifier if first else "", True, kind)
     rows = merged((left.rows, right.rows, merged(keys).through(Kind.JOIN)))
     if join.kind in ("SEMI", "ANTI"):
         return attrs.evolve(left, rows=rows)
     others = _side_by_side(left.without(names), right.without(names))
     if both.context.is_duckdb and not left.unlisted:  # it leaves them in their places on the left
-        first = [shared.pop(fold_case(c.name), c) for c in left.columns]
+        kept = [shared.pop(fold_case(c.name), c) for c in left.columns]
         return Relation(
-            (*first, *shared.values(), *right.without(names).columns), others.unlisted, rows
+            (*kept, *shared.values(), *right.without(names).columns), others.unlisted, rows
         )
     return Relation((*shared.values(), *others.columns), others.unlisted, rows)
 

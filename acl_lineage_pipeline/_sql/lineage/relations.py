@@ -17,10 +17,8 @@ Name = tuple[str, ...]
 UNRESOLVED = ""
 """Among a value's doubts: a name that did not resolve, or a construct that we cannot follow."""
 
-COALESCED = "coalesce()"
-"""The qualifier of a column that a FULL JOIN ... USING makes from both sides."""
-
 _MAX_PATHS_PER_SOURCE = 8
+_NUMBERED = re.compile(r"_\d+\Z")
 _NOTHING: frozenset[str] = frozenset()
 
 
@@ -71,6 +69,8 @@ class Value(NamedTuple):
     members: "tuple[Column, ...]" = ()
     """Of a struct, or of the structs in a list, where they are known."""
     is_list: bool = False
+    is_scalar: bool = False
+    """It is known to be no struct."""
     field: Field | None = None
     """The table's field, with its type, of which this is a plain copy."""
 
@@ -143,6 +143,8 @@ class Column(NamedTuple):
     """The alias of the table in FROM that it belongs to, with its case folded."""
     is_certain: bool = True
     """If not, it was only documented for a table, and may not exist."""
+    shared_by: str = ""
+    """If it stands for the same column of two tables in USING, the kind of join: FULL, say."""
 
 
 class Unlisted(NamedTuple):
@@ -165,7 +167,7 @@ class Unlisted(NamedTuple):
         """Return the value that the column `name` would have, or `None` if it cannot be here."""
         if fold_case(name) in self.excluded or not fold_case(name).endswith(self.suffix):
             return None
-        if self.numbered and re.search(r"_\d+\Z", name):
+        if self.numbered and _NUMBERED.search(name):
             return UNKNOWN
         return (
             self.value if self.table is None else Value(frozenset({Path(self.table, quoted(name))}))
@@ -257,7 +259,8 @@ class Relation:
         With unlisted columns we cannot tell which of two alike keeps its name, so neither is exact.
         """
         repeats = Counter(fold_case(column.name) for column in self.columns)
-        if len(repeats) == len(self.columns) and not self.unlisted:
+        has_repeats = len(repeats) < len(self.columns)
+        if not (has_repeats or self.unlisted):
             return self
         numbers: dict[str, int] = {}
         columns = []
@@ -268,7 +271,8 @@ class Relation:
                 numbers[key] += 1
                 name = f"{column.name}_{numbers[key]}"
             numbers[fold_case(name)] = 0
-            if name and any(repeats[key] > 1 or each.named(key) for each in self.unlisted):
+            is_alike = repeats[key] > 1 or (has_repeats and _NUMBERED.search(key))
+            if name and any(is_alike or each.named(key) for each in self.unlisted):
                 may_repeat, value = True, value.doubted()
             columns.append(Column(name, value, column.qualifier, column.is_certain))
         unlisted = [each._replace(numbered=True) if may_repeat else each for each in self.unlisted]
@@ -303,8 +307,9 @@ def _columns(table: int, fields: Iterable[Field], prefix: str) -> Iterator[Colum
         members: tuple[Column, ...] = ()
         if field.fields and field.type.upper() in ("STRUCT", "STRUCT[]"):
             members = tuple(_columns(table, field.fields, f"{path}[]." if is_list else f"{path}."))
+        is_scalar = bool(field.type) and not field.type.upper().startswith("STRUCT")
         paths = frozenset({Path(table, path)})
-        yield Column(field.name, Value(paths, _NOTHING, members, is_list, field))
+        yield Column(field.name, Value(paths, _NOTHING, members, is_list, is_scalar, field))
 
 
 def union_by_name(left: Relation, right: Relation) -> Relation:

@@ -9,7 +9,8 @@ from ..._model.names import fold_case
 from .parsing import Node
 from .relations import UNKNOWN, Candidate, Name, Relation, Table, Value, choose
 
-_MAX_STEPS = 2_000_000
+_MAX_STEPS = 500_000
+"""A step is about one column or path that is copied. These take a second or so."""
 _NO_LATERAL_ALIASES = frozenset(
     {
         "athena",
