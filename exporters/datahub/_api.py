@@ -1,4 +1,4 @@
-"""DataHub's OpenAPI routes: read many entities, write them if they are unchanged, and search."""
+"""Calls to DataHub's OpenAPI routes, which read, write and search many entities at a time."""
 
 import re
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
@@ -56,12 +56,12 @@ class _Version(msgspec.Struct):
     version: str = "1"
 
 
-class _Listed(msgspec.Struct, rename="camel"):
+class _StoredAspect(msgspec.Struct, rename="camel"):
     value: Json
     system_metadata: _Version | None = None
 
 
-_decode_answer = msgspec.json.Decoder(dict[str, list[dict[str, str | _Listed]]]).decode
+_decode_answer = msgspec.json.Decoder(dict[str, list[dict[str, str | _StoredAspect]]]).decode
 _decode_entity = msgspec.msgpack.Decoder(Entity).decode
 
 
@@ -70,7 +70,7 @@ def entity_type(urn: str) -> str:
 
 
 class EntityApi:
-    """Every write names the version that it replaces, so a cached read can lose nobody's edit."""
+    """A client for one DataHub, which caches entities for a minute and writes conditionally."""
 
     def __init__(self, http: Backend) -> None:
         self._http = http
@@ -79,19 +79,24 @@ class EntityApi:
             _CACHE_SECONDS,
             getsizeof=lambda packed: min(len(packed) + 500, _CACHE_BYTES),
         )
+        self._served_from_cache: set[str] = set()
         self._version: str | None = None
 
     async def read(self, urns: Iterable[str], *, fresh: bool) -> dict[str, Entity]:
-        """Each entity, which is empty if DataHub lacks it."""
+        """Read entities by URN, from the cache unless `fresh`. A missing one has no aspects."""
         cached = {urn: None if fresh else self._cache.get(urn) for urn in urns}
         entities = {urn: _decode_entity(packed) for urn, packed in cached.items() if packed}
         unread = [urn for urn in cached if urn not in entities]
+        self._served_from_cache.update(entities)
+        self._served_from_cache.difference_update(unread)
         for start in range(0, len(unread), _ENTITIES_PER_READ):
             chunk = unread[start : start + _ENTITIES_PER_READ]
             body = _by_entity(
                 ((urn, name), {}) for urn in chunk for name in ASPECTS[entity_type(urn)].split()
             )
-            found = _listed(await self._http.request("POST", READ_PATH, json=body, reads=True))
+            found = _parse_entities(
+                await self._http.request("POST", READ_PATH, json=body, reads=True)
+            )
             for urn in chunk:
                 entities[urn] = found.get(urn, {})
                 self._remember(urn, entities[urn])
@@ -101,20 +106,39 @@ class EntityApi:
         self._cache[urn] = msgspec.msgpack.encode(entity)
 
     async def write(self, changes: Mapping[AspectId, Aspect]) -> None:
-        """Return only once DataHub has shown that it holds every change."""
+        """Write aspects, and return only once DataHub has shown that it holds them all.
+
+        If an aspect is no longer at the version that it names, this raises `StaleRead`.
+        """
         try:
+            await self._check_versions(changes)
             for chunk in _chunks(changes):
                 await self._write(chunk)
         except BaseException:
             self._cache.clear()
             raise
+        finally:
+            self._served_from_cache.clear()
+
+    async def _check_versions(self, changes: Mapping[AspectId, Aspect]) -> None:
+        """Read again what was planned from the cache, and raise `StaleRead` if it has changed.
+
+        Some servers ignore `If-Version-Match`, and there this is all that protects people's edits.
+        """
+        cached = [(urn, name) for urn, name in changes if urn in self._served_from_cache]
+        stored = await self.read((urn for urn, _ in cached), fresh=True)
+        for urn, name in cached:
+            if stored[urn].get(name, ABSENT).version != changes[urn, name].version:
+                raise StaleRead("others keep changing the same entities in DataHub")
 
     async def _write(self, changes: Mapping[AspectId, Aspect]) -> None:
         body = upserts(changes)
         response = await self._http.request("POST", WRITE_PATH, json=body, accept=(412,))
         if response.status_code == 412:
             raise StaleRead("HTTP 412: others keep changing the same entities in DataHub")
-        listed = _listed(response) if response.status_code == 200 and response.content else {}
+        listed = (
+            _parse_entities(response) if response.status_code == 200 and response.content else {}
+        )
         for urn, written in listed.items():
             if packed := self._cache.get(urn):
                 self._remember(urn, _decode_entity(packed) | written)
@@ -134,7 +158,7 @@ class EntityApi:
     async def search(
         self, types: Collection[str], any_of: Mapping[str, Collection[str]]
     ) -> AsyncIterator[list[str]]:
-        """Pages of the URNs that the index shows with one of these values in one of these fields.
+        """Yield pages of the URNs that have, in any field of `any_of`, one of its values.
 
         DataHub 1.2 has no filter, and gives every entity of these types.
         """
@@ -153,13 +177,13 @@ class EntityApi:
             params["scrollId"] = page["scrollId"]
 
     async def pointing_at(self, urn: str, relationship: str) -> list[str]:
-        """The entities from which the graph has such an edge to this one."""
+        """Return the entities that have this relationship to `urn` in DataHub's graph."""
         params = {"urn": urn, "relationshipTypes": relationship, "direction": "INCOMING"}
         page = await self._get("GET", "openapi/relationships/v1/", params | {"count": "10000"})
         return [entity["urn"] for entity in page.get("entities") or ()]
 
     async def version(self) -> str:
-        """Empty if the server does not say."""
+        """Return the server's version, or an empty string if it does not say."""
         if self._version is None:
             match await self._get("GET", "config", {}):
                 case {"versions": {"acryldata/datahub": {"version": str(version)}}}:
@@ -169,6 +193,7 @@ class EntityApi:
         return self._version
 
     async def is_before(self, *release: int) -> bool:
+        """Return whether the server is older than this release. An unknown one counts as new."""
         version = await self.version()
         number = re.match(r"v(\d{1,4})\.(\d{1,4})\.", version)
         # DataHub Cloud counts its releases from v0.3, apart from the open-source ones.
@@ -187,14 +212,14 @@ class EntityApi:
 
 
 def upserts(changes: Mapping[AspectId, Aspect]) -> dict[str, list[Json]]:
-    """The body of a write. An aspect with no version replaces any."""
+    """Build the body of a write. An aspect with no version replaces whatever is stored."""
     return _by_entity(
         (key, {"value": value} | ({"headers": {"If-Version-Match": version}} if version else {}))
         for key, (value, version) in changes.items()
     )
 
 
-def _listed(response: httpx.Response) -> dict[str, Entity]:
+def _parse_entities(response: httpx.Response) -> dict[str, Entity]:
     try:
         answer = _decode_answer(response.content)
     except msgspec.DecodeError:
@@ -206,7 +231,7 @@ def _listed(response: httpx.Response) -> dict[str, Entity]:
         str(entity.get("urn")): {
             name: Aspect(aspect.value, (aspect.system_metadata or _Version()).version)
             for name, aspect in entity.items()
-            if isinstance(aspect, _Listed)
+            if isinstance(aspect, _StoredAspect)
         }
         for entities in answer.values()
         for entity in entities
@@ -214,7 +239,7 @@ def _listed(response: httpx.Response) -> dict[str, Entity]:
 
 
 def _chunks(changes: Mapping[AspectId, Aspect]) -> Iterator[dict[AspectId, Aspect]]:
-    """DataHub commits a write in one transaction, so each is bounded. No entity is split."""
+    """Split changes into writes of bounded size, in the order of `ASPECTS`, by whole entities."""
     order = list(ASPECTS)
     chunk: dict[AspectId, Aspect] = {}
     size, last = 0, ""
@@ -229,6 +254,7 @@ def _chunks(changes: Mapping[AspectId, Aspect]) -> Iterator[dict[AspectId, Aspec
 
 
 def _by_entity(aspects: Iterable[tuple[AspectId, Json]]) -> dict[str, list[Json]]:
+    """Group aspects by entity, and entities by type, as the API's bodies do."""
     entities: dict[str, Json] = {}
     for (urn, name), aspect in aspects:
         entities.setdefault(urn, {"urn": urn})[name] = aspect

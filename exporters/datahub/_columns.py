@@ -1,4 +1,4 @@
-"""Columns as DataHub lists them: flat, with dotted paths."""
+"""Columns as DataHub lists them, which is flat and with dotted paths."""
 
 import re
 from collections import Counter
@@ -33,7 +33,7 @@ _KINDS = {
 
 
 def typed_paths(schema: Iterable[Field]) -> dict[str, str]:
-    """Each field's type by its path. DataHub nests `items.price` under `items`, not `items[]`."""
+    """Map each field's DataHub path, such as `items.price` for `items[].price`, to its type."""
     paths: dict[str, str] = {}
     for field in flatten(schema):
         paths.setdefault(".".join(field.parts), field.type)
@@ -42,13 +42,17 @@ def typed_paths(schema: Iterable[Field]) -> dict[str, str]:
 
 
 def field_paths(fields: Iterable[FlatField]) -> dict[str, str]:
-    """DataHub's path for each of ours. The column `a.b` keeps its quotes only beside a struct's."""
+    """Map each of our paths to DataHub's.
+
+    A column named `a.b` loses its quotes, unless a struct `a` has a member `b` too.
+    """
     joined = {field.path: ".".join(field.parts) for field in fields}
     uses = Counter(joined.values())
     return {path: path if uses[bare] > 1 and '"' in path else bare for path, bare in joined.items()}
 
 
 def schema_field(path: str, native_type: str) -> Json:
+    """Build one entry of a `schemaMetadata` aspect's fields."""
     parsed = parse_type(native_type)
     kind = "Array" if parsed.list_depth else _KINDS.get(parsed.name, "Null")
     return {
@@ -59,8 +63,8 @@ def schema_field(path: str, native_type: str) -> Json:
     }
 
 
-class Columns:
-    """Finds the listed column that an edge's or a tag's path means."""
+class ColumnFinder:
+    """Finds a path among the columns that DataHub lists, ignoring case and annotations."""
 
     def __init__(self, paths: Iterable[str]) -> None:
         # Some connectors write `[version=2.0].[type=struct].a`; lineage leaves the brackets out.
@@ -69,7 +73,7 @@ class Columns:
         self._depth = max((path.count(".") for path in self._exact), default=0) + 1
 
     def listed(self, path: str) -> str | None:
-        """The column itself or, failing that, its nearest listed parent."""
+        """Return the listed column at `path`, or else its nearest listed parent, or `None`."""
         if path in self._exact:
             return path
         parts = _parts(path.lower())[: self._depth]
@@ -77,14 +81,16 @@ class Columns:
         return next((self._folded[parent] for parent in parents if parent in self._folded), None)
 
     def spell(self, path: str) -> str:
-        return self.listed(path) or plain(path)
+        """Like `listed`, but fall back on the path itself, without quotes and list marks."""
+        return self.listed(path) or plain_path(path)
 
-    def own(self, path: str) -> str:
-        """The column as it is listed, and never its parent."""
+    def exact(self, path: str) -> str:
+        """Return the listed spelling of this very column, or `path` if it is not listed."""
         return path if path in self._exact else self._folded.get(path.lower(), path)
 
 
-def plain(path: str) -> str:
+def plain_path(path: str) -> str:
+    """Remove the quotes and list marks from a path."""
     return ".".join(_parts(path)) or path
 
 

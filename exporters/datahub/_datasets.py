@@ -1,4 +1,4 @@
-"""A dataset's own aspects: its status, name, columns and role tags."""
+"""Drafting a dataset's own aspects: its status, name, columns and role tags."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -8,13 +8,13 @@ from acl_lineage_pipeline._model.datasets import ROLE_TAG_PREFIX, RoleTag, split
 from acl_lineage_pipeline.facts import Fact
 
 from ._api import Json
-from ._columns import Columns, field_paths, schema_field
+from ._columns import ColumnFinder, field_paths, schema_field
 from ._draft import MARK, Draft
 from ._urns import PLATFORM, Asset, Names, Place, platform_urn, tag_name, tag_urn, unescape
 
 ROLE_TAG_URN = f"urn:li:tag:{ROLE_TAG_PREFIX}"
 MOVED = "moved"
-"""The `standing` of an entity that was retired because its dataset has another URN now."""
+"""The `standing` property of an entity that was retired because its dataset has another URN now."""
 _DEFINED, _MENTIONED = f"{MARK}/defined", f"{MARK}/mentioned"
 _PROPERTIES = "datasetProperties"
 _TAG_MEANINGS = {
@@ -31,21 +31,27 @@ _PLATFORM_INFO = {
 
 
 class Datasets:
-    """Drafts datasets. The property `standing` tells our own soft deletes from other people's."""
+    """Drafts the changes to datasets.
+
+    The custom property `standing` holds the status that we last gave a dataset, which tells our own
+    soft deletes from other people's.
+    """
 
     def __init__(self, draft: Draft, names: Names) -> None:
         self._draft = draft
         self._names = names
 
     def attach(self, fact: Fact) -> None:
+        """Record an ATTACH or a DETACH in the properties of the source's platform instance."""
         source = fact.datasets[0]
         place = self._names.place(source.namespace)
-        self.introduce(place)
+        self.add_platform(place)
         attached = str(not fact.is_drop).lower()
         state = {"alias": source.name, "type": source.type, "attached": attached}
         self._draft.set_properties(place.instance_urn, "dataPlatformInstanceProperties", state)
 
-    def introduce(self, place: Place) -> None:
+    def add_platform(self, place: Place) -> None:
+        """Create the platform `acl` and our platform instance for a place, if they are missing."""
         if place.platform == PLATFORM:
             self._draft.create(platform_urn(PLATFORM), "dataPlatformInfo", _PLATFORM_INFO)
         if place.instance and not place.mapped:
@@ -53,8 +59,11 @@ class Datasets:
             self._draft.create(place.instance_urn, "dataPlatformInstanceProperties", properties)
 
     def is_ours(self, asset: Asset) -> bool:
-        """A dataset outside the platform `acl` is ours until a connector describes it."""
-        if asset.place.platform == PLATFORM or not asset.physical:
+        """Return whether we may change a dataset's columns and status.
+
+        A physical dataset, or any in a mapped namespace, is ours until a connector describes it.
+        """
+        if not asset.place.mapped and (asset.place.platform == PLATFORM or not asset.physical):
             return True
         schema = self._draft.get(asset.urn, "schemaMetadata")
         return (not schema or schema.get("hash") in (_DEFINED, _MENTIONED)) and (
@@ -63,30 +72,33 @@ class Datasets:
         )
 
     def show(self, wanted: Wanted) -> Wanted:
-        """Make it so. Gives what is wanted of its lineage, which is renewed if it was dropped."""
+        """Draft a dataset's status, columns and tags, and return what is wanted of its lineage.
+
+        That is `wanted.renewed()` if DataHub still shows an earlier, dropped life of the name.
+        """
         draft, asset = self._draft, self._names.asset(wanted.dataset)
         is_live = wanted.status == "live"
         if self.is_ours(asset) and is_live:
             if self._was_ended_by_us(asset):
                 wanted = wanted.renewed()
-            self._bring_back(wanted, asset)
+            self._mark_live(wanted, asset)
             self._set_columns(wanted, asset)
             if wanted.defined_by or wanted.columns_complete:
-                self._describe_definition(wanted, asset)
+                self._set_definition_properties(wanted, asset)
         elif self.is_ours(asset) and (draft.get(asset.urn, "status") or wanted.leaves_a_marker):
-            self._end(wanted, asset)
+            self._mark_ended(wanted, asset)
         self._set_tags(wanted, asset)
         draft.not_carried += len(wanted.tags)
         return wanted
 
-    def mention(self, source: Wanted) -> None:
-        """DataHub draws no edge from a dataset or a column that it does not list."""
+    def show_source(self, source: Wanted) -> None:
+        """Create or widen a dataset that lineage reads, as DataHub draws only listed columns."""
         asset = self._names.asset(source.dataset)
         if source.status == "dropped" or not self.is_ours(asset):
             return
         is_new = not self._draft.get(asset.urn, "status")
-        if not self._was_ended_by_us(asset) or self._standing(asset) in ("forgotten", MOVED):
-            self._bring_back(source, asset)
+        if not self._was_ended_by_us(asset) or self._status_mark(asset) in ("forgotten", MOVED):
+            self._mark_live(source, asset)
         elif source.status == "live":  # it stays marked, for its own fact to renew it
             self._draft.set_removed(asset.urn, removed=False)
         else:
@@ -96,44 +108,47 @@ class Datasets:
         if is_new:
             self._set_tags(source, asset)
 
-    def _standing(self, asset: Asset) -> str:
+    def _status_mark(self, asset: Asset) -> str:
         return self._draft.properties(asset.urn, _PROPERTIES).get("standing", "")
 
     def _was_ended_by_us(self, asset: Asset) -> bool:
-        """The first release left no `standing`, so its soft deletes are all taken for drops."""
-        standing = self._standing(asset)
-        return standing != "live" if standing else self._draft.is_removed(asset.urn)
+        """Return whether we have dropped, forgotten or moved the dataset.
 
-    def _bring_back(self, wanted: Wanted, asset: Asset) -> None:
+        The first release wrote no `standing`, so all of its soft deletes are taken for drops.
+        """
+        status = self._status_mark(asset)
+        return status != "live" if status else self._draft.is_removed(asset.urn)
+
+    def _mark_live(self, wanted: Wanted, asset: Asset) -> None:
         draft, urn = self._draft, asset.urn
-        if not draft.get(urn, _PROPERTIES) or self._standing(asset) or draft.is_removed(urn):
-            self._describe(wanted, asset, "live")
+        if not draft.get(urn, _PROPERTIES) or self._status_mark(asset) or draft.is_removed(urn):
+            self._set_identity(wanted, asset, "live")
         draft.update(urn, "status", {"removed": False})
 
-    def _end(self, wanted: Wanted, asset: Asset) -> None:
+    def _mark_ended(self, wanted: Wanted, asset: Asset) -> None:
         draft, urn = self._draft, asset.urn
-        if wanted.status == "forgotten" or self._standing(asset) or not draft.is_removed(urn):
-            self._describe(wanted, asset, wanted.status)
+        if wanted.status == "forgotten" or self._status_mark(asset) or not draft.is_removed(urn):
+            self._set_identity(wanted, asset, wanted.status)
         draft.update(urn, "status", {"removed": True})
         if wanted.status == "forgotten":
-            self.empty(urn)
+            self.clear_contents(urn)
 
-    def empty(self, urn: str) -> None:
-        """Take away a forgotten dataset's columns and other names."""
+    def clear_contents(self, urn: str) -> None:
+        """Remove a forgotten dataset's columns and symlinks."""
         self._draft.set_properties(urn, _PROPERTIES, {"symlinks": ""})
         if self._draft.get(urn, "schemaMetadata"):
             self._draft.update(urn, "schemaMetadata", {"fields": [], "hash": _MENTIONED})
 
-    def _describe(self, wanted: Wanted, asset: Asset, standing: str) -> None:
-        """Give a dataset its name and its place in the browser."""
+    def _set_identity(self, wanted: Wanted, asset: Asset, status: str) -> None:
+        """Give a dataset its name, our marks and, if it is live, its place in the browser."""
         draft, urn, place = self._draft, asset.urn, asset.place
         namespace, whole = wanted.id
         *folders, name = whole.split("/") if asset.is_file else split_name(whole)
         draft.create(urn, _PROPERTIES, {"name": name, "qualifiedName": whole})
         origin = {"namespace": namespace, "written_by": MARK}
         present = draft.properties(urn, _PROPERTIES)
-        draft.set_properties(urn, _PROPERTIES, {**origin, **present, "standing": standing})
-        if standing != "live":
+        draft.set_properties(urn, _PROPERTIES, {**origin, **present, "standing": status})
+        if status != "live":
             return
         draft.create(urn, "subTypes", _sub_types(wanted))
         path: list[Json] = [{"id": folder} for folder in folders if folder]
@@ -143,9 +158,9 @@ class Datasets:
             path.insert(0, {"id": place.instance_urn, "urn": place.instance_urn})
         draft.create(urn, "dataPlatformInstance", membership)
         draft.create(urn, "browsePathsV2", {"path": path})
-        self.introduce(place)
+        self.add_platform(place)
 
-    def _describe_definition(self, wanted: Wanted, asset: Asset) -> None:
+    def _set_definition_properties(self, wanted: Wanted, asset: Asset) -> None:
         definition = wanted.definition
         properties = {
             "approximate": "true" if definition and definition.approximate else "",
@@ -156,16 +171,17 @@ class Datasets:
         self._draft.set_properties(asset.urn, _PROPERTIES, properties)
 
     def _set_columns(self, wanted: Wanted, asset: Asset, *, is_source: bool = False) -> None:
+        """Add and retype the wanted columns, and remove those that may go. A source only gains."""
         schema = self._draft.get(asset.urn, "schemaMetadata")
         old = {field["fieldPath"]: field for field in schema.get("fields", ())}
         kept = {path: field for path, field in old.items() if not wanted.may_remove_column(path)}
-        listed, fields = Columns(kept), {} if wanted.columns_complete else dict(kept)
+        listed, fields = ColumnFinder(kept), {} if wanted.columns_complete else dict(kept)
         mark = schema.get("hash")
         is_defined = bool(wanted.defined_by and wanted.columns)
         retypes = not is_source and (is_defined or mark not in (_DEFINED, _MENTIONED))
         for path, field_path in field_paths(wanted.paths).items():
             native_type = wanted.paths.by_path[path].type
-            field = kept.get(present := listed.own(field_path), {})
+            field = kept.get(present := listed.exact(field_path), {})
             if wanted.columns_complete:
                 fields[field_path] = field | schema_field(field_path, native_type)
             elif not field:
@@ -185,40 +201,53 @@ class Datasets:
             self._draft.update(asset.urn, "schemaMetadata", members)
 
     def _set_tags(self, wanted: Wanted, asset: Asset) -> None:
-        """Column tags go in the schema, where people cannot remove them. Theirs are kept apart."""
-        draft, urn, is_ours = self._draft, asset.urn, self.is_ours(asset)
-        fields = draft.get(urn, "schemaMetadata").get("fields", ()) if is_ours else ()
-        listed, paths = Columns(field["fieldPath"] for field in fields), field_paths(wanted.paths)
-        tags: dict[str, list[str]] = defaultdict(list)
+        """Add the wanted role tags to a dataset and its columns, and remove the stale ones.
+
+        Column tags go in our own schema, where people cannot remove them. Beside a connector's
+        schema they go in `editableSchemaMetadata`, with people's tags.
+        """
+        draft, urn = self._draft, asset.urn
+        schema = draft.get(urn, "schemaMetadata")
+        fields = schema.get("fields", ())
+        in_schema = self.is_ours(asset) or schema.get("hash") in (_DEFINED, _MENTIONED)
+        columns = ColumnFinder(field["fieldPath"] for field in fields)
+        paths, tags = field_paths(wanted.paths), defaultdict[str, list[str]](list)
         for tag in sorted(wanted.role_tags):
-            if tag.field and not is_ours:
+            column = tag.field and columns.exact(paths[tag.field])
+            if column and columns.listed(column) != column:
                 draft.not_carried += 1
             else:
-                tags[tag.field and listed.own(paths[tag.field])].append(tag_urn(tag))
+                tags[column].append(tag_urn(tag))
+        self._define_tags(wanted)
+        whole = {"globalTags": draft.get(urn, "globalTags")}
+        if on_dataset := _with_role_tags(whole, tags.pop("", ()), wanted)["globalTags"]:
+            draft.set(urn, "globalTags", on_dataset)
+        if fields and in_schema:
+            fields = [_with_role_tags(x, tags.pop(x["fieldPath"], ()), wanted) for x in fields]
+            draft.update(urn, "schemaMetadata", {"fields": fields})
+        edited = draft.get(urn, "editableSchemaMetadata").get("editableSchemaFieldInfo", ())
+        edited = [_with_role_tags(x, tags.pop(x["fieldPath"], ()), wanted) for x in edited]
+        edited += (_with_role_tags({"fieldPath": x}, urns, wanted) for x, urns in tags.items())
+        if edited:
+            draft.update(urn, "editableSchemaMetadata", {"editableSchemaFieldInfo": edited})
+
+    def _define_tags(self, wanted: Wanted) -> None:
         for tag in {RoleTag("", tag.role, tag.value) for tag in wanted.role_tags}:
             meaning = _TAG_MEANINGS.get(tag.value, f"has the `{tag.value}` capability")
             properties = {"name": tag_name(tag), "description": f"The role {tag.role} {meaning}."}
-            draft.create(tag_urn(tag), "tagProperties", properties)
-            draft.set_removed(tag_urn(tag), removed=False)
-
-        whole = _retagged({"globalTags": draft.get(urn, "globalTags")}, tags[""], wanted)
-        if whole["globalTags"]:
-            draft.set(urn, "globalTags", whole["globalTags"])
-        if fields:
-            retagged = [_retagged(field, tags[field["fieldPath"]], wanted) for field in fields]
-            draft.update(urn, "schemaMetadata", {"fields": retagged})
-        edited = draft.get(urn, "editableSchemaMetadata").get("editableSchemaFieldInfo")
-        if edited and is_ours:
-            retagged = [_retagged(field, (), wanted) for field in edited]
-            draft.update(urn, "editableSchemaMetadata", {"editableSchemaFieldInfo": retagged})
+            self._draft.create(tag_urn(tag), "tagProperties", properties)
+            self._draft.set_removed(tag_urn(tag), removed=False)
 
 
 def _sub_types(wanted: Wanted) -> Json:
     return {"typeNames": [wanted.type.replace("_", " ").title() or "Table"]}
 
 
-def _retagged(holder: Json, urns: Collection[str], wanted: Wanted) -> Json:
-    """Other tags stay, and so does the order, so that an unchanged grant is an unchanged aspect."""
+def _with_role_tags(holder: Json, urns: Collection[str], wanted: Wanted) -> Json:
+    """Return a field or dataset with these role tags added and the stale ones removed.
+
+    Other tags stay, and so does the order, so that an unchanged grant is an unchanged aspect.
+    """
 
     def stays(urn: str) -> bool:
         if urn in urns or not urn.startswith(ROLE_TAG_URN):

@@ -1,4 +1,4 @@
-"""DataHub as it should become, and the writes that would make it so."""
+"""A draft of DataHub's aspects as they should become, from which the writes follow."""
 
 from collections.abc import Iterator, Mapping
 
@@ -8,12 +8,15 @@ from ._api import ABSENT, Aspect, AspectId, Entity, Json
 from ._publishing import Change
 
 MARK = "acl-lineage/1"
-"""How we know our own writes again. The number is the version of their layout."""
+"""The marker by which we recognise what we wrote. The number is the version of its layout."""
 ACTOR = "urn:li:corpuser:datahub"
 
 
 class Draft:
-    """What was read, with changes laid over it. Values are shared: replace, never change them."""
+    """The aspects that were read, with planned changes laid over them.
+
+    Values are shared with the reading, so replace them and never change one in place.
+    """
 
     def __init__(self, stored: Mapping[str, Entity]) -> None:
         self.subject: DatasetId | None = None
@@ -24,7 +27,7 @@ class Draft:
         self._subjects: dict[AspectId, DatasetId | None] = {}
 
     def get(self, urn: str, name: str) -> Json:
-        """Empty if absent."""
+        """Return an aspect's value as it is now drafted, or `{}` if there is none."""
         return self._values.get((urn, name)) or self._stored[urn].get(name, ABSENT).value or {}
 
     def set(self, urn: str, name: str, value: Json) -> None:
@@ -41,10 +44,11 @@ class Draft:
             self.set(urn, name, value)
 
     def properties(self, urn: str, name: str) -> Mapping[str, str]:
+        """Return a copy of an aspect's `customProperties`."""
         return dict(self.get(urn, name).get("customProperties", {}))
 
     def set_properties(self, urn: str, name: str, values: Mapping[str, str]) -> None:
-        """An empty value takes its key away."""
+        """Merge `values` into an aspect's `customProperties`. An empty value removes its key."""
         merged = {**self.properties(urn, name), **values}
         kept = {key: value for key, value in merged.items() if value or key not in values}
         self.update(urn, name, {"customProperties": kept})
@@ -57,7 +61,10 @@ class Draft:
             self.update(urn, "status", {"removed": removed})
 
     def changes(self) -> Iterator[tuple[DatasetId | None, Change]]:
-        """An entity that was not read, which is a run, replaces whatever is there."""
+        """Yield each aspect that differs from what was read, after the dataset that it is about.
+
+        A run is never read, so its aspects replace whatever is stored.
+        """
         for (urn, name), value in self._values.items():
             old = self._stored[urn].get(name, ABSENT) if urn in self._stored else Aspect(None, None)
             if value != old.value:

@@ -1,4 +1,4 @@
-"""The OpenLineage route: events in the one shape that DataHub's endpoint stores unharmed."""
+"""The `openlineage` route, which reshapes events so that DataHub's endpoint loses least."""
 
 import uuid
 from collections import Counter
@@ -13,7 +13,7 @@ from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact, Field, Job
 from acl_lineage_pipeline.http import Backend
 from acl_lineage_pipeline.openlineage import Event, facet, render
 
-from ._columns import Columns, typed_paths
+from ._columns import ColumnFinder, typed_paths
 from ._urns import Names, escape
 
 LINEAGE_PATH = "openapi/openlineage/api/v1/lineage"
@@ -49,7 +49,10 @@ class OpenLineageRoute:
         await self._http.request("POST", LINEAGE_PATH, json=event)
 
     def _run(self, delivery: Delivery) -> Fact:
-        """An event replaces its task's edges, so runs that differ in them get a task each."""
+        """Prepare a run for the endpoint, under a task of its own for each set of edges.
+
+        An event replaces its task's edges, so runs that differ in them must not share one.
+        """
         fact = delivery.fact
         if fact.event_type != "RUN_COMPLETE":
             bare = attrs.evolve(fact, inputs=(), outputs=(), edges=())
@@ -59,7 +62,7 @@ class OpenLineageRoute:
         return attrs.evolve(run, job=self._job(fact, f" #{lineage}"))
 
     def _definition(self, delivery: Delivery, target: Dataset) -> Fact:
-        """DataHub takes only RunEvents, so a definition becomes a run of a task of its own."""
+        """Turn a definition into a run of a task of its own, since DataHub takes only runs."""
         fact = delivery.fact
         # A schema would replace the connector's, and DataHub reads only its top level.
         catalogued = target.physical and self._names.place(target.namespace).mapped
@@ -71,13 +74,17 @@ class OpenLineageRoute:
         return attrs.evolve(run, event_type="RUN_COMPLETE", run_id=str(run_id), job=job)
 
     def _job(self, fact: Fact, variant: str = "") -> Job:
+        """Return the job under which the endpoint makes the same task as the native route."""
         task = self._names.task(fact.job, fact.origin, fact.target, variant)
         if not task.id.startswith(f"{task.flow}."):  # the endpoint reads the flow from the name
             task = task.named(task.id, f"{task.flow}.")
         return Job(task.cluster, task.id)
 
     def _renamed(self, delivery: Delivery, schemas: dict[DatasetId, tuple[Field, ...]]) -> Fact:
-        """DataHub drops a namespace's host and escapes nothing, so it gets finished names."""
+        """Return the fact with DataHub's final names, and with only the given `schemas`.
+
+        The endpoint would drop a namespace's host, and it escapes nothing.
+        """
         fact = delivery.fact
         datasets, columns = [], []
         for dataset in fact.datasets:
@@ -92,7 +99,7 @@ class OpenLineageRoute:
             )
             definition = None if dataset.id in schemas else delivery.definitions.get(dataset.id)
             defined = definition.target if definition else None
-            columns.append(Columns(typed_paths((defined or dataset).schema)))
+            columns.append(ColumnFinder(typed_paths((defined or dataset).schema)))
         edges = respelled(fact.edges, lambda index, path: escape(columns[index].spell(path)))
         return attrs.evolve(
             fact, datasets=tuple(datasets), edges=edges, parent=None, root_parent=None

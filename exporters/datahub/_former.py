@@ -1,4 +1,4 @@
-"""Moving what the first release wrote under a URN that no connector uses."""
+"""Moving datasets from the URNs of the first release, which missed the connectors', to today's."""
 
 from collections.abc import Iterable, Mapping
 
@@ -26,7 +26,10 @@ _COPIED = (
 
 
 class FormerNames:
-    """A batch's datasets that had another URN. Two buckets' files could share one."""
+    """Finds the datasets of a batch that had another URN, and drafts their moves.
+
+    Files in two buckets could share a former URN. It then belongs to the one that it was made for.
+    """
 
     def __init__(self, draft: Draft, names: Names, work: Work) -> None:
         self._draft = draft
@@ -38,17 +41,22 @@ class FormerNames:
         self.assets: dict[DatasetId, Asset] = {
             name: asset
             for name, asset in assets.items()
-            if asset.former_urn and asset.former_urn not in in_use and self._was_its_own(asset)
+            if asset.former_urn
+            and asset.former_urn not in in_use
+            and self._former_urn_was_its_own(asset)
         }
         self.to_retire: dict[str, DatasetId] = {
             asset.former_urn: name
             for name, asset in self.assets.items()
-            if self._is_ours(asset) and self._standing(asset) != MOVED
+            if self._is_ours(asset) and self._status_mark(asset) != MOVED
         }
         """The former URNs of the entities that we made and have yet to move."""
 
     def move(self, lineages: Lineages, tasks: Tasks, entities: Iterable[str]) -> None:
-        """Edges of a connector's entity move only where the batch says which dataset they mean."""
+        """Draft the move of each dataset, with its role tags and our edges, to its new URN.
+
+        If the former entity is a connector's, only the edges that this batch names are moved.
+        """
         draft = self._draft
         if not self.assets:
             return
@@ -58,9 +66,9 @@ class FormerNames:
                 self._replace(asset)
             if asset.former_urn in self.to_retire or wanted.status != "mentioned":
                 self._move_role_tags(asset)
-                lineages.hand_over(asset.former_urn, asset.urn)
+                lineages.move_upstreams(asset.former_urn, asset.urn)
             if wanted.status == "forgotten" and self._is_ours(asset):
-                self._datasets.empty(asset.former_urn)
+                self._datasets.clear_contents(asset.former_urn)
         for wanted in self._work.datasets:
             draft.subject = wanted.id
             self._rename_around(wanted, lineages, tasks)
@@ -73,12 +81,13 @@ class FormerNames:
                 if urn.startswith("urn:li:dataset:") or (
                     urn.startswith("urn:li:dataJob:") and tasks.is_ours(urn)
                 ):
-                    named = sorted(lineages.named_by(urn) & renames.keys())
+                    named = sorted(lineages.linked_datasets(urn) & renames.keys())
                     if named:
                         draft.subject = self.to_retire[named[0]]
                         lineages.rename(urn, renames)
 
     def _rename_around(self, wanted: Wanted, lineages: Lineages, tasks: Tasks) -> None:
+        """Rename the moved datasets in the lineage of `wanted` and of the tasks that write it."""
         sources = (source for each in wanted.lineages for source in each.sources)
         if renames := self._renames([wanted.id, *sources]):
             lineages.rename(self._names.asset(wanted.dataset).urn, renames)
@@ -87,11 +96,15 @@ class FormerNames:
                     lineages.rename((task.former or task).urn, renames)
 
     def _renames(self, datasets: Iterable[DatasetId]) -> Mapping[str, str]:
+        """Map the former URN of each of these datasets that has one to its new URN."""
         assets = (self.assets[name] for name in datasets if name in self.assets)
         return {asset.former_urn: asset.urn for asset in assets}
 
     def _replace(self, asset: Asset) -> None:
-        """The new entity starts as the old one was, since no fact may say its columns again."""
+        """Copy the former entity's aspects to the new URN, and soft-delete it as moved.
+
+        They are copied because no later fact may list the columns again.
+        """
         draft, former = self._draft, asset.former_urn
         if self._datasets.is_ours(asset):
             for name in _COPIED:
@@ -111,8 +124,8 @@ class FormerNames:
             others = [tag for tag in tags if tag not in ours]
             draft.update(asset.former_urn, "globalTags", {"tags": others})
 
-    def _standing(self, asset: Asset) -> str:
-        """The first release left none."""
+    def _status_mark(self, asset: Asset) -> str:
+        """Return the former entity's `standing`, which the first release left empty."""
         return self._draft.properties(asset.former_urn, _PROPERTIES).get("standing", "")
 
     def _is_marked(self, asset: Asset) -> bool:
@@ -122,8 +135,8 @@ class FormerNames:
         former = attrs.evolve(asset, urn=asset.former_urn, physical=True)
         return self._is_marked(asset) and self._datasets.is_ours(former)
 
-    def _was_its_own(self, asset: Asset) -> bool:
-        """False if we made the entity under that URN for another dataset."""
+    def _former_urn_was_its_own(self, asset: Asset) -> bool:
+        """Return `False` if we made the entity under the former URN for another dataset."""
         if not self._is_marked(asset):
             return True
         properties = self._draft.get(asset.former_urn, _PROPERTIES)
@@ -132,4 +145,6 @@ class FormerNames:
             name=properties.get("qualifiedName", ""),
             physical=True,
         )
-        return self._standing(asset) in ("", MOVED) and self._names.asset(made_for).urn == asset.urn
+        return (
+            self._status_mark(asset) in ("", MOVED) and self._names.asset(made_for).urn == asset.urn
+        )

@@ -1,4 +1,4 @@
-"""Lineage aspects: a dataset's upstreams for its definition, and a task's inputs for its writes."""
+"""Drafting lineage: a definition as its dataset's upstreams, and a write as its task's inputs."""
 
 import functools
 import re
@@ -7,10 +7,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from acl_lineage_pipeline._model import ShownEdge, ShownLineage, Wanted
-from acl_lineage_pipeline.facts import Dataset, DatasetId
+from acl_lineage_pipeline._sync.names import gone_sources, listed_dataset
+from acl_lineage_pipeline.facts import DatasetId
 
 from ._api import Json
-from ._columns import Columns, field_paths
+from ._columns import ColumnFinder, field_paths
 from ._draft import ACTOR, MARK, Draft
 from ._urns import Names, field_of, field_urn
 
@@ -28,7 +29,8 @@ _TABLE_EDGES = {
 """The lists of table edges in lineage aspects, and where an edge names its dataset."""
 
 MayRemove = Callable[[str, str, str], bool]
-"""Asked with a source's URN, its column and the target's. A table edge has no columns."""
+"""Says whether an edge may be removed, given the source's URN, its column and the target's column.
+Both columns are empty for a table edge."""
 
 
 class ColumnEdge(NamedTuple):
@@ -40,7 +42,7 @@ class ColumnEdge(NamedTuple):
 
 
 class Lineages:
-    """Drafts lineage. Edges that people drew, or that a connector found, stay."""
+    """Drafts the lineage aspects, and keeps the edges that people or connectors drew."""
 
     def __init__(self, draft: Draft, names: Names, datasets: Mapping[DatasetId, Wanted]) -> None:
         self._draft = draft
@@ -48,7 +50,8 @@ class Lineages:
         self._datasets = datasets
         self._fields: dict[DatasetId, dict[str, str]] = {}
 
-    def define(self, wanted: Wanted) -> None:
+    def show_definition(self, wanted: Wanted) -> None:
+        """Make a dataset's `upstreamLineage` show its definition."""
         lineages = [wanted.definition] if wanted.definition else []
         kind = "TRANSFORMED" if wanted.physical and wanted.type == "TABLE" else "VIEW"
         stamp = {"auditStamp": {"time": 0, "actor": ACTOR}, "properties": {"written_by": MARK}}
@@ -60,7 +63,7 @@ class Lineages:
             self._may_remove(wanted, defined=True),
         )
 
-    def write(self, task: str, wanted: Wanted, writes: Sequence[ShownLineage]) -> None:
+    def show_writes(self, task: str, wanted: Wanted, writes: Sequence[ShownLineage]) -> None:
         """Make a task show these writes of its target, which may be none."""
         edges, may_remove = self._column_edges(wanted, writes), self._may_remove(wanted)
         self._set_inputs(task, self._sources(writes), edges, may_remove)
@@ -81,8 +84,8 @@ class Lineages:
         else:
             self._set_upstreams(reader, {}, [], lambda source, *_: source in sources)
 
-    def named_by(self, urn: str) -> set[str]:
-        """The datasets at the ends of our edges in a dataset's or a task's lineage."""
+    def linked_datasets(self, urn: str) -> set[str]:
+        """Return the datasets at the ends of our edges in a dataset's or a task's lineage."""
         aspect = self._draft.get(urn, _lineage_aspect(urn))
         edges = column_edges(aspect.get("fineGrainedLineages", ()))
         return {field_of(end)[0] for edge in edges for end in (edge.downstream, edge.upstream)} | {
@@ -94,7 +97,7 @@ class Lineages:
 
     def rename(self, urn: str, renames: Mapping[str, str]) -> None:
         """Make our edges in a dataset's or a task's lineage name the new URN for each old one."""
-        if self.named_by(urn).isdisjoint(renames):
+        if self.linked_datasets(urn).isdisjoint(renames):
             return
         aspect = dict(self._draft.get(urn, _lineage_aspect(urn)))
         for member in _TABLE_EDGES.keys() & aspect.keys():
@@ -108,14 +111,14 @@ class Lineages:
             aspect[member] = edges
 
         @functools.cache
-        def listed(dataset: str) -> Columns:
+        def listed(dataset: str) -> ColumnFinder:
             fields = self._draft.get(dataset, "schemaMetadata").get("fields", ())
-            return Columns(field["fieldPath"] for field in fields)
+            return ColumnFinder(field["fieldPath"] for field in fields)
 
         def moved(field: str) -> str:
             dataset, path = field_of(field)
             new = renames.get(dataset)
-            return field_urn(new, listed(new).own(path)) if new else field
+            return field_urn(new, listed(new).exact(path)) if new else field
 
         columns = [
             ColumnEdge(operation, moved(downstream), moved(upstream))
@@ -123,10 +126,10 @@ class Lineages:
                 aspect.get("fineGrainedLineages", ())
             )
         ]
-        aspect = self._with_edges(aspect, columns, lambda *_: True)
+        aspect = self._with_column_edges(aspect, columns, lambda *_: True)
         self._draft.set(urn, _lineage_aspect(urn), aspect)
 
-    def hand_over(self, former: str, urn: str) -> None:
+    def move_upstreams(self, former: str, urn: str) -> None:
         """Move our edges into a dataset from its former entity to its present one."""
         old = self._draft.get(former, "upstreamLineage")
         ours = {x["dataset"]: x for x in old.get("upstreams", ()) if _is_our_table_edge(x)}
@@ -139,6 +142,7 @@ class Lineages:
     def _set_upstreams(
         self, urn: str, wanted: dict[str, Json], edges: list[ColumnEdge], may_remove: MayRemove
     ) -> None:
+        """Add the wanted upstreams and column edges to a dataset, and remove our stale ones."""
         present = self._draft.get(urn, "upstreamLineage")
         upstreams = {
             source: upstream
@@ -149,12 +153,16 @@ class Lineages:
         }
         upstreams |= {source: each for source, each in wanted.items() if source not in upstreams}
         if present or upstreams:
-            members = self._with_edges(present, edges, may_remove)
+            members = self._with_column_edges(present, edges, may_remove)
             self._draft.set(urn, "upstreamLineage", members | {"upstreams": [*upstreams.values()]})
 
     def _set_inputs(
         self, task: str, wanted: Sequence[str], edges: list[ColumnEdge], may_remove: MayRemove
     ) -> None:
+        """Add the wanted inputs and column edges to a task, and remove our stale ones.
+
+        Past `MAX_TASK_INPUTS`, our oldest inputs are removed too.
+        """
         present = self._draft.get(task, "dataJobInputOutput")
         old = {edge["destinationUrn"]: edge for edge in present.get("inputDatasetEdges", ())}
         # An edge that a person drew has a stamp and properties; ours has neither.
@@ -166,7 +174,7 @@ class Lineages:
         stay = set(ranked) - evicted
         inputs = [old.get(u, {"destinationUrn": u}) for u in dict.fromkeys([*old, *wanted])]
         if present or inputs:
-            members = self._with_edges(
+            members = self._with_column_edges(
                 _NO_LINEAGE | present,
                 [edge for edge in edges if field_of(edge.upstream)[0] not in evicted],
                 lambda source, *columns: source in evicted or may_remove(source, *columns),
@@ -174,8 +182,13 @@ class Lineages:
             members["inputDatasetEdges"] = [x for x in inputs if x["destinationUrn"] in stay]
             self._draft.set(task, "dataJobInputOutput", members)
 
-    def _with_edges(self, aspect: Json, wanted: list[ColumnEdge], may_remove: MayRemove) -> Json:
-        """The aspect with its column lineage brought up to date. The oldest gives way first."""
+    def _with_column_edges(
+        self, aspect: Json, wanted: list[ColumnEdge], may_remove: MayRemove
+    ) -> Json:
+        """Return a lineage aspect with the wanted column edges and without our stale ones.
+
+        Past `MAX_COLUMN_LINEAGE_BYTES`, the oldest edges are left out.
+        """
         entries = aspect.get("fineGrainedLineages", [])
         present, new = column_edges(entries), dict.fromkeys(wanted)
         kept = [
@@ -197,13 +210,11 @@ class Lineages:
         return aspect | {"fineGrainedLineages": theirs + _entries(reversed(edges))}
 
     def _may_remove(self, wanted: Wanted, *, defined: bool = False) -> MayRemove:
-        ended = (source for source, _ in wanted.ended_sources)
-        named = {*wanted.dropped_sources, *wanted.former_sources, *ended}
-        ids = {self._urn(source): source for source in named}
+        ids = {self._urn(source): source for source in gone_sources(wanted)}
         return lambda urn, *columns: wanted.may_remove_edge(ids.get(urn), *columns, defined=defined)
 
     def _urn(self, dataset: DatasetId) -> str:
-        return self._names.asset(Dataset(namespace=dataset[0], name=dataset[1], physical=True)).urn
+        return self._names.asset(listed_dataset(dataset)).urn
 
     def _sources(self, lineages: Iterable[ShownLineage]) -> list[str]:
         return [*dict.fromkeys(self._urn(source) for each in lineages for source in each.sources)]
@@ -221,10 +232,10 @@ class Lineages:
         ]
 
     def _field(self, dataset: DatasetId, path: str) -> str:
-        """The URN of the column as DataHub lists it, which for a connector's table may differ."""
+        """Return a column's URN, spelled as DataHub lists it, which a connector may have set."""
         if dataset not in self._fields:
             fields = self._draft.get(self._urn(dataset), "schemaMetadata").get("fields", ())
-            listed = Columns(field["fieldPath"] for field in fields)
+            listed = ColumnFinder(field["fieldPath"] for field in fields)
             urn = self._urn(dataset)
             self._fields[dataset] = {
                 path: field_urn(urn, listed.spell(field_path))
@@ -237,7 +248,7 @@ _NO_LINEAGE: Json = {"inputDatasets": [], "outputDatasets": [], "inputDatasetEdg
 
 
 def column_edges(entries: Iterable[Json]) -> list[ColumnEdge]:
-    """Those that we wrote."""
+    """Return the column edges that we wrote among an aspect's `fineGrainedLineages`."""
     return [
         ColumnEdge(entry["transformOperation"], downstream, upstream)
         for entry in filter(_is_ours, entries)
@@ -251,7 +262,7 @@ def _lineage_aspect(urn: str) -> str:
 
 
 def _is_our_table_edge(edge: Json) -> bool:
-    """Ours is bare on a task, and marked on a dataset."""
+    """Return whether we drew a table edge: ours is bare on a task, and marked on a dataset."""
     return len(edge) == 1 or edge.get("properties", {}).get("written_by") == MARK
 
 
@@ -260,7 +271,7 @@ def _is_ours(entry: Json) -> bool:
 
 
 def _entries(edges: Iterable[ColumnEdge]) -> list[Json]:
-    """One downstream field each, since DataHub cannot patch an aspect that has other entries."""
+    """Build `fineGrainedLineages` with one downstream each, as DataHub's patches require."""
     grouped: dict[tuple[str, str], list[str]] = defaultdict(list)
     for operation, downstream, upstream in edges:
         grouped[operation, downstream].append(upstream)

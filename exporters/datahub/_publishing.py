@@ -1,8 +1,9 @@
-"""Making DataHub show a write that it stored and did not publish.
+"""Making DataHub show a write that it has stored but failed to publish.
 
-It commits to SQL first, and then publishes the old and the new value to Kafka. Search and the graph
-are built from the difference, so writing the same value again shows nothing. A stored write is
-therefore taken back, to be made anew. One that replaced nothing goes by way of a similar value.
+DataHub commits to SQL, and then publishes the old and the new value to Kafka. Search and the graph
+are built from their difference, so writing the same value again shows nothing. We therefore write
+the old value back, and the next plan makes the change anew. An aspect that had no old value is
+changed to a near copy and back.
 """
 
 import contextlib
@@ -40,9 +41,13 @@ class Publisher:
         self._failures = 0
 
     async def write(self, changes: list[Change], unpublished: list[Change]) -> None:
-        if doubted := await self._doubted() + unpublished:
-            await self._save(doubted)
-            await self._republish(doubted)
+        """Write `changes`, unless earlier writes or `unpublished` must be published first.
+
+        In that case it deals with those, and raises `StaleRead` to have the batch planned again.
+        """
+        if pending := await self._load_unpublished() + unpublished:
+            await self._save_unpublished(pending)
+            await self._republish(pending)
             raise StaleRead("DataHub does not publish what it stores: check its Kafka")
         try:
             await self._api.write(
@@ -50,12 +55,17 @@ class Publisher:
             )
         except Retryable as error:
             if not isinstance(error, StaleRead):
-                await self._save([change for change in changes if change.name != RUN_EVENT])
+                await self._save_unpublished(
+                    [change for change in changes if change.name != RUN_EVENT]
+                )
             raise
 
     async def _republish(self, changes: list[Change]) -> None:
-        back = {(x.urn, x.name): (x.value, x.old.value or _similar(x.value)) for x in changes}
-        forth = {(x.urn, x.name): (_similar(x.value), x.value) for x in changes if not x.old.value}
+        """Take back stored changes, or rewrite new aspects, so that DataHub publishes them."""
+        back = {(x.urn, x.name): (x.value, x.old.value or _near_copy(x.value)) for x in changes}
+        forth = {
+            (x.urn, x.name): (_near_copy(x.value), x.value) for x in changes if not x.old.value
+        }
         try:
             await self._replace(back)
             await self._replace(forth)
@@ -66,10 +76,10 @@ class Publisher:
                 raise
             self._context.logger.warning("DataHub may not show %d stored aspects", len(changes))
         self._failures = 0
-        await self._save([])
+        await self._save_unpublished([])
 
     async def _replace(self, values: Mapping[AspectId, tuple[Json, Json]]) -> None:
-        """Write the second of each pair where DataHub holds the first."""
+        """For each aspect's pair of values, write the second if DataHub holds the first."""
         stored = await self._api.read((urn for urn, _ in values), fresh=True)
         await self._api.write(
             {
@@ -79,14 +89,14 @@ class Publisher:
             }
         )
 
-    async def _doubted(self) -> list[Change]:
+    async def _load_unpublished(self) -> list[Change]:
         memory, state = self._context.memory, self._context.state
         if _STATE_KEY not in memory:
             saved = await state.get(_STATE_KEY) if state else None
             memory[_STATE_KEY] = msgspec.json.decode(saved, type=list[Change]) if saved else []
         return list(memory[_STATE_KEY])
 
-    async def _save(self, changes: list[Change]) -> None:
+    async def _save_unpublished(self, changes: list[Change]) -> None:
         changes = list({(change.urn, change.name): change for change in changes}.values())
         self._context.memory[_STATE_KEY] = changes
         if state := self._context.state:
@@ -94,8 +104,8 @@ class Publisher:
                 await state.put(_STATE_KEY, msgspec.json.encode(changes) if changes else None)
 
 
-def _similar(value: Json) -> Json:
-    """A value that search tells from this one, and that has lost nothing if it should stay."""
+def _near_copy(value: Json) -> Json:
+    """Return a value that search tells from `value`, and that loses nothing if it should stay."""
     similar: Json = {}
     for key, member in value.items():
         if key == "fields":

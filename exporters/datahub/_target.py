@@ -1,4 +1,4 @@
-"""The native route: a batch costs one read and one conditional write."""
+"""The `native` route, on which a batch costs about one read and one conditional write."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Set
 from typing import NamedTuple
@@ -13,13 +13,13 @@ from acl_lineage_pipeline.facts import Dataset, Fact
 
 from ._api import ABSENT, Entity, EntityApi, entity_type
 from ._datasets import Datasets
+from ._describing import describe_aspect
 from ._draft import MARK, Draft
 from ._former import FormerNames
 from ._lineage import Lineages
 from ._publishing import Change, Publisher
 from ._tasks import Tasks, task_of, writes_by_task
 from ._urns import PLATFORM, Names, Place, platform_urn, tag_urn
-from ._words import shown
 
 _MAX_CACHED = 100_000
 _WRITERS_SECONDS = 600
@@ -27,7 +27,7 @@ _INDEXING_SECONDS = 60
 """How long search may take to show a write."""
 
 
-class Seen(NamedTuple):
+class Reading(NamedTuple):
     """What DataHub holds of a batch's datasets, and of the entities around them."""
 
     entities: dict[str, Entity]
@@ -46,8 +46,8 @@ class Writes(NamedTuple):
     """Changes under former URNs. They go last, so that a move that was cut short is made again."""
 
 
-class DataHubTarget(Target[Seen, Writes]):
-    """Datasets, tasks and runs, through the OpenAPI v3 entity routes."""
+class DataHubTarget(Target[Reading, Writes]):
+    """Reads, plans and writes datasets, tasks and runs through the OpenAPI v3 entity routes."""
 
     cannot_forget = (
         "DataHub keeps a forgotten dataset's name, its runs and the earlier versions of its "
@@ -73,7 +73,7 @@ class DataHubTarget(Target[Seen, Writes]):
                 return "the source has no platform instance of ours"
         return None
 
-    async def read(self, work: Work) -> Seen:
+    async def read(self, work: Work) -> Reading:
         entities = await self._api.read(self._urns(work), fresh=work.fresh)
         urns = {self.name_of(wanted.dataset): wanted for wanted in work.datasets}
         known = {urn: self._writers.get(urn) for urn in urns}
@@ -97,10 +97,10 @@ class DataHubTarget(Target[Seen, Writes]):
         for urn, tasks in writers.items():
             self._writers[urn] = frozenset(tasks)
         is_removed = Draft(entities).is_removed
-        return Seen(entities, writers, {u for u in checked if (u in found) == is_removed(u)})
+        return Reading(entities, writers, {u for u in checked if (u in found) == is_removed(u)})
 
     def _urns(self, work: Work) -> Iterator[str]:
-        """The entities that a plan of this work looks at."""
+        """Yield the URN of every entity that a plan of this work looks at."""
         yield platform_urn(PLATFORM)
         for fact in work.attachments:
             yield self._names.place(fact.datasets[0].namespace).instance_urn
@@ -120,9 +120,10 @@ class DataHubTarget(Target[Seen, Writes]):
     async def _search(
         self, written: list[str], read: list[str], checked: list[str]
     ) -> tuple[set[str], list[str]]:
-        """What writes the first datasets, what reads the second, and which of the third are shown.
+        """Search for the writers of `written`, the readers of `read`, and `checked` themselves.
 
-        Also gives those that it could check, which on DataHub 1.2 is none.
+        It returns the URNs found, and those of `checked` that it could look for, which on DataHub
+        1.2 is none.
         """
         found: set[str] = set()
         if not (written or read or checked):
@@ -146,10 +147,10 @@ class DataHubTarget(Target[Seen, Writes]):
             found.update(page)
         return found, checked
 
-    def plan(self, work: Work, seen: Seen) -> Plan[Writes]:
-        draft = Draft(seen.entities)
+    def plan(self, work: Work, reading: Reading) -> Plan[Writes]:
+        draft = Draft(reading.entities)
         former = FormerNames(draft, self._names, work)
-        self._fill(draft, work, seen, former)
+        self._draft_changes(draft, work, reading, former)
         former_urns = {asset.former_urn: name for name, asset in former.assets.items()}
         changes, retirements, found = [], [], list[Difference]()
         for subject, change in draft.changes():
@@ -158,8 +159,10 @@ class DataHubTarget(Target[Seen, Writes]):
                 continue
             changes.append(change)
             if subject:
-                before = shown(change.urn, change.name, change.old.value or {})
-                found += differences(subject, before, shown(change.urn, change.name, change.value))
+                before = describe_aspect(change.urn, change.name, change.old.value or {})
+                found += differences(
+                    subject, before, describe_aspect(change.urn, change.name, change.value)
+                )
         for urn in dict.fromkeys(change.urn for change in retirements):
             what = "dataset" if urn in former.to_retire else "edge"
             detail = "under" if urn in former.to_retire else "and role tags of ours under"
@@ -169,26 +172,29 @@ class DataHubTarget(Target[Seen, Writes]):
         for name, wanted in work.by_id.items():
             urn = self.name_of(wanted.dataset)
             is_ours = draft.properties(urn, "datasetProperties").get("written_by") == MARK
-            if urn in seen.unindexed and is_ours:
+            if urn in reading.unindexed and is_ours:
                 found.append(Difference(name, "change", "dataset", "search is out of date"))
                 unpublished += (
                     Change(each, aspect, ABSENT, value)
-                    for each in (urn, *seen.writers.get(urn, ()))
-                    for aspect, (value, _) in seen.entities[each].items()
+                    for each in (urn, *reading.writers.get(urn, ()))
+                    for aspect, (value, _) in reading.entities[each].items()
                     if value and not aspect.startswith("editable") and not aspect.endswith("Key")
                 )
         return Plan(Writes(changes, unpublished, retirements), tuple(found), draft.not_carried)
 
-    def _fill(self, draft: Draft, work: Work, seen: Seen, former: FormerNames) -> None:
+    def _draft_changes(
+        self, draft: Draft, work: Work, reading: Reading, former: FormerNames
+    ) -> None:
+        """Draft the moves, then sources and datasets, then their lineage, and last the runs."""
         datasets = Datasets(draft, self._names)
         lineages = Lineages(draft, self._names, work.by_id)
         tasks = Tasks(draft, self._names, lineages)
-        former.move(lineages, tasks, seen.entities)
+        former.move(lineages, tasks, reading.entities)
         for fact in work.attachments:
             draft.subject = fact.datasets[0].id
             datasets.attach(fact)
         for draft.subject, source in work.sources.items():
-            datasets.mention(source)
+            datasets.show_source(source)
         # Columns first: an edge is spelled as the datasets at its ends list them.
         renewed = []
         for wanted in work.datasets:
@@ -196,17 +202,17 @@ class DataHubTarget(Target[Seen, Writes]):
             renewed.append(datasets.show(wanted))
         for wanted in renewed:
             draft.subject, urn = wanted.id, self.name_of(wanted.dataset)
-            lineages.define(wanted)
-            tasks.show_writes(wanted, seen.writers[urn])
+            lineages.show_definition(wanted)
+            tasks.show_writes(wanted, reading.writers[urn])
         if gone := {self.name_of(w.dataset): w.id for w in renewed if w.status == "forgotten"}:
             draft.subject = next(iter(gone.values()))
-            for urn in seen.entities:
+            for urn in reading.entities:
                 kind = entity_type(urn)
                 if kind == "dataset" or (kind == "dataJob" and tasks.is_ours(urn)):
                     lineages.unlink(urn, gone)
         draft.subject = None
         for run in work.runs:
-            datasets.introduce(Place(PLATFORM, ""))
+            datasets.add_platform(Place(PLATFORM, ""))
             tasks.add_run(run)
 
     async def write(self, writes: Writes) -> None:
@@ -227,8 +233,9 @@ class DataHubTarget(Target[Seen, Writes]):
             for urn in page:
                 properties = draft.properties(urn, "datasetProperties")
                 name = draft.get(urn, "datasetProperties").get("qualifiedName", "")
-                namespace = properties.get("namespace", "")
-                dataset = Dataset(namespace=namespace, name=name, physical=True)
+                dataset = Dataset(
+                    namespace=properties.get("namespace", ""), name=name, physical=True
+                )
                 asset = self._names.asset(dataset)
                 is_shown = properties.get("written_by") == MARK and not draft.is_removed(urn)
                 is_ours = Datasets(draft, self._names).is_ours(attrs.evolve(asset, urn=urn))

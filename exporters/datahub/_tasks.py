@@ -1,4 +1,4 @@
-"""Jobs as DataHub's flows and tasks, and runs as runs of a task."""
+"""Drafting jobs as DataHub's flows and tasks, and runs as process instances."""
 
 from collections.abc import Iterable
 
@@ -14,6 +14,7 @@ _RESULTS = {"RUN_COMPLETE": "SUCCESS", "RUN_FAIL": "FAILURE", "RUN_ABORT": "FAIL
 
 
 def writes_by_task(wanted: Wanted, names: Names) -> dict[Task, list[ShownLineage]]:
+    """Group a dataset's writes by the task that shows them."""
     tasks: dict[Task, list[ShownLineage]] = {}
     for write in wanted.writes:
         if write.job:
@@ -26,7 +27,7 @@ def task_of(run: Fact, names: Names) -> Task:
 
 
 class Tasks:
-    """Drafts tasks and runs, but none for a job that DataHub's own integration reports."""
+    """Drafts tasks and runs, except for jobs that DataHub's own integrations report."""
 
     def __init__(self, draft: Draft, names: Names, lineages: Lineages) -> None:
         self._draft = draft
@@ -34,28 +35,32 @@ class Tasks:
         self._lineages = lineages
 
     def show_writes(self, wanted: Wanted, found: Iterable[str]) -> None:
-        """`found` are tasks that may be writing the dataset in DataHub, whoever made them."""
+        """Draft a task for each job that writes a dataset, and clear our tasks that no longer do.
+
+        `found` are the tasks that may have the dataset as an output in DataHub, whoever made them.
+        """
         draft, target = self._draft, self._names.asset(wanted.dataset).urn
         tasks = {
-            self._adopted(task, wanted.dataset): writes
+            self._current_or_former(task, wanted.dataset): writes
             for task, writes in writes_by_task(wanted, self._names).items()
         }
         for task, writes in tasks.items():
-            if theirs := self._reported_as(task):
+            if theirs := self._integrations_task(task):
                 draft.not_carried += not self._has_output(theirs, target)
                 self._retire(task.urn)
             else:
                 self._add(task, next((x.sql for x in reversed(writes) if x.sql), ""), latest=False)
-                self._lineages.write(task.urn, wanted, writes)
+                self._lineages.show_writes(task.urn, wanted, writes)
         for urn in sorted(set(found) - {task.urn for task in tasks}):
             if self.is_ours(urn) and self._has_output(urn, target):
-                self._lineages.write(urn, wanted, ())
+                self._lineages.show_writes(urn, wanted, ())
                 if wanted.status == "forgotten":
                     self._retire(urn)
 
     def add_run(self, run: Fact) -> None:
-        task = self._adopted(task_of(run, self._names), run.target)
-        if self._reported_as(task):
+        """Draft a run of its job's task, and the task itself if it is missing."""
+        task = self._current_or_former(task_of(run, self._names), run.target)
+        if self._integrations_task(task):
             return
         self._add(task, run.sql, latest=True)
         if run.event_type == "JOB":
@@ -90,8 +95,11 @@ class Tasks:
             or self._draft.properties(urn, "dataJobInfo").get("written_by") == MARK
         )
 
-    def _adopted(self, task: Task, target: Dataset | None) -> Task:
-        """The first release's task keeps its URN, and so its runs, unless it writes elsewhere."""
+    def _current_or_former(self, task: Task, target: Dataset | None) -> Task:
+        """Return the first release's task for this job, to keep its runs, or else `task`.
+
+        The former task is passed over if it writes another dataset, or if `task` exists already.
+        """
         draft, former = self._draft, task.former
         if not (former and target) or draft.get(task.urn, "dataJobInfo"):
             return task
@@ -99,7 +107,8 @@ class Tasks:
         fits = not outputs or self._has_output(former.urn, self._names.asset(target).urn)
         return former if fits and draft.get(former.urn, "dataJobInfo") else task
 
-    def _reported_as(self, task: Task) -> str | None:
+    def _integrations_task(self, task: Task) -> str | None:
+        """Return the URN under which one of DataHub's integrations reports the job, if any."""
         draft = self._draft
         for urn in task.namesakes:
             if draft.get(urn, "dataJobInfo") and not (self.is_ours(urn) or draft.is_removed(urn)):
@@ -112,6 +121,7 @@ class Tasks:
         return dataset in (*edges, *lineage.get("outputDatasets", ()))
 
     def _add(self, task: Task, sql: str, *, latest: bool) -> None:
+        """Create or restore a task and its flow. Its SQL is replaced only if `latest`."""
         draft = self._draft
         draft.create(task.flow_urn, "dataFlowInfo", {"name": task.flow_title})
         info: Json = {"name": task.title, "type": {"string": task.type}, "flowUrn": task.flow_urn}
@@ -125,6 +135,7 @@ class Tasks:
             draft.update(task.urn, "dataTransformLogic", {"transforms": [transform]})
 
     def _retire(self, urn: str) -> None:
+        """Soft-delete a task of ours, and remove its SQL."""
         if self._draft.get(urn, "dataJobInfo") and self.is_ours(urn):
             self._draft.set_removed(urn, removed=True)
             if self._draft.get(urn, "dataTransformLogic"):

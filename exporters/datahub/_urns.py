@@ -1,4 +1,4 @@
-"""DataHub's names for what facts name. Every URN made here is one that DataHub accepts."""
+"""DataHub's URNs for datasets, jobs, runs and tags, within its limits on size and characters."""
 
 import functools
 import re
@@ -27,7 +27,7 @@ _PLATFORMS = {"postgresql": "postgres", "sqlserver": "mssql", "awsathena": "athe
 
 
 def escape(text: str) -> str:
-    """Text as a part of a URN, spelled as DataHub's own clients spell it."""
+    """Escape text for a part of a URN, as DataHub's own clients do."""
     return _RESERVED.sub(lambda found: quote(found[0]), text)
 
 
@@ -35,26 +35,31 @@ def unescape(text: str) -> str:
     return _ESCAPED.sub(lambda found: unquote(found[0]), text)
 
 
-def _size(text: str) -> int:
-    """No less than the length that DataHub measures, which is after URL-encoding."""
+def _encoded_size(text: str) -> int:
+    """Return an upper bound of the length that DataHub measures, which is after URL-encoding."""
     return len(quote(text, safe="")) + 2 * text.count("~")
 
 
 @functools.lru_cache(maxsize=256)
-def _fit(text: str, room: int) -> str:
-    """`text` escaped; if that takes more than `room`, its start and a hash of the whole."""
+def _fit_in_urn(text: str, room: int) -> str:
+    """Escape text for a URN. If that takes over `room` bytes, cut it and add a hash."""
     escaped = escape(text)
-    if text and _size(escaped) <= room and not text.startswith("urn:li:") and text[-1] > " ":
+    if (
+        text
+        and _encoded_size(escaped) <= room
+        and not text.startswith("urn:li:")
+        and text[-1] > " "
+    ):
         return escaped
     suffix = "-" + short_hash(text, 16)
     start = text[:room].replace("urn:li:", "urn_li:")
-    while start and (excess := _size(escape(start) + suffix) - room) > 0:
+    while start and (excess := _encoded_size(escape(start) + suffix) - room) > 0:
         start = start[: -max(1, excess // 15)]
     return escape(start) + suffix
 
 
-def _distinct(text: str) -> str:
-    """DataHub leaves `%` alone, so `a%2Cb` and `a,b` would otherwise be one name."""
+def _escape_percent(text: str) -> str:
+    """Escape each `%` that looks like one of DataHub's escapes, to keep `a%2Cb` from `a,b`."""
     return _LOOKS_ESCAPED.sub("%25", text)
 
 
@@ -67,13 +72,13 @@ def field_urn(dataset_urn: str, path: str) -> str:
 
 
 def field_of(urn: str) -> tuple[str, str]:
-    """The dataset's URN and the path in a field's URN."""
+    """Split a field's URN into its dataset's URN and its path."""
     dataset, _, path = urn.removeprefix("urn:li:schemaField:(")[:-1].rpartition(",")
     return dataset, unescape(path)
 
 
 def run_urn(run_id: str) -> str:
-    return f"urn:li:dataProcessInstance:{_fit(run_id, 400)}"
+    return f"urn:li:dataProcessInstance:{_fit_in_urn(run_id, 400)}"
 
 
 def tag_name(tag: RoleTag) -> str:
@@ -86,12 +91,12 @@ def tag_urn(tag: RoleTag) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _tag_urn(name: str) -> str:
-    return f"urn:li:tag:{_fit(_distinct(name), 400)}"
+    return f"urn:li:tag:{_fit_in_urn(_escape_percent(name), 400)}"
 
 
 @attrs.frozen
 class Place:
-    """Where the datasets of one namespace go."""
+    """The platform and platform instance of one namespace's datasets."""
 
     platform: str
     instance: str
@@ -99,7 +104,7 @@ class Place:
 
     @property
     def instance_urn(self) -> str:
-        instance = _fit(self.instance, _MAX_INSTANCE_BYTES)
+        instance = _fit_in_urn(self.instance, _MAX_INSTANCE_BYTES)
         return f"urn:li:dataPlatformInstance:({platform_urn(self.platform)},{instance})"
 
 
@@ -119,7 +124,10 @@ class Asset:
 
 @attrs.frozen(kw_only=True)
 class Task:
-    """A job with one of its targets: DataHub joins every input of a task to every output."""
+    """The DataHub task for one job and one of its outputs.
+
+    DataHub joins every input of a task to every output, so a job with two outputs has two tasks.
+    """
 
     orchestrator: str
     cluster: str
@@ -142,9 +150,11 @@ class Task:
         return f"urn:li:dataJob:({self.flow_urn},{self.id})"
 
     def named(self, name: str, prefix: str = "") -> "Task":
-        """With `name`, cut to the room that the rest of the URN leaves, as its id."""
+        """Return the task with `prefix` and `name` as its id, cut to fit in the URN."""
         task = attrs.evolve(self, id=prefix)
-        return attrs.evolve(task, id=prefix + _fit(name, _MAX_URN_BYTES - _size(task.urn)))
+        return attrs.evolve(
+            task, id=prefix + _fit_in_urn(name, _MAX_URN_BYTES - _encoded_size(task.urn))
+        )
 
 
 class Names:
@@ -171,26 +181,30 @@ class Names:
         return Asset(place, name, urn, dataset.physical, is_path or dataset.type == "FILE", *former)
 
     def _name_and_urn(self, namespace: str, name: str) -> tuple[Place, str, str, tuple[str, str]]:
+        """Return a dataset's place, name and URN, and its former name and URN if they differ."""
         place, env, former = self.place(namespace), self._config.env, None
         if mapping := self._config.namespaces.get(namespace):
-            former = _as_the_first_release_named_it(name, mapping)
-            name, env = _as_a_connector_names_it(namespace, name, mapping), mapping.env or env
+            former = _first_releases_name(name, mapping)
+            name, env = _connectors_name(namespace, name, mapping), mapping.env or env
         elif place.platform in _OBJECT_STORES.values():
             name = f"{place.instance}/{name.lstrip('/')}"
         else:
-            name = _distinct(".".join(filter(None, (place.instance, name))))
+            name = _escape_percent(".".join(filter(None, (place.instance, name))))
         prefix = f"urn:li:dataset:({platform_urn(place.platform)},"
         # Room for the longest environment, so that a name is the same in every one.
-        room = _MAX_URN_BYTES - _size(f"{prefix},NON_PROD)")
-        name = _fit(name, room)
-        former = name if former is None else _fit(former, room)
+        room = _MAX_URN_BYTES - _encoded_size(f"{prefix},NON_PROD)")
+        name = _fit_in_urn(name, room)
+        former = name if former is None else _fit_in_urn(former, room)
         before = ("", "") if former == name else (former, f"{prefix}{former},{env})")
         return place, name, f"{prefix}{name},{env})", before
 
     def task(
         self, job: Job, origin: Origin | None, target: Dataset | None, variant: str = ""
     ) -> Task:
-        """A node's job is in a flow for its namespace, and another's where DataHub would put it."""
+        """Return the task for a job and its `target`. A `variant` makes another task of them.
+
+        A node's job is in a flow for its namespace, and another's is where DataHub would put it.
+        """
         if not target:
             return self._task(job, origin, job.name, job.name + variant)
         asset, title = self.asset(target), f"{job.name} -> {target.name}"
@@ -201,11 +215,11 @@ class Names:
         return task
 
     def _named_task(self, job: Job, origin: Origin | None, title: str, identity: str) -> Task:
-        cluster = _fit(job.namespace, _MAX_FLOW_PART_BYTES)
+        cluster = _fit_in_urn(job.namespace, _MAX_FLOW_PART_BYTES)
         if origin is None:
             # The OpenLineage endpoint takes a job's name up to its first dot for the flow's.
             door = job.namespace.rpartition("/")[2].replace(".", "_")
-            flow = _fit(door, _MAX_FLOW_PART_BYTES // 2)
+            flow = _fit_in_urn(door, _MAX_FLOW_PART_BYTES // 2)
             task = Task(
                 orchestrator=PLATFORM,
                 cluster=cluster,
@@ -218,7 +232,7 @@ class Names:
         task = Task(
             orchestrator=_orchestrator(origin),
             cluster=cluster,
-            flow=_fit(flow, _MAX_FLOW_PART_BYTES),
+            flow=_fit_in_urn(flow, _MAX_FLOW_PART_BYTES),
             flow_title=flow,
             title=title,
             type=origin.job_type or "TASK",
@@ -238,12 +252,13 @@ def _orchestrator(origin: Origin) -> str:
     return re.sub(r"[^a-z0-9_-]", "", name.lower())[:32] or "openlineage"
 
 
-def _as_the_first_release_named_it(name: str, mapping: NamespaceConfig) -> str:
+def _first_releases_name(name: str, mapping: NamespaceConfig) -> str:
     name = ".".join(filter(None, (mapping.platform_instance, mapping.database, *split_name(name))))
     return name.lower() if mapping.lowercase else name
 
 
-def _as_a_connector_names_it(namespace: str, name: str, mapping: NamespaceConfig) -> str:
+def _connectors_name(namespace: str, name: str, mapping: NamespaceConfig) -> str:
+    """Return the name that DataHub's own connector gives a dataset of a mapped namespace."""
     scheme, _, bucket = namespace.partition("://")
     if scheme.lower() in _FILE_SYSTEMS and mapping.platform in _FILE_SYSTEMS and bucket:
         name = f"{bucket}/{name.lstrip('/')}"

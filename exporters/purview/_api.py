@@ -1,4 +1,4 @@
-"""The Data Map calls that the exporter makes, each with proof that it took effect."""
+"""Calls to Purview's Data Map API. Each write checks in the answer that it took effect."""
 
 import asyncio
 import re
@@ -19,7 +19,7 @@ from ._types import COLUMN, DATASET, PROCESS, TYPES
 API = "datamap/api/atlas/v2"
 
 Detail = Literal["all", "links", "attributes"]
-"""How much to read: with each column in full, with only the names of what is linked, or less."""
+"""How much of an entity to read: also its columns in full, also its links, or only attributes."""
 
 _DETAIL = {
     "all": [],
@@ -42,7 +42,7 @@ T = TypeVar("T")
 
 
 class _TooSlow(Retryable):
-    """HTTP 408, which a smaller call may avoid."""
+    """The server answered 408, which a smaller call may avoid."""
 
 
 class Link(msgspec.Struct, rename="camel"):
@@ -55,7 +55,7 @@ class Link(msgspec.Struct, rename="camel"):
     relationship_status: str | None = None
 
 
-class Stored(msgspec.Struct, rename="camel"):
+class StoredEntity(msgspec.Struct, rename="camel"):
     """An entity as the Data Map returns it."""
 
     guid: str
@@ -70,10 +70,11 @@ class Stored(msgspec.Struct, rename="camel"):
         return Ref(self.type_name, self.text("qualifiedName"))
 
     def text(self, attribute: str) -> str:
+        """Return an attribute as text, which is empty if it is not set."""
         return str(self.attributes.get(attribute) or "")
 
     def links(self, name: str) -> list[Link]:
-        """The live ones: a link that was removed stays listed, with a status."""
+        """Return a relationship's live links. Purview also lists removed ones, with a status."""
         links = self.relationship_attributes.get(name) or []
         return [
             link
@@ -85,8 +86,8 @@ class Stored(msgspec.Struct, rename="camel"):
 class Answer(msgspec.Struct, rename="camel"):
     """The live entities that were asked for, and by guid those that they own."""
 
-    entities: list[Stored] = []
-    referred_entities: dict[str, Stored] = {}
+    entities: list[StoredEntity] = []
+    referred_entities: dict[str, StoredEntity] = {}
 
 
 class _Header(msgspec.Struct):
@@ -116,20 +117,25 @@ class _Type(_Named, rename="camel"):
 
 
 class DataMap:
-    """One account's Data Map API."""
+    """A client for one account's Data Map."""
 
     def __init__(self, http: Backend, collection: str | None) -> None:
         self._http = http
-        self._write_params = _VERSION | ({"collectionId": collection} if collection else {})
+        self._collection = {"collectionId": collection} if collection else {}
         self._has_types = False
         self._creating_types = asyncio.Lock()
 
     async def read_type(self, name: str) -> _Type | None:
+        """Read a type's definition, or return `None` if the account lacks it."""
         path = f"{API}/types/typedef/name/{segment(name)}"
         response = await self._http.request("GET", path, accept=(400, 404))
-        return None if _code(response) in _NO_SUCH_TYPE else self._decode(response, _Type)
+        return None if _error_code(response) in _NO_SUCH_TYPE else self._decode(response, _Type)
 
     async def missing_types(self) -> dict[str, list[dict[str, Any]]]:
+        """Return those of our type definitions that the account lacks, by category.
+
+        A type of the same name that lacks one of our attributes raises `Rejected`.
+        """
         missing: dict[str, list[dict[str, Any]]] = {}
         for category, definitions in TYPES.items():
             for definition in definitions:
@@ -146,6 +152,7 @@ class DataMap:
         return missing
 
     async def ensure_types(self) -> None:
+        """Create our types, unless they are known to exist."""
         async with self._creating_types:
             if not self._has_types and (missing := await self.missing_types()):
                 path = f"{API}/types/typedefs"
@@ -155,14 +162,17 @@ class DataMap:
             self._has_types = True
 
     async def by_name(self, type_name: str, names: Iterable[str], detail: Detail) -> Answer:
+        """Read the live entities of one type that have these qualified names."""
         path = f"{API}/entity/bulk/uniqueAttribute/type/{segment(type_name)}"
 
         def query(some: Sequence[str]) -> list[tuple[str, str]]:
             return [(f"attr_{at}:qualifiedName", name) for at, name in enumerate(some)]
 
-        return await self._read(path, _fitting_a_url(names), query, detail)
+        return await self._read(path, _batches_for_urls(names), query, detail)
 
     async def by_guid(self, guids: Iterable[str], detail: Detail) -> Answer:
+        """Read the live entities that have these guids."""
+
         def query(some: Sequence[str]) -> list[tuple[str, str]]:
             return [*_VERSION.items(), *(("guid", guid) for guid in some)]
 
@@ -183,17 +193,17 @@ class DataMap:
             response = await self._http.request("GET", path, params=params, accept=(400, 404, 408))
             if _lacks_our_types(response):
                 self._has_types = False
-            elif _code(response) != _NO_SUCH_NAME:
+            elif _error_code(response) != _NO_SUCH_NAME:
                 answer = self._decode(response, Answer)
                 whole.entities += [each for each in answer.entities if each.status != "DELETED"]
                 whole.referred_entities |= answer.referred_entities
 
         for batch in batches:
-            await _halving(read, batch)
+            await _call_or_halve(read, batch)
         return whole
 
     async def search(self, type_name: str) -> AsyncIterator[list[str]]:
-        """The qualified names of a type's assets, page by page. The index may lag."""
+        """Yield pages of the qualified names of a type's assets, from an index that may lag."""
         query = {"filter": {"entityType": type_name}, "limit": _RESULTS_PER_SEARCH}
         for _ in range(_MAX_SEARCHES):
             response = await self._http.request(
@@ -207,7 +217,7 @@ class DataMap:
         raise Rejected(f"the search did not end after {_MAX_SEARCHES} pages")
 
     async def write(self, entities: Sequence[Entity]) -> dict[Ref, str]:
-        """Create or update them, each after those that it names. Returns their guids."""
+        """Create or update entities, and return their guids. Each must follow those it names."""
         guids: dict[Ref, str] = {}
 
         async def write(batch: Sequence[Entity]) -> None:
@@ -215,7 +225,7 @@ class DataMap:
             response = await self._http.request(
                 "POST",
                 f"{API}/entity/bulk",
-                params=self._write_params,
+                params=_VERSION | ({} if batch[0].guid else self._collection),
                 json={"entities": [_body(entity, placeholders) for entity in batch]},
                 accept=(400, 404, 408, 409, 412),
             )
@@ -223,7 +233,7 @@ class DataMap:
             created = {header.guid for header in mutation.mutated_entities.get("CREATE", ())}
             for entity in batch:
                 if not (guid := mutation.guid_assignments.get(placeholders[entity.ref])):
-                    raise _not_done(response, "stored")
+                    raise _unconfirmed(response, "stored")
                 guids[entity.ref] = guid
                 # Labels are ignored on an update, and a table that is made anew has no columns.
                 if guid != entity.guid if entity.guid else entity.labels and guid not in created:
@@ -232,10 +242,12 @@ class DataMap:
         if entities:
             await self.ensure_types()
         # Two datasets can share a scanner's asset, and with it a process.
-        for batch in _batches(
-            [*{each.ref: each for each in entities}.values()], _ENTITIES_PER_WRITE
-        ):
-            await _halving(write, batch)
+        groups = [list({each.ref: each for each in entities}.values())]
+        if self._collection:  # naming it in an update would move back what someone has moved
+            groups = [[x for x in groups[0] if not x.guid], [x for x in groups[0] if x.guid]]
+        for group in groups:
+            for batch in _batches(group, _ENTITIES_PER_WRITE):
+                await _call_or_halve(write, batch)
         return guids
 
     async def delete(self, guids: Sequence[str]) -> None:
@@ -245,10 +257,10 @@ class DataMap:
                 "DELETE", f"{API}/entity/bulk", params=params, accept=(404, 409, 412)
             )
             if not self._decode(response, _Mutation).mutated_entities.get("DELETE"):
-                raise StaleRead(str(_not_done(response, "deleted")))
+                raise StaleRead(str(_unconfirmed(response, "deleted")))
 
     async def relabel(self, guid: str, add: Iterable[str], remove: Iterable[str]) -> None:
-        """Never a POST, which would replace the labels that people added."""
+        """Remove and add an entity's labels. A POST would replace people's labels too."""
         path = f"{API}/entity/guid/{segment(guid)}/labels"
         for method, labels in (("DELETE", sorted(remove)), ("PUT", sorted(add))):
             if labels:
@@ -257,15 +269,16 @@ class DataMap:
                 )
                 self._raise_for(response)
                 if response.status_code != 204:
-                    raise _not_done(response, "labelled")
+                    raise _unconfirmed(response, "labelled")
 
     def _raise_for(self, response: httpx.Response) -> None:
+        """Raise the error that a failed answer stands for, such as `StaleRead` for a conflict."""
         if response.is_success:
             return
         if _lacks_our_types(response):
             self._has_types = False
             raise StaleRead(self._http.describe(response))
-        if response.status_code in (409, 412) or _code(response) in _VANISHED:
+        if response.status_code in (409, 412) or _error_code(response) in _VANISHED:
             raise StaleRead(self._http.describe(response))
         if response.status_code == 408:
             raise _TooSlow(self._http.describe(response))
@@ -280,23 +293,26 @@ class DataMap:
             raise Retryable(message, outage=False) from None
 
 
-async def _halving(call: Callable[[Sequence[T]], Awaitable[None]], items: Sequence[T]) -> None:
-    """Make the call, and if it may have failed by its size, make it for each half."""
+async def _call_or_halve(
+    call: Callable[[Sequence[T]], Awaitable[None]], items: Sequence[T]
+) -> None:
+    """Make a call for `items`, and if it times out or is too large, make it for each half."""
     try:
         await call(items)
     except Retryable as error:
         is_too_large = isinstance(error, _TooSlow) or "max_answer_size" in str(error)
         if len(items) == 1 or not is_too_large:
             raise
-        await _halving(call, items[: len(items) // 2])
-        await _halving(call, items[len(items) // 2 :])
+        await _call_or_halve(call, items[: len(items) // 2])
+        await _call_or_halve(call, items[len(items) // 2 :])
 
 
 def _lacks_our_types(response: httpx.Response) -> bool:
-    return _code(response) in _NO_SUCH_TYPE and bool(_OUR_TYPE.search(response.text))
+    return _error_code(response) in _NO_SUCH_TYPE and bool(_OUR_TYPE.search(response.text))
 
 
-def _fitting_a_url(names: Iterable[str]) -> Iterator[list[str]]:
+def _batches_for_urls(names: Iterable[str]) -> Iterator[list[str]]:
+    """Split names into batches that each fit in a URL's query."""
     batch: list[str] = []
     size = 0
     for name in dict.fromkeys(names):
@@ -310,13 +326,13 @@ def _fitting_a_url(names: Iterable[str]) -> Iterator[list[str]]:
         yield batch
 
 
-def _not_done(response: httpx.Response, verb: str) -> Retryable:
+def _unconfirmed(response: httpx.Response, verb: str) -> Retryable:
     message = f"HTTP {response.status_code}, but the answer does not show the assets as {verb}"
     return Retryable(message, outage=False)
 
 
-def _code(response: httpx.Response) -> object:
-    """A 404 may be a wrong URL, an absent asset or a bad body; only this code tells which."""
+def _error_code(response: httpx.Response) -> object:
+    """Return Atlas's `errorCode`, which tells a wrong URL, an absent asset and a bad body apart."""
     if response.is_success:
         return None
     try:
@@ -330,6 +346,8 @@ def _batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
 
 
 def _body(entity: Entity, placeholders: dict[Ref, str]) -> dict[str, Any]:
+    """Build an entity's JSON. `placeholders` has the temporary guids of the request's entities."""
+
     def link(ref: Ref) -> dict[str, Any]:
         # A name finds only what is stored already, never an asset of the same request.
         if ref in placeholders:

@@ -1,4 +1,4 @@
-"""Assets as values: both what Purview holds and what it should hold."""
+"""Value types for Purview's assets, used both for what it holds and for what it should hold."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,7 +11,10 @@ DEFINED, REFERENCED, DROPPED = "defined", "referenced", "dropped"
 
 
 class Ref(NamedTuple):
-    """An asset by name: a stale name is refused, but a stale guid is taken and draws nothing."""
+    """An asset's type and qualified name.
+
+    We refer to assets by name, as Purview refuses a stale name but accepts a stale guid.
+    """
 
     type: str
     qualified_name: str
@@ -19,7 +22,7 @@ class Ref(NamedTuple):
 
 @attrs.frozen
 class Entity:
-    """A table, column or process. What is not named here, such as a description, is never sent."""
+    """A table, column or process, with only the attributes and labels that we write."""
 
     ref: Ref
     attributes: Mapping[str, str]
@@ -37,7 +40,7 @@ class Entity:
 
 @attrs.frozen
 class Asset:
-    """What stands for a dataset in Purview: this exporter's asset, or a scanner's."""
+    """A dataset's table, columns and writing processes, which may be ours or a scanner's."""
 
     table: Entity
     columns: Mapping[str, Entity] = attrs.Factory(dict)
@@ -56,8 +59,8 @@ class Asset:
 
 
 @attrs.frozen
-class Seen:
-    """What Purview shows of one batch of work."""
+class Reading:
+    """The assets that were read for one batch."""
 
     assets: Mapping[DatasetId, Asset]
     readers: Mapping[Ref, Entity] = attrs.Factory(dict)

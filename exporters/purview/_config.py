@@ -78,7 +78,7 @@ class ScannedAsset:
     )
 
     def name_for(self, name: str) -> str | None:
-        """`None` when `name` has fewer parts than the template asks for."""
+        """Fill the template from a dataset's name, or return `None` if that has too few parts."""
         parts = dict(zip(_NAME_PARTS, reversed(split_name(name)), strict=False))
         try:
             filled = self.qualified_name.format(name=name, **parts)

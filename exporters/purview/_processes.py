@@ -1,4 +1,4 @@
-"""Lineage as Purview draws it: process assets whose `columnMapping` is JSON in a string."""
+"""Lineage as Purview draws it, with process assets whose `columnMapping` is JSON in a string."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,7 +12,7 @@ from acl_lineage_pipeline._text import digest
 from acl_lineage_pipeline.facts import DatasetId
 
 from ._assets import Entity, Ref
-from ._tables import cut
+from ._tables import cut_bytes
 from ._types import MAX_NAME_BYTES, MAX_VALUE_BYTES, PROCESS
 
 _DEFINITION = "acl-lineage://definition/"
@@ -23,8 +23,8 @@ _Pairs = Mapping[Ref, list[tuple[str, str]]]
 """For each source, its columns and the output's columns that they feed."""
 
 
-class Line(NamedTuple):
-    """One line that a process draws: between two columns, or without them from a whole source."""
+class ProcessEdge(NamedTuple):
+    """An edge into a process's output, between two columns or from a whole source."""
 
     source: Ref
     source_column: str = ""
@@ -46,20 +46,20 @@ def is_definition(process: Entity) -> bool:
 
 
 def job_of(process: Entity) -> tuple[str, str]:
-    """Its namespace and name, without the number of a part."""
+    """Return the namespace and name of a process's job, without the number of its part."""
     name, part = process.text("name"), process.ref.qualified_name.rpartition("/")[2]
     return process.text("acl_namespace"), name.removesuffix(f" ({part})" * (part != "1"))
 
 
-def lines_of(process: Entity) -> set[Line]:
-    """What it draws. A mapping from an asset that is not among its inputs draws nothing."""
+def edges_of(process: Entity) -> set[ProcessEdge]:
+    """Return the edges that a process draws. A mapping from a non-input draws nothing."""
     try:
         mappings = msgspec.json.decode(process.text("columnMapping") or "[]", type=list[_Mapping])
     except (msgspec.DecodeError, RecursionError):
         mappings = []
     inputs = {ref.qualified_name: ref for ref in process.inputs}
-    return {Line(ref) for ref in process.inputs} | {
-        Line(source, pair.source, pair.sink)
+    return {ProcessEdge(ref) for ref in process.inputs} | {
+        ProcessEdge(source, pair.source, pair.sink)
         for mapping in mappings
         if (source := inputs.get(mapping.dataset_mapping.source))
         for pair in mapping.column_mapping
@@ -67,14 +67,15 @@ def lines_of(process: Entity) -> set[Line]:
 
 
 def processes(
-    lineage: ShownLineage, dataset: DatasetId, output: Ref, lines: Iterable[Line]
+    lineage: ShownLineage, dataset: DatasetId, output: Ref, edges: Iterable[ProcessEdge]
 ) -> list[Entity]:
-    """A definition's are named after the dataset, so that the next one replaces them.
+    """Build the processes that draw a lineage: one, or several parts if its mapping is large.
 
-    A write's are named after the job and its edges: two statements of one job must not share a
-    process, while every run of one statement does.
+    A definition's are named after the dataset, so that the next definition replaces them. A write's
+    are named after the job and its edges, so that all runs of one statement share them, and two
+    statements of one job do not.
     """
-    pairs, job = _pairs(lines), lineage.job
+    pairs, job = _pairs(edges), lineage.job
     if job is None:
         prefix = f"{_DEFINITION}{digest(dataset).hex()}/"
         namespace, name = dataset[0], f"definition of {dataset[1]}"
@@ -85,12 +86,12 @@ def processes(
     accuracy = "approximate" if lineage.approximate else "exact"
     about = {
         "acl_namespace": namespace,
-        "acl_sql": cut(lineage.sql, MAX_VALUE_BYTES),
+        "acl_sql": cut_bytes(lineage.sql, MAX_VALUE_BYTES),
         "acl_accuracy": "truncated" if lineage.truncated else accuracy,
     }
     parts = []
     for number, part in enumerate(_split(pairs, output), 1):
-        title = cut(name, MAX_NAME_BYTES - 16) + f" ({number})" * (number > 1)
+        title = cut_bytes(name, MAX_NAME_BYTES - 16) + f" ({number})" * (number > 1)
         attributes = about | {"name": title, "columnMapping": _mapping(part, output)}
         inputs = frozenset(pairs if number == 1 else part)
         ref = Ref(PROCESS, f"{prefix}{number}")
@@ -98,17 +99,17 @@ def processes(
     return parts
 
 
-def lines_left(process: Entity, goes: Callable[[Line], bool]) -> set[Line]:
-    """The lines that do not go, each with the line from its whole source."""
-    left = {line for line in lines_of(process) if not goes(line)}
-    return left | {Line(line.source) for line in left}
+def remaining_edges(process: Entity, goes: Callable[[ProcessEdge], bool]) -> set[ProcessEdge]:
+    """Return the edges of a process that `goes` refuses, and their sources' table edges."""
+    left = {edge for edge in edges_of(process) if not goes(edge)}
+    return left | {ProcessEdge(edge.source) for edge in left}
 
 
-def redrawn(process: Entity, lines: set[Line]) -> Entity:
-    """The process with only some of its lines."""
-    if lines == lines_of(process) or process.output is None:
+def with_edges(process: Entity, edges: set[ProcessEdge]) -> Entity:
+    """Return the process with only these of its edges, and without SQL if a source has gone."""
+    if edges == edges_of(process) or process.output is None:
         return process
-    pairs = _pairs(lines)
+    pairs = _pairs(edges)
     mapping = _mapping({ref: columns for ref, columns in pairs.items() if columns}, process.output)
     attributes = {**process.attributes, "columnMapping": mapping}
     if pairs.keys() != process.inputs:
@@ -116,17 +117,17 @@ def redrawn(process: Entity, lines: set[Line]) -> Entity:
     return attrs.evolve(process, attributes=attributes, inputs=frozenset(pairs))
 
 
-def _pairs(lines: Iterable[Line]) -> _Pairs:
+def _pairs(edges: Iterable[ProcessEdge]) -> _Pairs:
     pairs: dict[Ref, list[tuple[str, str]]] = {}
-    for line in sorted(set(lines), key=lambda line: (line.source.qualified_name, *line[1:])):
-        columns = pairs.setdefault(line.source, [])
-        if line.column:
-            columns.append((line.source_column, line.column))
+    for edge in sorted(set(edges), key=lambda edge: (edge.source.qualified_name, *edge[1:])):
+        columns = pairs.setdefault(edge.source, [])
+        if edge.column:
+            columns.append((edge.source_column, edge.column))
     return pairs
 
 
 def _split(pairs: _Pairs, output: Ref) -> Iterator[_Pairs]:
-    """Parts whose mappings each fit in one attribute; always at least one."""
+    """Split column pairs into at least one part, each of whose mappings fits in an attribute."""
     part: dict[Ref, list[tuple[str, str]]] = defaultdict(list)
     size = 1
     for source, columns in pairs.items():

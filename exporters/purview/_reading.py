@@ -7,10 +7,10 @@ import attrs
 
 from acl_lineage_pipeline.facts import DatasetId
 
-from ._api import Answer, DataMap, Detail, Stored
+from ._api import Answer, DataMap, Detail, StoredEntity
 from ._assets import Asset, Entity, Ref
 from ._plan import Scanned, scanned_refs
-from ._tables import checked, is_our_label, table_ref
+from ._tables import check_name_size, is_our_label, table_ref
 from ._types import COLUMN, DATASET, PROCESS
 
 _ATTRIBUTES = {
@@ -20,19 +20,19 @@ _ATTRIBUTES = {
 }
 
 
-class Reading:
-    """One look at Purview. `known` assets spare it a call to learn their names."""
+class Reader:
+    """Reads the assets of one batch. The `known` ones save it a call to learn their names."""
 
     def __init__(self, api: DataMap, scanned: Scanned, known: Iterable[Asset]) -> None:
         self._api, self._scanned = api, scanned
         self._refs = {asset.table.guid: asset.table.ref for asset in known}
-        self._tables: dict[DatasetId, Stored] = {}
+        self._tables: dict[DatasetId, StoredEntity] = {}
         self.assets: dict[DatasetId, Asset] = {}
 
     async def read_tables(self, datasets: Collection[DatasetId], *, detailed: bool) -> None:
-        """A scanner's asset if there is one, or else the exporter's own."""
+        """Read each dataset's asset into `assets`: a scanner's if there is one, or else ours."""
         untried = {
-            name: [*scanned_refs(name, self._scanned), checked(table_ref(name))]
+            name: [*scanned_refs(name, self._scanned), check_name_size(table_ref(name))]
             for name in datasets
         }
         while untried:
@@ -48,6 +48,7 @@ class Reading:
     async def _read_type(
         self, type_name: str, names: Mapping[DatasetId, str], detailed: bool
     ) -> list[DatasetId]:
+        """Read the assets of one type that have these names, and return the datasets found."""
         scanned = type_name != DATASET
         detail: Detail = "all" if detailed and not scanned else "links"
         answer = await self._api.by_name(type_name, names.values(), detail)
@@ -78,7 +79,7 @@ class Reading:
         return list(found)
 
     async def read_writers(self, datasets: Collection[DatasetId]) -> None:
-        """Of tables that were read in detail."""
+        """Add our processes into these datasets to their assets, which were read in detail."""
         guids = {name: self._linked(name, "outputFromProcesses") for name in datasets}
         processes = await self._processes(guid for some in guids.values() for guid in some)
         for name in guids.keys() & self.assets.keys():
@@ -87,6 +88,7 @@ class Reading:
             self.assets[name] = attrs.evolve(self.assets[name], writers=writers, detailed=True)
 
     async def readers(self, datasets: Iterable[DatasetId]) -> dict[Ref, Entity]:
+        """Read our processes that have one of these datasets as an input."""
         guids = (guid for name in datasets for guid in self._linked(name, "inputToProcesses"))
         return {process.ref: process for process in (await self._processes(guids)).values()}
 
@@ -95,12 +97,13 @@ class Reading:
         return [link.guid for link in links if link.type_name == PROCESS]
 
     async def _processes(self, guids: Iterable[str]) -> dict[str, Entity]:
+        """Read processes by guid, with their inputs and output resolved to names."""
         stored = (await self._api.by_guid(guids, "links")).entities
         ends = (x.guid for each in stored for x in (*each.links("inputs"), *each.links("outputs")))
         unknown = await self._api.by_guid((g for g in ends if g not in self._refs), "attributes")
         self._refs |= {each.guid: each.ref for each in unknown.entities}
 
-        def linked(process: Stored, relationship: str) -> list[Ref]:
+        def linked(process: StoredEntity, relationship: str) -> list[Ref]:
             return [self._refs[x.guid] for x in process.links(relationship) if x.guid in self._refs]
 
         return {
@@ -113,13 +116,14 @@ class Reading:
         }
 
 
-def _entity(stored: Stored, table: Ref | None = None) -> Entity:
+def _entity(stored: StoredEntity, table: Ref | None = None) -> Entity:
+    """Convert a stored entity, keeping only the attributes and labels that we write."""
     attributes = {name: stored.text(name) for name in _ATTRIBUTES.get(stored.type_name, ())}
     labels = filter(is_our_label, stored.labels or ()) if stored.type_name != PROCESS else ()
     return Entity(stored.ref, attributes, frozenset(labels), table=table, guid=stored.guid)
 
 
-def _columns(owner: Stored, answer: Answer) -> dict[str, Entity]:
+def _columns(owner: StoredEntity, answer: Answer) -> dict[str, Entity]:
     columns = {}
     for link in owner.links("columns"):
         if stored := answer.referred_entities.get(link.guid):

@@ -1,4 +1,4 @@
-"""A dataset as entities: its names, its columns and its role tags."""
+"""Building a dataset's table and column entities, with their names and role tags."""
 
 import re
 from collections import defaultdict
@@ -31,11 +31,12 @@ _NAME_ESCAPES = _ESCAPES | {ord("/"): "%2F"}
 
 
 def table_ref(dataset: DatasetId) -> Ref:
+    """Return the name of our asset for a dataset, such as `acl://prod/shop.main.orders`."""
     return Ref(DATASET, f"{dataset[0].translate(_ESCAPES)}/{dataset[1].translate(_NAME_ESCAPES)}")
 
 
 def dataset_of(ref: Ref) -> DatasetId:
-    """The reverse of `table_ref`."""
+    """Return the dataset that `table_ref` gives this name."""
     namespace, _, name = ref.qualified_name.rpartition("/")
     return unquote(namespace), unquote(name)
 
@@ -44,20 +45,21 @@ def is_our_label(label: str) -> bool:
     return label.startswith(_ROLE_LABEL) or label == _DROPPED_LABEL
 
 
-def cut(text: str, size: int) -> str:
+def cut_bytes(text: str, size: int) -> str:
+    """Cut text to at most `size` bytes of UTF-8, ending in `...` if anything is lost."""
     encoded = text.encode()
     return text if len(encoded) <= size else encoded[: size - 3].decode(errors="ignore") + "..."
 
 
-def fitted(name: str) -> str:
-    """A name that is too long is cut, and kept apart from others by a hash."""
+def fit_name(name: str) -> str:
+    """Cut a name that is too long for Purview, and add a hash to keep it apart from others."""
     if len(name.encode()) <= MAX_NAME_BYTES:
         return name
-    return f"{cut(name, MAX_NAME_BYTES - _HASH_BYTES)}-{short_hash(name, _HASH_BYTES - 1)}"
+    return f"{cut_bytes(name, MAX_NAME_BYTES - _HASH_BYTES)}-{short_hash(name, _HASH_BYTES - 1)}"
 
 
-def as_wanted(wanted: Wanted, old: Asset | None) -> tuple[Asset, dict[str, str]]:
-    """The asset with all that `wanted` has, and the name of each path's column."""
+def updated_asset(wanted: Wanted, old: Asset | None) -> tuple[Asset, dict[str, str]]:
+    """Return the asset with the wanted columns, state and grants, and each path's column name."""
     old = old or Asset(Entity(table_ref(wanted.id), {}))
     grants = _grants_by_path(wanted)
     # A definition that this state has not seen may have given the types.
@@ -71,40 +73,43 @@ def as_wanted(wanted: Wanted, old: Asset | None) -> tuple[Asset, dict[str, str]]
         "acl_state": DEFINED if wanted.defined_by or not knows_types else REFERENCED,
         "acl_type": kind,
     }
-    table = _entity(old.table, attributes, grants[""], wanted)
+    table = _with_grants(old.table, attributes, grants[""], wanted)
     if wanted.status == "dropped":
         # Marked, not deleted: tools drop and rebuild a table nightly, and Purview has no restore.
         marked = {**table.attributes, "acl_state": DROPPED}
         table = attrs.evolve(table, attributes=marked, labels=frozenset([_DROPPED_LABEL]))
-    flat = FlatColumns(wanted, old.columns, fitted)
-    columns = {name: _entity(old.columns[name], {}, (), wanted) for name in flat.kept}
+    flat = FlatColumns(wanted, old.columns, fit_name)
+    columns = {name: _with_grants(old.columns[name], {}, (), wanted) for name in flat.kept}
     for path, name in flat.names.items():
         column = old.columns.get(flat.shown_as.get(path, "")) or _new_column(table.ref, name)
-        new, known = cut(wanted.paths.by_path[path].type, MAX_VALUE_BYTES), column.text("data_type")
+        new, known = (
+            cut_bytes(wanted.paths.by_path[path].type, MAX_VALUE_BYTES),
+            column.text("data_type"),
+        )
         data_type = (new or known) if knows_types else (known or new)
-        columns[name] = _entity(
+        columns[name] = _with_grants(
             column, {"name": name, "data_type": data_type}, grants[path], wanted
         )
-    return attrs.evolve(old, table=table, columns=_counted(columns)), flat.names
+    return attrs.evolve(old, table=table, columns=_check_column_count(columns)), flat.names
 
 
-def as_source(wanted: Wanted, old: Asset) -> tuple[Asset, dict[str, str]]:
-    """The asset with the columns that it lacks, and the name of each path's column."""
-    flat, columns = FlatColumns(wanted, old.columns, fitted), dict(old.columns)
+def updated_source(wanted: Wanted, old: Asset) -> tuple[Asset, dict[str, str]]:
+    """Return a source's asset with the columns that it lacks, and each path's column name."""
+    flat, columns = FlatColumns(wanted, old.columns, fit_name), dict(old.columns)
     # A view may go on naming a column that its source's definition has removed.
     if wanted.physical or wanted.defined_by or old.state != DEFINED or not old.columns:
         grants = _grants_by_path(wanted)
         for path in flat.names.keys() - flat.shown_as.keys():
             name, data_type = flat.names[path], wanted.paths.by_path[path].type
-            attributes = {"name": name, "data_type": cut(data_type, MAX_VALUE_BYTES)}
+            attributes = {"name": name, "data_type": cut_bytes(data_type, MAX_VALUE_BYTES)}
             column = _new_column(old.table.ref, name)
-            columns[name] = _entity(column, attributes, grants[path], wanted)
+            columns[name] = _with_grants(column, attributes, grants[path], wanted)
     names = {path: name for path, name in flat.names.items() if name in columns}
-    return attrs.evolve(old, columns=_counted(columns)), names
+    return attrs.evolve(old, columns=_check_column_count(columns)), names
 
 
 def grants_of(entity: Entity) -> set[Grant]:
-    """From the exact attribute. One that someone has spoilt holds none."""
+    """Parse an entity's grants from its `acl_roles` attribute. A spoilt one has none."""
     try:
         roles = msgspec.json.decode(entity.text("acl_roles") or "{}", type=dict[str, list[str]])
     except (msgspec.DecodeError, RecursionError):
@@ -113,7 +118,7 @@ def grants_of(entity: Entity) -> set[Grant]:
 
 
 def label(role: str, value: str) -> str:
-    """A label is short and plain, so any other role is told apart by a hash."""
+    """Return the label for a grant, with a hash if the role is too long or has odd characters."""
     whole = f"{_ROLE_LABEL}{role}_{value}"
     if len(whole) <= _MAX_LABEL and _plain(whole) == whole:
         return whole
@@ -129,14 +134,14 @@ def _grants_by_path(wanted: Wanted) -> dict[str, list[Grant]]:
 
 
 def _new_column(table: Ref, name: str) -> Entity:
-    ref = Ref(COLUMN, fitted(f"{table.qualified_name}#{name.translate(_ESCAPES)}"))
+    ref = Ref(COLUMN, fit_name(f"{table.qualified_name}#{name.translate(_ESCAPES)}"))
     return Entity(ref, {}, table=table)
 
 
-def _entity(
+def _with_grants(
     old: Entity, attributes: dict[str, str], grants: Iterable[Grant], wanted: Wanted
 ) -> Entity:
-    """`old` with these attributes and grants, and those of its own that may not be removed."""
+    """Return `old` with these attributes and grants, and its grants that may not be removed."""
     on_field = old.table is not None
     kept = (g for g in grants_of(old) if not wanted.may_remove_tag(g[0], on_field=on_field))
     grants = sorted({*grants, *kept})
@@ -156,15 +161,15 @@ def _entity(
     return attrs.evolve(old, attributes=attributes, labels=frozenset(labels))
 
 
-def checked(ref: Ref) -> Ref:
-    """A table's name is never cut, since it must lead back to the dataset."""
+def check_name_size(ref: Ref) -> Ref:
+    """Return `ref`, or raise `Rejected` if it is too long. A table's name is never cut."""
     if (size := len(ref.qualified_name.encode())) > MAX_NAME_BYTES:
         name = first_line(ref.qualified_name, 120)
         raise Rejected(f"the name {name} has {size} bytes; Purview takes {MAX_NAME_BYTES}")
     return ref
 
 
-def _counted(columns: dict[str, Entity]) -> dict[str, Entity]:
+def _check_column_count(columns: dict[str, Entity]) -> dict[str, Entity]:
     if len(columns) > MAX_COLUMNS:
         raise Rejected(f"a dataset has {len(columns)} columns; Purview takes {MAX_COLUMNS}")
     return columns

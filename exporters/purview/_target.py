@@ -1,29 +1,33 @@
-"""The native route: Purview's Data Map under the shared loop."""
+"""The `native` route, with Purview's Data Map as a target of the shared loop."""
 
 from collections.abc import AsyncIterator, Mapping
 
 import attrs
+from cachetools import TTLCache
 
-from acl_lineage_pipeline._cache import Cache
 from acl_lineage_pipeline._model import Wanted
 from acl_lineage_pipeline._sync import Plan, Target, Work
 from acl_lineage_pipeline._sync.flat_columns import FlatColumns
+from acl_lineage_pipeline._sync.names import listed_dataset
 from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact
 
 from ._api import DataMap
-from ._assets import DROPPED, Asset, Entity, Ref, Seen
+from ._assets import DROPPED, Asset, Entity, Reading, Ref
 from ._changes import Changes
 from ._plan import Planner, Scanned, named_sources
-from ._reading import Reading
-from ._tables import dataset_of, fitted, table_ref
+from ._reading import Reader
+from ._tables import dataset_of, fit_name, table_ref
 from ._types import DATASET
 
-_MAX_REMEMBERED_ENTITIES = 100_000
-_REMEMBERED_SECONDS = 60.0
+_MAX_CACHED_ENTITIES = 100_000
+_CACHE_SECONDS = 60.0
 
 
-class PurviewTarget(Target[Seen, Changes]):
-    """No write names what people add, so what was just read or written can be trusted a while."""
+class PurviewTarget(Target[Reading, Changes]):
+    """Reads, plans and writes assets, which it caches for a minute.
+
+    A stale entry cannot undo anyone's edit, because writes leave out what people edit.
+    """
 
     cannot_forget = (
         "Purview may keep deleted assets and their history, and a scanner's assets are left alone."
@@ -31,7 +35,9 @@ class PurviewTarget(Target[Seen, Changes]):
 
     def __init__(self, api: DataMap, scanned: Scanned) -> None:
         self._api, self._scanned = api, scanned
-        self._known: Cache[DatasetId, Asset] = Cache(_MAX_REMEMBERED_ENTITIES, _REMEMBERED_SECONDS)
+        self._known: TTLCache[DatasetId, Asset] = TTLCache(
+            _MAX_CACHED_ENTITIES, _CACHE_SECONDS, getsizeof=_cache_size
+        )
 
     def name_of(self, dataset: Dataset) -> Ref:
         return table_ref(dataset.id)
@@ -41,35 +47,35 @@ class PurviewTarget(Target[Seen, Changes]):
             return "Purview has no place for a source, a plain read or a failed run"
         return None
 
-    async def read(self, work: Work) -> Seen:
+    async def read(self, work: Work) -> Reading:
         whole, sources = {wanted.id for wanted in work.datasets}, named_sources(work)
         known = {
             wanted.id: asset
             for wanted in (*work.datasets, *sources)
             if not work.fresh
             and (asset := self._known.get(wanted.id))
-            and _will_do(asset, wanted, is_source=wanted.id not in whole)
+            and _is_enough(asset, wanted, is_source=wanted.id not in whole)
         }
-        reading = Reading(self._api, self._scanned, known.values())
-        await reading.read_tables([s.id for s in sources if s.id not in known], detailed=False)
+        reader = Reader(self._api, self._scanned, known.values())
+        await reader.read_tables([s.id for s in sources if s.id not in known], detailed=False)
         for source in sources:
-            asset = reading.assets.get(source.id)
+            asset = reader.assets.get(source.id)
             if asset and asset.state == DROPPED and source.status == "live":
                 whole.add(source.id)
         unread = sorted(whole - known.keys())
-        await reading.read_tables(unread, detailed=True)
-        await reading.read_writers(unread)
+        await reader.read_tables(unread, detailed=True)
+        await reader.read_writers(unread)
         for name in whole.union(source.id for source in sources) - known.keys():
-            self._remember(name, reading.assets.get(name))
+            self._remember(name, reader.assets.get(name))
         forgotten = (wanted.id for wanted in work.datasets if wanted.status == "forgotten")
-        return Seen(known | reading.assets, await reading.readers(forgotten))
+        return Reading(known | reader.assets, await reader.readers(forgotten))
 
-    def plan(self, work: Work, seen: Seen) -> Plan[Changes]:
-        return Planner(work, seen, self._scanned).plan()
+    def plan(self, work: Work, reading: Reading) -> Plan[Changes]:
+        return Planner(work, reading, self._scanned).plan()
 
     async def write(self, writes: Changes) -> None:
         for name in writes.after:
-            self._known.discard(name)
+            self._known.pop(name, None)
         await self._api.delete(writes.deleted)
         for old, new in writes.relabelled:
             await self._api.relabel(old.guid, new.labels - old.labels, old.labels - new.labels)
@@ -82,23 +88,27 @@ class PurviewTarget(Target[Seen, Changes]):
     async def owned(self) -> AsyncIterator[Dataset]:
         async for names in self._api.search(DATASET):
             for stored in (await self._api.by_name(DATASET, names, "attributes")).entities:
-                namespace, name = dataset_of(stored.ref)
-                physical = not namespace.startswith("acl://") or "/source/" in namespace
-                kind = stored.text("acl_type")
-                yield Dataset(namespace=namespace, name=name, type=kind, physical=physical)
+                yield listed_dataset(dataset_of(stored.ref), stored.text("acl_type"))
 
     def _remember(self, name: DatasetId, asset: Asset | None) -> None:
         if asset:
-            self._known.put(name, asset, 1 + len(asset.columns) + 10 * len(asset.writers))
+            self._known[name] = asset
         else:
-            self._known.discard(name)
+            self._known.pop(name, None)
 
 
-def _will_do(asset: Asset, wanted: Wanted, *, is_source: bool) -> bool:
+def _cache_size(asset: Asset) -> int:
+    return min(1 + len(asset.columns) + 10 * len(asset.writers), _MAX_CACHED_ENTITIES)
+
+
+def _is_enough(asset: Asset, wanted: Wanted, *, is_source: bool) -> bool:
+    """Return whether a cached asset has all that planning `wanted` needs to know."""
     if not is_source:
         return asset.detailed and wanted.status != "forgotten"
-    # Read before adding a column: another instance may have defined the dataset since.
-    has_all = len(FlatColumns(wanted, asset.columns, fitted).shown_as) == len(wanted.paths.by_path)
+    # Read before adding a column: another pipeline may have defined the dataset since.
+    has_all = len(FlatColumns(wanted, asset.columns, fit_name).shown_as) == len(
+        wanted.paths.by_path
+    )
     return asset.scanned or (has_all and asset.state != DROPPED)
 
 

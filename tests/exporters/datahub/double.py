@@ -32,6 +32,7 @@ class DataHubDouble(Double):
         self.create_only = False  # it has Create Entity, which from 1.7 cannot overwrite
         self.kafka_failures = 0  # so many writes are stored, not published, and answered with 500
         self.forgetful = False  # writes are answered with 200 and not stored
+        self.ignores_versions = False  # `If-Version-Match` has no effect
         self.before_write = None  # called once, between a client's read and its write
 
     def wipe(self):
@@ -157,7 +158,7 @@ class DataHubDouble(Double):
         for _, urn, name, aspect in writes:
             actual = str(self.aspects.get(urn, {}).get(name, (None, -1))[1])
             expected = aspect.get("headers", {}).get("If-Version-Match", actual)
-            if expected != actual:
+            if expected != actual and not self.ignores_versions:
                 message = f"Expected version {expected}, actual version {actual}"
                 return 412, {"error": "Precondition Error", "message": message}
         published = not self.kafka_failures and not any(

@@ -215,10 +215,12 @@ def test_too_many_columns_are_rejected_before_any_asset_is_written(backend, purv
     assert (status["rejected"], purview.store.nodes) == (1, {})
 
 
-def test_the_collection_goes_with_each_write(backend, purview):
+def test_the_collection_is_named_only_for_new_assets(backend, purview):
     backend.settings["collection"] = "a&b"
     deliver(backend, [view(backend)])
     assert ("collectionId", "a&b") in purview.last_write.query
+    deliver(backend, [view(backend, tags=[("analyst", "select", "")])])
+    assert "collectionId" not in purview.last_write.params  # it would undo a steward's move
 
 
 def test_a_type_that_would_drop_attributes_is_refused(backend, purview):

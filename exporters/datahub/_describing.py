@@ -1,4 +1,4 @@
-"""What an aspect shows, in the words of a plan."""
+"""Describing DataHub's aspects in the words of a plan."""
 
 from acl_lineage_pipeline._sync.differences import Shown
 
@@ -11,7 +11,8 @@ _KINDS = {"dataset": "dataset", "tag": "tag", "dataFlow": "job", "dataJob": "job
 _MARKERS = ("namespace", "standing", "written_by")
 
 
-def shown(urn: str, name: str, value: Json) -> Shown:
+def describe_aspect(urn: str, name: str, value: Json) -> Shown:
+    """List what an aspect's value shows, such as its columns, role tags or edges."""
     kind = _KINDS.get(entity_type(urn), "source")
     title = "" if kind == "dataset" else _title(urn)
     match name:
@@ -45,7 +46,7 @@ def shown(urn: str, name: str, value: Json) -> Shown:
 
 
 def _title(urn: str) -> str:
-    """The last name in a tag's or a task's URN, and the middle one in a dataset's or a flow's."""
+    """Return the readable name in the URN of a dataset, a flow, a task or a tag."""
     if entity_type(urn) in ("dataset", "dataFlow"):
         return unescape(urn.split(",")[1])
     return unescape(urn.split(":", 3)[3].removesuffix(")").rpartition(",")[2])
