@@ -25,6 +25,7 @@ BY_NAME = {
     "marquez": _module("marquez"),
     "relay": relay.relay,
     "growth": _module("growth"),
+    "aging": _module("aging"),
     "definitions": _module("state"),
     "page": _module("page"),
     "calls": _module("calls"),

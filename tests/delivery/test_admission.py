@@ -167,7 +167,7 @@ def test_a_long_batch_gives_the_loop_a_turn_and_keeps_its_place(rig, stored, mon
 def test_the_model_works_on_a_large_fact_off_the_event_loop(rig, stored, monkeypatch):
     apply, threads = _model.apply, {}
 
-    def noting(records, fact):
+    def noting(records, fact, **_):
         threads[fact.seq] = threading.current_thread()
         return apply(records, fact)
 

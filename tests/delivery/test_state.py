@@ -74,7 +74,7 @@ def test_a_damaged_record_makes_the_state_partial(rig, caplog):
 
 def test_a_fact_that_the_model_fails_on_costs_no_other_and_is_counted(rig, monkeypatch):
     apply = _model.apply
-    monkeypatch.setattr(_model, "apply", lambda r, fact: apply(r, fact if fact.seq != 2 else None))
+    monkeypatch.setattr(_model, "apply", lambda r, f, **_: apply(r, f if f.seq != 2 else None))
     catalog = exporter(backend := Backend(), stored=True, catalog=True)
     rig.start({"a": catalog, "b": exporter(Backend())})
     rig.submit(run(1), run(2), run(3))
