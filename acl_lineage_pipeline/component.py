@@ -245,6 +245,8 @@ class Exporter(Component[E]):
     """One call at a time, in the order received; a batch is then an ordered run of facts."""
     bounds_own_time: bool = False
     """The exporter applies `timeout` itself, so the lane does not."""
+    _relays_facts: bool = False
+    """It writes facts as they are, for another instance to read, so it gets `POLICY` ones too."""
     _lets_others_pass: bool = False
     """Although `serial`, facts of other datasets may pass one that keeps failing."""
     _needs_grants: ClassVar[bool] = False

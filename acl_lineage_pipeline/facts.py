@@ -305,9 +305,9 @@ class Fact:
     """
 
     event_type: str
-    """RUN_COMPLETE, RUN_FAIL, RUN_ABORT, DATASET or NAMESPACE.
+    """RUN_COMPLETE, RUN_FAIL, RUN_ABORT, DATASET, NAMESPACE, or POLICY for a node's grants.
 
-    With an `origin` also RUN_START, RUN_RUNNING, RUN_OTHER and JOB, and never NAMESPACE."""
+    With an `origin` also RUN_START, RUN_RUNNING, RUN_OTHER and JOB, and never the last two."""
     time_ns: int
     seq: int | None = None
     node: str = ""

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from .._model import DatasetState, Record
 from .._model.datasets import ROLE_TAG_PREFIX
+from .._model.policy_facts import POLICY_TAG_PREFIX
 from .._model.state import OpenRun
 from ..facts import Dataset, Fact
 
@@ -45,5 +46,7 @@ def without_sql_or_tags(record: R) -> R:
 
 
 def _with_role_tags_only(dataset: Dataset) -> Dataset:
-    tags = tuple(tag for tag in dataset.tags if tag.key.startswith(ROLE_TAG_PREFIX))
+    tags = tuple(
+        tag for tag in dataset.tags if tag.key.startswith((ROLE_TAG_PREFIX, POLICY_TAG_PREFIX))
+    )
     return dataset if len(tags) == len(dataset.tags) else attrs.evolve(dataset, tags=tags)

@@ -49,6 +49,8 @@ class History:
             subjects = [] if effect.writes_ended_life and not is_late else subjects
         else:
             return
+        if isinstance(entry, Fact) and entry.event_type == "POLICY":
+            subjects = [*dict.fromkeys((*keys_of(records, entry)[:1], *effect.touched))]
         is_new = bool(change.records) and not effect.stale and (effect.changed or not is_late)
         if not self._journal.add(entry, subjects, changed=is_new):
             return

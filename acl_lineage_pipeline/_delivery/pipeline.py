@@ -87,6 +87,8 @@ def delivery_of(entry: Entry, lane: Lane, view: StateView, *, recheck: bool) -> 
     """
     if not isinstance(entry.item, Fact) or not (fact := _filtered_fact(entry, view, recheck)):
         return _SKIP
+    if fact.event_type == "POLICY" and not lane.exporter._relays_facts:
+        return _SKIP  # OpenLineage has no event for it
     if fact.origin is not None and not lane.exporter.all_event_types:
         if fact.event_type in _UNFINISHED_EVENT_TYPES:
             return _SKIP

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from .._text import digest
 from ..facts import Dataset, Fact
-from . import lives, removals, withheld
+from . import lives, node_policy, removals, withheld
 from .columns import Columns, distinct, merged
 from .datasets import ROLE_TAG_PREFIX
 from .grants import grants_of, with_kept_fields
@@ -128,8 +128,9 @@ def define(txn: Transaction, fact: Fact, keys: Sequence[Key], index: int, now_ns
             new = removals.note_defined_columns(old, new)
     if not only_adds:
         new = _with_name_and_tags(txn, new, target, fact)
-    if fact.origin is None and key[0] != FUNCTION:
-        new = withheld.dated(old, _with_grants(new, target), version.time_ns)
+    if fact.origin is None:
+        new = node_policy.after_definition(txn, _with_grants(txn, new, target), version.time_ns)
+        new = withheld.dated(old, new, version.time_ns)
     _save(txn, old, new, version, lists_every_column=is_whole)
     return True
 
@@ -190,12 +191,13 @@ def _with_name_and_tags(
     )
 
 
-def _with_grants(state: DatasetState, target: Dataset) -> DatasetState:
-    if target.physical and not target.schema:
+def _with_grants(txn: Transaction, state: DatasetState, target: Dataset) -> DatasetState:
+    """Set the grants from a definition's role tags. A table function's has none to go by."""
+    if state.key[0] == FUNCTION or (target.physical and not target.schema):
         return state
     grants = grants_of(target.tags, Columns(state.columns))
     if not target.schema:
-        return replace(state, grants=with_kept_fields(grants, state.grants))
+        return replace(state, grants=with_kept_fields(grants, node_policy.latest_tags(txn, state)))
     return replace(state, grants=grants)
 
 

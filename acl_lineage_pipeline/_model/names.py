@@ -50,6 +50,15 @@ def folded_name(name: str) -> str:
     return fold_case(without_needless_quotes(name))
 
 
+def schema_key(key: Key) -> Key:
+    """Return the key under which the tables of this table's virtual schema are indexed."""
+    name = key[2]
+    schema = (
+        ".".join(map(quoted, split_name(name)[:-1])) if '"' in name else name.rpartition(".")[0]
+    )
+    return "schema", key[1], schema
+
+
 def is_file(dataset: Dataset) -> bool:
     """Tell whether the dataset is a file or folder, by its type or its namespace's scheme."""
     return dataset.type == "FILE" or _holds_files(dataset.namespace)

@@ -79,7 +79,9 @@ class Projection:
             wanted,
             columns_complete=bool(wanted.columns)
             and (complete.columns or (is_new_life and not state.defined_by)),
-            grants_complete=(is_defined and state.grants is not None) or is_new_life,
+            grants_complete=(is_defined and state.grants is not None)
+            or is_new_life
+            or bool(state.policy),
             roles_with_unknown_fields=frozenset(
                 grant.role for grant in state.grants or () if grant.fields is None
             ),

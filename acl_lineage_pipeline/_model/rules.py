@@ -3,6 +3,7 @@
 ATTACH, DETACH, CREATE, ALTER, GRANT, DROP      definitions.py
 INSERT, UPDATE, CREATE TABLE AS                 writes.py
 SELECT, or a run that failed                    its datasets are only mentioned
+what the node's policy grants                   node_policy.py
 another producer's run                          runs.py says what is due, and then as above
 """
 
@@ -13,11 +14,12 @@ from functools import partial
 import attrs
 
 from ..facts import RENAME_EDGE, TABLE_EDGE, Edge, Fact, Job
-from . import definitions, ingests, lives, repeats
+from . import definitions, ingests, lives, node_policy, repeats
 from .deleted import apply_deletions
 from .effect import Bounds, StateChange
 from .merging import merge_names
 from .names import existing_key_of, key_of, name_only, quoted
+from .policy_facts import POLICY
 from .renames import Renames
 from .repeats import StatementCache
 from .runs import Run
@@ -45,6 +47,9 @@ def apply(
         return repeat
     now_ns = time.time_ns() if now_ns is None else now_ns
     txn = Transaction(records, bounds)
+    if fact.event_type == POLICY:
+        node_policy.apply_policy(txn, fact)
+        return txn.finish()
     if fact.origin is None or not fact.is_run:
         _apply(txn, fact, now_ns, fingerprint)
         return txn.finish()
@@ -81,11 +86,14 @@ def _apply(txn: Transaction, fact: Fact, now_ns: int, fingerprint: bytes = b"") 
     if fact.event_type == "DATASET":
         _define_or_drop(txn, fact, keys, renames, now_ns)
     elif has_written:
+        node_policy.cover_datasets(txn, fact, keys, set(fact.inputs) - set(fact.outputs))
         Write(txn, fact, keys, renames, now_ns, fingerprint).apply()
+        node_policy.cover_datasets(txn, fact, keys, fact.outputs)
     else:
         for key, dataset in zip(keys, fact.datasets, strict=True):
             lives.mention(txn, key, dataset, fact)
         if fact.event_type == "RUN_COMPLETE" and fact.origin is None:
+            node_policy.cover_datasets(txn, fact, keys, fact.inputs)
             ingests.note_read(txn, fact, keys)
     renames.save()
 

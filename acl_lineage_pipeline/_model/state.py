@@ -201,6 +201,17 @@ class Former(_Value, frozen=True):
     """The sources from which written edges were removed."""
 
 
+class AppliedPolicy(_Value, frozen=True):
+    """What the node's policy has told of a dataset, besides its true grants."""
+
+    read_ns: int
+    """When the first read that found it so ended."""
+    view_owner: str = ""
+    """For a view `client` or `operator`, or empty if the node does not say."""
+    storage: Key | None = None
+    """For a table under a schema alias, the physical table."""
+
+
 class DatasetState(_Value, frozen=True, tag=7, tag_field="record"):
     """All that is known of one name."""
 
@@ -243,6 +254,8 @@ class DatasetState(_Value, frozen=True, tag=7, tag_field="record"):
     """It is a table function, and there is a table of the same name."""
     queue_position: int = 0
     """Its latest position in the queue of evictable datasets."""
+    policy: AppliedPolicy | None = None
+    """`None` unless `grants` are those of the node's policy; see `node_policy.py`."""
 
     @property
     def id(self) -> DatasetId:
@@ -322,7 +335,30 @@ class ParentRun(_Value, frozen=True, tag=6, tag_field="record"):
     """The targets for which the job's own event gave the column lineage."""
 
 
-Record = DatasetState | KeyList | QueueEnds | NodeState | OpenRun | ParentRun
+class PolicyRule(_Value, frozen=True, tag=20, tag_field="record"):
+    """What the node's policy grants on one name, or on every table under one schema alias."""
+
+    time_ns: int
+    grants: tuple[Grant, ...]
+    """Their fields may also be `hidden`, and the path `*` stands for all other columns."""
+    columns: tuple[Field, ...] = ()
+    """Those that any role reads."""
+    is_under_alias: bool = False
+    """It is a table of a source that the policy knows only because a grant names it."""
+    view_owner: str = ""
+    copies: tuple[str, ...] = ()
+    """The table's own columns whose expression passes a value on, as `trim` does."""
+    computed: tuple[str, ...] = ()
+    """Its own columns with any other expression."""
+    storage: DatasetId | None = None
+    """For an alias, its physical schema, as a name that ends in `.*`."""
+    tags_then: tuple[Grant, ...] | None = None
+    """The grants by the node's role tags when the policy was read."""
+    tags_now: tuple[Grant, ...] | None = None
+    """And by its latest definition."""
+
+
+Record = DatasetState | PolicyRule | KeyList | QueueEnds | NodeState | OpenRun | ParentRun
 
 
 class Records(Protocol):

@@ -15,7 +15,7 @@ from .._text import short_hash
 from ..facts import Dataset, Fact
 from . import queues, readers
 from .effect import Bounds, Effect, StateChange
-from .names import ALIAS, dataset_of, index_keys, is_file, keys_under
+from .names import ALIAS, dataset_of, index_keys, is_file, keys_under, schema_key
 from .queues import EVICTABLE, RUNS, UNENDED_RUNS, Queue
 from .state import (
     FUNCTION,
@@ -121,7 +121,9 @@ class Transaction:
             self.unindex_names(state)
 
     def index_names(self, state: DatasetState) -> None:
-        """Let a dataset be found by its symlinks, and by its names in lower case."""
+        """Let a dataset be found by its symlinks, its names in lower case, and its schema."""
+        if state.key[0] == TABLE and not state.physical:
+            readers.add(self, schema_key(state.key), state.key)
         for index_key in index_keys(state):
             others = () if index_key[0] == ALIAS else keys_under(self, index_key)
             if state.key not in others:
@@ -129,6 +131,8 @@ class Transaction:
 
     def unindex_names(self, state: DatasetState) -> None:
         """Undo `index_names`."""
+        if state.key[0] == TABLE and readers.exist(self, schema := schema_key(state.key)):
+            readers.remove(self, schema, state.key)
         for index_key in index_keys(state):
             if state.key in (keys := keys_under(self, index_key)):
                 others = tuple(key for key in keys if key != state.key)

@@ -92,8 +92,9 @@ class StateView:
         """Describe a dataset that has no definition by a write of its columns, with no source."""
         if state.status == "dropped" or state.key[0] == SOURCE:
             return None
+        tags = (*state.tags, *tags_of(state.grants or ()))
         target = attrs.evolve(
-            dataset_of(state), schema=state.columns, tags=state.tags, symlinks=state.symlinks
+            dataset_of(state), schema=state.columns, tags=tags, symlinks=state.symlinks
         )
         # One whose every job a filter now excludes is excluded too.
         for write in state.writes or [None]:

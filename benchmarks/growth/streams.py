@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from acl_lineage_pipeline.receivers.duckdb_acl._inventory import Change, Entry, Inventory
-from acl_lineage_pipeline.receivers.duckdb_acl._policy import PolicyLedger
+from acl_lineage_pipeline.receivers.duckdb_acl._versions import PolicyLedger
 
 
 def remembered_definitions(count: int) -> float:

@@ -39,6 +39,7 @@ class FileExporter(Exporter[FileConfig]):
         return {"url": self.config.path}
 
     async def start(self) -> None:
+        self._relays_facts = self.config.encoding == "rows"
         try:
             await in_thread(self._append, b"")
         except OSError as error:

@@ -28,6 +28,7 @@ class KafkaExporter(Exporter[KafkaExporterConfig]):
 
     def __init__(self, config: KafkaExporterConfig, context: Context) -> None:
         super().__init__(config, context)
+        self._relays_facts = config.logs.encoding != "openlineage"
         self._connection = Connection(config, context.logger)
         self._encoder = Encoder(config, context)
         self._producer = Producer(config, self._connection, self._trouble)

@@ -29,6 +29,7 @@ class OtlpHttpExporter(HttpExporter[OtlpHttpConfig]):
     batches = True
     serial = True
     all_event_types = True
+    _relays_facts = True
     _lets_others_pass = True
 
     async def export(self, delivery: Delivery) -> None:

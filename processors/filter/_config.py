@@ -9,6 +9,7 @@ EventType = Literal[
     "RUN_FAIL",
     "RUN_ABORT",
     "DATASET",
+    "POLICY",
     "NAMESPACE",
     "RUN_START",
     "RUN_RUNNING",

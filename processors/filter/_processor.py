@@ -141,7 +141,7 @@ def _without_links(dataset: Dataset, index: int, links: set[tuple[int, int]]) ->
 
 def _subjects(fact: Fact) -> Iterable[int]:
     """The datasets that a fact is about: what it attaches, defines or writes, or else reads."""
-    if fact.event_type == "NAMESPACE":
+    if fact.event_type in ("NAMESPACE", "POLICY"):
         return (0,)
     if fact.event_type == "DATASET":
         return fact.outputs[:1]

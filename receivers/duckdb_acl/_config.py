@@ -11,7 +11,7 @@ _DOOR = re.compile(r"grpc(\+tls)?://([\w.-]+|\[[0-9A-Fa-f:.]+\]):\d{1,5}", re.AS
 
 
 def _doors(_config: object, _attribute: object, endpoints: tuple[str, ...]) -> None:
-    """Its messages never quote an endpoint, which may hold a password."""
+    """Validate `endpoints`. No message quotes one, since it may hold a password."""
     for endpoint in endpoints:
         if not _DOOR.fullmatch(endpoint) or not urlsplit(endpoint).port:
             raise ValueError("expected grpc+tls://host:port, with no user, password or path")
@@ -51,6 +51,15 @@ class DuckdbAclConfig:
     auth: NodeAuthConfig | None = setting(None, doc="Where the token for the doors comes from.")
     tls: TlsConfig = setting(TlsConfig(), doc="Certificates.")
     timeout: Duration = setting(10.0, doc="One call to a door or an issuer.", minimum=0.001)
+    facts: bool = setting(
+        True, doc="Read the node's facts, which needs `passthrough`. If not, read only its policy."
+    )
+    policy: bool = setting(True, doc="Read the node's policy, for the true grants on each dataset.")
+    policy_interval: Duration = setting(
+        60.0,
+        doc="How often the policy is checked for changes. With `facts`, a change is seen at once.",
+        minimum=0.01,
+    )
     poll_interval: Duration = setting(
         0.5, doc="The pause between looks at a node; a busy one is read sooner.", minimum=0.01
     )
@@ -75,6 +84,8 @@ class DuckdbAclConfig:
     def __attrs_post_init__(self) -> None:
         if bool(self.endpoints) == bool(self.connection):
             raise ValueError("give one of `endpoints` and `connection`")
+        if not (self.facts or self.policy):
+            raise ValueError("with `facts` and `policy` both off, there is nothing to read")
         if self.endpoints and not self.auth:
             raise ValueError(
                 "`endpoints` needs `auth`: a node's door takes no call without a token"

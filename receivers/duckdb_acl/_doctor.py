@@ -4,25 +4,31 @@ from collections.abc import AsyncIterator
 
 from acl_lineage_pipeline.component import Check
 
+from ._config import DuckdbAclConfig
 from ._node import TURN_ON, Node
+from ._platform import Platform
+from ._policy import read_catalog, remedy
 from ._sessions import (
     DrainingError,
     NodeError,
     NoRightsError,
     NotLoadedError,
+    NotReadyError,
     SignInError,
     WrongGroupError,
 )
 
 # A node whose door is open refuses a bare `ACL ADMIN`, but not the function.
-_GRANT = "on the node's own connection: SELECT acl_grant_admin('<role>', 'passthrough')"
+_MAP = "MAP CLAIM '<value>' FROM CLIENT <client> TO ROLE <role>"
+_SET_NAMESPACE = "SET GLOBAL acl_lineage_namespace = 'acl://prod'"
+_GRANT = f"on the node's own connection: SELECT acl_grant_admin('<role>', 'passthrough'); {_MAP}"
 
 
-async def examine(name: str, node: Node) -> list[Check]:
-    """The findings for one node, up to the first question that it does not answer."""
+async def examine(name: str, node: Node, config: DuckdbAclConfig) -> list[Check]:
+    """Check one node, and stop at the first question that it does not answer."""
     checks = []
     try:
-        async for check in _findings(node):
+        async for check in _findings(node, config):
             checks.append(check)  # those before a failure are kept
     except NodeError as error:
         checks.append(_diagnosis(error))
@@ -31,7 +37,29 @@ async def examine(name: str, node: Node) -> list[Check]:
     return [Check(c.name, c.ok, f"{name}: {c.detail}", "" if c.ok else c.fix) for c in checks]
 
 
-async def _findings(node: Node) -> AsyncIterator[Check]:
+async def _findings(node: Node, config: DuckdbAclConfig) -> AsyncIterator[Check]:
+    if config.facts:
+        async for check in _fact_findings(node):
+            yield check
+    if config.policy:
+        yield await _policy_finding(Platform(node.session))
+
+
+async def _policy_finding(platform: Platform) -> Check:
+    try:
+        namespace, _ = await platform.namespace_and_time()
+        count = 0
+        for catalog, listing in (await platform.listings()).items():
+            count += len(await read_catalog(platform, namespace, catalog, listing))
+    except NodeError as error:
+        if isinstance(error, NotReadyError) and not remedy(error):
+            return Check("policy", False, str(error), _diagnosis(error).fix)
+        fix = remedy(error) or "upgrade the node or this service, or set `policy: false`"
+        return Check("policy", False, str(error), fix)
+    return Check("policy", True, f"the grants on {count} objects and aliases can be read")
+
+
+async def _fact_findings(node: Node) -> AsyncIterator[Check]:
     status = await node.status()
     yield Check("reachable", True, "the node answers")
     if (await node.vitals()).draining:
@@ -39,8 +67,7 @@ async def _findings(node: Node) -> AsyncIterator[Check]:
     yield Check("rights", True, "the lineage functions may be called")
     yield Check("level", status != "off", "off" if status == "off" else "on", TURN_ON)
     size, namespace = await node.settings()
-    fix = "SET GLOBAL acl_lineage_namespace = 'acl://prod' (on a cluster: ACL CLUSTER SET)"
-    yield Check("namespace", bool(namespace), namespace or "none", fix)
+    yield Check("namespace", bool(namespace), namespace or "none", _SET_NAMESPACE)
 
     largest = await node.largest_catalog()
     detail = f"{size} facts" + (f"; the largest catalog has {largest} objects" if largest else "")
@@ -57,9 +84,13 @@ def _diagnosis(error: NodeError) -> Check:
     if isinstance(error, DrainingError):
         return Check("draining", False, text, "wait for the node to restart or resume")
     if isinstance(error, SignInError):
-        return Check("token", False, text, "check `auth`, and that the node trusts the issuer")
+        return Check(
+            "token", False, text, f"check `auth`, that the node trusts the issuer, and: {_MAP}"
+        )
     if isinstance(error, NotLoadedError):
         return Check("extension", False, text, "LOAD acl on the node")
+    if "acl_lineage_namespace" in text:
+        return Check("namespace", False, text, _SET_NAMESPACE)
     if "handshake" in text:
         return Check("TLS", False, text, "name the CA of the door's certificate in `tls.ca_file`")
     return Check("reachable", False, text, "check `endpoints`, and that the door is open")

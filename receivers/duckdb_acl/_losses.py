@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 
 import attrs
 
-from acl_lineage_pipeline._service.gaps import report_gap
-from acl_lineage_pipeline.component import Context
+from acl_lineage_pipeline.component import Context, Intake
 
 from ._cursor import Cursor, Step
 from ._progress import Progress
@@ -21,6 +20,7 @@ class Losses:
     name: str
     progress: Progress
     context: Context
+    intake: Intake
     incidents: int = 0
     """Grows whenever a fact may have been missed."""
     _lap: tuple[int | None, int] | None = None  # when the ring last turned over unseen
@@ -70,7 +70,7 @@ class Losses:
 
     def _gap(self, since: int | None, until: int, reason: str) -> None:
         since_ns = None if since is None else min(since, until) * 1000
-        report_gap(self.context, since_ns, until * 1000, reason)
+        self.intake.missed(since_ns, until * 1000, reason)
 
     def _warn(self, message: str) -> None:
         if time.monotonic() >= self._warn_at:

@@ -1,10 +1,11 @@
-"""Every statement that we run on a node."""
+"""The statements that read a node's ring, counters and settings, and ask it for a resend."""
 
 import attrs
 
 from acl_lineage_pipeline._text import first_line
 
 from ._cursor import OVERLAP, Cursor, Row, Scan, Vitals
+from ._platform import sql_text
 from ._sessions import NoAnswerError, NodeError, Session
 
 DEFAULT_RING = 1000
@@ -72,16 +73,16 @@ class Node:
         return Scan(sorted(rows, key=lambda row: row.seq), total)
 
     async def settings(self) -> tuple[int, str]:
-        """The size of the ring, and the namespace of the virtual datasets."""
+        """Return the size of the ring, and the namespace of the virtual datasets."""
         ((ring_size, namespace),) = await self.session.query(_SETTINGS)
         return ring_size, namespace.rstrip("/")
 
     async def status(self) -> str:
-        """`on`, `off` or `no namespace: ...`."""
+        """Return the node's lineage status: `on`, `off` or `no namespace: ...`."""
         return first_line(str(await self._value("acl_lineage_status()")))
 
     async def catalogs(self) -> list[str | None]:
-        """The virtual catalogs; `[None]`, for all at once, if the node does not list them."""
+        """List the virtual catalogs. `[None]` stands for all, if the node does not list them."""
         try:
             ((names,),) = await self.session.query("SELECT list(vcat) FROM acl_catalogs()")
         except NodeError:
@@ -89,7 +90,7 @@ class Node:
         return sorted(names or ()) or [None]
 
     async def largest_catalog(self) -> int:
-        """The most definitions that one resend makes at once; 0 if the node does not say."""
+        """Count the objects of the largest virtual catalog, or 0 if the node does not say."""
         try:
             return int(await self._value(_LARGEST_CATALOG))
         except NodeError:
@@ -97,7 +98,7 @@ class Node:
 
     async def resend(self, catalog: str | None) -> int:
         """Queue the catalog's definitions on the node, and return their number."""
-        argument = "" if catalog is None else "'" + catalog.replace("'", "''") + "'"
+        argument = "" if catalog is None else sql_text(catalog)
         return int(await self._value(f"acl_lineage_resend({argument})"))
 
     async def flush(self) -> bool:

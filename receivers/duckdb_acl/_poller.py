@@ -21,9 +21,9 @@ from ._cursor import Cursor, Row, Scan, Step, Vitals, advance
 from ._inventory import Key, changes_in
 from ._losses import Losses
 from ._node import DEFAULT_RING, Node
-from ._policy import PolicyLedger
 from ._progress import Progress
 from ._sessions import DrainingError, NodeError, NotReadyError
+from ._versions import PolicyLedger
 
 _SHORTEST_PAUSE = 0.005
 _LONGEST_BACKOFF = 2.0

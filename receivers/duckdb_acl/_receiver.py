@@ -1,4 +1,4 @@
-"""The `duckdb_acl` receiver: a poller and a bootstrap for each node."""
+"""The `duckdb_acl` receiver: a poller and a bootstrap for each node, and one policy reader."""
 
 import asyncio
 import contextlib
@@ -17,10 +17,11 @@ from ._config import DuckdbAclConfig, NodeAuthConfig
 from ._doctor import examine
 from ._losses import Losses
 from ._node import Node
-from ._policy import PolicyLedger
+from ._policy import PolicyReader
 from ._poller import Poller
-from ._saving import Saver, restore
+from ._saving import CursorSaver, InventorySaver, restore, restore_inventory
 from ._sessions import FlightDriver, FlightSession, HostSession, Session
+from ._versions import PolicyLedger
 
 _TOKEN_TTL = 60.0
 _LAST_LOOK = 0.4  # seconds that a stop spends on the facts still in the ring
@@ -28,7 +29,7 @@ _LINGER = 5.0  # seconds past its next look for which a session waits to be used
 
 
 class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
-    """Polls the lineage ring of duckdb-acl nodes, over Flight SQL or in process."""
+    """Reads the facts and the policy of duckdb-acl nodes, over Flight SQL or in process."""
 
     Config: ClassVar[type] = DuckdbAclConfig
 
@@ -37,15 +38,23 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
         self._nodes: list[tuple[Poller, Bootstrap]] = []
         self._sessions: dict[str, Callable[[], Session]] = {}
         self._tasks: list[asyncio.Task[None]] = []
-        self._savers: list[asyncio.Task[None]] = []
+        self._savers: list[CursorSaver | InventorySaver] = []
+        self._saving: list[asyncio.Task[None]] = []
+        self._policy: PolicyReader | None = None
         self._ledger = PolicyLedger(context.limits.max_definitions)
         self._oidc: ClientCredentials | None = None
 
     async def start(self) -> None:
         self.context.counters.update(lost_ring=0, lost_node=0, restart_gaps=0, retired=0)
         self._sessions = self._routes()
-        for name, open_session in self._sessions.items():
+        if self.config.policy:
+            self._policy = await self._policy_reader()
+            self._tasks.append(
+                asyncio.create_task(self._policy.run(after_first_poll=self.config.facts))
+            )
+        for name, open_session in self._sessions.items() if self.config.facts else ():
             await self._attach(name, open_session)
+        self._saving += (asyncio.create_task(saver.run()) for saver in self._savers)
 
     async def stop(self) -> None:
         if not self._tasks:
@@ -60,10 +69,9 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
 
     async def shutdown(self) -> None:
         await _cancel(self._tasks)
-        await _cancel(self._savers)
+        await _cancel(self._saving)
         await asyncio.gather(*(poller.settle() for poller, _ in self._nodes))
-        if state := self.context.state:
-            await asyncio.gather(*(Saver(state, poller).save() for poller, _ in self._nodes))
+        await asyncio.gather(*(saver.save() for saver in self._savers))
         await asyncio.gather(*(part.node.session.close() for pair in self._nodes for part in pair))
         if self._oidc:
             await self._oidc.close()
@@ -72,6 +80,7 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
         pollers = [poller for poller, _ in self._nodes]
         return {
             "bootstrap": summary([(poller.name, poller.progress.bootstrap) for poller in pollers]),
+            "policy": self._policy.status if self._policy else None,
             "nodes": {
                 poller.name: {
                     "connected": poller.connected,
@@ -87,20 +96,28 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
         }
 
     async def flush(self) -> None:
-        """Read what the nodes have made so far. One that cannot be read shows in the status."""
+        """Read the nodes' facts so far, and their policy. A failure shows in the status."""
+        await self._flush_facts()
+        if self._tasks and self._policy:
+            await self._policy.read()
+
+    async def _flush_facts(self) -> None:
         if self._tasks:
             flushes = [each.flush(Node(self._sessions[each.name]())) for each, _ in self._nodes]
             await asyncio.gather(*flushes, return_exceptions=True)
 
     def new_backend(self) -> bool:
-        if self.config.bootstrap:
-            for _, bootstrap in self._nodes:
-                bootstrap.request()
-        return True
+        if self._policy:
+            self._policy.send_all_again()
+        for _, bootstrap in self._nodes if self.config.bootstrap else ():
+            bootstrap.request()
+        return self.config.facts
 
     async def resend(self) -> str | None:
         if not self._tasks:
             return None
+        if self._policy:
+            self._policy.send_all_again()
         outcomes = await asyncio.gather(*(bootstrap.ask() for _, bootstrap in self._nodes))
         return summary([*zip((poller.name for poller, _ in self._nodes), outcomes, strict=True)])
 
@@ -108,7 +125,10 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
         try:
             routes = self._routes()
             findings = await asyncio.gather(
-                *(examine(name, Node(open_session())) for name, open_session in routes.items())
+                *(
+                    examine(name, Node(open_session()), self.config)
+                    for name, open_session in routes.items()
+                )
             )
         except ConfigError as error:
             return [Check("setup", False, str(error))]
@@ -118,7 +138,7 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
         return [check for checks in findings for check in checks]
 
     def _routes(self) -> dict[str, Callable[[], Session]]:
-        """For each node, by name, the call that opens a session on it."""
+        """Return, by each node's name, a function that opens a session on it."""
         config = self.config
         if config.auth:
             driver = FlightDriver(config.tls, config.timeout, config.longest_pause + _LINGER)
@@ -151,14 +171,14 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
         config, context = self.config, self.context
         progress = context.memory.get(name)
         if progress is None:
-            progress = await restore(name, context.state, context.logger)
+            progress = await restore(name, context)
             context.memory[name] = progress
         self._ledger.inventories.append(progress.inventory)
         poller = Poller(
             name=name,
             node=Node(open_session()),
             progress=progress,
-            losses=Losses(name, progress, context),
+            losses=Losses(name, progress, context, self.intake),
             ledger=self._ledger,
             config=config,
             context=context,
@@ -167,7 +187,13 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
         bootstrap = Bootstrap(
             node=Node(open_session()), poller=poller, flush_cluster=self._flush_cluster
         )
-        poller.on_loss, poller.on_look = bootstrap.heal, bootstrap.check_policy
+
+        def on_look() -> None:
+            bootstrap.check_policy()
+            if self._policy:
+                self._policy.note_version(name, poller.policy)
+
+        poller.on_loss, poller.on_look = bootstrap.heal, on_look
         if config.bootstrap:
             poller.on_restart = bootstrap.request
             if progress.resend_owed or progress.bootstrap is None:
@@ -177,14 +203,33 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
         self._nodes.append((poller, bootstrap))
         work = (poller.run(), bootstrap.run(), bootstrap.watch_policy())
         self._tasks += map(asyncio.create_task, work)
+        if state := context.state:
+            on_error = partial(setattr, poller, "last_error")
+            self._savers += [
+                CursorSaver(state, f"cursor {name}", progress, on_error),
+                InventorySaver(state, f"inventory {name}", progress.inventory, on_error),
+            ]
+
+    async def _policy_reader(self) -> PolicyReader:
+        context, key = self.context, "inventory policy"
+        if key not in context.memory:
+            context.memory[key] = await restore_inventory(key, context)
+        sent = context.memory[key]
         if context.state:
-            self._savers.append(asyncio.create_task(Saver(context.state, poller).run()))
+            self._savers.append(InventorySaver(context.state, key, sent, context.logger.warning))
+        return PolicyReader(
+            sessions=self._sessions,
+            sent=sent,
+            interval=self.config.policy_interval,
+            context=context,
+            intake=self.intake,
+        )
 
     async def _flush_cluster(self) -> None:
-        """As `flush`, but a node that hangs holds up no other's resend."""
+        """Read every node's facts so far, but wait no longer than `timeout` for one that hangs."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self.config.timeout):
-                await self.flush()
+                await self._flush_facts()
 
 
 async def _cancel(tasks: list[asyncio.Task[None]]) -> None:

@@ -27,7 +27,7 @@ class NodeError(Exception):
 
 
 class NoRightsError(NodeError):
-    """The token's roles may not call the lineage functions."""
+    """The token's roles lack a right that the statement needs."""
 
 
 class NotReadyError(NodeError):
@@ -54,10 +54,11 @@ class NoAnswerError(NotReadyError):
 
 
 class SignInError(NotReadyError):
-    """There is no token that works. Not final: a node also refuses one while it is full."""
+    """No token is accepted. This may pass, since a node that is full refuses tokens too."""
 
 
 def _explain(text: str) -> NodeError:
+    """Classify the text of an error from the node or the driver, and word it for a user."""
     line = first_line(text)
     if "does not exist" in line and "acl_" in line:
         return NotLoadedError("the acl extension is not loaded")
@@ -73,6 +74,8 @@ def _explain(text: str) -> NodeError:
         return WrongGroupError(line[line.index("this node") :] if "this node" in line else line)
     if "no ACL administration scope" in line:
         return NoRightsError("the token's roles have no admin scope, and need ADMIN passthrough")
+    if "no access to" in line or "is not allowed" in line:
+        return NoRightsError("the token's roles have no grant on what was asked for")
     if "passthrough" in line:
         return NoRightsError("the token's roles may not use ACL NATIVE: none has ADMIN passthrough")
     if "DeadlineExceeded" in text or "deadline exceeded" in text:
@@ -85,6 +88,7 @@ class Session(abc.ABC):
 
     holds_node: ClassVar[bool] = False
     """A draining node waits for this session to end."""
+    is_in_process: ClassVar[bool] = False
 
     def __init__(self) -> None:
         self._busy = threading.Lock()  # a cancelled query's thread may still be at work
@@ -93,11 +97,14 @@ class Session(abc.ABC):
         self._connection: Any = None
 
     @abc.abstractmethod
-    async def query(self, sql: str) -> Rows:
-        """The rows, or a `NodeError`."""
+    async def query(self, sql: str, *, native: bool = True) -> Rows:
+        """Run a statement and return its rows, or raise a `NodeError`.
+
+        A `native` one runs as the node itself, and any other with the rights of the token's roles.
+        """
 
     async def close(self) -> None:
-        """A later query connects again."""
+        """End the session, waiting only briefly. A later query connects again."""
 
         def close_when_idle() -> None:
             with self._busy:
@@ -130,13 +137,15 @@ class Session(abc.ABC):
 
 
 class HostSession(Session):
-    """Uses a cursor of its own, so the host's transactions and results are left alone."""
+    """A session in process. It has its own cursor, so it leaves the host's transactions alone."""
+
+    is_in_process = True
 
     def __init__(self, host_connection: Any) -> None:
         super().__init__()
         self._host_connection = host_connection
 
-    async def query(self, sql: str) -> Rows:
+    async def query(self, sql: str, *, native: bool = True) -> Rows:
         return await self._call(partial(self._run, sql))
 
     def _run(self, sql: str) -> Rows:
@@ -195,11 +204,11 @@ class FlightSession(Session):
         self._options: dict[str, str] = {}
         self._closing: asyncio.Task[None] | None = None
 
-    async def query(self, sql: str) -> Rows:
+    async def query(self, sql: str, *, native: bool = True) -> Rows:
         if self._closing:
             self._closing.cancel()
         try:
-            return await self._query(sql)
+            return await self._query(f"ACL NATIVE {sql}" if native else sql)
         finally:
             self._closing = asyncio.create_task(self._close_if_unused())
 
@@ -209,7 +218,7 @@ class FlightSession(Session):
         await super().close()
 
     async def _close_if_unused(self) -> None:
-        """While a full queue holds us up we cannot see a drain, and must not hold that up."""
+        """Close an idle session, which would otherwise keep a draining node waiting."""
         await asyncio.sleep(self._driver.linger)
         await super().close()
 
@@ -230,7 +239,7 @@ class FlightSession(Session):
             self._connect(options)
         # Below the DB-API, which would spend two more calls on preparing each statement.
         with self._driver.manager.AdbcStatement(self._connection) as statement:
-            statement.set_sql_query(f"ACL NATIVE {sql}")
+            statement.set_sql_query(sql)
             stream, _ = statement.execute_query()
             with self._driver.arrow.RecordBatchReader.from_stream(stream) as reader:
                 columns = [column.to_pylist() for column in reader.read_all().columns]

@@ -9,7 +9,6 @@ from functools import partial
 from acl_lineage_pipeline import otlp
 from acl_lineage_pipeline._kafka.connection import Connection
 from acl_lineage_pipeline._kafka.topics import TopicWatch
-from acl_lineage_pipeline._service.gaps import report_gap
 from acl_lineage_pipeline.component import Check, Context, Intake, Receiver, in_thread
 from acl_lineage_pipeline.errors import Busy
 from acl_lineage_pipeline.facts import Fact
@@ -250,7 +249,7 @@ class KafkaReceiver(Receiver[KafkaReceiverConfig]):
         self.context.logger.warning("%s: %s: %s messages are lost", loss.place, loss.cause, lost)
         until = loss.until_ms * _MILLISECOND if loss.until_ms else time.time_ns()
         since = min(loss.since_ms * _MILLISECOND, until) if loss.since_ms else None
-        report_gap(self.context, since, until, loss.cause)
+        self.intake.missed(since, until, loss.cause)
 
 
 def _place(fetched: Fetched) -> str:

@@ -19,13 +19,15 @@ class Door:
     """Serves `node` on loopback to the holders of a token that `accepts` takes.
 
     With a trustme `authority` it speaks TLS. `statements` lists what was run. `scope` is the
-    admin bundle of the token's roles, and `group` a resource group that they are not in.
+    admin bundle of the token's roles, `granted` their single objects of `platform`, and `group` a
+    resource group that they are not in.
     """
 
     def __init__(self, node, *, authority=None, accepts=lambda token: token == "node-token"):
         self.node = node
         self.accepts = accepts
         self.scope = "passthrough"
+        self.granted = set()
         self.group = None
         self.sessions = set()
         self.statements = []
@@ -116,22 +118,31 @@ class _Server(flight.FlightServerBase):
             raise NotImplementedError(command.TypeName())
         # The query is field 1 of the command, as the value is of a StringValue.
         sql = wrappers_pb2.StringValue.FromString(command.value).value
-        if not sql.startswith(_PREFIX):
-            raise flight.FlightServerError("acl: this function is not allowed")
-        if not self._door.scope:
-            raise flight.FlightServerError(
-                "acl admin: the principal has no ACL administration scope"
-            )
-        if self._door.scope != "passthrough":
-            raise flight.FlightServerError(
-                "acl admin: native SQL outside the virtual catalog requires a passthrough scope"
-            )
+        self._authorize(sql)
         sql = sql.removeprefix(_PREFIX)
         shape = re.sub(r"seq > \d+", "", sql)  # each scan has other bounds
-        if shape not in self._schemas:
+        if shape not in self._schemas or "platform." in sql:  # a test may alter those
             self._schemas[shape] = self._run(f"FROM ({sql}) LIMIT 0").schema
         schema = self._schemas[shape]
         return flight.FlightInfo(schema, descriptor, [flight.FlightEndpoint(sql, [])], -1, -1)
+
+    def _authorize(self, sql):
+        door = self._door
+        if door.scope == "passthrough" and (sql.startswith(_PREFIX) or "acl_" not in sql):
+            return
+        if sql.startswith(_PREFIX) and (door.scope or door.granted):
+            refusal = (
+                "acl admin: native SQL outside the virtual catalog requires a passthrough scope"
+            )
+        elif sql.startswith(_PREFIX):
+            refusal = "acl admin: the principal has no ACL administration scope"
+        elif "acl_" in sql:
+            refusal = "acl: this function is not allowed"
+        elif missing := set(re.findall(r"platform\.\w+", sql)) - door.granted:
+            refusal = f'acl: no access to object "{missing.pop()}"'
+        else:
+            return
+        raise flight.FlightServerError(refusal)
 
     def do_get(self, context, ticket):
         """As on the node, a statement runs only when its result is fetched."""

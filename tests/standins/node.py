@@ -9,6 +9,8 @@ import time
 import duckdb
 import pyarrow
 
+from .policy import Policy
+
 NO_NAMESPACE = "no namespace: set acl_lineage_namespace"
 NO_POLICY_CATALOG = "acl_lineage_resend needs a policy catalog (acl_use_db)"
 
@@ -21,9 +23,9 @@ CREATE MACRO acl_metrics() AS TABLE
     FROM made
     UNION ALL SELECT unnest(node_metrics(), recursive := true);
 CREATE MACRO acl_catalogs() AS TABLE SELECT unnest(map_keys(node_catalogs())) AS vcat;
-CREATE MACRO acl_relations() AS TABLE SELECT key AS vcat, unnest(range(value)) AS vname
+CREATE MACRO acl_relations() AS TABLE FROM declared_relations() UNION ALL BY NAME
+    SELECT key AS vcat, 'object_' || unnest(range(value)) AS vname
     FROM (SELECT unnest(map_entries(node_catalogs()), recursive := true));
-CREATE MACRO acl_functions() AS TABLE SELECT vcat, 'scalar' AS kind FROM acl_catalogs();
 CREATE MACRO acl_lineage_status() AS node_status();
 CREATE MACRO acl_lineage_flush() AS node_flush();
 CREATE MACRO acl_lineage_resend() AS node_resend(''), (catalog) AS node_resend(catalog);
@@ -74,6 +76,7 @@ class Node:
 
     `catalogs` maps a virtual catalog to its objects' names, or to their number; None is "no policy
     catalog". Change it within `policy_change`, as a statement would.
+    `policy` has the objects that a test gives grants on; a resend leaves those out.
     A resend puts `resend_burst` definitions into the ring at once, then calls `between_bursts`.
     """
 
@@ -88,6 +91,7 @@ class Node:
         self.resend_burst = 100
         self.between_bursts = lambda: None
         self.resends = []
+        self.policy = Policy(self)
         self._lock = threading.RLock()
         self._jobs = queue.Queue()
         self._boot()
@@ -107,6 +111,7 @@ class Node:
     def load(self):
         """What `LOAD acl` does: until then the functions do not exist."""
         with self._lock:
+            self.policy.install(self._writer)
             self._writer.execute(_EXTENSION)
 
     def restart(self):
@@ -203,7 +208,7 @@ class Node:
     def _setting(self, name):
         return str(getattr(self, name.removeprefix("acl_lineage_")))
 
-    def _policy(self):
+    def _names(self):
         if self.catalogs is None:
             raise ValueError(NO_POLICY_CATALOG)
         return {
@@ -212,12 +217,12 @@ class Node:
         }
 
     def _sizes(self):
-        return {catalog: len(objects) for catalog, objects in self._policy().items()}
+        return {catalog: len(objects) for catalog, objects in self._names().items()}
 
     def _resend(self, only):
         names = [
             f"{_quoted(catalog)}.main.{name}"
-            for catalog, objects in self._policy().items()
+            for catalog, objects in self._names().items()
             if only in ("", catalog)
             for name in objects
         ]

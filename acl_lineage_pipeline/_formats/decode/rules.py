@@ -48,7 +48,7 @@ def valid_fact(
     if kind == "DATASET":
         if not payload.outputs:
             raise InvalidFact("a DATASET fact needs `outputs` to say which dataset it defines")
-    elif kind != "NAMESPACE":
+    elif kind not in ("NAMESPACE", "POLICY"):
         if kind != "JOB" and not _UUID.fullmatch(payload.run_id):
             raise InvalidFact("`run_id` is not a UUID")
         job = payload.job or NO_JOB

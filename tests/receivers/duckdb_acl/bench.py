@@ -59,12 +59,12 @@ class Bench:
         self.unacknowledged = None  # a list collects the acknowledgements instead
 
     def build(self, *, objects=None, **settings):
-        defaults = {"bootstrap": False, "bootstrap_interval": 0.02}
+        defaults = {"bootstrap": False, "policy": False, "bootstrap_interval": 0.02}
         defaults |= {"poll_interval": 0.02, "idle_poll_interval": 0.02}
         route = {"connection": "db"} if objects is not None else self.flight
         context = Context(
             id="duckdb_acl",
-            host=SimpleNamespace(exporters={"catalog": SimpleNamespace(catalog=self)}),
+            host=SimpleNamespace(),
             logger=logging.getLogger("test.duckdb_acl"),
             counters=self.counters,
             state=self.storage,
@@ -129,7 +129,7 @@ class Bench:
         self.facts += facts
         done() if self.unacknowledged is None else self.unacknowledged.append(done)
 
-    def note_gap(self, since_ns, until_ns, reason):
+    def missed(self, since_ns, until_ns, reason):
         self.gaps.append((since_ns, until_ns, reason))
 
     def ignored(self, count=1):

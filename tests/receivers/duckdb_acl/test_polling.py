@@ -121,7 +121,7 @@ async def test_an_overrun_is_counted_logged_and_healed(bench, node, route, caplo
     assert "raise acl_lineage_buffer (now 1000)" in caplog.text
     [(since, until_ns, reason)] = bench.gaps
     assert since <= until_ns == bench.facts[0].time_ns
-    assert reason == "duckdb_acl: the node's ring overran"
+    assert reason == "the node's ring overran"
 
 
 async def test_a_node_that_keeps_overrunning_is_not_asked_to_resend_each_time(bench, node):
@@ -188,7 +188,7 @@ async def test_a_restart_is_a_reported_gap_wherever_the_new_seq_stands(bench, no
     assert bench.node_status["last_gap"]["size"] == "unknown"
     since, until_ns, reason = bench.gaps[0]
     assert bench.facts[9].time_ns <= since < until_ns
-    assert reason == "duckdb_acl: the node restarted"
+    assert reason == "the node restarted"
 
 
 @pytest.mark.parametrize("reload", [False, True])

@@ -7,9 +7,9 @@ import json
 import random
 
 import pytest
+from confluent_kafka import Producer
 
 from acl_lineage_pipeline import Pipeline
-from acl_lineage_pipeline.openlineage import render
 from acl_lineage_pipeline.records import decode
 from tests.backends.comparing import CheckedHistory
 from tests.backends.doubles import BACKENDS, on_double
@@ -22,7 +22,7 @@ from tests.compat.stored import SECOND
 from tests.peers.process import wait_until
 from tests.support import config_for
 
-from .support import QUICK, books, exported, reader, writer
+from .support import QUICK, books, exported, writer
 
 pytestmark = pytest.mark.peers
 
@@ -144,9 +144,8 @@ def test_a_reader_that_gets_its_partition_back_undoes_what_the_other_wrote(backe
     assert books(group.active)["replayed"] == 1  # only what it had missed
 
 
-def catalog_reader(broker, topic, folder, **rest):
+def reader_into(broker, topic, exporters, **rest):
     kafka = {"brokers": [broker.address], "group_id": topic, "logs": {"topics": [topic]}, **QUICK}
-    exporters = {"catalog": {"path": str(folder / "catalog.db")}}
     return Pipeline.from_dict(config_for(exporters, receivers={"kafka": kafka}, **rest))
 
 
@@ -154,24 +153,25 @@ def catalog_reader(broker, topic, folder, **rest):
 def test_a_restart_replays_only_what_the_state_has_lost(broker, tmp_path, stored):
     topic, rows = broker.new_topic(1), case_rows("dbt-in-transaction")
     storage = {"file_storage": {"directory": str(tmp_path / "state")}} if stored else None
+    catalog = {"catalog": {"path": str(tmp_path / "catalog.db")}}
     for part, total in ((rows[:4], 4), (rows[4:], len(rows))):
         broker.write(topic, [(0, json.dumps(row)) for row in part])
-        with catalog_reader(broker, topic, tmp_path, extensions=storage) as only:
+        with reader_into(broker, topic, catalog, extensions=storage) as only:
             wait_until(lambda total=total: broker.committed(topic, topic) == total)
     assert books(only)["replayed"] == (0 if stored else 4)
 
 
-def test_the_messages_of_the_last_release_are_read_in_order(broker, sink):
+def test_the_messages_of_the_last_release_are_read_in_order(broker, tmp_path):
     """It spread them over the partitions by dataset, and gave each a header."""
     topic = broker.new_topic(4)
+    producer = Producer({"bootstrap.servers": broker.address})
     for message in map(json.loads, SECOND.file("kafka.jsonl").read_bytes().splitlines()):
-        headers = message["headers"]
-        pair = message["partition"], base64.b64decode(message["value"])
-        broker.write(topic, [pair], key=message["key"], headers=headers)
+        producer.produce(topic, **message | {"value": base64.b64decode(message["value"])})
+    assert producer.flush(60) == 0
     facts = SECOND.file("kafka-facts.jsonl").read_bytes().splitlines()
-    with reader(broker, topic, sink.url, exporter={"sending_queue": {"num_consumers": 1}}) as only:
-        wait_until(lambda: broker.committed(topic, topic) == len(broker.read(topic)))
+    rows = {"file": {"path": str(tmp_path / "rows.jsonl"), "encoding": "rows"}}
+    with reader_into(broker, topic, rows) as only:
+        wait_until(lambda: broker.committed(topic, topic) == 13)
         assert (books(only)["accepted"], books(only)["invalid"]) == (len(facts), 0)
-    assert sink.events == [
-        render(fact) for fact in sorted(map(decode, facts), key=lambda f: f.time_ns)
-    ]
+    written = (tmp_path / "rows.jsonl").read_bytes().splitlines()
+    assert list(map(decode, written)) == sorted(map(decode, facts), key=lambda fact: fact.time_ns)

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from acl_lineage_pipeline.receivers.kafka import _receiver
+from acl_lineage_pipeline._service.intake import Intake
 from tests.peers.process import wait_until
 
 from .support import arrived, books, by_dataset, held, numbers, reader, rows
@@ -18,7 +18,7 @@ SMALL = {"sending_queue": {"queue_size": 10}}
 @pytest.fixture
 def gaps(monkeypatch):
     reported = []
-    monkeypatch.setattr(_receiver, "report_gap", lambda _context, *gap: reported.append(gap))
+    monkeypatch.setattr(Intake, "missed", lambda _intake, *gap: reported.append(gap))
     return reported
 
 
