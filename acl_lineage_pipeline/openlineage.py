@@ -1,8 +1,10 @@
 """Rendering a fact as an OpenLineage 2-0-2 event. The same fact always gives the same bytes."""
 
+import threading
 from typing import NamedTuple
 from urllib.parse import quote
 
+import cachetools
 import msgspec
 
 from ._formats.columns import Columns, columns_by_target, lineage_entries, schema_fields
@@ -23,7 +25,6 @@ from ._formats.spec import (
     facet,
 )
 from ._formats.times import format_time
-from ._memo import Memo
 from .facts import (
     RENAME_EDGE,
     TABLE_EDGE,
@@ -135,26 +136,33 @@ class _Graph(NamedTuple):
     inputs: msgspec.Raw
     outputs: msgspec.Raw
     is_opaque: bool
+    size: int
     made_from: object
     """Held so that no other object gets the ids by which this is found."""
 
 
-_graphs: Memo[_Graph] = Memo()
+def _graph_key(fact: Fact) -> tuple[object, ...]:
+    # Decoding gives the runs of one statement the very same tuples, and comparing would be slow.
+    return id(fact.datasets), id(fact.edges), (*fact.inputs,), (*fact.outputs,), fact.event_type
+
+
+def _new_graph(fact: Fact) -> _Graph:
+    inputs = _encode([_named(source, _symlinks(source), "input") for source in fact.sources])
+    outputs = _encode(_outputs(fact))
+    size, made_from = fact._size + len(inputs) + len(outputs), (fact.datasets, fact.edges)
+    is_opaque = _has_opaque_source(fact)
+    return _Graph(msgspec.Raw(inputs), msgspec.Raw(outputs), is_opaque, size, made_from)
+
+
+_remembered_graph = cachetools.cached(
+    cachetools.FIFOCache(4 << 20, getsizeof=lambda graph: graph.size), _graph_key, threading.Lock()
+)(_new_graph)
 
 
 def _graph(fact: Fact) -> _Graph:
-    # Decoding gives the runs of one statement the very same tuples, and comparing would be slow.
-    datasets, edges = fact.datasets, fact.edges
-    key = id(datasets), id(edges), tuple(fact.inputs), tuple(fact.outputs), fact.event_type
-    if (graph := _graphs.get(key)) is None:
-        inputs = _encode([_named(source, _symlinks(source), "input") for source in fact.sources])
-        outputs = _encode(_outputs(fact))
-        graph = _Graph(
-            msgspec.Raw(inputs), msgspec.Raw(outputs), _has_opaque_source(fact), (datasets, edges)
-        )
-        if fact._size and type(datasets) is tuple and type(edges) is tuple:
-            _graphs.keep(key, graph, fact._size + len(inputs) + len(outputs))
-    return graph
+    """Render a run's inputs and outputs, or recall them if the fact came from a decoder."""
+    is_decoded = fact._size and type(fact.datasets) is tuple and type(fact.edges) is tuple
+    return _remembered_graph(fact) if is_decoded else _new_graph(fact)
 
 
 def _outputs(fact: Fact) -> list[Event]:

@@ -9,12 +9,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ._config.defaults import default_config
+from ._formats.decode.rows import as_json
 from ._service.embedding import Pipeline, Row
 from ._service.inbox import Offer
 from ._service.runner import CLOSE_SECONDS
 from .errors import InvalidFact
 from .facts import Fact
-from .records import EVENT_NAME, _as_json, decode, decode_record, encode_payload
+from .records import EVENT_NAME, decode, decode_record, encode_payload
 from .settings import Limits
 
 try:
@@ -121,7 +122,7 @@ def _hand_over(pipeline: Pipeline, wrapped: Any) -> None:
             pipeline._ignore()
             return
         if not isinstance(body, str) and isinstance(body, Mapping):
-            body = _as_json(body)  # the host may change its mapping once we return
+            body = as_json(body)  # the host may change its mapping once we return
         time_ns = record.timestamp or record.observed_timestamp
         read = partial(_decode, name, body, time_ns, attributes, wrapped.resource)
         offer = Offer(read, len(body) if isinstance(body, (str, bytes)) else 0)

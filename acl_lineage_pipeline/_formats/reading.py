@@ -1,17 +1,31 @@
-"""What receivers share with the decoders: how to read events, and what is no fault."""
+"""The settings and the errors that receivers share with the decoders."""
 
 import attrs
 
 from ..errors import NotAFact
 from ..settings import setting
 
+NOT_UTF8 = "the text is not UTF-8, and its encoding cannot be told: save or send it as UTF-8"
+
+
+class DecodeError(ValueError):
+    """A whole request or file cannot be read; sending it again cannot help."""
+
+
+class TooLargeError(DecodeError):
+    """A request is over a limit."""
+
 
 class NoLineage(NotAFact):
     """A node's fact that is right but empty. Count it as `ignored`, never as `invalid`."""
 
 
+def is_utf8(text: bytes) -> bool:
+    return text.isascii() or text.decode(errors="ignore").encode() == text
+
+
 def is_virtual(namespace: str) -> bool:
-    """Whether a namespace looks like a node's own catalog, for a dataset that has no flag."""
+    """Test whether a namespace is that of a node's virtual catalog, by its spelling alone."""
     return namespace.startswith("acl://") and "/source/" not in namespace
 
 
@@ -34,4 +48,4 @@ class EventSettings:
 
 @attrs.frozen(kw_only=True, slots=False)
 class FileEvents(EventSettings):
-    """As in a file, where an event that we rendered from a node's fact is that fact again."""
+    """The settings for a file, where an event that we rendered from a node's fact is that fact."""

@@ -9,8 +9,8 @@ from typing import TypeVar
 import msgspec
 from aiohttp import web
 
-from .._formats.otlp.compression import decompress
-from .._formats.otlp.model import DecodeError, TooLargeError
+from .._formats.compression import decompress
+from .._formats.reading import DecodeError, TooLargeError
 from ..component import Context, Intake, in_thread
 from ..errors import Busy
 

@@ -10,7 +10,6 @@ import pytest
 
 from acl_lineage_pipeline._formats.decode.check import checked
 from acl_lineage_pipeline._formats.reading import NoLineage
-from acl_lineage_pipeline._memo import Memo
 from acl_lineage_pipeline.errors import InvalidFact
 from acl_lineage_pipeline.facts import Edge, Fact, Job, Origin, Tag
 from acl_lineage_pipeline.openlineage import render, render_json
@@ -221,11 +220,3 @@ def test_runs_that_share_their_parts_still_render_as_themselves():
     for fact in [each.replace(**change) for change in changes for each in (first, second)]:
         unshared = attrs.evolve(fact, datasets=list(fact.datasets), edges=list(fact.edges))
         assert render_json(fact) == render_json(unshared)
-
-
-def test_what_is_remembered_of_statements_is_bounded():
-    memo = Memo()
-    for number in range(1000):
-        memo.keep(number, "value", 10_000)
-    memo.keep("large", "value", 100_000)
-    assert (memo.get(0), memo.get(999), memo.get("large")) == (None, "value", None)

@@ -156,13 +156,18 @@ def test_what_marquez_accepts_is_accepted():
     assert fact.time_ns == 1_793_697_300_123_456_000
 
 
-@pytest.mark.parametrize("odd", [b"\xff", b"\\ud800", b"\\u0000", b"\0"])
+@pytest.mark.parametrize("odd", [b"\\ud800", b"\\u0000", b"\0"])
 @pytest.mark.parametrize("how", [EventSettings(), RELAY])
 def test_unsendable_characters_are_replaced(odd, how):
     text = json.dumps(event(inputs=[dataset("raw", "a~b")], run_facets={"x": facet(y="~")}))
     fact = decode(text.encode().replace(b"~", odd), events=how)
     assert fact.sources[0].schema[0].name == "a\ufffdb"
     assert "\ufffd" in render_json(fact).decode()
+
+
+def test_an_event_in_another_encoding_is_refused_and_not_garbled():
+    with pytest.raises(InvalidFact, match="not UTF-8"):
+        decode(json.dumps(event(inputs=[dataset("café")]), ensure_ascii=False).encode("cp1252"))
 
 
 @pytest.mark.parametrize(

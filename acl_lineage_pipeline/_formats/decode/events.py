@@ -25,7 +25,7 @@ from ...facts import (
 from ...facts import _KeptFacet as KeptFacet
 from ...settings import Limits
 from ..columns import field_path
-from ..reading import EventSettings, FileEvents, is_virtual
+from ..reading import NOT_UTF8, EventSettings, FileEvents, is_utf8, is_virtual
 from ..spec import PRODUCER, UNKNOWN_DIALECT
 from ..times import parse_time
 from . import details, lenient
@@ -48,7 +48,7 @@ _read_event = msgspec.json.Decoder(schema.Event).decode
 
 
 def decode_event(data: bytes, limits: Limits, settings: EventSettings) -> Fact:
-    """The fact in an event whose shape has been checked. Raises `InvalidFact`."""
+    """Decode an event that has passed `check_shape`. Raises `InvalidFact`."""
     if not lenient.has_escaped_nul(data):
         try:
             return _EventReader(data, settings).fact(limits)
@@ -56,6 +56,8 @@ def decode_event(data: bytes, limits: Limits, settings: EventSettings) -> Fact:
             raise
         except (msgspec.DecodeError, ValueError, RecursionError):
             pass
+    if not is_utf8(data):
+        raise InvalidFact(NOT_UTF8)
     mended = msgspec.json.encode(lenient.parse(data))
     return _EventReader(mended, settings).fact(limits)
 

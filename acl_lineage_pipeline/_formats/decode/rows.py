@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 
-from ..._memo import Memo
 from ...errors import InvalidFact, NotAFact
 from ...facts import Dataset, Edge
 from ...settings import Limits
@@ -43,10 +43,17 @@ class Row(msgspec.Struct, gc=False):
 _NO_ROW = Row()
 _read_row = msgspec.json.Decoder(Row).decode
 _read_payload = msgspec.json.Decoder(_Unparsed).decode
-_read_datasets = msgspec.json.Decoder(tuple[Dataset, ...]).decode
-_read_edges = msgspec.json.Decoder(tuple[Edge, ...]).decode
-_known_datasets: Memo[Any] = Memo()
-_known_edges: Memo[Any] = Memo()
+
+
+def _readers(kind: object) -> tuple[Callable[[bytes], Any], Callable[[bytes], Any]]:
+    """Return a parser of `kind`, and one that remembers up to 8 MiB of the texts it was given."""
+    parse = msgspec.json.Decoder(kind).decode
+    short, long = lru_cache(maxsize=2048)(parse), lru_cache(maxsize=64)(parse)
+    return parse, lambda t: short(t) if len(t) <= 2048 else long(t) if len(t) <= 65536 else parse(t)
+
+
+_read_datasets, _recall_datasets = _readers(tuple[Dataset, ...])
+_read_edges, _recall_edges = _readers(tuple[Edge, ...])
 
 
 def read(data: bytes, limits: Limits) -> tuple[Payload | None, Row]:
@@ -81,20 +88,14 @@ def _read_strictly(data: bytes, limits: Limits) -> tuple[Payload | None, Row] | 
 
 
 def _parsed(payload: _Unparsed) -> Payload:
-    """Runs of one statement share their datasets and edges, which saves time and queue memory."""
-    is_run = payload.run_id != ""
-    payload.datasets = _part(payload.datasets, _read_datasets, _known_datasets, is_run)
-    payload.edges = _part(payload.edges, _read_edges, _known_edges, is_run)
-    return payload
-
-
-def _part(raw: msgspec.Raw, parse: Callable[[bytes], Any], known: Memo[Any], recurs: bool) -> Any:
-    text = bytes(raw)
-    if (part := known.get(text)) is None:
-        part = parse(text)
-        if recurs:
-            known.keep(text, part, len(text))
-    return part
+    """Parse the datasets and edges. Runs of one statement share them, to save time and memory."""
+    parsed: Payload = payload
+    datasets, edges = bytes(payload.datasets), bytes(payload.edges)
+    if payload.run_id:
+        parsed.datasets, parsed.edges = _recall_datasets(datasets), _recall_edges(edges)
+    else:
+        parsed.datasets, parsed.edges = _read_datasets(datasets), _read_edges(edges)
+    return parsed
 
 
 def _read_leniently(data: bytes, limits: Limits) -> tuple[Payload | None, Row]:

@@ -1,30 +1,36 @@
-"""Rows as CSV, with any usual delimiter.
+"""Reads rows from CSV, with any usual delimiter."""
 
-The `csv` module is not used: its cap on a cell is set for the whole process, and after a row
-with a stray quote it does not find the next one.
-"""
-
-import codecs
+import csv
 import re
 
 import attrs
 
-from ...records import Ignored, Invalid
 from ...settings import Limits
-from .outcomes import Elements, Outcome, from_row, is_remark, too_large
+from ..reading import is_utf8
+from ..records import Ignored, Invalid
+from .outcomes import (
+    ROW_COLUMNS,
+    Elements,
+    Outcome,
+    from_row,
+    is_remark,
+    not_utf8,
+    too_large,
+)
 from .window import NEWLINE, Waiting, Window
 
-_COLUMNS = ("ts", "seq", "node", "payload")
-_DELIMITERS = (b",", b";", b"\t", b"|")
+_DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 20
 _MAX_HEADER_BYTES = 16 * 1024
 _AS_FLOAT = re.compile(r"[0-9]++(?=[.eE])(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]++)?")
 _VISIBLE = re.compile(rb"[^\s\xef\xbb\xbf]")
+# Inside a quoted cell a quote is doubled, so this starts another row's payload.
+_PAYLOAD_CELL = re.compile(rb'(?:\A|[,;\t|]) *+(?:"\{|\{"event_type")')
 
 
 @attrs.frozen
 class Header:
-    delimiter: bytes
+    delimiter: str
     names: tuple[str, ...]
 
 
@@ -41,7 +47,7 @@ def find_header(window: Window) -> Waiting[Header | None]:
             break
         header = _as_header(window.text(begin, end))
         # Further down, the one word is more likely a line of an ordinary log.
-        if header and (not titles or len(set(header.names) & set(_COLUMNS)) > 1):
+        if header and (not titles or len(set(header.names) & set(ROW_COLUMNS)) > 1):
             window.advance(end)
             return header
     return None
@@ -51,31 +57,29 @@ def _as_header(line: bytes) -> Header | None:
     if len(line) > _MAX_HEADER_BYTES or b"{" in line:
         return None
     for delimiter in _DELIMITERS:
-        cells = line.removeprefix(codecs.BOM_UTF8).lower().split(delimiter)
-        names = tuple(cell.decode(errors="replace").strip().strip("\"'").strip() for cell in cells)
+        names = tuple(cell.strip("\"' ").lower() for cell in _cells(line, delimiter))
         if "payload" in names:
             return Header(delimiter, names)
     return None
 
 
+def _cells(row: bytes, delimiter: str) -> list[str]:
+    line = row.decode("utf-8-sig", "replace").replace("\r", " ").replace("\n", " ")
+    cells: list[str] = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
+
+
 class CsvText:
+    """Reads the rows that follow `header` from a window. `name` is the file's, for messages."""
+
     def __init__(self, window: Window, name: str, limits: Limits, header: Header) -> None:
         self._window = window
         self._name = name
         self._limits = limits
         self._max_row = 2 * limits.max_fact_size + _MAX_HEADER_BYTES  # quotes are doubled
-        self._use(header)
-
-    def _use(self, header: Header) -> None:
         self._header = header
-        delimiter = re.escape(header.delimiter)
-        quoted = rb'"((?:[^"]++|"")*+)"'
-        cell = rb"(?: *+%b *+(?=%b|\Z)|([^%b]*+))" % (quoted, delimiter, delimiter)
-        self._cell = re.compile(cell)
-        self._row_start = re.compile(
-            rb'(?:%b%b){%d} *+(?:"\{|\{"event_type")'
-            % (cell, delimiter, header.names.index("payload"))
-        )
+        # The limit is the whole process's, so it is only ever raised.
+        csv.field_size_limit(max(csv.field_size_limit(), min(self._max_row, 2**31 - 1)))
 
     def elements(self) -> Elements:
         window = self._window
@@ -84,7 +88,7 @@ class CsvText:
                 window.advance(1)
                 continue
             place = f"{self._name}:{window.line}"
-            length = yield from self._measure()
+            length = yield from self._row_length()
             if length > self._max_row:
                 window.advance(length)
                 yield [too_large(place, self._limits)]
@@ -92,11 +96,14 @@ class CsvText:
                 continue
             text = window.text(0, length).rstrip(b"\r\x1a")
             window.advance(length)
-            if text.strip(b' \t"' + self._header.delimiter):
+            if text.strip(b' \t"' + self._header.delimiter.encode()):
                 yield self._decode(text, place)
 
-    def _measure(self) -> Waiting[int]:
-        """A row goes on past a line break inside quotes, unless another row starts there."""
+    def _row_length(self) -> Waiting[int]:
+        """Measure the row ahead. It goes on past a line break in quotes, up to the next row.
+
+        `csv` would wait for the closing quote, so that one stray quote would cost later rows.
+        """
         window, limit = self._window, self._max_row
         length = yield from window.distance_to(NEWLINE, limit, 0, self._lacks_only_its_newline)
         quotes = window.text(0, length).count(b'"')
@@ -105,48 +112,37 @@ class CsvText:
                 NEWLINE, limit, length + 1, self._lacks_only_its_newline
             )
             line = window.text(length + 1, end)
-            if self._row_start.match(line):
+            if _PAYLOAD_CELL.search(line):
                 break
             quotes += line.count(b'"')
             length = end
         return length
 
     def _lacks_only_its_newline(self) -> bool:
-        """An editor may leave a file so, and then a follower would wait for ever."""
+        """Test for a last row as an editor may leave it, for which a follower would wait."""
         text = self._window.text(0, self._window.size)
-        if not text.endswith(b'}"') or text.count(b'"') % 2:
+        if not text.endswith(b'}"') or text.count(b'"') % 2 or len(text) > self._max_row:
             return False
-        return len(self._cells(text)) == len(self._header.names)
-
-    def _cells(self, text: bytes) -> list[str]:
-        """At most one more than the header has: whatever is left, less empty cells."""
-        cells = []
-        position = 0
-        for _ in self._header.names:
-            if position > len(text) or not (cell := self._cell.match(text, position)):
-                break
-            cells.append(cell[2] if cell[1] is None else cell[1].replace(b'""', b'"'))
-            position = cell.end() + 1
-        if rest := text[position:].strip(b' "' + self._header.delimiter):
-            cells.append(rest)
-        return [cell.decode(errors="replace").strip() for cell in cells]
+        return len(_cells(text, self._header.delimiter)) == len(self._header.names)
 
     def _decode(self, text: bytes, place: str) -> list[Outcome]:
         if header := _as_header(text):  # files that were joined repeat it
-            self._use(header)
+            self._header = header
             return []
         if is_remark(text):
             return [Ignored()]
-        names, cells = self._header.names, self._cells(text)
-        if repeated := [name for name in _COLUMNS if names.count(name) > 1]:
+        names, cells = self._header.names, _cells(text, self._header.delimiter)
+        if repeated := [name for name in ROW_COLUMNS if names.count(name) > 1]:
             return [Invalid(place, f"the header has more than one `{repeated[0]}` column")]
-        if not names.index("payload") < len(cells) <= len(names):
-            cause = "more" if len(cells) > len(names) else "fewer"
-            if text.count(b'"') % 2:
-                return [Invalid(place, "the row has a quote that is never closed")]
+        has_more, has_fewer = any(cells[len(names) :]), len(cells) <= names.index("payload")
+        if text.count(b'"') % 2 and (has_more or has_fewer or b'"{""' in text):
+            return [Invalid(place, "the row has a quote that is never closed")]
+        if has_more or has_fewer:
+            cause = "more" if has_more else "fewer"
             return [Invalid(place, f"the row has {cause} cells than the header's {len(names)}")]
-        named = {name: cell for name, cell in zip(names, cells, strict=False) if name in _COLUMNS}
-        row: dict[str, object] = {**named}
-        if _AS_FLOAT.fullmatch(named.get("seq", "")):  # as pandas and spreadsheets write it
-            row["seq"] = float(named["seq"])
+        row = {name: cell for name, cell in zip(names, cells, strict=False) if name in ROW_COLUMNS}
+        if not is_utf8(text) and "\ufffd" in "".join(row.values()):
+            return [not_utf8(place)]
+        if _AS_FLOAT.fullmatch(row.get("seq", "")):  # as pandas and spreadsheets write it
+            return [from_row(row | {"seq": float(row["seq"])}, place, self._limits)]
         return [from_row(row, place, self._limits)]

@@ -1,12 +1,15 @@
-"""What one element of a file (a line, an object, a row) turns into."""
+"""Turns one element of a file (a line, an object or a row) into facts and refusals."""
 
 from collections.abc import Iterator, Mapping
 
 from ...errors import InvalidFact, NotAFact
 from ...facts import Fact
-from ...records import Ignored, Invalid, decode
 from ...settings import Limits
-from ..reading import NoLineage
+from ..otlp.requests import decode_request
+from ..reading import NOT_UTF8, DecodeError, NoLineage
+from ..records import Ignored, Invalid, decode
+
+ROW_COLUMNS = ("ts", "seq", "node", "payload")
 
 Outcome = Fact | Invalid | Ignored
 Elements = Iterator[list[Outcome] | None]
@@ -14,11 +17,16 @@ Elements = Iterator[list[Outcome] | None]
 
 
 def is_remark(line: bytes) -> bool:
-    """A comment, or the fence round a pasted block. A fact that is commented out is not one."""
+    """Test for a comment, or the fence round a pasted block, but not for a fact commented out."""
     return line.startswith((b"#", b"//", b"```")) and b"{" not in line
 
 
+def not_utf8(place: str) -> Invalid:
+    return Invalid(place, NOT_UTF8)
+
+
 def refusal(error: InvalidFact, place: str) -> Invalid | Ignored:
+    """Report a decoder's error: as `Ignored` if the text did not claim to be a fact."""
     if isinstance(error, NoLineage):
         return Ignored(place)
     return (Ignored if isinstance(error, NotAFact) else Invalid)(place, str(error))
@@ -29,7 +37,7 @@ def too_large(place: str, limits: Limits, key: str = "max_fact_size") -> Invalid
 
 
 def from_row(row: Mapping[str, object], place: str, limits: Limits) -> Outcome:
-    """A table has no ordinary log lines: each of its rows claims to be a fact."""
+    """Decode a row of a table. A table has no ordinary log lines, so a bad row is `Invalid`."""
     try:
         return decode(row, limits, events=None)
     except NoLineage:
@@ -39,11 +47,9 @@ def from_row(row: Mapping[str, object], place: str, limits: Limits) -> Outcome:
 
 
 def from_otlp(request: bytes, place: str, limits: Limits) -> list[Outcome]:
-    from ... import otlp  # it brings in protobuf, which no other form needs
-
     try:
-        decoded = otlp.decode_request(request, "json", limits)
-    except otlp.DecodeError as error:
+        decoded = decode_request(request, "json", limits)
+    except DecodeError as error:
         return [Invalid(place, f"bad OTLP JSON: {error}")]
     invalid = [Invalid(f"{place}, {each.place}", each.reason) for each in decoded.invalid]
     return [*decoded.facts, *invalid, *[Ignored()] * decoded.ignored]

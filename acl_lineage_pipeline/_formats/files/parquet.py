@@ -1,4 +1,4 @@
-"""Rows as Parquet, a few at a time."""
+"""Reads rows from Parquet, a few at a time."""
 
 import io
 from collections.abc import Iterator
@@ -6,19 +6,19 @@ from typing import Any, BinaryIO
 
 from ...component import require
 from ...errors import ConfigError
-from ...records import Invalid
 from ...settings import Limits
-from .chunks import CHUNK_BYTES, Chunks, UnreadableFileError
-from .outcomes import Elements, from_row
+from ..reading import DecodeError
+from ..records import Invalid
+from .chunks import CHUNK_BYTES, Chunks
+from .outcomes import ROW_COLUMNS, Elements, from_row
 from .window import Waiting
 
 MAGIC = b"PAR1"
-_COLUMNS = ("ts", "seq", "node", "payload")
 _BATCH_ROWS = 16
 
 
 def until_footer(chunks: Chunks) -> Chunks:
-    """A followed file has no end, but a pause after the closing mark is as good."""
+    """Yield chunks up to the first pause after Parquet's closing mark."""
     size, ending = 0, b""
     for chunk in chunks:
         if not chunk and size > 2 * len(MAGIC) and ending == MAGIC:
@@ -28,13 +28,16 @@ def until_footer(chunks: Chunks) -> Chunks:
 
 
 def hold(chunks: Chunks, limits: Limits) -> Waiting[BinaryIO]:
-    """Parquet is read from its end. It is held in memory: unfiltered facts may reach no disk."""
+    """Gather a piped Parquet file, which is read from its end, in memory.
+
+    Unfiltered facts may reach no disk, so no temporary file is used.
+    """
     held = io.BytesIO()
     for chunk in until_footer(chunks):
         if not chunk:
             yield None
         elif held.write(chunk) and held.tell() > limits.max_request_size:
-            raise UnreadableFileError(
+            raise DecodeError(
                 "Parquet that is piped or gzipped is held in memory, and this is larger than "
                 f"max_request_size ({limits.max_request_size} bytes): name the plain file"
             )
@@ -42,18 +45,19 @@ def hold(chunks: Chunks, limits: Limits) -> Waiting[BinaryIO]:
 
 
 def elements(stream: BinaryIO, name: str, limits: Limits) -> Elements:
+    """Yield the outcome of each row. A damaged row group costs no other."""
     try:
         arrow, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
     except ConfigError as error:
-        raise UnreadableFileError(f"the file is Parquet: {error}") from None
+        raise DecodeError(f"the file is Parquet: {error}") from None
     damage = (arrow.ArrowException, OSError, ValueError, OverflowError)
     try:
         file = parquet.ParquetFile(stream, buffer_size=CHUNK_BYTES, pre_buffer=False)
-        columns = [column for column in file.schema_arrow.names if column.lower() in _COLUMNS]
+        columns = [column for column in file.schema_arrow.names if column.lower() in ROW_COLUMNS]
     except damage:  # Arrow's own messages may quote the data
-        raise UnreadableFileError("the Parquet file is damaged or cut short") from None
+        raise DecodeError("the Parquet file is damaged or cut short") from None
     if "payload" not in map(str.lower, columns):
-        raise UnreadableFileError("the Parquet file has no `payload` column")
+        raise DecodeError("the Parquet file has no `payload` column")
     last = 0
     for index in range(file.num_row_groups):
         group = file.metadata.row_group(index)
@@ -79,7 +83,7 @@ def _rows(batch: Any, arrow: Any) -> Iterator[dict[str, object]]:
 
 
 def _values(column: Any, arrow: Any) -> list[object]:
-    """As JSON values. One value that Python has no type for must not cost the other rows."""
+    """Convert a column to JSON values, so that no value that Python lacks costs other rows."""
     if isinstance(column, arrow.ExtensionArray):  # DuckDB's JSON
         column = column.storage
     types = arrow.types

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
-from .chunks import Chunks, UnreadableFileError
+from ..reading import DecodeError
+from .chunks import Chunks
 
 T = TypeVar("T")
 Waiting = Generator[None, None, T]
@@ -16,16 +17,17 @@ NEWLINE = re.compile(rb"\n")
 
 
 class Window:
-    """Everything before `start` has been dealt with; `line` is the line that `start` is on.
+    """A buffer over chunks, in which everything before `start` has been dealt with.
 
-    Reading moves `start` within `data`, so other places are kept as distances from it.
+    `line` is the line that `start` is on. Reading moves `start` within `data`, so other
+    places are kept as distances from it.
     """
 
     def __init__(self, chunks: Chunks, offset: int, line: int) -> None:
         self.data = bytearray()
         self.start = 0
         self.line = line
-        self.failure: UnreadableFileError | None = None
+        self.failure: DecodeError | None = None
         self._chunks = chunks
         self._dropped = offset
 
@@ -40,15 +42,17 @@ class Window:
     def text(self, begin: int, end: int) -> bytes:
         return bytes(self.data[self.start + begin : self.start + end])
 
-    def before(self, index: int) -> bytes:
-        return bytes(self.data[max(0, index - LOOKAROUND) : index])
+    def indent(self) -> int:
+        """Count the blanks at the start of the current line."""
+        line = self.data[max(0, self.start - LOOKAROUND) : self.start].rpartition(b"\n")[2]
+        return len(line) - len(line.lstrip(b" \t"))
 
     def advance(self, distance: int) -> None:
         self.line += self.data.count(b"\n", self.start, self.start + distance)
         self.start += distance
 
     def read_more(self, enough: Callable[[], bool] = bool) -> Waiting[bool]:
-        """Add a chunk. False at the end, or at a pause where what is there is `enough`."""
+        """Add a chunk. Return False at the end, or at a pause if what is there is `enough`."""
         done = max(0, self.start - LOOKAROUND)
         del self.data[:done]
         self._dropped += done
@@ -61,7 +65,7 @@ class Window:
                 if enough():
                     break
                 yield None
-        except UnreadableFileError as error:
+        except DecodeError as error:
             self.failure = error  # what was read before it is still worth framing
         return False
 
@@ -72,19 +76,19 @@ class Window:
         skip: int = 0,
         enough: Callable[[], bool] = bool,
     ) -> Waiting[int]:
-        """To the first match after `skip` bytes, or to the end. It stops once past `limit`."""
+        """Count the bytes to the first match after `skip`, to the end, or to beyond `limit`."""
         while not (found := pattern.search(self.data, self.start + skip)):
             skip = max(skip, self.size - LOOKAROUND)
             if self.size > limit or not (yield from self.read_more(enough)):
                 return self.size
         return found.start() - self.start
 
-    def drop_until(self, pattern: re.Pattern[bytes]) -> Waiting[re.Match[bytes] | None]:
-        """Move to the next match, or to the end, keeping nothing on the way."""
+    def drop_until(self, pattern: re.Pattern[bytes]) -> Waiting[int]:
+        """Move to the next match, or to the end, in flat memory. Return the match's length."""
         while not (found := pattern.search(self.data, self.start)):
             self.advance(max(0, self.size - LOOKAROUND))
             if not (yield from self.read_more()):
                 self.advance(self.size)
-                return None
+                return 0
         self.advance(found.start() - self.start)
-        return found
+        return found.end() - found.start()

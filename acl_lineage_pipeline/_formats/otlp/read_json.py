@@ -1,168 +1,161 @@
-"""Log records out of OTLP JSON, as leniently as the Collector reads it."""
+"""Reads the log records of an OTLP logs request in JSON."""
 
-import base64
-import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 
-from .model import (
-    EVENT_NAME_ATTRIBUTE,
-    INSTANCE_ATTRIBUTE,
-    MAX_DEPTH,
-    MAX_VALUES,
-    NODE_ATTRIBUTE,
-    OPENLINEAGE_ADVICE,
-    SEQ_ATTRIBUTE,
-    DecodeError,
-    LogRecord,
-    TooLargeError,
-    node_of_resource,
-)
+from ...errors import InvalidFact
+from ..decode import lenient
+from ..decode.rows import as_json
+from ..reading import DecodeError, TooLargeError
+from .log_record import WANTED_ATTRIBUTES, LogRecord, log_record, node_of_resource
 
-_WANTED = (EVENT_NAME_ATTRIBUTE, SEQ_ATTRIBUTE, NODE_ATTRIBUTE, INSTANCE_ATTRIBUTE)
+_OPENLINEAGE_ADVICE = (
+    "post it to /api/v1/lineage of the `openlineage` receiver, by default "
+    "http://127.0.0.1:5100/api/v1/lineage"
+)
+# An empty value is a few bytes of JSON and dozens in memory, so size alone bounds too little.
+_MAX_VALUES = 2_000_000
 _MIN_BYTES_PER_VALUE = 8
+# The Collector also takes protobuf's own spelling of the keys. Inside a string, a quote is escaped.
+_SNAKE_CASE_KEY = re.compile(rb'"(?!event_type)[a-z]++(?:_[a-z]++)++"(?=\s*+:)')
+_ABSENT = msgspec.Raw()
+
+
+class _Message(msgspec.Struct, rename="camel", gc=False):
+    pass
+
+
+class _Value(_Message):
+    string_value: str | None = None
+    bool_value: bool | None = None
+    int_value: int | None = None
+    double_value: float | None = None
+    bytes_value: bytes | None = None
+    array_value: "_Array | None" = None
+    kvlist_value: "_Map | None" = None
+    payload: msgspec.Raw = _ABSENT
+    event_type: msgspec.Raw = msgspec.field(default=_ABSENT, name="event_type")
+
+
+class _Entry(_Message):
+    key: str = ""
+    value: _Value | None = None
+
+
+class _Array(_Message):
+    values: list[_Value | None] | None = None
+
+
+class _Map(_Message):
+    values: list[_Entry] | None = None
+
+
+class _Resource(_Message):
+    attributes: list[_Entry] | None = None
+
+
+class _Record(_Resource):
+    event_name: str | None = None
+    body: _Value | None = None
+    time_unix_nano: int | None = None
+    observed_time_unix_nano: int | None = None
+
+
+class _ScopeLogs(_Message):
+    log_records: list[msgspec.Raw] | None = None
+    """Parsed one by one, so that a wrong one costs no other."""
+
+
+class _ResourceLogs(_Message):
+    resource: _Resource | None = None
+    scope_logs: list[_ScopeLogs] | None = None
+
+
+class _Request(_Message):
+    resource_logs: list[_ResourceLogs] | None = None
+
+
+_read_request = msgspec.json.Decoder(_Request, strict=False).decode
+_read_record = msgspec.json.Decoder(_Record, strict=False).decode
 
 
 def log_records(source: bytes | Mapping[str, Any]) -> Iterator[LogRecord]:
-    request = _parse(source) if isinstance(source, bytes) else source
-    if isinstance(request, list):
-        _refuse_openlineage(request[0] if request else None)
-    if not isinstance(request, Mapping):
-        raise DecodeError("not OTLP JSON: expected an object with `resourceLogs`")
-    resources = _objects(request, "resourceLogs", "resource_logs")
-    if not resources:
-        _refuse_other_content(request)
-    for resource in resources:
-        node = node_of_resource(_attributes(_object(resource.get("resource"), "resource")))
-        for scope in _objects(resource, "scopeLogs", "scope_logs"):
-            for record in _list(scope, "logRecords", "log_records"):
+    """Yield each record, wrong ones too. Raises `DecodeError` if they cannot be told apart."""
+    for resource_logs in _resource_logs(source):
+        node = node_of_resource(_attributes(resource_logs.resource or _Resource()))
+        for scope in resource_logs.scope_logs or ():
+            for text in scope.log_records or ():
                 try:
-                    yield _log_record(_object(record, "a log record"), node)
-                except DecodeError as error:
-                    yield LogRecord(problem=str(error))
+                    yield _log_record(_read_record(text), node)
+                except msgspec.DecodeError as error:
+                    yield LogRecord(problem=f"not OTLP JSON: {error}")
+                except RecursionError:
+                    yield LogRecord(problem="the body is nested deeper than max_depth")
 
 
-def _refuse_other_content(request: Mapping[str, Any]) -> None:
-    """OTLP ignores unknown members, but to accept a request of nothing else would lose it."""
-    _refuse_openlineage(request)
-    if request.keys() & {"payload", "event_type"}:
+def _resource_logs(source: bytes | Mapping[str, Any]) -> list[_ResourceLogs]:
+    try:
+        data = as_json(source)
+        allowed = max(_MAX_VALUES, len(data) // _MIN_BYTES_PER_VALUE)
+        if len(data) > allowed and sum(map(data.count, (b"{", b"[", b","))) > allowed:
+            raise TooLargeError(f"more than {allowed} JSON values")
+        data = data if data.isascii() else data.decode("utf-8-sig", "replace").encode()
+        try:
+            if found := _read_request(data).resource_logs:
+                return found
+        except (msgspec.DecodeError, RecursionError):
+            pass
+        value = lenient.parse(data.strip() or b"{}")
+        _refuse_other_content(value)
+        data = _SNAKE_CASE_KEY.sub(_in_camel_case, as_json(value))
+        return _read_request(data).resource_logs or []
+    except InvalidFact as error:
+        raise DecodeError(str(error)) from None
+    except msgspec.DecodeError as error:
+        raise DecodeError(f"not OTLP JSON: {error}") from None
+
+
+def _in_camel_case(key: re.Match[bytes]) -> bytes:
+    first, *others = key[0].split(b"_")
+    return first + b"".join(map(bytes.title, others))
+
+
+def _refuse_other_content(value: object) -> None:
+    """Raise if `value` is no request. Were its members ignored as unknown, it would be lost."""
+    first = value[0] if isinstance(value, list) and value else value
+    keys = first.keys() if isinstance(first, dict) else set()
+    if keys & {"eventTime", "eventType", "schemaURL"}:
+        raise DecodeError(f"this is an OpenLineage event, not OTLP: {_OPENLINEAGE_ADVICE}")
+    if keys & {"payload", "event_type"}:
         raise DecodeError("not OTLP JSON: a fact goes in the body of a log record")
-    if request and not request.keys() & {"resourceLogs", "resource_logs"}:
+    if not isinstance(value, dict) or (keys and not keys & {"resourceLogs", "resource_logs"}):
         raise DecodeError("not OTLP JSON: expected an object with `resourceLogs`")
 
 
-def _refuse_openlineage(value: object) -> None:
-    if isinstance(value, Mapping) and value.keys() & {"eventTime", "eventType", "schemaURL"}:
-        raise DecodeError(f"this is an OpenLineage event, not OTLP: {OPENLINEAGE_ADVICE}")
+def _log_record(record: _Record, node: object) -> LogRecord:
+    if record.body and (record.body.payload or record.body.event_type):
+        problem = "the body is bare JSON: wrap it as a `stringValue` or a `kvlistValue`"
+        return LogRecord(problem=problem)
+    time_ns = record.time_unix_nano or record.observed_time_unix_nano
+    return log_record(record.event_name, _plain(record.body), time_ns, _attributes(record), node)
 
 
-def _parse(data: bytes) -> Any:
-    allowed = max(MAX_VALUES, len(data) // _MIN_BYTES_PER_VALUE)
-    if len(data) > allowed and sum(map(data.count, (b"{", b"[", b","))) > allowed:
-        raise TooLargeError(f"more than {allowed} JSON values")
-    try:
-        try:
-            return msgspec.json.decode(data)
-        except ValueError:
-            # A BOM, bytes that are not UTF-8 and lone surrogates need not cost the request.
-            return json.loads(data.decode("utf-8-sig", "replace").strip() or "{}", strict=False)
-    except json.JSONDecodeError as error:
-        raise DecodeError(f"bad JSON at character {error.pos + 1}: {error.msg}") from None
-    except (ValueError, RecursionError):
-        raise DecodeError("bad JSON: it is nested too deep, or a number is too long") from None
+def _attributes(owner: _Resource) -> dict[str, Any]:
+    return {a.key: _plain(a.value) for a in owner.attributes or () if a.key in WANTED_ATTRIBUTES}
 
 
-def _log_record(record: Mapping[str, Any], node: Any) -> LogRecord:
-    attributes = _attributes(record)
-    time = record.get("timeUnixNano") or record.get("time_unix_nano")
-    observed = record.get("observedTimeUnixNano") or record.get("observed_time_unix_nano")
-    return LogRecord(
-        record.get("eventName") or record.get("event_name") or attributes.get(EVENT_NAME_ATTRIBUTE),
-        _any_value(record.get("body"), 0),
-        _integer(time, "timeUnixNano") or _integer(observed, "observedTimeUnixNano") or None,
-        attributes.get(SEQ_ATTRIBUTE),
-        attributes.get(NODE_ATTRIBUTE) or node,
-    )
-
-
-def _attributes(owner: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        attribute["key"]: _any_value(attribute.get("value"), 0)
-        for attribute in _objects(owner, "attributes")
-        if attribute.get("key") in _WANTED
-    }
-
-
-def _any_value(value: Any, depth: int) -> Any:
-    for kind, content in _object(value, "a value").items():
-        match kind:
-            case _ if content is None or depth >= MAX_DEPTH:
-                continue
-            case "stringValue" | "string_value" | "boolValue" | "bool_value":
-                return content
-            case "intValue" | "int_value":
-                return _integer(content, kind)
-            case "kvlistValue" | "kvlist_value":
-                entries = _objects(_object(content, kind), "values")
-                return {_key(entry): _any_value(entry.get("value"), depth + 1) for entry in entries}
-            case "arrayValue" | "array_value":
-                elements = _list(_object(content, kind), "values")
-                return [_any_value(element, depth + 1) for element in elements]
-            case "doubleValue" | "double_value":
-                return _double(content)
-            case "bytesValue" | "bytes_value":
-                return _text_of_bytes(content)
-    if value and depth == 0 and value.keys() & {"payload", "event_type"}:
-        raise DecodeError("the body is bare JSON: wrap it as a `stringValue` or a `kvlistValue`")
-    return None
-
-
-def _key(entry: Mapping[str, Any]) -> str:
-    key = entry.get("key") or ""
-    if not isinstance(key, str):
-        raise DecodeError("not OTLP JSON: a `key` is not a string")
-    return key
-
-
-def _integer(value: Any, name: str) -> int:
-    try:
-        return int(value or 0)
-    except (TypeError, ValueError, OverflowError):
-        raise DecodeError(f"not OTLP JSON: `{name}` is not a whole number") from None
-
-
-def _double(value: Any) -> float:
-    try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError):
-        raise DecodeError("not OTLP JSON: `doubleValue` is not a number") from None
-
-
-def _text_of_bytes(value: Any) -> str:
-    try:
-        return base64.urlsafe_b64decode(value + "==").decode(errors="replace")
-    except (TypeError, ValueError):
-        raise DecodeError("not OTLP JSON: `bytesValue` is not base64") from None
-
-
-def _object(value: Any, name: str) -> Mapping[str, Any]:
-    if isinstance(value, dict):
-        return value
+def _plain(value: _Value | None) -> Any:
+    """Convert an AnyValue to dicts, lists, text and numbers."""
     if value is None:
-        return {}
-    raise DecodeError(f"not OTLP JSON: {name} is not an object")
-
-
-def _list(owner: Mapping[str, Any], name: str, snake_case: str = "") -> list[Any]:
-    value = owner.get(name, owner.get(snake_case))
-    if isinstance(value, list):
-        return value
-    if value is None:
-        return []
-    raise DecodeError(f"not OTLP JSON: `{name}` is not an array")
-
-
-def _objects(owner: Mapping[str, Any], name: str, snake_case: str = "") -> list[Mapping[str, Any]]:
-    return [_object(item, f"an item of `{name}`") for item in _list(owner, name, snake_case)]
+        return None
+    for scalar in (value.string_value, value.int_value, value.bool_value, value.double_value):
+        if scalar is not None:
+            return scalar
+    if value.kvlist_value:
+        return {each.key: _plain(each.value) for each in value.kvlist_value.values or ()}
+    if value.array_value:
+        return [_plain(each) for each in value.array_value.values or ()]
+    return None if value.bytes_value is None else value.bytes_value.decode(errors="replace")

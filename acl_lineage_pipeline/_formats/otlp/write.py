@@ -1,4 +1,4 @@
-"""Facts as an ExportLogsServiceRequest."""
+"""Writes facts as an ExportLogsServiceRequest."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from ...facts import Fact
-from ...records import EVENT_NAME, encode_payload
-from .model import INSTANCE_ATTRIBUTE, SEQ_ATTRIBUTE
+from ..records import EVENT_NAME, encode_payload
+from .log_record import INSTANCE_ATTRIBUTE, SEQ_ATTRIBUTE
 
 _SCOPE = "acl_lineage_pipeline"
 _INFO = 9

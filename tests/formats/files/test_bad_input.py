@@ -139,6 +139,20 @@ def test_a_file_that_cannot_be_read_says_why(data, cause):
     assert cause in problem.reason
 
 
+@pytest.mark.parametrize("form", ["lines", "pretty", "csv", "otlp"])
+def test_a_fact_in_another_encoding_is_refused_and_not_garbled(form):
+    outcomes = read(FORMS[form].replace(b"legacy", "légacy".encode("cp1252")))
+    assert facts_in(outcomes) == [fact for fact in FACTS if "legacy" not in repr(fact)] != FACTS
+    assert {"not UTF-8" in problem.reason for problem in problems_in(outcomes)} == {True}
+
+
+@pytest.mark.parametrize("ts", ["46329", "46329.385", "20261103", "202611030915", "20261103091500"])
+def test_a_number_that_is_no_epoch_time_is_refused_with_its_cause(ts):
+    (problem,) = read(as_csv().replace(ROWS[0]["ts"].encode(), ts.encode()))[:1]
+    assert isinstance(problem, Invalid)
+    assert ("spreadsheet's day number" in problem.reason) == ts.startswith("46329")
+
+
 def test_parquet_without_its_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert "acl-lineage-pipeline[parquet]" in read(b"PAR1")[0].reason

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from acl_lineage_pipeline import otlp
-from acl_lineage_pipeline._formats.otlp import read_json, read_protobuf
+from acl_lineage_pipeline._formats.otlp import read_json, read_protobuf, requests
 from acl_lineage_pipeline.settings import Limits
 from tests.formats.otlp.requests import FACTS, LINES, ROWS, raw_request, record, request, sized
 
@@ -96,8 +96,8 @@ def as_protobuf(value):
     return record(value).body.SerializeToString()
 
 
-@pytest.mark.parametrize(("depth", "fits"), [(64, True), (65, False), (130, False)])
-def test_a_map_body_nests_as_deep_as_max_depth(depth, fits):
+@pytest.mark.parametrize(("depth", "fits"), [(15, True), (20, False), (130, False)])
+def test_a_map_body_nests_as_deep_as_protobuf_allows(depth, fits):
     payload = json.loads(LINES[2])["payload"]
     field = {"name": "leaf"}
     for _ in range(depth - 1):
@@ -106,7 +106,7 @@ def test_a_map_body_nests_as_deep_as_max_depth(depth, fits):
     data = raw_request(sized(5, as_protobuf(payload)), GOOD.SerializeToString())
     decoded = otlp.decode_request(data, "proto")
     assert len(decoded.facts) == 1 + fits
-    assert ["max_depth" in invalid.reason for invalid in decoded.invalid] == [True] * (not fits)
+    assert ["maps deep" in invalid.reason for invalid in decoded.invalid] == [True] * (not fits)
 
 
 def test_an_endlessly_deep_or_broken_record_costs_no_other():
@@ -115,19 +115,19 @@ def test_an_endlessly_deep_or_broken_record_costs_no_other():
         deep = sized(5, sized(1, deep))
     data = raw_request(sized(5, deep), b"\x2a\x7f", GOOD.SerializeToString())
     decoded = otlp.decode_request(data, "proto")
-    assert (decoded.facts, decoded.ignored) == ([FACTS[0]], 1)
-    assert decoded.invalid[0].place == "record 2"
+    assert (decoded.facts, decoded.ignored) == ([FACTS[0]], 0)
+    assert [each.place for each in decoded.invalid] == ["record 1", "record 2"]
 
 
 @pytest.mark.parametrize(
     ("data", "encoding", "cause"),
     [
-        (request([GOOD])[:-1], "proto", "cut-off field at byte 0"),
+        (request([GOOD])[:-1], "proto", "damaged, cut off"),
         (b"{}", "proto", "not valid OTLP protobuf"),
         (b'{"resourceLogs": [', "json", "bad JSON at character 19"),
         (b"[" * 100_000, "json", "nested too deep"),
         (b"[]", "json", "expected an object"),
-        (b'{"resourceLogs": {}}', "json", "`resourceLogs` is not an array"),
+        (b'{"resourceLogs": {}}', "json", "Expected `array.*resourceLogs"),
         (LINES[0].encode(), "json", "body of a log record"),
         (b"[" + b"{}," * 1_100_000, "json", "JSON values"),
     ],
@@ -146,11 +146,11 @@ def test_a_fact_left_unwrapped_in_a_json_body_is_not_silently_ignored():
 def test_size_records_and_values_are_bounded(monkeypatch):
     with pytest.raises(otlp.TooLargeError, match="max_request_size"):
         otlp.decode_request(request([GOOD]), "proto", Limits(max_request_size=100))
-    monkeypatch.setattr(otlp, "MAX_RECORDS", 2)
+    monkeypatch.setattr(requests, "MAX_RECORDS", 2)
     with pytest.raises(otlp.TooLargeError, match="log records"):
         decode([GOOD] * 3, "proto")
-    monkeypatch.setattr(read_protobuf, "MAX_VALUES", 10)
-    assert "10 values" in decode([record([0] * 10)], "proto").invalid[0].reason
+    with pytest.raises(otlp.TooLargeError, match="protobuf values"):
+        otlp.decode_request(raw_request(b"\x32\x00" * 4_000_001), "proto")
 
 
 def test_every_invalid_record_is_counted_but_only_so_many_are_explained():

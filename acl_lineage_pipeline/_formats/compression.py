@@ -1,13 +1,15 @@
-"""Decompression that stops at a limit instead of finding out afterwards."""
+"""Decompresses in small steps, so that a caller can stop at a limit or wait for more input."""
 
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
-from .model import DecodeError, TooLargeError
+from .reading import DecodeError, TooLargeError
 
 _STEP = 64 * 1024
 _WINDOW_BITS = {"gzip": 31, "x-gzip": 31, "deflate": 15, "zlib": 15}
+_TRAILER_BYTES = 8
 _ZSTD_MAX_WINDOW = 64 * 1024 * 1024
 
 
@@ -18,7 +20,7 @@ def decompress(data: bytes, encoding: str, limit: int) -> bytes:
     if encoding in ("", "identity", "none") or not data:
         pieces = iter([data])
     elif encoding in _WINDOW_BITS:
-        pieces = _inflate(data, encoding)
+        pieces = inflate([data], encoding)
     elif encoding == "zstd":
         pieces = _unzstd(data)
     else:
@@ -32,22 +34,34 @@ def decompress(data: bytes, encoding: str, limit: int) -> bytes:
     return b"".join(kept)
 
 
-def _inflate(data: bytes, encoding: str) -> Iterator[bytes]:
-    stream = zlib.decompressobj(_WINDOW_BITS[encoding])
-    try:
-        # Fed in steps, because zlib copies whatever input it has not used on every call.
-        for start in range(0, len(data), _STEP):
-            pending = data[start : start + _STEP]
-            while pending:
-                if stream.eof:
-                    stream = zlib.decompressobj(_WINDOW_BITS[encoding])
-                yield stream.decompress(pending, _STEP)
-                pending = stream.unused_data if stream.eof else stream.unconsumed_tail
-        yield stream.flush()
-    except zlib.error as error:
-        raise DecodeError(f"not valid {encoding}: {error}") from None
-    if not stream.eof:
-        raise DecodeError(f"not valid {encoding}: the data ends early")
+def inflate(chunks: Iterable[bytes], encoding: str = "gzip") -> Iterator[bytes]:
+    """Decompress one gzip or zlib member after another. An empty chunk is passed on as a pause.
+
+    The `gzip` module would take a pause for the end of the data. Raises `DecodeError`.
+    """
+    member = None
+    for chunk in chunks:
+        if not chunk:
+            yield chunk
+        # zlib copies its unused input on every call, and drops the output of a call that fails.
+        # So it is fed in steps, and a checksum at the end by itself.
+        last = max(0, len(chunk) - _TRAILER_BYTES)
+        for start, end in pairwise([*range(0, last, _STEP), last, len(chunk)]):
+            rest = chunk[start:end]
+            while member or (rest := rest.lstrip(b"\0")):  # some tools pad with zeros
+                member = member or zlib.decompressobj(_WINDOW_BITS[encoding])
+                try:
+                    text = member.decompress(rest, _STEP)
+                except zlib.error:
+                    raise DecodeError(f"not valid {encoding}: the data is damaged") from None
+                if text:
+                    yield text
+                if member.eof:
+                    rest, member = member.unused_data, None
+                elif not (rest := member.unconsumed_tail) and len(text) < _STEP:
+                    break
+    if member:
+        raise DecodeError(f"not valid {encoding}: the data is cut short")
 
 
 def _unzstd(data: bytes) -> Iterator[bytes]:
@@ -70,4 +84,4 @@ def _unzstd(data: bytes) -> Iterator[bytes]:
     except zstandard.ZstdError as error:
         raise DecodeError(f"not valid zstd: {error}") from None
     if not stream.eof:
-        raise DecodeError("not valid zstd: the data ends early")
+        raise DecodeError("not valid zstd: the data is cut short")
