@@ -11,9 +11,9 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 
 
 class FlatColumns:
-    """Joins the columns that a dataset should have to those that a backend shows.
+    """Matches a dataset's paths to the column names that a backend shows, ignoring case.
 
-    `fit` makes a name that the backend can hold.
+    `fit` turns a path into a name that the backend can hold.
     """
 
     def __init__(self, wanted: Wanted, shown: Collection[str], fit: Callable[[str], str]) -> None:
@@ -21,7 +21,7 @@ class FlatColumns:
         self.names = {path: fit(_unquoted(path, paths.by_path)) for path in paths.by_path}
         """The name to show, for each of the dataset's paths."""
         self.shown_as = {path: name for path, name in self.names.items() if name in shown}
-        """The name that it has now, which may be in another case."""
+        """The name that the backend shows for a path now, which may differ in case."""
         taken = set(self.shown_as.values())
         for name in shown:
             field = None if name in taken else paths.find(name)
@@ -32,11 +32,11 @@ class FlatColumns:
                     self.names[field.path] = name
         others = () if wanted.columns_complete else (name for name in shown if name not in taken)
         self.kept = [name for name in others if not wanted.may_remove_column(name)]
-        """The other columns that it shows, and that are to stay."""
+        """The backend's other columns, which the state does not list and may not remove."""
 
 
 def nearest_column(names: Collection[str]) -> Callable[[str], str | None]:
-    """A look-up from a path to one of another program's columns: its own, or the one it lies in."""
+    """Return a function that finds a path's column among `names`, or the one that contains it."""
     find = field_finder(map(Field, sorted(names)))
 
     def column(path: str) -> str | None:
@@ -47,7 +47,7 @@ def nearest_column(names: Collection[str]) -> Callable[[str], str | None]:
 
 
 def _unquoted(path: str, others: Collection[str]) -> str:
-    """A column named `a.b` is shown without quotes, unless a struct `a` has a member `b`."""
+    """Remove the quotes of a column named `a.b`, unless a struct `a` has a member `b` too."""
     if '"' not in path:
         return path
     plain = _QUOTED.sub(lambda match: match[1].replace('""', '"'), path)

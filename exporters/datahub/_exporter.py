@@ -1,4 +1,4 @@
-"""The exporter: it picks the route, and answers `doctor`."""
+"""The `datahub` exporter: its two routes, and what `doctor` asks of it."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ _NO_SUCH_VERSION = "-2"
 
 
 class DataHubExporter(HttpExporter[DataHubConfig]):
-    """Datasets, role tags, column lineage and runs in DataHub."""
+    """Writes datasets, role tags, column lineage and runs to DataHub."""
 
     Config = DataHubConfig
 
@@ -56,9 +56,10 @@ class DataHubExporter(HttpExporter[DataHubConfig]):
         return Check("version", True, version)
 
     async def _check_rights(self) -> Check:
-        """Up to 1.6 DataHub authorises a write by its entity types, and from 1.7 by each URN.
+        """Check that the token may write and that conditions are obeyed, without changing anything.
 
-        So this names every type, and updates one dataset on a condition that cannot hold.
+        Up to 1.6 DataHub authorises a write by its entity types, and from 1.7 by each URN. So this
+        names every type, and updates one dataset on a condition that cannot hold.
         """
         body: dict[str, list[Json]] = {kind: [] for kind in ASPECTS}
         async for page in self._api.search(["dataset"], {}):
@@ -70,6 +71,11 @@ class DataHubExporter(HttpExporter[DataHubConfig]):
         if response.status_code == 403:
             fix = "give the token's user the Edit Entity privilege on all resources"
             return Check("rights", False, self.http.describe(response), fix)
+        if body["dataset"] and response.status_code != 412:
+            detail = (
+                "the server ignores `If-Version-Match`, so we could undo an edit made meanwhile"
+            )
+            return Check("version guard", False, detail, "upgrade DataHub")
         detail = "may update" if body["dataset"] else "may write; there is no dataset to update"
         return Check("rights", True, detail)
 

@@ -1,4 +1,4 @@
-"""The exporter: one of two routes, and what `doctor` asks."""
+"""The `openmetadata` exporter: its two routes, and what `doctor` asks of it."""
 
 from collections.abc import Sequence
 

@@ -13,7 +13,7 @@ from ._config import EntraConfig, PurviewConfig
 
 
 class Entra:
-    """azure-identity keeps the token and renews it before it expires."""
+    """Signs in through azure-identity, which keeps the token and renews it before it expires."""
 
     def __init__(self, entra: EntraConfig, config: PurviewConfig) -> None:
         self._entra = entra
@@ -37,7 +37,7 @@ class Entra:
                 return str((await self._credential.get_token(self._entra.scope)).token)
         except (self._errors.AzureError, OSError, ValueError) as error:
             await self.close()  # the next try reads the secret again: it may have been rotated
-            raise self._meaning(error) from None
+            raise self._as_delivery_error(error) from None
 
     def _new_credential(self) -> Any:
         entra, config = self._entra, self._config
@@ -65,7 +65,8 @@ class Entra:
             raise KeyUnavailable(f"the client secret in {path or variable} is empty")
         return secret
 
-    def _meaning(self, error: Exception) -> DeliveryError:
+    def _as_delivery_error(self, error: Exception) -> DeliveryError:
+        """Translate a failed sign-in into an outage to retry, or a key that is unavailable."""
         text = str(error) or "no answer in time"
         if self._secret:
             text = text.replace(self._secret, "[REDACTED]")

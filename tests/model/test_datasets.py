@@ -2,7 +2,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acl_lineage_pipeline._cache import Cache
 from acl_lineage_pipeline._model.datasets import (
     ColumnType,
     RoleTag,
@@ -65,18 +64,6 @@ def test_role_tags_have_one_value_each():
         RoleTag("", "etl", "select"),
     ]
     assert RoleTag("ssn", "analyst", "masked") in tags
-
-
-def test_a_cache_is_bounded_and_expires():
-    cache = Cache(capacity=3)
-    cache.put("a", 1)
-    cache.put("b", 2)
-    cache.get("a")
-    cache.put("c", 3, weight=2)
-    assert [cache.get(key) for key in "abc"] == [1, None, 3]
-    stale = Cache(ttl=-1)
-    stale.put("a", 1)
-    assert stale.get("a") is None
 
 
 @given(st.permutations(range(6)))

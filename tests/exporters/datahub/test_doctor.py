@@ -56,6 +56,12 @@ async def test_a_token_that_can_only_create_is_named(double):
     assert (failed(await findings(double)), double.aspects) == (["rights"], before)
 
 
+async def test_a_server_that_ignores_the_version_guard_is_named(double):
+    double.put(dataset_urn("hive", "t"), "status", {"removed": False})
+    double.ignores_versions = True
+    assert failed(await findings(double)) == ["version guard"]
+
+
 async def test_a_wrong_base_url_is_named(double):
     assert failed(await findings(double, "/elsewhere")) == ["API"]
 
