@@ -13,7 +13,7 @@ from .._model.names import fold_case, quoted
 from ..facts import TABLE_EDGE, Dataset, DatasetId, Derivation, Edge, Fact, Field
 from . import lineage as tracing
 from .dialects import dialect_of
-from .lineage import Column, Kind, Lineage, Name, Script, Table, Value, Write
+from .lineage import Column, Kind, Lineage, Name, Relation, Script, Table, Value, Write
 from .lineage.relations import UNRESOLVED, merged
 from .tables import datasets_named, outputs_named
 
@@ -215,9 +215,10 @@ class _Rewriter:
 
     def _derive(self, index: int, write: Write) -> list[Edge]:
         """Set the schema and the derivation of one output, and return all the edges into it."""
-        fact, output, relation = self._fact, self._datasets[index], write.relation
+        fact, output = self._fact, self._datasets[index]
+        relation = self._with_made_up_names(write.relation, output)
         stated = [edge for edge in fact.edges if edge.target == index]
-        columns, unnamed = self._columns(output, write)
+        columns, unnamed = self._columns(output, relation)
         is_closed = not relation.unlisted and all(column.name for column in relation.columns)
         self._is_exact &= is_closed and not relation.rows.doubts
         self._is_exact &= not any(column.value.doubts for column in columns.values())
@@ -258,9 +259,23 @@ class _Rewriter:
         )
         return edges
 
-    def _columns(self, output: Dataset, write: Write) -> tuple[dict[str, Column], Value]:
+    def _with_made_up_names(self, relation: Relation, output: Dataset) -> Relation:
+        """Name the columns that have no alias, if the output's known columns line up with them."""
+        if relation.unlisted or all(column.name for column in relation.columns):
+            return relation
+        known = self._known.get(output.id, KnownColumns())
+        stated = () if output.partial_schema else output.schema
+        names = [field.name for field in stated or (known.outlasting if known.is_complete else ())]
+        pairs = zip(relation.columns, names, strict=False)
+        if len(names) == len(relation.columns) and all(
+            fold_case(column.name) in ("", fold_case(name)) for column, name in pairs
+        ):
+            return relation.renamed(names)
+        return relation
+
+    def _columns(self, output: Dataset, relation: Relation) -> tuple[dict[str, Column], Value]:
         """Return the written columns by folded name, and a value for those that we cannot name."""
-        relation, known = write.relation, self._known.get(output.id, KnownColumns())
+        known = self._known.get(output.id, KnownColumns())
         spelled = {fold_case(f.name): f.name for f in (*known.fields, *output.schema)}
         columns: dict[str, Column] = {}
         unnamed = [column.value for column in relation.columns if not column.name]

@@ -22,12 +22,14 @@ KNOWN = frozenset(
 def dialect_of(fact: Fact) -> str:
     """Return sqlglot's name for the dialect of the fact's SQL, or "" if it is not known.
 
-    Spark, Hive and Trino often state no dialect, so the producer's own name is the second choice.
+    Producers often state none. The second choice is the producer's own name, as for Spark, and the
+    third is the kind of database that all the datasets are in, as in `snowflake://account`.
     """
     if fact.origin is None and not fact.dialect:
         return "duckdb"
-    for stated in (fact.dialect, fact.origin.integration if fact.origin else ""):
-        name = _SYNONYMS.get(stated.lower(), stated.lower())
-        if name in KNOWN:
-            return name
-    return ""
+    stated = [fact.dialect]
+    if fact.origin:
+        schemes = {dataset.namespace.partition("://")[0] for dataset in fact.datasets}
+        stated += [fact.origin.integration, *(schemes if len(schemes) == 1 else ())]
+    names = (_SYNONYMS.get(each.lower(), each.lower()) for each in stated)
+    return next((name for name in names if name in KNOWN), "")

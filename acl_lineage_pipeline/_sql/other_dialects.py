@@ -19,7 +19,7 @@ _MAX_LENGTH = 200_000
 _KNOWN_STATEMENT = re.compile(
     r"""[\s(]*+(?:\Z|(?:
         select|with|from|values|insert|update|delete|merge|truncate|drop|use|begin|commit|rollback
-      | analyze|refresh|msck|load\s++data
+      | analyze|refresh|msck|load\s++data|(?:export|import)\s++table
       | (?:create|alter|replace)\s++
         (?:(?:or|replace|alter|global|local|temp|temporary|transient|volatile|external|secure
              |materialized|dynamic|iceberg|recursive|unlogged|unique)\s++)*+
@@ -32,6 +32,8 @@ _COMMENT_MARK = re.compile(r"--|/\*|\*/|//")
 _NESTED_COMMENT = re.compile(r"/\*(?:[^*/]++|\*(?!/)|/(?!\*))*+/\*")
 # Each of these starts a string, a comment, an escape or a path in some dialect and not in another.
 _DISPUTED = re.compile(r"[\\#$@\[{]|//|'''|--\S")
+_FIRST_COMMENT = re.compile(r"\A\s*+/\*.*?\*/", re.DOTALL)
+_QUOTED_WORD = re.compile(r'"\w++"')
 _ESCAPES_DEPEND_ON_SETTINGS = ("mysql", "redshift")
 _DOUBLE_QUOTES_MAY_BE_TEXT = ("sqlite", "tsql")
 _REST_OF_NUMBER = re.compile(r"\w*+")
@@ -42,13 +44,7 @@ def normalize(sql: str, dialect: str) -> str | None:
 
     Returns `None` if we cannot be sure which parts of the text are values.
     """
-    if len(sql) > _MAX_LENGTH or _NESTED_COMMENT.search(sql):
-        return None
-    if (
-        _DISPUTED.search(sql)
-        if not dialect
-        else dialect in _ESCAPES_DEPEND_ON_SETTINGS and "\\'" in sql
-    ):
+    if len(sql) > _MAX_LENGTH or _is_disputed(sql, dialect):
         return None
     try:
         # Spark's rules suit an unknown dialect: they take both kinds of quotes for strings.
@@ -66,6 +62,11 @@ def normalize(sql: str, dialect: str) -> str | None:
             return None
         if token.token_type is TokenType.IDENTIFIER and text[0] in '"`[':
             text = "?" if text[0] == '"' and dialect in _DOUBLE_QUOTES_MAY_BE_TEXT else text
+        elif _QUOTED_WORD.fullmatch(text) and "." in (
+            sql[token.start - 1],
+            sql[position : position + 1],
+        ):
+            pass  # no dialect has a string in `"schema"."table"`
         elif token.token_type.name.endswith("STRING") or not _SYNTAX.fullmatch(text):
             if token.token_type is TokenType.NUMBER and (
                 rest := _REST_OF_NUMBER.match(sql, position)
@@ -81,3 +82,12 @@ def normalize(sql: str, dialect: str) -> str | None:
     if not all(_KNOWN_STATEMENT.match(head) for head in heads):
         return None
     return without_value_names(without_constants_in_names("".join(pieces).strip()))
+
+
+def _is_disputed(sql: str, dialect: str) -> bool:
+    """Tell whether the database may not read the quotes and comments as the tokenizer does."""
+    if _NESTED_COMMENT.search(sql):
+        return True
+    if not dialect:  # dbt puts JSON in a first comment
+        return bool(_DISPUTED.search(_FIRST_COMMENT.sub("", sql)))
+    return dialect in _ESCAPES_DEPEND_ON_SETTINGS and "\\'" in sql

@@ -230,6 +230,7 @@ def test_another_producers_sql_and_the_linked_name_of_a_path_do_not_pass_physica
             'CREATE TABLE IF NOT EXISTS t AS SELECT "x";',
             "CREATE TABLE IF NOT EXISTS t AS SELECT ?;",
         ),
+        ("", '/* {"x": 1} */ SELECT "x" FROM "s"."t"', 'SELECT ? FROM "s"."t"'),
         ("sqlite", 'SELECT "x"', "SELECT ?"),
         ("mysql", 'SELECT "x", 0xFF /*! x */', "SELECT ?, ?"),
         ("spark", r"SELECT /*+ x */ 'a\' x', 12L, r'x'", "SELECT ?, ?, ?"),

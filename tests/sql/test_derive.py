@@ -106,6 +106,12 @@ def test_a_query_in_another_dialect(dialect, sql, expected):
             ("id",),
             False,
         ),
+        (
+            "create table out as select id, -amount from orders",
+            "SSN<o.amount~ id<o.id",
+            ("id", "SSN"),
+            True,
+        ),
         ("insert into out select * from orders", "SSN<o.amount id<o.id", None, False),
         ("insert into out (ssn) select amount from orders", "SSN<o.amount", ("SSN",), False),
         ("insert into out by name select 1 as id", "", ("id",), False),
