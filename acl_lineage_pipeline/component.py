@@ -17,6 +17,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import attrs
 
+from ._incidents import Incident
 from ._text import first_line
 from .errors import ConfigError, DeliveryError
 from .facts import DatasetId, Fact
@@ -152,6 +153,8 @@ class Context:
     """Handed on to the component that replaces this one in a reload."""
     objects: Mapping[str, object] = attrs.Factory(dict)
     """What an embedding host passed in, by name."""
+    _refusal: Incident = attrs.field(factory=Incident, alias="_refusal")
+    """The last input that a receiver refused."""
 
 
 class Component(Generic[C]):

@@ -19,7 +19,7 @@ from .._config.model import Config, LogsConfig
 from .._service.logs import ROOT
 from .._service.loops import new_loop
 from .._service.service import Service, without_listeners
-from .._service.status import problems
+from .._service.status import shortfalls
 from .._text import printable
 
 T = TypeVar("T")
@@ -149,7 +149,7 @@ async def unless_stopped(work: Coroutine[Any, Any, object], stop: asyncio.Event)
 
 
 def report_problems(status: dict[str, Any]) -> bool:
-    found = problems(status)
+    found = shortfalls(status)
     for problem in found:
         say(problem)
     return bool(found)

@@ -5,8 +5,10 @@ import json
 import shlex
 import sqlite3
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
+import attrs
 import click
 
 from .._service.commands import RetryLetters
@@ -17,7 +19,7 @@ from .._text import printable
 from ..errors import ConfigError
 from . import common
 from .address import Address
-from .carriers import Alone, carrier_for, existing_store, load_extensions
+from .carriers import Alone, ByMailbox, carrier_for, existing_store, is_in_use, load_extensions
 
 _PAGE = 64
 _exporter_option = click.option("--exporter", metavar="ID", help="Only this exporter's.")
@@ -26,18 +28,43 @@ _ids_argument = click.argument("ids", metavar="[ID]...", nargs=-1, type=click.In
 
 @click.group("dead-letters")
 def dead_letters() -> None:
-    """What a stored queue's backend rejected, or what was given up on.
+    """Handle the facts that a backend rejected, or that were given up on.
 
     All of these work while the service runs.
     """
 
 
+@attrs.frozen
+class _Store:
+    """The store that a command works on, as its options say."""
+
+    files: Sequence[str]
+    assignments: Sequence[str]
+    directory: Path | None
+
+    def find(self) -> Path:
+        if self.directory is None:
+            return existing_store(load_extensions(self.files, self.assignments))
+        if self.files or self.assignments:
+            raise click.UsageError("give --store or --config, not both")
+        return self.directory
+
+
+def _store_options(command: common.F) -> common.F:
+    directory = click.option(
+        "--store",
+        "directory",
+        metavar="DIR",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        help="The store's directory, in place of a config.",
+    )
+    return common.config_options(directory(command))
+
+
 @contextlib.contextmanager
-def _opened(
-    files: Sequence[str], assignments: Sequence[str]
-) -> Iterator[tuple[sqlite3.Connection, Space]]:
-    """Open a config's store beside its service, with the means to free space in it."""
-    directory = existing_store(load_extensions(files, assignments))
+def _opened(store: _Store) -> Iterator[tuple[sqlite3.Connection, Space]]:
+    """Open a store beside its service, with the means to free space in it."""
+    directory = store.find()
     with contextlib.closing(database.connect(directory)) as db:
         try:
             yield db, Space(db, directory, max_size=0)  # these commands add nothing
@@ -46,15 +73,13 @@ def _opened(
 
 
 @dead_letters.command("list")
-@common.config_options
+@_store_options
 @_exporter_option
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object a line.")
-def list_letters(
-    files: Sequence[str], assignments: Sequence[str], exporter: str | None, as_json: bool
-) -> None:
+def list_letters(exporter: str | None, as_json: bool, **where: Any) -> None:
     """List them with their reasons, newest first."""
     count, before = 0, 2**62
-    with _opened(files, assignments) as (db, _):
+    with _opened(_Store(**where)) as (db, _):
         while rows := letters.newest(db, exporter, _PAGE, before=before):
             count, before = count + len(rows), rows[-1][0]
             for row in rows:
@@ -71,13 +96,12 @@ def _in_columns(letter: dict[str, Any]) -> list[object]:
 
 @dead_letters.command()
 @_ids_argument
-@common.config_options
+@_store_options
 @_exporter_option
-def retry(
-    ids: Sequence[int], files: Sequence[str], assignments: Sequence[str], exporter: str | None
-) -> None:
+def retry(ids: Sequence[int], exporter: str | None, **where: Any) -> None:
     """Give these, or all, a second try: by the running service, or else by this command."""
-    with _opened(files, assignments) as (db, space):
+    store = _Store(**where)
+    with _opened(store) as (db, space):
         newest = letters.newest(db, exporter, 1)
         last = newest[0][0] if newest else 0
         names = [name for name in letters.counts(db) if exporter in (None, name)]
@@ -87,7 +111,14 @@ def retry(
         click.echo("0 retried")
         raise SystemExit(int(failed))
 
-    carrier = carrier_for(RetryLetters, Address(files), assignments)
+    if store.directory and not is_in_use(store.directory):
+        common.say("the service is not running; it retries them when it starts")
+        raise SystemExit(1)
+    carrier = (
+        ByMailbox(store.directory)
+        if store.directory
+        else carrier_for(RetryLetters, Address(store.files), store.assignments)
+    )
     result = carrier.run(RetryLetters(wait=isinstance(carrier, Alone)))
     for name in sorted(chosen.keys() - set(result.served)):
         failed = True
@@ -101,7 +132,7 @@ def retry(
         raise SystemExit(int(failed))
 
     failed |= common.report_problems(result.status)
-    with _opened(files, assignments) as (db, _):
+    with _opened(store) as (db, _):
         left = sum(letters.count(db, name, ids, last) for name in chosen)
     if left:
         common.say(f"{left} could not be queued; `dead-letters list` has them")
@@ -111,6 +142,7 @@ def retry(
 
 
 def _report_missing(ids: Sequence[int], found: int) -> bool:
+    """Say how many of the given ids were not found, and return whether any was not."""
     if missing := len(set(ids)) - found if ids else 0:
         common.say(f"{missing} of these ids name no dead letter")
     return bool(missing)
@@ -118,20 +150,14 @@ def _report_missing(ids: Sequence[int], found: int) -> bool:
 
 @dead_letters.command()
 @_ids_argument
-@common.config_options
+@_store_options
 @_exporter_option
 @click.option("--all", "everything", is_flag=True, help="Needed when no ID is given.")
-def discard(
-    ids: Sequence[int],
-    files: Sequence[str],
-    assignments: Sequence[str],
-    exporter: str | None,
-    everything: bool,
-) -> None:
+def discard(ids: Sequence[int], exporter: str | None, everything: bool, **where: Any) -> None:
     """Delete these for good. Nothing else ever deletes a dead letter."""
     if bool(ids) == everything:
         raise click.UsageError("give either ids or --all")
-    with _opened(files, assignments) as (db, space):
+    with _opened(_Store(**where)) as (db, space):
         count = letters.discard_chosen(db, space, exporter, ids)
         with contextlib.suppress(sqlite3.Error):  # the service would give it back later
             while space.give_back():

@@ -14,12 +14,17 @@ from . import common
 from .address import Address, address_options
 from .carriers import carrier_for
 
+_NOT_NOTED = (
+    *("queue_capacity", "queue_bytes", "queue_max_bytes", "queue_full"),
+    *("reconcile_age", "commands"),
+)
+
 
 @click.command()
 @address_options
 @click.option("--json", "as_json", is_flag=True, help="Print the status object.")
 def status(as_json: bool, **address: Any) -> None:
-    """Show a running service's counters."""
+    """Show a running service's counters, and what is wrong now."""
     answer = carrier_for(Status, Address(**address)).run(Status())
     if as_json:
         common.print_json(answer)
@@ -28,6 +33,7 @@ def status(as_json: bool, **address: Any) -> None:
 
 
 def _show(answer: dict[str, Any]) -> None:
+    """Print the status as tables of counters, then its other values, then the problems."""
     console = Console(markup=False, highlight=False, emoji=False)
     losses = [name for name in OUTCOMES if name.startswith("lost_")]
     for counters in answer["exporters"].values():
@@ -48,7 +54,7 @@ def _show(answer: dict[str, Any]) -> None:
             table.add_column(column, justify="right", no_wrap=True)
         for name, values in answer[kind].items():
             table.add_row(printable(name), *(f"{values.get(c, 0):,}" for c in columns))
-            hidden = (*columns, "queue_fill", "queue_capacity", "reconcile_age")
+            hidden = (*columns, "queue_fill", *_NOT_NOTED)
             notes += _notes(name, {k: v for k, v in values.items() if k not in hidden})
         if columns and answer[kind]:
             console.print(table, "")
@@ -56,13 +62,15 @@ def _show(answer: dict[str, Any]) -> None:
         notes += _notes(name, {key: pipeline.get(key) for key in ("stale", "definitions_evicted")})
         for each in pipeline.get("unjoined", ()):
             notes.append(f"{name}: {each['finding']}; a `rename` rule for that: {each['rule']}")
-    if answer["config"]["error"]:
-        notes.append(f"the last reload failed: {answer['config']['error']}")
+    notes.append(f"counted since {answer['started']}")
+    for problem in answer["problems"]:
+        notes.append(": ".join(filter(None, ("PROBLEM", problem["id"], problem["text"]))))
     for note in notes:
         click.echo(printable(note))
 
 
 def _notes(subject: str, value: object) -> list[str]:
+    """Flatten a value into `subject key: value` lines, leaving out what is empty or 0."""
     if isinstance(value, dict):
         return [note for key, item in value.items() for note in _notes(f"{subject} {key}", item)]
     return [f"{subject}: {value}"] if value else []

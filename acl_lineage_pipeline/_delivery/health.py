@@ -1,9 +1,9 @@
 """Tracking what a backend's latest answers say about it."""
 
 import time
-from datetime import UTC, datetime
 from typing import Any
 
+from .._incidents import timestamp
 from .entry import Entry
 from .retry import Cause
 
@@ -54,8 +54,3 @@ class Health:
             "last_error_time": timestamp(self._error_time) if failed else None,
             "last_error_over": failed and self.accepted > self._accepted_at_error and not retrying,
         }
-
-
-def timestamp(moment: float) -> str:
-    """Format a `time.time()` in UTC, as the status shows it."""
-    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import attrs
 
+from .._incidents import Incident
 from .._storage.codec import Item
 from ..component import Delivery, Exporter
 from ..facts import Fact
@@ -84,6 +85,9 @@ class Lane:
         self._held_bytes = 0
         self._wanting_room: list[tuple[int, int, asyncio.Future[None]]] = []
         self._flushes: list[_Flush] = []
+        self._loss = Incident()  # of a fact that did not become a dead letter
+        self._full = Incident()  # its reason is the setting that was reached
+        self._refused_room = 0, 0
         self.closed = False
         self._read_bounds()
 
@@ -124,6 +128,17 @@ class Lane:
         return not self._held or (
             self._held + count <= self.capacity and self._held_bytes + size <= self._max_bytes
         )
+
+    def note_full(self, count: int, size: int) -> None:
+        """Record for the status that `count` new facts of `size` bytes found no room."""
+        self._full.note("queue_size" if self._held + count > self.capacity else "max_size")
+        self._refused_room = count, size
+
+    def describe_full(self) -> str:
+        """Return a sentence on which limit the queue last reached."""
+        by_count = self._full.reason == "queue_size"
+        limit = f"{self.capacity:,} facts" if by_count else f"{self._max_bytes:,} bytes"
+        return f"the queue of {self.id} is full: it has reached {self._full.reason} ({limit})"
 
     async def until_room(self, count: int, size: int) -> None:
         """Wait until `has_room` holds. It may return early, after a reload or a stop."""
@@ -174,6 +189,8 @@ class Lane:
         if count:
             self.counters.never_queued(outcome, count)
             self._note_loss(outcome)
+            if not self._full.is_current:  # which would say the same
+                self._loss.note(f"{outcome}: they could not be taken in")
 
     def _note_loss(self, outcome: str, facts: Sequence[Fact] = ()) -> None:
         """Tell a catalog that it misses these facts, or else some that were made just now."""
@@ -189,8 +206,13 @@ class Lane:
         if outcome not in ("sent", "skipped"):
             self._log.error("%s: %s: %s", outcome, _describe(entry.sent_as or entry.item), reason)
             self._note_loss(outcome, facts_in([entry]))
-        elif outcome == "sent" and entry.sent_as:
-            self._on_sent(self.id, entry.sent_as)
+            if not self.queue.durable:
+                self._loss.note(f"{outcome}: {reason}")
+        elif outcome == "sent":
+            if self._loss.reason:
+                self._loss.note_success(began=entry.admitted)
+            if entry.sent_as:
+                self._on_sent(self.id, entry.sent_as)
         if entry.ticket:
             entry.ticket.release()
 
@@ -289,9 +311,27 @@ class Lane:
         return {
             **self.counters.status(),
             "queue_capacity": self.capacity,
+            "queue_bytes": self._held_bytes,
+            "queue_max_bytes": self._max_bytes,
+            "queue_full": self._full_status(),
+            "last_loss": self._loss.status(),
             "queue_age": 0.0 if oldest is None else round(max(0.0, time.time() - oldest), 3),
             "dead_letters": self.queue.dead_letters(),
             **self._sender.status(),
+        }
+
+    def _full_status(self) -> dict[str, str] | None:
+        """Return the limit by which the queue turns new facts away, or `None` if it has room."""
+        if self.has_room(*self._refused_room):
+            self._full.note_success(began=time.time())
+            if not self._full.is_current:
+                self._full = Incident()
+        if not self._full.reason:
+            return None
+        effect = "refused or kept waiting" if self.pushes_back else "dropped"
+        return {
+            "limit": self._full.reason,
+            "text": f"New facts are {effect}: {self.describe_full()}.",
         }
 
 

@@ -112,9 +112,11 @@ class Router:
                     parts.append(NewFacts(pipeline, pipeline.chain.process(derived, tally)))
                 continue  # a reload or a stop may have begun meanwhile
             full = _without_room(parts)
+            for lane, wanted in full.items():
+                lane.note_full(*wanted)
             blocking = next((lane for lane in full if lane.pushes_back), None)
             if blocking and when_full == "refuse":
-                raise Busy(f"the queue of {blocking.id} is full")
+                raise Busy(blocking.describe_full())
             if blocking and when_full == "wait":
                 await blocking.until_room(*full[blocking])
                 continue

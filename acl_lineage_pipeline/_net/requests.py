@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import io
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -11,8 +12,10 @@ from aiohttp import web
 
 from .._formats.compression import decompress
 from .._formats.reading import DecodeError, TooLargeError
+from .._text import first_line
 from ..component import Context, Intake, in_thread
 from ..errors import Busy
+from .listener.server import Explain
 
 __all__ = ["RETRY_SECONDS", "DecodeError", "Hold", "Requests", "TooLargeError"]
 
@@ -42,7 +45,7 @@ class Requests:
 
         Only `DecodeError`, `Busy` or a lost connection comes out of the block.
         """
-        held = 0
+        held, began = 0, time.time()
 
         def hold(size: int) -> None:
             nonlocal held
@@ -55,6 +58,7 @@ class Requests:
 
         try:
             yield hold
+            self._context._refusal.note_success(began, sender)
         except DecodeError as error:
             self.refuse(sender, str(error))
             raise
@@ -67,9 +71,22 @@ class Requests:
         finally:
             self.bytes_in_flight -= held
 
-    def refuse(self, sender: str, reason: str) -> None:
-        """Count a whole request that its sender will not try again."""
-        self._intake.invalid(f"request from {sender}", reason)
+    def refuse(self, sender: str, reason: str, part: str = "") -> None:
+        """Count a request, or one `part` of it, as invalid. Its sender will not try again."""
+        self._intake.invalid(", ".join(filter(None, (f"request from {sender}", part))), reason)
+        self._context._refusal.note(first_line(f"{part}: {reason}" if part else reason), sender)
+
+    def noting_refusals(self, explain: Explain) -> Explain:
+        """Wrap a listener's `explain`, so that a wrong token or path shows in the status."""
+
+        def note_and_explain(request: web.Request, status: int, message: str) -> web.Response:
+            if request.method in ("POST", "PUT"):  # a browser or a probe brings no facts
+                cause = "nothing is taken at this path" if status in (404, 405) else message
+                reason = f"{request.method} {request.path[:200]}: {cause}"
+                self._context._refusal.note(first_line(reason), request.remote or "unknown")
+            return explain(request, status, message)
+
+        return note_and_explain
 
     async def read(self, request: web.Request, hold: Hold) -> bytes:
         """The body, still compressed."""

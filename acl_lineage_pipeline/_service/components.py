@@ -1,4 +1,4 @@
-"""Building, starting and stopping components."""
+"""Builds, starts and stops components."""
 
 import asyncio
 from collections import Counter
@@ -9,6 +9,7 @@ import attrs
 
 from .._config.model import Config, Spec
 from .._delivery.router import Router
+from .._incidents import Incident
 from .._storage.extension import StorageExtension
 from .._text import place_of
 from ..component import Context, Host, State
@@ -34,7 +35,10 @@ class Instance:
         return context
 
     async def start(self, *, patiently: bool = False) -> None:
-        """Raises `ConfigError`, with the component's name, whatever went wrong."""
+        """Start the component. Any failure becomes a `ConfigError` that names it.
+
+        Unless `patiently`, a start that takes over 30 seconds fails.
+        """
         try:
             async with asyncio.timeout(None if patiently else START_SECONDS) as limit:
                 await self.component.start()
@@ -46,10 +50,13 @@ class Instance:
             raise _blame(self.spec, late if limit.expired() else error) from None
 
     def status(self) -> dict[str, Any]:
+        """Return the component's counters with its own status. One that raises is reported so."""
         try:
             own = dict(self.component.status())
         except Exception as error:
             own = {"status_error": type(error).__name__}
+        if refusal := self.context._refusal.status():
+            own["last_refusal"] = refusal
         return {**self.context.counters, **own}
 
 
@@ -66,7 +73,11 @@ class Factory:
     def build(
         self, spec: Spec, earlier: Instance | None = None, *, with_memory: bool = True
     ) -> Instance:
-        """`earlier` is the one that it replaces, which hands on its counters and its memory."""
+        """Construct a component with a new context. Raises `ConfigError`.
+
+        `earlier` is the instance that it replaces in a reload, which hands on its counters and, if
+        `with_memory`, its memory.
+        """
         context = Context(
             id=spec.id,
             host=self.host,
@@ -76,10 +87,13 @@ class Factory:
             memory=earlier.context.memory if earlier and with_memory else {},
             state=self.state_of(spec),
             objects=self.objects,
+            _refusal=earlier.context._refusal if earlier else Incident(),
         )
         arguments = [spec.config, context]
         if spec.kind == "receivers":
-            arguments.append(Intake(self.router, spec.id, context.counters, context.logger))
+            arguments.append(
+                Intake(self.router, spec.id, context.counters, context.logger, context._refusal)
+            )
         elif spec.kind == "processors":
             context.counters.update(incoming=0, dropped=0, failed=0)
         try:
@@ -89,22 +103,27 @@ class Factory:
 
 
 def owner_of(spec: Spec) -> str:
-    """The name under which a component's own values are stored."""
+    """Return the name under which a component's own values are stored."""
     return f"{spec.kind}/{spec.id}"
 
 
 def storage_spec(config: Config) -> Spec | None:
+    """Return the config's storage extension, or `None` if it keeps no store."""
     specs = config.components["extensions"].values()
     return next((spec for spec in specs if issubclass(spec.plugin, StorageExtension)), None)
 
 
 def _blame(spec: Spec, error: Exception) -> ConfigError:
+    """Turn a component's error into a `ConfigError` that names the component."""
     cause = str(error) if isinstance(error, ConfigError) else f"{type(error).__name__}: {error}"
     return ConfigError(f"{spec.kind}::{spec.id}: {cause}")
 
 
 async def end(instances: Iterable[Instance], method: str, timeout: float) -> None:
-    """Call `stop` or `shutdown` on all at once. One that fails or hangs holds up nothing."""
+    """Call `method`, "stop" or "shutdown", on all the instances at once.
+
+    One that fails, or takes longer than `timeout`, is logged and holds up no other.
+    """
 
     async def call(instance: Instance) -> None:
         await getattr(instance.component, method)()

@@ -7,11 +7,11 @@ from typing import Any
 
 from .. import _model
 from .._delivery.admission import AppliedFact, Redelivery
-from .._delivery.health import timestamp
 from .._delivery.lane import Lane
 from .._delivery.pipeline import FilteredState
 from .._delivery.router import DISK_RETRY_SECONDS, Router
 from .._formats.decode.check import checked
+from .._incidents import timestamp
 from .._model import Effect, Key, StateView
 from .._storage import codec, letters, tables
 from .._storage.state import Draft

@@ -1,6 +1,7 @@
 """The one way in for facts: from a receiver, a command or an embedding host."""
 
 import logging
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -9,26 +10,35 @@ from typing import Literal
 from .._delivery.entry import Ticket
 from .._delivery.router import Router, WhenFull
 from .._formats.decode.check import checked
+from .._incidents import Incident
 from .._storage.state import Draft
 from .._storage.stored_state import StoredState
 from .._sync import CatalogExporter
 from .._sync.exporter import SyncedExporter
-from .._text import place_of
+from .._text import first_line, place_of
 from ..errors import Busy, InvalidFact
 from ..facts import Fact
+
+_SAME_INPUT_SECONDS = 1.0
 
 
 class Intake:
     """Checks a source's facts, admits the valid ones, and keeps the source's counters."""
 
     def __init__(
-        self, router: Router, receiver: str | None, counters: Counter[str], log: logging.Logger
+        self,
+        router: Router,
+        receiver: str | None,
+        counters: Counter[str],
+        log: logging.Logger,
+        refusal: Incident,
     ) -> None:
-        """With no `receiver` it feeds every pipeline."""
+        """Make the intake of one receiver. With no `receiver` it feeds every pipeline."""
         self._router = router
         self._receiver = receiver
         self._log = log
         self.counters = counters
+        self.refusal = refusal
         counters.update(accepted=0, refused=0, invalid=0, ignored=0)
 
     async def submit(
@@ -43,7 +53,11 @@ class Intake:
         done: Callable[[], None] | None = None,
         is_wanted: Callable[[], bool] | None = None,
     ) -> int:
-        """Returns how many were valid. Raises `Busy`, unless `when_full` is "drop"."""
+        """Check facts, pass the valid ones to the pipelines, and return how many those were.
+
+        Raises `Busy` if they are refused, unless `when_full` is "drop". `done` is called once each
+        is delivered, stored or counted. If `is_wanted` turns false, queued ones are skipped.
+        """
         valid, invalid = self._checked(facts)
         ticket = (
             Ticket(partial(self._report_done, done), self._receiver, is_wanted) if done else None
@@ -51,6 +65,9 @@ class Intake:
 
         def count() -> None:
             self.counters["accepted"] += len(valid)
+            if valid and self.refusal.reason:
+                # The facts that come with a bad one, as in one file, show nothing.
+                self.refusal.note_success(began=time.time() - _SAME_INPUT_SECONDS)
 
         try:
             await self._router.admit(self._receiver, valid, when_full, ticket, count)
@@ -98,6 +115,7 @@ class Intake:
                     lane.exporter.loop.distrust_caches()
 
     def _checked(self, facts: Iterable[Fact]) -> tuple[list[Fact], list[tuple[str, str]]]:
+        """Return the valid facts, and the place and reason of each invalid one."""
         limits, valid, invalid = self._router.limits, [], []
         for number, fact in enumerate(facts, 1):
             try:
@@ -115,7 +133,7 @@ class Intake:
             self._log.error("`done` raised %s%s", type(error).__name__, place_of(error))
 
     def never_queued(self, outcome: str, count: int) -> None:
-        """Count facts that a source which may not wait could not hand over: each lane lost them."""
+        """Count as lost, in each lane, facts from a source that could not wait for room."""
         self.counters["accepted"] += count
         for pipeline in self._router.fed_by(self._receiver):
             for lane in pipeline.lanes:
@@ -125,7 +143,13 @@ class Intake:
 
     def invalid(self, place: str, reason: str) -> None:
         self.counters["invalid"] += 1
+        self.refusal.note(first_line(f"{place}: {reason}"))
         self._log.warning("invalid: %s: %s", place, reason)
+
+    def status(self) -> dict[str, object]:
+        """Return the counters, with the last refused input if there has been one."""
+        refusal = self.refusal.status()
+        return {**self.counters, **({"last_refusal": refusal} if refusal else {})}
 
     def ignored(self, count: int = 1) -> None:
         self.counters["ignored"] += count

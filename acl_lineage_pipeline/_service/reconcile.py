@@ -8,9 +8,9 @@ from typing import Any
 import attrs
 
 from .._delivery.attempt import failure_of, reason_for
-from .._delivery.health import timestamp
 from .._delivery.lane import Lane
 from .._delivery.router import Router
+from .._incidents import timestamp
 from .._model import Key, StateView
 from .._sync import CatalogExporter
 from ..errors import Busy

@@ -14,6 +14,7 @@ from .. import _model
 from .._config.model import Config
 from .._delivery.lane import Lane
 from .._delivery.pipeline import RunningPipeline
+from .._incidents import Incident, timestamp
 from .._storage import codec, letters, tables
 from .._storage.state import Draft
 from .._storage.store import Store
@@ -27,6 +28,7 @@ from .backfill import Backfiller, Outcome
 from .components import SHUTDOWN_SECONDS, Instance, end
 from .intake import Intake
 from .logs import ComponentLogger
+from .problems import Problems
 from .reconcile import Reconciler, Report, can_reconcile
 from .status import status_of
 from .tasks import Tasks
@@ -49,6 +51,8 @@ class Service:
         self._reloaded = 0
         self.reload_error: str | None = None
         self._started = time.monotonic()
+        self._started_at = timestamp(time.time())
+        self._problems = Problems()
         self._intakes: dict[str, Intake] = {}
         """Ways in that are not receivers: a command, or an embedding host."""
         self._retired: dict[str, dict[str, Any]] = {}
@@ -90,7 +94,7 @@ class Service:
     def intake(self, name: str) -> Intake:
         if name not in self._intakes:
             log = ComponentLogger("receivers", name)
-            self._intakes[name] = Intake(self._assembly.router, None, Counter(), log)
+            self._intakes[name] = Intake(self._assembly.router, None, Counter(), log, Incident())
         return self._intakes[name]
 
     async def start(self) -> None:
@@ -290,6 +294,10 @@ class Service:
         self._look_for_unjoined_names()
         status["config"] = {"reloads": self._reloaded, "error": self.reload_error}
         status["uptime"] = round(time.monotonic() - self._started, 3)
+        status["started"] = self._started_at
+        letters_by_exporter = dict(self.store.dead_letters) if self.store else {}
+        found = self._problems.find(status, letters_by_exporter)
+        status["problems"] = [attrs.asdict(problem) for problem in found]
         return status
 
     def _look_for_unjoined_names(self) -> None:

@@ -104,7 +104,7 @@ class Standalone:
     def status(self) -> dict[str, Any]:
         kinds = ("receivers", "processors", "exporters", "extensions", "pipelines")
         empty: dict[str, Any] = {kind: {} for kind in kinds}
-        return empty | {"config": {"reloads": 0, "error": None}, "uptime": 0.0}
+        return empty | {"config": {"reloads": 0, "error": None}, "uptime": 0.0, "problems": []}
 
     async def flush(self, timeout: float) -> bool:
         return True

@@ -1,4 +1,4 @@
-"""The parts of the status object that describe components and pipelines."""
+"""Builds the parts of the status object that describe components and pipelines."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,12 +12,16 @@ from .intake import Intake
 def status_of(
     assembly: Assembly, intakes: Mapping[str, Intake], more_of: Callable[[Lane], dict[str, Any]]
 ) -> dict[str, Any]:
-    """`intakes` are the ways in that are no receivers; `more_of` adds to an exporter's status."""
+    """Return the status of each component and pipeline, by kind and id.
+
+    `intakes` are the ways in that are no receivers, such as a command's. `more_of` returns more
+    values for an exporter's status.
+    """
     status: dict[str, Any] = {
         kind: {name: instance.status() for name, instance in instances.items()}
         for kind, instances in assembly.instances.items()
     }
-    status["receivers"] |= {name: dict(intake.counters) for name, intake in intakes.items()}
+    status["receivers"] |= {name: intake.status() for name, intake in intakes.items()}
     if assembly.storage:
         status["extensions"][assembly.storage.spec.id] = assembly.storage.status()
     for name, lane in assembly.lanes.items():
@@ -46,8 +50,8 @@ def _of_pipeline(pipeline: RunningPipeline) -> dict[str, Any]:
     }
 
 
-def problems(status: dict[str, Any]) -> list[str]:
-    """What was invalid, withheld, rejected, lost or left undelivered."""
+def shortfalls(status: dict[str, Any]) -> list[str]:
+    """Return a line for each count of facts that were invalid, withheld, lost or not delivered."""
     return [
         f"{name}: {count} {counter}"
         for kind in ("receivers", "processors", "exporters")

@@ -1,6 +1,10 @@
 """The `file_storage` extension."""
 
 import contextlib
+import os
+import shlex
+import sys
+import sysconfig
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,7 +13,7 @@ import attrs
 from .._storage import database
 from .._storage.extension import StorageExtension
 from .._storage.store import Store
-from ..component import Check, in_thread
+from ..component import Check, Context, in_thread
 from ..errors import ConfigError
 from ..settings import ByteSize, setting
 
@@ -30,6 +34,10 @@ class FileStorageExtension(StorageExtension[FileStorageConfig]):
 
     Config = FileStorageConfig
 
+    def __init__(self, config: FileStorageConfig, context: Context) -> None:
+        super().__init__(config, context)
+        self._directory = os.path.abspath(config.directory)  # a host may change its directory
+
     async def start(self) -> None:
         config, context = self.config, self.context
         self.store = await in_thread(
@@ -47,11 +55,20 @@ class FileStorageExtension(StorageExtension[FileStorageConfig]):
 
     def status(self) -> Mapping[str, object]:
         return {
-            "directory": self.config.directory,
+            "directory": self._directory,
+            "commands": {action: self._letters_command(action) for action in ("retry", "discard")},
             "size": self.store.size if self.store else 0,
             "orphans": self.orphans or {},
             "last_error": self.store.last_error if self.store else None,
         }
+
+    def _letters_command(self, action: str) -> str:
+        """Return a `dead-letters` command for this store that works from any directory."""
+        script = Path(sysconfig.get_path("scripts"), "acl-lineage")
+        program = (
+            [str(script)] if script.exists() else [sys.executable, "-m", __name__.split(".")[0]]
+        )
+        return shlex.join([*program, "dead-letters", action, "--store", self._directory])
 
     async def check(self) -> Sequence[Check]:
         directory = Path(self.config.directory)

@@ -51,7 +51,11 @@ class OpenLineageReceiver(Receiver[OpenLineageReceiverConfig]):
             web.post(_BATCH_PATH, partial(self._answer, read=self._read_batch)),
         ]
         self._listener = Listener(
-            config, routes, logger=context.logger, counters=context.counters, explain=_failure
+            config,
+            routes,
+            logger=context.logger,
+            counters=context.counters,
+            explain=self._requests.noting_refusals(_failure),
         )
 
     async def start(self) -> None:
@@ -105,7 +109,7 @@ class OpenLineageReceiver(Receiver[OpenLineageReceiverConfig]):
         dropped = sum([fact.origin._facets_dropped for fact in events.facts if fact.origin])
         self.context.counters["facets_dropped"] += dropped
         for index, reason in events.failures.items():
-            self.intake.invalid(f"request from {sender}, index {index}", reason)
+            self._requests.refuse(sender, reason, f"index {index}")
         return events
 
     async def _read_one(self, body: bytes, compression: str, hold: Hold) -> _Events:

@@ -31,7 +31,7 @@ class Admission(Requests):
         # Counted only now, since a request that was refused comes again.
         self._intake.ignored(decoded.ignored)
         for record in decoded.invalid:
-            self._intake.invalid(f"request from {sender}, {record.place}", record.reason)
+            self.refuse(sender, record.reason, record.place)
         reasons = [f"{r.place}: {r.reason}" for r in decoded.invalid[:_REASONS_SHOWN]]
         if len(decoded.invalid) > len(reasons):
             reasons.append(f"and {len(decoded.invalid) - len(reasons)} more")

@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from acl_lineage_pipeline import otlp
 from acl_lineage_pipeline._net.reloading import Reloading
@@ -119,12 +120,14 @@ class GrpcListener:
             return _Refusal("UNAVAILABLE", "the server cannot read its token")
         if not allowed:
             self._context.counters["unauthorized"] += 1
-            return _Refusal("UNAUTHENTICATED", "the bearer token is missing or wrong")
+            reason = "the bearer token is missing or wrong"
+            self._context._refusal.note(reason, _host_of(call))
+            return _Refusal("UNAUTHENTICATED", reason)
         message = await self._read(call)
         if isinstance(message, _Refusal):
             return message
         # Shielded: a sender that gives up must not free what its request still holds.
-        return await asyncio.shield(self._admit(message, call.peer()))
+        return await asyncio.shield(self._admit(message, _host_of(call)))
 
     async def _read(self, call: Any) -> bytes | _Refusal:
         try:
@@ -139,7 +142,7 @@ class GrpcListener:
             return _Refusal("UNAVAILABLE", "the server is stopping")
         # grpc has answered for itself, and does not tell us which of the two it was.
         reason = "no message: it is over max_request_size, or its sender gave up"
-        self._admission.refuse(call.peer(), reason)
+        self._admission.refuse(_host_of(call), reason)
         return _Refusal("INVALID_ARGUMENT", reason)
 
     async def _admit(self, message: bytes, sender: str) -> Outcome | _Refusal:
@@ -155,3 +158,8 @@ class GrpcListener:
             return _Refusal("INVALID_ARGUMENT", str(error))
         except (Busy, ConnectionError) as error:
             return _Refusal("UNAVAILABLE", str(error))
+
+
+def _host_of(call: Any) -> str:
+    """Return the sender's address, from a peer such as `ipv4:127.0.0.1:50312`."""
+    return unquote(call.peer()).partition(":")[2].rpartition(":")[0].strip("[]") or "unknown"

@@ -36,7 +36,7 @@ def http_listener(config: HttpConfig, context: Context, admission: Admission) ->
         ],
         logger=context.logger,
         counters=context.counters,
-        explain=_failure,
+        explain=admission.noting_refusals(_failure),
     )
 
 

@@ -14,10 +14,11 @@ _PAGE_SIZE = 25
 
 
 async def dead_letters(host: Host, offset: int) -> dict[str, object]:
-    """Newest first."""
+    """Return one page of dead letters, newest first, with the commands that handle them."""
     for extension in host.extensions.values():
         if isinstance(extension, StorageExtension) and extension.store:
-            return await extension.store.read(lambda database: _read(database, offset))
+            page = await extension.store.read(lambda database: _read(database, offset))
+            return page | {"commands": extension.status().get("commands")}
     return page_of([], 0, offset, _PAGE_SIZE)
 
 

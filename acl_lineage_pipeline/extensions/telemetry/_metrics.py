@@ -1,10 +1,10 @@
-"""The status object as OpenTelemetry metrics, on a provider of our own."""
+"""Turns the status object into OpenTelemetry metrics, on a provider of our own."""
 
 import re
 import time
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from opentelemetry.metrics import Observation
 from opentelemetry.sdk.metrics import MeterProvider
@@ -13,6 +13,8 @@ from opentelemetry.sdk.resources import Resource
 
 from acl_lineage_pipeline.component import Host
 from acl_lineage_pipeline.facts import Fact
+
+from ._descriptions import DESCRIPTIONS, describe
 
 _FAILED = ("rejected", "lost_retries", "lost_key", "lost_stopped")
 # The Collector's names, and the counters of ours that add up to each.
@@ -32,12 +34,11 @@ _COLLECTOR: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "extensions": {},
 }
-_GAUGES = ("_size", "_capacity", "_fill", "_age", "_dead_letters", "_files", "_in_flight", "_drift")
+_GAUGE_ENDINGS = (
+    *("_size", "_capacity", "_fill", "_age", "_bytes", "_in_flight", "_files"),
+    *("_dead_letters", "_drift", "_problems", "_reload_failed", "_definitions"),
+)
 _PIPELINE_NUMBERS = ("definitions", "definitions_evicted", "stale")
-_OWN_GAUGES = {
-    "acl_lineage_config_reload_failed": "1 while the last reload has failed.",
-    "acl_lineage_pipeline_definitions": "Datasets with a definition or a DROP in force.",
-}
 _LAG_BOUNDS = [0.005, 0.02, 0.1, 0.5, 2.0, 10.0, 60.0, 600.0, 3600.0]
 
 
@@ -61,20 +62,23 @@ class Metrics:
         self._readings: dict[str, list[Observation]] = {}
 
     def sent(self, exporter: str, fact: Fact) -> None:
+        """Record how long after its own time a fact was delivered."""
         self._lag.record(max(0, time.time_ns() - fact.time_ns) / 1e9, {"exporter": exporter})
 
     def collect(self, host: Host) -> MetricsData | None:
+        """Read the host's status, and return every metric's present value."""
         status, gauges = host.status(), _declared_gauges(host)
         for observations in self._readings.values():
             observations.clear()
-        for name, value, labels in _readings(status):
+        for name, value, labels, description in _readings(status):
             if name not in self._readings:
                 self._readings[name] = []
                 callbacks = [partial(self._observe, name)]
-                if name in gauges or name.endswith(_GAUGES):
-                    self._meter.create_observable_gauge(name, callbacks, "", gauges.get(name, ""))
+                description = gauges.get(name) or description or DESCRIPTIONS[name]
+                if name in gauges or name.endswith(_GAUGE_ENDINGS):
+                    self._meter.create_observable_gauge(name, callbacks, "", description)
                 else:
-                    self._meter.create_observable_counter(name, callbacks)
+                    self._meter.create_observable_counter(name, callbacks, "", description)
             self._readings[name].append(Observation(value, labels))
         return self._reader.get_metrics_data()
 
@@ -90,8 +94,8 @@ def _name(label: str, key: str) -> str:
 
 
 def _declared_gauges(host: Host) -> dict[str, str]:
-    """By metric's name, its description."""
-    return _OWN_GAUGES | {
+    """Return the gauges that components declare, as descriptions by metric name."""
+    return {
         _name(label, key): description
         for label, components in (("exporter", host.exporters), ("extension", host.extensions))
         for component in components.values()
@@ -99,22 +103,32 @@ def _declared_gauges(host: Host) -> dict[str, str]:
     }
 
 
-def _readings(status: dict[str, Any]) -> Iterator[tuple[str, float, dict[str, str]]]:
-    yield "otelcol_process_uptime", status["uptime"], {}
-    yield "acl_lineage_config_reloads", status["config"]["reloads"], {}
-    yield "acl_lineage_config_reload_failed", int(bool(status["config"]["error"])), {}
+class _Reading(NamedTuple):
+    metric: str
+    value: float
+    labels: dict[str, str]
+    description: str = ""
+    """Empty for the metrics in `DESCRIPTIONS`."""
+
+
+def _readings(status: dict[str, Any]) -> Iterator[_Reading]:
+    """Yield each number of the status object under its metric's name."""
+    yield _Reading("otelcol_process_uptime", status["uptime"], {})
+    yield _Reading("acl_lineage_problems", len(status["problems"]), {})
+    yield _Reading("acl_lineage_config_reloads", status["config"]["reloads"], {})
+    yield _Reading("acl_lineage_config_reload_failed", int(bool(status["config"]["error"])), {})
     for pipeline, values in status["pipelines"].items():
         for key in _PIPELINE_NUMBERS:
-            yield _name("pipeline", key), values[key], {"pipeline": pipeline}
+            yield _Reading(_name("pipeline", key), values[key], {"pipeline": pipeline})
     for kind, collector_names in _COLLECTOR.items():
         label = kind.removesuffix("s")
         for component, values in status[kind].items():
             labels = {label: component}
             for name, counters in collector_names.items():
-                yield name, sum(values.get(counter, 0) for counter in counters), labels
+                yield _Reading(name, sum(values.get(counter, 0) for counter in counters), labels)
             if kind == "processors":
                 outgoing = values["incoming"] - values["dropped"] - values["failed"]
-                yield "otelcol_processor_outgoing_items", outgoing, labels
+                yield _Reading("otelcol_processor_outgoing_items", outgoing, labels)
             for key, value in values.items():
                 if type(value) in (int, float):
-                    yield _name(label, key), value, labels
+                    yield _Reading(_name(label, key), value, labels, describe(label, key))

@@ -5,6 +5,8 @@ from itertools import accumulate
 
 from opentelemetry.sdk.metrics.export import Histogram, HistogramDataPoint, Metric, MetricsData, Sum
 
+_HELP_ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n"})
+
 
 def as_text(data: MetricsData | None) -> str:
     return "".join(
@@ -19,6 +21,7 @@ def as_text(data: MetricsData | None) -> str:
 def _lines(metric: Metric) -> Iterator[str]:
     name = metric.name
     kinds: dict[type, str] = {Histogram: "histogram", Sum: "counter"}
+    yield f"# HELP {name} {(metric.description or '').translate(_HELP_ESCAPES)}"
     yield f"# TYPE {name} {kinds.get(type(metric.data), 'gauge')}"
     for point in metric.data.data_points:
         labels = dict(point.attributes or {})

@@ -41,6 +41,7 @@ def test_prometheus_text(sink):
         "acl_lineage_exporter_delivery_lag": 17,
     }
     assert {name: values[name] for name in expected} == expected
+    assert all(family.documentation.endswith(".") for family in families.values())
     assert families["otelcol_exporter_queue_size"].type == "gauge"
     assert families["otelcol_exporter_queue_size"].samples[0].labels == {"exporter": EXPORTER}
 

@@ -1,7 +1,7 @@
 // Whether the service answers. While it does not, the whole page is marked as stale.
 
 import { call, poll } from "./api.js";
-import { problems } from "./problems.js";
+import { h } from "./dom.js";
 import { clock, counted } from "./words.js";
 
 // A service that is suspended still accepts connections, so only the clock can tell.
@@ -15,8 +15,10 @@ let latest = { status: null, time: null, stale: false };
 // The last status that came, when it came, and whether it is stale. "status" events tell of news.
 export const lastStatus = () => latest;
 
-export function showHealth(text, tone, warning = "") {
-  if (health.textContent !== text) health.textContent = text;
+export function showHealth(text, tone, warning = "", hasProblems = false) {
+  // Problems are listed at the top of the pipeline view.
+  const content = hasProblems ? h("a", { href: "#pipeline" }, text) : text;
+  if (health.textContent !== text) health.replaceChildren(content);
   if (banner.textContent !== warning) banner.textContent = warning;
   health.className = tone;
   banner.hidden = !warning;
@@ -25,8 +27,8 @@ export function showHealth(text, tone, warning = "") {
 
 function markFresh(status) {
   latest = { status, time: Date.now(), stale: false };
-  const count = problems(status).length;
-  if (count) showHealth(`Running, ${counted(count, "problem")}`, "warn");
+  const count = status.problems.length;
+  if (count) showHealth(`Running, ${counted(count, "problem")}`, "warn", "", true);
   else showHealth("Running", "good");
   dispatchEvent(new Event("status"));
 }

@@ -6,20 +6,29 @@ import { copyable } from "./handing.js";
 import { chip, empty, pager, table } from "./parts.js";
 import { counted, moment } from "./words.js";
 
-const retry = (...ids) =>
-  ["acl-lineage dead-letters retry", ...ids, "--config config.yaml"].join(" ");
-
 export const deadLetters = (signal) =>
   follow("page/dead-letters", { ask: ({ letters }) => ({ offset: letters }), draw }, signal);
 
 function draw(page) {
   if (!page.total) {
-    return empty("No dead letters", "An exporter with storage keeps here what it cannot deliver.");
+    return empty("No dead letters", "A stored queue keeps here what it cannot deliver.");
   }
-  const advice = "Once the cause is mended, retry with the service's own config file:";
+  // The service words its own commands, with the paths that make them work from any directory.
+  const { retry, discard } = page.commands;
   return [
-    h("p.quiet.advice", {}, `${counted(page.total, "letter")}. ${advice} `, copyable(retry())),
-    table("Dead letters", ["When", "Fact", "Reason"], page.items.map(row)),
+    h(
+      "p.quiet.advice",
+      {},
+      `${counted(page.total, "letter")}. Once the cause is mended, retry all of them on the `,
+      "service's machine, as its user: ",
+      copyable(retry),
+    ),
+    h("p.quiet.advice", {}, "Or delete all of them for good: ", copyable(`${discard} --all`)),
+    table(
+      "Dead letters",
+      ["When", "Fact", "Reason"],
+      page.items.map((letter) => row(letter, page.commands)),
+    ),
     pager(page, "letters"),
   ];
 }
@@ -27,7 +36,7 @@ function draw(page) {
 const line = (label, value) =>
   value && h("div", {}, h("small", {}, `${label} `), h("code", {}, value));
 
-const row = (letter) => [
+const row = (letter, { retry, discard }) => [
   [h("time", {}, moment(letter.time)), line("for", letter.exporter), chip(letter.outcome, "bad")],
   [
     letter.event_type ?? "damaged",
@@ -36,5 +45,9 @@ const row = (letter) => [
     line("job", letter.job),
     line("run", letter.run_id),
   ],
-  [h("p", {}, letter.reason), copyable(retry(letter.id))],
+  [
+    h("p", {}, letter.reason),
+    h("div", {}, copyable(`${retry} ${letter.id}`)),
+    h("div", {}, copyable(`${discard} ${letter.id}`)),
+  ],
 ];

@@ -3,15 +3,32 @@
 import { h } from "./dom.js";
 import { lastStatus } from "./health.js";
 import { deadLetters } from "./letters.js";
-import { chip, empty, notice } from "./parts.js";
-import { errorsOf, notices } from "./problems.js";
+import { chip, empty } from "./parts.js";
+import { cardKey, errorsOf, problemList } from "./problems.js";
 import { render } from "./render.js";
 import { connect, sheet } from "./wires.js";
 import { counted, figure, moment } from "./words.js";
 
 const RATE_SAMPLES = 5;
-const TROUBLE = /^(lost_|rejected$|invalid$|refused$|failed$|dead_letters$)/;
-const COUNTS = /^(ignored|dropped|skipped|retried)$/;
+// The counters that a card shows, each with the words that follow its number.
+const TROUBLE = {
+  invalid: "invalid",
+  unauthorized: "with a wrong token",
+  refused: "refused, to be sent again",
+  failed: "withheld after an error",
+  rejected: "rejected by the backend",
+  lost_queue: "dropped at a full queue",
+  lost_retries: "given up after retries",
+  lost_key: "given up for want of a key",
+  lost_stopped: "lost at a stop",
+  dead_letters: "dead letters",
+};
+const HARMLESS = {
+  ignored: "ignored, not lineage",
+  dropped: "filtered out",
+  skipped: "skipped by design",
+  retried: "retried",
+};
 
 export function pipelineView(signal) {
   const pictures = h("div", {}, h("p.quiet", {}, "Waiting for the service…"));
@@ -25,11 +42,8 @@ export function pipelineView(signal) {
     const each = Object.keys(status.pipelines).map((id) => picture(id, status, samples));
     render(
       pictures,
-      h(
-        "div",
-        {},
-        notices(status).map((text) => notice("bad", text)),
-      ),
+      problemList(status),
+      h("p.quiet.since", {}, `Counted since the start, at ${moment(status.started)}.`),
       each.length ? each : empty("There is no pipeline"),
     );
     pictures.querySelectorAll(".picture").forEach(wireUp);
@@ -37,7 +51,7 @@ export function pipelineView(signal) {
 
   addEventListener("status", draw, { signal });
   queueMicrotask(draw); // wires need the view to be on screen
-  return [pictures, h("h2", {}, "Dead letters"), deadLetters(signal)];
+  return [pictures, h("h2", { "data-place": "dead-letters", tabindex: "-1" }, "Dead letters"), deadLetters(signal)];
 }
 
 // Per second, or null until there are two fresh samples.
@@ -55,6 +69,7 @@ function picture(id, status, samples) {
   const direct = Object.keys(status.receivers).filter((name) => !named.includes(name));
   const receivers = [...pipeline.receivers, ...direct].map((name) =>
     counting(
+      "receivers",
       name,
       status.receivers[name] ?? {},
       "accepted",
@@ -63,7 +78,7 @@ function picture(id, status, samples) {
   );
   const processors = pipeline.processors.map((name) => {
     const own = pipeline.processor_counts[name];
-    return card(name, own, null, h("p.quiet", {}, `${figure(own.incoming)} in`));
+    return card("processors", name, own, null, h("p.quiet", {}, `${figure(own.incoming)} in`));
   });
   const exporters = pipeline.exporters.map((name) =>
     exporter(name, status.exporters[name], rateOf(samples, "exporters", name, "sent")),
@@ -98,15 +113,16 @@ function wireUp(element) {
 const inWords = (counter, count) =>
   counter === "dead_letters"
     ? counted(count, "dead letter")
-    : `${figure(count)} ${counter.replaceAll("_", " ")}`;
+    : `${figure(count)} ${TROUBLE[counter] ?? HARMLESS[counter] ?? "lost at the source"}`;
 
-function card(name, component, state, ...content) {
+function card(kind, name, component, state, ...content) {
+  const isTrouble = (key) => key in TROUBLE || key.startsWith("lost_");
   const counts = Object.entries(component)
-    .filter(([key, count]) => count > 0 && (TROUBLE.test(key) || COUNTS.test(key)))
-    .map(([key, count]) => chip(inWords(key, count), TROUBLE.test(key) ? "bad" : "plain"));
+    .filter(([key, count]) => count > 0 && (isTrouble(key) || key in HARMLESS))
+    .map(([key, count]) => chip(inWords(key, count), isTrouble(key) ? "bad" : "plain", key));
   return h(
     "article.card",
-    { "aria-label": name, "data-key": name, "data-state": state },
+    { "aria-label": name, "data-key": name, "data-state": state, "data-place": cardKey(kind, name), tabindex: "-1" },
     h("h4", {}, name),
     content,
     counts.length > 0 && h("p.chips", {}, counts),
@@ -123,10 +139,11 @@ const error = ({ label, text, time, over }) =>
     h("span", {}, text),
   );
 
-function counting(name, component, counter, perSecond, ...content) {
+function counting(kind, name, component, counter, perSecond, ...content) {
   const rate = perSecond?.toLocaleString("en", { maximumFractionDigits: perSecond < 10 ? 1 : 0 });
   const isStuck = component.queue_fill > 0 && component.last_error && !component.last_error_over;
   return card(
+    kind,
     name,
     component,
     (perSecond > 0 && "flowing") || (isStuck && "stuck") || null,
@@ -142,17 +159,27 @@ function counting(name, component, counter, perSecond, ...content) {
   );
 }
 
+const size = (bytes) =>
+  bytes < 2 ** 20 ? `${figure(Math.round(bytes / 1024))} KiB` : `${figure(Math.round(bytes / 2 ** 20))} MiB`;
+
 function exporter(name, component, perSecond) {
   const [value, max] = [component.queue_fill, component.queue_capacity];
+  // Large facts fill a queue by their bytes long before their count does.
+  const byBytes = (max * component.queue_bytes) / component.queue_max_bytes;
+  const bytes =
+    byBytes > value && byBytes > max / 100
+      ? `, ${size(component.queue_bytes)} of ${size(component.queue_max_bytes)}`
+      : "";
   const age =
     value && component.queue_age >= 1 ? `, oldest ${Math.round(component.queue_age)} s` : "";
   return counting(
+    "exporters",
     name,
     component,
     "sent",
     perSecond,
-    h("progress", { value, max, "aria-label": "Queue fill" }),
-    h("p.quiet", {}, `${figure(value)} of ${figure(max)} queued${age}`),
+    h("progress", { value: Math.max(value, byBytes), max, "aria-label": "Queue fill" }),
+    h("p.quiet", {}, `${figure(value)} of ${figure(max)} queued${bytes}${age}`),
     drift(component),
   );
 }

@@ -1,13 +1,21 @@
-// What the status says is wrong now.
+// What the status says is wrong now, and what went wrong in one component.
 
-import { counted } from "./words.js";
+import { to } from "./address.js";
+import { h } from "./dom.js";
+import { notice } from "./parts.js";
 
-// A component's errors, each as `{label, text, time, over}`. Only an exporter's have a time.
+export const cardKey = (kind, id) => `${kind}:${id}`;
+
+// A component's errors, each as `{label, text, time, over}`. Not all have a time.
 export function errorsOf(component) {
   const { last_error: text, last_error_time: time, last_error_over: over } = component;
+  const { last_refusal: refusal, queue_full: full } = component;
   const nodes = Object.entries(component.nodes ?? {});
+  const sender = refusal?.sender ? ` from ${refusal.sender}` : "";
   return [
+    { label: "Queue full", text: full?.text },
     { label: over ? "Over" : "Error", text, time, over },
+    { ...refusal, label: `${refusal?.over ? "Was refused" : "Refused"}${sender}`, text: refusal?.reason },
     ...nodes.map(([name, node]) => ({ label: `Error at ${name}`, text: node.last_error })),
     { label: "Reconcile failed", text: component.reconcile_error },
     { label: "Exposure is not checked", text: component.exposure_error },
@@ -15,27 +23,34 @@ export function errorsOf(component) {
   ].filter((error) => error.text);
 }
 
-// The sentences on what has no card in a pipeline's picture.
-export function notices({ config, extensions }) {
-  const found = config.error
-    ? [`The last reload failed, so the old config runs on: ${config.error}`]
-    : [];
-  for (const [id, extension] of Object.entries(extensions)) {
-    const what = extension.orphans
-      ? `The store (${id}) refuses new facts`
-      : `The extension ${id} fails`;
-    found.push(...errorsOf(extension).map(({ text }) => `${what}: ${text}`));
-    for (const [exporter, count] of Object.entries(extension.orphans ?? {})) {
-      found.push(
-        `The store holds ${counted(count, "fact")} for the exporter ${exporter}, which no longer has a ` +
-          "stored queue in the config. They wait until an exporter of that name has one again.",
-      );
-    }
-  }
-  return found;
+// Each problem, with a link to its component's card or to the dead letters.
+export function problemList(status) {
+  const inPictures = Object.values(status.pipelines).flatMap((pipeline) => pipeline.exporters);
+  const hasCard = ({ kind, id }) =>
+    kind === "exporters" ? inPictures.includes(id) : ["receivers", "processors"].includes(kind);
+  const link = (key, text) => h("a", { ...to({}), "data-leads-to": key }, text);
+  return h(
+    "div",
+    { role: "group", "aria-label": "Problems" },
+    status.problems.map((problem) =>
+      notice(
+        "bad",
+        problem.id && [hasCard(problem) ? link(cardKey(problem.kind, problem.id), problem.id) : problem.id, ": "],
+        problem.text,
+        problem.code === "dead_letters" && [" ", link("dead-letters", "Show them")],
+      ),
+    ),
+  );
 }
 
-export function problems(status) {
-  const components = [status.receivers, status.processors, status.exporters].flatMap(Object.values);
-  return [...notices(status), ...components.flatMap(errorsOf).filter((error) => !error.over)];
-}
+addEventListener(
+  "click",
+  (event) => {
+    const key = event.target.closest?.("[data-leads-to]")?.dataset.leadsTo;
+    const place = key && document.querySelector(`[data-place="${CSS.escape(key)}"]`);
+    if (!place) return;
+    event.preventDefault();
+    place.scrollIntoView({ block: "center" });
+    place.focus({ preventScroll: true });
+  },
+);
