@@ -192,4 +192,4 @@ def test_no_subject_leaves(rows, level):
     ids=["sql", "subject", "physical"],
 )
 def test_the_search_finds_a_value_that_no_processor_removes(planted):
-    assert leaks([changed(RUN, **planted)], {}) >= {"events", "storage"}
+    assert leaks([changed(RUN, **planted)], {"sql": {"mode": "keep"}}) >= {"events", "storage"}

@@ -86,7 +86,7 @@ async def test_facts_reach_our_own_receiver_unchanged(encoding, compression):
         ),
     ],
 )
-@pytest.mark.parametrize(("storage", "expected"), [("none", 2), ("file_storage", 22)])
+@pytest.mark.parametrize(("storage", "expected"), [(None, 2), ("file_storage", 22)])
 async def test_a_partial_success_is_counted_and_not_sent_again(answer, storage, expected):
     requests = []
     outcomes = await export_to(

@@ -45,11 +45,11 @@ def test_a_restart_after_a_rotation_delivers_what_was_missed(tmp_path, sink):
 def test_what_a_stop_cut_short_in_a_memory_queue_is_read_again(tmp_path, sink):
     append(tmp_path, LINES)
     sink.answer = lambda request: 503
-    patient = {"retry_on_failure": {"max_retries": 1000}}
-    with Pipeline.from_dict(config(tmp_path, sink, exporter=patient)):
+    in_memory = {"sending_queue": {"storage": "none"}}
+    with Pipeline.from_dict(config(tmp_path, sink, exporter=in_memory)):
         wait_until(lambda: sink.requests)
     sink.answer = lambda request: 201
-    with Pipeline.from_dict(config(tmp_path, sink)) as pipeline:
+    with Pipeline.from_dict(config(tmp_path, sink, exporter=in_memory)) as pipeline:
         accept_and_flush(pipeline, 22)
     assert all(event in sink.events for event in sample_events())
 

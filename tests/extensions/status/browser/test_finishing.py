@@ -1,8 +1,8 @@
 """The page must let people finish, on a large catalog too."""
 
-import json
 import re
 import shlex
+import subprocess
 import threading
 
 import pytest
@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from tests.catalog.facts import define, edge, write
 from tests.extensions.status.large import DATASETS, FINDINGS, LONG_NAME, READERS, STEPS_OF_A_READER
 from tests.extensions.status.service import config_in, serving, serving_config
-from tests.support import cli, running_sink
+from tests.support import running_sink
 
 from .steps import STORED, card, component, field, go, part, rows_of, tab
 
@@ -85,7 +85,6 @@ def test_dead_letters_are_named_and_paged_and_their_command_works(page, tmp_path
     with running_sink(lambda _: 201 if mended.is_set() else (400, b"not today")) as sink:
         backend = {"endpoint": sink.url, "sending_queue": STORED}
         config = config_in(tmp_path, {"openlineage": backend}, storage={})
-        (tmp_path / "config.yaml").write_text(json.dumps(config))
         with serving_config(config) as service:
             service.send([reading])
             service.send([define(f"t{n}", ["a"]) for n in range(59)])
@@ -95,12 +94,14 @@ def test_dead_letters_are_named_and_paged_and_their_command_works(page, tmp_path
             oldest = rows_of(page, "Dead letters").last
             for words in ("reads acl://test orders", "job nightly.report", reading["run_id"]):
                 expect(oldest).to_contain_text(words)
-            oldest.get_by_role("button", name="Copy").click()
-            expect(oldest.get_by_role("button")).to_have_text("Copied")
-            program, *arguments = shlex.split(page.evaluate("navigator.clipboard.readText()"))
             mended.set()
-            assert (program, cli(*arguments, cwd=tmp_path).returncode) == ("acl-lineage", 0)
-            expect(page.get_by_label("Pages")).to_contain_text("51–59 of 59")
+            for action, left in (("retry", 59), ("discard", 58)):
+                button = oldest.locator(".copyable").filter(has_text=action).get_by_role("button")
+                button.click()
+                expect(button).to_have_text("Copied")
+                pasted = page.evaluate("navigator.clipboard.readText()")
+                subprocess.run(shlex.split(pasted), cwd="/", check=True)
+                expect(page.get_by_label("Pages")).to_contain_text(f"51–{left} of {left}")
             expect(component(page, "openlineage")).to_contain_text("1 sent")
 
 
