@@ -19,7 +19,7 @@ from ..facts import Fact, Origin
 from . import contents
 from .names import is_file, key_of, name_only
 from .queues import RUNS
-from .state import Key, OpenRun
+from .state import Key, OpenRun, Records
 from .transaction import RUN_ENDS, Transaction
 from .union import graph_of, is_unnamed, union, without_graph, without_kept_facets
 
@@ -178,7 +178,15 @@ def _untyped(fact: Fact) -> Origin:
     return attrs.evolve(fact.origin or Origin(), untyped=True)
 
 
-def _find(txn: Transaction, event: Fact) -> tuple[Key, OpenRun | None]:
+def is_open_start(records: Records, event: Fact) -> bool:
+    """Tell whether an event is the START of a run that has a job's name and has not ended since."""
+    if event.event_type != "RUN_START" or is_unnamed(event):
+        return False
+    _, run = _find(records, event)
+    return run is not None and not (run.fact.event_type in RUN_ENDS or run.is_provisional)
+
+
+def _find(txn: Records, event: Fact) -> tuple[Key, OpenRun | None]:
     """Return the key of an event's run, and its record if it has one.
 
     A run is found by its id, so that its job may be "unknown" at first. If a producer gives one id
