@@ -39,6 +39,9 @@ def _new_version(
     in_force = state.version if state else None
     version = Version.of(fact)
     if is_from_the_future(fact, now_ns):  # or a wrong clock would block all that follows
+        if state and state.life.has_seen_misdated(version):
+            txn.stale = True
+            return None
         followed = [in_force.time_ns if in_force else 0]
         followed += (write.since_ns for write in state.writes) if state and fact.is_drop else ()
         version = version._replace(time_ns=max(followed))
@@ -47,6 +50,12 @@ def _new_version(
         txn.stale = True
         return None
     return version
+
+
+def _note_if_misdated(txn: Transaction, fact: Fact, key: Key, now_ns: int) -> None:
+    """Remember a fact from the future, since its time cannot tell that it is delivered again."""
+    if is_from_the_future(fact, now_ns) and (state := txn.dataset(key)):
+        txn.put(key, replace(state, life=replace(state.life, misdated=Version.of(fact))))
 
 
 def attach_or_detach(txn: Transaction, fact: Fact, now_ns: int) -> None:
@@ -83,6 +92,7 @@ def drop(
         txn.mark_replaced(key)
         return False
     lives.end_life(txn, old or lives.new_state(key, target, fact), version, renamed_to)
+    _note_if_misdated(txn, fact, key, now_ns)
     return True
 
 
@@ -132,6 +142,7 @@ def define(txn: Transaction, fact: Fact, keys: Sequence[Key], index: int, now_ns
         new = node_policy.after_definition(txn, _with_grants(txn, new, target), version.time_ns)
         new = withheld.dated(old, new, version.time_ns)
     _save(txn, old, new, version, lists_every_column=is_whole)
+    _note_if_misdated(txn, fact, key, now_ns)
     return True
 
 

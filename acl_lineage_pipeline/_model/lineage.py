@@ -85,6 +85,9 @@ def covers(larger: StoredLineage, smaller: StoredLineage) -> bool:
     """Tell whether `larger` has every input and every edge that `smaller` has."""
     if len(larger.inputs) < len(smaller.inputs):
         return False
+    are_single = len(larger.inputs) == 1 == len(smaller.inputs)
+    if are_single and larger.inputs[0].key != smaller.inputs[0].key:  # each read another file
+        return False
     edges = {_which(source): source.edges for source in larger.inputs}
     return all(
         (theirs := edges.get(_which(source))) is not None

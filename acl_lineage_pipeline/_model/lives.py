@@ -149,7 +149,7 @@ def _emptied(old: DatasetState, drop: Version) -> DatasetState:
         old.physical,
         "dropped",
         version=drop,
-        life=Life(old.life.number, old.life.began_ns, last_drop=drop),
+        life=Life(old.life.number, old.life.began_ns, last_drop=drop, misdated=old.life.misdated),
         complete=Completeness(writes=True),
         in_force=InForce("DROP", revision=old.in_force.revision + 1),
         former=Former(old.former.names, latest(old.former.columns, Columns(old.columns).by_path)),

@@ -161,6 +161,15 @@ class Life(_Value, frozen=True):
     """Other producers' writes from before this time have been overwritten."""
     deleted_ns: dict[str, int] = {}
     """When each facet was last marked `_deleted`, which clears what earlier events said in it."""
+    misdated: Version | None = None
+    """The last definition or DROP that was dated in the future, with the time that it gave."""
+
+    def has_seen_misdated(self, version: Version) -> bool:
+        """Tell whether a fact from the future is `misdated` again, or its node's from before it."""
+        last = self.misdated
+        if last is None or last.node != version.node or last.seq is None or version.seq is None:
+            return False
+        return version.seq <= last.seq and version.time_ns <= last.time_ns
 
     @property
     def last_drop_ns(self) -> int:

@@ -117,8 +117,10 @@ class Write:
 
     def _precedes_last_drop(self, state: DatasetState) -> bool:
         drop = state.life.last_drop
-        if drop is None or self._is_from_the_future:
+        if drop is None:
             return False
+        if self._is_from_the_future:
+            return state.status == "dropped" and state.life.has_seen_misdated(self._version)
         return self._version.is_before(drop) or self._version.is_same_fact(drop)
 
     def _precedes_life(self, state: DatasetState) -> bool:
