@@ -73,10 +73,10 @@ class State(Protocol):
     """A component's own durable values. Put a format version in each."""
 
     async def get(self, key: str) -> bytes | None:
-        """The value, or `None` if there is none."""
+        """Return the value stored under `key`, or `None` if there is none."""
 
     async def put(self, key: str, value: bytes | None) -> None:
-        """Return once committed; `None` deletes. Raises `Busy` when the disk cannot take it."""
+        """Store a value, or with `None` delete it. Raises `Busy` if the disk cannot take it."""
 
 
 class Intake(Protocol):
@@ -110,7 +110,7 @@ class Host(Protocol):
 
     @property
     def ready(self) -> bool:
-        """It has started, and is not stopping."""
+        """Whether the service has started and is not stopping."""
 
     @property
     def extensions(self) -> Mapping[str, "Extension[Any]"]:
@@ -121,16 +121,16 @@ class Host(Protocol):
         """The running exporters, by id."""
 
     def status(self) -> dict[str, Any]:
-        """The status object."""
+        """Return the status object, as `acl-lineage status --json` prints it."""
 
     async def flush(self, timeout: float) -> bool:
-        """True once all that is queued now has been delivered or counted."""
+        """Wait until all that is queued now is delivered or counted. False after `timeout`."""
 
     async def resend(self) -> dict[str, str]:
-        """Send every definition again. The outcomes, by receiver and exporter."""
+        """Send every definition again, and return the outcome of each receiver and exporter."""
 
     async def dead_letters(self, limit: int) -> list[dict[str, Any]]:
-        """The newest dead letters, summarised."""
+        """Return summaries of the newest `limit` dead letters."""
 
     def watch(self, observer: Callable[[str, Fact], None]) -> Callable[[], None]:
         """Call `observer(exporter_id, fact)` for each fact sent. Returns the call that ends it."""
@@ -148,7 +148,7 @@ class Context:
     """Shown in the status and the metrics, and kept across reloads. A name that starts with
     `lost_` makes `send` exit 1."""
     state: State | None = None
-    """Present when the service has `file_storage`."""
+    """Present when the service has a store."""
     memory: dict[str, Any] = attrs.Factory(dict)
     """Handed on to the component that replaces this one in a reload."""
     objects: Mapping[str, object] = attrs.Factory(dict)
@@ -179,11 +179,17 @@ class Component(Generic[C]):
         """Let go of everything, in a fraction of a second. Safe twice and without a start."""
 
     def status(self) -> Mapping[str, object]:
-        """JSON values to show beside the counters."""
+        """Return JSON values to show beside the counters.
+
+        A text under a key that ends in `_error` is shown as a problem.
+        """
         return {}
 
     async def check(self) -> Sequence[Check]:
-        """For `doctor`, which starts extensions and exporters first, but not receivers."""
+        """Test the settings and the other side, and return the findings for `doctor`.
+
+        Extensions and exporters are started first, but receivers are not.
+        """
         return []
 
 
@@ -204,7 +210,7 @@ class Receiver(Component[C]):
         """Take in what the source holds now, so that a flush covers it."""
 
     def new_backend(self) -> bool:
-        """A reload brought a new backend. True if the source sees to its definitions."""
+        """Learn that a reload added a backend. Return true if the source will resend for it."""
         return False
 
     async def resend(self) -> str | None:
@@ -230,7 +236,10 @@ class Processor(Component[C], abc.ABC):
 
     @abc.abstractmethod
     def process(self, fact: Fact) -> Fact | None:
-        """A pure function; `None` drops the fact. If it raises, the fact is withheld."""
+        """Return the fact to pass on, or `None` to drop it. It must be a pure function.
+
+        If it raises, the fact is withheld.
+        """
 
 
 class Exporter(Component[E]):
@@ -262,19 +271,22 @@ class Exporter(Component[E]):
 
     @property
     def backend(self) -> str | None:
-        """What is written to. When it changes, the new backend gets the kept definitions."""
+        """A name for what is written to. When it changes, the new backend is backfilled."""
         return None
 
     def order_keys(self, fact: Fact) -> Iterable[Hashable]:
-        """Beyond the order per dataset: facts that share one of these go one after the other."""
+        """Return keys that order this fact after earlier ones with the same key.
+
+        Facts of one dataset are ordered without this.
+        """
         return ()
 
     def redact(self, text: str) -> str:
-        """An error's text, before it reaches a log, the status or a dead letter."""
+        """Cut secrets from an error's text, before a log, the status or a dead letter gets it."""
         return first_line(text)
 
     async def export(self, delivery: Delivery) -> None:
-        """Return once the backend has the fact, or raise a `DeliveryError`. May be repeated."""
+        """Deliver one fact, or raise a `DeliveryError`. The same fact may come again."""
         raise NotImplementedError
 
     async def export_batch(self, deliveries: Sequence[Delivery]) -> Sequence[DeliveryError | None]:
@@ -302,18 +314,21 @@ class SecretService(Extension[C], abc.ABC):
 
     @abc.abstractmethod
     async def read_secret(self, name: str) -> str:
-        """The key as it is now, or `KeyUnavailable`. The caller caches it."""
+        """Fetch the named key, or raise `KeyUnavailable`. The caller caches it."""
 
 
 class Watermark(Generic[T]):
-    """Turns batches that finish in any order into the position up to which all have."""
+    """Tracks batches that finish in any order, and reports how far all of them have finished.
+
+    It calls `advanced(position)` whenever that point moves, so that a receiver can save it.
+    """
 
     def __init__(self, advanced: Callable[[T], None]) -> None:
         self._advanced = advanced
         self._open: deque[list[Any]] = deque()
 
     def track(self, position: T) -> Callable[[], None]:
-        """The `done` for the batch that ends at `position`."""
+        """Register the batch that ends at `position`, and return the `done` to submit it with."""
         batch: list[Any] = [position, False]
         self._open.append(batch)
 
@@ -341,7 +356,7 @@ def require(module: str, extra: str) -> Any:
 
 
 async def in_thread(call: Callable[..., T], *arguments: object) -> T:
-    """Like `asyncio.to_thread`, but a call that hangs holds up neither a stop nor the exit."""
+    """Run a blocking call on a new thread. If it hangs, neither a stop nor the exit waits."""
     result: Future[T] = Future()
 
     def run() -> None:

@@ -38,7 +38,7 @@ H = TypeVar("H", bound=HttpExporterConfig)
 
 
 class HttpExporter(Exporter[H]):
-    """An exporter with a `Backend` as `self.http`, to which it hands on `transport`."""
+    """The base of exporters that speak HTTP. It gives them a `Backend` as `self.http`."""
 
     Config: ClassVar[type] = HttpExporterConfig
     bounds_own_time = True
@@ -56,7 +56,7 @@ class HttpExporter(Exporter[H]):
         return [path, *cls._OPENLINEAGE_PATHS] if path.endswith("api/v1/lineage") else [path]
 
     def keys(self) -> Keys | None:
-        """Override to sign in some other way than `auth` says."""
+        """Return the source of the bearer key. Override it to sign in other than by `auth`."""
         return None
 
     @property
@@ -87,7 +87,10 @@ class HttpExporter(Exporter[H]):
         expect: Container[int] = (200,),
         reads: bool = False,
     ) -> tuple[list[Check], httpx.Response | None]:
-        """For `check`: one request, judged for reach, TLS and key. The answer, if all is well."""
+        """Make one request for `check`, and judge the reach, the TLS and the key by it.
+
+        Returns the checks, and the answer if they all passed.
+        """
         try:
             response = await self.http.request(
                 method, path, json=json, accept=range(600), reads=reads

@@ -41,7 +41,7 @@ def setting(
     validator: Callable[[Any, Any, Any], None] | None = None,
     repr: bool = True,
 ) -> Any:
-    """A config field. `doc` goes into `components`, the JSON Schema and the reference."""
+    """Declare a field of a config class. `doc` goes into `components`, the schema and the docs."""
     checks = [validator] if validator else []
     if minimum is not None:
         checks.append(attrs.validators.optional(attrs.validators.ge(minimum)))
@@ -126,7 +126,7 @@ class QueueConfig:
 
 @attrs.frozen(kw_only=True)
 class ExporterConfig:
-    """Every exporter's config extends this."""
+    """The settings that every exporter has. An exporter's config class extends it."""
 
     timeout: Duration = setting(
         5.0, doc="One whole attempt; over HTTP, one request.", minimum=0.001

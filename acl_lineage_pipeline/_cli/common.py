@@ -29,6 +29,7 @@ _CANCEL_SECONDS = 0.5
 
 
 def config_options(command: F) -> F:
+    """Give a command the `--config` and `--set` options."""
     files = click.option(
         "--config", "files", multiple=True, metavar="FILE", help="A YAML config; several merge."
     )
@@ -39,6 +40,7 @@ def config_options(command: F) -> F:
 
 
 def sources(files: Sequence[str]) -> list[Source]:
+    """Return the `--config` files to load, or the default config if there are none."""
     return [file.removeprefix("file:") for file in files] or [default_config()]
 
 
@@ -57,7 +59,7 @@ def say_warnings(config: Config) -> None:
 
 
 def say(message: str) -> None:
-    """A message, on standard error. It follows `sys.stderr`, which a progress bar replaces."""
+    """Print a message to standard error, with control characters spelled out."""
     print(printable(message), file=sys.stderr, flush=True)
 
 
@@ -66,6 +68,8 @@ def print_json(value: object) -> None:
 
 
 class _Handler(logging.Handler):
+    """Writes each log record to standard error as one line of text or JSON."""
+
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
@@ -85,12 +89,13 @@ class _Handler(logging.Handler):
 
 
 def set_up_logging(logs: LogsConfig) -> None:
+    """Send all logging to standard error, at the level and in the encoding of the config."""
     logging.getLogger().handlers = [_Handler(logs.encoding == "json")]
     logging.getLogger(ROOT).setLevel(logs.level.replace("warn", "warning").upper())
 
 
 def run_loop(work: Coroutine[Any, Any, T]) -> T:
-    """Like `asyncio.run`, but the exit waits for no task that ignores its cancellation."""
+    """Run a coroutine as `asyncio.run` does, but wait for no task that ignores cancellation."""
     # Queued facts are many small objects with no cycles; scanning them often finds nothing.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
@@ -107,6 +112,7 @@ def run_loop(work: Coroutine[Any, Any, T]) -> T:
 
 
 def on_signal(name: str, react: Callable[[], None]) -> None:
+    """Call `react` on the running loop when the named signal comes, if this platform has it."""
     if number := getattr(signal, name, None):
         loop = asyncio.get_running_loop()
         try:
@@ -116,6 +122,7 @@ def on_signal(name: str, react: Callable[[], None]) -> None:
 
 
 def stop_requested() -> asyncio.Event:
+    """Return an event that SIGINT or SIGTERM sets."""
     requested = asyncio.Event()
     on_signal("SIGINT", requested.set)
     on_signal("SIGTERM", requested.set)
@@ -124,7 +131,7 @@ def stop_requested() -> asyncio.Event:
 
 @contextlib.asynccontextmanager
 async def serving(config: Config, stop: asyncio.Event | None = None) -> AsyncIterator[Service]:
-    """A `stop` that comes during the start aborts the command."""
+    """Run a service for the length of the block. Setting `stop` during the start aborts."""
     set_up_logging(config.service.telemetry.logs)
     service = Service(config)
     try:
@@ -136,7 +143,7 @@ async def serving(config: Config, stop: asyncio.Event | None = None) -> AsyncIte
 
 
 async def unless_stopped(work: Coroutine[Any, Any, object], stop: asyncio.Event) -> bool:
-    """False if a signal cut the work short."""
+    """Run `work` until it ends or `stop` is set. Returns false if it was cut short."""
     task, stopped = asyncio.create_task(work), asyncio.create_task(stop.wait())
     await asyncio.wait([task, stopped], return_when=asyncio.FIRST_COMPLETED)
     stopped.cancel()
@@ -149,6 +156,7 @@ async def unless_stopped(work: Coroutine[Any, Any, object], stop: asyncio.Event)
 
 
 def report_problems(status: dict[str, Any]) -> bool:
+    """Print each count of invalid, lost or undelivered facts. Returns whether there is any."""
     found = shortfalls(status)
     for problem in found:
         say(problem)

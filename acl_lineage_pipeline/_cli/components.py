@@ -38,6 +38,7 @@ def components(types: tuple[str, ...], as_json: bool, schema: bool) -> None:
 
 
 def _described(plugin: Any, *, explain: bool) -> dict[str, Any]:
+    """Return a component's summary and its settings' names; with `explain`, their meanings."""
     if isinstance(plugin, ConfigError):
         return {"error": str(plugin)}
     try:

@@ -36,6 +36,7 @@ def demo(context: click.Context, serve: bool | None) -> None:
 
 
 def _config(url: str, catalog: Path) -> dict[str, Any]:
+    """Return the demo's config: one filtered pipeline to `url`, and one into a catalog."""
     return {
         "processors": {"sql": None, "physical": None, "identity": None},
         "exporters": {
@@ -59,6 +60,7 @@ def _config(url: str, catalog: Path) -> dict[str, Any]:
 
 
 async def _demo(context: click.Context, catalog: Path, serve: bool) -> int:
+    """Send the demo's facts, print what came of them, and return the exit code."""
     stop = common.stop_requested()
     catalog.with_name("key").write_text("demo-key")
     facts = [decode(line) for line in _FACTS.read_bytes().splitlines()]
@@ -88,6 +90,7 @@ async def _demo(context: click.Context, catalog: Path, serve: bool) -> int:
 
 
 def _ask(context: click.Context, command: click.Command, *arguments: str) -> None:
+    """Run another command as part of the demo, ignoring its exit code."""
     with (
         contextlib.suppress(SystemExit, click.exceptions.Exit),  # a finding exits 1
         command.make_context(command.name, list(arguments), parent=context) as call,
@@ -100,6 +103,7 @@ def _heading(text: str) -> None:
 
 
 def _line(event: dict[str, Any]) -> str:
+    """Summarise an OpenLineage event in one line."""
     if "dataset" in event:
         kind, name, detail = "dataset", event["dataset"]["name"], _described(event["dataset"])
     else:

@@ -45,6 +45,7 @@ def doctor(files: Sequence[str], assignments: Sequence[str], as_json: bool) -> N
 
 
 async def _examine(config: Config) -> dict[str, Sequence[Check]]:
+    """Run every component's checks, and return them by the component's path in the config."""
     findings: dict[str, Sequence[Check]] = {}
     async with Standalone(config) as components:
         for kinds in (["extensions"], ["receivers", "processors", "exporters"]):
@@ -52,13 +53,13 @@ async def _examine(config: Config) -> dict[str, Sequence[Check]]:
             results = await asyncio.gather(*(_checks_of(spec, components) for spec in specs))
             findings.update(zip([f"{s.kind}::{s.id}" for s in specs], results, strict=True))
         for name in config.service.pipelines:
-            if checks := await _names_in(name, components):
+            if checks := await _unjoined_names(name, components):
                 findings[f"pipelines::{name}"] = checks
     return findings
 
 
-async def _names_in(pipeline: str, components: Standalone) -> Sequence[Check]:
-    """Other producers' datasets in the stored state that look like the node's."""
+async def _unjoined_names(pipeline: str, components: Standalone) -> Sequence[Check]:
+    """Return a failed check for each `rename` rule that the stored state seems to lack."""
     try:
         if components.store is None:
             return []
@@ -71,6 +72,7 @@ async def _names_in(pipeline: str, components: Standalone) -> Sequence[Check]:
 
 
 async def _checks_of(spec: Spec, components: Standalone) -> Sequence[Check]:
+    """Start one component and run its checks. An error or a timeout becomes a failed check."""
     component = None
     try:
         async with asyncio.timeout(_CHECK_SECONDS):

@@ -1,4 +1,4 @@
-"""Keeping a SIGHUP that comes while `run` is still importing, when it would end the process."""
+"""Catches a SIGHUP that comes while `run` is still importing, which would end the process."""
 
 import contextlib
 import signal
@@ -15,4 +15,5 @@ def hold_for_run() -> None:
 
 
 def came_early() -> bool:
+    """Return whether a SIGHUP came before `run` had its own handler."""
     return bool(_early)

@@ -1,4 +1,4 @@
-"""The files that commands read, and a pipeline's processors on their facts."""
+"""Reads the files of facts that commands are given, and runs processors on them."""
 
 import contextlib
 import os
@@ -30,7 +30,7 @@ argument = click.argument(
 
 
 class Inputs:
-    """The facts in some files. Every bad one is counted and reported, with no limit on repeats."""
+    """Iterates over the facts in some files. Each bad one is counted and reported."""
 
     def __init__(self, paths: Sequence[str], limits: Limits, counters: Counter[str]) -> None:
         self._paths = paths
@@ -44,6 +44,7 @@ class Inputs:
 
     @property
     def position(self) -> int:
+        """How many bytes of the files have been read."""
         return self._finished_bytes + (self._stream.tell() if self._stream else 0)
 
     def __iter__(self) -> Iterator[Fact]:
@@ -76,7 +77,7 @@ class Inputs:
 def processors_of(
     files: Sequence[str], assignments: Sequence[str] = (), pipeline: str | None = None
 ) -> tuple[Config, str]:
-    """The config of `--config` and `--set`, with only its processors, and the pipeline to use."""
+    """Load only a config's processors. Returns it with the id of the pipeline to use."""
     skips = ["receivers", "exporters", "extensions"]
     config = load(sources(files), assignments, needs=[], skips=skips)
     pipelines = config.service.pipelines
@@ -91,7 +92,7 @@ def processors_of(
 def process(
     facts: Iterable[Fact], config: Config, pipeline: str, take: Callable[[Fact], None]
 ) -> int:
-    """Give `take` each fact that passes the processors. Returns how many they failed on."""
+    """Call `take` with each fact that passes the processors. Returns how many they failed on."""
     tally: Tally = Counter()
 
     async def run() -> None:

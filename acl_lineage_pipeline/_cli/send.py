@@ -98,31 +98,35 @@ def _giving_up(config: Config) -> Config:
 
 
 async def _send(config: Config, paths: Sequence[str]) -> tuple[dict[str, Any], bool]:
+    """Deliver the files' facts. Returns the final status, and false if a signal cut it short."""
     stop = common.stop_requested()
     async with common.serving(config, stop) as service:
         intake = service.intake("send")
         source = inputs.Inputs(paths, config.service.limits, intake.counters)
 
         async def deliver() -> None:
-            async for batch in _from_pipe(source) if source.size is None else _from_files(source):
+            async for batch in (
+                _batches_from_pipe(source) if source.size is None else _batches_from_files(source)
+            ):
                 await intake.submit(batch)
-                await _keep_pace(service)
+                await _wait_for_backends(service)
             if left := await drain(service.flush, list(service.lanes.values())):
                 common.say(f"no answer from the backend: {left} facts stay in the stored queue")
 
-        with _progress(service, source) if sys.stderr.isatty() else contextlib.nullcontext():
+        with _progress_bar(service, source) if sys.stderr.isatty() else contextlib.nullcontext():
             finished = await common.unless_stopped(deliver(), stop)
     return service.status(), finished
 
 
-async def _keep_pace(service: Service) -> None:
-    """Reading far ahead of the fastest backend only spends memory. A stored queue spends none."""
+async def _wait_for_backends(service: Service) -> None:
+    """Pause reading while every queue is in memory and far ahead of its backend."""
     lanes = service.lanes.values()
     while all(not lane.queue.durable and lane.fill > _READ_AHEAD for lane in lanes):
         await asyncio.sleep(0.02)
 
 
-async def _from_files(facts: Iterable[Fact]) -> AsyncIterator[list[Fact]]:
+async def _batches_from_files(facts: Iterable[Fact]) -> AsyncIterator[list[Fact]]:
+    """Group facts into batches that are bounded by count and by bytes."""
     batch: list[Fact] = []
     size = 0
     for fact in facts:
@@ -135,8 +139,8 @@ async def _from_files(facts: Iterable[Fact]) -> AsyncIterator[list[Fact]]:
     yield batch
 
 
-async def _from_pipe(facts: Iterable[Fact]) -> AsyncIterator[list[Fact]]:
-    """A read may block for hours, so it has a thread, and what has come is sent meanwhile."""
+async def _batches_from_pipe(facts: Iterable[Fact]) -> AsyncIterator[list[Fact]]:
+    """Yield the facts that have arrived so far, reading on a thread since a pipe may block."""
     arrived: queue.Queue[Fact | BaseException | None] = queue.Queue(_BATCH_FACTS)
 
     def read() -> None:
@@ -163,7 +167,8 @@ async def _from_pipe(facts: Iterable[Fact]) -> AsyncIterator[list[Fact]]:
 
 
 @contextlib.contextmanager
-def _progress(service: Service, source: inputs.Inputs) -> Iterator[None]:
+def _progress_bar(service: Service, source: inputs.Inputs) -> Iterator[None]:
+    """Show on standard error how much of the input has been delivered."""
     from rich.console import Console
     from rich.progress import Progress
 

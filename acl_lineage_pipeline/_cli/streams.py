@@ -1,13 +1,14 @@
-"""Standard streams that are closed or full."""
+"""Copes with standard streams that are closed or full."""
 
 import os
 import sys
 
 
 def fill_closed() -> None:
-    """Or the next file or socket would take the number, and get what is printed.
+    """Open the null device in place of each closed standard stream.
 
-    Standard output is opened for reading only, so that printing a result still fails.
+    Otherwise the next file or socket would take its number, and get what is printed. Standard
+    output is opened for reading only, so that printing a result still fails.
     """
     for number, name, access in (
         (0, "stdin", os.O_RDONLY),
@@ -20,7 +21,7 @@ def fill_closed() -> None:
 
 
 def discard_unwritable_output() -> None:
-    """Or the interpreter would try again at its exit, and print a traceback."""
+    """Drop buffered output that cannot be written, or the exit would print a traceback."""
     try:
         sys.stdout.flush()
     except OSError:

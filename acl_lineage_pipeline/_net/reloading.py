@@ -26,7 +26,7 @@ class Reloading(Generic[T]):
         self._value = load()
 
     def get(self) -> T:
-        """The value: the same object for as long as the files stay. It costs a `stat` of each."""
+        """Return the value, loading it again if a file has changed. It costs a `stat` of each."""
         versions = list(map(_version, self._paths))
         if versions != self._versions:
             self._versions = versions

@@ -41,7 +41,7 @@ class Requests:
 
     @contextlib.contextmanager
     def request(self, sender: str) -> Iterator[Hold]:
-        """The life of one request, and the call that counts its bytes.
+        """Enclose the handling of one request, and yield the call that counts its bytes.
 
         Only `DecodeError`, `Busy` or a lost connection comes out of the block.
         """
@@ -89,7 +89,7 @@ class Requests:
         return note_and_explain
 
     async def read(self, request: web.Request, hold: Hold) -> bytes:
-        """The body, still compressed."""
+        """Read the body, still compressed. Raises `TooLargeError` past `max_request_size`."""
         body, limit = io.BytesIO(), self.max_request_size
         try:
             while max(body.tell(), request.content_length or 0) <= limit:
@@ -105,7 +105,7 @@ class Requests:
     async def decode(
         self, body: bytes, compression: str, hold: Hold, decoder: Callable[[bytes], T]
     ) -> T:
-        """What `decoder` makes of the decompressed body."""
+        """Decompress a body and return what `decoder` makes of it. A large one gets a thread."""
         data = None
         if len(body) <= _INLINE_BYTES:
             with contextlib.suppress(TooLargeError):
@@ -126,7 +126,7 @@ class Requests:
     async def decode_each(
         self, parts: Sequence[bytes | msgspec.Raw], decoder: Callable[[bytes], T]
     ) -> list[T]:
-        """What `decoder` makes of each part of a body.
+        """Return what `decoder` makes of each part of a body.
 
         Small ones are decoded on the loop, with pauses: a thread would cost a fifth more.
         """

@@ -1,1 +1,1 @@
-"""A config, running: building its components, reloading them, and the ways in for facts."""
+"""Runs a config: builds and reloads its components, takes facts in, and serves commands."""

@@ -1,4 +1,4 @@
-"""Components' loggers. They hang under `acl_lineage_pipeline`, whose set-up is the host's."""
+"""The components' loggers. They are children of `acl_lineage_pipeline`, which a host sets up."""
 
 import contextlib
 import logging
@@ -14,7 +14,7 @@ _MAX_TEMPLATES = 256
 
 
 class ComponentLogger(logging.Logger):
-    """Limits repeats of one message, and keeps text from facts to one harmless line."""
+    """A logger that writes one message at most 20 times in 10 seconds, each as one safe line."""
 
     def __init__(self, kind: str, component: str = "") -> None:
         super().__init__(".".join(filter(None, (ROOT, kind, component))))
@@ -25,6 +25,7 @@ class ComponentLogger(logging.Logger):
         return logging.getLogger(ROOT).isEnabledFor(level)
 
     def handle(self, record: logging.LogRecord) -> None:
+        """Pass a record on with its control characters spelled out, unless it repeats too much."""
         now, template = time.monotonic(), str(record.msg)
         since, count = self._repeats.get(template, (now, 0))
         try:

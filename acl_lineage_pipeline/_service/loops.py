@@ -1,9 +1,10 @@
-"""Event loops of our own, made without touching the process's policy."""
+"""Makes event loops without touching the process's event-loop policy."""
 
 import asyncio
 
 
 def new_loop() -> asyncio.AbstractEventLoop:
+    """Return a new uvloop loop, or asyncio's own where uvloop is not installed."""
     try:
         import uvloop
     except ImportError:  # Windows

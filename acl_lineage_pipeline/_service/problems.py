@@ -19,11 +19,6 @@ _DAMAGE = {
     "connections_refused": "Connections were closed at once, because of `max_connections`.",
     "definitions_evicted": "The state had no room for live datasets; see `max_definitions`.",
 }
-_ERRORS = {
-    "reconcile_error": "The last reconcile failed",
-    "exposure_error": "Exposure is not checked",
-    "status_error": "It gives no status",
-}
 
 
 @attrs.frozen
@@ -76,12 +71,14 @@ class Problems:
 
 
 def _errors(values: Values) -> Iterator[tuple[str, str]]:
-    for key, words in _ERRORS.items():
-        if values.get(key):
-            yield key, f"{words}: {values[key]}"
+    """Yield a code and a sentence for each `..._error` in a status, other than `last_error`."""
+    for key, error in values.items():
+        if error and key.endswith("_error") and key != "last_error":
+            yield key, f"{key.replace('_', ' ').capitalize()}: {error}"
 
 
 def _of_receiver(values: Values) -> Iterator[tuple[str, str]]:
+    """Yield a code and a sentence for a receiver's errors, its sources', and a refused input."""
     if values.get("last_error"):
         yield "error", values["last_error"]
     nodes = values.get("nodes")
@@ -94,6 +91,7 @@ def _of_receiver(values: Values) -> Iterator[tuple[str, str]]:
 
 
 def _of_exporter(values: Values) -> Iterator[tuple[str, str]]:
+    """Yield a code and a sentence for a backend that fails, a full queue, and a lost fact."""
     if values["queue_fill"] and values["last_error"] and not values["last_error_over"]:
         yield "error", f"Facts wait for the backend: {values['last_error']}"
     if full := values["queue_full"]:
@@ -103,6 +101,7 @@ def _of_exporter(values: Values) -> Iterator[tuple[str, str]]:
 
 
 def _of_extension(values: Values) -> Iterator[tuple[str, str]]:
+    """Yield a code and a sentence for an extension's error, and for queues with no exporter."""
     if error := values.get("last_error"):
         yield "error", f"The store refuses new facts: {error}" if "orphans" in values else error
     for exporter, count in (values.get("orphans") or {}).items():

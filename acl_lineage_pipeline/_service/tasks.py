@@ -1,4 +1,4 @@
-"""Background tasks that a stop ends."""
+"""A group of background tasks that a stop can cancel."""
 
 import asyncio
 import logging
@@ -18,6 +18,8 @@ class Tasks:
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run a coroutine as a task of this group, and log it if it fails."""
+
         def finished(task: asyncio.Task[T]) -> None:
             self._tasks.discard(task)
             if not task.cancelled() and (error := task.exception()):
@@ -34,5 +36,6 @@ class Tasks:
             task.cancel()
 
     async def wait(self, timeout: float) -> None:
+        """Wait up to `timeout` seconds for the tasks that are running now."""
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=timeout)

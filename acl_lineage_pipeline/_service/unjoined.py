@@ -1,4 +1,4 @@
-"""Looking through a state for other producers' datasets that should be the node's."""
+"""Finds other producers' datasets that are probably the node's under another name."""
 
 import asyncio
 from collections.abc import Iterable
@@ -16,7 +16,10 @@ _MAX_PAUSE_SECONDS = 3600.0
 
 
 async def find(view: StateView, keys: Iterable[Key]) -> list[Unjoined]:
-    """The missing `rename` rules, among the names that today's filters let out."""
+    """Return up to 20 `rename` rules that would join other producers' datasets to the node's.
+
+    Datasets that the current filters hide are left out.
+    """
     foreign: list[DatasetId] = []
     node: list[DatasetId] = []
     for position, key in enumerate(keys, 1):
@@ -30,7 +33,10 @@ async def find(view: StateView, keys: Iterable[Key]) -> list[Unjoined]:
 
 
 class UnjoinedNames:
-    """Each pipeline's findings for the status. One that no other producer feeds costs nothing."""
+    """Caches each pipeline's suggested `rename` rules for the status.
+
+    A pipeline that no other producer feeds is never searched.
+    """
 
     def __init__(self) -> None:
         self._found: dict[str, list[dict[str, Any]]] = {}
@@ -38,9 +44,11 @@ class UnjoinedNames:
         self._due = 0.0
 
     def of(self, pipeline: str) -> list[dict[str, Any]]:
+        """Return the rules that were last found for a pipeline, as JSON values."""
         return self._found.get(pipeline, [])
 
     def is_due(self, pipelines: Iterable[RunningPipeline]) -> bool:
+        """Return whether a state has changed since the last search, and the pause is over."""
         return asyncio.get_running_loop().time() >= self._due and any(map(self._changed, pipelines))
 
     def _changed(self, pipeline: RunningPipeline) -> bool:
@@ -48,6 +56,7 @@ class UnjoinedNames:
         return state.has_foreign and self._looked_at.get(pipeline.id) != (pipeline, state.changes)
 
     async def refresh(self, pipelines: list[RunningPipeline]) -> None:
+        """Search the states that have changed, if a search is due."""
         if not self.is_due(pipelines):
             return
         loop = asyncio.get_running_loop()

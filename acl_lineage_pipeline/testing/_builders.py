@@ -1,4 +1,4 @@
-"""Valid facts in a line or two."""
+"""Builds valid facts for tests, in a line or two."""
 
 import time
 import uuid
@@ -15,12 +15,12 @@ SAMPLE = Path(__file__).with_name("sample-facts.jsonl")
 
 
 def sample_facts() -> list[Fact]:
-    """22 facts that show every kind."""
+    """Return 22 facts that show every kind."""
     return [decode(line) for line in SAMPLE.read_bytes().splitlines()]
 
 
 def odd_facts() -> list[Fact]:
-    """A definition and a write whose names need quoting everywhere."""
+    """Return a definition and a write whose names need quoting everywhere."""
     odd = dataset('c.s."a.b,(c)/d::é<i>?#%"', "x y", "ü.\"'")
     return [definition(odd), write(odd, {"x y": (odd, "x y")})]
 
@@ -32,7 +32,7 @@ def dataset(
     physical: bool = False,
     tags: Iterable[Tag] = (),
 ) -> Dataset:
-    """A table. A column given by its name alone is a VARCHAR."""
+    """Build a table. A column given by its name alone is a VARCHAR."""
     schema = tuple(Field(c, "VARCHAR") if isinstance(c, str) else c for c in columns)
     return Dataset(
         namespace=namespace,
@@ -47,7 +47,7 @@ def dataset(
 def definition(
     target: Dataset, copies: Mapping[str, tuple[Dataset, str]] | None = None, **fields: Any
 ) -> Fact:
-    """A definition of `target`.
+    """Build a definition of `target`.
 
     `copies` maps a field of `target` to a source dataset and field; `fields` are `Fact`'s.
     """
@@ -57,7 +57,7 @@ def definition(
 def write(
     target: Dataset, copies: Mapping[str, tuple[Dataset, str]] | None = None, **fields: Any
 ) -> Fact:
-    """A completed run that writes `target`. The arguments are as for `definition`."""
+    """Build a completed run that writes `target`. The arguments are as for `definition`."""
     run = {
         "event_type": "RUN_COMPLETE",
         "run_id": str(uuid.uuid4()),
@@ -67,7 +67,7 @@ def write(
 
 
 def drop(target: Dataset, **fields: Any) -> Fact:
-    """A DROP of `target`."""
+    """Build a DROP of `target`."""
     return definition(attrs.evolve(target, lifecycle="DROP", schema=(), tags=()), **fields)
 
 

@@ -18,17 +18,18 @@ def expect(condition: object, message: str, detail: object = "") -> None:
 
 
 def run_aside(work: Coroutine[Any, Any, None]) -> None:
-    """Run on a loop and a thread of its own, since the caller may have a loop running."""
+    """Run a coroutine on a thread of its own, since the caller may have a loop running."""
     with ThreadPoolExecutor(1) as thread:
         thread.submit(asyncio.run, work).result()
 
 
 def config_with(kind: str, name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A config whose one pipeline has just this component."""
+    """Return a config whose one pipeline has just this component."""
     return {kind: {name: settings}, "service": {"pipelines": {"logs": {kind: [name]}}}}
 
 
 def check_config_and_lifecycle(kind: str, name: str, settings: Mapping[str, Any]) -> Config:
+    """Check that a component's config prints and loads, and that it starts and stops."""
     config = load([config_with(kind, name, settings)], needs=[])
     again = load([as_data(config, redact=False)], needs=[])
     expect(again.components == config.components, "its printed config does not load as the same")

@@ -21,6 +21,8 @@ _QUOTES = str.maketrans("", "", '"`')
 
 
 class _Matcher:
+    """One `include` or `exclude` rule, with its patterns compiled."""
+
     def __init__(self, rule: FilterRule) -> None:
         self._rule = rule
         self._job = _any_of(rule.jobs)
@@ -29,6 +31,7 @@ class _Matcher:
         self.names_datasets = bool(rule.namespaces or rule.datasets)
 
     def applies_to(self, fact: Fact) -> bool:
+        """Return whether the fact's event type and job match the rule, whatever its datasets."""
         if self._rule.event_types and fact.event_type not in self._rule.event_types:
             return False
         if not self._rule.jobs:
@@ -44,14 +47,14 @@ class _Matcher:
         return any(map(self._name.match, names))
 
     def matches_in(self, fact: Fact, dataset: Dataset) -> bool:
-        """Another producer's symlinks are other names of the same dataset."""
+        """Return whether a dataset matches by its name, or by a symlink from another producer."""
         return self.matches(dataset) or (
             fact.origin is not None and any(map(self.matches, dataset.symlinks))
         )
 
 
 def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
-    """With no patterns it matches anything. Case is ignored, as DuckDB ignores it in names."""
+    """Compile shell patterns into one regex that ignores case. With none it matches anything."""
     return re.compile("|".join(map(fnmatch.translate, patterns)), re.IGNORECASE)
 
 
@@ -84,6 +87,7 @@ class FilterProcessor(Remover[FilterConfig]):
         return self._without_excluded(fact, spellings or (fact,))
 
     def _is_included(self, fact: Fact) -> bool:
+        """Return whether an `include` rule matches the fact and a dataset that it is about."""
         for rule in self._include:
             if rule.applies_to(fact) and (
                 not rule.names_datasets
@@ -93,13 +97,16 @@ class FilterProcessor(Remover[FilterConfig]):
         return False
 
     def _passes_without_datasets(self, fact: Fact) -> bool:
-        """Whether it passes as far as its event type and its job go."""
+        """Return whether the rules let the fact pass by its event type and job alone."""
         if self._include and not any(rule.applies_to(fact) for rule in self._include):
             return False
         return all(rule.names_datasets for rule in self._exclude if rule.applies_to(fact))
 
     def _without_excluded(self, fact: Fact, spellings: Sequence[Fact]) -> Fact | None:
-        """`fact` without what a rule matches in any of its `spellings`."""
+        """Remove the datasets and symlinks that an `exclude` rule matches in any of `spellings`.
+
+        Returns `None` if the whole fact is excluded, or every dataset that it is about.
+        """
         excluded: set[int] = set()
         links: set[tuple[int, int]] = set()
         may_name_more = False
@@ -140,7 +147,7 @@ def _without_links(dataset: Dataset, index: int, links: set[tuple[int, int]]) ->
 
 
 def _subjects(fact: Fact) -> Iterable[int]:
-    """The datasets that a fact is about: what it attaches, defines or writes, or else reads."""
+    """Return the indices of what a fact attaches, defines or writes, or else of all it reads."""
     if fact.event_type in ("NAMESPACE", "POLICY"):
         return (0,)
     if fact.event_type == "DATASET":

@@ -64,6 +64,7 @@ class IdentityProcessor(Remover[IdentityConfig]):
         return [Check("key", True)]
 
     async def _read_key(self) -> bytes:
+        """Read the pseudonym key from its file or variable. Raises `ConfigError` without one."""
         if path := self.config.key_file:
             try:
                 key = await in_thread(read_secret_file, path)
@@ -88,6 +89,7 @@ class IdentityProcessor(Remover[IdentityConfig]):
         return fact.replace(**changes) if changes else fact
 
     def _identity_changes(self, fact: Fact) -> dict[str, Any]:
+        """Return the fields of the fact that the configured `level` changes, with new values."""
         match self.config.level:
             case "client" if fact.subject:
                 return {"subject": ""}
@@ -102,7 +104,7 @@ class IdentityProcessor(Remover[IdentityConfig]):
 
 
 def _without_client(fact: Fact) -> Job:
-    """The namespace that we make up for a job ends in the client. A sender's own is kept."""
+    """Return the fact's job, with `unknown` for the client in a namespace that we made up."""
     if not (fact._made_up_namespace and fact.client):
         return fact.job
     start, client, end = fact.job.namespace.rpartition(fact.client)

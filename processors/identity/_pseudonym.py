@@ -1,4 +1,4 @@
-"""Keyed pseudonyms that can be told from subjects."""
+"""Turns subjects into keyed pseudonyms."""
 
 import hmac
 
@@ -8,9 +8,10 @@ _PROOF_DIGITS = 8
 
 
 def pseudonym(subject: str, key: bytes) -> str:
-    """A pseudonym made with this key is its own pseudonym.
+    """Return the subject's keyed hash, or the subject itself if it is already such a hash.
 
-    It ends in a proof of that, so a subject that only looks like one is still replaced.
+    A pseudonym ends in a proof that this key made it, so a subject that only looks like one is
+    still replaced.
     """
     text = subject.encode()
     if subject.startswith(_PREFIX):

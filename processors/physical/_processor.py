@@ -1,4 +1,4 @@
-"""Keeps the names of what lies behind the virtual catalog from leaving."""
+"""Keeps the names of the physical tables behind the virtual catalog from leaving."""
 
 from collections.abc import Sequence
 
@@ -39,6 +39,7 @@ class PhysicalProcessor(Remover[PhysicalConfig]):
 
 
 def _virtual_part(fact: Fact, spellings: Sequence[Fact]) -> Fact | None:
+    """Remove a fact's physical datasets and all mention of them. `None` if nothing is left."""
     if fact.event_type == "NAMESPACE":
         return None
     if fact.event_type == "DATASET" and fact.datasets[fact.outputs[0]].physical:
@@ -50,7 +51,7 @@ def _virtual_part(fact: Fact, spellings: Sequence[Fact]) -> Fact | None:
     for dataset in fact.datasets:
         if dataset.symlinks:
             removed += _cut_symlinks(datasets)
-            removed += _other_names(fact)
+            removed += _symlinks_of_physical(fact)
             break
     if removed:
         for spelling in spellings:  # a job is named after a table as it was called at first
@@ -63,14 +64,20 @@ def _virtual_part(fact: Fact, spellings: Sequence[Fact]) -> Fact | None:
     return fact
 
 
-def _other_names(fact: Fact) -> list[DatasetId]:
-    """Spark lists a table by its path, links its name, and calls the job after that."""
+def _symlinks_of_physical(fact: Fact) -> list[DatasetId]:
+    """Return the other names of a fact's physical datasets.
+
+    Spark lists a table by its path, links its name, and calls the job after that name.
+    """
     physical = [dataset for dataset in fact.datasets if dataset.physical]
     return [(link.namespace, link.name) for dataset in physical for link in dataset.symlinks]
 
 
 def _cut_symlinks(datasets: list[Dataset | None]) -> list[DatasetId]:
-    """A symlink has no flag of its own, so it stays only if it leads to a dataset that stays."""
+    """Remove in place each symlink that leads to no remaining dataset. Returns their targets.
+
+    A symlink has no `physical` flag, so any other target may be a physical table.
+    """
     virtual = {dataset.id for dataset in datasets if dataset}
     cut: list[DatasetId] = []
     for index, dataset in enumerate(datasets):

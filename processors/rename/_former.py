@@ -29,7 +29,10 @@ class _Page(msgspec.Struct):
 
 
 class FormerNames:
-    """Bounded, oldest out first. It outlives a reload, and with storage a restart."""
+    """Maps new names to the old ones, for about 130,000 names; the oldest go first.
+
+    It outlives a reload, and with a store a restart.
+    """
 
     def __init__(self) -> None:
         self._pages: list[dict[Key, Name]] = [{} for _ in range(_PAGES)]
@@ -40,6 +43,7 @@ class FormerNames:
         return self._pages[_page_of(key)].get(key)
 
     def put(self, key: Key, former: Name) -> None:
+        """Remember that the name in `key` was made from `former`."""
         number = _page_of(key)
         page = self._pages[number]
         if page.pop(key, None) != former:
@@ -55,12 +59,14 @@ class FormerNames:
         self._pages = [_decode(data) if data else {} for data in stored]
 
     async def keep_saving(self, state: State) -> None:
+        """Save changed pages until cancelled, less often the more names there are."""
         while await self._changed.wait():
             self._changed.clear()
             await self.save(state)
             await asyncio.sleep(_SAVE_INTERVAL + self._size() / 20_000)
 
     async def save(self, state: State) -> None:
+        """Store the pages that have changed. If the disk is full, they stay marked for later."""
         numbers, self._unsaved = self._unsaved, set()
         with contextlib.suppress(Busy):
             try:

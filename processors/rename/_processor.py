@@ -75,19 +75,24 @@ class RenameProcessor(Renamer[RenameConfig]):
         return self._jobs if key[0] == "job" else self._datasets
 
     def _rename(self, key: Key) -> Name:
+        """Apply the rules to one name."""
         part, namespace, name = key
         new = self._rules(key).apply(namespace, name)
         # A source moves with its tables, but its name is an alias and not a table's.
         return (new[0], name) if part == "source" else new
 
     def _rename_and_remember(self, key: Key) -> Name:
+        """Apply the rules to one name, and remember the old one where it could be in doubt.
+
+        Raises `NameTooLong` if the new name is over the limit.
+        """
         if new := self._recent.get(key):
             return new
         new = self._rename(key)
         if max(map(len, new)) > self.context.limits.max_name_length and new != key[1:]:
             raise NameTooLong
         result = (key[0], *new)
-        if new != key[1:] or self._rules(key).sources_of(*new) or self._former.get(result):
+        if new != key[1:] or self._rules(key).possible_originals(*new) or self._former.get(result):
             self._former.put(result, key[1:])
         if len(self._recent) >= _MAX_CACHED:
             self._recent.clear()
@@ -98,19 +103,20 @@ class RenameProcessor(Renamer[RenameConfig]):
         return new
 
     def _original_names(self, key: Key) -> Sequence[Name]:
+        """Return the name that a renamed one was made from, or the possible ones if unknown."""
         # The state makes definitions of datasets that were only written, and the reverse.
         parts = {"defined": ("defined", "used"), "used": ("used", "defined")}.get(key[0], key[:1])
         for part in parts:
             if former := self._former.get((part, key[1], key[2])):
                 return [former]
-        guesses = self._rules(key).sources_of(*key[1:])
+        guesses = self._rules(key).possible_originals(*key[1:])
         if not guesses or self._rename(key) == key[1:]:
             guesses.append(key[1:])
         return guesses
 
 
 def _with_names(fact: Fact, rename: Rename) -> Fact:
-    """The fact with each of its names replaced; the fact itself if none changes."""
+    """Replace every dataset, job and parent name. Returns the same fact if none changes."""
     defined = fact.outputs[0] if fact.event_type == "DATASET" else None
     part = "source" if fact.event_type == "NAMESPACE" else "used"
     datasets = tuple(
@@ -127,6 +133,7 @@ def _with_names(fact: Fact, rename: Rename) -> Fact:
 
 
 def _dataset(dataset: Dataset, part: str, rename: Rename, origin: Origin | None) -> Dataset:
+    """Rename a dataset and its symlinks. `part` is the role that it has in its fact."""
     namespace, name = rename((part, dataset.namespace, dataset.name))
     links = dataset.symlinks
     if links and part != "source":

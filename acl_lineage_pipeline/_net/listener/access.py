@@ -1,4 +1,4 @@
-"""The port, and who may use it."""
+"""Opens a listener's port, and checks its clients' tokens."""
 
 import errno
 import hashlib
@@ -16,7 +16,7 @@ _TOKEN_TTL = 1.0
 
 
 def bind(config: ListenerConfig) -> tuple[socket.socket, str]:
-    """A listening socket and its host:port, or a `ConfigError` that says why there is none."""
+    """Open a listening socket, and return it with its host:port. Raises `ConfigError`."""
     try:
         found = socket.getaddrinfo(config.host, config.port, type=socket.SOCK_STREAM)
         family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
@@ -49,7 +49,7 @@ class Access:
                 logger.warning("%s has no `tls`: its token travels in the clear", config.endpoint)
 
     def allows(self, authorization: str) -> bool:
-        """Judge an Authorization header. Raises `KeyUnavailable` if the token cannot be read."""
+        """Return whether an Authorization header has the token. Raises `KeyUnavailable`."""
         if self._auth is None:
             return True
         scheme, _, token = authorization.strip().partition(" ")
@@ -57,6 +57,7 @@ class Access:
         return matches and scheme.lower() == "bearer"
 
     def _expected(self, auth: ListenerAuthConfig) -> bytes:
+        """Return the digest of the token, which is read again at most once a second."""
         if time.monotonic() >= self._expires:
             if auth.token_file:
                 source, token = auth.token_file, read_secret_file(auth.token_file)

@@ -14,7 +14,7 @@ _ENDPOINT = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_.-]*):([0-9]{1,5})")
 
 
 def host_and_port(_config: object, _attribute: object, endpoint: str) -> None:
-    """A validator, for a subclass that gives `endpoint` its own default."""
+    """Validate an `endpoint`. It is for a subclass that gives that setting its own default."""
     match = _ENDPOINT.fullmatch(endpoint)
     if not match or int(match[2]) > 65535:
         raise ValueError("expected host:port with no scheme, such as 127.0.0.1:4318 or [::1]:4318")
@@ -31,7 +31,7 @@ class ListenerTlsConfig:
     )
 
     def context(self) -> ssl.SSLContext:
-        """Read the files, or raise a `ConfigError` that names the bad one."""
+        """Read the files into a TLS context, or raise a `ConfigError` that names the bad one."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         try:

@@ -1,4 +1,4 @@
-"""Accepting connections and passing their requests to aiohttp routes."""
+"""Accepts connections, and passes their requests to aiohttp routes."""
 
 import asyncio
 import contextlib
@@ -115,6 +115,7 @@ class Listener:
             await asyncio.wait(self._connections)
 
     async def _accept(self, tls: Reloading[ssl.SSLContext] | None) -> None:
+        """Accept connections until cancelled, closing those over `max_connections` at once."""
         # asyncio's own server would hide a connection until its TLS handshake is over.
         loop = asyncio.get_running_loop()
         while True:
@@ -134,6 +135,7 @@ class Listener:
             await asyncio.sleep(0)  # a flood of connections must not starve the loop
 
     async def _serve(self, accepted: socket.socket, tls: ssl.SSLContext | None) -> None:
+        """Do one connection's TLS handshake, and hand it to aiohttp until it closes."""
         connection = Connection(self._server(), self.config, self._count_stall)
         try:
             await asyncio.get_running_loop().connect_accepted_socket(
@@ -152,6 +154,7 @@ class Listener:
         self._counters["connections_stalled"] += 1
 
     async def _guarded(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Check the token, run the handler, and have `explain` word any error."""
         connection = request.transport.get_protocol() if request.transport else None
         if not isinstance(connection, Connection):
             raise ConnectionResetError("the sender has gone")
@@ -175,6 +178,7 @@ class Listener:
             connection.answered()
 
     def _check_token(self, request: web.Request) -> None:
+        """Raise a 401 for a wrong token, or a 503 if our own cannot be read."""
         try:
             allowed = self._access.allows(request.headers.get("Authorization", ""))
         except KeyUnavailable as error:

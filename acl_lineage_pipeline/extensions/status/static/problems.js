@@ -35,7 +35,7 @@ export function problemList(status) {
     status.problems.map((problem) =>
       notice(
         "bad",
-        problem.id && [hasCard(problem) ? link(cardKey(problem.kind, problem.id), problem.id) : problem.id, ": "],
+        problem.id && [`The ${problem.kind.slice(0, -1)} `, hasCard(problem) ? link(cardKey(problem.kind, problem.id), problem.id) : problem.id, ": "],
         problem.text,
         problem.code === "dead_letters" && [" ", link("dead-letters", "Show them")],
       ),
