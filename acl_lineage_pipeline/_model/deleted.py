@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from ..facts import TABLE_EDGE, Dataset, Edge, Fact
 from . import frozen, lives, removals
 from .columns import with_paths
-from .lineage import deduplicate, with_inputs
-from .state import DatasetState, Input, Key, StoredLineage
+from .lineage import deduplicate, merge_inputs, with_inputs
+from .state import DatasetState, Key, StoredLineage
 from .transaction import Transaction
 
 _EDGE_FACETS = frozenset(("columnLineage", "lineage"))
@@ -81,12 +81,14 @@ def _clear(txn: Transaction, old: DatasetState, names: Collection[str], time_ns:
 def _without_edges(state: DatasetState, time_ns: int) -> DatasetState:
     """Remove other producers' column edges up to that time. Their runs still read the tables."""
 
+    renames = frozen.Bridge(state.frozen_sources, through=["renamed"])
+
     def is_cleared(lineage: StoredLineage) -> bool:
         return bool(lineage.origin) and max(lineage.since_ns, lineage.last_ns) <= time_ns
 
     def tables_only(write: StoredLineage) -> StoredLineage:
-        inputs = (Input(each.key, each.dataset, (), each.frozen_id) for each in write.inputs)
-        return with_inputs(write, inputs)
+        inputs = (*write.inputs, *renames.inputs(write.inputs))  # a former name's are its own
+        return with_inputs(write, merge_inputs(replace(each, edges=()) for each in inputs))
 
     writes = deduplicate(
         tables_only(write) if is_cleared(write) else write for write in state.writes

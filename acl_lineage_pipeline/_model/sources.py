@@ -61,8 +61,9 @@ class Sources:
         columns = with_paths(merged(state.columns, schema), paths, nested=nested)
         if columns != state.columns:
             self._txn.save(replace(state, columns=columns), added=())
-            if any(new != old for new, old in zip(columns, state.columns, strict=False)):
-                self._txn.touch(state.key)  # the edges of a copied struct reach new members
+            # Edges now reach a struct's new members, or a column that only an earlier life had.
+            if state.life.last_drop or columns[: len(state.columns)] != state.columns:
+                self._txn.touch(state.key)
                 self._txn.touch_readers(state.key)
 
     def describe(self, key: Key) -> tuple[Columns, RunMasks]:

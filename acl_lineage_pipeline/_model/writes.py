@@ -22,7 +22,7 @@ from .names import is_file
 from .renames import Renames, copy_in
 from .sources import Sources
 from .state import DatasetState, Ending, Input, Key, Life, PendingRename, StoredLineage, Version
-from .transaction import Transaction, ended_key, waiting_key
+from .transaction import Transaction, all_inputs, ended_key, waiting_key
 
 _MAX_TABLE_EDGES = 100_000
 _OVERWRITES = ("OVERWRITE", "TRUNCATE", "CREATE")
@@ -203,9 +203,10 @@ class Write:
             _pass_on_late_write(txn, old, state)
         elif fact.origin and any(edge.type != TABLE_EDGE for edge in edges):
             ingests.explain(txn, fact, state.key)
-        was_missed = old.complete.columns or any(field.fields for field in state.columns)
-        if state.columns != old.columns and was_missed:
-            txn.touch_readers(state.key)  # an edge may start at a new column, or reach a new member
+        # A reader's edge from a column that was missing, or from a struct's new member, now shows.
+        hid_edges = old.complete.columns or old.life.last_drop
+        if state.columns != old.columns and (hid_edges or any(f.fields for f in state.columns)):
+            txn.touch_readers(state.key)
 
     def _save(
         self, old: DatasetState, state: DatasetState, dataset: Dataset, write: StoredLineage
@@ -270,7 +271,7 @@ def _with_producers_tags(state: DatasetState, dataset: Dataset) -> DatasetState:
 def _pass_on_late_write(txn: Transaction, before: DatasetState, life: DatasetState) -> None:
     """Update the frozen copies that readers have of an ended life, which has gained a write."""
     key = (life.key[0].removeprefix("ended "), life.key[1], life.key[2])
-    began_ns = life.life.last_drop_ns
+    began_ns = life.life.began_ns if life.life.last_drop else 0
 
     def change(source: Input, known: FrozenSources) -> Sequence[Input]:
         copy = known.get(source.frozen_id) if source.key == key else None
@@ -278,9 +279,19 @@ def _pass_on_late_write(txn: Transaction, before: DatasetState, life: DatasetSta
             return [source]
         return [frozen.freeze(source, [life], copy.ending, known)]
 
+    def may_hold_it(reader: Key) -> bool:
+        states = filter(None, map(txn.dataset, (reader, ended_key(reader))))
+        writes = (write for state in states for write in state.writes if write.inputs)
+        return any(write.job is None or write.since_ns >= began_ns for write in writes)
+
     for reader in txn.readers(key) if life.writes != before.writes else ():
-        if reader.key != life.key and any(each.since_ns >= began_ns for each in reader.writes):
-            new = frozen.map_inputs(reader, change)
-            if new is not reader:
-                txn.save(new)
-                txn.touch(new.key)
+        if reader.key == life.key or not may_hold_it(reader.key):
+            continue
+        # Two lives with the same lineage have the same copy. What was filled before this life
+        # began has the copy of an earlier one.
+        known = reader.frozen_sources
+        older = {s.frozen_id for s in all_inputs(reader) if s.key != key and not may_hold_it(s.key)}
+        newer = replace(reader, frozen_sources={k: v for k, v in known.items() if k not in older})
+        if (new := frozen.map_inputs(newer, change)) is not newer:
+            txn.save(frozen.with_writes(new, new.writes, known | new.frozen_sources))
+            txn.touch(new.key)
