@@ -185,6 +185,7 @@ def as_fact(lineage: StoredLineage, target: Dataset, inputs: Sequence[Input] | N
         sql=lineage.sql,
         dialect=lineage.dialect,
         origin=_origin(*lineage.origin) if lineage.origin else None,
+        job_details=lineage.job_details,
     )
 
 

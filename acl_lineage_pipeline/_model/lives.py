@@ -29,6 +29,7 @@ from ..facts import Dataset, Fact
 from . import frozen, readers, withheld
 from .columns import Columns, members_below, parts_of
 from .compaction import compact_history, merge_redefinitions
+from .details import merged_details
 from .frozen import FrozenSources
 from .names import plain_name
 from .state import (
@@ -155,6 +156,7 @@ def _emptied(old: DatasetState, drop: Version) -> DatasetState:
         former=Former(old.former.names, latest(old.former.columns, Columns(old.columns).by_path)),
         named_by_node=old.named_by_node,
         shares_name=old.shares_name,
+        details=merged_details(old.details, None, drop.time_ns),
     )
 
 

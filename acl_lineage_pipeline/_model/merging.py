@@ -18,6 +18,7 @@ from . import frozen, lives
 from .columns import merged
 from .compaction import compact_history
 from .definitions import with_definition
+from .details import merged_details
 from .frozen import FrozenSources
 from .lineage import deduplicate, merge_inputs
 from .names import ALIAS, SPELLING, dataset_of, key_of, keys_under, known_keys
@@ -95,6 +96,7 @@ def _with_contents_of(txn: Transaction, kept: DatasetState, other: DatasetState)
         compact_history(txn, new),
         columns=kept.columns if keeps_columns else merged(kept.columns, other.columns),
         tags=kept.tags or other.tags,
+        details=merged_details(kept.details, other.details, drop_ns),
         writes_lost=kept.writes_lost or other.writes_lost,
     )
 

@@ -16,6 +16,7 @@ from ..facts import TABLE_EDGE, Dataset, DatasetId, Edge, Fact
 from . import frozen, readers
 from .columns import Columns, Parts, members_below, merged, parts_of, with_paths
 from .datasets import ROLE_TAG_PREFIX
+from .details import for_columns
 from .grants import grants_of, role_tags_of
 from .lineage import as_fact, with_current_names
 from .names import dataset_of
@@ -120,6 +121,7 @@ class Projection:
         paths = Columns(columns)
         tags = role_tags_of(grants_of(target.tags, paths))
         placed = [tag for tag in tags if not tag.field or tag.field in paths.by_path]
+        details = view.details(state, fact)
         return Wanted(
             id=state.shown_id,
             type=state.type,
@@ -130,6 +132,7 @@ class Projection:
             role_tags=frozenset(placed),
             tags=tuple(tag for tag in target.tags if not tag.key.startswith(ROLE_TAG_PREFIX)),
             symlinks=target.symlinks,
+            details=details and for_columns(details, paths),
             time_ns=fact.time_ns,
             orphans=len(tags) - len(placed),
         )
@@ -183,6 +186,7 @@ class Projection:
                 edges.update(dict.fromkeys(self._shown_edges(edge, source, target, bridged)))
         return ShownLineage(
             job=lineage.job and fact.job,
+            job_details=fact.job_details,
             origin=fact.origin,
             sources=tuple(sources),
             edges=tuple(edges),

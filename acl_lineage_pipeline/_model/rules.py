@@ -14,7 +14,7 @@ from functools import partial
 import attrs
 
 from ..facts import RENAME_EDGE, TABLE_EDGE, Edge, Fact, Job
-from . import definitions, ingests, lives, node_policy, repeats
+from . import definitions, details, ingests, lives, node_policy, repeats
 from .deleted import apply_deletions
 from .effect import Bounds, StateChange
 from .merging import merge_names
@@ -53,7 +53,7 @@ def apply(
     if fact.origin is None or not fact.is_run:
         _apply(txn, fact, now_ns, fingerprint)
         return txn.finish()
-    run = Run(txn, fact)
+    run = Run(txn, details.with_start_time(fact))
     if due := run.take():
         _apply(txn, due, now_ns)
     run.save()
@@ -95,6 +95,7 @@ def _apply(txn: Transaction, fact: Fact, now_ns: int, fingerprint: bytes = b"") 
         if fact.event_type == "RUN_COMPLETE" and fact.origin is None:
             node_policy.cover_datasets(txn, fact, keys, fact.inputs)
             ingests.note_read(txn, fact, keys)
+    details.remember(txn, fact, keys)
     renames.save()
 
 
@@ -142,6 +143,7 @@ def _apply_stated_renames(
         if old != new:
             copy = _copy_for_rename(txn, fact, edge, old)
             Write(txn, copy, (old, new), renames, now_ns).apply(is_rename=True)
+            details.remember(txn, copy, (old, new))
             definitions.drop(txn, fact, old, copy.datasets[0], now_ns, renamed_to=new)
     gone = {keys[edge.source] for edge in stated} - {keys[index] for index in fact.outputs}
     return fact.replace(
@@ -156,6 +158,8 @@ def _copy_for_rename(txn: Transaction, fact: Fact, rename: Edge, old: Key) -> Fa
     if state and state.life.last_drop_ns >= fact.time_ns:
         state = txn.dataset(ended_key(old))
     schema = target.schema or (state.columns if state else ())
+    known = state.details.parts if state and state.details else None
+    target = attrs.evolve(target, details=details.joined(known, target.details))
     tags = target.tags or (state.tags if state else ())
     target = attrs.evolve(target, schema=schema, tags=tags, lifecycle="CREATE", partial_schema=True)
     copy = partial(Edge, source=0, target=1, type="DIRECT", subtype="IDENTITY")

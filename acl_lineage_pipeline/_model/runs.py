@@ -56,7 +56,7 @@ class Run:
         if is_continued and run.applied_to and run.applied_to == self._lives():
             return self._as_completed_if_untyped(self._own_part())
         whole, has_grown = self._join()
-        if ends or (has_ended and (has_grown or whole.job != run.fact.job)):
+        if ends or (has_ended and (has_grown or _description(whole) != _description(run.fact))):
             self._run = replace(self._run, is_provisional=False)
         elif has_ended or not (self._is_provisional(run) or self._shows_before_its_end(run)):
             return None
@@ -201,3 +201,8 @@ def _find(txn: Records, event: Fact) -> tuple[Key, OpenRun | None]:
     if isinstance(own := txn.get(by_job), OpenRun):
         return by_job, own
     return by_job if first else by_id, None
+
+
+def _description(run: Fact) -> object:
+    """Return what a late event, such as a START after the COMPLETE, can add besides lineage."""
+    return run.job, run.job_details, run.run_details

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from . import frozen
 from .columns import merged
+from .details import merged_details
 from .effect import Effect, StateChange
 from .grants import with_kept_fields
 from .lineage import deduplicate, filter_edges
@@ -59,7 +60,7 @@ def _merged(
             state = replace(state, columns=merged(state.columns, older.columns))
         if not (is_whole and newer is snapshot and snapshot.complete.writes):
             state = _with_writes_of(state, older)
-    began_ns = newer.life.began_ns
+    began_ns, drop_ns = newer.life.began_ns, last_drop.time_ns if last_drop else 0
     if last_drop == older.life.last_drop:
         began_ns = min(began_ns, older.life.began_ns)
     state = replace(
@@ -67,6 +68,7 @@ def _merged(
         status=older.status if newer.status == "mentioned" else newer.status,
         life=replace(state.life, number=known.life.number, began_ns=began_ns, last_drop=last_drop),
         in_force=replace(state.in_force, revision=known.in_force.revision),
+        details=merged_details(known.details, snapshot.details, drop_ns),
         queue_position=known.queue_position,
         shares_name=known.shares_name or snapshot.shares_name,
     )

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
-from ..facts import Dataset, DatasetId, Fact, Field, Job, Symlink, Tag
+from ..facts import Dataset, DatasetDetails, DatasetId, Fact, Field, Job, JobDetails, Symlink, Tag
 
 Key = tuple[str, str, str]
 """A record's kind, namespace and name. A node's names are in lower case."""
@@ -109,6 +109,7 @@ class StoredLineage(_Value, frozen=True):
     """When another producer last ran it, which decides whether an overwrite ends it."""
     run_id: str = ""
     """The one run of another producer that stated it, whose later events may replace it."""
+    job_details: JobDetails | None = None
 
 
 class FrozenSource(_Value, frozen=True):
@@ -210,6 +211,14 @@ class Former(_Value, frozen=True):
     """The sources from which written edges were removed."""
 
 
+class StoredDetails(_Value, frozen=True):
+    """The latest description, owners, tests and counts of a dataset; see `details.py`."""
+
+    parts: DatasetDetails
+    stated_ns: dict[str, int] = {}
+    """When each of the parts was stated, by its name."""
+
+
 class AppliedPolicy(_Value, frozen=True):
     """What the node's policy has told of a dataset, besides its true grants."""
 
@@ -265,6 +274,7 @@ class DatasetState(_Value, frozen=True, tag=7, tag_field="record"):
     """Its latest position in the queue of evictable datasets."""
     policy: AppliedPolicy | None = None
     """`None` unless `grants` are those of the node's policy; see `node_policy.py`."""
+    details: StoredDetails | None = None
 
     @property
     def id(self) -> DatasetId:

@@ -14,9 +14,10 @@ import attrs
 from ..facts import RENAME_EDGE, Dataset, DatasetId, Edge, Fact, Origin
 from .columns import merged
 from .deleted import deleted_facets, without_facets
+from .details import joined
 from .transaction import RUN_ENDS
 
-_LATEST_STATED = ("parent", "root_parent", "approximate", "truncated", "job_details", "run_details")
+_LATEST_STATED = ("parent", "root_parent", "approximate", "truncated")
 _NO_GRAPH = {"datasets": (), "inputs": (), "outputs": (), "edges": ()}
 
 
@@ -49,9 +50,12 @@ def union(earlier: Fact, later: Fact, skip: Callable[[Dataset], bool] | None = N
     stated = {name: getattr(later, name) or getattr(earlier, name) for name in _LATEST_STATED}
     origin = {**_stated(earlier.origin, later.origin, Origin), "facets": (), "facets_dropped": 0}
     origin["untyped"] = bool(later.origin and later.origin.untyped) and not has_ended
-    return (earlier if has_ended else later).replace(
+    first, last = (later, earlier) if has_ended else (earlier, later)
+    return last.replace(
         **(_joined_graph(earlier, later, skip) if later.datasets else graph_of(earlier)),
         **stated,
+        job_details=joined(first.job_details, last.job_details),
+        run_details=joined(first.run_details, last.run_details),
         job=earlier.job if is_unnamed(later) else later.job,
         sql=later.sql or earlier.sql,
         dialect=later.dialect if later.sql else earlier.dialect,
@@ -106,12 +110,13 @@ def _joined_graph(
     inputs: dict[int, None] = {}
     outputs: dict[int, None] = {}
     edges: dict[Edge, None] = {}
+    is_late = later.time_ns < earlier.time_ns
     for fact in (earlier, later):
         written, moved = set(fact.outputs), dict[int, int]()
         for index, dataset in enumerate(fact.datasets):
             which = dataset.id, index in written
             if (at := positions.get(which)) is not None:
-                datasets[at] = _joined_dataset(datasets[at], dataset)
+                datasets[at] = _joined_dataset(datasets[at], dataset, is_late=is_late)
             elif fact is later and skip and skip(dataset):
                 continue
             else:
@@ -133,12 +138,14 @@ def _between(edge: Edge, source: int, target: int) -> Edge:
     return attrs.evolve(edge, source=source, target=target)
 
 
-def _joined_dataset(earlier: Dataset, later: Dataset) -> Dataset:
+def _joined_dataset(earlier: Dataset, later: Dataset, *, is_late: bool) -> Dataset:
     if earlier == later:
         return earlier
     values = _stated(earlier, later, Dataset)
+    first, last = (later, earlier) if is_late else (earlier, later)
     values |= {
         "physical": earlier.physical,
+        "details": joined(first.details, last.details),
         "schema": merged(earlier.schema, later.schema),
         "tags": tuple(dict.fromkeys((*earlier.tags, *later.tags))),
         "symlinks": tuple(dict.fromkeys((*earlier.symlinks, *later.symlinks))),

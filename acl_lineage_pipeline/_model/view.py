@@ -13,7 +13,7 @@ import attrs
 from msgspec.structs import replace
 
 from .._text import digest
-from ..facts import Dataset, Fact
+from ..facts import Dataset, DatasetDetails, Fact
 from . import frozen
 from .grants import tags_of
 from .lineage import as_fact, with_current_names
@@ -29,6 +29,7 @@ from .state import (
     StoredEdge,
     StoredLineage,
 )
+from .transaction import all_inputs
 from .wanted import Trust
 
 Recheck = Callable[[Fact], Fact | None]
@@ -65,6 +66,7 @@ class StateView:
             schema=state.columns if state.in_force.digest else (),
             tags=(*tags_of(state.grants or ()), *state.tags),
             symlinks=state.symlinks,
+            details=state.details.parts if state.details else None,
         )
         fact = as_fact(lineage, target, with_current_names(lineage.inputs, self.unfiltered))
         time_ns, node, seq = state.version
@@ -80,7 +82,11 @@ class StateView:
             return []
         facts = [self.definition(key)]
         bridge = frozen.Bridge(state.frozen_sources)
-        target = attrs.evolve(dataset_of(state), schema=state.columns)
+        target = attrs.evolve(
+            dataset_of(state),
+            schema=state.columns,
+            details=state.details.parts if state.details else None,
+        )
         for write in state.writes:
             inputs = (source for source in bridge.inputs(write.inputs) if not source.suspected)
             fact = as_fact(write, target, with_current_names(inputs, self.unfiltered))
@@ -105,6 +111,26 @@ class StateView:
             if checked and checked.target:
                 return checked
         return None
+
+    def details(self, state: DatasetState, described: Fact) -> DatasetDetails | None:
+        """Return a dataset's description and other details, less what the filters take out.
+
+        `described` is its `definition` or `as_written`. Its sources are added to that, since a
+        description goes if it names one that a filter removes.
+        """
+        if state.details is None or state.status == "dropped":
+            return None
+        sources = {each.key: each.dataset for each in all_inputs(state)}.values()
+        target = attrs.evolve(dataset_of(state), details=state.details.parts)
+        checked = self.recheck(
+            described.replace(
+                datasets=(target, *sources),
+                inputs=tuple(range(1, len(sources) + 1)),
+                outputs=(0,),
+                edges=(),
+            )
+        )
+        return checked.target.details if checked and checked.target else None
 
     def admits(self, dataset: Dataset) -> bool:
         """Tell whether today's filters let this name out."""
@@ -138,6 +164,7 @@ class StateView:
             replace(each, behind=tuple(b for b in each.behind if self._admits_source(b[0], target)))
             for each in state.withheld
         ]
+        details = self.details(state, fact)
         writes = self._filtered(state.writes, target, state, known)
         former = (attrs.evolve(target, namespace=at, name=name) for at, name in state.former.names)
         names = tuple(each.id for each in former if self.admits(each))
@@ -145,6 +172,7 @@ class StateView:
             state,
             columns=target.schema or state.columns,
             symlinks=target.symlinks,
+            details=state.details and details and replace(state.details, parts=details),
             former=replace(state.former, names=names, sources=()),
             grants=state.grants if keeps_roles or state.grants is None else (),
             withheld=tuple(withheld) if keeps_roles else (),
@@ -190,7 +218,15 @@ class StateView:
                         known[done] = FrozenSource(life.ending, inner)
                     inputs[at] = replace(source, frozen_id=frozen.intern(known[done], known))
             job = lineage.job and fact.job
-            kept.append(replace(lineage, inputs=tuple(inputs), job=job, sql=fact.sql))
+            kept.append(
+                replace(
+                    lineage,
+                    inputs=tuple(inputs),
+                    job=job,
+                    job_details=fact.job_details,
+                    sql=fact.sql,
+                )
+            )
         return tuple(kept)
 
 

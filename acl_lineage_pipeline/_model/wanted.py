@@ -19,7 +19,7 @@ from typing import Literal, NamedTuple
 
 import attrs
 
-from ..facts import Dataset, DatasetId, Field, Job, Origin, Symlink, Tag
+from ..facts import Dataset, DatasetDetails, DatasetId, Field, Job, JobDetails, Origin, Symlink, Tag
 from .columns import Columns, parts_of
 from .datasets import RoleTag
 
@@ -53,6 +53,7 @@ class ShownLineage:
 
     job: Job | None = None
     """`None` for a definition. One job may have several statements."""
+    job_details: JobDetails | None = None
     origin: Origin | None = None
     sources: tuple[DatasetId, ...] = ()
     """With or without column edges. None is dropped, and each is in `Work.sources`."""
@@ -83,6 +84,8 @@ class Wanted:
     tags: tuple[Tag, ...] = ()
     """Those that are not role tags."""
     symlinks: tuple[Symlink, ...] = ()
+    details: DatasetDetails | None = None
+    """Its latest description, owners, tests and counts. Paths are keys of `paths.by_path`."""
     definition: ShownLineage | None = None
     writes: tuple[ShownLineage, ...] = ()
     time_ns: int = 0
@@ -116,7 +119,7 @@ class Wanted:
 
     @property
     def dataset(self) -> Dataset:
-        """Its name, columns, symlinks and the tags that are not role tags."""
+        """Its name, columns, symlinks, details and the tags that are not role tags."""
         return Dataset(
             namespace=self.id[0],
             name=self.id[1],
@@ -125,6 +128,7 @@ class Wanted:
             schema=self.columns,
             tags=self.tags,
             symlinks=self.symlinks,
+            details=self.details,
         )
 
     @property
