@@ -15,15 +15,14 @@ R = TypeVar("R", bound=Record)
 
 
 def anonymous(fact: Fact) -> Fact:
-    """Without identity, other facets and other tags.
+    """Return a fact without its SQL, who ran it, kept facets, and tags other than role tags.
 
-    The model still needs `roles`, and the SQL that `without_sql_or_tags` takes out.
+    Its `roles` stay, since the model needs them.
     """
     origin = attrs.evolve(fact.origin, facets=(), facets_dropped=0) if fact.origin else None
     blank = dict.fromkeys(("client", "issuer", "subject", "node_group"), "")
     datasets = tuple(map(_with_role_tags_only, fact.datasets))
-    fact = fact if origin else without_sql(fact)
-    return fact.replace(**blank, datasets=datasets, origin=origin)
+    return without_sql(fact).replace(**blank, datasets=datasets, origin=origin)
 
 
 def without_sql(fact: Fact) -> Fact:

@@ -1,15 +1,14 @@
 """Defines the tables of a catalog file, and opens one for writing or reading."""
 
 import contextlib
-import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from .._storage.sqlite import FileKind, format_of, temporary, transaction
 from ..errors import ConfigError
 
 VERSION = 3
-_APPLICATION_ID = int.from_bytes(b"aclC")
 
 # A `subject` is a dataset's key in the model, as one string. Times are nanoseconds since 1970.
 _SCHEMA = """
@@ -138,6 +137,14 @@ CREATE TABLE writers (
 ) WITHOUT ROWID
 """
 
+CATALOG = FileKind(
+    name="catalog",
+    application_id=int.from_bytes(b"aclC"),
+    version=VERSION,
+    schema=f"{_SCHEMA};{SINCE_FORMAT_3}",
+    remedy="name another file, restore a backup, or delete it and run `acl-lineage reconcile`",
+)
+
 Upgrade = Callable[[sqlite3.Connection], None]
 """Converts an older catalog to this format, in place."""
 
@@ -149,82 +156,39 @@ class Damaged(Exception):
 def in_memory() -> sqlite3.Connection:
     """Create an empty catalog in memory."""
     database = sqlite3.connect(":memory:", isolation_level=None)
-    create(database)
+    CATALOG.make_tables(database)
     return database
 
 
 def open_for_writing(path: Path, timeout: float, upgrade: Upgrade) -> sqlite3.Connection:
-    """Open a catalog file, creating it if it is missing and upgrading it if it is older."""
+    """Open a catalog file, creating it if it is missing or empty, and upgrading an older one."""
     with _explained(path), contextlib.ExitStack() as on_error:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Never opened if it exists: closing it would release this process's locks on it.
-        with contextlib.suppress(FileExistsError):
-            os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        database = sqlite3.connect(
-            path, timeout=timeout, isolation_level=None, check_same_thread=False
-        )
+        if not (path.exists() and path.stat().st_size):
+            CATALOG.create(path)
+        database = CATALOG.open(path, timeout=timeout)
         on_error.callback(database.close)
         with transaction(database):
-            if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
-                create(database)
-            if _version(database, path) < VERSION:
+            if format_of(database) < VERSION:
                 upgrade(database)
-        database.execute("PRAGMA journal_mode = WAL")
-        database.execute("PRAGMA synchronous = FULL")
-        database.execute(f"PRAGMA journal_size_limit = {16 << 20}")
         on_error.pop_all()
     return database
 
 
 @contextlib.contextmanager
 def snapshot(path: Path, upgrade: Upgrade) -> Iterator[sqlite3.Connection]:
-    """Open the file read-only as it is now. An older format is upgraded in a copy in memory."""
+    """Open the file read-only as it is now. An older format is upgraded in a temporary copy."""
     if not path.is_file():
         raise ConfigError(f"{path}: no such catalog file")
-    address = f"{path.resolve().as_uri()}?mode=ro"
-    if not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists():
-        address += "&immutable=1"  # nobody writes it, and SQLite could not make its side files
-    with (
-        _explained(path),
-        contextlib.closing(sqlite3.connect(address, uri=True, isolation_level=None)) as database,
-    ):
+    with _explained(path), contextlib.closing(CATALOG.open(path, read_only=True)) as database:
         database.execute("BEGIN")
-        if _version(database, path) == VERSION:
+        if format_of(database) == VERSION:
             yield database
             return
-        with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as copy:
+        with contextlib.closing(temporary()) as copy:
             database.backup(copy)
             with transaction(copy):
                 upgrade(copy)
             yield copy
-
-
-@contextlib.contextmanager
-def transaction(database: sqlite3.Connection) -> Iterator[None]:
-    """Run the block in one write transaction, which an exception rolls back."""
-    database.execute("BEGIN IMMEDIATE")
-    with database:
-        yield
-
-
-def create(database: sqlite3.Connection) -> None:
-    """Make the tables of an empty catalog."""
-    for statement in f"{_SCHEMA};{SINCE_FORMAT_3}".split(";"):
-        database.execute(statement)
-    database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-    database.execute(f"PRAGMA user_version = {VERSION}")
-
-
-def _version(database: sqlite3.Connection, path: Path) -> int:
-    if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-        raise ConfigError(f"{path}: not a catalog file")
-    version: int = database.execute("PRAGMA user_version").fetchone()[0]
-    if not 1 <= version <= VERSION:
-        raise ConfigError(
-            f"{path}: the catalog has format version {version}, and this program reads"
-            f" {VERSION}; upgrade it, or name another file"
-        )
-    return version
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ from .._model.state import (
     Version,
 )
 from ..facts import Dataset, Field, Job
-from .database import create
+from .database import CATALOG
 from .journal import Snapshot
 from .records import subject_of
 from .store import CatalogStore
@@ -58,7 +58,7 @@ def upgrade(database: sqlite3.Connection) -> None:
     states = list(reader.states())
     for table in _TABLES:
         database.execute(f"DROP TABLE {table}")
-    create(database)
+    CATALOG.make_tables(database)
     with CatalogStore(database).batch() as batch:
         for state in states:
             batch.enter(Snapshot(state, False, now_ns))

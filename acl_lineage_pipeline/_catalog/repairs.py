@@ -3,18 +3,15 @@
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from msgspec.structs import replace
-
-from .._model import DatasetState, Key, Record
+from .._model import DatasetState, Key
 from .._model.names import key_of
-from .._model.queues import EVICTABLE
-from .._model.repairs import forget, put_snapshot
+from .._model.repairs import put_snapshot
 from .._model.snapshots import merge_snapshot
-from .._model.state import SOURCE, TABLE, KeyList, OpenRun, ParentRun, Withheld
+from .._model.state import SOURCE
 from .._model.transaction import sources_of
-from .._processing.pruning import pruned
+from .._processing.erasure import Erasure
 from .._sync import Difference
-from ..facts import Dataset, Fact
+from ..facts import Dataset, DatasetId, Fact
 from .changes import Line, difference
 from .journal import Entry, Journal, Snapshot
 from .records import StoredRecords, subject_of
@@ -74,20 +71,18 @@ def erase(batch: CatalogBatch, datasets: Iterable[Dataset]) -> None:
         for dataset in datasets
         for from_node in (True, dataset.type == "TABLE_FUNCTION")
     }
-    states = filter(None, map(batch.records.dataset, going))
-    names = {(key[1], key[2].casefold()) for key in going}
-    names |= {(state.key[1], state.name.casefold()) for state in states}
+    erasure = Erasure(key[1:] for key in going)
     for records in (batch.records, StoredRecords(batch.database, "base")):
-        records.update(forget(records, sorted(going)).records)
+        records.update(erasure.datasets(records, sorted(going)))
         records.flush()
-        records.update(dict(_other_mentions(records, going, names)))
+        records.update(erasure.mentions(records, [key for key, _ in records.scan()]))
         records.flush()
     assert batch.history
     journal = Journal(batch.database)
     for number, kept in [
         (number, kept)
         for number, entry in journal.entries()
-        if (kept := _without(entry, going, names)) is not entry
+        if (kept := _without(entry, going, erasure)) is not entry
     ]:
         for subject in journal.subjects_of(number):
             batch.history.recompute_changes(subject)
@@ -102,57 +97,27 @@ def erase(batch: CatalogBatch, datasets: Iterable[Dataset]) -> None:
     batch.changed = True
 
 
-def _other_mentions(
-    records: StoredRecords, going: set[Key], names: set[tuple[str, str]]
-) -> Iterator[tuple[Key, Record | None]]:
-    """Yield each record that still names an erased dataset, as it is without that name."""
-    for key, record in records.scan():
-        new: Record | None = record
-        if (
-            isinstance(record, KeyList)
-            and key[:2] == EVICTABLE
-            and not going.isdisjoint(record.keys)
-        ):
-            new = None
-        elif isinstance(record, OpenRun):
-            fact = _fact_without(record.fact, names)
-            new = replace(record, fact=fact) if fact else None
-        elif isinstance(record, ParentRun):
-            new = ParentRun(
-                tuple(read for read in record.reads if read.key not in going),
-                tuple(ingest for ingest in record.ingests if ingest[0] not in going),
-                tuple(target for target in record.explained if target not in going),
-            )
-        elif isinstance(record, DatasetState) and record.withheld:
-            new = replace(record, withheld=tuple(_less(e, going) for e in record.withheld))
-        if new != record:
-            yield key, new
+def erase_from_open_runs(batch: CatalogBatch, names: Iterable[DatasetId]) -> None:
+    """Take datasets out of the runs that may get more events, because a filter now excludes them.
+
+    The catalog joins a run's events itself, and would otherwise draw them when the run ends.
+    """
+    batch.records.flush()
+    runs = [key for key, _ in batch.records.scan("run")]
+    batch.records.update(Erasure(names).mentions(batch.records, runs))
 
 
-def _less(entry: Withheld, going: set[Key]) -> Withheld:
-    behind = (each for each in entry.behind if going.isdisjoint([each[0], (TABLE, *each[0][1:])]))
-    return replace(entry, behind=tuple(behind))
-
-
-def _without(entry: Entry, going: set[Key], names: set[tuple[str, str]]) -> Entry | None:
+def _without(entry: Entry, going: set[Key], erasure: Erasure) -> Entry | None:
     """Return a journal entry without the erased datasets, or `None` if it is only about them.
 
     An entry that names none of them is returned as the same object.
     """
     if isinstance(entry, Fact):
-        return _fact_without(entry, names)
+        return erasure.fact(entry)
     if entry.state.key in going:
         return None
     if going.isdisjoint(sources_of(entry.state)):
         return entry
     alone = {k: r for k, r in put_snapshot({}, entry.state).records.items() if r}
-    state = forget(alone, going).records.get(entry.state.key)
+    state = erasure.datasets(alone, going).get(entry.state.key)
     return entry._replace(state=state) if isinstance(state, DatasetState) else entry
-
-
-def _fact_without(fact: Fact, names: set[tuple[str, str]]) -> Fact | None:
-    kept = [None if (d.namespace, d.name.casefold()) in names else d for d in fact.datasets]
-    if all(kept):
-        return fact
-    about = fact.outputs or range(len(kept))
-    return pruned(fact, kept) if any(kept[index] for index in about) else None

@@ -4,7 +4,8 @@ import sqlite3
 from collections.abc import Iterable
 
 from .._model import Key
-from .database import in_memory, transaction
+from .._storage.sqlite import transaction
+from .database import in_memory
 from .journal import Entry, Journal
 from .records import StoredRecords
 from .store import CatalogStore

@@ -5,10 +5,10 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 
 from .._model import Bounds, Key, StateChange, keys_of
+from .._storage.sqlite import transaction
 from ..component import Delivery
 from ..facts import Fact
 from .anonymous import anonymous
-from .database import transaction
 from .history import History
 from .journal import Entry, apply_entry
 from .records import StoredRecords, subject_of
@@ -41,6 +41,8 @@ class CatalogStore:
         self._max_history = max_history
         self._retention_ns = None if retention_days is None else retention_days * DAY_NS
         self._keeps_history = keeps_history
+        self._records: StoredRecords | None = None  # kept for its cache while no one else writes
+        self._data_version: int | None = None
 
     def add(self, deliveries: Iterable[Delivery]) -> None:
         """Apply the facts in one transaction, so that all of them are stored or none."""
@@ -50,21 +52,33 @@ class CatalogStore:
 
     @contextlib.contextmanager
     def batch(self) -> Iterator["CatalogBatch"]:
-        """Open a batch of changes, which is written out at the end. The caller commits it."""
-        batch = CatalogBatch(
-            self._database, Bounds(max_evictable=self._max_history), self._keeps_history
-        )
+        """Open a batch of changes, which is written out at the end. The caller commits it.
+
+        If that commit fails, the caller must go on with a new `CatalogStore`.
+        """
+        database, (records, self._records) = self._database, (self._records, None)
+        (data_version,) = database.execute("PRAGMA data_version").fetchone()
+        if records is None or data_version != self._data_version:
+            records = StoredRecords(database)
+        bounds = Bounds(max_evictable=self._max_history)
+        batch = CatalogBatch(database, records, bounds, self._keeps_history)
         yield batch
         batch.finish(self._max_history, self._retention_ns)
+        self._records, self._data_version = records, data_version
 
 
 class CatalogBatch:
     """Collects the changes of one transaction to a catalog's state and history."""
 
-    def __init__(self, database: sqlite3.Connection, bounds: Bounds, keeps_history: bool) -> None:
+    def __init__(
+        self,
+        database: sqlite3.Connection,
+        records: StoredRecords,
+        bounds: Bounds,
+        keeps_history: bool,
+    ) -> None:
         self.database = database
-        is_a_file = bool(database.execute("PRAGMA database_list").fetchone()[2])
-        self.records = StoredRecords(database, is_a_file=is_a_file)
+        self.records = records
         self.history = History(database, bounds) if keeps_history else None
         self.changed = False
         self.bounds = bounds

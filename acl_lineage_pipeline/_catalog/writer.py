@@ -15,13 +15,14 @@ import msgspec
 
 from .._model import DatasetState, Key, StateView, Trust, keys_of
 from .._model.names import dataset_of
+from .._storage.sqlite import empty_log, transaction
 from .._sync import Difference, FactUpdate, Refresh, Update
 from ..component import Delivery, in_thread
 from ..errors import ConfigError, Retryable
 from ..facts import Dataset, Fact
 from . import repairs
 from .anonymous import without_sql_or_tags
-from .database import Damaged, in_memory, open_for_writing, snapshot, transaction
+from .database import Damaged, in_memory, open_for_writing, snapshot
 from .exposure.findings import ExposureReport
 from .exposure.watch import Watch, newly_found
 from .journal import Snapshot
@@ -60,6 +61,7 @@ class CatalogWriter:
         self._timeout = timeout
         self._watch = Watch(self.path, None if policy is None else Path(policy))
         self._database: sqlite3.Connection | None = None
+        self._store: CatalogStore | None = None
         self._inode: int | None = None
         """Of the file, from `open` to `close`."""
         self._lock = threading.Lock()
@@ -181,6 +183,8 @@ class CatalogWriter:
 
         def take(batch: CatalogBatch) -> None:
             if batch.take_once(update.entry_id, update.admitted):
+                if update.excluded:
+                    repairs.erase_from_open_runs(batch, update.excluded)
                 # The pipeline may know more of a run than this one event says.
                 batch.deliver(Delivery(update.effect.run or fact, earlier))
 
@@ -194,7 +198,7 @@ class CatalogWriter:
 
     def _open(self) -> None:
         self._database = open_for_writing(self.path, self._timeout, upgrade)
-        self._inode = self.path.stat().st_ino
+        self._store, self._inode = None, self.path.stat().st_ino
 
     def _write(self, change: Callable[[CatalogBatch], T], size: int) -> T:
         """Run `change` in one transaction, if the disk has room for `size` more bytes."""
@@ -204,12 +208,15 @@ class CatalogWriter:
             try:
                 database, gaps = self._current(), list(self._gaps)
                 self._check_room(database, size)
-                store = CatalogStore(database, self._max_history, self._retention_days)
+                # After a failure its cache may hold what was rolled back, so it is not kept.
+                store, self._store = self._store, None
+                store = store or CatalogStore(database, self._max_history, self._retention_days)
                 with transaction(database), store.batch() as batch:
                     assert batch.history
                     for gap in gaps:
                         batch.history.note_gap(*gap)
                     result = change(batch)
+                self._store = store
             except ConfigError as error:
                 raise Retryable(str(error)) from None
             except (sqlite3.OperationalError, OSError) as error:
@@ -233,21 +240,14 @@ class CatalogWriter:
 
     def _check_room(self, database: sqlite3.Connection, size: int) -> None:
         if shutil.disk_usage(self.path.parent).free < _TIGHT + size:
-            self._checkpoint(database)
+            empty_log(database)
             if shutil.disk_usage(self.path.parent).free < _LEFT_FREE + size:
                 raise Retryable(f"{self.path}: the disk is full")
 
     def _empty_log(self) -> None:
         with self._lock:
             if self._database:
-                self._checkpoint(self._database)
-
-    def _checkpoint(self, database: sqlite3.Connection) -> None:
-        database.execute("PRAGMA busy_timeout = 0")  # a reader must not hold up commits
-        try:
-            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        finally:
-            database.execute(f"PRAGMA busy_timeout = {int(self._timeout * 1000)}")
+                empty_log(self._database)
 
     def _close(self) -> None:
         with self._lock:

@@ -32,6 +32,7 @@ _COMMANDS = {
     "reconcile": ("reconcile", "Make each catalog match the kept state."),
     "forget": ("forget", "Take datasets out of the kept state, and out of the catalogs."),
     "backup": ("backup", "Copy the store and the embedded catalog."),
+    "restore": ("backup", "Put a backup in place of the store and the embedded catalog."),
     "dead-letters": ("dead_letters", "List, retry or discard what could not be delivered."),
     "lineage": ("catalog", "Show where a dataset or field comes from, or goes."),
     "access": ("catalog", "Show which roles see which fields."),

@@ -69,8 +69,9 @@ class Source:
         if self.catalog:
             with Catalog.open(self.catalog) as catalog:
                 return question.answer_from(catalog)
-        from .._catalog.database import in_memory, transaction
+        from .._catalog.database import in_memory
         from .._catalog.store import CatalogStore
+        from .._storage.sqlite import transaction
 
         is_about_the_past = getattr(question, "as_of", True) is not None
         with contextlib.closing(in_memory()) as database:

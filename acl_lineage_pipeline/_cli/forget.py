@@ -7,9 +7,13 @@ from typing import Any
 import click
 
 from .._config.model import Config
+from .._model import StateView
+from .._processing.erasure import Erasure
 from .._service.commands import Forget
 from .._service.forgetting import Selection
 from .._service.standalone import Standalone
+from .._storage import erasing, records
+from .._storage.read_only import ReadOnlyStore
 from .._text import printable
 from ..facts import DatasetId
 from . import common, kept
@@ -33,7 +37,7 @@ def forget(
     from_backends: bool,
     yes: bool,
 ) -> None:
-    """Take datasets out of the kept state, after showing what goes.
+    """Take datasets out of the state, the queues and the dead letters, after showing what goes.
 
     Given both --dataset and --namespace, a dataset must match both. A later fact brings a dataset
     back, so exclude it with `filter` first.
@@ -56,34 +60,49 @@ def forget(
 
 
 async def _show_what_goes(config: Config, selection: Selection, from_backends: bool) -> bool:
-    """True if anything does."""
+    """List what `forget` would remove, and return whether there is anything."""
     async with Standalone(config) as components:
         catalogs = kept.catalogs_of(components, config, None)
         states = {name: await kept.state_of(components, name) for name in config.service.pipelines}
-        count = 0
-        for name, state in states.items():
-            chosen = selection.in_state(*state).values()
-            count += _list(f"From the state of the pipeline {name}", (each.id for each in chosen))
+        count = await _show_stored(components.store, selection) if components.store else 0
         notes = []
         for name in catalogs if from_backends else ():
             exporter: Any = await components.exporter(name)
-            strays: set[DatasetId] = set()
+            others: set[DatasetId] = set()
             try:
                 for pipeline in kept.pipelines_to(config, name):
                     found = await selection.only_in(exporter, *states[pipeline])
-                    strays.update(dataset.id for dataset in found)
+                    others.update(dataset.id for dataset in found)
             except Exception as error:
                 raise kept.unreadable(exporter, error) from None
-            count += _list(f"From {name}, though the state no longer has them", strays)
+            count += _list(f"From {name}, though the state no longer has them", others)
             notes.append(f"They also go from {name}. {exporter.cannot_forget}".strip())
     if not from_backends:
         notes.append("The backends keep them; --from-backends removes them there too.")
-    elif others := [name for name in config.components["exporters"] if name not in catalogs]:
-        notes.append(f"Events that went through {', '.join(others)} cannot be taken back.")
-    notes.append("Dead letters and backups that name them stay.")
+    elif relays := [name for name in config.components["exporters"] if name not in catalogs]:
+        notes.append(f"Events that went through {', '.join(relays)} cannot be taken back.")
+    notes.append("Backups that were made before now still name them.")
     for note in notes if count else ():
         click.echo(printable(note))
     return bool(count)
+
+
+async def _show_stored(store: ReadOnlyStore, selection: Selection) -> int:
+    """List the selected datasets that the store names, and return how many there are."""
+    count, listed, erasure = 0, set[DatasetId](), Erasure((), selection.matches)
+    for name in store.read(records.pipeline_ids):
+        state = store.records(name)
+        chosen = await selection.in_state(StateView(state), state.dataset_keys())
+        names = {dataset.id for dataset in chosen.values()}
+        count += _list(f"From the state of the pipeline {name}", names)
+        listed |= names
+        erasure.mentions(state, (key for key in state.all_keys() if key[0] == "run"))
+    for table in erasing.TABLES:
+        after = 0
+        while rows := store.read(erasing.read_page, table, after):
+            after = rows[-1][0]
+            list(erasing.rewrites(erasure, rows))
+    return count + _list("From open runs, queued facts or dead letters", erasure.found - listed)
 
 
 def _list(heading: str, names: Iterable[DatasetId]) -> int:

@@ -59,3 +59,12 @@ def unreadable(exporter: Exporter[Any], error: Exception) -> ConfigError:
         return error
     reason = reason_for(failure_of(error, exporter), (), exporter)
     return ConfigError(f"cannot read the backend of {exporter.context.id}: {reason}")
+
+
+def left_as_newer(count: int) -> str:
+    """Say that some datasets are not mended because the state was restored, and what to do."""
+    return (
+        f"{count} stay as they are, since the state was restored and the catalog may be newer. "
+        "Have the node send them again with `resend`, or if nothing was delivered after the "
+        "backup, run `reconcile --overwrite`"
+    )

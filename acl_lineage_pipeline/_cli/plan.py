@@ -32,6 +32,7 @@ class _Outcome:
     compared: int = 0
     differences: set[Difference] = attrs.Factory(set)
     unknown: set[DatasetId] = attrs.Factory(set)
+    left: set[DatasetId] = attrs.Factory(set)
     queued: int = 0
 
 
@@ -139,6 +140,7 @@ async def _compare(
     for view, keys in states:
         outcome.compared += len(keys)
         outcome.differences.update(await exporter.differences(view, keys))
+        outcome.left.update(await exporter.left_as_newer(view, keys) if with_unknown else ())
         if with_unknown:
             unknown.append({dataset.id async for dataset in exporter.other_datasets(view, keys)})
     outcome.unknown = set.intersection(*unknown) if unknown else set()
@@ -154,6 +156,7 @@ def _as_json(outcome: _Outcome) -> dict[str, object]:
             | {"action": each.action, "what": each.what, "detail": each.detail}
             for each in sorted(outcome.differences)
         ],
+        "may_be_newer": [{"namespace": ns, "name": name} for ns, name in sorted(outcome.left)],
         "not_in_state": [{"namespace": ns, "name": name} for ns, name in sorted(outcome.unknown)],
     }
 
@@ -174,6 +177,8 @@ def _show(outcome: _Outcome) -> None:
         click.echo(f"\n  Plan: {changes}. Datasets that differ: {datasets}.")
     else:
         click.echo(f"  In step: {outcome.compared} datasets compared.")
+    if outcome.left:
+        click.echo(f"  Of those that differ, {kept.left_as_newer(len(outcome.left))}.")
     if outcome.queued:
         click.echo(f"  {outcome.queued} facts are still queued for it.")
     if outcome.unknown:

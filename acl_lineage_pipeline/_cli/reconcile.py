@@ -19,7 +19,12 @@ from .carriers import carrier_for
 @click.command()
 @common.config_options
 @kept.exporter_option
-def reconcile(files: Sequence[str], assignments: Sequence[str], exporter: str | None) -> None:
+@click.option(
+    "--overwrite", is_flag=True, help="After a restore, also write where a catalog may be newer."
+)
+def reconcile(
+    files: Sequence[str], assignments: Sequence[str], exporter: str | None, overwrite: bool
+) -> None:
     """Make each catalog match the kept state, touching only what we wrote.
 
     A running service does the work, behind its live facts; with none, this command does.
@@ -30,7 +35,7 @@ def reconcile(files: Sequence[str], assignments: Sequence[str], exporter: str | 
         raise ConfigError("the config has no catalog's exporter on its native route")
     with _progress_bars(names) as progress:
         reports = carrier_for(Reconcile, Address(files), assignments).run(
-            Reconcile(names), progress
+            Reconcile(names, overwrite), progress
         )
     for report in reports:
         click.echo(printable(f"{report.exporter}: {_in_words(report)}"))
@@ -41,10 +46,12 @@ def _in_words(report: Report) -> str:
     if report.error:
         return f"not finished: {report.error}"
     compared = f"{report.compared} datasets compared"
-    if not report.drift:
+    if not (report.drift or report.left):
         return f"in step, {compared}"
     failed = f"; {report.failed} failed, and the log says why" if report.failed else ""
-    return f"{compared}, {report.drift} differed, {report.sent} sent again{failed}"
+    left = f"; {kept.left_as_newer(report.left)}" if report.left else ""
+    differed = report.drift + report.left
+    return f"{compared}, {differed} differed, {report.sent} sent again{failed}{left}"
 
 
 @contextlib.contextmanager

@@ -18,6 +18,7 @@ from .._service.components import storage_spec
 from .._service.logs import ComponentLogger
 from .._service.service import Service
 from .._storage import database, tables
+from .._storage.schema import STORE
 from ..component import in_thread
 from ..errors import Busy, ConfigError
 from . import common, hangup
@@ -98,7 +99,9 @@ def _stranded_facts(config: Config, files: Sequence[str]) -> Iterator[str]:
         with (
             contextlib.suppress(ConfigError, sqlite3.Error),
             contextlib.closing(database.lock(store.directory)),
-            contextlib.closing(database.connect_read_only(store.directory)) as db,
+            contextlib.closing(
+                STORE.open(store.directory / database.FILE_NAME, read_only=True)
+            ) as db,
         ):
             if count := sum(tables.queue_lengths(db).values()):
                 yield (

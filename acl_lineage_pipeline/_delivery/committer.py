@@ -145,9 +145,11 @@ async def _write(store: Store | None, commit: Commit, writes: list[StateWrite]) 
         if commit.letters:
             store.recount_letters(db)
 
-    if commit.rows or commit.letters or any(each.changes for each in writes):
-        growth = commit.growth + sum(each.size for each in writes)
-        await store.write(write, growth=0 if commit.letters else growth)  # letters only move
+    changes_state = any(each.changes for each in writes)
+    if commit.rows or commit.letters or changes_state:
+        # Retried letters only move, so they need no more room.
+        growth = 0 if commit.letters else commit.growth + sum(each.size for each in writes)
+        await store.write(write, growth=growth, changes_state=changes_state)
 
 
 def _succeed(group: list[_Waiting], writes: list[StateWrite]) -> None:

@@ -257,6 +257,10 @@ class Lane:
                 self._flushes.remove(flush)
         return not flush.remaining
 
+    def entries_in_memory(self) -> list[Entry]:
+        """Return the unsettled entries, except those that a stored queue has left on disk."""
+        return list(self._sender.scheduler.entries.values())
+
     def retry_now(self) -> None:
         """Try a backend that was down at once, without waiting for the next retry."""
         self._sender.retry_now()
@@ -274,8 +278,7 @@ class Lane:
 
     def waiting_receivers(self) -> set[str | None]:
         """Return the receivers whose positions wait for facts in this lane's memory queue."""
-        entries = self._sender.scheduler.entries.values()
-        return {entry.ticket.receiver for entry in entries if entry.ticket}
+        return {entry.ticket.receiver for entry in self.entries_in_memory() if entry.ticket}
 
     async def close(self) -> None:
         """Stop sending. Facts that are left stay stored, or are counted as `lost_stopped`.
@@ -285,7 +288,7 @@ class Lane:
         self.closed = True
         self.queue.close()
         # A fact with a ticket comes again, since its receiver's position has not passed it.
-        lost = facts_in(each for each in self._sender.scheduler.entries.values() if not each.ticket)
+        lost = facts_in(each for each in self.entries_in_memory() if not each.ticket)
         if lost and not self.queue.durable:
             self._note_loss("lost_stopped", lost)
         await self._sender.close()

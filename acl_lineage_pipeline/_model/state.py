@@ -377,7 +377,24 @@ class PolicyRule(_Value, frozen=True, tag=20, tag_field="record"):
     """And by its latest definition."""
 
 
-Record = DatasetState | PolicyRule | KeyList | QueueEnds | NodeState | OpenRun | ParentRun
+class RestoredMark(_Value, frozen=True, tag=30, tag_field="record"):
+    """What is unconfirmed of a dataset that came from a backup; see `restored.py`."""
+
+    version: Version | None = None
+    """Of the definition that was restored. Its redelivery confirms nothing."""
+    is_confirmed: bool = False
+    """A later fact has said what the dataset's columns and grants are."""
+    life: tuple[int, int] = (0, 0)
+    """When it was last dropped and overwritten, as the backup had it."""
+    jobs: frozenset[int] = frozenset()
+    """Hashes of the jobs whose writes were restored, and that have not run since."""
+    restored_ns: int = 0
+    """Set only in the one mark of the whole state."""
+
+
+Record = (
+    RestoredMark | DatasetState | PolicyRule | KeyList | QueueEnds | NodeState | OpenRun | ParentRun
+)
 
 
 class Records(Protocol):

@@ -68,6 +68,12 @@ class Assembly:
         self._log = ComponentLogger("service")
         self._states = States(None, self._log)
 
+    @property
+    def states(self) -> dict[str, PipelineState]:
+        """Every state that is kept, by pipeline, with those of pipelines that have gone."""
+        running = {name: pipeline.state for name, pipeline in self.router.pipelines.items()}
+        return self._states.all_former(running) | running
+
     def _factory(self, limits: Limits) -> Factory:
         return Factory(
             host=self._host,

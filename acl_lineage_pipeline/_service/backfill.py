@@ -19,11 +19,12 @@ from .._delivery.counters import LOSSES
 from .._delivery.lane import Lane, Receipt
 from .._delivery.router import Router
 from .._delivery.steps import in_steps
-from .._model import Effect, Key, StateView
+from .._model import Effect, Key, StateView, restored
 from .._storage import tables
 from .._storage.codec import RefreshRequest
 from .._storage.state import Draft
 from .._storage.store import StoredValues
+from .._sync import CatalogExporter
 from .assembly import Assembly, Changeover
 from .tasks import Tasks
 
@@ -32,8 +33,9 @@ KeysByPipeline = dict[str, list[Key]]
 _CHUNK = 128
 _TRY_AGAIN_SECONDS = 60.0
 _RESEND_SECONDS = 30.0
-# The owners of two kinds of value in the store.
+# The owners of three kinds of value in the store.
 _BACKFILLED = "backends"  # by exporter, the backend that was last backfilled
+_RESTORED = "restored"  # the time of the last restore that the catalogs were told of
 _COPIED = "seeded"  # by pipeline, the `fill_from` that its state was copied from
 
 
@@ -76,8 +78,10 @@ class Backfill:
     counted only inside its `with` block.
     """
 
-    def __init__(self, router: Router, lane: Lane) -> None:
+    def __init__(self, router: Router, lane: Lane, *, is_new_backend: bool = False) -> None:
+        """Only a new backend gets definitions that were restored and are still unconfirmed."""
         self._router = router
+        self._is_new_backend = is_new_backend
         self._lane = lane
         self._receipt = Receipt()
 
@@ -135,8 +139,10 @@ class Backfill:
 
         def resolve(draft: Draft) -> list[AppliedFact]:
             view = filtered.view(draft.records)
-            if lane.takes_updates:
+            if lane.takes_updates:  # its exporter looks whether the catalog may be newer
                 return [item for key in keys if (item := refresh_of(view, [key]))]
+            if not self._is_new_backend:
+                view = filtered.view(restored.confirmed(draft.records))
             return [item for key in keys if (item := definition_of(view, key))]
 
         return Redelivery(
@@ -178,6 +184,8 @@ class Backfiller:
         for lane in change.new_backends:
             if not (first and self._was_backfilled(lane)):
                 self._start(lane, from_state=lane not in from_sources)
+        if first and (store := self._assembly.store) and store.restored_ns:
+            self._after_restore(store.restored_ns)
         for name in change.new_pipelines:
             source = config.service.pipelines[name].fill_from
             if source and self._stored(_COPIED, name) is None:
@@ -200,6 +208,18 @@ class Backfiller:
         if backfills:
             await asyncio.wait(backfills.values(), timeout=_RESEND_SECONDS)
         return outcomes | {name: self._outcomes.get(name, Outcome("removed")) for name in backfills}
+
+    def _after_restore(self, restored_ns: int) -> None:
+        """Tell the catalogs of the gap that a restore left, and ask the nodes to send again."""
+        done = str(restored_ns).encode()
+        if self._stored(_RESTORED, "") == done:
+            return
+        for lane in self._assembly.lanes.values():
+            if isinstance(lane.exporter, CatalogExporter):
+                lane.exporter.note_gap(None, restored_ns, "a backup was restored")
+        for receiver in self._assembly.instances["receivers"].values():
+            receiver.component.new_backend()
+        self._track(self._store(_RESTORED, "", done))
 
     def _only_fed_by(self, lane: Lane, receivers: set[str]) -> bool:
         feeding = self._assembly.router.feeding(lane)
@@ -257,7 +277,7 @@ class Backfiller:
             self._outcomes[lane.id] = Outcome("running")
         if has_work and not resend:
             await self._store(_BACKFILLED, lane.id, None)
-        with Backfill(self._assembly.router, lane) as backfill:
+        with Backfill(self._assembly.router, lane, is_new_backend=not resend) as backfill:
             for pipeline, keys in kept.items():
                 await backfill.add(pipeline, keys)
             if lane.queue.durable and not backfill.lost:

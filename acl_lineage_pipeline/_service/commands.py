@@ -5,15 +5,13 @@ a service that the command line starts for itself. `_cli/carriers.py` picks one.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Any, Generic, Protocol, TypeVar
 
 import attrs
 import msgspec
 
 from .._delivery.lane import Lane
-from .._delivery.pipeline import RunningPipeline
-from .._model import Key
 from ..errors import Busy
 from . import forgetting
 from .backfill import Outcome
@@ -47,6 +45,8 @@ class Reconcile(Command[list[Report]], frozen=True):
     """Make the catalogs of these exporters match the state."""
 
     exporters: list[str]
+    overwrite: bool = False
+    """Write a restored state even where a catalog may be newer."""
 
 
 class Forget(Command[forgetting.Forgotten], frozen=True):
@@ -77,9 +77,6 @@ class Operable(Protocol):
     @property
     def lanes(self) -> Mapping[str, Lane]: ...
 
-    @property
-    def pipelines(self) -> Mapping[str, RunningPipeline]: ...
-
     def status(self) -> dict[str, Any]: ...
 
     async def flush(self, timeout: float | None) -> bool: ...
@@ -87,10 +84,12 @@ class Operable(Protocol):
     async def resend_outcomes(self) -> dict[str, Outcome]: ...
 
     async def reconcile(
-        self, exporter: str | None, progress: Callable[[Report], None]
+        self, exporter: str | None, progress: Callable[[Report], None], *, overwrite: bool
     ) -> list[Report]: ...
 
-    async def forget(self, pipeline: str, keys: Sequence[Key]) -> tuple[Key, ...]: ...
+    async def forget(
+        self, selection: forgetting.Selection, *, from_backends: bool
+    ) -> forgetting.Forgotten: ...
 
     def requeue_dead_letters(self) -> list[asyncio.Task[None]]: ...
 
@@ -118,7 +117,8 @@ async def _reconcile(service: Operable, command: Reconcile, progress: Progress) 
         if (lane := service.lanes.get(name)) is None or not can_reconcile(lane):
             return Report(name, error="the running service has no such catalog; reload it first")
         try:
-            return (await unless_down(service.reconcile(name, tell), lane))[0]
+            work = service.reconcile(name, tell, overwrite=command.overwrite)
+            return (await unless_down(work, lane))[0]
         except Busy as error:
             return Report(name, error=str(error))
 
@@ -126,9 +126,7 @@ async def _reconcile(service: Operable, command: Reconcile, progress: Progress) 
 
 
 async def _forget(service: Operable, command: Forget, _progress: Progress) -> forgetting.Forgotten:
-    catalogs = list(filter(can_reconcile, service.lanes.values())) if command.from_backends else []
-    pipelines = list(service.pipelines.values())
-    return await forgetting.forget(command.selection, pipelines, catalogs, service.forget)
+    return await service.forget(command.selection, from_backends=command.from_backends)
 
 
 async def _retry_letters(

@@ -12,7 +12,7 @@ from .._delivery.pipeline import FilteredState
 from .._delivery.router import DISK_RETRY_SECONDS, Router
 from .._formats.decode.check import checked
 from .._incidents import timestamp
-from .._model import Effect, Key, StateView
+from .._model import Effect, Key, StateView, restored
 from .._storage import codec, letters, tables
 from .._storage.state import Draft
 from .._storage.store import Store
@@ -32,7 +32,7 @@ def summary(row: tuple[Any, ...], item: codec.Item | None) -> dict[str, Any]:
     if isinstance(item, Fact):
         event_type, name = item.event_type, item.target and item.target.id
     elif item:
-        event_type, name = "BACKFILL", item.keys[0][1:]
+        event_type, name = "BACKFILL", item.keys[0][1:] if item.keys else None
     return {
         "id": letter,
         "exporter": exporter,
@@ -114,7 +114,8 @@ def _second_try(
     if filtered.recheck(fact) is None:
         return [AppliedFact(fact, effect)]  # the lane drops it, and counts it as skipped
     letter = AppliedFact(fact, effect := effect or draft.apply(fact))
-    view, keys = StateView(draft.records), _model.keys_of(draft.records, fact)
+    records = draft.records if lane.takes_updates else restored.confirmed(draft.records)
+    view, keys = StateView(records), _model.keys_of(draft.records, fact)
     if fact.event_type in ("DATASET", "NAMESPACE"):
         touched = effect.touched if effect else ()
         is_source = fact.event_type == "NAMESPACE" and touched

@@ -1,26 +1,37 @@
-"""Chooses datasets, and takes them out of the state and the catalogs."""
+"""`forget`: choosing datasets, and erasing them from the catalogs, the states and the store.
+
+It all goes in steps, so facts keep flowing however many datasets go.
+"""
 
 import fnmatch
 import re
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import attrs
 
 from .._delivery.attempt import failure_of, reason_for
 from .._delivery.lane import Lane
-from .._delivery.pipeline import RunningPipeline
+from .._delivery.router import Router
+from .._delivery.steps import chunks, in_steps
 from .._model import Key, StateView
 from .._model.names import dataset_of
+from .._processing.erasure import Erasure
+from .._storage import erasing
+from .._storage.state import Draft, PipelineState
+from .._storage.store import Store
 from .._sync import CatalogExporter
 from ..errors import Busy
 from ..facts import Dataset, DatasetId
 from .patience import unless_down
 
+_DATASETS_PER_STEP = 256
+
 
 @attrs.frozen
 class Selection:
-    """Shell patterns, without regard to case. A namespace includes those below it."""
+    """Shell patterns for datasets, without regard to case. A namespace includes those below it."""
 
     datasets: list[str]
     namespaces: list[str]
@@ -29,22 +40,21 @@ class Selection:
         below = [f"{pattern.rstrip('/')}/*" for pattern in self.namespaces]
         return _any_of(self.datasets, name) and _any_of([*self.namespaces, *below], namespace)
 
-    def in_state(self, view: StateView, keys: Iterable[Key]) -> dict[Key, Dataset]:
-        """Each under its name in a backend, whatever the filters say."""
-        states = filter(None, map(view.unfiltered, keys))
+    async def in_state(self, view: StateView, keys: Iterable[Key]) -> dict[Key, Dataset]:
+        """Return the selected datasets of a state, filtered or not, as backends name them."""
+        states = filter(None, (view.unfiltered(key) for key in keys))
         return {
             state.key: attrs.evolve(dataset_of(state), name=state.shown_id[1])
-            for state in states
+            async for state in in_steps(states)
             if self.matches(*state.id)
         }
 
     async def only_in(
         self, exporter: CatalogExporter[Any], view: StateView, keys: list[Key]
     ) -> list[Dataset]:
-        """What we once wrote to a backend, and the state no longer has."""
-        return [
-            each async for each in exporter.other_datasets(view, keys) if self.matches(*each.id)
-        ]
+        """Return the selected datasets that we once wrote to a backend and the state now lacks."""
+        others = exporter.other_datasets(view, keys)
+        return [each async for each in others if self.matches(*each.id)]
 
 
 @attrs.frozen
@@ -57,43 +67,90 @@ class Forgotten:
 
 async def forget(
     selection: Selection,
-    pipelines: Sequence[RunningPipeline],
+    router: Router,
+    store: Store | None,
+    states: Mapping[str, PipelineState],
     catalogs: Sequence[Lane],
-    remove_from_state: Callable[[str, Sequence[Key]], Awaitable[object]],
 ) -> Forgotten:
-    """Remove the selected datasets from `catalogs`, then from each pipeline's state.
+    """Erase the selected datasets from `catalogs`, then from `states` and from all queues.
 
-    Raises `Busy` if a catalog fails. The state is then unchanged, so it can be tried again.
+    Raises `Busy` if a catalog or the disk fails. It is safe to call again.
     """
     for lane in catalogs:  # or a queued fact would bring its dataset back
         await unless_down(lane.flush(None), lane)
-    keys = {each.id: each.state.dataset_keys() for each in pipelines}
+    given_before = {lane: lane.counters.events - lane.fill for lane in catalogs}
     chosen = {
-        each.id: selection.in_state(each.filtered_state.view(), keys[each.id]) for each in pipelines
+        name: await selection.in_state(StateView(state), state.dataset_keys())
+        for name, state in states.items()
     }
-    removed = {}
+    # The catalogs go first: if one fails, the state still knows what there is to remove.
+    removed = {lane: await _remove(lane, router, selection, chosen) for lane in catalogs}
+    erasure = Erasure((key[1:] for keys in chosen.values() for key in keys), selection.matches)
+    for name, state in states.items():
+        for step, keys in ((erasure.datasets, chosen[name]), (erasure.mentions, state.all_keys())):
+            for chunk in chunks(keys, _DATASETS_PER_STEP):
+                await router.edit_state(name, partial(_edit, step, chunk))
+    await _erase_from_queues(erasure, router, store)
     for lane in catalogs:
-        exporter = lane.exporter
-        assert isinstance(exporter, CatalogExporter)
-        going: dict[DatasetId, Dataset] = {}
-        try:
-            for each in (pipeline for pipeline in pipelines if lane in pipeline.lanes):
-                others = await selection.only_in(
-                    exporter, each.filtered_state.view(), keys[each.id]
-                )
-                going |= {dataset.id: dataset for dataset in (*chosen[each.id].values(), *others)}
-            await exporter.forget(list(going.values()))
-        except Exception as error:
-            reason = reason_for(failure_of(error, lane.exporter), (), lane.exporter)
-            raise Busy(f"{lane.id}: {reason}; the kept state is unchanged") from None
-        removed[lane.id] = len(going)
-    for name, datasets in chosen.items():
-        await remove_from_state(name, list(datasets))
-    return Forgotten({name: len(each) for name, each in chosen.items()}, removed)
+        # A reconcile or a reader's fact may have written them again while the state had them.
+        if lane.counters.events > given_before[lane]:
+            await unless_down(lane.flush(None), lane)
+            await _remove(lane, router, selection, chosen)
+    return Forgotten(
+        {name: len(each) for name, each in chosen.items() if each or name in router.pipelines},
+        {lane.id: count for lane, count in removed.items()},
+    )
+
+
+def _edit(step: Any, keys: list[Key], draft: Draft) -> None:
+    draft.update(step(draft.records, keys))
+
+
+async def _remove(
+    lane: Lane, router: Router, selection: Selection, chosen: Mapping[str, dict[Key, Dataset]]
+) -> int:
+    """Remove the chosen datasets from a lane's catalog, and any others that are selected there.
+
+    Returns how many those are.
+    """
+    exporter = lane.exporter
+    assert isinstance(exporter, CatalogExporter)
+    going: dict[DatasetId, Dataset] = {}
+    try:
+        for pipeline in router.feeding(lane):
+            view, keys = pipeline.filtered_state.view(), pipeline.state.dataset_keys()
+            others = await selection.only_in(exporter, view, keys)
+            going |= {each.id: each for each in (*others, *chosen.get(pipeline.id, {}).values())}
+        await exporter.forget(list(going.values()))
+    except Exception as error:
+        reason = reason_for(failure_of(error, exporter), (), exporter)
+        raise Busy(f"{lane.id}: {reason}; run the command again") from None
+    return len(going)
+
+
+async def _erase_from_queues(erasure: Erasure, router: Router, store: Store | None) -> None:
+    """Erase datasets from the dead letters and from queued facts, on disk and in memory."""
+    for table in erasing.TABLES if store else ():
+        after = 0
+        while store and (
+            rows := await store.read(partial(erasing.read_page, table=table, after=after))
+        ):
+            after = rows[-1][0]
+            if changes := list(erasing.rewrites(erasure, rows)):
+                await store.write(partial(erasing.write, table=table, changes=changes))
+    if store:
+        await store.write(store.recount_letters)
+    for lane in {lane for pipeline in router.pipelines.values() for lane in pipeline.lanes}:
+        async for entry in in_steps(lane.entries_in_memory()):
+            entry.item, entry.effect = erasing.erased(erasure, entry.item, entry.effect)
+            definitions = ((name, erasure.fact(each)) for name, each in entry.definitions.items())
+            entry.definitions = {name: each for name, each in definitions if each}
 
 
 def _any_of(patterns: list[str], text: str) -> bool:
-    return not patterns or any(
-        text == pattern or re.match(fnmatch.translate(pattern), text, re.IGNORECASE)
-        for pattern in patterns
-    )
+    return not patterns or any(text == each or _compiled(each).match(text) for each in patterns)
+
+
+@lru_cache(maxsize=256)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(fnmatch.translate(pattern), re.IGNORECASE)

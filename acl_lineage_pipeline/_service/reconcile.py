@@ -1,4 +1,4 @@
-"""Comparing a backend with the kept state, and queueing the datasets that differ."""
+"""`reconcile`: comparing a catalog with the kept state, and backfilling what differs."""
 
 import asyncio
 import time
@@ -29,14 +29,17 @@ class Report:
     compared: int = 0
     drift: int = 0
     """Datasets that differed."""
+    left: int = 0
+    """Datasets that differed, and were left because the catalog may be newer than the state."""
     sent: int = 0
     failed: int = 0
-    """Repairs that were rejected or lost."""
+    """Refreshes that were rejected or lost."""
     error: str | None = None
     """Why it could not go on."""
 
 
 def can_reconcile(lane: Lane) -> bool:
+    """Return whether a lane's backend is a catalog that can be read and compared."""
     return isinstance(lane.exporter, CatalogExporter)
 
 
@@ -51,6 +54,7 @@ class Reconciler:
         self._errors: dict[str, str | None] = {}
 
     def status(self, lane: Lane) -> dict[str, Any]:
+        """Return the result of a lane's last reconcile, as the status shows it."""
         ended, drift = self._last.get(lane.id, (None, None))
         return {
             "drift": drift,
@@ -60,7 +64,7 @@ class Reconciler:
         }
 
     def follow(self, lanes: Sequence[Lane]) -> None:
-        """Keep a timer for just those of these lanes that ask for one."""
+        """Start and stop timers, so that just the lanes with a `reconcile_interval` have one."""
         wanted = {
             lane: interval
             for lane in filter(can_reconcile, lanes)
@@ -78,11 +82,20 @@ class Reconciler:
             await asyncio.sleep(interval)
             await self.reconcile(lane, lambda report: None)
 
-    async def reconcile(self, lane: Lane, progress: Callable[[Report], None]) -> Report:
-        """Return once the repairs have arrived. `progress` is called after each chunk."""
+    async def reconcile(
+        self, lane: Lane, progress: Callable[[Report], None], *, overwrite: bool = False
+    ) -> Report:
+        """Compare a lane's catalog with the state, and wait until what differed has arrived.
+
+        `progress` is called after each chunk of datasets. With `overwrite`, a restored state is
+        written even where the catalog may be newer.
+        """
         report, log = Report(lane.id), lane.exporter.context.logger
         with Backfill(self._router(), lane) as backfill:
             try:
+                for pipeline in self._router().feeding(lane) if overwrite else ():
+                    exporter, view = self._exporter_and_view(lane, pipeline.id)
+                    await exporter.trust_restored_state(view)
                 await self._compare_all(lane, backfill, report, progress)
                 await backfill.until_arrived()
             except Busy as error:
@@ -102,6 +115,7 @@ class Reconciler:
     async def _compare_all(
         self, lane: Lane, backfill: Backfill, report: Report, progress: Callable[[Report], None]
     ) -> None:
+        """Compare the datasets chunk by chunk, queue those that differ, and fill in `report`."""
         kept = kept_keys(self._router(), lane)
         report.datasets = sum(map(len, kept.values()))
         for pipeline, keys in kept.items():
@@ -114,23 +128,32 @@ class Reconciler:
                 await backfill.add(pipeline, differing)
                 report.compared += len(chunk)
                 report.drift += drift
+                exporter, view = self._exporter_and_view(lane, pipeline)
+                others = [key for key in chunk if key not in differing]
+                report.left += len(await exporter.left_as_newer(view, others))
                 report.sent = backfill.sent
                 progress(report)
 
     async def _compare(self, lane: Lane, pipeline: str, keys: list[Key]) -> tuple[list[Key], int]:
-        """The keys to send again, and how many datasets differ."""
+        """Return which of these datasets to send again, and how many datasets differ."""
         await lane.flush(None)  # live facts go first
-        filtered, exporter = self._router().filtered_state(lane, pipeline), lane.exporter
-        if filtered is None or lane.closed or not isinstance(exporter, CatalogExporter):
-            raise Busy("the exporter was removed")
-        if filtered.shares_source:
-            raise Busy("this instance sees only some of the facts: reconcile on the first tier")
-        view = filtered.view()
+        exporter, view = self._exporter_and_view(lane, pipeline)
         differing = {each.dataset for each in await exporter.differences(view, keys)}
         named = _by_name(view, keys)
         if differing <= named.keys():
             return [named[name] for name in differing], len(differing)
         return keys, len(differing)  # one of their sources, and any of them may be its reader
+
+    def _exporter_and_view(
+        self, lane: Lane, pipeline: str
+    ) -> tuple[CatalogExporter[Any], StateView]:
+        """Return a lane's exporter and a pipeline's state, or raise `Busy` if they are unfit."""
+        filtered, exporter = self._router().filtered_state(lane, pipeline), lane.exporter
+        if filtered is None or lane.closed or not isinstance(exporter, CatalogExporter):
+            raise Busy("the exporter was removed")
+        if filtered.shares_source:
+            raise Busy("this instance sees only some of the facts: reconcile on the first tier")
+        return exporter, filtered.view()
 
 
 def _by_name(view: StateView, keys: list[Key]) -> dict[tuple[str, str], Key]:

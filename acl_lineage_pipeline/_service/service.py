@@ -4,19 +4,17 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
 import attrs
 
-from .. import _model
 from .._config.model import Config
 from .._delivery.lane import Lane
 from .._delivery.pipeline import RunningPipeline
 from .._incidents import Incident, timestamp
 from .._storage import codec, letters, tables
-from .._storage.state import Draft
 from .._storage.store import Store
 from .._text import place_of
 from ..component import Exporter, Extension, in_thread
@@ -26,6 +24,7 @@ from . import commands, dead_letters, mailbox
 from .assembly import RECEIVER_STOP_SECONDS, Assembly, Changeover
 from .backfill import Backfiller, Outcome
 from .components import SHUTDOWN_SECONDS, Instance, end
+from .forgetting import Forgotten, Selection, forget
 from .intake import Intake
 from .logs import ComponentLogger
 from .problems import Problems
@@ -240,26 +239,26 @@ class Service:
         return await self._backfiller.resend()
 
     async def reconcile(
-        self, exporter: str | None = None, progress: Callable[[Report], None] = lambda report: None
+        self,
+        exporter: str | None = None,
+        progress: Callable[[Report], None] = lambda report: None,
+        *,
+        overwrite: bool = False,
     ) -> list[Report]:
         """Make one exporter's backend, or each catalog, match the state. Waits for the repairs."""
         lanes = [lane for lane in self.lanes.values() if exporter in (None, lane.id)]
-        work = [self._reconciler.reconcile(lane, progress) for lane in lanes if can_reconcile(lane)]
+        work = [
+            self._reconciler.reconcile(lane, progress, overwrite=overwrite)
+            for lane in lanes
+            if can_reconcile(lane)
+        ]
         return list(await asyncio.gather(*work))
 
-    async def forget(self, pipeline: str, keys: Sequence[_model.Key]) -> tuple[_model.Key, ...]:
-        """Take datasets out of a state. Returns those that were made from them, and so changed.
-
-        No backend is told. Raises `Busy` if that cannot be committed.
-        """
-        changed: list[_model.Key] = []
-
-        def edit(draft: Draft) -> None:
-            draft.update((change := _model.forget(draft.records, keys)).records)
-            changed[:] = change.effect.touched
-
-        await self._assembly.router.edit_state(pipeline, edit)
-        return tuple(changed)
+    async def forget(self, selection: Selection, *, from_backends: bool) -> Forgotten:
+        """Erase datasets from all that is kept, and with `from_backends` from the catalogs."""
+        assembly = self._assembly
+        catalogs = list(filter(can_reconcile, self.lanes.values())) if from_backends else []
+        return await forget(selection, assembly.router, self.store, assembly.states, catalogs)
 
     async def dead_letters(self, limit: int) -> list[dict[str, Any]]:
         if self._assembly.store is None:

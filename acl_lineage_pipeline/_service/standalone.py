@@ -54,8 +54,8 @@ class Standalone:
         return ReadOnlyStore(Path(spec.config.directory), limits, ComponentLogger("service"))
 
     def _state_of(self, spec: Spec) -> State | None:
-        """Processors may need what they remember to filter the state as the service does."""
-        if spec.kind == "processors" and storage_spec(self._config):
+        """Give processors and exporters what they remember, so that they act as in the service."""
+        if spec.kind in ("processors", "exporters") and storage_spec(self._config):
             return ReadOnlyState(lambda: self.store, owner_of(spec))
         return None
 

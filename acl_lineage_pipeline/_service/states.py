@@ -1,7 +1,7 @@
-"""Which state each pipeline has, across reloads and restarts."""
+"""Deciding which state each pipeline has, across reloads and restarts."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from .._config.model import Config
 from .._delivery.pipeline import RunningPipeline
@@ -23,7 +23,7 @@ class States:
     async def for_config(
         self, config: Config, running: Mapping[str, RunningPipeline]
     ) -> dict[str, PipelineState]:
-        """By pipeline. One that was only renamed keeps the state that it had."""
+        """Return the state of each of a config's pipelines. A renamed one keeps its state."""
         pipelines = config.service.pipelines
         gone = {_source_of(old): old for old in running.values() if old.id not in pipelines}
         found = {}
@@ -43,6 +43,7 @@ class States:
     def switch(
         self, old: Mapping[str, RunningPipeline], new: Mapping[str, RunningPipeline], limits: Limits
     ) -> None:
+        """Put the `new` pipelines' states in force, and keep those that queued facts still need."""
         self._limits = limits
         for name, pipeline in new.items():
             state = pipeline.state
@@ -54,12 +55,18 @@ class States:
             self._former.clear()
 
     def former(self, name: str) -> PipelineState | None:
-        """The state of a pipeline that has gone, for the facts that it left behind."""
+        """Return the state of a pipeline that has gone, for the facts that it left queued."""
         if name not in self._former and self._stored and name in self._stored.names:
             return self._stored.open(name, self._limits)
         return self._former.get(name)
 
+    def all_former(self, running: Container[str]) -> dict[str, PipelineState]:
+        """Return the states that are still kept of pipelines other than the `running` ones."""
+        names = (*self._former, *(self._stored.names if self._stored else ()))
+        return {n: state for n in names if n not in running and (state := self.former(n))}
+
 
 def _source_of(pipeline: RunningPipeline) -> tuple[frozenset[str], tuple[str, ...]]:
+    """Return a pipeline's receivers and processors, by which it is known after a rename."""
     processors = tuple(each.context.id for each in pipeline.chain.processors)
     return frozenset(pipeline.receivers), processors

@@ -9,6 +9,8 @@ C = TypeVar("C")
 
 
 class StorageExtension(Extension[C]):
+    """An extension that opens the store in which the service keeps queues and states."""
+
     store: Store | None = None
     """Set by `start`."""
     orphans: dict[str, int] | None = None

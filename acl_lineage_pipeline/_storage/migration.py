@@ -1,13 +1,12 @@
-"""From format 1 to format 2, in one transaction, so that a crash leaves one or the other.
+"""Bringing a store up to today's format.
 
 Format 1 kept raw definitions. They and the queued facts are replayed through the model in the order
 in which they were admitted. That gives the state, and each queued fact its effect. A dead letter
-gets its effect when it is retried.
+gets its effect when it is retried. The rows of format 2 are read as they are.
 """
 
 import heapq
 import logging
-import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 from sqlite3 import Connection
@@ -18,38 +17,27 @@ from msgspec.structs import replace
 from .. import _model
 from .._formats.decode.check import checked
 from .._model import Effect, Key, Record
-from ..errors import ConfigError, InvalidFact
+from ..errors import InvalidFact
 from ..facts import DatasetId, Fact
 from ..settings import Limits
 from . import codec, records, tables
-from .database import format_of
 from .record_rows import load, rows_for
-from .schema import FORMAT_VERSION, SINCE_FORMAT_2
+from .schema import SINCE_FORMAT_2, STORE
+from .sqlite import format_of
 
 _PAGE = 256
 _PAGE_BYTES = 4 << 20
 _RECORDS_HELD = 2048
-_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
 def upgrade(db: Connection, path: Path, limits: Limits, log: logging.Logger) -> None:
-    """Bring the file to today's format, if it has an older one."""
-    if format_of(db) == FORMAT_VERSION:
-        return
-    log.info("upgrading %s to format %d", path, FORMAT_VERSION)
-    try:
-        db.execute("BEGIN IMMEDIATE")
-        _to_format_2(db, limits, log)
-        db.execute("COMMIT")
-    except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode & 0xFF not in _NO_ROOM:
-            raise
-        raise ConfigError(
-            f"cannot upgrade {path} ({error}). It is unchanged; "
-            "the upgrade needs free space of about twice its size"
-        ) from None
-    finally:
-        db.rollback()
+    """Bring an open store to today's format, inside the caller's transaction."""
+    version = format_of(db)
+    if version < STORE.version:
+        log.info("upgrading %s to format %d", path, STORE.version)
+        if version == 1:
+            _to_format_2(db, limits, log)
+        db.execute(f"PRAGMA user_version = {STORE.version}")
 
 
 def _to_format_2(db: Connection, limits: Limits, log: logging.Logger) -> None:
@@ -74,11 +62,10 @@ def _to_format_2(db: Connection, limits: Limits, log: logging.Logger) -> None:
                 name,
             )
     db.execute("DROP TABLE definitions")
-    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
 class _Replay:
-    """One pipeline's facts on their way through the model. It holds only recent records."""
+    """Passes one pipeline's format-1 facts through the model, holding only recent records."""
 
     def __init__(self, db: Connection, number: int, name: str, limits: Limits) -> None:
         self.unusable = 0
@@ -95,6 +82,7 @@ class _Replay:
         return records.get(self._db, self._number, key)
 
     def run(self) -> None:
+        """Replay the definitions and queued facts, and write the state and the effects."""
         definitions = self._pages(
             "SELECT since, 0, CAST(body AS BLOB) FROM definitions"
             " WHERE pipeline = ? AND since > ? ORDER BY since LIMIT ?"
@@ -116,7 +104,10 @@ class _Replay:
         self._save()
 
     def _pages(self, query: str) -> Iterator[tuple[Any, ...]]:
-        """Rows that share a position, as definitions saved in one commit do, are not parted."""
+        """Yield a query's rows page by page, without parting rows that share a position.
+
+        Definitions that were saved in one commit share one.
+        """
         after, last = -1, query.replace("> ?", "= ?")
         while rows := tables.rows_up_to(
             _PAGE_BYTES, self._db.execute(query, (self._name, after, _PAGE))
@@ -126,6 +117,7 @@ class _Replay:
             yield from self._db.execute(last, (self._name, after, -1)).fetchall()
 
     def _apply(self, body: bytes) -> tuple[Fact | None, Effect | None]:
+        """Apply a stored fact, and return it with its effect, or two `None`s if it is unusable."""
         try:
             if (fact := codec.decode_fact(body)) is None:
                 raise InvalidFact(codec.DAMAGED)
@@ -150,7 +142,7 @@ class _Replay:
         self._unsaved.clear()
 
     def _definitions(self, fact: Fact, entry_id: int) -> bytes | None:
-        """Keep the definitions that held for a queued fact, and return their digests."""
+        """Store the definitions that were in force for a queued fact. Returns their digests."""
         own = fact.target.id if fact.target and not fact.is_run else None
         names = dict.fromkeys(each.id for each in fact.datasets if each.id != own)
         bodies = filter(None, (self._definition_at(name, entry_id) for name in names))
@@ -159,6 +151,7 @@ class _Replay:
         return b"".join(row[0] for row in rows) or None
 
     def _definition_at(self, name: DatasetId, entry_id: int) -> bytes | None:
+        """Return a dataset's stored definition that was in force when an entry was queued."""
         row = self._db.execute(
             "SELECT until, CAST(body AS BLOB) FROM definitions INDEXED BY definitions_by_name"
             " WHERE pipeline = ? AND namespace = ? AND name = ? AND since < ?"

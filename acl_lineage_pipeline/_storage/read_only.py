@@ -1,9 +1,8 @@
-"""Looking into a store without the means to change it, beside a running service or not."""
+"""Reading a store without the means to change it, whether a service is running or not."""
 
 import logging
 import sqlite3
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,36 +12,31 @@ import attrs
 from .._model import Key, Record
 from ..errors import ConfigError
 from ..settings import Limits
-from . import database, migration, records, tables
+from . import database, records, startup, tables
 from .record_cache import RecordCache
-from .schema import FORMAT_VERSION
 
 T = TypeVar("T")
 
 
 class ReadOnlyStore:
-    """A store as a command sees it. Every failure is a `ConfigError` that names the file.
-
-    One of an older format is read through an upgraded copy, in a temporary file.
-    """
+    """A store as a command sees it. Every failure is a `ConfigError` that names the file."""
 
     def __init__(self, directory: Path, limits: Limits, log: logging.Logger) -> None:
         self._path = directory / database.FILE_NAME
-        self._db = database.connect_read_only(directory)
-        if database.format_of(self._db) < FORMAT_VERSION:
-            with closing(self._db) as older:
-                self._db = sqlite3.connect("", isolation_level=None, check_same_thread=False)
-                self.read(older.backup)
-            self.read(migration.upgrade, self._path, limits, log)
+        try:
+            self._db = startup.open_for_reading(self._path, limits, log)
+        except sqlite3.Error as error:
+            raise ConfigError(f"cannot read {self._path}: {error}") from None
 
     def read(self, call: Callable[..., T], *arguments: Any) -> T:
+        """Return `call(connection, *arguments)`."""
         try:
             return call(self._db, *arguments)
         except sqlite3.Error as error:
             raise ConfigError(f"cannot read {self._path}: {error}") from None
 
     def records(self, pipeline: str) -> "ReadOnlyRecords":
-        """A pipeline's state; an empty one if the store has none under that name."""
+        """Return a pipeline's state, which is empty if the store has none under that name."""
         return ReadOnlyRecords(self, self.read(records.pipeline_ids).get(pipeline, 0))
 
     def close(self) -> None:
@@ -66,10 +60,13 @@ class ReadOnlyRecords:
     def dataset_keys(self) -> list[Key]:
         return self._store.read(records.dataset_keys, self._number)
 
+    def all_keys(self) -> Iterator[Key]:
+        return records.all_keys(self._store.read, self._number)
+
 
 @attrs.frozen
 class ReadOnlyState:
-    """A component's own values. What it puts is not kept."""
+    """A component's own stored values, for a command that only looks. `put` keeps nothing."""
 
     _store: Callable[[], ReadOnlyStore | None]
     _owner: str

@@ -1,10 +1,11 @@
 """The SQL statements on the pipelines' states, whose records are rows of `records`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from sqlite3 import Connection
 
 from .._model import DatasetState, Key, Record, is_dataset
 from .._model.state import FUNCTION, SOURCE, TABLE
+from .record_rows import is_page
 from .tables import insert
 
 _KEY = "pipeline = ? AND kind = ? AND namespace = ? AND name = ?"
@@ -44,6 +45,22 @@ def dataset_keys(db: Connection, pipeline: int) -> list[Key]:
     """Return the keys of a state's tables, functions and attached sources."""
     query = "SELECT kind, namespace, name FROM records WHERE pipeline = ? AND kind IN (?, ?, ?)"
     return db.execute(query, (pipeline, TABLE, FUNCTION, SOURCE)).fetchall()
+
+
+def all_keys(read: Callable[..., list[Key]], pipeline: int) -> Iterator[Key]:
+    """Yield the key of every record of a state, reading a page at a time with `read`."""
+    last: Key = ("", "", "")
+    while keys := read(_keys_after, pipeline, last):
+        yield from (key for key in keys if not is_page(key))
+        last = keys[-1]
+
+
+def _keys_after(db: Connection, pipeline: int, last: Key) -> list[Key]:
+    return db.execute(
+        "SELECT kind, namespace, name FROM records"
+        " WHERE pipeline = ? AND (kind, namespace, name) > (?, ?, ?) ORDER BY 1, 2, 3 LIMIT 1024",
+        (pipeline, *last),
+    ).fetchall()
 
 
 def count_defined(db: Connection, pipeline: int) -> int:

@@ -1,7 +1,10 @@
-"""The tables of `pipeline.db`, format 2. The format is SQLite's `user_version`."""
+"""The tables of `pipeline.db`, format 3.
 
-FORMAT_VERSION = 2
-APPLICATION_ID = int.from_bytes(b"aclq")
+Format 3 has the tables of format 2. Its queues may also hold refresh requests, and it has a
+witness (`witness.py`).
+"""
+
+from .sqlite import FileKind
 
 SINCE_FORMAT_2 = (
     # A pipeline's state. It has an id, so that renaming it moves no record.
@@ -25,11 +28,9 @@ SINCE_FORMAT_2 = (
 )
 
 # Queue ids rise in the order of admission.
-NEW_FILE = f"""
+_SCHEMA = f"""
 PRAGMA page_size = 16384;
 PRAGMA auto_vacuum = INCREMENTAL;
-PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE queue (
     id INTEGER PRIMARY KEY, exporter TEXT NOT NULL, pipeline TEXT NOT NULL,
     admitted REAL NOT NULL, body BLOB NOT NULL, effect BLOB, definitions BLOB);
@@ -42,5 +43,13 @@ CREATE INDEX dead_letters_by_exporter ON dead_letters (exporter);
 CREATE INDEX dead_letters_to_retry ON dead_letters (exporter) WHERE retry;
 CREATE TABLE state (
     owner TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL, PRIMARY KEY (owner, key));
-{";".join(SINCE_FORMAT_2)};
+{";".join(SINCE_FORMAT_2)}
 """
+
+STORE = FileKind(
+    name="store",
+    application_id=int.from_bytes(b"aclq"),
+    version=3,
+    schema=_SCHEMA,
+    remedy="put a backup in its place with `acl-lineage restore`, or move the directory aside",
+)

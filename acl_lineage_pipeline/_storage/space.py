@@ -14,6 +14,7 @@ import sqlite3
 import sys
 from pathlib import Path
 
+from . import sqlite
 from .database import FILE_NAME
 
 _LEFT_FREE = 8 << 20  # or a quarter of a small disk
@@ -26,7 +27,10 @@ _FULL = "the disk is full"
 
 
 class Space:
-    """The disk as one connection sees it. Close it after every connection to the file."""
+    """Tracks the store's size and the disk's free space for one connection.
+
+    Close it only after every connection to the file is closed.
+    """
 
     def __init__(self, db: sqlite3.Connection, directory: Path, max_size: int) -> None:
         self._db = db
@@ -43,12 +47,14 @@ class Space:
             os.close(self._file)
 
     def measure(self) -> None:
+        """Read the bytes in use, `size`, and the size of the file with its free pages."""
         self.size, self._file_size = self._db.execute(
             "SELECT (page_count - freelist_count) * page_size, page_count * page_size"
             " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
         ).fetchone()
 
     def before_transaction(self, growth: int) -> None:
+        """Work out how much room there is for a transaction that adds about `growth` bytes."""
         self._room -= _COMMIT_OVERHEAD
         if self._room < _TIGHT + _COST_OF_A_BYTE * growth:
             self.empty_log()
@@ -56,7 +62,7 @@ class Space:
         self._unclaimed = self._room - self._left_free
 
     def refusal(self, growth: int) -> str | None:
-        """Why this many more bytes cannot be taken."""
+        """Claim room for `growth` bytes of new facts, or return the reason why there is none."""
         if self.size >= self._max_size:
             return f"it has reached max_size ({self._max_size} bytes)"
         if _COST_OF_A_BYTE * growth > self._unclaimed:
@@ -65,6 +71,7 @@ class Space:
         return None
 
     def before_commit(self) -> None:
+        """Make sure of the disk blocks that the commit needs, or raise `OSError`."""
         before = self._file_size
         self.measure()
         grown = max(0, self._file_size - before)
@@ -78,7 +85,7 @@ class Space:
                 raise OSError(_FULL)
 
     def give_back(self) -> bool:
-        """Return some free pages to the file system. True if there are more."""
+        """Return some free pages to the file system, and return whether more are left."""
         self._room = 0
         self.empty_log()
         self.measure()
@@ -91,21 +98,23 @@ class Space:
         return bool(self.size < self._file_size)
 
     def empty_log(self) -> None:
-        log = self._directory / f"{FILE_NAME}-wal"
+        """Move the write-ahead log into the file. On a tight disk the log keeps its blocks."""
+        log = sqlite.log_of(self._directory / FILE_NAME)
         tight = shutil.disk_usage(self._directory).free < _TIGHT
         keeps_blocks = tight and log.exists() and log.stat().st_size <= _LOG_RESERVE
-        self._db.execute("PRAGMA busy_timeout = 0")  # a reader must not hold up commits
-        try:
-            self._db.execute(f"PRAGMA wal_checkpoint({'RESTART' if keeps_blocks else 'TRUNCATE'})")
-        finally:
-            self._db.execute("PRAGMA busy_timeout = 10000")
+        sqlite.empty_log(self._db, truncate=not keeps_blocks)
         if tight:  # SQLite locks no part of the log's file, and ignores zeros at its end
             with contextlib.suppress(OSError), open(log, "r+b", buffering=0) as file:
                 _allocate(file.fileno(), _LOG_RESERVE)
 
 
+def is_out_of_room(error: sqlite3.Error) -> bool:
+    """Return whether SQLite failed in a way that a full disk or quota would explain."""
+    return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
 def _allocate(descriptor: int, size: int) -> bool:
-    """Give a file blocks up to `size`, where the system can. False if there is no room."""
+    """Give a file blocks up to `size`, where the system can. Returns False if there is no room."""
     try:
         if sys.platform == "linux":
             os.posix_fallocate(descriptor, 0, size)

@@ -3,11 +3,23 @@
 import abc
 import logging
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from weakref import WeakValueDictionary
 
+from msgspec.structs import replace
+
 from .. import _model
-from .._model import DatasetState, Effect, Key, Record, Records, StateChange, StateView, Trust
+from .._model import (
+    DatasetState,
+    Effect,
+    Key,
+    Record,
+    Records,
+    StateChange,
+    StateView,
+    Trust,
+    restored,
+)
 from .._model.transaction import Transaction
 from .._text import place_of
 from ..errors import Busy
@@ -38,6 +50,8 @@ class PipelineState(abc.ABC):
         """How many facts have changed a dataset since the start."""
         self.has_foreign = False
         """Whether another producer's fact has come since the start."""
+        self.is_restored = False
+        """Whether it was ever restored from a backup, and so may have unconfirmed datasets."""
         self.trust = Trust.PARTIAL
         self.statements = _model.StatementCache()
         self.rebuilt: WeakValueDictionary[object, Fact] = WeakValueDictionary()
@@ -50,6 +64,10 @@ class PipelineState(abc.ABC):
     @abc.abstractmethod
     def dataset_keys(self) -> list[Key]:
         """Return the keys of all tables, functions and attached sources."""
+
+    @abc.abstractmethod
+    def all_keys(self) -> Iterator[Key]:
+        """Yield the key of every record. The state may change meanwhile."""
 
     @abc.abstractmethod
     def draft(self) -> "Draft":
@@ -100,11 +118,14 @@ class Draft:
             self.update(change.records, memory_of(fact))
             self.state.changes += change.effect.changed
             self.state.has_foreign |= fact.origin is not None
+        if self.state.is_restored and (marks := restored.confirm(self, fact, change.effect)):
+            self.update(marks)
+            return replace(change.effect, changed=True)
         return change.effect
 
     def definitions_for(self, fact: Fact) -> dict[DatasetId, Fact]:
         """Return the definitions in force for the datasets that a fact names, except its own."""
-        view, rebuilt = StateView(self.records), self.state.rebuilt
+        view, rebuilt = StateView(restored.confirmed(self.records)), self.state.rebuilt
         own = None if fact.is_run else fact.target
         found = {}
         for dataset, key in zip(fact.datasets, _model.keys_of(self.records, fact), strict=True):
@@ -135,6 +156,9 @@ class MemoryState(PipelineState):
 
     def dataset_keys(self) -> list[Key]:
         return list(filter(_model.is_dataset, self.records))
+
+    def all_keys(self) -> Iterator[Key]:
+        return iter(list(self.records))
 
     def draft(self) -> Draft:
         return _WriteThrough(self)

@@ -16,7 +16,8 @@ import attrs
 
 from ..errors import Busy
 from ..settings import Limits
-from . import database, letters, migration, tables
+from . import database, letters, startup, tables
+from .schema import STORE
 from .space import Space
 
 T = TypeVar("T")
@@ -30,22 +31,29 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 @attrs.define
 class _Job:
+    """A read or a write that waits for the store's thread, and then its result."""
+
     call: Callable[[sqlite3.Connection], Any]
     writes: bool
     growth: int
+    changes_state: bool
     future: "asyncio.Future[Any]"
     result: Any = None
     error: Busy | None = None
 
 
 class Store:
-    """`pipeline.db` while a service has it. Its methods are for the service's event loop."""
+    """`pipeline.db` while a service has it open. Call its methods on the service's event loop."""
 
     def __init__(
         self, directory: Path, max_size: int, fsync: bool, limits: Limits, log: logging.Logger
     ) -> None:
-        """Blocks while the file is checked, and brought up to today's format."""
+        """Lock the directory and open the store, or raise `ConfigError`.
+
+        It blocks while the file is checked and upgraded.
+        """
         self.directory = directory
+        self._path = path = directory / database.FILE_NAME
         self.last_error: str | None = None
         self._damage: str | None = None
         self._log = log
@@ -57,15 +65,15 @@ class Store:
             self._db = database.connect(directory, verify=True, fsync=fsync)
             opened.callback(self._db.close)
             try:
-                migration.upgrade(self._db, directory / database.FILE_NAME, limits, log)
+                self._witness = startup.make_ready(self._db, path, limits, log)
                 self.next_id = tables.next_id(self._db)
                 self.dead_letters = letters.counts(self._db)
                 letters.newest(self._db, None, 0)  # fails if the table is missing
                 self._space = Space(self._db, directory, max_size)
             except sqlite3.Error as error:
-                raise database.damaged(directory / database.FILE_NAME, str(error)) from None
+                raise STORE.damaged(path, str(error)) from None
             after_connections.callback(self._space.close)
-            self._reader = database.connect_read_only(directory)
+            self._reader = STORE.open(path, read_only=True)
             opened.callback(self._close_reader)
             self._opened = opened.pop_all()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
@@ -82,10 +90,16 @@ class Store:
 
     @property
     def size(self) -> int:
+        """The bytes that the store's data takes, without free pages."""
         return int(self._space.size)
 
+    @property
+    def restored_ns(self) -> int:
+        """When the store was last found to be a restored copy, or 0 if it never was."""
+        return self._witness.restored_ns
+
     def read_now(self, call: Callable[..., T], *arguments: Any) -> T:
-        """A short read of what is committed, on the caller's thread. Raises `Busy`."""
+        """Run a short read of what is committed, on the caller's thread. Raises `Busy`."""
         if self._closed:
             raise Busy("the storage is closed")
         try:
@@ -95,32 +109,45 @@ class Store:
             raise self._failure(self._cause(error)) from None
 
     def read(self, call: Callable[[sqlite3.Connection], T]) -> "asyncio.Future[T]":
-        """A read that may take long, after all that was asked before. Fails with `Busy`."""
-        return self._ask(call, writes=False, growth=0)
+        """Run a read on the store's thread, after all that was asked before. Fails with `Busy`."""
+        return self._ask(call, writes=False, growth=0, changes_state=False)
 
     def write(
-        self, call: Callable[[sqlite3.Connection], T], *, growth: int = 0
+        self,
+        call: Callable[[sqlite3.Connection], T],
+        *,
+        growth: int = 0,
+        changes_state: bool = False,
     ) -> "asyncio.Future[T]":
-        """A write, done once committed. Fails with `Busy`; at once if `growth` bytes do not fit."""
-        return self._ask(call, writes=True, growth=growth)
+        """Run `call` in a transaction on the store's thread. The future ends with the commit.
+
+        It fails with `Busy`, and without the call if `growth` more bytes do not fit.
+        `changes_state` says that it writes a pipeline's records, which the witness has to know.
+        """
+        return self._ask(call, writes=True, growth=growth, changes_state=changes_state)
 
     def _ask(
-        self, call: Callable[[sqlite3.Connection], T], *, writes: bool, growth: int
+        self,
+        call: Callable[[sqlite3.Connection], T],
+        *,
+        writes: bool,
+        growth: int,
+        changes_state: bool,
     ) -> "asyncio.Future[T]":
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         if self._closed:
             future.set_exception(Busy("the storage is closed"))
         else:
-            self._jobs.put(_Job(call, writes, growth, future))
+            self._jobs.put(_Job(call, writes, growth, changes_state, future))
         return future
 
     def remove(self, entry: int) -> None:
-        """Take a fact out of the queue. Soon, not now: a crash before then only repeats it."""
+        """Take a delivered fact out of the queue, soon. A crash before then only repeats it."""
         self._settled[entry] = None
         self._commit_outcomes_after(_OUTCOME_DELAY)
 
     def dead_letter(self, entry: int, outcome: str, reason: str) -> None:
-        """Move a queued fact to the dead letters."""
+        """Move a queued fact to the dead letters, with the next commit of outcomes."""
         self._settled[entry] = (outcome, reason)
         self._commit_outcomes_after(_OUTCOME_DELAY)
 
@@ -135,7 +162,10 @@ class Store:
             self._outcome_timer = None
 
     def _commit_outcomes(self, limit: int | None = None) -> "asyncio.Future[None]":
-        """Commit the oldest outcomes: a fact left on disk behind a later one would come last."""
+        """Commit the oldest `limit` outcomes, or all, and try again later if the disk refuses.
+
+        They go in order, since a fact left on disk behind a later one would be sent again last.
+        """
         self._cancel_outcome_timer()
         settled = dict(islice(self._settled.items(), limit))
 
@@ -144,7 +174,7 @@ class Store:
             if any(settled.values()):
                 self.recount_letters(db)
 
-        def conclude(future: "asyncio.Future[None]") -> None:
+        def committed(future: "asyncio.Future[None]") -> None:
             failed = future.exception() is not None
             for entry in () if failed else settled:
                 self._settled.pop(entry, None)
@@ -157,13 +187,15 @@ class Store:
                     self._commit_outcomes_after(0, 2 * len(settled))
 
         future = self.write(write)
-        future.add_done_callback(conclude)
+        future.add_done_callback(committed)
         return future
 
     def recount_letters(self, db: sqlite3.Connection) -> None:
+        """Update `dead_letters`. Call it on the store's thread."""
         self.dead_letters = letters.counts(db)
 
     async def notice_outside_changes(self) -> None:
+        """Count the dead letters again if another process has written to the file."""
         version = await self.read(lambda db: db.execute("PRAGMA data_version").fetchone()[0])
         if version != self._data_version:
             self._data_version = version
@@ -180,6 +212,7 @@ class Store:
             await asyncio.shield(self._commit_outcomes())
 
     async def close(self) -> None:
+        """Commit what is pending, close the file and unlock the directory."""
         if self._closed:
             return
         self._commit_outcomes()
@@ -189,6 +222,7 @@ class Store:
             await asyncio.sleep(0.002)
 
     def _serve(self) -> None:
+        """Run the store's thread: commit the waiting jobs in groups, and tidy up in between."""
         untidy = True
         tidied = time.monotonic()
         patience = _TIDY_SECONDS
@@ -204,7 +238,7 @@ class Store:
                     self._run(group)
                     untidy |= writes
                     with contextlib.suppress(RuntimeError):  # the loop has ended
-                        group[0].future.get_loop().call_soon_threadsafe(_conclude, group)
+                        group[0].future.get_loop().call_soon_threadsafe(_resolve_futures, group)
                 if jobs and jobs[-1] is None:
                     return
                 patience = _TIDY_SECONDS
@@ -214,6 +248,7 @@ class Store:
                     patience = 0.05 if untidy else _TIDY_SECONDS
 
     def _run(self, jobs: list[_Job]) -> None:
+        """Run jobs in one transaction, or if that fails one by one, and note each one's result."""
         try:
             self._commit(jobs)
         except Exception as error:
@@ -238,26 +273,32 @@ class Store:
             if not refusal:
                 job.result = job.call(db)
         if writes:
+            if changes_state := any(job.changes_state and not job.error for job in jobs):
+                self._witness.note_change(db)
             self._space.before_commit()
-            db.execute("COMMIT")  # last: nothing may report a failure once this has succeeded
+            db.execute("COMMIT")  # nothing may report a failure once this has succeeded
+            if changes_state:
+                self._witness.publish()
             if any(job.growth and not job.error for job in jobs):
                 self.last_error = None
 
     def _cause(self, error: Exception) -> str:
+        """Describe an error, and remember it if it shows that the file is damaged."""
         if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
             # The next start will refuse this file, so nothing more is acknowledged into it.
-            self._damage = str(database.damaged(self.directory / database.FILE_NAME, str(error)))
+            self._damage = str(STORE.damaged(self._path, str(error)))
             return self._damage
         return str(error)
 
     def _failure(self, cause: str) -> Busy:
+        """Make the error for a refused read or write, and log its cause if that is new."""
         if self.last_error != cause:
             self._log.error("the storage in %s refuses: %s", self.directory, cause)
         self.last_error = cause
         return Busy(f"the storage refuses: {cause}")
 
     def _tidy(self) -> bool:
-        """Give back what is no longer needed. True if there is more to do."""
+        """Delete what is no longer needed and shrink the file. Returns whether more is to do."""
         if self._damage:
             return False
         try:
@@ -268,7 +309,7 @@ class Store:
             return False
 
 
-def _conclude(jobs: list[_Job]) -> None:
+def _resolve_futures(jobs: list[_Job]) -> None:
     for job in jobs:
         if job.future.done():
             continue
@@ -280,7 +321,7 @@ def _conclude(jobs: list[_Job]) -> None:
 
 @attrs.frozen
 class StoredValues:
-    """One component's own values in the store."""
+    """One component's own values in the store: the `State` of its context."""
 
     _store: Store
     _owner: str

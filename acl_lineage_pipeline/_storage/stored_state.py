@@ -1,7 +1,7 @@
 """A pipeline's state in the store. Records are read on demand, and no live one is evicted."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import islice
 
@@ -31,6 +31,7 @@ class StoredState(PipelineState):
     ) -> None:
         super().__init__(limits, log)
         self.trust = Trust.WHOLE
+        self.is_restored = bool(store.restored_ns)
         self.number = number
         self.name = name
         self._store = store
@@ -61,6 +62,10 @@ class StoredState(PipelineState):
     def dataset_keys(self) -> list[Key]:
         keys = dict.fromkeys(self._store.read_now(records.dataset_keys, self.number))
         return list(keys | dict.fromkeys(filter(_model.is_dataset, self._unsaved)))
+
+    def all_keys(self) -> Iterator[Key]:
+        yield from list(self._unsaved)
+        yield from records.all_keys(self._store.read_now, self.number)
 
     def draft(self) -> Draft:
         self._cache.max_bytes = min(DEFAULT_CACHE_BYTES, self.limits.max_definitions_size)

@@ -1,6 +1,6 @@
-"""The statements on the queue, its definitions and components' own values.
+"""The SQL statements on the queues, their definitions and components' own values.
 
-Hot paths use one statement for many rows: each SQLite step has to win the GIL back.
+Hot paths use one statement for many rows, since each SQLite step has to win the GIL back.
 """
 
 import json
@@ -23,6 +23,8 @@ _QUEUED = "SELECT id, pipeline, admitted, effect, definitions, CAST(body AS BLOB
 
 
 class Queued(NamedTuple):
+    """A row of the `queue` table, as it is read back."""
+
     id: int
     pipeline: str
     admitted: float
@@ -41,7 +43,7 @@ def _length(value: object) -> int:
 
 
 def next_id(db: Connection) -> int:
-    """The first id of this run. It follows the clock, so that none comes again once removed."""
+    """Return the first queue id of this run. It follows the clock, so no id is used twice."""
     highest = db.execute("SELECT coalesce(max(id), 0) FROM queue").fetchone()[0]
     return max(int(highest) + 1, time.time_ns() // 1000)
 
@@ -51,7 +53,7 @@ def enqueue(db: Connection, rows: Sequence[QueueRow]) -> None:
 
 
 def insert(db: Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Run a statement whose `{}` stands for a list of rows."""
+    """Insert many rows with few statements. `{}` in `statement` stands for a list of rows."""
     for start in range(0, len(rows), _ROWS_PER_INSERT):
         some = rows[start : start + _ROWS_PER_INSERT]
         values = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
@@ -59,7 +61,7 @@ def insert(db: Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> N
 
 
 def queued(db: Connection, exporter: str) -> tuple[int, int, int]:
-    """The count, the bytes and the last id of an exporter's queue."""
+    """Return the count, the bytes and the last id of an exporter's queue."""
     bytes_ = "length(body) + coalesce(length(effect), 0) + coalesce(length(definitions), 0)"
     count, size, last = db.execute(
         f"SELECT count(*), sum({bytes_}), max(id) FROM queue WHERE exporter = ?", (exporter,)
@@ -68,10 +70,12 @@ def queued(db: Connection, exporter: str) -> tuple[int, int, int]:
 
 
 def queue_lengths(db: Connection) -> dict[str, int]:
+    """Return how many rows each exporter has queued."""
     return dict(db.execute("SELECT exporter, count(*) FROM queue GROUP BY exporter"))
 
 
 def oldest_queued(db: Connection, exporters: Iterable[str]) -> list[int]:
+    """Return the first id in each of these exporters' queues, leaving out empty ones."""
     query = "SELECT min(id) FROM queue WHERE exporter = ?"
     return [first for name in exporters if (first := db.execute(query, (name,)).fetchone()[0])]
 
@@ -79,6 +83,10 @@ def oldest_queued(db: Connection, exporters: Iterable[str]) -> list[int]:
 def page(
     db: Connection, exporter: str, after: int, last: int, count: int, size: int
 ) -> list[Queued]:
+    """Return an exporter's rows with ids above `after` and up to `last`, oldest first.
+
+    There are at most `count`, of about `size` bytes in all.
+    """
     cursor = db.execute(
         f"{_QUEUED} WHERE exporter = ? AND id > ? AND id <= ? ORDER BY id LIMIT ?",
         (exporter, after, last, count),
@@ -87,7 +95,7 @@ def page(
 
 
 def by_id(db: Connection, ids: Iterable[int], size: int) -> list[Queued]:
-    """These rows, in this order, until they come to `size` bytes. Missing ones are left out."""
+    """Return these rows in this order, up to about `size` bytes. Missing ones are left out."""
     cursor = db.execute(
         "SELECT q.id, pipeline, admitted, effect, definitions, CAST(body AS BLOB)"
         " FROM json_each(?) AS wanted CROSS JOIN queue AS q ON q.id = wanted.value",
@@ -109,7 +117,10 @@ def rows_up_to(size: int, cursor: Cursor) -> list[Any]:
 
 
 def settle(db: Connection, settled: Mapping[int, Settlement]) -> None:
-    """Remove facts from the queue, some into the dead letters. Safe to repeat."""
+    """Remove facts from the queue, and move those with a reason to the dead letters.
+
+    It is safe to repeat.
+    """
     removed = [entry for entry, letter in settled.items() if letter is None]
     db.execute(f"DELETE FROM queue WHERE id IN {LISTED}", (json.dumps(removed),))
     for entry, letter in settled.items() if len(removed) < len(settled) else ():
@@ -124,17 +135,19 @@ def settle(db: Connection, settled: Mapping[int, Settlement]) -> None:
 
 
 def keep_definitions(db: Connection, rows: Sequence[tuple[bytes, int, bytes]]) -> None:
-    """Each row is a digest, the last queue id that needs it, and the definition."""
+    """Store definitions for queued facts, as (digest, last queue id that needs it, body)."""
     upsert = "ON CONFLICT DO UPDATE SET needed_until = max(needed_until, excluded.needed_until)"
     insert(db, f"INSERT INTO queued_definitions VALUES {{}} {upsert}", rows)
 
 
 def definition(db: Connection, digest: bytes) -> bytes | None:
+    """Return the stored definition with this digest, or `None`."""
     row = db.execute("SELECT body FROM queued_definitions WHERE digest = ?", (digest,)).fetchone()
     return row[0] if row else None
 
 
 def forget_unneeded_definitions(db: Connection) -> None:
+    """Delete the stored definitions that no queued fact needs any more."""
     db.execute(
         "DELETE FROM queued_definitions"
         " WHERE needed_until < coalesce((SELECT min(id) FROM queue), needed_until + 1)"
@@ -142,12 +155,14 @@ def forget_unneeded_definitions(db: Connection) -> None:
 
 
 def get_state(db: Connection, owner: str, key: str) -> bytes | None:
+    """Return one of a component's own values, or `None`."""
     query = "SELECT value FROM state WHERE owner = ? AND key = ?"
     row = db.execute(query, (owner, key)).fetchone()
     return row[0] if row else None
 
 
 def put_state(db: Connection, owner: str, key: str, value: bytes | None) -> None:
+    """Store one of a component's own values. `None` deletes it."""
     if value is None:
         db.execute("DELETE FROM state WHERE owner = ? AND key = ?", (owner, key))
     else:

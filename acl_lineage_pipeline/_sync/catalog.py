@@ -2,13 +2,14 @@
 
 import abc
 from collections.abc import AsyncIterator, Iterable, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 from .._delivery.updates import Update
 from .._model import Key, StateView
 from ..component import Exporter
 from ..errors import DeliveryError
-from ..facts import Dataset
+from ..facts import Dataset, DatasetId
 from ..settings import ExporterConfig
 from .target import Difference
 
@@ -28,6 +29,11 @@ class CatalogExporter(Exporter[E], abc.ABC):
     def cannot_forget(self) -> str:
         """A sentence on what stays in the backend after `forget`, or an empty string."""
         return ""
+
+    @property
+    def file(self) -> Path | None:
+        """The catalog file that `backup` should copy, if the backend is one."""
+        return None
 
     @abc.abstractmethod
     async def export_updates(self, updates: Sequence[Update]) -> Sequence[DeliveryError | None]:
@@ -54,3 +60,13 @@ class CatalogExporter(Exporter[E], abc.ABC):
 
         With no `since_ns`, the gap begins at the last fact that the backend has.
         """
+
+    async def left_as_newer(self, view: StateView, keys: Sequence[Key]) -> set[DatasetId]:
+        """Return the datasets that differ from a restored state, and that `differences` omits.
+
+        The backend may be newer than the state there, so a refresh leaves them as they are.
+        """
+        return set()
+
+    async def trust_restored_state(self, view: StateView) -> None:
+        """From now on write all of a restored state, even where the backend may be newer."""

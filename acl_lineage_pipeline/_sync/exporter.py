@@ -1,6 +1,7 @@
 """The base of the exporters whose catalog is behind an HTTP API."""
 
 import abc
+import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
@@ -8,15 +9,16 @@ from typing import Any, TypeVar
 import attrs
 
 from .._delivery.steps import in_steps
-from .._delivery.updates import Update
-from .._model import Key, StateView
+from .._delivery.updates import Refresh, Update
+from .._model import Key, StateView, restored
 from .._model.names import dataset_of
 from ..errors import KeyRefused, Rejected
-from ..facts import Dataset
+from ..facts import Dataset, DatasetId
 from ..http import HttpExporter, HttpExporterConfig
 from ..settings import Duration, setting
 from .catalog import CatalogExporter
 from .loop import Loop, Outcomes
+from .restore_guard import RestoreGuard
 from .target import Difference, Target
 from .work import WorkBuilder
 
@@ -53,17 +55,42 @@ class SyncedExporter(HttpExporter[C], CatalogExporter[C]):
     def loop(self) -> Loop:
         return Loop(self.target(), self.context.counters, self.config.repeat_interval)
 
+    @cached_property
+    def _guard(self) -> RestoreGuard:
+        return RestoreGuard(self.backend, self.loop.target.owned, self.context.state)
+
     @property
     def cannot_forget(self) -> str:
         return self.loop.target.cannot_forget
 
     async def export_updates(self, updates: Sequence[Update]) -> Outcomes:
-        return await self.loop.deliver(updates)
+        return await self.loop.deliver([await self._guarded(update) for update in updates])
+
+    async def _guarded(self, update: Update) -> Update:
+        look_after = update.admitted if isinstance(update, Refresh) else 0.0
+        view = await self._guard.usable(update.view, look_after=look_after)
+        return update if view is update.view else attrs.evolve(update, view=view)
+
+    async def trust_restored_state(self, view: StateView) -> None:
+        await self._guard.trust(view)
+        self.loop.clear_caches()
+
+    async def left_as_newer(self, view: StateView, keys: Sequence[Key]) -> set[DatasetId]:
+        if await self._guard.usable(view) is view:
+            return set()
+        states = filter(None, map(view.unfiltered, keys))
+        marked = {s.key: s.shown_id for s in states if view.records.get(restored.key_for(s.key))}
+        differing = {each.dataset for each in await self._all_differences(view, list(marked))}
+        return differing.intersection(marked.values())
 
     def read_only(self) -> None:
         self.http.read_only()
 
     async def differences(self, view: StateView, keys: Sequence[Key]) -> list[Difference]:
+        view = await self._guard.usable(view, look_after=time.time())
+        return await self._all_differences(view, keys)
+
+    async def _all_differences(self, view: StateView, keys: Sequence[Key]) -> list[Difference]:
         found = set[Difference]()
         for start in range(0, len(keys), _DATASETS_PER_READ):
             found.update(await self._differences(view, keys[start : start + _DATASETS_PER_READ]))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import attrs
 
-from .._storage import database
+from .._storage import database, sqlite
 from .._storage.extension import StorageExtension
 from .._storage.store import Store
 from ..component import Check, Context, in_thread
@@ -83,4 +83,4 @@ class FileStorageExtension(StorageExtension[FileStorageConfig]):
 
 def _verified_format(directory: Path) -> int:
     with contextlib.closing(database.connect(directory, verify=True)) as db:
-        return database.format_of(db)
+        return sqlite.format_of(db)

@@ -74,6 +74,10 @@ class CatalogExporter(_sync.CatalogExporter[CatalogConfig]):
     def backend(self) -> str:
         return str(self.catalog.path)
 
+    @property
+    def file(self) -> Path:
+        return self.catalog.path
+
     async def start(self) -> None:
         if not self._is_read_only:
             await self.catalog.open()

@@ -22,13 +22,14 @@ from acl_lineage_pipeline._catalog import database, format1
 def upgrade(file):
     numbers = itertools.count()
     def trace(statement):
-        if next(numbers) == int(sys.argv[2]) or "journal_mode" in statement:
+        if next(numbers) == int(sys.argv[2]):
             os.kill(os.getpid(), signal.SIGKILL)
     file.execute("PRAGMA cache_size = 1")  # so that changed pages reach the disk before COMMIT
     file.set_trace_callback(trace)
     format1.upgrade(file)
 
 database.open_for_writing(pathlib.Path(sys.argv[1]), 5, upgrade)
+os.kill(os.getpid(), signal.SIGKILL)
 """
 
 

@@ -49,17 +49,19 @@ def test_files_are_private(rig):
         rig.submit(run(1))
     finally:
         os.umask(before)
-    modes = {p.name: stat.S_IMODE(p.stat().st_mode) for p in rig.directory.iterdir()}
+    modes = {
+        p.name.rstrip("0123456789"): stat.S_IMODE(p.stat().st_mode) for p in rig.directory.iterdir()
+    }
     assert modes == dict.fromkeys(
-        ["lock", "pipeline.db", "pipeline.db-wal", "pipeline.db-shm"], 0o600
+        ["lock", "changed-", "pipeline.db", "pipeline.db-wal", "pipeline.db-shm"], 0o600
     )
     assert stat.S_IMODE(rig.directory.stat().st_mode) == 0o700
 
 
 def test_a_newer_format_is_refused_and_left_alone(rig, path):
-    sql(rig.directory, "PRAGMA user_version = 3")
+    sql(rig.directory, "PRAGMA user_version = 4")
     before = path.read_bytes()
-    with pytest.raises(ConfigError, match=r"format version 3.*upgrade"):
+    with pytest.raises(ConfigError, match=r"format version 4.*upgrade"):
         rig.start(exporter(Backend(), stored=True))
     assert path.read_bytes() == before
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from acl_lineage_pipeline import ConfigError, Pipeline
-from acl_lineage_pipeline._storage import database, migration
+from acl_lineage_pipeline._storage import database, startup
 from acl_lineage_pipeline._storage.read_only import ReadOnlyStore
 from acl_lineage_pipeline.openlineage import render
 from acl_lineage_pipeline.records import decode
@@ -135,7 +135,7 @@ def test_a_kill_at_any_statement_of_the_upgrade_leaves_format_1_whole(rig, tmp_p
 
 KILLED_UPGRADES = """
 import logging, os, pathlib, sys
-from acl_lineage_pipeline._storage import database, migration
+from acl_lineage_pipeline._storage import database, startup
 from acl_lineage_pipeline.settings import Limits
 
 def upgrade_and_die_at(last):
@@ -143,7 +143,7 @@ def upgrade_and_die_at(last):
     db.execute("PRAGMA cache_size = 1")  # so that the unfinished work reaches the log
     left = iter(range(last, -1, -1))
     db.set_trace_callback(lambda sql: os._exit(0) if sql == "COMMIT" else next(left) or os._exit(9))
-    migration.upgrade(db, "pipeline.db", Limits(), logging.getLogger())
+    startup.make_ready(db, pathlib.Path(sys.argv[1], "pipeline.db"), Limits(), logging.getLogger())
 
 kills, statement = 0, 0
 while True:
@@ -163,7 +163,7 @@ def test_an_upgrade_that_finds_no_room_changes_nothing_and_says_so(rig):
     with contextlib.closing(database.connect(rig.directory)) as db:
         db.execute("PRAGMA max_page_count = 1")
         with pytest.raises(ConfigError, match=r"disk is full.*It is unchanged"):
-            migration.upgrade(db, rig.directory, Limits(), logging.getLogger())
+            startup.make_ready(db, rig.directory / "pipeline.db", Limits(), logging.getLogger())
     assert contents(rig.directory) == before
 
 

@@ -5,10 +5,10 @@ import sqlite3
 
 from msgspec.structs import replace
 
-from acl_lineage_pipeline._catalog.database import transaction
 from acl_lineage_pipeline._catalog.names import Names
 from acl_lineage_pipeline._catalog.records import StoredRecords
 from acl_lineage_pipeline._model.state import Grant as StoredGrant
+from acl_lineage_pipeline._storage.sqlite import transaction
 from acl_lineage_pipeline.catalog import Catalog
 from acl_lineage_pipeline.errors import ConfigError
 from tests.backends.adapter import Backend, Grant, Limit, Seen

@@ -1,0 +1,147 @@
+"""Taking every mention of some datasets out of what is kept, for `forget`."""
+
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from .. import _model
+from .._model import DatasetState, Key, Record, Records
+from .._model.state import Grant, OpenRun, StoredEdge, StoredLineage
+from .._model.transaction import all_inputs
+from ..facts import Dataset, DatasetId, Fact, Field, Job, Symlink, Tag
+from .mentions import without_details_that_name, without_mentions
+from .pruning import pruned
+
+T = TypeVar("T")
+
+_NAMING_NO_DATASET = (Field, Grant, StoredEdge, Tag)  # the bulk of a state, so it is not searched
+
+
+class Erasure:
+    """Removes datasets from facts and from the model's records.
+
+    It goes by the shape of a record and not by its type, so that a new kind of record is covered
+    too: whatever holds a key of an erased dataset is taken out of the tuple or dict that it is in.
+    """
+
+    def __init__(
+        self, names: Iterable[DatasetId], matches: Callable[[str, str], bool] | None = None
+    ) -> None:
+        """Erase these `names`, in any case, and in facts also each dataset that `matches`."""
+        self._names = {(namespace, name.casefold()) for namespace, name in names}
+        self._matches = matches
+        self.found: set[DatasetId] = set()
+        """The datasets that were taken out of facts so far."""
+
+    def covers(self, key: Key) -> bool:
+        """Return whether a record's key names an erased dataset, as those of its indexes do."""
+        return (key[1], key[2].casefold()) in self._names
+
+    def fact(self, fact: Fact) -> Fact | None:
+        """Return the fact without the erased datasets, or `None` if it is only about them.
+
+        A fact that names none of them is returned as the same object.
+        """
+        kept = [None if self._is_erased(dataset) else dataset for dataset in fact.datasets]
+        if all(kept):
+            return fact
+        gone = [old.id for old, new in zip(fact.datasets, kept, strict=True) if not new]
+        self.found.update(gone)
+        if not any(kept[index] for index in fact.outputs or range(len(kept))):
+            return None
+        return without_details_that_name(without_mentions(pruned(fact, kept), gone), gone)
+
+    def datasets(self, records: Records, keys: Iterable[Key]) -> dict[Key, Record | None]:
+        """Return the changes that delete these datasets and cut them from their readers."""
+        changes = _model.forget(records, keys).records
+        for key, reader in changes.items():
+            before = records.get(key)
+            if isinstance(reader, DatasetState) and isinstance(before, DatasetState):
+                gone = {each.dataset.id for each in all_inputs(before) if self.covers(each.key)}
+                changes[key] = _without_texts_naming(reader, gone) if gone else reader
+        return changes
+
+    def mentions(self, records: Records, keys: Iterable[Key]) -> dict[Key, Record | None]:
+        """Return the changes that take the last mentions out of the records with these keys.
+
+        Call it after `datasets`, for all keys of the state.
+        """
+        changes: dict[Key, Record | None] = {}
+        for key in keys:
+            old = records.get(key)
+            is_void = self.covers(key) or (isinstance(old, OpenRun) and not self.fact(old.fact))
+            if (new := None if is_void else self.without(old)) is not old:
+                changes[key] = new
+        return changes
+
+    def without(self, value: T) -> T:
+        """Return a record or an effect without the erased datasets; the same object if it has none.
+
+        A struct's field that is itself the name of one becomes `None`.
+        """
+        result: Any = value
+        if isinstance(value, Fact):
+            result = self.fact(value)
+        elif isinstance(value, msgspec.Struct):
+            fields = {name: getattr(value, name) for name in value.__struct_fields__}
+            new = {k: None if self._names_one(v) else self.without(v) for k, v in fields.items()}
+            if any(new[name] is not old for name, old in fields.items()):
+                result = replace(value, **new)
+        elif isinstance(value, Mapping):
+            items = self._remaining(pairs := tuple(value.items()))
+            result = value if items is pairs else dict(items)
+        elif type(value) is tuple and result and not isinstance(result[0], _NAMING_NO_DATASET):
+            result = self._remaining(result)
+        return result  # type: ignore[no-any-return]
+
+    def _remaining(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        kept = tuple(self.without(each) for each in values if not self._is_about_one(each))
+        is_same = len(kept) == len(values) and all(map(operator.is_, kept, values))
+        return values if is_same else kept
+
+    def _is_about_one(self, value: object) -> bool:
+        """Return whether a value is an erased name, or a pair or struct with one as a member."""
+        if isinstance(value, Fact):
+            return self.fact(value) is None
+        members = msgspec.structs.astuple(value) if isinstance(value, msgspec.Struct) else value
+        return self._names_one(value) or (
+            isinstance(members, tuple) and any(map(self._names_one, members))
+        )
+
+    def _names_one(self, value: object) -> bool:
+        """Return whether a value is the key, the id or the `Dataset` of an erased dataset."""
+        if isinstance(value, Dataset | Symlink):
+            return self._is_erased(value)
+        if type(value) is not tuple or len(value) not in (2, 3):
+            return False
+        namespace, name = value[-2:]
+        return type(namespace) is type(name) is str and (namespace, name.casefold()) in self._names
+
+    def _is_erased(self, dataset: Dataset | Symlink) -> bool:
+        return (dataset.namespace, dataset.name.casefold()) in self._names or bool(
+            self._matches and self._matches(dataset.namespace, dataset.name)
+        )
+
+
+def _without_texts_naming(reader: DatasetState, gone: set[DatasetId]) -> DatasetState:
+    """Take the names of a reader's erased sources out of its statements' SQL and jobs."""
+    words = {name.rstrip("/").rpartition("/")[2].rpartition(".")[2].casefold() for _, name in gone}
+
+    def cleaned(lineage: StoredLineage) -> StoredLineage:
+        if any(word.strip('"') in lineage.sql.casefold() for word in words):
+            lineage = replace(lineage, sql="", dialect="")
+        labelled = Fact(event_type="JOB", time_ns=0, job=lineage.job or Job())
+        return replace(lineage, job=lineage.job and without_mentions(labelled, gone).job)
+
+    return replace(
+        reader,
+        definition=reader.definition and cleaned(reader.definition),
+        writes=tuple(map(cleaned, reader.writes)),
+        frozen_sources={
+            name: replace(source, lineages=tuple(map(cleaned, source.lineages)))
+            for name, source in reader.frozen_sources.items()
+        },
+    )
