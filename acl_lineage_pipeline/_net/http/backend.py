@@ -1,4 +1,4 @@
-"""Requests to one backend: its URL, its key, and what its answers mean."""
+"""Sends requests to one backend with its key, and turns its answers into delivery errors."""
 
 import time
 from collections.abc import Container, Mapping, Sequence
@@ -24,15 +24,14 @@ _URL_SAFE = "/%:@!$&'()*+,;=?"
 
 
 def segment(text: str) -> str:
-    """Text from a fact as one segment of a path."""
+    """Escape text from a fact so that it is one segment of a URL's path."""
     return text.replace(".", "%2E") if text in (".", "..") else quote(text, safe="")
 
 
 class Backend:
     """An HTTP client for one base URL, whose failures are `DeliveryError`s.
 
-    An httpx `transport`, given here or as `context.objects["http_transport"]`, takes the place of
-    the network. Whoever gave it closes it.
+    An httpx `transport` takes the place of the network. Whoever gave it closes it.
     """
 
     def __init__(
@@ -58,9 +57,8 @@ class Backend:
         )
         self._max_answer_size = context.limits.max_answer_size
         self._exchange = self._transport._exchange
-        given = transport or context.objects.get("http_transport")
-        if isinstance(given, httpx.AsyncBaseTransport):
-            self._exchange = Adapter(given, config.timeout, self._max_answer_size).exchange
+        if transport:
+            self._exchange = Adapter(transport, config.timeout, self._max_answer_size).exchange
         self._logger = context.logger
         self._may_write = True
         self._last_post = ("", URL(self._base))
@@ -79,7 +77,7 @@ class Backend:
         await self._transport.aclose()
 
     def url(self, path: str = "") -> str:
-        """`path` below the base URL, whose own path is kept."""
+        """Return the URL of `path` below the base URL, whose own path is kept."""
         return f"{self._base}/{quote(path.lstrip('/'), safe=_URL_SAFE)}" if path else self._base
 
     async def request(
@@ -94,7 +92,7 @@ class Backend:
         accept: Container[int] = (),
         reads: bool = False,
     ) -> httpx.Response:
-        """The answer, if it is a 2xx or in `accept`; otherwise the `DeliveryError` that it means.
+        """Send a request. Return a 2xx or an answer in `accept`, and else raise `DeliveryError`.
 
         Put text from a fact into `path` with `segment`. `reads` marks a POST that changes nothing,
         such as a search. A write that succeeded with an answer over the limit has an empty body.
@@ -113,7 +111,7 @@ class Backend:
     async def post(
         self, path: str, content: bytes, headers: Mapping[str, str] | None = None
     ) -> bytes:
-        """`request` for a hot path: a POST to a fixed `path`, of which only the body is wanted."""
+        """POST to a fixed `path` and return the answer's body. It is quicker than `request`."""
         if path != self._last_post[0]:
             self._last_post = (path, URL(self.url(path), encoded=True))
         return (await self._call("POST", self._last_post[1], headers, content, (), False)).content
@@ -141,7 +139,7 @@ class Backend:
         raise self.error(answer.as_httpx())
 
     def _without_body(self, answer: Answer, reads: bool) -> Answer:
-        """An answer over the limit fails a read. A write is done, and must not be repeated."""
+        """Handle an answer over the limit: fail a read, but not a write, which has been done."""
         if answer.status >= 300:
             return answer
         if reads:
@@ -165,7 +163,7 @@ class Backend:
         return await exchange(method, url, headers | {"Authorization": f"Bearer {key}"}, body)
 
     def json(self, response: httpx.Response) -> Any:
-        """The answer's JSON. If it has none, something other than the backend answered."""
+        """Parse the answer as JSON, or raise `Retryable`: something else may have answered."""
         if _CUT_MARK in response.headers:
             raise too_large(self._max_answer_size)
         try:
@@ -176,7 +174,7 @@ class Backend:
             ) from None
 
     def error(self, response: httpx.Response) -> DeliveryError:
-        """What an unwanted answer means for the fact."""
+        """Return the error that an unwanted answer means: retry, wait for a key, or reject."""
         status = response.status_code
         if 200 <= status < 300:
             return Rejected(f"HTTP {status} with a web page: this URL is not the backend's API")
@@ -192,13 +190,13 @@ class Backend:
         return Rejected(self.describe(response))
 
     def describe(self, response: httpx.Response) -> str:
-        """The status and the backend's own message, fit to show."""
+        """Return the answer's status and the backend's own message, safe to show."""
         # Hidden before and after, since reading the body undoes its escapes.
         text = message_in(self._hide(response.content[: 1 << 18].decode("utf-8", "replace")))
         return self.quote(f"HTTP {response.status_code}: {text}".removesuffix(": "))
 
     def quote(self, text: str) -> str:
-        """A backend's words, fit to show: the key cut out, then the first line."""
+        """Make a backend's text safe to show: cut out the key, and keep the first line."""
         return first_line(self._hide(text))
 
     def _hide(self, text: str) -> str:

@@ -16,7 +16,7 @@ _KEY_HEADERS = ("authorization", "proxy-authorization")
 
 
 def is_loopback(host: str) -> bool:
-    """Whether `host` is `localhost` or a loopback address. No name is looked up."""
+    """Test whether `host` is `localhost` or a loopback address. No name is looked up."""
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -24,7 +24,7 @@ def is_loopback(host: str) -> bool:
 
 
 def base_url(_config: object, _attribute: object, url: str | None) -> None:
-    """A validator of a base URL. It never quotes the URL, which may hold a password."""
+    """Validate a setting as a base URL. No message quotes it, since it may hold a password."""
     if not url:
         return
     if "@" in re.split(r"[?#]", url)[0].partition("//")[2].partition("/")[0]:
@@ -61,7 +61,7 @@ def _headers(_config: object, _attribute: object, headers: dict[str, str]) -> No
 
 
 def variable_name(_config: object, _attribute: object, name: str | None) -> None:
-    """A validator of a variable's name. It catches a secret that was pasted in its place."""
+    """Validate a setting as a variable's name, to catch a secret pasted in its place."""
     if name is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise ValueError("expected the name of an environment variable, not its value")
 
@@ -79,7 +79,7 @@ class TlsConfig:
             raise ValueError("`key_file` needs `cert_file`")
 
     def context(self) -> ssl.SSLContext:
-        """Read the files, or raise a `ConfigError` that names the bad one."""
+        """Build an SSL context from the files, or raise a `ConfigError` that names the bad one."""
         try:
             context = ssl.create_default_context(cafile=self.ca_file)
         except OSError as error:

@@ -1,4 +1,4 @@
-"""Reading, keeping and hiding a bearer key."""
+"""Reads a bearer key, caches it, and hides it in messages."""
 
 import asyncio
 import json
@@ -29,7 +29,7 @@ class Keys:
         self._used: deque[str] = deque(maxlen=8)
 
     async def get(self) -> str:
-        """The key, or `KeyUnavailable`."""
+        """Return the key, reading it if need be. Raises `KeyUnavailable`."""
         if time.monotonic() < self._expires:
             return self._key
         if self._reading is None:
@@ -38,13 +38,13 @@ class Keys:
         return await asyncio.shield(self._reading)
 
     async def instead_of(self, refused: str) -> str:
-        """The key, read again if it is still the one that was refused."""
+        """Return the key to try after one was refused, reading it again unless it has changed."""
         if refused == self._key:
             self._expires = 0.0
         return await self.get()
 
     def hide(self, text: str) -> str:
-        """`text` without any recent key, whether plain, JSON-escaped or URL-escaped."""
+        """Redact every recent key in `text`, whether plain, JSON-escaped or URL-escaped."""
         for key in self._used:
             escaped = json.dumps(key)[1:-1]
             for spelling in {key, escaped, escaped.replace("/", "\\/"), quote(key, safe="")}:
@@ -67,7 +67,7 @@ class Keys:
 
 
 def read_secret_file(path: str) -> str:
-    """A secret as editors and shells save it: with a BOM, a newline, or in UTF-16."""
+    """Read a secret from a file, which may have a BOM or a newline, or be in UTF-16."""
     try:
         with open(path, "rb") as file:
             data = file.read(_MAX_KEY_BYTES + 1)
@@ -75,11 +75,11 @@ def read_secret_file(path: str) -> str:
         raise KeyUnavailable(f"cannot read {path}: {error.strerror}") from None
     if len(data) > _MAX_KEY_BYTES:
         raise KeyUnavailable(f"{path} is too large to be a key")
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return data.decode(encoding, "replace").strip()
+    return data.decode(json.detect_encoding(data), "replace").strip()
 
 
 def keys_for(auth: AuthConfig, context: Context) -> Keys | None:
+    """Return the keys from the source that `auth` names, or `None` if it names none."""
     if secret := auth.secret:
         return Keys(
             "secret", lambda: _service(secret, context).read_secret(secret.name), secret.ttl

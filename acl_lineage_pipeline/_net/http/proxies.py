@@ -1,19 +1,19 @@
-"""Which proxy a request goes through, by the conventions of Go and curl."""
+"""Chooses the proxy that a request goes through, by the conventions of Go and curl."""
 
 import base64
+import contextlib
 import ipaddress
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 from yarl import URL
 
 from .config import is_loopback
 
-_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _HOST = re.compile(r"[\w.-]+|[0-9A-Fa-f:.]+")
-_HOST_AND_PORT = re.compile(r"(\[.*\]|[^:]*):(\d{1,5})")
 
 
 class BadProxy(ValueError):
@@ -28,46 +28,28 @@ class Proxy(NamedTuple):
 
 
 class Proxies:
-    """`proxy_url`, or else the variables `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY`, `NO_PROXY`."""
+    """The proxies of one client: its `proxy_url`, or else those of the environment."""
 
-    def __init__(self, proxy_url: str | None, environment: Mapping[str, str]) -> None:
-        self._is_explicit = bool(proxy_url)
-        self._by_scheme = {
-            scheme: ("proxy_url", proxy_url)
-            if proxy_url
-            else _variable(environment, f"{scheme}_proxy") or _variable(environment, "all_proxy")
-            for scheme in ("http", "https")
-        }
-        _, exceptions = _variable(environment, "no_proxy") or ("", "")
-        self._exceptions = exceptions.lower().replace(",", " ").split()
+    def __init__(self, proxy_url: str | None) -> None:
+        self._proxy_url = proxy_url
+        self._environment = getproxies_environment()
 
     def choose(self, url: URL) -> Proxy | None:
-        """The proxy for `url`, or `None` to go there directly. Raises `BadProxy`."""
-        setting = self._by_scheme.get(url.scheme)
-        if setting is None:
-            return None
-        if not self._is_explicit and (
-            is_loopback(url.host or "") or any(_covers(entry, url) for entry in self._exceptions)
-        ):
-            return None
-        return _parse(*setting)
-
-
-def _variable(environment: Mapping[str, str], lower: str) -> tuple[str, str] | None:
-    """The lower-case variable wins, even when it is empty."""
-    name = lower if lower in environment else lower.upper()
-    if name == "HTTP_PROXY" and "REQUEST_METHOD" in environment:
-        return None  # under CGI a caller's `Proxy` header sets it
-    value = environment.get(name, "").strip()
-    return (name, value) if value else None
+        """Return the proxy for `url`, or `None` to go there directly. Raises `BadProxy`."""
+        if self._proxy_url:
+            return _parse("proxy_url", self._proxy_url)
+        for name in (url.scheme, "all"):
+            if value := self._environment.get(name, "").strip():
+                is_direct = _is_direct(url, self._environment.get("no", ""))
+                return None if is_direct else _parse(f"{name.upper()}_PROXY", value)
+        return None
 
 
 def _parse(name: str, value: str) -> Proxy:
-    prefix = _SCHEME.match(value)
-    scheme, rest = (prefix[1].lower(), value[prefix.end() :]) if prefix else ("http", value)
+    scheme, _, rest = value.partition("://") if "://" in value else ("http", "", value)
     # Split at the last `@`: people do not escape their passwords.
     credentials, _, address = rest.rpartition("@")
-    if scheme not in ("http", "https"):
+    if scheme.lower() not in ("http", "https"):
         raise BadProxy(f"{name} must name an http or https proxy")
     try:
         url = URL(f"{scheme}://{address}").origin()
@@ -83,21 +65,19 @@ def _parse(name: str, value: str) -> Proxy:
     return Proxy(url, {"Proxy-Authorization": f"Basic {token}"})
 
 
-def _covers(entry: str, url: URL) -> bool:
-    """Whether one entry of `NO_PROXY` does: `*`, a network, an address or a domain."""
-    if entry == "*":
+def _is_direct(url: URL, no_proxy: str) -> bool:
+    """Test whether `url` is on loopback or in `NO_PROXY`, which urllib reads but for networks."""
+    host, listed = (url.host or "").rstrip("."), no_proxy.replace(",", " ").split()
+    entries = {*listed, *(entry.removesuffix(f":{url.port}") for entry in listed)}
+    if "*" in entries or is_loopback(host):
         return True
-    if with_port := _HOST_AND_PORT.fullmatch(entry):
-        if int(with_port[2]) != url.port:
-            return False
-        entry = with_port[1]
-    hosts = {(host or "").lower().rstrip(".") for host in (url.host, url.raw_host)}
     try:
-        address = ipaddress.ip_address(url.host or "")
+        address = ipaddress.ip_address(host)
     except ValueError:
-        domain = entry.lstrip("*").strip(".")
-        return bool(domain) and any(f".{host}".endswith(f".{domain}") for host in hosts)
-    try:
-        return address in ipaddress.ip_network(re.sub(r"[\[\]]", "", entry), strict=False)
-    except ValueError:
-        return False
+        domains = {"no": ",".join(entry.strip("*.") for entry in entries)}
+        return any(proxy_bypass_environment(name, domains) for name in (host, url.raw_host))
+    for entry in entries:
+        with contextlib.suppress(ValueError):
+            if address in ipaddress.ip_network(entry.strip("[]"), strict=False):
+                return True
+    return False

@@ -1,7 +1,6 @@
-"""One bounded HTTP exchange, on aiohttp: httpx's own async transport is several times slower."""
+"""Makes HTTP requests within bounds, on aiohttp, since httpx's transport is far slower."""
 
 import asyncio
-import os
 import ssl
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -19,7 +18,7 @@ READING_METHODS = frozenset(("GET", "HEAD"))
 
 
 class Answer(NamedTuple):
-    """A raw answer. An `httpx.Response` costs half an exchange, so it is made on demand."""
+    """A raw HTTP answer. An `httpx.Response` costs half a request, so it is made on demand."""
 
     status: int
     headers: Sequence[tuple[bytes, bytes]]
@@ -52,7 +51,7 @@ class Transport(httpx.AsyncBaseTransport):
         self._max_answer_size = max_answer_size
         self._tls = tls or TlsConfig()
         self._tls_context: Reloading[ssl.SSLContext] | None = None
-        self._proxies = Proxies(proxy_url, os.environ)
+        self._proxies = Proxies(proxy_url)
         self._session: aiohttp.ClientSession | None = None
 
     def open(self) -> aiohttp.ClientSession:
@@ -77,16 +76,8 @@ class Transport(httpx.AsyncBaseTransport):
         if session:
             await session.close()
 
-    def proxy_for(self, url: URL) -> str | None:
-        """The proxy that a request to `url` goes through, without its credentials."""
-        try:
-            proxy = self._proxies.choose(url)
-        except BadProxy as error:
-            raise Retryable(str(error)) from None
-        return str(proxy.url) if proxy else None
-
     def is_private(self, url: URL) -> bool:
-        """Whether a secret may be sent there: over TLS, or without leaving this machine."""
+        """Test whether a secret may go to `url`: over TLS, or without leaving this machine."""
         if url.scheme == "https":
             return True
         try:
@@ -99,7 +90,7 @@ class Transport(httpx.AsyncBaseTransport):
     async def exchange(
         self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None
     ) -> httpx.Response:
-        """One request, whose whole answer is needed."""
+        """Make one request and return its whole answer. One over the limit is `Retryable`."""
         answer = await self._exchange(method, url, headers, body)
         if answer.cut and answer.status < 300:
             raise too_large(self._max_answer_size)
@@ -169,7 +160,7 @@ class Transport(httpx.AsyncBaseTransport):
 
 
 class Adapter:
-    """Any httpx transport, such as `httpx.MockTransport`, under the same bounds as our own."""
+    """Puts any httpx transport, such as `httpx.MockTransport`, under the bounds of our own."""
 
     def __init__(
         self, transport: httpx.AsyncBaseTransport, timeout: float, max_answer_size: int

@@ -1,6 +1,7 @@
 """Which proxy is chosen. Nothing here makes a request."""
 
 import base64
+from unittest import mock
 
 import pytest
 from yarl import URL
@@ -8,8 +9,13 @@ from yarl import URL
 from acl_lineage_pipeline._net.http.proxies import BadProxy, Proxies
 
 
+def proxy_for(url, proxy_url=None, **environment):
+    with mock.patch.dict("os.environ", environment, clear=True):
+        return Proxies(proxy_url).choose(URL(url))
+
+
 def chosen(url, proxy_url=None, **environment):
-    proxy = Proxies(proxy_url, environment).choose(URL(url))
+    proxy = proxy_for(url, proxy_url, **environment)
     return proxy and str(proxy.url)
 
 
@@ -61,7 +67,7 @@ def test_a_star_turns_off_the_variables_but_not_the_setting():
 @pytest.mark.parametrize("scheme", ["", "http://"])
 @pytest.mark.parametrize("password", ["s3c", "s3c/r#e?t", "1/s3c", "s3c@t:é", "s3c%2F"])
 def test_a_password_is_kept_apart_from_the_address(scheme, password):
-    proxy = Proxies(None, {"http_proxy": f"{scheme}u:{password}@p.test:1"}).choose(URL("http://a"))
+    proxy = proxy_for("http://a", http_proxy=f"{scheme}u:{password}@p.test:1")
     sent = base64.b64decode(proxy.headers["Proxy-Authorization"].removeprefix("Basic ")).decode()
     assert (str(proxy.url), sent) == ("http://p.test:1", f"u:{password}".replace("%2F", "/"))
 
