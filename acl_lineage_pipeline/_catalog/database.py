@@ -122,6 +122,15 @@ CREATE TABLE marks (revision INTEGER NOT NULL, began INTEGER, horizon INTEGER);
 INSERT INTO marks VALUES (0, NULL, NULL)
 """
 SINCE_FORMAT_3 = """
+-- What the webhook of `notify` is told of, and the events that it has yet to take.
+CREATE TABLE notified (
+    namespace TEXT NOT NULL,
+    name TEXT NOT NULL,
+    field TEXT NOT NULL,
+    role TEXT NOT NULL,
+    PRIMARY KEY (namespace, name, field, role)
+) WITHOUT ROWID;
+CREATE TABLE outbox (id TEXT NOT NULL UNIQUE, event TEXT NOT NULL);
 -- A dataset's namespace with its name, and each of its symlinks, as `index.address_of` spells them.
 CREATE TABLE addresses (
     subject TEXT NOT NULL,

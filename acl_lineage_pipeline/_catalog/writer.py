@@ -23,6 +23,7 @@ from ..facts import Dataset, Fact
 from . import repairs
 from .anonymous import without_sql_or_tags
 from .database import Damaged, in_memory, open_for_writing, snapshot
+from .exposure import notifications
 from .exposure.findings import ExposureReport
 from .exposure.watch import Watch, newly_found
 from .journal import Snapshot
@@ -137,7 +138,18 @@ class CatalogWriter:
             await self.add([])
 
     async def _newly_found(self, report: ExposureReport) -> list[ExposedField]:
-        return await in_thread(self._write, lambda batch: newly_found(batch.database, report), 0)
+        return await self._edit(lambda database: newly_found(database, report))
+
+    async def _edit(self, change: Callable[[sqlite3.Connection], T]) -> T:
+        """Change tables of the file other than the model's, in one transaction."""
+        return await in_thread(self._write, lambda batch: change(batch.database), 0)
+
+    async def _read(self, query: Callable[[sqlite3.Connection], T]) -> T:
+        def read() -> T:
+            with self._reading() as database:
+                return query(database)
+
+        return await in_thread(read)
 
     async def _differences(self, view: StateView, keys: Iterable[Key]) -> list[Difference]:
         snapshots = _snapshots(view, filter(None, map(view.state, keys)))
@@ -165,6 +177,7 @@ class CatalogWriter:
 
     async def _forget(self, datasets: Sequence[Dataset]) -> None:
         await in_thread(self._write, lambda batch: repairs.erase(batch, datasets), 0)
+        await self._edit(lambda database: notifications.forget(database, (d.id for d in datasets)))
         await in_thread(self._empty_log)
 
     def _take_fact(self, update: FactUpdate) -> Callable[[CatalogBatch], None]:

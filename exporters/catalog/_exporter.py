@@ -16,6 +16,8 @@ from acl_lineage_pipeline.component import Check, Context
 from acl_lineage_pipeline.facts import Dataset
 from acl_lineage_pipeline.settings import Duration, ExporterConfig, setting
 
+from ._notifier import Notifier, NotifyConfig
+
 _MOST_FINDINGS_LOGGED = 20
 
 
@@ -39,9 +41,16 @@ class CatalogConfig(ExporterConfig):
     exposure_interval: Duration = setting(
         2.0, doc="The least time between two such checks.", minimum=0.01
     )
+    notify: NotifyConfig | None = setting(
+        None, doc="A webhook for new and cleared findings, and for acceptances that have expired."
+    )
     reconcile_interval: Duration | None = setting(
         None, doc="How often to compare the catalog with the kept state, and mend it.", minimum=0.1
     )
+
+    def __attrs_post_init__(self) -> None:
+        if self.notify and not self.check_exposure:
+            raise ValueError("`notify` posts what `check_exposure` finds, so that must be on")
 
 
 class CatalogExporter(_sync.CatalogExporter[CatalogConfig]):
@@ -66,6 +75,7 @@ class CatalogExporter(_sync.CatalogExporter[CatalogConfig]):
             retention_days=config.retention_days,
             policy=Path(config.policy).absolute() if config.policy else None,
         )
+        self._notifier = config.notify and Notifier(config.notify, self.catalog, context.logger)
         self._is_read_only = False
         self._watching: asyncio.Task[None] | None = None
         self._exposure: dict[str, object] = dict.fromkeys([*self.gauges, "exposure_error"])
@@ -82,17 +92,23 @@ class CatalogExporter(_sync.CatalogExporter[CatalogConfig]):
         if not self._is_read_only:
             await self.catalog.open()
             self._watching = asyncio.create_task(self._watch())
+            if self._notifier:
+                self._notifier.start()
 
     async def shutdown(self) -> None:
         if self._watching:
             self._watching.cancel()
+        if self._notifier:
+            await self._notifier.close()
         await self.catalog.close()
 
     def status(self) -> Mapping[str, object]:
-        return {"url": self.catalog.path.as_uri(), **self._exposure}
+        notify = self._notifier.status() if self._notifier else {}
+        return {"url": self.catalog.path.as_uri(), **self._exposure, **notify}
 
     async def check(self) -> Sequence[Check]:
-        return [Check("file", True, f"{self.catalog.path} is a catalog, open for writing")]
+        file = Check("file", True, f"{self.catalog.path} is a catalog, open for writing")
+        return [file, self._notifier.check()] if self._notifier else [file]
 
     async def export_updates(self, updates: Sequence[Update]) -> Sequence[None]:
         await self.catalog._apply(updates)
