@@ -11,6 +11,7 @@ from .._delivery.entry import Ticket
 from .._delivery.router import Router, WhenFull
 from .._formats.decode.check import checked
 from .._incidents import Incident
+from .._processing.processors import Renamer
 from .._storage.state import Draft
 from .._storage.stored_state import StoredState
 from .._sync import CatalogExporter
@@ -106,6 +107,15 @@ class Intake:
             derived = await pipeline.chain.deriver.derive(valid, pipeline.state)
             edit = partial(apply, pipeline.chain.process(derived, Counter()))
             await self._router.edit_state(pipeline.id, edit, patiently=True)
+
+    def is_excluded(self, fact: Fact) -> bool:
+        """Whether every pipeline is sure to drop a fact, so that its names need not be stored.
+
+        Behind a `rename` the answer is no, since only running it would tell, and that is recorded.
+        """
+        chains = [pipeline.chain for pipeline in self._router.fed_by(self._receiver)]
+        renames = any(isinstance(p, Renamer) for chain in chains for p in chain.processors)
+        return bool(chains) and not renames and not any(chain.recheck(fact) for chain in chains)
 
     def take_over(self) -> None:
         """Tell the catalogs' exporters that another instance may have written to their backends."""

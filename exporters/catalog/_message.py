@@ -16,7 +16,7 @@ _HEADINGS = {"new": "new", "cleared": "cleared", "expired": "expired acceptance"
 
 def message(events: Sequence[Event]) -> bytes:
     """Encode events, with a `text` that sums them up and that Slack shows as it is."""
-    counts = Counter(event.type for event in events)
+    counts = Counter[str](event.type for event in events)
     summary = ", ".join(
         f"{counts[kind]} {words}" for kind, words in _HEADINGS.items() if counts[kind]
     )

@@ -1,7 +1,7 @@
 """The virtual datasets that a node has defined, kept to tell what a resend no longer has."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, Self
 
 import msgspec
@@ -14,7 +14,7 @@ _FORMAT = 1
 
 
 class Key(NamedTuple):
-    """A virtual dataset as the node tells it from others: in any case, and a function apart."""
+    """Identifies a virtual dataset. Case is ignored, and a function may share a table's name."""
 
     namespace: str
     name: str
@@ -38,7 +38,7 @@ class Entry(NamedTuple):
         return Key(self.namespace, folded_name(self.name), is_function)
 
     def drop(self, time_ns: int, node: str) -> Fact:
-        """The fact that the node would have made of its DROP."""
+        """Build the fact that the node would have made of this dataset's DROP."""
         dataset = Dataset(**self._asdict(), physical=False, lifecycle="DROP")
         return Fact(
             event_type="DATASET", time_ns=time_ns, node=node, datasets=(dataset,), outputs=(0,)
@@ -53,6 +53,7 @@ class Change(NamedTuple):
 
 
 def changes_in(facts: Iterable[Fact]) -> list[Change]:
+    """List the definitions and DROPs of virtual datasets among these facts."""
     targets = (fact.target for fact in facts if fact.event_type == "DATASET")
     return [
         Change(Entry(target.namespace, target.name, target.type), target.lifecycle)
@@ -77,7 +78,7 @@ class Inventory:
         """Set while it differs from what is stored."""
 
     def add(self, entry: Entry, limit: int) -> None:
-        """Past `limit` the oldest is forgotten, which only means that it is never retired."""
+        """Add an entry. Past `limit` the oldest is forgotten, and so is never retired."""
         if self.entries.pop(entry.key, None) != entry:
             self.changed.set()
         self.entries[entry.key] = entry
@@ -95,12 +96,19 @@ class Inventory:
                 self.remove(key)
 
     def in_step_with(self, policy: int | None) -> None:
+        """Record the policy version up to which every change has reached the pipeline."""
         if policy != self.policy:
             self.policy = policy
             self.changed.set()
 
-    def dumps(self) -> bytes:
-        return msgspec.json.encode(_Stored(_FORMAT, self.policy, [*self.entries.values()]))
+    def forget(self, matches: Callable[[str, str], bool]) -> None:
+        """Remove the entries whose namespace and name match, and have the rest stored again."""
+        self.entries = {k: e for k, e in self.entries.items() if not matches(e.namespace, e.name)}
+        self.changed.set()
+
+    def dumps(self, is_kept: Callable[[Entry], bool] = lambda _: True) -> bytes:
+        entries = [*filter(is_kept, self.entries.values())]
+        return msgspec.json.encode(_Stored(_FORMAT, self.policy, entries))
 
     @classmethod
     def loads(cls, text: bytes) -> Self:

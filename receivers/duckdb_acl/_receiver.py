@@ -137,6 +137,11 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
                 await self._oidc.close()
         return [check for checks in findings for check in checks]
 
+    async def _forget(self, matches: Callable[[str, str], bool]) -> None:
+        for saver in self._savers:
+            if isinstance(saver, InventorySaver):
+                await saver.forget(matches)
+
     def _routes(self) -> dict[str, Callable[[], Session]]:
         """Return, by each node's name, a function that opens a session on it."""
         config = self.config
@@ -207,7 +212,9 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
             on_error = partial(setattr, poller, "last_error")
             self._savers += [
                 CursorSaver(state, f"cursor {name}", progress, on_error),
-                InventorySaver(state, f"inventory {name}", progress.inventory, on_error),
+                InventorySaver(
+                    state, f"inventory {name}", progress.inventory, self.intake, on_error
+                ),
             ]
 
     async def _policy_reader(self) -> PolicyReader:
@@ -216,7 +223,9 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
             context.memory[key] = await restore_inventory(key, context)
         sent = context.memory[key]
         if context.state:
-            self._savers.append(InventorySaver(context.state, key, sent, context.logger.warning))
+            self._savers.append(
+                InventorySaver(context.state, key, sent, self.intake, context.logger.warning)
+            )
         return PolicyReader(
             sessions=self._sessions,
             sent=sent,

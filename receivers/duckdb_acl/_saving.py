@@ -2,15 +2,16 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 import attrs
 
-from acl_lineage_pipeline.component import Context, State
+from acl_lineage_pipeline.component import Context, Intake, State
 from acl_lineage_pipeline.errors import Busy
+from acl_lineage_pipeline.facts import Fact
 
 from ._cursor import Cursor
-from ._inventory import Inventory
+from ._inventory import Entry, Inventory
 from ._progress import Progress
 
 T = TypeVar("T")
@@ -42,14 +43,34 @@ async def _load(
         return None
 
 
+@runtime_checkable
+class _KnowsFilters(Protocol):
+    def is_excluded(self, fact: Fact) -> bool: ...
+
+
 @attrs.frozen
 class InventorySaver:
-    """Stores an inventory under `key` whenever it changes."""
+    """Stores an inventory under `key` whenever it changes, less the names that filters exclude."""
 
     state: State
     key: str
     inventory: Inventory
+    intake: Intake
     on_error: Callable[[str], object]
+    _is_kept: dict[Entry, bool] = attrs.Factory(dict)
+
+    async def forget(self, matches: Callable[[str, str], bool]) -> None:
+        """Store the inventory without these names, and ask today's filters about the others."""
+        self.inventory.forget(matches)
+        self._is_kept.clear()
+        await self.save()
+
+    def _keeps(self, entry: Entry) -> bool:
+        if entry not in self._is_kept and isinstance(self.intake, _KnowsFilters):
+            if len(self._is_kept) > 2 * len(self.inventory.entries):
+                self._is_kept.clear()
+            self._is_kept[entry] = not self.intake.is_excluded(entry.drop(0, ""))
+        return self._is_kept.get(entry, True)
 
     async def run(self) -> None:
         while await self.inventory.changed.wait():
@@ -62,7 +83,7 @@ class InventorySaver:
             return
         changed.clear()
         try:
-            await self.state.put(self.key, self.inventory.dumps())
+            await self.state.put(self.key, self.inventory.dumps(self._keeps))
         except BaseException as error:
             changed.set()
             if not isinstance(error, Busy):

@@ -276,3 +276,17 @@ def test_a_second_tier_gets_the_policy_with_the_facts(node, door, ca_file, catal
         second.submit(rows.read_text().splitlines())
         assert second.flush(120)
     assert {n: shown(catalog, n) for n in names} == {n: really_gets(node, n) for n in names}
+
+
+def test_a_name_that_a_filter_excludes_is_not_in_the_store(node, door, ca_file, catalog, tmp_path):
+    set_up(node)
+    config = config_for(
+        {"catalog": catalog.config()},
+        receivers=over_flight(door, ca_file, bootstrap=False),
+        processors={"filter": {"exclude": {"datasets": ["c.main.view"]}}},
+        extensions={"file_storage": {"directory": str(tmp_path / "state")}},
+    )
+    with Pipeline.from_dict(config) as pipeline:
+        assert_true(pipeline, catalog, node, ["c.main.table"])
+    kept = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert (b'"c.main.table"' in kept, b"c.main.view" in kept) == (True, False)
