@@ -4,8 +4,9 @@ import sqlite3
 
 import msgspec
 
+from .._model.state import StoredLineage
 from ..errors import ConfigError
-from ..facts import Job
+from ..facts import Job, JobDetails
 from .records import StoredRecords, key_in
 from .results import Page, Place
 from .steps import ended_place, place_of
@@ -31,6 +32,8 @@ class JobDescription(msgspec.Struct):
     """The latest runs that wrote something, newest first."""
     last_read: str | None
     """The time of its latest run that only read."""
+    details: JobDetails | None
+    """Its description, owners and source file, as its latest write gave them."""
 
 
 def search_jobs(database: sqlite3.Connection, text: str, offset: int, limit: int) -> Page[Job]:
@@ -55,12 +58,14 @@ def describe_job(database: sqlite3.Connection, name: str, namespace: str | None)
     job, records = Job(namespace=rows[0][0], name=name), StoredRecords(database)
     inputs: list[Place] = []
     outputs: list[Place] = []
+    writes: list[StoredLineage] = []
     for its_namespace, subject, role in rows:
         state = records.dataset(key_in(subject))
         if its_namespace != job.namespace or state is None:
             continue
         (outputs if role == "writes" else inputs).append(place_of(state))
         for write in (write for write in state.writes if write.job == job):
+            writes.append(write)
             for source in (source for source in write.inputs if not source.suspected):
                 if life := state.frozen_sources.get(source.frozen_id):
                     inputs.append(ended_place(source, life))
@@ -73,6 +78,7 @@ def describe_job(database: sqlite3.Connection, name: str, namespace: str | None)
         chosen[1],
     ).fetchall()
     (read_ns,) = database.execute(f"SELECT max(last) FROM reads {chosen[0]}", chosen[1]).fetchone()
+    described = sorted((w for w in writes if w.job_details), key=lambda write: write.last_ns)
     return JobDescription(
         job.namespace,
         name,
@@ -83,4 +89,5 @@ def describe_job(database: sqlite3.Connection, name: str, namespace: str | None)
             for time_ns, outcome, run_id, producer in runs
         ],
         None if read_ns is None else iso(read_ns),
+        described[-1].job_details if described else None,
     )

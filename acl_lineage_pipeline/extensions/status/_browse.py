@@ -190,7 +190,9 @@ def _words(request: web.Request) -> str:
 
 
 def _depth(request: web.Request) -> int | None:
-    return None if request.query.get("depth") == "all" else int(number(request, "depth", _DEPTH))
+    if request.query.get("depth") == "all":
+        return None
+    return int(number(request, "depth", _DEPTH, most=1000))
 
 
 def _side(request: web.Request) -> _paths.Side:

@@ -33,6 +33,7 @@ const draw = (job) => [
     h("h2", {}, "Job ", h("code", {}, job.name)),
     h("p.quiet", {}, job.namespace),
   ),
+  about(job.details ?? {}),
   h("div.sides", {}, datasets("Inputs", job.inputs), datasets("Outputs", job.outputs)),
   h("h3", {}, "Recent runs"),
   job.last_read && h("p.advice", {}, `It last read without writing at ${moment(job.last_read)}.`),
@@ -40,6 +41,16 @@ const draw = (job) => [
     ? table("Recent runs", ["Time", "Outcome", "Run"], job.runs.map(runRow))
     : !job.last_read && h("p.quiet", {}, "None of its runs is kept."),
 ];
+
+function about({ description, owners, source }) {
+  const file = source && [source.path || source.url, source.repository].filter(Boolean);
+  const line = (label, text) => h("p", {}, h("span.quiet", {}, `${label} `), text || "not stated");
+  return [
+    h("p.advice", {}, description),
+    line("Owners", owners?.map(({ name }) => name).join(", ")),
+    line("Source file", file?.length > 0 && h("code", {}, file.join(" in "))),
+  ];
+}
 
 const datasets = (label, places) =>
   h(

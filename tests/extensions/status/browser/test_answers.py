@@ -23,7 +23,14 @@ def reading(name, job):
 def linked_table():
     link = {"namespace": "hive://metastore", "name": "web.visits", "type": "TABLE"}
     table = events.dataset("logs/raw data", symlinks=events.facet(identifiers=[link]))
-    return events.event(outputs=[table], inputs=[events.dataset("Заказы", namespace="s3://Озеро")])
+    about = {
+        "ownership": events.facet(owners=[{"name": "team:web"}]),
+        "sourceCodeLocation": events.facet(
+            type="git", url="https://x.test/r", path="jobs/clean.py"
+        ),
+    }
+    source = events.dataset("Заказы", namespace="s3://Озеро")
+    return events.event(outputs=[table], inputs=[source], job_facets=about)
 
 
 @pytest.fixture(scope="module")
@@ -165,3 +172,5 @@ def test_a_job_is_found_and_has_a_view(page, service):
     go(page, service, "lineage", search="dashboard")
     page.get_by_role("searchbox").press("Enter")
     expect(rows_of(page, "Inputs")).to_contain_text(["t13"])
+    go(page, service, "jobs", job="clean")
+    expect(page.locator(".panel")).to_contain_text("Owners team:webSource file jobs/clean.py")

@@ -81,7 +81,7 @@ def test_access_has_a_date_and_its_changes(page, audited):
 def test_changes_are_filtered_and_lead_to_access_at_their_time(page, audited):
     go(page, audited, "changes")
     page.get_by_label("Since").fill("2026-03-09")
-    page.get_by_label("Until").fill("2026-03-12")
+    page.get_by_label("Until").fill("2026-03-11")
     changes = rows_of(page, "Changes")
     expect(changes.locator(".chip")).to_have_text(["masked"])
     assert [(row["change"], row["role"]) for row in downloaded(page)] == [("masked", "analyst")]
@@ -100,7 +100,7 @@ def test_a_download_has_the_whole_list_and_not_the_page(page, large):
     assert [row["dataset"] for row in downloaded(page)] == [f"leak41{n}" for n in range(4)]
     go(page, large, "roles", role="role07")
     expect(page.locator("h2")).to_have_text("Role role07")
-    assert len(downloaded(page)) == 500
+    assert [row["sees"] for row in downloaded(page)] == [*["visible"] * 500, "unknown"]
 
 
 def test_another_producers_job_is_in_the_graph(page, audited):

@@ -121,7 +121,7 @@ def test_a_role_has_a_view_that_its_name_leads_to(page, large):
     go(page, large, "access", name="people")
     page.get_by_role("columnheader").get_by_role("link", name="analyst").click()
     expect(page.locator(".panel")).to_contain_text(f"{FINDINGS + 1} datasets")
-    page.get_by_label("Filter its datasets").fill("peop")
+    page.get_by_label("Filter by dataset or field").fill("peop")
     expect(rows_of(page, "Datasets of the role")).to_contain_text(["ssn: masked"])
     page.get_by_role("link", name="Its exposures").click()
     expect(page.get_by_label("Filter by role")).to_have_value("analyst")
@@ -235,7 +235,7 @@ def test_the_keyboard_alone_is_enough(page, large):
     press("ArrowLeft")
     expect(field(page, "pg.hub", "id")).to_be_focused()
     expect(page.locator("[aria-busy]")).to_have_count(0)
-    press("Tab")  # past 200 cards
+    press("Tab", "Tab")  # past 200 cards, and the download
     expect(rows_of(page, "Upstream").get_by_role("link")).to_be_focused()
 
     page.get_by_role("searchbox").focus()

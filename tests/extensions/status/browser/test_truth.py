@@ -219,7 +219,7 @@ def test_a_stop_at_a_dropped_table_leads_to_its_old_life(page, tmp_path):
         go(page, service, "exposures")
         page.get_by_role("link", name="staging.old").click()
         for _ in range(2):
-            expect(page.locator(".heading")).to_contain_text("an earlier life, since dropped")
+            expect(page.locator(".heading").first).to_contain_text("an earlier life, since dropped")
             expect(page.locator(".field code")).to_have_text(["ssn", "old", "x"])
             expect(page.locator(".field.lit")).to_have_count(3)
             page.reload()
@@ -243,4 +243,4 @@ def test_a_refusal_shows_the_servers_message(page, sample, status):
 
 def test_a_wrong_address_shows_the_services_own_message(page, sample):
     go(page, sample, "lineage", name="copy", depth="deep")
-    expect(page.get_by_text("`depth` must be a number from 0 to 10")).to_be_visible()
+    expect(page.get_by_text("`depth` must be a number from 0 to 1000")).to_be_visible()

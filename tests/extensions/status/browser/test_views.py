@@ -136,7 +136,7 @@ def test_every_view_is_clear_when_empty(page, tmp_path, sink):
             "exposures": "Nothing to check",
             "access": "The catalog is empty",
             "roles": "no role tags",
-            "changes": "Nothing changed",
+            "changes": "No recorded change matches",
         }.items():
             go(page, service, view)
             expect(page.locator(f".view.{view}")).to_contain_text(words)
