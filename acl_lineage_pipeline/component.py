@@ -203,6 +203,11 @@ class Receiver(Component[C]):
         super().__init__(config, context)
         self.intake = intake
 
+    @property
+    def _drain_seconds(self) -> float:
+        """With `shares_source`, how long a reload waits for what it has read to be delivered."""
+        return 30.0
+
     async def stop(self) -> None:
         """Take nothing more in. The queues then drain, and `shutdown` saves the last position."""
 

@@ -39,6 +39,7 @@ class LineageLogProcessor(LogRecordProcessor):
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
+        pipeline._leave_closing_to_the_sdk()
 
     def on_emit(self, log_record: Any) -> None:
         """Hand the record over if it is a fact."""
@@ -62,6 +63,7 @@ class LineageLogExporter(LogRecordExporter):
 
     def __init__(self, pipeline: Pipeline | None = None) -> None:
         self.pipeline = pipeline or _from_environment()
+        self.pipeline._leave_closing_to_the_sdk()
 
     def export(self, batch: Sequence[Any]) -> LogRecordExportResult:
         """Hand the facts among these records to the pipeline, without waiting for delivery.

@@ -60,7 +60,7 @@ def forget(
 
 
 async def _show_what_goes(config: Config, selection: Selection, from_backends: bool) -> bool:
-    """List what `forget` would remove, and return whether there is anything."""
+    """Print the datasets that would be forgotten, and return whether there are any."""
     async with Standalone(config) as components:
         catalogs = kept.catalogs_of(components, config, None)
         states = {name: await kept.state_of(components, name) for name in config.service.pipelines}

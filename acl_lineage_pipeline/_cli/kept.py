@@ -26,7 +26,7 @@ class KeptState(NamedTuple):
 
 
 def catalogs_of(components: Standalone, config: Config, chosen: str | None) -> list[str]:
-    """The exporters whose backends can be read, each switched so that it cannot write."""
+    """Return the ids of the catalog exporters, or just the `chosen` one; each is made read-only."""
     specs = config.components["exporters"]
     if chosen is not None and chosen not in specs:
         raise click.UsageError(f"no such exporter; {suggestion(chosen, specs)}")
@@ -47,6 +47,7 @@ def pipelines_to(config: Config, exporter: str) -> list[str]:
 
 
 async def state_of(components: Standalone, pipeline: str) -> KeptState:
+    """Read a pipeline's stored state behind its current filters. With no store it is empty."""
     chain = await components.chain(pipeline)
     stored = components.store.records(pipeline) if components.store else None
     records: Records = stored or {}
@@ -55,6 +56,7 @@ async def state_of(components: Standalone, pipeline: str) -> KeptState:
 
 
 def unreadable(exporter: Exporter[Any], error: Exception) -> ConfigError:
+    """Turn an exporter's failure to read its backend into an error that is fit to show."""
     if isinstance(error, ConfigError):
         return error
     reason = reason_for(failure_of(error, exporter), (), exporter)

@@ -86,6 +86,7 @@ def plan(
 async def _plan(
     config: Config, chosen: str | None, paths: Sequence[str], counters: Counter[str]
 ) -> list[_Outcome]:
+    """Compare each catalog with the stored state, after applying the facts in `paths` to a copy."""
     async with Standalone(config) as components:
         names = kept.catalogs_of(components, config, chosen)
         if not names:
@@ -114,7 +115,7 @@ async def _after(
     components: Standalone,
     counters: Counter[str],
 ) -> dict[str, kept.KeptState]:
-    """The states as these facts would leave them, each with only the datasets that they touch."""
+    """Return the states as the facts would leave them, with only the datasets that they touch."""
     chains = {name: await components.chain(name) for name in states}
     drafts = {name: _Tentative(state.view.records) for name, state in states.items()}
     touched: dict[str, dict[Key, None]] = {name: {} for name in states}
@@ -136,6 +137,10 @@ async def _after(
 async def _compare(
     exporter: Any, states: list[kept.KeptState], outcome: _Outcome, *, with_unknown: bool
 ) -> None:
+    """Add to `outcome` how the backend differs from the states.
+
+    If `with_unknown`, also add the datasets that we wrote there and that no state has.
+    """
     unknown = []
     for view, keys in states:
         outcome.compared += len(keys)
@@ -162,6 +167,7 @@ def _as_json(outcome: _Outcome) -> dict[str, object]:
 
 
 def _show(outcome: _Outcome) -> None:
+    """Print one exporter's plan, dataset by dataset."""
     click.secho(printable(outcome.exporter), bold=True)
     for dataset, group in groupby(sorted(outcome.differences), key=lambda each: each.dataset):
         differences = list(group)

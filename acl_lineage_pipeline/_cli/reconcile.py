@@ -43,6 +43,7 @@ def reconcile(
 
 
 def _in_words(report: Report) -> str:
+    """Summarise one exporter's reconcile in a line."""
     if report.error:
         return f"not finished: {report.error}"
     compared = f"{report.compared} datasets compared"
@@ -56,6 +57,7 @@ def _in_words(report: Report) -> str:
 
 @contextlib.contextmanager
 def _progress_bars(names: list[str]) -> Iterator[Progress]:
+    """Show a bar for each exporter on a terminal, and yield the function that updates them."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, TextColumn
     from rich.progress import Progress as Bars

@@ -32,25 +32,28 @@ _WATCH_SECONDS = 0.5
 def run(files: Sequence[str], assignments: Sequence[str], watch: bool) -> None:
     """Run the service until SIGTERM or SIGINT. SIGHUP reloads the config.
 
-    With no config: OTLP/HTTP on 127.0.0.1:4318, through `sql`, to OPENLINEAGE_URL.
+    With no config: OTLP/HTTP on 127.0.0.1:4318, to OPENLINEAGE_URL.
     """
-    config_files = _Files(partial(load, common.sources(files), assignments, default_store=True))
+    config_files = _ConfigFiles(
+        partial(load, common.sources(files), assignments, default_store=True)
+    )
     with contextlib.suppress(click.Abort):  # stopped while it started, so nothing is lost
         raise SystemExit(common.run_loop(_serve(config_files, watch)))
 
 
-class _Files:
-    """The config's files, and the version of each that the last load saw, even a failed one."""
+class _ConfigFiles:
+    """Loads a config, and remembers the version of each file that it read, for `--watch`."""
 
     def __init__(self, load: Callable[..., Config]) -> None:
         self._load = load
         self.seen: dict[str, object] = {}
 
     def load(self) -> Config:
+        """Load the config. `seen` is updated even if that fails, so a bad file is not retried."""
         seen = {}
 
         def read(path: str) -> str:
-            seen[path] = _version(path)
+            seen[path] = _file_version(path)
             return tree.read_text(path)
 
         try:
@@ -59,7 +62,8 @@ class _Files:
             self.seen = seen
 
 
-async def _serve(files: _Files, watch: bool) -> int:
+async def _serve(files: _ConfigFiles, watch: bool) -> int:
+    """Run the service until a signal. Returns 1 if the stop lost facts, and otherwise 0."""
     stop, reload = common.stop_requested(), asyncio.Event()
     common.on_signal("SIGHUP", reload.set)
     if hangup.came_early():
@@ -111,14 +115,15 @@ def _stranded_facts(config: Config, files: Sequence[str]) -> Iterator[str]:
 
 
 async def _keep_reloading(
-    service: Service, files: _Files, requested: asyncio.Event, watch: bool
+    service: Service, files: _ConfigFiles, requested: asyncio.Event, watch: bool
 ) -> None:
+    """Reload whenever `requested` is set, and with `watch` when a config file has changed."""
     last = files.seen
     while True:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_WATCH_SECONDS if watch else None):
                 await requested.wait()
-        now = {path: _version(path) for path in files.seen}
+        now = {path: _file_version(path) for path in files.seen}
         if requested.is_set() or now == last != files.seen:  # changed, and no longer being written
             requested.clear()
             with contextlib.suppress(ConfigError, Busy):  # it is in the log and the status
@@ -127,7 +132,8 @@ async def _keep_reloading(
         last = now
 
 
-def _version(path: str) -> object:
+def _file_version(path: str) -> object:
+    """Return a value that changes whenever the file does, or `None` if it is missing."""
     try:
         stat = os.stat(path)
     except (OSError, ValueError):

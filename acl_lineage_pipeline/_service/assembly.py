@@ -1,4 +1,4 @@
-"""The running components, and the change from one config to the next.
+"""Holds the running components, and changes them from one config to the next.
 
 A start is a change from nothing. Whatever can fail happens first and can be undone; the new
 pipelines then take over in one step.
@@ -34,7 +34,6 @@ from .states import States
 RECEIVER_STOP_SECONDS = 0.6
 _RECEIVER_SHUTDOWN_SECONDS = 5.0  # in a reload, which has the time to save a position
 _DRAIN_SECONDS = 1.0
-_SHARED_DRAIN_SECONDS = 30.0
 
 Undo = contextlib.AsyncExitStack
 
@@ -84,6 +83,7 @@ class Assembly:
         )
 
     async def open_storage(self, config: Config) -> None:
+        """Start the config's storage extension, if it has one. It is never reloaded."""
         if spec := storage_spec(config):
             self.storage = self._factory(config.service.limits).build(spec)
             await self.storage.start(patiently=True)  # checking a large store takes its time
@@ -95,6 +95,10 @@ class Assembly:
         self.router.former_state = self._states.former
 
     async def change_to(self, config: Config) -> Changeover:
+        """Start, replace and stop components so that `config` is in force.
+
+        If that raises, every step is undone and the old config runs on.
+        """
         self._check_no_restart_needed(config)
         factory, specs = self._factory(config.service.limits), config.components
         before = {kind: dict(instances) for kind, instances in self.instances.items()}
@@ -118,6 +122,7 @@ class Assembly:
             self.router.open.set()
 
     def _check_no_restart_needed(self, config: Config) -> None:
+        """Refuse a config that changes the store, or whether a queue is in it."""
         if storage_spec(config) != (self.storage.spec if self.storage else None):
             raise ConfigError("a change to `file_storage` needs a restart")
         for name, spec in config.components["exporters"].items():
@@ -128,7 +133,11 @@ class Assembly:
     async def _change_extensions(
         self, config: Config, factory: Factory, undo: Undo
     ) -> dict[str, Instance]:
-        """Replace extensions. Exporters ask for keys at any moment, so no secrets service stops."""
+        """Replace the extensions that have changed, and return all that should run.
+
+        Exporters ask for keys at any moment, so a new secrets service starts before the old one
+        stops.
+        """
         running, storage = self.instances["extensions"], storage_spec(config)
         specs = {n: spec for n, spec in config.components["extensions"].items() if spec != storage}
         secrets = {name: spec for name, spec in specs.items() if _holds_secrets(spec)}
@@ -146,7 +155,7 @@ class Assembly:
     async def _start_beside(
         self, specs: dict[str, Spec], factory: Factory, undo: Undo
     ) -> dict[str, Instance]:
-        """Start what has changed. The old component works on until the new pipelines take over."""
+        """Start each changed component while the old one works on. Returns all that should run."""
         instances = {}
         for name, spec in specs.items():
             old = self.instances[spec.kind].get(name)
@@ -186,6 +195,11 @@ class Assembly:
         undo: Undo,
         afresh: Iterable[str | None] = (),
     ) -> None:
+        """Start each component in `specs` that is not running.
+
+        It takes over the counters of its `retired` predecessor, and its memory unless its id is in
+        `afresh`.
+        """
         earlier = {instance.spec.id: instance for instance in retired}
         for name, spec in specs.items():
             if name not in (running := self.instances[spec.kind]):
@@ -197,6 +211,10 @@ class Assembly:
     async def _retire(
         self, instances: list[Instance], undo: Undo | None, *, drain: bool = False
     ) -> None:
+        """Stop components and take them off the list; `undo` would start them again.
+
+        With `drain`, what the receivers have read is delivered before they shut down.
+        """
         receivers = [each for each in instances if each.spec.kind == "receivers"]
         await end(receivers, "stop", RECEIVER_STOP_SECONDS)
         if drain:
@@ -215,14 +233,14 @@ class Assembly:
 
         One that shares its source gets longer, or the next reader would overtake those facts.
         """
-        seconds = _DRAIN_SECONDS
-        if receiver.component.shares_source:
-            seconds = getattr(receiver.component, "drain_timeout", _SHARED_DRAIN_SECONDS)
+        source = receiver.component
+        seconds = source._drain_seconds if source.shares_source else _DRAIN_SECONDS
         await self.router.idle()
         lanes = {lane for each in self.router.fed_by(receiver.spec.id) for lane in each.lanes}
         await asyncio.gather(*(lane.flush(seconds) for lane in lanes))
 
     async def _bring_back(self, old: Instance) -> None:
+        """Start a retired component again with its old settings, after a failed reload."""
         if self.stopping:
             return
         try:
@@ -233,6 +251,7 @@ class Assembly:
             self._log.error("could not restore after a failed reload: %s", error)
 
     async def _lane(self, exporter: Instance) -> Lane:
+        """Return an exporter's lane: the running one, or a new one with its stored facts."""
         name = exporter.spec.id
         if name in self.lanes:
             return self.lanes[name]
@@ -248,6 +267,7 @@ class Assembly:
     def _pipelines(
         self, config: Config, lanes: dict[str, Lane], states: dict[str, PipelineState]
     ) -> dict[str, RunningPipeline]:
+        """Build the config's pipelines from the running processors, lanes and states."""
         processors, old = self.instances["processors"], self.router.pipelines
         shared = {n for n, r in self.instances["receivers"].items() if r.component.shares_source}
         return {
@@ -270,6 +290,7 @@ class Assembly:
         lanes: dict[str, Lane],
         states: dict[str, PipelineState],
     ) -> Changeover:
+        """Switch to the new pipelines in one step that cannot fail, and return what changed."""
         router, pipelines = self.router, self._pipelines(config, lanes, states)
         new_backends = []
         for name, lane in lanes.items():
@@ -299,12 +320,14 @@ class Assembly:
 
 
 def _is_kept(instance: Instance, spec: Spec | None, factory: Factory) -> bool:
+    """Return whether a running component already has these settings and limits."""
     return instance.spec == spec and instance.context.limits == factory.limits
 
 
 def _changed(
     running: dict[str, Instance], specs: dict[str, Spec], factory: Factory
 ) -> list[Instance]:
+    """Return the running components that the new config removes or changes."""
     return [each for name, each in running.items() if not _is_kept(each, specs.get(name), factory)]
 
 

@@ -1,6 +1,7 @@
 """`Pipeline`, the class through which another program embeds a service."""
 
 import asyncio
+import atexit
 import contextlib
 import os
 import threading
@@ -27,6 +28,7 @@ T = TypeVar("T")
 Row = Fact | Mapping[str, Any] | str | bytes
 
 _CHUNK = 256
+_left_open: "set[Pipeline]" = set()
 
 
 class Pipeline:
@@ -46,6 +48,7 @@ class Pipeline:
         self._inherited: list[Runner] = []
         self._locks: dict[int, threading.RLock] = {}
         self._turn_on(_sources)
+        _left_open.add(self)
 
     @classmethod
     def from_yaml(
@@ -164,6 +167,10 @@ class Pipeline:
         with contextlib.suppress(TimeoutError):
             self._close().result(min(timeout, CLOSE_SECONDS))
 
+    def _leave_closing_to_the_sdk(self) -> None:
+        """Do not close at exit, where the SDK's own handler may still have records to hand over."""
+        _left_open.discard(self)
+
     def _ignore(self) -> None:
         """Count a log record that is no fact. For `sdk`."""
         if self._runner:
@@ -232,8 +239,16 @@ class Pipeline:
 
     def _close(self) -> Future[None]:
         self._closed = True
+        _left_open.discard(self)
         runner = self._current()
         return runner.close() if runner else _finished(None)
+
+
+@atexit.register  # on import, so that it runs after the host's own handlers
+def _close_at_exit() -> None:
+    """Close the pipelines that the host left open, or their queues would vanish uncounted."""
+    for pipeline in list(_left_open):
+        pipeline.close()
 
 
 def _finished(result: T) -> Future[T]:

@@ -1,4 +1,4 @@
-"""A config, running on the current event loop."""
+"""`Service`, which runs a config on the current event loop."""
 
 import asyncio
 import contextlib
@@ -41,7 +41,7 @@ _RETIRED_SHOWN = 100
 
 
 class Service:
-    """The host of a config's components, from `start` to `stop`."""
+    """Runs a config's components from `start` to `stop`, and is their `Host`."""
 
     def __init__(self, config: Config, objects: Mapping[str, object] | None = None) -> None:
         self.config = config
@@ -91,12 +91,14 @@ class Service:
         return self._assembly.store
 
     def intake(self, name: str) -> Intake:
+        """Return a way in for facts that feeds every pipeline, counted under `name`."""
         if name not in self._intakes:
             log = ComponentLogger("receivers", name)
             self._intakes[name] = Intake(self._assembly.router, None, Counter(), log, Incident())
         return self._intakes[name]
 
     async def start(self) -> None:
+        """Open the store and start every component. On an error it stops them again and raises."""
         self._loop = asyncio.get_running_loop()
         try:
             await self._assembly.open_storage(self.config)
@@ -111,9 +113,10 @@ class Service:
         self.ready = True
 
     async def reload(self, load: Callable[[], Config]) -> None:
-        """On `ConfigError` the running config stays, and the status shows the error.
+        """Switch to the config that `load` returns.
 
-        Only a stop cuts it short, and it then raises `Busy`.
+        On `ConfigError` the running config stays, and the status shows the error. Raises `Busy` if
+        a stop cuts it short.
         """
         if self._assembly.stopping:
             raise Busy("the service is stopping")
@@ -125,6 +128,7 @@ class Service:
             raise ConfigError(error)
 
     async def _reload(self, load: Callable[[], Config]) -> str | None:
+        """Load and apply a config, one reload at a time. Returns the error, if there is one."""
         async with self._changing:
             try:
                 await self._change_to(await in_thread(load))
@@ -140,6 +144,7 @@ class Service:
             return self.reload_error
 
     async def _change_to(self, config: Config) -> None:
+        """Put a config in force, and begin the backfills that it calls for."""
         for warning in config.warnings:
             self._log.warning("%s", warning)
         change = await self._assembly.change_to(config)
@@ -150,8 +155,9 @@ class Service:
             await self._report_orphans()
 
     def _finish_change(self, change: Changeover) -> None:
+        """Keep removed exporters' last counters, and shut down the replaced components."""
         for lane in change.removed_lanes:
-            self._retired[lane.id] = lane.status() | self._repairs_of(lane) | {"retired": True}
+            self._retired[lane.id] = lane.status() | self._backfill_status(lane) | {"retired": True}
         while len(self._retired) > _RETIRED_SHOWN:
             del self._retired[next(iter(self._retired))]
         for instance in change.replaced:
@@ -160,6 +166,7 @@ class Service:
         self._reconciler.follow(list(self.lanes.values()))
 
     async def _shut_down_when_idle(self, instance: Instance) -> None:
+        """Shut a replaced component down, once no call to it is in flight."""
         while (lane := self._assembly.lanes.get(instance.spec.id)) and lane.is_using(
             instance.component
         ):
@@ -168,6 +175,7 @@ class Service:
         self._replaced.remove(instance)
 
     async def _report_orphans(self) -> None:
+        """Log and show the stored queues whose exporter is no longer in the config."""
         storage, store = self._assembly.storage, self._assembly.store
         if storage and store:
             await store.sync()
@@ -183,7 +191,7 @@ class Service:
                 )
 
     async def _watch_store(self, store: Store) -> None:
-        """Catch up after a full disk, and notice what commands have changed or asked for."""
+        """Once a second, save what a full disk held back, and take up commands' requests."""
         while True:
             await asyncio.sleep(_STORE_POLL_SECONDS)
             await self._assembly.router.save_states()
@@ -197,7 +205,10 @@ class Service:
                 self.requeue_dead_letters()
 
     def requeue_dead_letters(self) -> list[asyncio.Task[None]]:
-        """Queue the marked letters: a task for each lane, so that a full one holds up no other."""
+        """Start queueing the dead letters that are marked for a retry, and return the tasks.
+
+        Each lane has its own task, so that a full one holds up no other.
+        """
         store = self._assembly.store
         self._requeueing = {k: task for k, task in self._requeueing.items() if not task.done()}
         for lane in self._assembly.lanes.values():
@@ -207,7 +218,7 @@ class Service:
         return list(self._requeueing.values())
 
     async def flush(self, timeout: float | None) -> bool:
-        """True if all that was queued has been delivered or counted."""
+        """Poll the receivers, then wait for backfills and queues. Returns false on a timeout."""
         polled = not self._assembly.instances["receivers"]
         try:
             async with asyncio.timeout(timeout):
@@ -286,7 +297,7 @@ class Service:
                 self._log.error("an observer raised %s", type(error).__name__)
 
     def status(self) -> dict[str, Any]:
-        status = status_of(self._assembly, self._intakes, self._repairs_of)
+        status = status_of(self._assembly, self._intakes, self._backfill_status)
         status["exporters"] |= {n: s for n, s in self._retired.items() if n not in self.lanes}
         for name, pipeline in status["pipelines"].items():
             pipeline["unjoined"] = self._unjoined.of(name)
@@ -300,14 +311,18 @@ class Service:
         return status
 
     def _look_for_unjoined_names(self) -> None:
-        """Have them ready for the next status. A host may ask for that on a thread of its own."""
+        """Start a background search for missing `rename` rules, which a later status shows.
+
+        It does nothing when a host asks for the status on a thread of its own.
+        """
         with contextlib.suppress(RuntimeError):
             pipelines = list(self.pipelines.values())
             on_loop = self.ready and asyncio.get_running_loop() is self._loop
             if on_loop and self._unjoined.is_due(pipelines):
                 self._tasks.start(self._unjoined.refresh(pipelines))
 
-    def _repairs_of(self, lane: Lane) -> dict[str, Any]:
+    def _backfill_status(self, lane: Lane) -> dict[str, Any]:
+        """Return the values of an exporter's status that tell of its backfill and reconcile."""
         backfill = self._backfiller.status(lane)
         bootstrap = backfill and backfill.text
         if backfill is None or backfill.succeeded:  # then a node's own resend is of more interest
@@ -318,7 +333,10 @@ class Service:
         return {"bootstrap": bootstrap, **self._reconciler.status(lane)}
 
     async def stop(self, *last_intake: Awaitable[object]) -> None:
-        """Stop within two seconds, whatever the backends do. `last_intake` may still submit."""
+        """Stop within two seconds, whatever the backends do.
+
+        The awaitables in `last_intake` may still submit facts while the receivers stop.
+        """
         assembly = self._assembly
         if assembly.stopping:
             await asyncio.gather(*last_intake)
@@ -349,7 +367,7 @@ class Service:
 
 
 def without_listeners(config: Config) -> Config:
-    """For what runs beside a service: no receivers, and no extension that opens a port."""
+    """Return the config without its receivers and the extensions that open a port."""
     extensions = config.components["extensions"]
     return attrs.evolve(
         config,

@@ -1,4 +1,4 @@
-"""A config's components without a service, for commands that look and deliver nothing."""
+"""Runs a config's components without a service, for commands that deliver nothing."""
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -54,20 +54,20 @@ class Standalone:
         return ReadOnlyStore(Path(spec.config.directory), limits, ComponentLogger("service"))
 
     def _state_of(self, spec: Spec) -> State | None:
-        """Give processors and exporters what they remember, so that they act as in the service."""
+        """Return a processor's stored values, so that it filters as it does in the service."""
         if spec.kind in ("processors", "exporters") and storage_spec(self._config):
             return ReadOnlyState(lambda: self.store, owner_of(spec))
         return None
 
     def build(self, spec: Spec) -> Any:
-        """The component, not started. Raises `ConfigError`."""
+        """Construct a component once, without starting it. Raises `ConfigError`."""
         key = spec.kind, spec.id
         if key not in self._built:
             self._built[key] = self._factory.build(spec)
         return self._built[key].component
 
     async def start(self, spec: Spec) -> Any:
-        """The component, started unless it would take a source, a port or the store."""
+        """Return a component, started unless it would take a source, a port or the store."""
         component, key = self.build(spec), (spec.kind, spec.id)
         exclusive = spec.kind == "receivers" or spec == storage_spec(self._config)
         if not (exclusive or getattr(spec.plugin, "listens", False) or key in self._started):
@@ -76,14 +76,14 @@ class Standalone:
         return component
 
     async def exporter(self, name: str) -> Exporter[Any]:
-        """A started exporter, with the extensions that it may ask for its key."""
+        """Start an exporter, and first the extensions that it may ask for its key."""
         for spec in self._config.components["extensions"].values():
             await self.start(spec)
         exporter: Exporter[Any] = await self.start(self._config.components["exporters"][name])
         return exporter
 
     async def chain(self, pipeline: str) -> Chain:
-        """A pipeline's processors, started."""
+        """Start a pipeline's processors, and return them as a chain."""
         specs = self._config.components["processors"]
         names = self._config.service.pipelines[pipeline].processors
         return Chain([await self.start(specs[name]) for name in names])

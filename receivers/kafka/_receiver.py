@@ -50,7 +50,7 @@ class KafkaReceiver(Receiver[KafkaReceiverConfig]):
         self._seen = SeenOffsets(context, intake)
 
     @property
-    def drain_timeout(self) -> float:
+    def _drain_seconds(self) -> float:
         """How long a reload waits for the queues before this instance leaves the group."""
         return self.config.drain_timeout
 

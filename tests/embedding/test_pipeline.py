@@ -254,3 +254,19 @@ def test_a_forked_child_does_not_keep_the_parents_port(sink):
     """
     config = config_for(to(sink)["exporters"], receivers=receivers)
     assert run_program(program, json.dumps(config)) == "bound again\n"
+
+
+LEFT_OPEN = """
+import sys
+from acl_lineage_pipeline import Pipeline
+from acl_lineage_pipeline.testing import sample_facts
+
+Pipeline.from_dict({"exporters": {"openlineage": {"endpoint": sys.argv[1]}}}).submit(sample_facts())
+"""
+
+
+def test_a_pipeline_that_is_left_open_counts_its_loss_at_exit():
+    with running_sink(lambda request: 503) as down:
+        command = [sys.executable, "-c", LEFT_OPEN, down.url]
+        result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "lost_stopped: 22 facts" in result.stderr
