@@ -135,7 +135,8 @@ class FilterProcessor(Remover[FilterConfig]):
             for index, dataset in enumerate(fact.datasets)
         ]
         gone = [seen.datasets[index] for seen in (fact, *spellings) for index in excluded]
-        names = [(each.namespace, each.name) for one in gone for each in (one, *one.symlinks)]
+        names = [dataset.id for dataset in gone]
+        names += [(link.namespace, link.name) for dataset in gone for link in dataset.symlinks]
         return without_details_that_name(pruned(fact, datasets), names)
 
 

@@ -1,4 +1,4 @@
-"""A place in a file that is known by its content, so it holds under any name or inode."""
+"""Recognises a file by its content, so that a place in it holds under any name or inode."""
 
 import gzip
 import hashlib
@@ -13,6 +13,7 @@ import attrs
 from acl_lineage_pipeline.files import Position
 
 SAMPLE_BYTES = 1024
+_CHUNK_BYTES = 1 << 20
 _DIGEST_BYTES = 12
 _GZIP_MAGIC = b"\x1f\x8b"
 
@@ -26,15 +27,18 @@ class UnfinishedCopyError(Exception):
 
 @attrs.frozen
 class Checkpoint:
-    """A place to go on from: `position`, in any file that begins with these `size` bytes.
+    """A place to resume at: `position`, in any file that begins with the same `size` bytes.
 
-    The bytes are known by digests of their first and last: unfiltered text may not be stored.
+    Unfiltered text may not be stored. So those bytes are found by digests of their first and last
+    kilobyte, and confirmed by a checksum of them all.
     """
 
     size: int
     head: str
     tail: str
     position: Position
+    checksum: int | None = None
+    """`None` in offsets of format 1."""
 
 
 Owned = tuple[Checkpoint, int]
@@ -45,12 +49,21 @@ def digest(sample: bytes) -> str:
     return hashlib.blake2b(sample, digest_size=_DIGEST_BYTES).hexdigest()
 
 
+def checksum_of(file: File, end: int, start: int = 0, checksum: int = 0) -> int:
+    """Return the CRC-32 of a file's first `end` bytes. `checksum` is that of the first `start`."""
+    file.seek(start)
+    while chunk := file.read(min(_CHUNK_BYTES, end - start)):
+        checksum, start = zlib.crc32(chunk, checksum), start + len(chunk)
+    return checksum
+
+
 def sample_before(file: File, end: int) -> bytes:
+    """Read the kilobyte that ends at `end`."""
     return file.read(end - file.seek(max(0, end - SAMPLE_BYTES)))
 
 
 class Checkpoints:
-    """Checkpoints and the tracks that they belong to, found by a file's first bytes."""
+    """An index of checkpoints by their file's first bytes, with the track of each."""
 
     def __init__(self) -> None:
         self._by_head: dict[str, dict[int, dict[str, Counter[Owned]]]] = {}
@@ -77,7 +90,7 @@ class Checkpoints:
             _count_down(self._short_sizes, checkpoint.size)
 
     def holding_for(self, file: io.FileIO) -> list[Owned]:
-        """The furthest checkpoints that hold for this file, or for what it is a gzip of."""
+        """Find the furthest checkpoints whose bytes this file starts with, gzipped or not."""
         head = sample_before(file, SAMPLE_BYTES)
         best = self._furthest(file, head)
         if not head.startswith(_GZIP_MAGIC) or (best and best[0][0].position != Position()):
@@ -101,16 +114,17 @@ class Checkpoints:
             for size, by_tail in self._by_head.get(head_digest, {}).items()
         ]
         alike.sort(key=lambda each: each[0])  # a gzip is slow to seek backwards
-        holding = [
+        candidates = [
             owned
             for size, by_tail in alike
             for owned in by_tail.get(digest(sample_before(file, size)), ())
         ]
+        holding = list(_confirmed(file, candidates))
         best = max((_progress(checkpoint) for checkpoint, _ in holding), default=None)
         return [owned for owned in holding if _progress(owned[0]) == best]
 
     def _head_digests(self, head: bytes) -> Iterator[str]:
-        """Of each start of `head` that a checkpoint could have been taken at."""
+        """Yield the digest of `head`, and of each start of it at which a checkpoint was taken."""
         running, done = hashlib.blake2b(digest_size=_DIGEST_BYTES), 0
         for size in sorted(self._short_sizes):
             if size >= len(head):
@@ -119,6 +133,16 @@ class Checkpoints:
             done = size
             yield running.hexdigest()
         yield digest(head)
+
+
+def _confirmed(file: File, by_size: list[Owned]) -> Iterator[Owned]:
+    """Yield the checkpoints whose checksums match the file, which is read once for them all."""
+    done = checksum = 0
+    for checkpoint, owner in by_size:
+        if checkpoint.checksum is not None:
+            checksum, done = checksum_of(file, checkpoint.size, done, checksum), checkpoint.size
+        if checkpoint.checksum in (None, checksum):
+            yield checkpoint, owner
 
 
 def _progress(checkpoint: Checkpoint) -> tuple[int, int]:

@@ -1,9 +1,10 @@
-"""Which files there are."""
+"""Lists the files that the settings include, and those that rotation may have made of them."""
 
 import bisect
 import functools
 import glob
 import os
+import re
 import stat
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -29,7 +30,7 @@ def included_files(config: FileLogConfig) -> dict[Inode, Found]:
 
 
 def rotated_files(paths: Iterable[str], config: FileLogConfig) -> dict[Inode, Found]:
-    """What rotation may have made of `facts.log`: `facts.log.1`, `facts-2026-11-03.log`."""
+    """List the files beside each path that are named like it, such as `facts.log.1`."""
     listing = functools.cache(_sorted_names)
     siblings: set[str] = set()
     for directory, stem in {os.path.split(os.path.splitext(path)[0]) for path in paths}:
@@ -41,8 +42,14 @@ def rotated_files(paths: Iterable[str], config: FileLogConfig) -> dict[Inode, Fo
     return _regular_files(siblings, config)
 
 
+def rotation_pattern(path: str, original: str) -> str:
+    """Return what the rotated names of `original` share: `.log.0` for `a.log.2.gz`."""
+    stem = os.path.splitext(original)[0]
+    return re.sub("[0-9]+", "0", path.removeprefix(stem).removesuffix(".gz"))
+
+
 def is_included(path: str, config: FileLogConfig) -> bool:
-    """Whether an `include` pattern covers the path, which need not exist."""
+    """Test whether an `include` pattern covers the path, which need not exist."""
     patterns = map(os.path.expanduser, config.include)
     return any(fnmatch(path, pattern.replace("**/", "*")) for pattern in patterns)
 
@@ -59,7 +66,7 @@ def _expand(patterns: Iterable[str]) -> list[str]:
 
 
 def _matches(pattern: str) -> list[str]:
-    """As `glob.glob(recursive=True)`, which would follow a loop of links almost for ever."""
+    """Expand a pattern as a recursive `glob` does, but without following a loop of links."""
     parts = pattern.split(os.sep)
     if parts[-1] == "**":
         parts.append("*")
@@ -77,7 +84,7 @@ def _below(directories: Iterable[str], pattern: str) -> list[str]:
 
 
 def _directories(roots: Iterable[str]) -> Iterator[str]:
-    """The roots and all below them, each once and, where it has one, under a name with no link."""
+    """Yield the roots and all directories below, each once, by a name with no link if it can."""
     seen: set[Inode] = set()
     waiting = deque(sorted(roots))
     while waiting:
@@ -108,7 +115,7 @@ def _regular_files(paths: Iterable[str], config: FileLogConfig) -> dict[Inode, F
     real_directory = functools.cache(os.path.realpath)
 
     def place(path: str) -> tuple[str, str]:
-        """The same for every way to one name, since `exclude` may come by another."""
+        """Resolve links in the directory, since `exclude` may reach a file by another way."""
         directory, name = os.path.split(path)
         return real_directory(directory), name
 

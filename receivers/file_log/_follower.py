@@ -1,4 +1,4 @@
-"""Following a set of files through rotation. Everything here blocks, on one thread at a time."""
+"""Follows a set of files through rotation. Everything here blocks, on one thread at a time."""
 
 import contextlib
 import io
@@ -13,9 +13,16 @@ import attrs
 from acl_lineage_pipeline.files import Outcome, Position
 from acl_lineage_pipeline.settings import Limits
 
-from ._checkpoint import SAMPLE_BYTES, Checkpoint, Checkpoints, UnfinishedCopyError, sample_before
+from ._checkpoint import (
+    SAMPLE_BYTES,
+    Checkpoint,
+    Checkpoints,
+    UnfinishedCopyError,
+    checksum_of,
+    sample_before,
+)
 from ._config import FileLogConfig
-from ._finding import Found, Inode, included_files, is_included, rotated_files
+from ._finding import Found, Inode, included_files, is_included, rotated_files, rotation_pattern
 from ._offsets import Offset
 from ._tail import GuardedFile, ReplacedError, Signature, Tail, signature
 
@@ -28,7 +35,7 @@ _HISTORY = 8  # a copy that was made just before a truncation ends short of the 
 
 @attrs.frozen
 class Batch:
-    """What one read gave, and the place after it."""
+    """The outcomes of one read, and the offset after them."""
 
     outcomes: list[Outcome]
     offset: Offset
@@ -36,7 +43,7 @@ class Batch:
 
 @attrs.define(eq=False)
 class _Track:
-    """One content that is being followed, under whichever name."""
+    """One log that is being followed, under whichever name rotation gives its file."""
 
     id: int
     path: str
@@ -46,6 +53,8 @@ class _Track:
     """The file when it was last read; `drained` if that was to its end."""
     drained: bool = False
     active_at: float = 0.0
+    ctime_ns: int = 0
+    """Unlike the time in `signature`, a program that writes the file cannot set this back."""
 
     @classmethod
     def restored(cls, offset: Offset) -> "_Track":
@@ -93,7 +102,7 @@ class Follower:
             self._close(track)
 
     def poll(self, found: dict[Inode, Found] | None = None) -> Iterator[Batch]:
-        """What is new, older files first. `found` is an earlier look at the files."""
+        """Yield what is new in the files, older ones first. `found` is an earlier listing."""
         may_look_again = found is None
         found = included_files(self._config) if found is None else found
         self.errors = {}
@@ -113,7 +122,7 @@ class Follower:
                 self._checkpoints.remove(checkpoint, old)
 
     def _adopt_all(self, found: dict[Inode, Found], may_stop: bool) -> Generator[Batch, None, bool]:
-        """True if it stopped early, because the next file may have been rotated since `found`."""
+        """Read the files that are not followed yet. Return True if `found` has to be renewed."""
         arrivals = self._arrivals(found)
         directories = {os.path.dirname(each.file.path) for each in arrivals}
         listed = {directory: _signature_at(directory) for directory in directories}
@@ -137,18 +146,18 @@ class Follower:
         return False
 
     def _arrivals(self, found: dict[Inode, Found]) -> list[_Arrival]:
-        """The files that are not followed yet, in the order to read them."""
+        """List the files that are not followed yet, in the order to read them."""
         missing, self._missing = self._missing, []
         arrivals = {
             inode: _Arrival(inode, file, file.path)
             for inode, file in found.items()
             if inode not in self._present and self._copies.get(inode) != signature(file.status)
         }
-        rests = self._rests_of(missing, found)
+        rests, later = self._rotated(missing, found)
         reused_paths = {track.path for track in missing}
         # A rest comes first whatever its time says: that may be when it was copied or gzipped.
         return sorted(
-            (arrivals | rests).values(),
+            (later | arrivals | rests).values(),
             key=lambda each: (
                 each.inode not in rests,
                 each.file.status.st_mtime_ns,
@@ -157,8 +166,13 @@ class Follower:
             ),
         )
 
-    def _rests_of(self, missing: list[_Track], found: dict[Inode, Found]) -> dict[Inode, _Arrival]:
-        """Where these tracks go on after a rename or a copy, even if no glob includes the name."""
+    def _rotated(
+        self, missing: list[_Track], found: dict[Inode, Found]
+    ) -> tuple[dict[Inode, _Arrival], dict[Inode, _Arrival]]:
+        """Find the files that hold the rest of these tracks, even if no glob includes their names.
+
+        The second result has the files that were rotated after those, and so were never seen.
+        """
         by_path = {file.path: file for file in found.values()}
         lost = {
             track.id: track
@@ -168,16 +182,17 @@ class Follower:
             or by_path[track.path].status.st_mtime_ns < track.signature[1]
         }
         if not lost:
-            return {}
+            return {}, {}
         checkpoints = _index(lost.values())
         candidates: dict[int, list[tuple[Inode, Found]]] = {}
         paths = [track.path for track in lost.values()]
-        for inode, file in (found | rotated_files(paths, self._config)).items():
+        siblings = rotated_files(paths, self._config)
+        for inode, file in (found | siblings).items():
             for owner in () if inode in self._present else _continued_by(file, checkpoints):
                 # An older file may happen to begin alike.
                 if file.status.st_mtime_ns >= lost[owner].signature[1]:
                     candidates.setdefault(owner, []).append((inode, file))
-        rests = {}
+        rests, later = {}, {}
         for owner, files in candidates.items():
             inode, file = max(
                 files, key=lambda each: (each[0] in found, each[1].status.st_mtime_ns)
@@ -185,19 +200,32 @@ class Follower:
             if self._copies.get(inode) != signature(file.status):
                 name = file.path if inode in found else lost[owner].path
                 rests[inode] = _Arrival(inode, file, name)
-        return rests
+            track = lost[owner]
+            pattern = rotation_pattern(file.path, track.path)
+            later |= {
+                other: _Arrival(other, sibling, track.path)
+                for other, sibling in siblings.items()
+                if rotation_pattern(sibling.path, track.path) == pattern
+                and sibling.status.st_mtime_ns >= track.signature[1]
+                and other not in found
+            }
+        return rests, later
 
     def _revisit(self, inode: Inode, track: _Track, file: Found | None) -> Iterator[Batch]:
+        """Read what a followed file has gained, or retire it if it has gone or been replaced."""
         if not track.tail:
-            if not file or signature(file.status) != track.signature:
+            seen = file and (signature(file.status), file.status.st_ctime_ns)
+            if seen != (track.signature, track.ctime_ns):
                 self._retire(inode, missing=True)
             return
         try:
             status = file.status if file else os.fstat(track.tail.file.fileno())
+            is_replaced = track.tail.was_written_over(status)
         except OSError:  # a stale handle on a network file system
+            is_replaced = True
+        if is_replaced:
             self._retire(inode, missing=True)
-            return
-        if file and status.st_size and not track.history:
+        elif file and status.st_size and not track.history:
             self._close(self._present.pop(inode))  # it was empty: only now can it be recognised
         elif signature(status) != track.signature:
             yield from self._read(inode, status)
@@ -241,6 +269,7 @@ class Follower:
             self._open.discard(track)
 
     def _retire(self, inode: Inode, *, missing: bool) -> None:
+        """Stop following a file. If it is `missing`, the next listing looks for its rest."""
         track = self._present.pop(inode)
         self._close(track)
         self._copies.clear()  # one of them may now be the only one
@@ -250,6 +279,7 @@ class Follower:
                 self._missing.append(track)
 
     def _adopt(self, inode: Inode, found: Found, path: str) -> Iterator[Batch]:
+        """Start to follow a file, from the furthest checkpoint that holds for it."""
         self._make_room()
         try:
             with contextlib.ExitStack() as unless_followed:
@@ -273,7 +303,7 @@ class Follower:
             self._note(found.path, error)
             return
         self._former.pop(track.id, None)
-        self._present[inode] = track
+        self._present[inode], track.ctime_ns = track, found.status.st_ctime_ns
         if track.tail:
             yield from self._read(inode, found.status)
 
@@ -290,13 +320,14 @@ class Follower:
         return _Track(next(self._ids), path), holding[0][0].position if holding else Position()
 
     def _is_copy(self, file: GuardedFile, size: int) -> bool:
-        """Whether all that it holds is at the start of an open file, and is read from there."""
+        """Test whether an open file starts with all of this one, which then need not be read."""
         ends = (min(size, SAMPLE_BYTES), size)
         samples = [sample_before(file, end) for end in ends]
         return size > 0 and any(
             track.tail
             and track.tail.file.head[: ends[0]] == samples[0]
             and samples == [sample_before(track.tail.file, end) for end in ends]
+            and checksum_of(file, size) == checksum_of(track.tail.file, size)
             for track in self._open
         )
 
@@ -315,7 +346,7 @@ def _index(tracks: Iterable[_Track]) -> Checkpoints:
 
 
 def _continued_by(found: Found, checkpoints: Checkpoints) -> set[int]:
-    """The ids of the tracks that this file goes on with."""
+    """Return the ids of the tracks whose read part this file starts with."""
     try:
         with io.FileIO(found.path) as file:
             return {owner for _, owner in checkpoints.holding_for(file)}

@@ -1,4 +1,4 @@
-"""How far each file has been read, how far it is settled, and the stored form of that."""
+"""Tracks how far each file has been read and acknowledged, and encodes that for the store."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from acl_lineage_pipeline.errors import ConfigError
 
 from ._checkpoint import Checkpoint
 
-_VERSION = 1
+_VERSION = 2
 
 
 @attrs.frozen
@@ -35,7 +35,10 @@ class _Pending:
 
 
 class Ledger:
-    """The offsets, which outlive a reload. One is settled once all batches up to it are."""
+    """The files' offsets, which outlive a reload.
+
+    An offset is `settled`, and may be stored, once every batch up to it has been acknowledged.
+    """
 
     def __init__(self, stored: Iterable[Offset]) -> None:
         self.settled = {offset.id: offset for offset in stored}
@@ -45,14 +48,16 @@ class Ledger:
         self._watermark = Watermark(self._settle_up_to)
 
     def admitted(self) -> list[Offset]:
+        """Return each file's offset after the last batch that the pipeline took."""
         pending = {each.offset.id: each.offset for each in self._pending if each.offset}
         return list((self.settled | pending).values())
 
     @contextlib.contextmanager
     def admitting(self, offset: Offset) -> Iterator[Callable[[], None]]:
-        """Gives the batch's `done`. If the block is cut short, the batch will be read again.
+        """Wrap the submitting of one batch, and yield the callback that acknowledges it.
 
-        But a commit that was under way goes on, and a `done` before the next batch says so.
+        If the block is cut short, the batch will be read again, unless a commit that was under way
+        acknowledges it before the next batch.
         """
         pending = self._latest = _Pending(offset)
         release = self._track(pending)
@@ -104,7 +109,7 @@ def encode(offsets: Iterable[Offset]) -> bytes:
 def decode(data: bytes) -> list[Offset]:
     try:
         stored = msgspec.json.decode(data, type=_Stored)
-        if stored.version != _VERSION:
+        if not 1 <= stored.version <= _VERSION:
             raise ConfigError(
                 f"the stored offsets have format {stored.version} and this release reads "
                 f"{_VERSION}: upgrade, or use another storage directory"

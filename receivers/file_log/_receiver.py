@@ -1,4 +1,4 @@
-"""Facts from files that are being written."""
+"""The `file_log` receiver, which takes facts from files that are being written."""
 
 import asyncio
 import contextlib
@@ -135,7 +135,7 @@ class FileLogReceiver(Receiver[FileLogConfig]):
             self._follower.close()
 
     def _facts_in(self, batch: Batch) -> list[Fact]:
-        """The batch's facts. Everything else in it is counted."""
+        """Return the batch's facts, and count everything else in it."""
         facts = [outcome for outcome in batch.outcomes if isinstance(outcome, Fact)]
         invalid = [outcome for outcome in batch.outcomes if isinstance(outcome, Invalid)]
         for each in invalid:

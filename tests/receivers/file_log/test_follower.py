@@ -13,8 +13,9 @@ from acl_lineage_pipeline.receivers.file_log._config import FileLogConfig
 from acl_lineage_pipeline.receivers.file_log._finding import included_files
 from acl_lineage_pipeline.records import Invalid
 from acl_lineage_pipeline.settings import Limits
-from tests.formats.files.support import FACTS, LINES, ROWS, copied_by_duckdb
+from tests.formats.files.support import FACTS, LINES, ROWS, copied_by_duckdb, read
 from tests.formats.files.test_forms import FORMS
+from tests.support import ROOT
 
 
 class Logs:
@@ -140,6 +141,64 @@ def test_several_rotations_while_down_are_read_oldest_first(logs):
         os.utime(logs.directory / name, (0, 4_000_000_000 - age))
     logs.restart()
     assert logs.poll() == FACTS[2:]
+
+
+def test_a_file_that_came_and_went_while_down_is_read_though_no_glob_has_its_name(logs):
+    logs.follow("app.log")
+    logs.append(LINES[20], "app.log.3")
+    os.utime(logs.directory / "app.log.3", (0, 0))
+    logs.append(LINES[:2])
+    assert logs.poll() == FACTS[:2]
+    logs.append(LINES[2])
+    logs.path.rename(logs.directory / "app.log.2")
+    for number, name in enumerate(("app.log.1", "app.log", "app.errors.log"), 3):
+        logs.append(LINES[number], name)
+        os.utime(logs.directory / name, (0, 4_000_000_000 + number))
+    for new in (FACTS[2:5], []):
+        logs.restart()
+        assert logs.poll() + logs.poll() == new
+
+
+@pytest.mark.parametrize("down", [False, True])
+@pytest.mark.parametrize("how", ["in place", "with its old time", "by a rename", "and longer"])
+@pytest.mark.parametrize("form", ["lines", "csv"])
+def test_a_file_is_read_again_if_it_is_replaced_with_the_same_ends(logs, form, how, down):
+    logs.append(FORMS[form])
+    assert logs.poll() == FACTS
+    before = logs.path.stat()
+    data = FORMS[form].replace(b":16:03", b":16:04")
+    assert data != FORMS[form] and (data[:1024], data[-1024:]) == (
+        FORMS[form][:1024],
+        FORMS[form][-1024:],
+    )
+    target = logs.directory / "new" if how == "by a rename" else logs.path
+    while logs.path.stat().st_ctime_ns == before.st_ctime_ns:  # the clock of files is coarse
+        os.utime(logs.path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    target.write_bytes(data + b"\n" * (how == "and longer"))
+    target.rename(logs.path)
+    if how == "with its old time":
+        os.utime(logs.path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    if down:
+        logs.restart()
+    assert logs.poll() == read(data) != FACTS
+    assert logs.poll() == []
+
+
+def test_a_file_that_is_only_touched_is_not_read_again(logs):
+    logs.append(LINES)
+    assert logs.poll() == FACTS
+    os.utime(logs.path, (0, 4_000_000_000))
+    assert logs.poll() == []
+
+
+def test_reading_goes_on_from_offsets_of_format_1(logs, monkeypatch):
+    monkeypatch.chdir(logs.directory)
+    logs.append(LINES[:5], "lines.log")
+    logs.append(b"[%b]" % b",".join(line.strip() for line in LINES[5:9]), "array.log")
+    stored = _offsets.decode((ROOT / "tests/compat/81127b1/offsets.json").read_bytes())
+    logs.offsets = {offset.id: offset for offset in stored}
+    logs.restart()
+    assert sorted(logs.poll(), key=lambda fact: fact.seq) == FACTS[3:5] + FACTS[7:9]
 
 
 def test_a_copy_that_is_seen_while_it_is_made_is_not_read_twice(logs):

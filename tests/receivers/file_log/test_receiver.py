@@ -139,7 +139,7 @@ async def test_start_at_end_applies_to_the_very_first_start_only(core):
 
 
 @pytest.mark.parametrize(
-    ("stored", "message"), [(b'{"version":2,"files":{}}', "format 2"), (b'{"ver', "damaged")]
+    ("stored", "message"), [(b'{"version":3,"files":{}}', "format 3"), (b'{"ver', "damaged")]
 )
 async def test_offsets_that_cannot_be_read_stop_the_start_and_are_kept(core, stored, message):
     core.stored["offsets"] = stored
