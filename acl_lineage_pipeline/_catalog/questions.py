@@ -6,6 +6,7 @@ import msgspec
 
 from ..errors import ConfigError
 from .access import union_by_dataset
+from .check.production import StateAnswer, StateQuestion
 from .exposure.policy import Policy, is_pattern
 from .names import known_field
 from .reader import Catalog
@@ -184,20 +185,21 @@ class Refusal(msgspec.Struct):
     refused: str
 
 
-Question = LineageQuestion | AccessQuestion | ExposureQuestion | ChangesQuestion
+Question = LineageQuestion | AccessQuestion | ExposureQuestion | ChangesQuestion | StateQuestion
 Answer = LineageAnswer | AccessAnswer | ExposureAnswer | ChangesAnswer
 
 _MOST_PATHS_FROM_A_SERVICE = 20_000
 
 
-def answer(catalog: Catalog, body: bytes, policy: Policy) -> Answer:
+def answer(catalog: Catalog, body: bytes, policy: Policy) -> Answer | StateAnswer:
     """Decode a question from JSON and answer it. `policy` applies unless it brings its own."""
     try:
         question: Question = msgspec.json.Decoder(Question).decode(body)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise ConfigError(f"not a question to a catalog: {error}") from None
-    if isinstance(question, ExposureQuestion):
+    if isinstance(question, ExposureQuestion | StateQuestion):
         question.policy = question.policy or policy
+    if isinstance(question, ExposureQuestion):
         most = _MOST_PATHS_FROM_A_SERVICE
         question.limit = most if question.limit is None else min(max(question.limit, 0), most)
     return question.answer_from(catalog)

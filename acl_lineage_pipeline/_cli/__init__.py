@@ -38,6 +38,7 @@ _COMMANDS = {
     "access": ("catalog", "Show which roles see which fields."),
     "changes": ("catalog", "List the grants, masks and fields that changed in a period."),
     "exposure": ("catalog", "Find masked data that ends up in the clear."),
+    "check": ("check", "Show what a dbt manifest or some facts would expose, before a deploy."),
 }
 
 

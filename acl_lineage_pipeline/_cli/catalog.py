@@ -34,7 +34,7 @@ def _time(word: str) -> str:
     return iso(nanoseconds(_name(word)))
 
 
-_namespace = click.option(
+namespace_option = click.option(
     "--namespace", type=_name, metavar="TEXT", help="The namespace, where several hold the name."
 )
 _as_of = click.option(
@@ -61,8 +61,8 @@ class _Question(click.Command):
         return super().parse_args(ctx, spread)
 
 
-def _question(*forms: str) -> Callable[[_Command], click.Command]:
-    """Make a command with the options that all four share. `forms[0]` is the default format."""
+def question(*forms: str) -> Callable[[_Command], click.Command]:
+    """Make a command with the options that all of these share. `forms[0]` is the default format."""
     options = (
         click.option(
             "--catalog",
@@ -101,16 +101,43 @@ def _question(*forms: str) -> Callable[[_Command], click.Command]:
     return decorate
 
 
-def _chosen(form: str, as_json: bool) -> str:
+def gate_options(function: _Command) -> _Command:
+    """Add the options that `exposure` and `check` share."""
+    options = (
+        click.option(
+            "--policy",
+            type=click.Path(exists=True, dir_okay=False),
+            help="A YAML file of fields to protect and findings to accept.",
+        ),
+        click.option(
+            "--strict/--no-strict",
+            default=True,
+            show_default=True,
+            help="Exit 3 if nothing is found but a place is unchecked.",
+        ),
+        click.option(
+            "--fail-on",
+            type=click.Choice(_KINDS),
+            default="aggregate",
+            show_default=True,
+            help="The weakest kind of finding that exits 1.",
+        ),
+    )
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+def chosen_format(form: str, as_json: bool) -> str:
     """Return the output format that `--format` and `--json` ask for."""
-    if as_json and form in ("mermaid", "csv"):
+    if as_json and form in ("mermaid", "csv", "markdown", "sarif"):
         raise click.UsageError(f"give one of --json and --format {form}")
     return "json" if as_json else form
 
 
-@_question("tree", "json", "mermaid", "csv")
+@question("tree", "json", "mermaid", "csv")
 @click.argument("name", type=_name, metavar="DATASET[.FIELD]")
-@_namespace
+@namespace_option
 @click.option("--downstream", is_flag=True, help="Show where it goes instead.")
 @click.option("--depth", type=click.IntRange(min=1), metavar="N", help="Stop after N steps.")
 @click.option(
@@ -137,12 +164,12 @@ def lineage(
     from .._catalog import questions, spreadsheet
     from . import printing
 
-    form, source = _chosen(form, as_json), Source(**where)
+    form, source = chosen_format(form, as_json), Source(**where)
     answer = source.ask(questions.LineageQuestion(name, namespace, downstream, depth, limit, as_of))
     found = answer.lineage
     if form == "json":
         steps = list(dict.fromkeys(hop.step for hop in found.hops))
-        _print_json(
+        print_json(
             start=found.start,
             steps=steps,
             complete=found.complete,
@@ -150,20 +177,20 @@ def lineage(
             gaps=answer.gaps,
         )
     elif form == "csv":
-        _print(spreadsheet.csv_lines(answer))
+        print_lines(spreadsheet.csv_lines(answer))
     else:
-        _print(printing.mermaid(found) if form == "mermaid" else printing.tree(found))
+        print_lines(printing.mermaid(found) if form == "mermaid" else printing.tree(found))
     if not found.complete:
-        _say(f"Stopped after the {limit} nearest edges; raise --limit to see more.")
+        say(f"Stopped after the {limit} nearest edges; raise --limit to see more.")
     elif not (found.hops or found.readers):
-        _say(f"Nothing is known {'downstream' if downstream else 'upstream'} of it.")
-    _say(*answer.gaps)
+        say(f"Nothing is known {'downstream' if downstream else 'upstream'} of it.")
+    say(*answer.gaps)
     sys.exit(int(source.failed))
 
 
-@_question("table", "json", "csv")
+@question("table", "json", "csv")
 @click.argument("name", type=_name, metavar="[DATASET[.FIELD] | PATTERN]", required=False)
-@_namespace
+@namespace_option
 @_roles
 @click.option("--all", "everything", is_flag=True, help="Every role and every dataset.")
 @_as_of
@@ -188,43 +215,26 @@ def access(
         raise click.UsageError("give a DATASET, --role, or --all")
     if name is not None and everything:
         raise click.UsageError("give one of a DATASET and --all")
-    form, source, roles = _chosen(form, as_json), Source(**where), list(dict.fromkeys(roles))
+    form, source, roles = chosen_format(form, as_json), Source(**where), list(dict.fromkeys(roles))
     answer = source.ask(questions.AccessQuestion(name, namespace, roles, as_of))
     if form == "json":
-        _print_json(
+        print_json(
             grants=answer.grants, union=answer.union, unknown=answer.unknown, gaps=answer.gaps
         )
     elif form == "csv":
-        _print(spreadsheet.csv_lines(answer))
+        print_lines(spreadsheet.csv_lines(answer))
     elif not (answer.grants or answer.unknown):
-        _say("No such grant.")
+        say("No such grant.")
     elif name is None and len(roles) == 1:
-        _print(printing.role_table(answer))
+        print_lines(printing.role_table(answer))
     else:
-        _print(printing.dataset_tables(answer, roles))
-    _say(*answer.gaps)
+        print_lines(printing.dataset_tables(answer, roles))
+    say(*answer.gaps)
     sys.exit(int(source.failed))
 
 
-@_question("text", "json", "csv")
-@click.option(
-    "--policy",
-    type=click.Path(exists=True, dir_okay=False),
-    help="A YAML file of fields to protect and findings to accept.",
-)
-@click.option(
-    "--strict/--no-strict",
-    default=True,
-    show_default=True,
-    help="Exit 3 if nothing is found but a place is unchecked.",
-)
-@click.option(
-    "--fail-on",
-    type=click.Choice(_KINDS),
-    default="aggregate",
-    show_default=True,
-    help="The weakest kind of finding that exits 1.",
-)
+@question("text", "json", "csv")
+@gate_options
 @click.option(
     "--limit",
     type=click.IntRange(min=0),
@@ -250,33 +260,53 @@ def exposure(
     from .._catalog.exposure.policy import Policy
     from . import printing
 
-    form, source = _chosen(form, as_json), Source(**where)
+    form, source = chosen_format(form, as_json), Source(**where)
     if limit is None and form == "text":
         limit = _PATHS_PRINTED
     rules = None if policy is None else Policy.load(policy)
     answer = source.ask(questions.ExposureQuestion(rules, limit, as_of))
-    complete = answer.explained == len(answer.fields)
     if form == "json":
-        _print_json(
-            exposures=answer.exposures,
-            unchecked=answer.unchecked,
-            accepted=answer.accepted,
-            notices=answer.notices,
-            unjoined=answer.unjoined,
-            complete=complete,
-        )
+        print_json(**exposure_members(answer))
     else:
-        _print(spreadsheet.csv_lines(answer) if form == "csv" else printing.exposure_report(answer))
+        print_lines(
+            spreadsheet.csv_lines(answer) if form == "csv" else printing.exposure_report(answer)
+        )
+    say_notices(answer)
+    say(_verdict(answer))
+    sys.exit(1 if source.failed else exit_code(answer, fail_on, strict))
+
+
+def exposure_members(answer: "ExposureAnswer") -> dict[str, object]:
+    """Return the members of the JSON object that `exposure` prints."""
+    return {
+        "exposures": answer.exposures,
+        "unchecked": answer.unchecked,
+        "accepted": answer.accepted,
+        "notices": answer.notices,
+        "unjoined": answer.unjoined,
+        "complete": answer.explained == len(answer.fields),
+    }
+
+
+def say_notices(answer: "ExposureAnswer") -> None:
+    """Report on stderr the policy's entries that have no effect, and paths that were left out."""
     for notice in answer.notices:
         problem = "has expired" if notice.problem == "expired" else "is unused"
-        _say(f"{notice.entry}: the entry for {notice.field} {problem}.")
-    if not complete:
-        _say(f"Only the first {answer.explained} fields have their paths; see --limit.")
-    _say(_verdict(answer))
-    failing = _KINDS[: _KINDS.index(fail_on) + 1]
-    if source.failed or any(field.kind in failing for field in answer.fields):
-        sys.exit(1)
-    sys.exit(_EXIT_UNCHECKED if strict and answer.unchecked else 0)
+        say(f"{notice.entry}: the entry for {notice.field} {problem}.")
+    if answer.explained < len(answer.fields):
+        say(f"Only the first {answer.explained} fields have their paths; see --limit.")
+
+
+def fails(kind: str, fail_on: str) -> bool:
+    """Tell whether a finding of this kind is as strong as `--fail-on` asks."""
+    return _KINDS.index(kind) <= _KINDS.index(fail_on)
+
+
+def exit_code(answer: "ExposureAnswer", fail_on: str, strict: bool) -> int:
+    """Return 1 for a finding that fails, or else 3 for an unchecked place if `strict`, or 0."""
+    if any(fails(field.kind, fail_on) for field in answer.fields):
+        return 1
+    return _EXIT_UNCHECKED if strict and answer.unchecked else 0
 
 
 def _verdict(answer: "ExposureAnswer") -> str:
@@ -285,22 +315,22 @@ def _verdict(answer: "ExposureAnswer") -> str:
         return "There are no role tags, so nothing was checked."
     count = sum(len(field.roles) for field in answer.fields)
     # "No exposures" is a promise, which a script may look for.
-    found = _count(count, "exposure") if count or not answer.unchecked else "Nothing found"
-    parts = [f"{found} among {_count(len(answer.roles), 'role').lower()}"]
+    found = counted(count, "exposure") if count or not answer.unchecked else "Nothing found"
+    parts = [f"{found} among {counted(len(answer.roles), 'role').lower()}"]
     if answer.unchecked:
-        parts.append(f"{_count(len(answer.unchecked), 'place')} unchecked")
+        parts.append(f"{counted(len(answer.unchecked), 'place')} unchecked")
     if answer.accepted:
         parts.append(f"{len(answer.accepted)} accepted")
     return "; ".join(parts) + "."
 
 
-@_question("table", "json", "csv")
+@question("table", "json", "csv")
 @click.argument("name", type=_name, metavar="[DATASET | PATTERN]", required=False)
 @click.option(
     "--since", type=_time, metavar="TIME", required=True, help="A date, a time, or an age: 7d."
 )
 @click.option("--until", type=_time, metavar="TIME", help="Default: now.")
-@_namespace
+@namespace_option
 @_roles
 @click.option("--edges", is_flag=True, help="Also list the lineage that began or ended.")
 def changes(
@@ -321,28 +351,28 @@ def changes(
 
     if until is not None and nanoseconds(until) < nanoseconds(since):
         raise click.UsageError("--until is before --since")
-    form, source = _chosen(form, as_json), Source(**where)
-    question = questions.ChangesQuestion(since, until, name, namespace, list(roles), edges)
-    answer = source.ask(question)
+    form, source = chosen_format(form, as_json), Source(**where)
+    asked = questions.ChangesQuestion(since, until, name, namespace, list(roles), edges)
+    answer = source.ask(asked)
     if form == "json":
-        _print_json(changes=answer.changes, gaps=answer.gaps)
+        print_json(changes=answer.changes, gaps=answer.gaps)
     elif form == "csv":
-        _print(spreadsheet.csv_lines(answer))
+        print_lines(spreadsheet.csv_lines(answer))
     elif answer.changes:
-        _print(printing.changes_table(answer.changes))
+        print_lines(printing.changes_table(answer.changes))
     else:
-        _say("No changes are known." if answer.gaps else "No changes.")
-    _say(*answer.gaps)
+        say("No changes are known." if answer.gaps else "No changes.")
+    say(*answer.gaps)
     sys.exit(int(source.failed))
 
 
-def _print(lines: Iterable[str]) -> None:
+def print_lines(lines: Iterable[str]) -> None:
     remaining = iter(lines)
     while some := list(islice(remaining, 1000)):
         click.echo("\n".join(some))
 
 
-def _print_json(**members: object) -> None:
+def print_json(**members: object) -> None:
     """Print one JSON object on one line, a long list in parts so that it is never whole text."""
     for number, (key, value) in enumerate(members.items()):
         click.echo(f'{"," if number else "{"}"{key}":', nl=False)
@@ -368,11 +398,11 @@ def _json(value: object) -> str:
     return text.translate({ord(c): json.dumps(c)[1:-1] for c in set(text) if not c.isprintable()})
 
 
-def _say(*messages: object) -> None:
+def say(*messages: object) -> None:
     """Print messages to stderr."""
     for message in messages:
         click.echo(printable(str(message)), err=True)
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number or 'No'} {noun}{'' if number == 1 else 's'}"

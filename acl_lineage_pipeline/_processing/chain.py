@@ -31,7 +31,7 @@ class Chain:
         self._last_plugin = max(
             (place for place, p in places if not isinstance(p, Remover | Renamer)), default=-1
         )
-        self.deriver = Deriver(self._renamed)
+        self.deriver = Deriver(self.renamed)
         """New facts go through it before `process`."""
 
     @property
@@ -91,7 +91,13 @@ class Chain:
             kept = result
         return _with_raw_event(kept, fact) if fact._verbatim and relays else kept
 
-    def _renamed(self, fact: Fact) -> Fact:
+    @property
+    def renamed_namespaces(self) -> list[str]:
+        """The namespaces, or patterns of them, whose datasets the chain renames."""
+        return [namespace for _, renamer in self._renamers for namespace in renamer.namespaces]
+
+    def renamed(self, fact: Fact) -> Fact:
+        """Return a new fact under the names that it will have, without filtering it."""
         for _, renamer in self._renamers:
             fact = renamer.renamed(fact)
         return fact

@@ -29,6 +29,9 @@ class Remover(Processor[C]):
 class Renamer(Processor[C]):
     """A processor that changes only names, checks them itself, and can tell what they were."""
 
+    namespaces: Sequence[str] = ()
+    """The namespaces, or patterns of them, whose datasets it renames."""
+
     @abc.abstractmethod
     def renamed(self, fact: Fact) -> Fact:
         """Return the fact under its new names, without remembering the old ones."""

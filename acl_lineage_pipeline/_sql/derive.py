@@ -127,14 +127,16 @@ def _is_guess(fact: Fact) -> bool:
 def _table(number: int, dataset: Dataset, known: KnownColumns, fact: Fact) -> Table:
     """Return a dataset with all the columns that the state or the event gives it."""
     integration = fact.origin.integration.upper() if fact.origin else ""
-    lists_all = bool(dataset.schema) and integration in (*_ENGINES, "AIRFLOW")
-    if lists_all:  # it asked the database just now
-        fields = dataset.schema
+    lists_all = bool(dataset.schema) and not dataset.partial_schema
+    if lists_all and integration in (*_ENGINES, "AIRFLOW"):  # it asked the database just now
+        fields, is_complete = dataset.schema, True
     elif known.is_complete:
-        fields = known.fields
+        fields, is_complete = known.fields, True
+    elif lists_all and integration == "DBT":  # from the `catalog.json` beside a manifest
+        fields, is_complete = dataset.schema, True
     else:
-        fields = _distinct((*known.fields, *dataset.schema))
-    return Table(number, split_name(dataset.name), fields, lists_all or known.is_complete)
+        fields, is_complete = _distinct((*known.fields, *dataset.schema)), False
+    return Table(number, split_name(dataset.name), fields, is_complete)
 
 
 def _distinct(fields: Sequence[Field]) -> tuple[Field, ...]:
@@ -170,10 +172,9 @@ class _Rewriter:
         self._datasets = list(fact.datasets)
         self._inputs = dict.fromkeys(fact.inputs)
         self._sources = {d.id: n for n, d in enumerate(fact.datasets) if n not in fact.outputs}
-        self._all_columns = {
+        self._known_names = {
             dataset.id: {fold_case(field.name) for field in table.fields}
             for dataset, table in zip(named, tables, strict=True)
-            if table.is_complete
         }
         self._is_exact = True
 
@@ -182,6 +183,9 @@ class _Rewriter:
         if fact.origin is None and not fact.approximate:
             edges = [e for index, write in writes.items() for e in self._annotated(index, write)]
             return fact.replace(edges=tuple(edges))
+        for index in fact.inputs:  # dbt-ol lists an ephemeral model, which is a CTE and no table
+            if f"__dbt__cte__{split_name(fact.datasets[index].name)[-1]} as" in fact.sql:
+                self._inputs.pop(index, None)
         for number in self._lineage.read:
             self._source(number)
         if fact.origin is None:  # its roles may have seen masks, so only the tables are certain
@@ -255,7 +259,7 @@ class _Rewriter:
             output,
             schema=schema,
             derivation=derivation,
-            partial_schema=output.partial_schema and not all_columns,
+            partial_schema=(output.partial_schema or not output.schema) and not all_columns,
         )
         return edges
 
@@ -346,25 +350,24 @@ class _Rewriter:
         columns: Mapping[str, Column],
         is_closed: bool,
     ) -> Iterator[Edge]:
-        """Yield the producer's edges that ours neither repeat, replace nor refute."""
+        """Yield the producer's edges that ours neither repeat nor replace.
+
+        A guess stays only if we know of its source column, or it would make one up.
+        """
 
         def ends(edge: Edge) -> object:
             source = self._datasets[edge.source].id
             return source, fold_case(edge.source_field), fold_case(edge.target_field)
 
         repeated = set(map(ends, ours))
-        read = {self._named[number].id for number in self._lineage.read}
         for edge in stated:
             column = columns.get(fold_case(edge.target_field))
             if ends(edge) in repeated and edge.type != TABLE_EDGE:
                 continue
             if _is_guess(self._fact) and edge.target_field:
                 is_replaced = UNRESOLVED not in column.value.doubts if column else is_closed
-                source = self._datasets[edge.source].id
-                real = self._all_columns.get(source)
-                is_no_column = real is not None and _column_in(edge.source_field) not in real
-                is_no_table = self._lineage.reads_known and source not in read
-                if is_replaced or is_no_column or is_no_table or edge.source_field == "*":
+                real = self._known_names.get(self._datasets[edge.source].id, ())
+                if is_replaced or _column_in(edge.source_field) not in real:
                     continue
             yield edge
 

@@ -33,6 +33,7 @@ class RenameProcessor(Renamer[RenameConfig]):
         super().__init__(config, context)
         self._datasets = Rules(config.datasets)
         self._jobs = Rules(config.jobs)
+        self.namespaces = [rule.namespace for rule in config.datasets]
         self._former: FormerNames = context.memory.get(_MEMORY_KEY) or FormerNames()
         self._recent: dict[Key, Name] = {}
         self._recent_by_result: dict[Key, Key] = {}

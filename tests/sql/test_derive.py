@@ -182,9 +182,9 @@ def test_an_exact_result_replaces_a_guess_and_its_invented_columns():
     assert fact.target.derivation.all_columns
 
 
-def test_a_guess_stands_where_we_cannot_tell_unless_its_source_has_no_such_column():
-    edges = guess("a", 4, "a"), guess("a", 1, "a")
-    assert direct(result("select a from unknown, main.other", edges=edges)) == "a<u.a' a?"
+def test_a_guess_stands_where_we_cannot_tell_if_its_source_is_known_to_exist():
+    edges = guess("a", 4, "a"), guess("a", 1, "a"), guess("a", 1, "id")
+    assert direct(result("select a from people, unknown, main.other", edges=edges)) == "a<p.id' a?"
 
 
 def test_an_engines_own_lineage_is_kept_and_only_filled():
