@@ -122,6 +122,8 @@ CREATE TABLE marks (revision INTEGER NOT NULL, began INTEGER, horizon INTEGER);
 INSERT INTO marks VALUES (0, NULL, NULL)
 """
 SINCE_FORMAT_3 = """
+-- The time of the run's START, if another producer sent one.
+ALTER TABLE runs ADD COLUMN started INTEGER;
 -- What the webhook of `notify` is told of, and the events that it has yet to take.
 CREATE TABLE notified (
     namespace TEXT NOT NULL,

@@ -64,7 +64,7 @@ def upgrade(database: sqlite3.Connection) -> None:
             batch.enter(Snapshot(state, False, now_ns))
     keys = {row.dataset.id: row.key for row in reader.rows.values()}
     database.executemany(
-        "INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, '')",
+        "INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, '', NULL)",
         [
             (subject_of(keys[namespace, name]), run_id, outcome, nanoseconds(at), *job)
             for namespace, name, run_id, outcome, at, *job in runs

@@ -28,8 +28,8 @@ class JobDescription(msgspec.Struct):
     name: str
     inputs: list[Place]
     outputs: list[Place]
-    runs: list[dict[str, str]]
-    """The latest runs that wrote something, newest first."""
+    runs: list[dict[str, str | None]]
+    """The latest runs that wrote something, newest first. `started` is `None` if unknown."""
     last_read: str | None
     """The time of its latest run that only read."""
     details: JobDetails | None
@@ -73,7 +73,7 @@ def describe_job(database: sqlite3.Connection, name: str, namespace: str | None)
                     inputs.append(Place(*source.dataset.id, ""))
     chosen = "WHERE job_namespace = ? AND job = ?", (job.namespace, name)
     runs = database.execute(
-        f"SELECT DISTINCT time, outcome, run_id, producer FROM runs {chosen[0]}"
+        f"SELECT DISTINCT time, outcome, run_id, producer, started FROM runs {chosen[0]}"
         f" ORDER BY time DESC LIMIT {_RECENT_RUNS}",
         chosen[1],
     ).fetchall()
@@ -86,7 +86,8 @@ def describe_job(database: sqlite3.Connection, name: str, namespace: str | None)
         outputs,
         [
             {"time": iso(time_ns), "outcome": outcome, "run_id": run_id, "producer": producer}
-            for time_ns, outcome, run_id, producer in runs
+            | {"started": started_ns and iso(started_ns)}
+            for time_ns, outcome, run_id, producer, started_ns in runs
         ],
         None if read_ns is None else iso(read_ns),
         described[-1].job_details if described else None,

@@ -173,10 +173,8 @@ class Journal:
 def _packed(entry: Entry) -> bytes:
     if isinstance(entry, Snapshot):
         return msgspec.msgpack.encode(_Body(state=entry.state, is_whole=entry.is_whole))
-    body = _Body(
-        entry.replace(time_ns=0, seq=None, node="", run_id="", parent=None, root_parent=None)
-    )
-    return msgspec.msgpack.encode(body)
+    fact = entry.replace(time_ns=0, seq=None, node="", run_id="", run_details=None)
+    return msgspec.msgpack.encode(_Body(fact.replace(parent=None, root_parent=None)))
 
 
 def _unpacked(

@@ -8,11 +8,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from .._model import DatasetState, Key
 from .._model.columns import Columns, parts_of
+from .._model.details import for_columns
 from .._model.state import SOURCE
 from .._model.transaction import ended_key
 from ..errors import ConfigError
+from ..facts import DatasetDetails
 from .access import access_to
 from .changes import ChangeLog
 from .database import snapshot
@@ -108,7 +112,9 @@ class Catalog:
     def describe(self, namespace: str, name: str, *, life: str = "") -> dict[str, Any]:
         """Return a dataset's fields, its source's aliases and the latest runs that wrote it.
 
-        `life` is that of a `Place`. An ended life has only the fields that were read from it.
+        `details` has the parts of `DatasetDetails` that producers have stated, and a field has a
+        `description` if it was given one. `life` is that of a `Place`. An ended life has only the
+        fields that were read from it.
         """
         records = StoredRecords(self._database)
         state = Names(self._database, records).dataset(name, namespace)
@@ -122,6 +128,13 @@ class Catalog:
             read = lives.out_of(_life(lives, state, life))
             fields = {link.source_field: "" for e in read for link in e.links if link.source_field}
             dropped, runs = lives.place((state.key, life)).dropped, []
+        stated = (
+            state.details.parts if state.details and not (life or dropped) else DatasetDetails()
+        )
+        details = msgspec.to_builtins(for_columns(stated, Columns(columns)))
+        texts = {
+            path: {"description": text} for path, text in details.pop("column_descriptions") if text
+        }
         attached = (source for _, source in records.scan(SOURCE))
         return {
             "namespace": state.key[1],
@@ -129,7 +142,10 @@ class Catalog:
             "type": state.type,
             "physical": int(state.physical),
             "dropped": int(dropped),
-            "fields": [{"path": path, "type": kind} for path, kind in fields.items()],
+            "fields": [
+                {"path": path, "type": kind, **texts.get(path, {})} for path, kind in fields.items()
+            ],
+            "details": {name: part for name, part in details.items() if part},
             "sources": [
                 {"alias": source.name, "type": source.type}
                 for source in attached
@@ -140,10 +156,14 @@ class Catalog:
         }
 
     def _runs(self, key: Key) -> list[dict[str, Any]]:
-        names = ("run_id", "outcome", "time", "job_namespace", "job", "producer")
+        names = ("run_id", "outcome", "time", "job_namespace", "job", "producer", "started")
         query = f"SELECT {', '.join(names)} FROM runs WHERE subject = ? ORDER BY id DESC LIMIT ?"
         rows = self._database.execute(query, (subject_of(key), _RECENT_RUNS))
-        return [dict(zip(names, row, strict=True)) | {"time": iso(row[2])} for row in rows]
+        return [
+            dict(zip(names, row, strict=True))
+            | {"time": iso(row[2]), "started": row[6] and iso(row[6])}
+            for row in rows
+        ]
 
     def lineage(
         self,

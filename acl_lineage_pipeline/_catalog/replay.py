@@ -32,7 +32,7 @@ def replayed(database: sqlite3.Connection, time_ns: int, only: Key | None) -> sq
         for entry in entries:
             batch.enter(entry)
         runs = database.execute("SELECT * FROM runs WHERE time <= ?", (time_ns,))
-        past.executemany("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", runs)
+        past.executemany("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", runs)
         reads = database.execute(
             "SELECT id, subject, job_namespace, job, first, iif(last <= :at, last, first)"
             " FROM reads WHERE first <= :at",

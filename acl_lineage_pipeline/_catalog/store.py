@@ -20,6 +20,10 @@ DEFAULT_RETENTION_DAYS = 730
 _ENTRIES_IN_MEMORY = 1000
 _TAKEN_REMEMBERED = 100_000
 _ENDS = ("RUN_COMPLETE", "RUN_FAIL", "RUN_ABORT")
+_NOTE_RUN = """
+INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)
+ON CONFLICT DO UPDATE SET started = excluded.started WHERE started IS NULL
+"""
 _NOTE_READ = """
 INSERT INTO reads VALUES (NULL, :subject, :namespace, :job, :time, :time)
 ON CONFLICT DO UPDATE SET first = min(first, :time), last = max(last, :time)
@@ -92,8 +96,8 @@ class CatalogBatch:
                 self.enter(anonymous(definition))
         fact = anonymous(delivery.fact)
         effect = self.enter(fact).effect
-        if fact.event_type in _ENDS and not effect.held:
-            self._note_run(effect.run or fact)
+        if (run := effect.run or fact).event_type in _ENDS and not effect.held:
+            self._note_run(run)
 
     def enter(self, entry: Entry) -> StateChange:
         """Apply a fact or a snapshot to the state, and note it in the history."""
@@ -126,10 +130,10 @@ class CatalogBatch:
         keys, job, execute = keys_of(self.records, run), run.job, self.database.execute
         outcome = run.event_type.removeprefix("RUN_")
         producer = (run.origin.integration or run.origin.producer) if run.origin else ""
-        row = (run.run_id, outcome, run.time_ns, job.namespace, job.name, producer)
+        started_ns = (run.run_details and run.run_details.started_ns) or None
+        row = (run.run_id, outcome, run.time_ns, job.namespace, job.name, producer, started_ns)
         for index in run.outputs:
-            query = "INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
-            execute(query, (subject_of(keys[index]), *row))
+            execute(_NOTE_RUN, (subject_of(keys[index]), *row))
         read: list[Key] = [keys[index] for index in run.inputs]
         for key in read if outcome == "COMPLETE" and not run.outputs else ():
             values = {"namespace": job.namespace, "job": job.name, "time": run.time_ns}

@@ -192,7 +192,8 @@ class Follower:
                 # An older file may happen to begin alike.
                 if file.status.st_mtime_ns >= lost[owner].signature[1]:
                     candidates.setdefault(owner, []).append((inode, file))
-        rests, later = {}, {}
+        rests: dict[Inode, _Arrival] = {}
+        later: dict[Inode, _Arrival] = {}
         for owner, files in candidates.items():
             inode, file = max(
                 files, key=lambda each: (each[0] in found, each[1].status.st_mtime_ns)
