@@ -51,7 +51,8 @@ class History:
             return
         if isinstance(entry, Fact) and entry.event_type == "POLICY":
             subjects = [*dict.fromkeys((*keys_of(records, entry)[:1], *effect.touched))]
-        is_new = bool(change.records) and not effect.stale and (effect.changed or not is_late)
+        is_new = bool(change.records) and not (effect.stale or change.is_repeat)
+        is_new = change.ledger_grew or (is_new and (effect.changed or not is_late))
         if not self._journal.add(entry, subjects, changed=is_new):
             return
         if newest is None:

@@ -21,6 +21,8 @@ class Bounds:
     """Other producers' latest runs, and as many again that have not ended."""
     max_dated_files: int = 1000
     """Written files whose paths differ only in a date or number, and that nothing has read."""
+    max_ledger_events: int = 32
+    """The clears in one ledger. It has twice as many writes, and a quarter as many definitions."""
 
 
 class Effect(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -54,6 +56,10 @@ class StateChange(msgspec.Struct, frozen=True, gc=False):
     records: dict[Key, Record | None]
     """For the caller to commit; `None` deletes."""
     effect: Effect
+    is_repeat: bool = False
+    """The fact only ran a known statement again, so its records hold nothing new but its time."""
+    ledger_grew: bool = False
+    """`exposure` may answer differently, even if no dataset has `changed`."""
 
 
 _decode = msgspec.msgpack.Decoder(Effect).decode

@@ -20,6 +20,7 @@ from .compaction import compact_history
 from .definitions import with_definition
 from .details import merged_details
 from .frozen import FrozenSources
+from .ledger.transfer import merge_ledgers
 from .lineage import deduplicate, merge_inputs
 from .names import ALIAS, SPELLING, dataset_of, key_of, keys_under, known_keys
 from .state import TABLE, DatasetState, Input, Key
@@ -73,6 +74,7 @@ def _merge(txn: Transaction, kept: DatasetState, other: DatasetState) -> None:
         txn.save(_reading_instead(reader, other.key, new))
         if reader.key != other.key:
             txn.touch(reader.key)
+    merge_ledgers(txn, other.key, new.key)
     txn.delete(ended_key(other.key))
     txn.delete(other.key)
     txn.index_names(new)

@@ -24,7 +24,7 @@ _MAX_CACHE_BYTES = 4 << 20
 _MAX_CACHED_FACT_BYTES = 64 << 10
 
 _edge_values = attrgetter(
-    "target", "target_field", "source", "source_field", "type", "subtype", "masking"
+    "target", "target_field", "source", "source_field", "type", "subtype", "masking", "functions"
 )
 _field_values = attrgetter("name", "type", "fields")
 _pack = msgspec.msgpack.Encoder().encode
@@ -85,7 +85,7 @@ def recognise(
                 changes: dict[Key, Record | None] = {}
                 if node != statement.node_state:
                     changes[key] = statement.node_state
-                return fingerprint, StateChange(changes, statement.effect)
+                return fingerprint, StateChange(changes, statement.effect, is_repeat=True)
     return fingerprint, None
 
 

@@ -5,6 +5,8 @@ INSERT, UPDATE, CREATE TABLE AS                 writes.py
 SELECT, or a run that failed                    its datasets are only mentioned
 what the node's policy grants                   node_policy.py
 another producer's run                          runs.py says what is due, and then as above
+
+Whatever it means for the displayed lineage, each fact is also noted in the `ledger`.
 """
 
 import time
@@ -17,13 +19,16 @@ from ..facts import RENAME_EDGE, TABLE_EDGE, Edge, Fact, Job
 from . import definitions, details, ingests, lives, node_policy, repeats
 from .deleted import apply_deletions
 from .effect import Bounds, StateChange
+from .ledger.recording import Recorder, extend_repeat
+from .ledger.transfer import evict
+from .masks import with_true_masks
 from .merging import merge_names
 from .names import existing_key_of, key_of, name_only, quoted
 from .policy_facts import POLICY
-from .renames import Renames
+from .renames import Renames, node_key
 from .repeats import StatementCache
 from .runs import Run
-from .state import Key, Records, Version
+from .state import Key, NodeState, Records, Version
 from .transaction import Transaction, ended_key
 from .writes import Write
 
@@ -43,21 +48,36 @@ def apply(
     facts passes the same `statements` each time, which makes a repeated statement cheaper.
     """
     fingerprint, repeat = repeats.recognise(records, fact, statements)
-    if repeat:
-        return repeat
     now_ns = time.time_ns() if now_ns is None else now_ns
+    if repeat and extend_repeat(records, fact, fingerprint, repeat, now_ns):
+        return repeat
     txn = Transaction(records, bounds)
+    due: Fact | None = fact
     if fact.event_type == POLICY:
         node_policy.apply_policy(txn, fact)
-        return txn.finish()
-    if fact.origin is None or not fact.is_run:
-        _apply(txn, fact, now_ns, fingerprint)
-        return txn.finish()
-    run = Run(txn, details.with_start_time(fact))
-    if due := run.take():
-        _apply(txn, due, now_ns)
-    run.save()
+    elif fact.origin is None or not fact.is_run:
+        _apply(txn, with_true_masks(fact), now_ns, fingerprint)
+    else:
+        due = _apply_event_of_run(txn, fact, now_ns)
+    if txn.changed:
+        Recorder(txn, fact, (), now_ns).note_policy(records)
+    txn.evict_excess()
+    for key in txn.evicted:
+        evict(txn, key)
     return txn.finish(run=None if due is fact else due, held=due is None)
+
+
+def _apply_event_of_run(txn: Transaction, event: Fact, now_ns: int) -> Fact | None:
+    """Take another producer's event into its run, and return what was due to be applied."""
+    run = Run(txn, details.with_start_time(event))
+    if due := run.take():
+        _apply(txn, due, now_ns, was_provisional=run.was_provisional)
+    run.save()
+    recorder = Recorder(txn, run.union, keys_of(txn, run.union), now_ns)
+    if due is None and run.has_grown:  # no catalog shows it yet, but it may have written
+        recorder.note_foreign_event(was_provisional=run.was_provisional)
+    recorder.extend_run(event)
+    return due
 
 
 def keys_of(records: Records, fact: Fact) -> list[Key]:
@@ -70,14 +90,23 @@ def keys_of(records: Records, fact: Fact) -> list[Key]:
     ]
 
 
-def _apply(txn: Transaction, fact: Fact, now_ns: int, fingerprint: bytes = b"") -> None:
+def _apply(
+    txn: Transaction,
+    fact: Fact,
+    now_ns: int,
+    fingerprint: bytes = b"",
+    *,
+    was_provisional: bool = False,
+) -> None:
     renames = Renames(txn, fact, now_ns)
+    node = txn.get(node_key(fact))
     if fact.event_type == "NAMESPACE":
         definitions.attach_or_detach(txn, fact, now_ns)
         renames.save()
         return
     merge_names(txn, fact)
     keys = keys_of(txn, fact)
+    recorder = Recorder(txn, fact, keys, now_ns)
     if fact.origin:
         fact = apply_deletions(txn, fact, keys)
     has_written = fact.outputs and fact.event_type not in ("RUN_FAIL", "RUN_ABORT")
@@ -97,6 +126,10 @@ def _apply(txn: Transaction, fact: Fact, now_ns: int, fingerprint: bytes = b"") 
             ingests.note_read(txn, fact, keys)
     details.remember(txn, fact, keys)
     renames.save()
+    if fact.origin:
+        recorder.note_foreign_event(was_provisional=was_provisional)
+    else:
+        recorder.note_nodes_fact(node.pending if isinstance(node, NodeState) else (), fingerprint)
 
 
 def _define_or_drop(

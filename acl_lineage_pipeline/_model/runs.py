@@ -38,6 +38,14 @@ class Run:
         self._applies_union = False
         self._is_untyped = bool(event.origin and event.origin.untyped)
         txn.started_ns = min(self._run.started_ns, event.time_ns)
+        self.was_provisional = self._run.is_provisional
+        self.has_grown = False
+        """This event has added datasets or edges to the union."""
+
+    @property
+    def union(self) -> Fact:
+        """All that the run's events have said so far."""
+        return self._run.fact
 
     def take(self) -> Fact | None:
         """Return what to apply now: the run's union, only this event's part, or `None`."""
@@ -55,8 +63,10 @@ class Run:
             is_continued = not ends and not self._is_snapshot()
         if is_continued and run.applied_to and run.applied_to == self._lives():
             return self._as_completed_if_untyped(self._own_part())
-        whole, has_grown = self._join()
-        if ends or (has_ended and (has_grown or _description(whole) != _description(run.fact))):
+        whole, self.has_grown = self._join()
+        if ends or (
+            has_ended and (self.has_grown or _description(whole) != _description(run.fact))
+        ):
             self._run = replace(self._run, is_provisional=False)
         elif has_ended or not (self._is_provisional(run) or self._shows_before_its_end(run)):
             return None

@@ -354,6 +354,59 @@ class ParentRun(_Value, frozen=True, tag=6, tag_field="record"):
     """The targets for which the job's own event gave the column lineage."""
 
 
+Moment = tuple[int, int]
+"""A time in nanoseconds, and the node's `seq` or 0."""
+
+LedgerEventKind = Literal[
+    "create",  # a node's definition with that lifecycle
+    "define",  # any other definition of a node
+    "grants",  # the role tags that came with a definition
+    "policy",  # grants that changed when the node's policy was read
+    "write",  # a completed run
+    "stream",  # a run that writes all the time, and has not ended
+    "open",  # any other run that has not ended
+    "drop",  # a node's DROP, which a rollback may undo
+    "rename",  # a node's DROP that was part of a RENAME
+    "foreign drop",  # another producer's DROP or RENAME
+    "rebuild",  # all rows were replaced
+    "overwrite",  # some or all rows were replaced
+    "mark",  # something was removed or forgotten
+]
+
+
+class LedgerEvent(_Value, frozen=True):
+    """One thing that happened to a dataset, once or again and again from `start` to `end`."""
+
+    kind: LedgerEventKind
+    start: Moment
+    end: Moment
+    clock: str = ""
+    """The node or the job that dated it."""
+    body: str = ""
+    """The digest of its `LedgerBody`, if it has one."""
+    job: Job | None = None
+    run_id: str = ""
+    """Another producer's run, or the parent run of a node's ingest or read."""
+    fingerprint: bytes = b""
+    """The digest by which `repeats.py` recognises the statement's next run."""
+
+
+class Ledger(_Value, frozen=True, tag=40, tag_field="record"):
+    """What may have gone into one dataset and when, as the package `ledger` explains."""
+
+    events: tuple[LedgerEvent, ...] = ()
+    merged_into: Key | None = None
+    """Another name of the dataset, whose ledger has taken over the events."""
+    outlives_drop: bool = False
+    """The dataset is dropped, but a field of it stays withheld, so it must not be evicted."""
+
+
+class LedgerBody(_Value, frozen=True, tag=41, tag_field="record"):
+    """The edges or grants of a `LedgerEvent`, encoded. Only `exposure` needs to decode them."""
+
+    data: bytes
+
+
 class PolicyRule(_Value, frozen=True, tag=20, tag_field="record"):
     """What the node's policy grants on one name, or on every table under one schema alias."""
 
@@ -393,7 +446,16 @@ class RestoredMark(_Value, frozen=True, tag=30, tag_field="record"):
 
 
 Record = (
-    RestoredMark | DatasetState | PolicyRule | KeyList | QueueEnds | NodeState | OpenRun | ParentRun
+    Ledger
+    | LedgerBody
+    | RestoredMark
+    | DatasetState
+    | PolicyRule
+    | KeyList
+    | QueueEnds
+    | NodeState
+    | OpenRun
+    | ParentRun
 )
 
 
@@ -407,6 +469,11 @@ class WritableRecords(Records, Protocol):
     """A state that the model's indexes and queues can also change. `None` deletes a record."""
 
     def put(self, key: Key, record: Record | None) -> None: ...
+
+
+def ledger_key(key: Key) -> Key:
+    """Return the key of the record that holds a dataset's ledger."""
+    return f"ledger {key[0]}", key[1], key[2]
 
 
 def is_dataset(key: Key) -> bool:

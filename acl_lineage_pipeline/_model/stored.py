@@ -5,7 +5,7 @@ import zlib
 import msgspec
 
 from .format1 import DatasetState1
-from .state import Record
+from .state import LedgerBody, Record
 
 FORMAT_VERSION = 2
 
@@ -25,6 +25,8 @@ def decode(stored: bytes) -> Record:
 
 def size_of(record: Record) -> int:
     """Estimate a record's bytes in memory."""
+    if isinstance(record, LedgerBody):
+        return 600 + len(record.data)
     return 200 + 8 * len(msgspec.msgpack.encode(record))
 
 

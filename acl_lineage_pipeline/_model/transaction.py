@@ -24,10 +24,12 @@ from .state import (
     Input,
     Key,
     KeyList,
+    Ledger,
     OpenRun,
     Record,
     Records,
     is_dataset,
+    ledger_key,
 )
 
 RUN_ENDS = ("RUN_COMPLETE", "RUN_FAIL", "RUN_ABORT")
@@ -75,6 +77,9 @@ class Transaction:
         self.replaced: dict[Key, None] = {}
         self.forgotten: list[Dataset] = []
         self.changed = self.stale = self.reads_ended_life = self.writes_ended_life = False
+        self.ledger_grew = False
+        """A ledger has gained or lost an event, beyond the extension of one."""
+        self.evicted: list[Key] = []
         self.started_ns: int | None = None
         """When another producer's run began."""
 
@@ -90,6 +95,11 @@ class Transaction:
         """Return the dataset's record, or `None` if it is unknown."""
         state = self.get(key)
         return state if isinstance(state, DatasetState) else None
+
+    def changed_datasets(self) -> list[DatasetState]:
+        """List the records of tables and functions that this transaction has stored."""
+        keys = [key for key in self._changes if key[0] in (TABLE, FUNCTION)]
+        return list(filter(None, map(self.dataset, keys)))
 
     def save(self, state: DatasetState, *, added: Iterable[Key] | None = None) -> None:
         """Store a dataset if it differs, and list it among the readers of its sources.
@@ -201,10 +211,13 @@ class Transaction:
         return state.status != "live" and not self._is_needed(state)
 
     def _is_needed(self, state: DatasetState) -> bool:
-        return bool(state.withheld) or readers.exist(self, state.key)
+        ledger = self.get(ledger_key(state.key))
+        withholds = isinstance(ledger, Ledger) and ledger.outlives_drop
+        return withholds or readers.exist(self, state.key)
 
     def _evict(self, state: DatasetState) -> None:
         self.delete(state.key)
+        self.evicted.append(state.key)
         if state.status == "mentioned" and is_file(dataset_of(state)):
             self.forgotten.append(dataset_of(state))
 
@@ -227,10 +240,14 @@ class Transaction:
                 if (state := self.dataset(key)) and not (state.version or self._is_needed(state)):
                     self._evict(state)
 
-    def finish(self, *, run: Fact | None = None, held: bool = False) -> StateChange:
-        """Evict what is past the bounds, and return the changed records with the fact's effect."""
+    def evict_excess(self) -> None:
+        """Evict what is past the bounds. `evicted` then lists all the datasets that have gone."""
         while self._grown_queues:
             self._evict_excess(self._grown_queues.popitem()[0])
+
+    def finish(self, *, run: Fact | None = None, held: bool = False) -> StateChange:
+        """Evict what is past the bounds, and return the changed records with the fact's effect."""
+        self.evict_excess()
         effect = Effect(
             touched=tuple(self.touched),
             replaced=tuple(self.replaced),
@@ -242,7 +259,7 @@ class Transaction:
             writes_ended_life=self.writes_ended_life,
             renames=self.reads_ended_life,
         )
-        return StateChange(self._changes, effect)
+        return StateChange(self._changes, effect, ledger_grew=self.ledger_grew)
 
 
 def _is_going(run: OpenRun) -> bool:

@@ -9,8 +9,15 @@ from msgspec.structs import replace
 
 from .. import _model
 from .._model import DatasetState, Key, Record, Records
-from .._model.state import Grant, OpenRun, StoredEdge, StoredLineage
-from .._model.transaction import all_inputs
+from .._model.ledger.transfer import (
+    LedgerCopy,
+    copy_of,
+    replace_ledger,
+    sources_in,
+    without_sources,
+)
+from .._model.state import Grant, Ledger, LedgerBody, OpenRun, StoredEdge, StoredLineage
+from .._model.transaction import Transaction, all_inputs
 from ..facts import Dataset, DatasetId, Fact, Field, Job, Symlink, Tag
 from .mentions import without_details_that_name, without_mentions
 from .pruning import pruned
@@ -72,10 +79,32 @@ class Erasure:
         changes: dict[Key, Record | None] = {}
         for key in keys:
             old = records.get(key)
-            is_void = self.covers(key) or (isinstance(old, OpenRun) and not self.fact(old.fact))
+            covers = self._selects if isinstance(old, Ledger | LedgerBody) else self.covers
+            is_void = covers(key) or (isinstance(old, OpenRun) and not self.fact(old.fact))
             if (new := None if is_void else self.without(old)) is not old:
                 changes[key] = new
+            elif isinstance(old, Ledger):
+                changes |= self._ledger(records, (key[0].removeprefix("ledger "), key[1], key[2]))
         return changes
+
+    def _selects(self, key: Key) -> bool:
+        """Like `covers`, for a ledger, which may name a dataset that has no record."""
+        return self.covers(key) or bool(key[1] and self._matches and self._matches(key[1], key[2]))
+
+    def _ledger(self, records: Records, key: Key) -> dict[Key, Record | None]:
+        """Return the changes that cut the erased datasets out of a ledger's encoded bodies."""
+        txn, old = Transaction(records, _model.Bounds()), copy_of(records, key)
+        if old and (new := self.without(old)) is not old:
+            replace_ledger(txn, new)
+        return txn.finish().records
+
+    def _ledger_copy(self, copy: LedgerCopy) -> LedgerCopy:
+        """Cut a ledger's erased sources. What read them stays unchecked until it is rebuilt."""
+        gone = {source.key[1:] for source in sources_in(copy) if self._selects(source.key)}
+        if (cut := without_sources(copy, self._selects)) == copy:
+            return copy
+        events = ((replace(e, job=_job_without(e.job, gone)), body) for e, body in cut.events)
+        return replace(cut, events=tuple(events))
 
     def without(self, value: T) -> T:
         """Return a record or an effect without the erased datasets; the same object if it has none.
@@ -85,6 +114,8 @@ class Erasure:
         result: Any = value
         if isinstance(value, Fact):
             result = self.fact(value)
+        elif isinstance(value, LedgerCopy):
+            result = self._ledger_copy(value)
         elif isinstance(value, msgspec.Struct):
             fields = {name: getattr(value, name) for name in value.__struct_fields__}
             new = {k: None if self._names_one(v) else self.without(v) for k, v in fields.items()}
@@ -126,6 +157,11 @@ class Erasure:
         )
 
 
+def _job_without(job: Job | None, gone: set[DatasetId]) -> Job | None:
+    """Take the names of erased datasets out of a job's name."""
+    return job and without_mentions(Fact(event_type="JOB", time_ns=0, job=job), gone).job
+
+
 def _without_texts_naming(reader: DatasetState, gone: set[DatasetId]) -> DatasetState:
     """Take the names of a reader's erased sources out of its statements' SQL and jobs."""
     words = {name.rstrip("/").rpartition("/")[2].rpartition(".")[2].casefold() for _, name in gone}
@@ -133,8 +169,7 @@ def _without_texts_naming(reader: DatasetState, gone: set[DatasetId]) -> Dataset
     def cleaned(lineage: StoredLineage) -> StoredLineage:
         if any(word.strip('"') in lineage.sql.casefold() for word in words):
             lineage = replace(lineage, sql="", dialect="")
-        labelled = Fact(event_type="JOB", time_ns=0, job=lineage.job or Job())
-        return replace(lineage, job=lineage.job and without_mentions(labelled, gone).job)
+        return replace(lineage, job=_job_without(lineage.job, gone))
 
     return replace(
         reader,

@@ -20,6 +20,8 @@ from .._model import (
     Trust,
     restored,
 )
+from .._model.ledger.transfer import evict
+from .._model.state import TABLE, LedgerBody
 from .._model.transaction import Transaction
 from .._text import place_of
 from ..errors import Busy
@@ -184,6 +186,8 @@ class MemoryState(PipelineState):
             (self._evictable_datasets if _model.is_evictable(record) else self._live)[key] = None
         elif _model.is_evictable(record) or isinstance(record, DatasetState):
             self._evictable_bookkeeping[key] = None
+        elif isinstance(record, LedgerBody) and key[0].endswith(TABLE):
+            growth = 0  # it goes with its dataset, and never changes
         else:
             return
         added += growth
@@ -210,6 +214,9 @@ class MemoryState(PipelineState):
             )
         removal = Transaction(self.records, _model.Bounds())
         removal.delete(key)  # which also takes it out of its sources' lists of readers
+        removal.evict_excess()
+        for gone in (key, *removal.evicted):
+            evict(removal, gone)
         for changed, record in (removal.finish().records | {key: None}).items():
             self._put(changed, record, 0)
 

@@ -45,7 +45,8 @@ def test_in_memory_the_size_is_bounded_and_eviction_leaves_nothing_behind(rig):
     records = rig.service.pipelines["logs"].state.records
     datasets = [each for name, each in records.items() if _model.is_dataset(name)]
     assert 0 < sum(map(_model.size_of, datasets)) <= 100_000
-    assert sum(kind.startswith("readers") for kind, *_ in records) <= len(datasets)
+    for bookkeeping in ("readers table", "ledger table"):
+        assert 0 < sum(kind.startswith(bookkeeping) for kind, *_ in records) <= len(datasets)
 
 
 def test_with_storage_nothing_is_evicted_and_the_cache_is_bounded(rig):

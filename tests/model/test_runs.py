@@ -79,7 +79,7 @@ def test_a_new_file_on_every_run_does_not_grow_the_state():
     for number in range(260):
         history.copy(table(f"{number:03}.csv", namespace="file", type="FILE"), REPORT)
         sizes.append(len(history.records))
-    assert sizes[-1] == sizes[150]
+    assert max(sizes[200:]) <= max(sizes[100:200])  # a ledger is compacted now and then
     assert [each.name for each in history.effects[100].forgotten] == ["000.csv"]
 
 

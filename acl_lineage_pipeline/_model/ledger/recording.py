@@ -1,0 +1,357 @@
+"""Noting facts in the ledgers. Every fact is noted, also one that comes late or twice."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from ..._text import short_hash
+from ...facts import RENAME_EDGE, Dataset, Edge, Fact, Job
+from ..columns import Columns
+from ..effect import StateChange
+from ..state import (
+    DatasetState,
+    Key,
+    Ledger,
+    LedgerEvent,
+    LedgerEventKind,
+    Moment,
+    PendingRename,
+    Record,
+    Records,
+    ledger_key,
+)
+from ..transaction import RUN_ENDS, Transaction
+from . import statements
+from .bodies import CATALOG, ColumnEdge, Source, Write, job_key
+from .editing import LedgerEditor
+from .timeline import CLEARS, DEFINITIONS, DROPS, WRITES, Timeline, ledger_of
+
+_DAY_NS = 86_400 * 10**9
+_TOO_OLD_NS = 3650 * _DAY_NS
+_NODE_CLOCK = "node "
+
+
+def extend_repeat(
+    records: Records, fact: Fact, fingerprint: bytes, change: StateChange, now_ns: int
+) -> bool:
+    """Extend a known write to this run of it, in `change`. Returns False if it is not known.
+
+    Most of a node's facts are such repeats, and this saves reading their edges again.
+    """
+    key, moment = ledger_key(change.effect.touched[0]), (fact.time_ns, fact.seq or 0)
+    ledger = records.get(key)
+    events = ledger.events if isinstance(ledger, Ledger) else ()
+    for at in reversed(range(len(events))):
+        event = events[at]
+        if event.kind in CLEARS or fact.time_ns > now_ns + _DAY_NS:
+            break
+        is_same = event.fingerprint == fingerprint and event.clock == _NODE_CLOCK + fact.node
+        if is_same and event.start <= moment:
+            if moment > event.end:
+                extended = replace(event, end=moment)
+                change.records[key] = Ledger((*events[:at], extended, *events[at + 1 :]))
+            return True
+    return False
+
+
+def mark(txn: Transaction, processor: str, time_ns: int) -> None:
+    """Note that a processor has removed lineage, which may be missing from any ledger."""
+    editor, name = LedgerEditor(txn, CATALOG), Job("", processor)
+    if not any(event.kind == "mark" and event.job == name for event in editor.events):
+        editor.add(LedgerEvent("mark", (time_ns, 0), (time_ns, 0), job=name))
+        editor.save()
+
+
+class Recorder:
+    """Notes one fact, or the union of a run's events, in the ledgers that it concerns."""
+
+    def __init__(self, txn: Transaction, fact: Fact, keys: Sequence[Key], now_ns: int) -> None:
+        """`keys` are those of the fact's datasets."""
+        self._txn, self._fact, self._keys = txn, fact, keys
+        self._now: Moment = (now_ns, 0)
+        self._is_from_the_future = fact.time_ns > now_ns + _DAY_NS
+        self._end = self._now if self._is_from_the_future else _moment_of(fact)
+        starts = (txn.started_ns, fact.run_details and fact.run_details.started_ns)
+        self._start = min([self._end, *((time_ns, 0) for time_ns in starts if time_ns)])
+        self._clock = _clock_of(fact)
+        self._run_id = fact.run_id.lower() if fact.origin else ""
+
+    def note_nodes_fact(self, pending: Sequence[PendingRename], fingerprint: bytes) -> None:
+        """Note a node's definition, DROP or completed statement.
+
+        `pending` are the node's RENAMEs that awaited their run before this fact.
+        """
+        if self._fact.event_type == "DATASET":
+            self._note_definition(self._fact.outputs[0])
+        elif self._fact.event_type == "RUN_COMPLETE":
+            self._note_statement(pending, fingerprint)
+
+    def note_policy(self, before: Records) -> None:
+        """Note the grants that the node's policy has just given to datasets, as their newest."""
+        for state in self._txn.changed_datasets():
+            old = before.get(state.key)
+            was_covered = isinstance(old, DatasetState) and old.policy is not None
+            is_cut_off = was_covered and self._fact.event_type == "POLICY"
+            if (state.policy or is_cut_off) and _grants_of(state) != _grants_of(old):
+                editor = LedgerEditor(self._txn, state.key)
+                earlier = editor.timeline.of_kind("grants", "policy", *DROPS)
+                moment = max([self._end, *((e.end[0], e.end[1] + 1) for e in earlier)])
+                event = LedgerEvent("policy", moment, moment, self._clock)
+                editor.add(event, statements.grants_in_force(state))
+                editor.save()
+
+    def note_foreign_event(self, *, was_provisional: bool = False) -> None:
+        """Note another producer's run as far as it is known, in place of what was known before.
+
+        `was_provisional` says that an event with no type had made it count as completed.
+        """
+        fact, kind = self._fact, self._kind_of_write()
+        has_failed = fact.event_type in ("RUN_FAIL", "RUN_ABORT")
+        self._note_unplaced_reads()
+        for output, write in self._writes():
+            target, editor = fact.datasets[output], LedgerEditor(self._txn, self._keys[output])
+            self._retract(editor, write, keeps_completed=kind == "open" and not was_provisional)
+            is_complete = kind == "write" and not has_failed
+            if target.lifecycle == "DROP":
+                if is_complete:
+                    self._clear(editor, "foreign drop")
+            elif not (has_failed and kind == "open") and (fact.is_run or write.sources):
+                if is_complete:
+                    write = self._completed(editor, output, write)
+                self._write(editor, self._event(kind, self._run_id), write)
+            editor.save()
+
+    def extend_run(self, latest: Fact) -> None:
+        """Stretch a run's events to the time of `latest`, and end its writes if that ends it."""
+        moment = min(_moment_of(latest), self._now)
+        ends = latest.event_type in RUN_ENDS and not (latest.origin and latest.origin.untyped)
+        for output in self._fact.outputs if self._run_id else ():
+            editor = LedgerEditor(self._txn, self._keys[output])
+            for old in [
+                e for e in editor.events if e.run_id == self._run_id and not _is_a_nodes(e)
+            ]:
+                new = old if old.kind in DROPS else replace(old, start=min(old.start, self._start))
+                if old.kind in ("open", "stream"):
+                    new = replace(new, kind="write" if ends else old.kind, end=max(old.end, moment))
+                if new != old:
+                    editor.events.remove(old)
+                    editor.add(new, is_news=(new.kind, new.start) != (old.kind, old.start))
+            editor.save()
+
+    def _event(self, kind: LedgerEventKind, run_id: str = "") -> LedgerEvent:
+        job = self._fact.job if kind in WRITES and self._fact.job.name else None
+        return LedgerEvent(kind, self._start, self._end, self._clock, job=job, run_id=run_id)
+
+    def _clear(self, editor: LedgerEditor, kind: LedgerEventKind) -> None:
+        if not self._is_from_the_future:  # a wrong clock proves nothing
+            editor.add(self._event(kind, self._run_id))
+
+    def _write(self, editor: LedgerEditor, event: LedgerEvent, write: Write) -> None:
+        # One that is dated long before all else would pass for a write that a clear has ended.
+        if editor.events and event.end[0] < editor.events[-1].start[0] - _TOO_OLD_NS:
+            event = replace(event, end=max(self._now, event.end))
+        editor.add(event, write)
+
+    def _writes(self) -> list[tuple[int, Write]]:
+        fact, keys = self._fact, self._keys
+        edges: dict[Key, list[Edge]] = {keys[output]: [] for output in fact.outputs}
+        for edge in fact.edges:
+            edges.get(keys[edge.target], []).append(edge)
+        return [(at, statements.write_of(fact, keys, at, edges[keys[at]])) for at in fact.outputs]
+
+    def _note_reads(self, key: Key, event: LedgerEvent) -> None:
+        editor = LedgerEditor(self._txn, key)
+        sources = tuple(Source(self._keys[at], is_used=False) for at in self._fact.inputs)
+        editor.add(event, Write(sources, roles=statements.roles_of(self._fact)))
+        editor.save()
+
+    # A node's facts.
+
+    def _note_definition(self, output: int) -> None:
+        target, editor = self._fact.datasets[output], LedgerEditor(self._txn, self._keys[output])
+        if target.lifecycle == "DROP":
+            self._clear(editor, "drop")
+            editor.save()
+            return
+        if target.lifecycle == "TRUNCATE":
+            self._clear(editor, "rebuild")
+        elif target.lifecycle == "CREATE":
+            self._note_rename_in_autocommit(editor.timeline)
+        bound = statements.definition_of(self._fact, self._keys, output) if target.schema else None
+        editor.add(self._event("create" if target.lifecycle == "CREATE" else "define"), bound)
+        state = self._txn.dataset(editor.key)
+        if state and not self._txn.stale and (state.policy or editor.timeline.of_kind("policy")):
+            editor.add(self._event("grants"), statements.grants_in_force(state))
+        elif bound or not target.physical:
+            editor.add(self._event("grants"), statements.grants_stated_by(target, bound))
+        editor.save()
+
+    def _note_statement(self, pending: Sequence[PendingRename], fingerprint: bytes) -> None:
+        fact = self._fact
+        parent = fact.parent or fact.root_parent
+        parent_run = parent.run_id.lower() if parent else ""
+        reads = job_key(parent.namespace, parent.job) if parent and parent_run else None
+        if not fact.outputs and fact.inputs and reads:
+            self._note_reads(reads, self._event("write", parent_run))
+        elif not fact.datasets and fact.approximate:
+            editor, roles = LedgerEditor(self._txn, CATALOG), statements.roles_of(fact)
+            editor.add(
+                self._event("write"), Write((), "approximate", (), roles, reads_anything=True)
+            )
+            editor.save()
+        for output, write in self._writes():
+            editor = LedgerEditor(self._txn, self._keys[output])
+            event = replace(self._event("write"), fingerprint=fingerprint)
+            if reads and not write.sources:  # an ingest, of rows that its job may have read before
+                if any(
+                    _explains(editor.timeline, e) for e in editor.events if e.run_id == parent_run
+                ):
+                    continue
+                event, write = (
+                    self._event("write", parent_run),
+                    replace(write, sources=(Source(reads),)),
+                )
+            if write.is_copy and not self._is_from_the_future:
+                self._note_rename_in_transaction(write.sources[0].key, editor, pending)
+            if _empties(fact.datasets[output]):
+                self._clear(editor, "rebuild")
+            self._write(editor, event, write)
+            editor.save()
+
+    def _note_rename_in_autocommit(self, new: Timeline) -> None:
+        """Recognise a copy, a DROP of its source and this CREATE of its target as a RENAME."""
+        earlier = [e for e in new.events if e.start < self._end and e.kind != "policy"]
+        copy = earlier[-1] if earlier and earlier[-1].kind == "write" else None
+        if copy and (write := new.write(copy)).is_copy:
+            old = LedgerEditor(self._txn, write.sources[0].key)
+            since = [e for e in old.events if copy.end < e.end < self._end and e.kind != "policy"]
+            if [event.kind for event in since] == ["drop"]:
+                _call_it_a_rename(old, since[0], since[0].end)
+
+    def _note_rename_in_transaction(
+        self, source: Key, new: LedgerEditor, pending: Sequence[PendingRename]
+    ) -> None:
+        """Recognise this copy as the end of a RENAME whose DROP and CREATE have come before it."""
+        old = LedgerEditor(self._txn, source)
+        drops = [event for event in old.timeline.of_kind(*DROPS) if event.start < self._end]
+        if not drops or (drop := drops[-1]).kind != "drop":
+            return
+        since = {event.kind for event in new.events if drop.end < event.end < self._end}
+        if "create" in since and any((each.old, each.new) == (source, new.key) for each in pending):
+            _call_it_a_rename(old, drop, self._end)
+            if since.isdisjoint(WRITES):
+                self._clear(new, "rebuild")
+        elif not any(e.end > drop.end for e in old.timeline.of_kind(*WRITES, *DEFINITIONS)):
+            _call_it_a_rename(old, drop, self._end)
+
+    # Other producers' events.
+
+    def _kind_of_write(self) -> LedgerEventKind:
+        """A stream has written whether or not it ends well. A batch has only once it completes."""
+        fact = self._fact
+        if fact.event_type == "RUN_COMPLETE" or not fact.is_run:
+            return "write"
+        if fact.origin and fact.origin.processing_type.upper() in ("STREAMING", "SERVICE"):
+            return "write" if fact.event_type in RUN_ENDS else "stream"
+        return "open"
+
+    def _retract(self, editor: LedgerEditor, write: Write, *, keeps_completed: bool) -> None:
+        """Remove the run's earlier events, unless they say more because the run was evicted."""
+        timeline, read = editor.timeline, {source.key for source in write.sources}
+
+        def is_superseded(event: LedgerEvent) -> bool:
+            if event.run_id != self._run_id or _is_a_nodes(event) or event.start < self._start:
+                return False
+            if keeps_completed and event.kind != "open":
+                return False
+            return event.kind in CLEARS or read >= {s.key for s in timeline.write(event).sources}
+
+        if self._run_id:
+            editor.remove(is_superseded)
+
+    def _note_unplaced_reads(self) -> None:
+        """Keep the inputs of a run that has named no output yet, in case the run is evicted."""
+        fact = self._fact
+        key = job_key(fact.job.namespace, fact.job.name)
+        if ledger_of(self._txn, key):
+            editor = LedgerEditor(self._txn, key)
+            sources = tuple(Source(self._keys[at]) for at in fact.inputs)
+            self._retract(editor, Write(sources), keeps_completed=True)
+            editor.save()
+        if fact.is_run and fact.inputs and not (fact.outputs or fact.event_type in RUN_ENDS):
+            self._note_reads(key, self._event("open", self._run_id))
+
+    def _completed(self, editor: LedgerEditor, output: int, write: Write) -> Write:
+        """Note what a completed run did besides writing, and return its write."""
+        target = self._fact.datasets[output]
+        if _empties(target):
+            self._clear(editor, "rebuild")
+        elif target.lifecycle in ("OVERWRITE", "CREATE"):
+            self._clear(editor, "overwrite")
+        if self._run_id and any(
+            source.edges for source in write.sources
+        ):  # it explains its ingests
+            editor.remove(lambda event: event.run_id == self._run_id and _is_a_nodes(event))
+        for edge in self._fact.edges:
+            old, new = self._keys[edge.source], self._keys[edge.target]
+            if edge.subtype == RENAME_EDGE and old != new == self._keys[output]:
+                write = self._renamed(old, new, write)
+        return write
+
+    def _renamed(self, old_key: Key, new_key: Key, write: Write) -> Write:
+        """Note a RENAME's DROP, and return the write with a copy of every known column."""
+        old, state = LedgerEditor(self._txn, old_key), self._txn.dataset(new_key)
+        known = [c for e in old.timeline.of_kind(*WRITES) for c in old.timeline.write(e).columns]
+        known += [*write.columns, *Columns(state.columns if state else ()).by_path]
+        columns = tuple(dict.fromkeys(known))
+        if not self._is_from_the_future:
+            old.add(LedgerEvent("foreign drop", self._end, self._end, self._clock))
+            old.save()
+        source = Source(old_key, tuple(ColumnEdge(name, name) for name in columns), bool(columns))
+        others = tuple(each for each in write.sources if each.key != old_key)
+        exact = write.exact if others else columns
+        return replace(write, sources=(source, *others), columns=columns, exact=exact, is_copy=True)
+
+
+def _call_it_a_rename(old: LedgerEditor, drop: LedgerEvent, copied_at: Moment) -> None:
+    """Mark a DROP as part of a RENAME: the rows left at the copy, and no CREATE restores them."""
+    old.remove(lambda event: event is drop)
+    old.add(replace(drop, kind="rename", end=copied_at))
+    old.save()
+
+
+def _empties(target: Dataset) -> bool:
+    """Whether a write is proved to have replaced all the rows that its target had."""
+    is_replaced = target.derivation is not None and target.derivation.replaces
+    return is_replaced or bool(target.rebuilt) or target.lifecycle == "TRUNCATE"
+
+
+def _explains(timeline: Timeline, event: LedgerEvent) -> bool:
+    """Whether this is a job's own event, with the column lineage of what the job ingested."""
+    is_foreign_write = event.kind == "write" and not _is_a_nodes(event)
+    return is_foreign_write and any(source.edges for source in timeline.write(event).sources)
+
+
+def _is_a_nodes(event: LedgerEvent) -> bool:
+    return event.clock.startswith(_NODE_CLOCK)
+
+
+def _grants_of(state: Record | None) -> object:
+    """Return what decides a dataset's grants under the policy, for comparison."""
+    if not isinstance(state, DatasetState) or state.policy is None:
+        return None
+    return state.grants, state.columns, state.definition, state.policy.storage, state.life.number
+
+
+def _moment_of(fact: Fact) -> Moment:
+    return fact.time_ns, fact.seq or 0
+
+
+def _clock_of(fact: Fact) -> str:
+    """Name what dated a fact: its node, or its outermost job, whose steps follow one another."""
+    if fact.origin is None:
+        return _NODE_CLOCK + fact.node
+    root = fact.root_parent or fact.parent
+    return short_hash(
+        (root.namespace, root.job) if root else (fact.job.namespace, fact.job.name), 8
+    )

@@ -1,0 +1,140 @@
+"""Copying, merging, evicting and forgetting whole ledgers."""
+
+from collections.abc import Callable, Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from ...facts import Job
+from ..state import Key, LedgerEvent, Records
+from ..transaction import Transaction
+from .bodies import (
+    CATALOG,
+    Body,
+    Definition,
+    Grants,
+    Source,
+    Write,
+    family_of,
+    job_key,
+)
+from .editing import LedgerEditor
+from .timeline import DEFINITIONS, WRITES, Timeline, ledger_of
+from .withholding import withholds_anything
+
+
+class LedgerCopy(msgspec.Struct, frozen=True, array_like=True):
+    """One ledger with its bodies, as a backfill hands it to another state."""
+
+    key: Key
+    events: tuple[tuple[LedgerEvent, Body | None], ...]
+    merged_into: Key | None = None
+
+
+def copy_of(records: Records, key: Key) -> LedgerCopy | None:
+    """Return a ledger with its bodies, or `None` if there is no such ledger."""
+    if (ledger := ledger_of(records, key)) is None:
+        return None
+    timeline = Timeline(records, key, ledger.events)
+    events = (
+        (event, timeline.write(event) if event.kind in WRITES else timeline.body(event))
+        for event in ledger.events
+    )
+    return LedgerCopy(key, tuple(events), ledger.merged_into)
+
+
+def sources_in(copy: LedgerCopy) -> Iterator[Source]:
+    """Yield the sources of all of a ledger's writes and definitions."""
+    for _, body in copy.events:
+        yield from body.sources if isinstance(body, Write | Definition) else ()
+
+
+def copies_for(records: Records, key: Key) -> Iterator[LedgerCopy]:
+    """Yield a dataset's ledger, and the ledgers of no dataset that are needed to judge it."""
+    related: dict[Key, None] = {CATALOG: None, family_of(key): None}
+    own = copy_of(records, key)
+    for job in {event.job for event, _ in own.events if event.job} if own else ():
+        related[job_key(job.namespace, job.name)] = None
+    for source in sources_in(own) if own else ():
+        related[family_of(source.key)] = None
+        if records.get(source.key) is None:  # a family, a job, or a name that was merged
+            related[source.key] = None
+    related.pop(key, None)
+    yield from filter(None, (own, *(copy_of(records, other) for other in related)))
+
+
+def merge_copy(txn: Transaction, copy: LedgerCopy) -> None:
+    """Add another state's events to a ledger. Nothing is removed for being absent from them."""
+    if copy.merged_into:
+        merge_ledgers(txn, copy.key, copy.merged_into)
+        return
+    editor = LedgerEditor(txn, copy.key)
+    theirs = {(event.run_id, event.clock) for event, _ in copy.events if event.kind == "write"}
+    ours = {(event.run_id, event.clock) for event in editor.events if event.kind == "write"}
+    editor.remove(lambda e: e.kind == "open" and bool(e.run_id) and (e.run_id, e.clock) in theirs)
+    for event, body in copy.events:
+        if not (event.kind == "open" and event.run_id and (event.run_id, event.clock) in ours):
+            editor.add(event, body)
+    editor.save()
+
+
+def merge_ledgers(txn: Transaction, old: Key, new: Key) -> None:
+    """Join two names of one dataset. What was read under the old name is read under the new."""
+    source, copy = LedgerEditor(txn, old), copy_of(txn, old)
+    if source.key != old or LedgerEditor(txn, new).key == old:
+        return
+    if copy:
+        merge_copy(txn, replace(copy, key=new))
+    source.remove(lambda _: True)
+    source.save(merged_into=new)
+
+
+def evict(txn: Transaction, key: Key) -> None:
+    """Delete a dataset's ledger, and keep in its family's ledger where its rows came from.
+
+    A dataset that withholds a field leaves its family unchecked for every role.
+    """
+    if (copy := copy_of(txn, key)) is None or copy.merged_into:
+        return
+    family = LedgerEditor(txn, family_of(key))
+    for event, body in copy.events:
+        if isinstance(body, Write | Definition) and (body.sources or body.evidence != "exact"):
+            write = body if isinstance(body, Write) else Write(body.sources, body.evidence)
+            write = replace(write, is_view=write.is_view or event.kind in DEFINITIONS)
+            family.add(replace(event, kind="write", run_id="", fingerprint=b""), write)
+    if withholds_anything(Timeline(txn, key)):
+        last = copy.events[-1][0]
+        family.add(LedgerEvent("mark", last.start, last.end, job=Job("", "withheld")))
+    family.save()
+    delete_ledger(txn, key)
+
+
+def delete_ledger(txn: Transaction, key: Key) -> None:
+    """Delete a ledger and its bodies, and keep nothing of them."""
+    editor = LedgerEditor(txn, key, follows_merges=False)
+    editor.remove(lambda _: True)
+    editor.save()
+
+
+def without_sources(copy: LedgerCopy, is_removed: Callable[[Key], bool]) -> LedgerCopy:
+    """Take some sources out of a ledger. What read them may then have read anything."""
+
+    def cut(body: Body | None) -> Body | None:
+        if isinstance(body, Grants):
+            return (
+                replace(body, storage=None) if body.storage and is_removed(body.storage) else body
+            )
+        kept = tuple(s for s in body.sources if not is_removed(s.key)) if body else ()
+        if body is None or len(kept) == len(body.sources):
+            return body
+        if isinstance(body, Definition):
+            return replace(body, sources=kept, evidence="forgotten")
+        return Write(kept, "forgotten", body.columns, reads_anything=True, is_view=body.is_view)
+
+    return replace(copy, events=tuple((event, cut(body)) for event, body in copy.events))
+
+
+def replace_ledger(txn: Transaction, copy: LedgerCopy) -> None:
+    """Put a copy in the place of the ledger that it was made from."""
+    delete_ledger(txn, copy.key)
+    merge_copy(txn, copy)

@@ -1,0 +1,120 @@
+"""Which fields a dataset's grants have withheld from which roles, over all their versions.
+
+A field stays withheld after a revoke, the column's removal or a DROP, because the copies remain.
+That ends when a newer version shows the field to the role in the clear.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from ..columns import Columns, Parts, parts_of
+from ..state import Grant
+from ..visibility import Visibility, role_bits
+from .bodies import Grants, Withheld
+from .timeline import Timeline
+
+Version = tuple[int, Grants]
+"""A dataset's grants, and the time at which they began."""
+
+
+def with_known_fields(versions: Iterable[Version]) -> list[Version]:
+    """Fill in the field tags that a definition lacks because its source did not bind."""
+    filled: list[Version] = []
+    for since_ns, version in versions:
+        if filled and not version.columns and version.withheld is None:
+            earlier = filled[-1][1]
+            known = {grant.role: grant for grant in earlier.grants if grant.fields}
+            grants = tuple(
+                replace(grant, fields=known[grant.role].fields)
+                if grant.fields is None and grant.role in known
+                else grant
+                for grant in version.grants
+            )
+            version = replace(earlier, grants=grants, withheld=None)
+        filled.append((since_ns, version))
+    return filled
+
+
+def withheld_after(versions: Sequence[Version]) -> list[Withheld]:
+    """List all that is withheld after these versions, oldest first, whether or not in force."""
+    memory: dict[tuple[Parts, str], Withheld] = {}
+    has_seen_policy = False
+    for since_ns, version in versions:
+        has_seen_policy |= version.from_policy
+        entries: Iterable[Withheld] = version.withheld or ()
+        if version.withheld is None:
+            bit_of = role_bits(grant.role for grant in version.grants)
+            visibility, columns = Visibility(version.grants, bit_of), Columns(version.columns)
+            entries = _withheld_by(visibility, columns, bit_of, since_ns)
+            if version.from_policy or not has_seen_policy:  # role tags can be wrong on a view
+                masked = set(map(parts_of, version.masked_by_definition))
+                memory = {
+                    (parts, role): entry
+                    for (parts, role), entry in memory.items()
+                    if not visibility.tagged(parts)[0] & bit_of.get(role, 0)
+                    or parts[:1] in masked
+                    or not _may_have(columns, entry.field)
+                }
+        for entry in entries:
+            parts = parts_of(entry.field)
+            for role in entry.roles:
+                earlier = memory.get((parts, role), entry)
+                memory[parts, role] = replace(entry, roles=(), since_ns=earlier.since_ns)
+    grouped: dict[Withheld, list[str]] = {}
+    for (_, role), entry in memory.items():
+        grouped.setdefault(entry, []).append(role)
+    return [replace(entry, roles=tuple(roles)) for entry, roles in grouped.items()]
+
+
+def withholds_anything(timeline: Timeline) -> bool:
+    """Whether any field of a dataset is withheld from a role, now or since an earlier time."""
+    versions = filter(None, map(timeline.grants, timeline.grant_versions()))
+    return bool(withheld_after([(0, version) for version in versions]))
+
+
+def _withheld_by(
+    visibility: Visibility, columns: Columns, bit_of: dict[str, int], since_ns: int
+) -> Iterator[Withheld]:
+    def names(bits: int) -> tuple[str, ...]:
+        return tuple(role for role, bit in bit_of.items() if bit & bits)
+
+    granted = names(visibility.selecting)
+    for path in dict.fromkeys([*columns.by_path, *visibility.paths]):
+        if not any(columns.members(path)):
+            masked, hidden = visibility.withheld(parts_of(path))
+            if masked:
+                yield Withheld(path, names(masked), True, since_ns, granted)
+            if hidden:
+                yield Withheld(path, names(hidden), False, since_ns)
+
+
+def _may_have(columns: Columns, path: str) -> bool:
+    """Whether the field exists. A struct whose members are not listed may have any."""
+    found = columns.nearest(path)
+    return found is not None and (
+        found is columns.find(path) or not any(columns.members(found.path))
+    )
+
+
+def summed_up(earlier: Version, later: Version) -> Grants:
+    """Merge two versions into one that remembers what both withheld.
+
+    Its tags say `masked` only where both did, since they serve as proof of what a run saw.
+    """
+    both = with_known_fields([earlier, later])
+    before = {grant.role: grant for grant in both[0][1].grants}
+    grants = before | {
+        g.role: _shown_by_either(before.get(g.role, g), g) for g in both[1][1].grants
+    }
+    return replace(both[1][1], grants=tuple(grants.values()), withheld=tuple(withheld_after(both)))
+
+
+def _shown_by_either(earlier: Grant, later: Grant) -> Grant:
+    if earlier.fields is None or later.fields is None:
+        return replace(later, fields=None)
+    visible = dict.fromkeys((*earlier.fields.get("visible", ()), *later.fields.get("visible", ())))
+    masks = [set(grant.fields.get("masked", ())) for grant in (earlier, later) if grant.fields]
+    masked = set.intersection(*masks) if masks else set()
+    visible |= dict.fromkeys(sorted(set().union(*masks) - masked))
+    return replace(later, fields={"visible": tuple(visible), "masked": tuple(sorted(masked))})
