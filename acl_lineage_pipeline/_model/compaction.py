@@ -42,15 +42,29 @@ def compact_history(txn: Transaction, state: DatasetState) -> DatasetState:
     return state
 
 
-def limit_files(state: DatasetState) -> DatasetState:
-    """Remove the files from the oldest write that read any, if too many writes have read files."""
-    from_files = [at for at, write in enumerate(state.writes) if reads_files(write)]
-    if len(from_files) <= MAX_WRITES_FROM_FILES:
+def limit_files(txn: Transaction, state: DatasetState) -> DatasetState:
+    """Remove the files from the oldest write that read any, if too many writes have read files.
+
+    Files that a known job wrote have a limit of their own, and leave their sources in their place.
+    """
+    reading: dict[bool, list[int]] = {False: [], True: []}
+    for at, write in enumerate(state.writes):
+        if files := [txn.dataset(s.key) for s in write.inputs if is_file(s.dataset)]:
+            reading[any(file and file.lineages for file in files)].append(at)
+    at = next((each[0] for each in reading.values() if len(each) > MAX_WRITES_FROM_FILES), None)
+    if at is None:
         return state
-    writes = list(state.writes)
-    oldest = writes.pop(from_files[0])
-    if rest := [source for source in oldest.inputs if not is_file(source.dataset)]:
-        writes.insert(from_files[0], with_inputs(oldest, rest))
+    writes, known = list(state.writes), dict(state.frozen_sources)
+    oldest, rest = writes.pop(at), list[Input]()
+    for source in oldest.inputs:
+        if not is_file(source.dataset):
+            rest.append(source)
+            continue
+        if not source.frozen_id and (file := txn.dataset(source.key)):
+            source = frozen.freeze(source, [file], "dropped", known)
+        rest += (s for s in frozen.Bridge(known).inputs([source]) if not is_file(s.dataset))
+    if rest:
+        writes.insert(at, with_inputs(oldest, merge_inputs(rest)))
     return frozen.with_writes(state, deduplicate(writes) if rest else writes)
 
 

@@ -73,7 +73,7 @@ def _add_unless_known(
         return state
     state = frozen.with_writes(state, writes, state.frozen_sources | frozen_sources)
     state = compaction.compact_history(txn, state)
-    txn.save(state := compaction.limit_files(state) if reads_files else state)
+    txn.save(state := compaction.limit_files(txn, state) if reads_files else state)
     return state
 
 

@@ -76,6 +76,9 @@ class Projection:
         former_sources = filter(None, map(view.unfiltered, state.former.sources))
         ended, dropped = self._ended_sources(state)
         is_defined = bool(wanted.defined_by)
+        unknown = (grant.role for grant in state.grants or () if grant.fields is None)
+        # After a whole definition or a DROP, any field tag of a role that is new since is stale.
+        knew_tags = is_new_life or (bool(state.in_force.digest) and view.trust is Trust.WHOLE)
         return attrs.evolve(
             wanted,
             columns_complete=bool(wanted.columns)
@@ -83,9 +86,7 @@ class Projection:
             grants_complete=(is_defined and state.grants is not None)
             or is_new_life
             or bool(state.policy),
-            roles_with_unknown_fields=frozenset(
-                grant.role for grant in state.grants or () if grant.fields is None
-            ),
+            roles_with_unknown_fields=frozenset(() if knew_tags else unknown),
             definition_complete=(is_defined and complete.definition)
             or is_new_life
             or bool(function),

@@ -3,7 +3,7 @@
 import attrs
 import pytest
 
-from acl_lineage_pipeline._model import decode, encode
+from acl_lineage_pipeline._model import Trust, decode, encode
 from acl_lineage_pipeline._model.datasets import RoleTag
 from acl_lineage_pipeline._model.projection import Projection
 from acl_lineage_pipeline._model.stored import sealed
@@ -28,7 +28,7 @@ def test_a_definition_that_did_not_bind_replaces_only_the_roles(history):
     wanted = history.wanted(PEOPLE)
     assert history.edges(PEOPLE) == {"raw.id > id", "raw.ssn > ssn"}
     assert {RoleTag("ssn", "clerk", "masked"), RoleTag("", "clerk", "insert")} < wanted.role_tags
-    assert not wanted.may_remove_tag("new", on_field=True)
+    assert not history.wanted(PEOPLE, trust=Trust.PARTIAL).may_remove_tag("new", on_field=True)
     assert wanted.may_remove_tag("revoked", on_field=True)
 
 

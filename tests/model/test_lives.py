@@ -174,3 +174,47 @@ def test_a_model_that_reads_itself_in_a_transaction_keeps_its_sources():
     for old, new in ((M, TMP), (M, BACKUP), (TMP, M)):
         history.copy(old, new)
     assert history.edges(M) == FROM_PEOPLE
+
+
+@pytest.mark.parametrize("changed", [PEOPLE, REPORT])
+@pytest.mark.parametrize("truncated", [False, True])
+def test_a_repeated_write_does_not_reach_a_column_that_was_defined_again(changed, truncated):
+    history = History()
+    history.define(changed)
+    history.copy(PEOPLE, REPORT)
+    history.define(table(changed.name, "id"))
+    history.define(changed, truncated=truncated)
+    effect = history.tell(history.facts[1])
+    assert history.edges(REPORT) == {"people.id > id"}
+    assert not effect.changed
+    history.copy(PEOPLE, REPORT)
+    assert history.edges(REPORT) == FROM_PEOPLE
+
+
+def test_a_late_write_does_not_reach_a_column_that_is_newer_than_it():
+    history = History()
+    history.define(table("report", "id"), at=2)
+    history.define(REPORT, at=3)
+    history.copy(PEOPLE, REPORT, at=1)
+    assert history.edges(REPORT) == {"people.id > id"}
+
+
+def test_facts_from_the_future_change_nothing_when_they_come_again():
+    history, future = History(), 10**6
+    history.define(REPORT, at=future)
+    history.copy(PEOPLE, REPORT, at=future + 1)
+    history.drop(REPORT, at=future + 2)
+    for fact in history.facts[:2]:
+        history.tell(fact)
+    assert not history.live()
+    history.define(REPORT)
+    history.tell(history.facts[2])
+    assert history.live() == {"report"}
+
+
+def test_a_view_gets_its_edge_when_the_next_life_of_its_source_gains_the_column():
+    history, view = History(), table("view")
+    history.define(view, every_column(STAGE))
+    history.drop(STAGE)
+    history.write(table("stage", "id"), {"id": (PEOPLE, "id")})
+    assert history.key(view) in history.copy(PEOPLE, STAGE).touched

@@ -25,14 +25,21 @@ class _WiderWorld(World):
 
 
 @contextlib.contextmanager
-def sent_to(sink, folder, files, namespaces):
-    """Yield the sink's adapter, once `send` has delivered `files` with no failure."""
+def opened(sink, folder, namespaces):
+    """Yield the adapter of an empty sink, which knows these namespaces."""
     with contextlib.ExitStack() as stack:
         if sink == "catalog":
             backend = CatalogFile(World(), folder / "catalog.db")
         else:
             backend = stack.enter_context(on_double(sink))
         backend.world = _WiderWorld(namespaces)
+        yield backend
+
+
+@contextlib.contextmanager
+def sent_to(sink, folder, files, namespaces):
+    """Yield the sink's adapter, once `send` has delivered `files` with no failure."""
+    with opened(sink, folder, namespaces) as backend:
         config = folder / "send.yaml"
         config.write_text(yaml.safe_dump(config_for({backend.exporter: backend.config()})))
         result = cli("send", *files, "--config", config)
