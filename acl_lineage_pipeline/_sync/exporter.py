@@ -3,7 +3,7 @@
 import abc
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import attrs
@@ -57,7 +57,8 @@ class SyncedExporter(HttpExporter[C], CatalogExporter[C]):
 
     @cached_property
     def _guard(self) -> RestoreGuard:
-        return RestoreGuard(self.backend, self.loop.target.owned, self.context.state)
+        owned = partial(self.loop.target.owned, with_deleted=True)
+        return RestoreGuard(self.backend, owned, self.context.state)
 
     @property
     def cannot_forget(self) -> str:

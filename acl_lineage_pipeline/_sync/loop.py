@@ -29,8 +29,9 @@ import attrs
 from cachetools import TTLCache
 
 from .._delivery.updates import FactUpdate, Refresh, Update
-from .._model import DatasetState, Key, Record, StateView, apply, commit
+from .._model import DatasetState, Key, Record, StateView, Wanted, apply, commit
 from .._model.names import key_of
+from .._model.runs import is_open_start
 from .._model.state import SOURCE
 from .._text import digest
 from ..errors import DeliveryError, KeyRefused, NotTried, Rejected, Retryable, Skipped
@@ -128,7 +129,7 @@ class Loop:
         work, state = round_.work, id(updates[0].view.records)
         for key in round_.written:
             self._written.pop((state, key), None)
-        if work.datasets or work.runs or work.attachments:
+        if work.datasets or work.runs or work.starts or work.measurements or work.attachments:
             plan = await self.carry_out(work)
             if plan.differences and any(isinstance(each, Refresh) for each in updates):
                 self._counters["repaired"] += len({each.dataset for each in plan.differences})
@@ -152,7 +153,7 @@ class Loop:
             raise
         for name, wanted in work.by_id.items():
             self._last_write_failed.pop(name, None)
-            self._known_to_exist[name] = digest([wanted.status, wanted.columns])
+            self._known_to_exist[name] = _source_digest(wanted)
         if not_carried := plan.not_carried + sum(wanted.orphans for wanted in work.datasets):
             self._counters["not_carried"] += not_carried
         return plan
@@ -216,16 +217,24 @@ class Loop:
         fact, effect = update.fact, update.effect
         if fact.event_type == "NAMESPACE":
             return self.target.skips(fact)
-        if effect.held:
-            return "its run has not ended"
         if not (fact.is_run or fact.event_type == "JOB"):
+            builder.add_measurements(fact)
             return None
+        if effect.held and not (
+            self.target.shows_starts and is_open_start(update.view.records, fact)
+        ):
+            return "the backend gets all that its run has said when that ends"
         run = effect.run or fact
         if reason := self.target.skips(run):
             return reason
         if self._repeats and self._repeats.is_repeat(run, earlier) and not effect.changed:
             return "it repeats a run within `repeat_interval`"
         runs.append(run)
+        if effect.held:
+            builder.add_start(run)
+            return None
+        if fact.event_type == "RUN_START" != run.event_type:
+            builder.late_starts.add(run.run_id)
         builder.add_run(run.replace(edges=()) if effect.writes_ended_life else run)
         for key in effect.touched if self.target.draws_runs else ():
             builder.add_key(key, replaced=False)
@@ -265,12 +274,18 @@ class Loop:
         """
         name_of = self.target.name_of
         changed: set[Any] = {name_of(wanted.dataset) for wanted in work.datasets}
-        changed.update(run.job for run in work.runs)
-        read: set[Any] = set()
+        changed.update(run.job for run in (*work.starts, *work.runs))
+        changed.update(name_of(work.by_id[each.dataset].dataset) for each in work.measurements)
+        read: set[Any] = {name_of(each) for start in work.starts for each in start.datasets}
         for name, source in work.sources.items():
-            exists = self._known_to_exist.get(name) == digest([source.status, source.columns])
+            exists = self._known_to_exist.get(name) == _source_digest(source)
             (read if exists and not work.fresh else changed).add(name_of(source.dataset))
         return Claim(changed, read)
+
+
+def _source_digest(wanted: Wanted) -> bytes:
+    """Hash what a backend is given of a dataset that is only read."""
+    return digest([wanted.status, wanted.columns, wanted.details])
 
 
 def _keys_of(update: Update) -> tuple[Key, ...]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 
 from .._text import digest
 from ..facts import Fact, Job
@@ -16,19 +16,25 @@ class Repeats:
     def __init__(self, interval: float) -> None:
         self._sent: TTLCache[bytes, bool] = TTLCache(_MAX_STATEMENTS, interval)
         self._failing: TTLCache[Job, bool] = TTLCache(_MAX_STATEMENTS, interval)
+        self._started: LRUCache[str, bool] = LRUCache(_MAX_STATEMENTS)
 
     def is_repeat(self, run: Fact, batch: dict[object, bool]) -> bool:
         """Return whether the same statement was sent within the interval, and has not failed since.
 
-        A failure is never a repeat. `batch` starts empty for each batch, and collects what its
-        earlier runs will send.
+        A failure is never a repeat, nor is the end of a run whose START was sent. A START is one if
+        its job has completed within the interval. `batch` starts empty for each batch, and collects
+        what its earlier runs will send.
         """
         if run.event_type in ("RUN_FAIL", "RUN_ABORT"):
             batch[run.job] = True
             return False
-        shape = _shape(run)
         recovers = batch.get(run.job, self._failing.get(run.job))
-        if not recovers and (shape in batch or self._sent.get(shape)):
+        if run.event_type == "RUN_START":
+            batch[run.run_id] = recovers is not False
+            return recovers is False
+        shape = _shape(run)
+        is_running = run.origin and (batch.get(run.run_id) or run.run_id in self._started)
+        if not (recovers or is_running) and (shape in batch or self._sent.get(shape)):
             return True
         batch[shape], batch[run.job] = True, False
         return False
@@ -36,6 +42,10 @@ class Repeats:
     def note_sent(self, runs: Iterable[Fact]) -> None:
         """Remember runs that the backend has taken."""
         for run in runs:
+            if run.event_type == "RUN_START":
+                self._started[run.run_id] = True
+                continue
+            self._started.pop(run.run_id, None)
             has_failed = run.event_type in ("RUN_FAIL", "RUN_ABORT")
             self._failing[run.job] = has_failed
             if not has_failed:
@@ -43,7 +53,7 @@ class Repeats:
 
 
 def _shape(run: Fact) -> bytes:
-    """Hash all of a run but its id, its time and its SQL."""
+    """Hash all of a run but its id, its times and its SQL."""
     parents = [(each.namespace, each.job) for each in (run.parent, run.root_parent) if each]
     graph = (run.datasets, run.inputs, run.outputs, run.edges)
-    return digest((run.event_type, run.job, parents, graph))
+    return digest((run.event_type, run.job, run.job_details, parents, graph))

@@ -4,16 +4,26 @@ import abc
 import sys
 from collections.abc import AsyncIterator, Hashable, Mapping
 from functools import cached_property
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 import attrs
 
 from .._model import Wanted
 from ..errors import Retryable
-from ..facts import Dataset, DatasetId, Fact
+from ..facts import Dataset, DatasetDetails, DatasetId, Fact
 
 Seen = TypeVar("Seen")
 Writes = TypeVar("Writes")
+
+
+class Measurement(NamedTuple):
+    """The counts and test results that a producer reported for a dataset at one time."""
+
+    dataset: DatasetId
+    details: DatasetDetails
+    time_ns: int
+    run_id: str
+    """Empty if they came in a DatasetEvent."""
 
 
 @attrs.frozen(kw_only=True)
@@ -31,6 +41,13 @@ class Work:
     """Events to record, in order, spelled as the datasets are. Besides a node's three outcomes
     there are `JOB`, and `RUN_START` or `RUN_RUNNING` of a job that may never end. The edges to
     show are those of `datasets`; a run's own may be out of date."""
+    starts: tuple[Fact, ...] = ()
+    """The STARTs of other producers' runs that are still going, to record before `runs`. They have
+    written nothing yet, so make none of their datasets."""
+    late_starts: frozenset[str] = frozenset()
+    """The ids of those `runs` that were recorded before without their START, which came late."""
+    measurements: tuple[Measurement, ...] = ()
+    """Each is of a dataset in `by_id`."""
     attachments: tuple[Fact, ...] = ()
     """ATTACH and DETACH facts."""
     fresh: bool = False
@@ -78,6 +95,8 @@ class Target(abc.ABC, Generic[Seen, Writes]):
 
     cannot_forget: str = ""
     """A sentence on what stays in this backend after `forget --from-backends`."""
+    shows_starts: bool = True
+    """It can show a run as running, so it gets `Work.starts`."""
     draws_runs: bool = False
     """A run's event draws edges by itself, so its outputs come in `Work.datasets` with it."""
 
@@ -102,5 +121,8 @@ class Target(abc.ABC, Generic[Seen, Writes]):
         """May raise `StaleRead`. After any error, the next `Work` for these datasets is fresh."""
 
     @abc.abstractmethod
-    def owned(self) -> AsyncIterator[Dataset]:
-        """What we wrote there and it still shows, each under a name with the same `name_of`."""
+    def owned(self, *, with_deleted: bool = False) -> AsyncIterator[Dataset]:
+        """Yield the backend's datasets that we wrote, with the soft-deleted ones if asked.
+
+        Each has a name that `name_of` maps to the backend's, which need not be the fact's own.
+        """

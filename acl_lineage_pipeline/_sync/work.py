@@ -8,7 +8,7 @@ from .._model import Key, StateView, Wanted
 from .._model.projection import Projection, forgotten
 from .._model.state import SOURCE
 from ..facts import Dataset, DatasetId, Fact
-from .target import Target, Work
+from .target import Measurement, Target, Work
 
 
 class WorkBuilder:
@@ -21,6 +21,9 @@ class WorkBuilder:
         self._datasets: dict[DatasetId, Wanted] = {}
         self._keys: set[Key] = set()
         self._runs: list[Fact] = []
+        self._starts: list[Fact] = []
+        self.late_starts: set[str] = set()
+        self._measurements: list[Measurement] = []
         self._attachments: list[Fact] = []
 
     def add_key(self, key: Key, *, replaced: bool) -> None:
@@ -54,6 +57,16 @@ class WorkBuilder:
     def add_run(self, fact: Fact) -> None:
         """Add a run, with its datasets and fields spelled as the backend has them."""
         self._runs.append(self.projection.run(fact))
+        self._measurements += _measurements(self._runs[-1])
+
+    def add_start(self, fact: Fact) -> None:
+        """Add the START of a run that is still going."""
+        self._starts.append(self.projection.run(fact.replace(edges=())))
+
+    def add_measurements(self, fact: Fact) -> None:
+        """Add the counts and test results of a DatasetEvent."""
+        if _measurements(fact):
+            self._measurements += _measurements(self.projection.run(fact.replace(edges=())))
 
     def add_attachment(self, fact: Fact) -> bool:
         """Add an ATTACH or DETACH, and return whether the backend has a place for it."""
@@ -68,13 +81,25 @@ class WorkBuilder:
         datasets = [_with_read_columns(w, known.get(w.id)) for w in self._datasets.values()]
         named = [name for wanted in datasets for each in wanted.lineages for name in each.sources]
         named += (dataset.id for run in self._runs for dataset in run.datasets)
+        named += (each.dataset for each in self._measurements)
         return Work(
             datasets=tuple(datasets),
             sources={name: known[name] for name in named if name not in self._datasets},
             runs=tuple(self._runs),
+            starts=tuple(self._starts),
+            late_starts=frozenset(self.late_starts),
+            measurements=tuple(self._measurements),
             attachments=tuple(self._attachments),
             fresh=fresh,
         )
+
+
+def _measurements(fact: Fact) -> list[Measurement]:
+    return [
+        Measurement(each.id, each.details, fact.time_ns, fact.run_id)
+        for each in fact.datasets
+        if each.details and (each.details.metrics or each.details.assertions)
+    ]
 
 
 def _with_read_columns(wanted: Wanted, as_source: Wanted | None) -> Wanted:

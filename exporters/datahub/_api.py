@@ -18,15 +18,17 @@ AspectId = tuple[str, str]
 
 READ_PATH = "openapi/v3/entity/generic/batchGet?systemMetadata=true"
 WRITE_PATH = "openapi/v3/entity/generic?async=false&systemMetadata=true"
-RUN_EVENT = "dataProcessInstanceRunEvent"
+TIME_SERIES = ("dataProcessInstanceRunEvent", "assertionRunEvent", "datasetProfile", "operation")
+"""The aspects that each write adds a point to. They have no version, and cannot be read back."""
 ASPECTS = {
     "dataPlatform": "dataPlatformInfo",
     "dataPlatformInstance": "dataPlatformInstanceProperties",
     "tag": "status tagProperties",
     "dataFlow": "status dataFlowInfo",
-    "dataJob": "status dataJobInfo dataJobInputOutput dataTransformLogic",
+    "dataJob": "status dataJobInfo dataJobInputOutput dataTransformLogic ownership",
     "dataset": "status datasetProperties subTypes dataPlatformInstance browsePathsV2 "
-    "schemaMetadata editableSchemaMetadata globalTags upstreamLineage",
+    "schemaMetadata editableSchemaMetadata globalTags upstreamLineage ownership",
+    "assertion": "assertionInfo dataPlatformInstance",
     "dataProcessInstance": "dataProcessInstanceProperties dataProcessInstanceRelationships "
     "dataProcessInstanceInput dataProcessInstanceOutput",
 }
@@ -125,7 +127,9 @@ class EntityApi:
 
         Some servers ignore `If-Version-Match`, and there this is all that protects people's edits.
         """
-        cached = [(urn, name) for urn, name in changes if urn in self._served_from_cache]
+        cached = [
+            key for key, x in changes.items() if x.version and key[0] in self._served_from_cache
+        ]
         stored = await self.read((urn for urn, _ in cached), fresh=True)
         for urn, name in cached:
             if stored[urn].get(name, ABSENT).version != changes[urn, name].version:
@@ -142,10 +146,9 @@ class EntityApi:
         for urn, written in listed.items():
             if packed := self._cache.get(urn):
                 self._remember(urn, _decode_entity(packed) | written)
-        # The answer may leave out a write that changed nothing. Run events are indexed later,
-        # so they cannot be read back; the run's other aspects vouch for them.
+        # The answer may leave out a write that changed nothing.
         unlisted = [
-            (urn, name) for urn, name in changes if name not in (RUN_EVENT, *listed.get(urn, ()))
+            (urn, name) for urn, name in changes if name not in (*TIME_SERIES, *listed.get(urn, ()))
         ]
         stored = await self.read((urn for urn, _ in unlisted), fresh=True)
         for urn, name in unlisted:
@@ -156,7 +159,11 @@ class EntityApi:
                 )
 
     async def search(
-        self, types: Collection[str], any_of: Mapping[str, Collection[str]]
+        self,
+        types: Collection[str],
+        any_of: Mapping[str, Collection[str]],
+        *,
+        with_deleted: bool = False,
     ) -> AsyncIterator[list[str]]:
         """Yield pages of the URNs that have, in any field of `any_of`, one of its values.
 
@@ -169,6 +176,7 @@ class EntityApi:
         ]
         body = {"entities": list(types)} | ({"filter": {"and": criteria}} if criteria else {})
         params = {"count": str(_SEARCH_PAGE), "skipCache": "true"}
+        params |= {"includeSoftDelete": "true"} if with_deleted else {}
         while True:
             page = await self._get("POST", "openapi/v3/entity/scroll", params, body)
             yield [entity["urn"] for entity in page.get("entities") or ()]

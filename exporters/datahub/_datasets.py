@@ -9,6 +9,7 @@ from acl_lineage_pipeline.facts import Fact
 
 from ._api import Json
 from ._columns import ColumnFinder, field_paths, schema_field
+from ._details import show_dataset_details
 from ._draft import MARK, Draft
 from ._urns import PLATFORM, Asset, Names, Place, platform_urn, tag_name, tag_urn, unescape
 
@@ -88,14 +89,21 @@ class Datasets:
         elif self.is_ours(asset) and (draft.get(asset.urn, "status") or wanted.leaves_a_marker):
             self._mark_ended(wanted, asset)
         self._set_tags(wanted, asset)
+        if wanted.status != "dropped":
+            show_dataset_details(draft, asset.urn, wanted)
         draft.not_carried += len(wanted.tags)
         return wanted
 
     def show_source(self, source: Wanted) -> None:
         """Create or widen a dataset that lineage reads, as DataHub draws only listed columns."""
         asset = self._names.asset(source.dataset)
-        if source.status == "dropped" or not self.is_ours(asset):
+        if source.status == "dropped":
             return
+        if self.is_ours(asset):
+            self._create_or_widen(source, asset)
+        show_dataset_details(self._draft, asset.urn, source)
+
+    def _create_or_widen(self, source: Wanted, asset: Asset) -> None:
         is_new = not self._draft.get(asset.urn, "status")
         if not self._was_ended_by_us(asset) or self._status_mark(asset) in ("forgotten", MOVED):
             self._mark_live(source, asset)

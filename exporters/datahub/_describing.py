@@ -1,14 +1,16 @@
 """Describing DataHub's aspects in the words of a plan."""
 
 from acl_lineage_pipeline._sync.differences import Shown
+from acl_lineage_pipeline._text import first_line
 
 from ._api import Json, entity_type
 from ._datasets import ROLE_TAG_URN
+from ._details import DESCRIPTION_MARK
 from ._lineage import column_edges
 from ._urns import field_of, unescape
 
 _KINDS = {"dataset": "dataset", "tag": "tag", "dataFlow": "job", "dataJob": "job"}
-_MARKERS = ("namespace", "standing", "written_by")
+_MARKERS = ("namespace", "standing", "written_by", DESCRIPTION_MARK)
 
 
 def describe_aspect(urn: str, name: str, value: Json) -> Shown:
@@ -27,6 +29,7 @@ def describe_aspect(urn: str, name: str, value: Json) -> Shown:
             for field in value.get("fields") or value.get("editableSchemaFieldInfo") or ():
                 if "nativeDataType" in field:
                     found["column", field["fieldPath"]] = field["nativeDataType"]
+                found |= _description("column", f" of {field['fieldPath']}", field)
                 found |= _tags(field.get("globalTags", {}), f" on {field['fieldPath']}")
             return found
         case "upstreamLineage" | "dataJobInputOutput":
@@ -37,12 +40,20 @@ def describe_aspect(urn: str, name: str, value: Json) -> Shown:
             properties = value.get("customProperties", {}).items()
             return {
                 (kind, f"property {key}"): text for key, text in properties if key not in _MARKERS
-            }
+            } | _description(kind, "", value)
+        case "ownership":
+            names = (unescape(each["owner"].split(":", 3)[3]) for each in value.get("owners", ()))
+            return {(kind, f"owner {owner}{title and ' of ' + title}"): "" for owner in names}
         case "tagProperties":
             return {(kind, f"definition of {title}"): ""} if value else {}
-        case "dataJobInfo" | "dataFlowInfo":
-            return {(kind, title): ""} if value else {}
+        case "dataJobInfo" | "dataFlowInfo" if value:
+            return {(kind, title): "", **_description(kind, f" of {title}", value)}
     return {}
+
+
+def _description(kind: str, place: str, holder: Json) -> dict[tuple[str, str], str]:
+    text = holder.get("description")
+    return {(kind, f"description{place}"): first_line(text, 60)} if text else {}
 
 
 def _title(urn: str) -> str:

@@ -22,6 +22,8 @@ class Draft:
         self.subject: DatasetId | None = None
         """The dataset under which a plan lists the changes that are made next."""
         self.not_carried = 0
+        self.points: dict[AspectId, list[Json]] = {}
+        """What to add to each time series."""
         self._stored = stored
         self._values: dict[AspectId, Json] = {}
         self._subjects: dict[AspectId, DatasetId | None] = {}
@@ -42,6 +44,15 @@ class Draft:
         """Set an aspect unless it exists."""
         if not self.get(urn, name):
             self.set(urn, name, value)
+
+    def set_member(self, urn: str, name: str, key: str, text: str) -> None:
+        """Set one text member of an aspect, or remove it if the text is empty."""
+        others = {each: value for each, value in self.get(urn, name).items() if each != key}
+        self.set(urn, name, others | ({key: text} if text else {}))
+
+    def append(self, urn: str, name: str, point: Json) -> None:
+        """Add a point to a time series, such as a run's events."""
+        self.points.setdefault((urn, name), []).append(point)
 
     def properties(self, urn: str, name: str) -> Mapping[str, str]:
         """Return a copy of an aspect's `customProperties`."""

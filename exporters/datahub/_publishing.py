@@ -16,7 +16,7 @@ from acl_lineage_pipeline._sync import StaleRead
 from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.errors import Busy, Rejected, Retryable
 
-from ._api import ABSENT, RUN_EVENT, Aspect, AspectId, EntityApi, Json
+from ._api import ABSENT, TIME_SERIES, Aspect, AspectId, EntityApi, Json
 from ._columns import schema_field
 
 _STATE_KEY = "unpublished/1"
@@ -56,7 +56,7 @@ class Publisher:
         except Retryable as error:
             if not isinstance(error, StaleRead):
                 await self._save_unpublished(
-                    [change for change in changes if change.name != RUN_EVENT]
+                    [change for change in changes if change.name not in TIME_SERIES]
                 )
             raise
 

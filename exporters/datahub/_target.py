@@ -1,6 +1,7 @@
 """The `native` route, on which a batch costs about one read and one conditional write."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Set
+from itertools import zip_longest
 from typing import NamedTuple
 
 import attrs
@@ -11,9 +12,10 @@ from acl_lineage_pipeline._sync.differences import differences
 from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.facts import Dataset, Fact
 
-from ._api import ABSENT, Entity, EntityApi, entity_type
+from ._api import ABSENT, Aspect, Entity, EntityApi, entity_type
 from ._datasets import Datasets
 from ._describing import describe_aspect
+from ._details import add_measurement, assertion_urn
 from ._draft import MARK, Draft
 from ._former import FormerNames
 from ._lineage import Lineages
@@ -44,6 +46,8 @@ class Writes(NamedTuple):
     unpublished: list[Change]
     retirements: list[Change]
     """Changes under former URNs. They go last, so that a move that was cut short is made again."""
+    more_points: list[list[Change]]
+    """Further writes, since one can add only one point to each time series."""
 
 
 class DataHubTarget(Target[Reading, Writes]):
@@ -104,7 +108,10 @@ class DataHubTarget(Target[Reading, Writes]):
         yield platform_urn(PLATFORM)
         for fact in work.attachments:
             yield self._names.place(fact.datasets[0].namespace).instance_urn
-        tasks = {task_of(run, self._names) for run in work.runs}
+        tasks = {task_of(run, self._names) for run in (*work.starts, *work.runs)}
+        for name, details, *_ in work.measurements:
+            urn = self.name_of(work.by_id[name].dataset)
+            yield from (assertion_urn(urn, test) for test in details.assertions or ())
         for wanted in (*work.sources.values(), *work.datasets):
             asset = self._names.asset(wanted.dataset)
             yield from filter(None, (asset.urn, asset.former_urn))
@@ -180,7 +187,13 @@ class DataHubTarget(Target[Reading, Writes]):
                     for aspect, (value, _) in reading.entities[each].items()
                     if value and not aspect.startswith("editable") and not aspect.endswith("Key")
                 )
-        return Plan(Writes(changes, unpublished, retirements), tuple(found), draft.not_carried)
+        series = (
+            [Change(urn, name, Aspect(None, None), point) for point in points]
+            for (urn, name), points in draft.points.items()
+        )
+        first, *more = [list(filter(None, each)) for each in zip_longest(*series)] or [[]]
+        writes = Writes([*changes, *first], unpublished, retirements, more)
+        return Plan(writes, tuple(found), draft.not_carried)
 
     def _draft_changes(
         self, draft: Draft, work: Work, reading: Reading, former: FormerNames
@@ -211,9 +224,14 @@ class DataHubTarget(Target[Reading, Writes]):
                 if kind == "dataset" or (kind == "dataJob" and tasks.is_ours(urn)):
                     lineages.unlink(urn, gone)
         draft.subject = None
-        for run in work.runs:
+        if work.starts or work.runs or work.measurements:
             datasets.add_platform(Place(PLATFORM, ""))
+        for start in work.starts:
+            tasks.add_start(start)
+        for run in work.runs:
             tasks.add_run(run)
+        for each in work.measurements:
+            add_measurement(draft, self.name_of(work.by_id[each.dataset].dataset), each)
 
     async def write(self, writes: Writes) -> None:
         for urn, name, _, value in (*writes.changes, *writes.unpublished, *writes.retirements):
@@ -223,12 +241,12 @@ class DataHubTarget(Target[Reading, Writes]):
                 if (tasks := self._writers.get(edge["destinationUrn"])) is not None:
                     self._writers[edge["destinationUrn"]] = tasks | {urn}
         await self._publisher.write(writes.changes, writes.unpublished)
-        if writes.retirements:
-            await self._publisher.write(writes.retirements, [])
+        for changes in filter(None, (*writes.more_points, writes.retirements)):
+            await self._publisher.write(changes, [])
 
-    async def owned(self) -> AsyncIterator[Dataset]:
+    async def owned(self, *, with_deleted: bool = False) -> AsyncIterator[Dataset]:
         marked = {"customProperties": [f"written_by={MARK}"]}
-        async for page in self._api.search(["dataset"], marked):
+        async for page in self._api.search(["dataset"], marked, with_deleted=with_deleted):
             draft = Draft(await self._api.read(page, fresh=True))
             for urn in page:
                 properties = draft.properties(urn, "datasetProperties")
@@ -237,7 +255,8 @@ class DataHubTarget(Target[Reading, Writes]):
                     namespace=properties.get("namespace", ""), name=name, physical=True
                 )
                 asset = self._names.asset(dataset)
-                is_shown = properties.get("written_by") == MARK and not draft.is_removed(urn)
+                is_marked = properties.get("written_by") == MARK
+                is_shown = is_marked and (with_deleted or not draft.is_removed(urn))
                 is_ours = Datasets(draft, self._names).is_ours(attrs.evolve(asset, urn=urn))
                 if is_shown and is_ours and urn in (asset.urn, asset.former_urn):
                     yield dataset

@@ -3,14 +3,17 @@
 from collections.abc import Iterable
 
 from acl_lineage_pipeline._model import ShownLineage, Wanted
-from acl_lineage_pipeline.facts import Dataset, Fact
+from acl_lineage_pipeline._sync.details import known, run_properties, start_of
+from acl_lineage_pipeline.facts import Counts, Dataset, Fact, JobDetails, SourceLocation
 
-from ._api import RUN_EVENT, Json
+from ._api import Json
+from ._details import add_operation, show_job_details
 from ._draft import ACTOR, MARK, Draft
 from ._lineage import Lineages
 from ._urns import PLATFORM, Names, Task, run_urn
 
 _RESULTS = {"RUN_COMPLETE": "SUCCESS", "RUN_FAIL": "FAILURE", "RUN_ABORT": "FAILURE"}
+_NO_DETAILS = JobDetails(description="", owners=(), source=SourceLocation())
 
 
 def writes_by_task(wanted: Wanted, names: Names) -> dict[Task, list[ShownLineage]]:
@@ -51,11 +54,23 @@ class Tasks:
             else:
                 self._add(task, next((x.sql for x in reversed(writes) if x.sql), ""), latest=False)
                 self._lineages.show_writes(task.urn, wanted, writes)
+                show_job_details(draft, task.urn, writes[-1].job_details)
         for urn in sorted(set(found) - {task.urn for task in tasks}):
             if self.is_ours(urn) and self._has_output(urn, target):
                 self._lineages.show_writes(urn, wanted, ())
                 if wanted.status == "forgotten":
                     self._retire(urn)
+
+    def add_start(self, start: Fact) -> None:
+        """Draft a run as started: of its task if that exists, and else of the task's flow.
+
+        A START may not name the run's outputs yet, and they decide which task it has in the end.
+        """
+        task = task_of(start, self._names)
+        if not self._integrations_task(task):
+            self._draft.create(task.flow_urn, "dataFlowInfo", {"name": task.flow_title})
+            parent = task.urn if self._draft.get(task.urn, "dataJobInfo") else task.flow_urn
+            self._add_instance(start.replace(inputs=(), outputs=()), parent)
 
     def add_run(self, run: Fact) -> None:
         """Draft a run of its job's task, and the task itself if it is missing."""
@@ -63,31 +78,40 @@ class Tasks:
         if self._integrations_task(task):
             return
         self._add(task, run.sql, latest=True)
-        if run.event_type == "JOB":
-            return
-        millis = run.time_ns // 1_000_000
-        relationships = {"parentTemplate": task.urn, "upstreamInstances": []}
+        show_job_details(self._draft, task.urn, run.job_details)
+        if run.event_type != "JOB":
+            self._add_instance(run, task.urn)
+        for output in (run.datasets[at] for at in run.outputs if run.event_type == "RUN_COMPLETE"):
+            if (written := output.details and output.details.statistics) and written != Counts():
+                urn = self._names.asset(output).urn
+                add_operation(self._draft, urn, run.time_ns // 1_000_000, written)
+
+    def _add_instance(self, run: Fact, parent_template: str) -> None:
+        """Draft the process instance for a run, with an event for the state that it has reached."""
+        urn, millis, started = run_urn(run.run_id), run.time_ns // 10**6, start_of(run) // 10**6
+        relationships = {"parentTemplate": parent_template, "upstreamInstances": []}
         if parent := next((p for p in (run.parent, run.root_parent) if p and p.usable), None):
             relationships["parentInstance"] = run_urn(parent.run_id)
         event: Json = {"timestampMillis": millis, "status": "STARTED"}
         if result := _RESULTS.get(run.event_type):
             outcome = {"type": result, "nativeResultType": run.event_type.removeprefix("RUN_")}
             event |= {"status": "COMPLETE", "result": outcome}
+            event |= {"durationMillis": max(millis - started, 0)} if started else {}
         inputs = [self._names.asset(source).urn for source in run.sources]
         outputs = [self._names.asset(run.datasets[index]).urn for index in run.outputs]
         aspects: dict[str, Json] = {
             "dataProcessInstanceProperties": {
                 "name": run.run_id,
-                "created": {"time": millis, "actor": ACTOR},
+                "created": {"time": started or millis, "actor": ACTOR},
                 "customProperties": _run_properties(run),
             },
             "dataProcessInstanceRelationships": relationships,
             "dataProcessInstanceInput": {"inputs": inputs},
             "dataProcessInstanceOutput": {"outputs": outputs},
-            RUN_EVENT: event,
         }
         for name, value in aspects.items():
-            self._draft.set(run_urn(run.run_id), name, value)
+            self._draft.set(urn, name, value)
+        self._draft.append(urn, "dataProcessInstanceRunEvent", event)
 
     def is_ours(self, urn: str) -> bool:
         return (
@@ -135,9 +159,10 @@ class Tasks:
             draft.update(task.urn, "dataTransformLogic", {"transforms": [transform]})
 
     def _retire(self, urn: str) -> None:
-        """Soft-delete a task of ours, and remove its SQL."""
+        """Soft-delete a task of ours, and remove its SQL and its details."""
         if self._draft.get(urn, "dataJobInfo") and self.is_ours(urn):
             self._draft.set_removed(urn, removed=True)
+            show_job_details(self._draft, urn, _NO_DETAILS)
             if self._draft.get(urn, "dataTransformLogic"):
                 self._draft.set(urn, "dataTransformLogic", {"transforms": []})
 
@@ -153,7 +178,12 @@ def _run_properties(run: Fact) -> dict[str, str]:
         "roles": ", ".join(run.roles),
         "node_group": run.node_group,
         "producer": run.origin.producer if run.origin else "",
+        **run_properties(run),
     }
+    for source in run.sources:
+        if counts := source.details and source.details.statistics:
+            amounts = known(rows=counts.rows, bytes=counts.bytes, files=counts.files).items()
+            properties[f"read {source.name}"] = ", ".join(f"{n} {unit}" for unit, n in amounts)
     for name, other in (("parent", run.parent), ("root", run.root_parent)):
         if other and other.usable:
             properties[name] = f"{other.namespace}/{other.job}/{other.run_id}"

@@ -81,6 +81,10 @@ def run_urn(run_id: str) -> str:
     return f"urn:li:dataProcessInstance:{_fit_in_urn(run_id, 400)}"
 
 
+def owner_urn(name: str, is_group: bool) -> str:
+    return f"urn:li:{'corpGroup' if is_group else 'corpuser'}:{_fit_in_urn(name, 400)}"
+
+
 def tag_name(tag: RoleTag) -> str:
     return f"acl.role.{tag.role}:{tag.value}"
 

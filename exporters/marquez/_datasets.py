@@ -9,17 +9,20 @@ from collections.abc import Iterator, Mapping
 
 import attrs
 
+from acl_lineage_pipeline._formats.detail_facets import dataset_detail_facets
 from acl_lineage_pipeline._model import Wanted
 from acl_lineage_pipeline._sync import Difference
+from acl_lineage_pipeline._sync.details import Marked, stated_descriptions
 from acl_lineage_pipeline._sync.flat_columns import FlatColumns
-from acl_lineage_pipeline.facts import DatasetId, Fact
+from acl_lineage_pipeline.facts import DatasetDetails, DatasetId, Fact
 from acl_lineage_pipeline.openlineage import PRODUCER, Event, facet, render
 
 from ._names import column_name, column_type
 from ._stored import NOT_REPEATED, Column, StoredDataset
 from ._tags import DROPPED, describe_tag, kept_tags, placed_tags, tags_facet
 
-OWN_FACETS = ("tags", "datasetType", "duckdb_acl")
+STATE_FACETS = ("tags", "datasetType", "duckdb_acl", "ownership", "version")
+"""The facets that follow the state, so that a run's own are not passed on."""
 
 _TYPE_NOTE = "Type in duckdb-acl: "
 
@@ -84,6 +87,42 @@ def updated_source(wanted: Wanted, stored: StoredDataset) -> tuple[StoredDataset
     return attrs.evolve(stored, columns={**stored.columns, **added}, tags=tags), flat.names
 
 
+def with_details(stored: StoredDataset, wanted: Wanted, columns: Names) -> StoredDataset:
+    """Return `stored` with the producers' descriptions, owners and version.
+
+    `columns` has Marquez's name for each described path. Someone else's description or list of
+    owners stays.
+    """
+    stated = stated_descriptions(wanted)
+    marks = {
+        name: mark for name, mark in stored.marks.items() if not name or name in stored.columns
+    }
+
+    def updated(name: str, text: str | None, new: str | None) -> str | None:
+        old = Marked("" if (text or "").startswith(_TYPE_NOTE) else text or "", marks.get(name, ""))
+        now = old.updated(new)
+        marks[name] = now.mark
+        return text if now.text == old.text else now.text
+
+    described = dict(stored.columns)
+    for path, name in columns.items():
+        type_, text = described[name]
+        described[name] = Column(type_, updated(name, text, stated[path]) or None)
+    facets, details = dict(stored.facets), wanted.details or DatasetDetails()
+    rendered = dataset_detail_facets(details, "dataset").get("facets", {})
+    for name, value in (("ownership", details.owners), ("version", details.version)):
+        is_ours = name == "version" or facets.get(name, {}).get("_producer", PRODUCER) == PRODUCER
+        if is_ours and value:
+            facets[name] = rendered[name]
+        elif is_ours and value is not None and name in facets:
+            facets[name] = facet("DatasetFacet", _deleted=True)
+    description = updated("", stored.description, stated.get(""))
+    marks = {name: mark for name, mark in marks.items() if mark}
+    return attrs.evolve(
+        stored, description=description, columns=described, facets=facets, marks=marks
+    )
+
+
 def updated_attachment(fact: Fact, stored: StoredDataset) -> StoredDataset:
     """Return the dataset, which has no columns, that shows an ATTACH or a DETACH."""
     facets = render(fact)["dataset"]["facets"]
@@ -105,12 +144,17 @@ def differences(name: DatasetId, old: StoredDataset, new: StoredDataset) -> Iter
         yield Difference(name, "change", "dataset", "dropped" if new.dropped else "live again")
     for words in old.damage if old != new else ():
         yield Difference(name, "change", "dataset", words)
+    if (old.description or "") != (new.description or ""):
+        yield Difference(name, "change", "dataset", "description")
     for column, now in new.columns.items():
         if column not in old.columns:
             yield Difference(name, "add", "column", f"{column} {now.type}".strip())
         elif now != old.columns[column]:
+            texts = (each.description or "" for each in (old.columns[column], now))
+            is_described = any(text and not text.startswith(_TYPE_NOTE) for text in texts)
             type_now = (now.description or now.type).removeprefix(_TYPE_NOTE)
-            yield Difference(name, "change", "column", f"{column} to {type_now}")
+            detail = f"{column}: description" if is_described else f"{column} to {type_now}"
+            yield Difference(name, "change", "column", detail)
     for column in old.columns.keys() - new.columns.keys():
         yield Difference(name, "remove", "column", column)
     yield from (Difference(name, "add", "tag", describe_tag(tag)) for tag in new.tags - old.tags)

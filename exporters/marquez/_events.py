@@ -11,10 +11,13 @@ from acl_lineage_pipeline._text import digest
 from acl_lineage_pipeline.facts import DatasetId, Fact
 from acl_lineage_pipeline.openlineage import PRODUCER, Event, event_time, facet
 
-from ._datasets import OWN_FACETS
+from ._datasets import STATE_FACETS
 from ._stored import MEMO, NOT_REPEATED, Column, JobId, Reading, StoredDataset, StoredJob
 
 _SPEC = "https://openlineage.io/spec"
+_OF_ONE_VERSION = ("inputStatistics", "dataQualityMetrics", "dataQualityAssertions")
+"""The facets that describe a dataset's rows, and so are no longer true after a write."""
+_NO_JOB = StoredJob(frozenset(), frozenset())
 
 
 class NamedEdge(NamedTuple):
@@ -48,9 +51,8 @@ def event_header(kind: str, time_ns: int) -> Event:
 
 def documentation(of: str, description: str) -> Event:
     """Build a `documentation` facet. `of` is "Dataset" or "Job"."""
-    kind = f"Documentation{of}Facet"
-    schema = f"{_SPEC}/facets/1-0-1/{kind}.json#/$defs/{kind}"
-    return {"_producer": PRODUCER, "_schemaURL": schema, "description": description}
+    marker = {} if description else {"_deleted": True}  # Marquez requires a text even then
+    return facet(f"Documentation{of}Facet", description=description) | marker
 
 
 def dataset_entry(
@@ -64,8 +66,8 @@ def dataset_entry(
     if stored.dropped:
         drop = facet("LifecycleStateChangeDatasetFacet", lifecycleStateChange="DROP")
         facets["lifecycleStateChange"] = drop
-    if stored.description:
-        facets.setdefault("documentation", documentation("Dataset", stored.description))
+    if stored.description is not None:
+        facets["documentation"] = documentation("Dataset", stored.description)
     named: Event = {"namespace": key[0], "name": key[1]}
     return named | {"facets": facets} if facets else named
 
@@ -118,12 +120,14 @@ class Events:
     ) -> None:
         """Add a RunEvent or JobEvent that gives `job` the inputs and outputs of `edges`.
 
-        `event` is complete except for its datasets. The facets of any outputs that it does list are
-        passed on.
+        `event` is complete except for its datasets. Those that it does list pass on their facets.
         """
         is_run, is_complete = "run" in event, event.get("eventType") == "COMPLETE"
-        given = {(d["namespace"], d["name"]): d.get("facets", {}) for d in event.get("outputs", ())}
-        inputs = [self._input(key, may_make=is_run) for key in sorted(edges.inputs)]
+        read, written = (
+            {(each["namespace"], each["name"]): each for each in event.get(side, ())}
+            for side in ("inputs", "outputs")
+        )
+        inputs = [self._input(key, read.get(key, {}), is_run) for key in sorted(edges.inputs)]
         has_failed = event.get("eventType") in ("FAIL", "ABORT")
         outputs = []
         for key in sorted(edges.outputs):
@@ -131,14 +135,24 @@ class Events:
             if not has_failed and job not in (stored.jobs or ()):
                 stored = self.datasets[key] = attrs.evolve(stored, jobs=(*(stored.jobs or ()), job))
                 self.unwritten.add(key)
-            outputs.append(self._output(key, given.get(key, {}), list(column_edges.get(key, ()))))
+            if is_complete:
+                facets = {n: body for n, body in stored.facets.items() if n not in _OF_ONE_VERSION}
+                self.datasets[key] = attrs.evolve(stored, facets=facets)
+            outputs.append(self._output(key, written.get(key, {}), list(column_edges.get(key, ()))))
             if is_complete:
                 self.unwritten.discard(key)
-        if (before := self.jobs.get(job)) and before.description:
-            about = documentation("Job", before.description)
-            event["job"].setdefault("facets", {}).setdefault("documentation", about)
-        self.jobs[job] = attrs.evolve(edges, description=before.description if before else None)
-        event = event | {"inputs": inputs, "outputs": outputs}
+        before, facets = self.jobs.get(job) or _NO_JOB, dict(event["job"].get("facets", {}))
+        stated = facets.pop("documentation", None)
+        about = before.description.updated(stated.get("description", "") if stated else None)
+        text, mark = about
+        facets |= {"documentation": documentation("Job", text)} if text or stated else {}
+        facets |= {MEMO: facet("JobFacet", mark=mark)} if mark else {}
+        self.jobs[job] = attrs.evolve(edges, description=about, starts=before.starts)
+        event = event | {
+            "job": event["job"] | {"facets": facets},
+            "inputs": inputs,
+            "outputs": outputs,
+        }
         self.posts.append(Post(event, job, edges.inputs | edges.outputs))
 
     def completion_time(self, time_ns: int, outputs: Collection[DatasetId]) -> int:
@@ -199,38 +213,51 @@ class Events:
         self.datasets[key] = attrs.evolve(self.datasets[key], written_us=written_us)
         return self.datasets[key]
 
-    def _input(self, key: DatasetId, *, may_make: bool) -> Event:
+    def _input(self, key: DatasetId, given: Event, may_make: bool) -> Event:
         """Build an input's entry, and first add an event for it if it has unwritten changes.
 
         With `may_make`, a new dataset needs no such event, because the entry carries its schema.
         """
+        facets, of_run = _passed_on(given), given.get("inputFacets", {})
         if key in self.unwritten and key in self.inline and may_make:
             self.unwritten.discard(key)
-            stored = self._stamped(key)
-            return dataset_entry(key, stored, _version_facets(stored))
-        if key in self.unwritten:  # a reader's columns would be missing from its card in the graph
+            facets = _version_facets(self._stamped(key)) | facets
+        elif (
+            key in self.unwritten
+        ):  # a reader's columns would be missing from its card in the graph
             self.add_dataset(key)
-        return dataset_entry(key, self.datasets[key])
+        if given:  # Marquez adds them to the current version, whose facets we repeat
+            now = {**self.datasets[key].facets, **_passed_on(given), **of_run}
+            self.datasets[key] = attrs.evolve(self.datasets[key], facets=now)
+        entry = dataset_entry(key, self.datasets[key], facets)
+        return entry | ({"inputFacets": of_run} if of_run else {})
 
-    def _output(self, key: DatasetId, given: Event, column_edges: list[NamedEdge]) -> Event:
+    def _output(self, key: DatasetId, given: Event, edges: list[NamedEdge]) -> Event:
         """Build an output's entry, with all of its facets and these column edges."""
         stored = self._stamped(key)
-        kept = {n: body for n, body in given.items() if n not in (*NOT_REPEATED, *OWN_FACETS)}
         stored = self.datasets[key] = attrs.evolve(
             stored,
-            description=given.get("documentation", {}).get("description") or stored.description,
-            facets={**stored.facets, **kept},
-            edges=stored.edges.union(edge[:3] for edge in column_edges if edge.column),
+            facets={**stored.facets, **_passed_on(given)},
+            edges=stored.edges.union(edge[:3] for edge in edges if edge.column),
         )
         self.inline.discard(key)
-        facets = _version_facets(stored) | (
-            {"columnLineage": _column_lineage_facet(column_edges)} if column_edges else {}
-        )
-        if (change := given.get("lifecycleStateChange")) and change[
-            "lifecycleStateChange"
-        ] != "DROP":
+        facets = _version_facets(stored)
+        facets |= {"columnLineage": _column_lineage_facet(edges)} if edges else {}
+        change = given.get("facets", {}).get("lifecycleStateChange", {})
+        if change.get("lifecycleStateChange", "DROP") != "DROP":
             facets["lifecycleStateChange"] = change
-        return dataset_entry(key, stored, facets)
+        of_run = {"outputFacets": given["outputFacets"]} if "outputFacets" in given else {}
+        return dataset_entry(key, stored, facets) | of_run
+
+
+def _passed_on(given: Event) -> Event:
+    """Return the facets of a run's dataset that go to Marquez as the run has them."""
+    return {
+        name: body
+        for name, body in given.get("facets", {}).items()
+        if name not in (*NOT_REPEATED, *STATE_FACETS)
+        and (name != "dataSource" or "name" in body)  # Marquez fails on a deleted one
+    }
 
 
 def _version_facets(stored: StoredDataset) -> Event:

@@ -5,20 +5,23 @@ from typing import Literal
 
 import attrs
 
+from acl_lineage_pipeline._formats.detail_facets import dataset_detail_facets
 from acl_lineage_pipeline._model import ShownEdge, ShownLineage, Wanted
 from acl_lineage_pipeline._sync import Difference, Plan, Work
-from acl_lineage_pipeline._sync.flat_columns import nearest_column
-from acl_lineage_pipeline.facts import DatasetId, Fact
-from acl_lineage_pipeline.openlineage import render
+from acl_lineage_pipeline._sync.details import start_of, stated_descriptions
+from acl_lineage_pipeline._sync.flat_columns import FlatColumns, nearest_column
+from acl_lineage_pipeline.facts import DatasetDetails, DatasetId, Fact
+from acl_lineage_pipeline.openlineage import Event, render
 
 from . import _datasets as datasets
 from . import _jobs as jobs
 from ._events import Events, NamedEdge, Post, event_header
-from ._names import job_name
+from ._names import column_name, job_name
 from ._stored import JobId, Reading, StoredDataset, StoredJob
 from ._tags import is_our_tag
 
 _MAX_OTHER_JOBS = 100
+_MAX_URL = 255
 
 
 @attrs.frozen
@@ -84,8 +87,13 @@ class Planner:
         for wanted in work.sources.values():
             if self._keys(wanted.id) in events.datasets:
                 self._plan_dataset(wanted, is_source=True, is_in_a_run=wanted.id in in_runs)
+        for name, details, _, run_id in work.measurements:
+            if not run_id:  # those of a run go with its event
+                self._add_quality(name, details)
         for wanted in self._with_lineage.values():
             self._draw_definition(wanted)
+        for start in work.starts:
+            self._plan_start(start)
         for run in work.runs:
             self._plan_run(run)
         for wanted in self._with_lineage.values():
@@ -108,6 +116,8 @@ class Planner:
             wanted, is_source = wanted.renewed(), False
         shape = datasets.updated_source if is_source and stored.exists else datasets.updated_dataset
         after, self._names[wanted.id] = shape(wanted, stored)
+        if wanted.status != "dropped":
+            after = datasets.with_details(after, wanted, self._described_columns(wanted, after))
         if not is_source:
             self._with_lineage[wanted.id] = wanted
             self._not_carried += len(wanted.symlinks)
@@ -115,6 +125,21 @@ class Planner:
         self._set_dataset(
             wanted.id, after, may_be_hidden=self._work.fresh or bool(wanted.defined_by)
         )
+
+    def _described_columns(self, wanted: Wanted, stored: StoredDataset) -> datasets.Names:
+        """Return the column of each path that has a description, and count those with none."""
+        if not (stated := stated_descriptions(wanted).keys() - {""}):
+            return {}
+        shown_as = FlatColumns(wanted, stored.columns, column_name).shown_as
+        self._not_carried += len(stated - shown_as.keys())
+        return {path: name for path, name in shown_as.items() if path in stated}
+
+    def _add_quality(self, name: DatasetId, details: DatasetDetails) -> None:
+        """Plan to show the counts and test results of a DatasetEvent as the dataset's facets."""
+        quality = DatasetDetails(metrics=details.metrics, assertions=details.assertions)
+        facets = dataset_detail_facets(quality, "dataset").get("facets", {})
+        stored = self._events.datasets[self._keys(name)]
+        self._set_dataset(name, attrs.evolve(stored, facets={**stored.facets, **facets}))
 
     def _set_dataset(
         self, name: DatasetId, after: StoredDataset, *, may_be_hidden: bool = False
@@ -160,37 +185,72 @@ class Planner:
             edges = StoredJob(frozenset(inputs), frozenset([key]))
             events.add_own_run(job, "DEFINITION", wanted.time_ns, edges, column_edges)
 
+    def _plan_start(self, start: Fact) -> None:
+        """Add a START with no datasets, and a JobEvent that restores the edges that it erases."""
+        job, events = jobs.job_of(start), self._events
+        before, event = events.jobs.get(job), self._render(start)
+        self._add_start(event, job, start.time_ns)
+        if before and (before.inputs or before.outputs):
+            self._redraw(job, before, start.time_ns, event["job"]["facets"])
+
     def _plan_run(self, run: Fact) -> None:
         """Add the event for a run, and a JobEvent that restores any table edges that it erases."""
-        job, edges, events = jobs.job_of(run), self._keys.edges_of(run), self._events
-        before, name = events.jobs.get(job), job_name(run.job.name)
-        edges = jobs.edges_to_send(run, edges, before)
+        job, events, event = jobs.job_of(run), self._events, self._render(run)
+        before = events.jobs.get(job)
+        edges = jobs.edges_to_send(run, self._keys.edges_of(run), before)
         if run.origin is None and jobs.would_erase(run, edges, before):
             suffix = jobs.sibling_suffix(edges)
-            job, name = (job[0], job[1] + suffix), name + suffix
-        opaque = any(not edge.source_field for edge in run.edges)
-        event = render(run.replace(edges=(), approximate=run.approximate or opaque))
+            job = job[0], job[1] + suffix
+            event["job"]["name"] += suffix
+        is_going = run.event_type in ("RUN_START", "RUN_RUNNING")
+        # Marquez would not draw a streaming job's edges again after a START that lacks them.
+        started_ns = 0 if is_going or (before and _is_streaming(run)) else start_of(run)
+        if started_ns and (before.starts if before else {}).get(run.run_id) != started_ns // 10**6:
+            self._add_start(event, job, started_ns)
         if run.event_type == "RUN_COMPLETE":
             time_ns = events.completion_time(run.time_ns, edges.outputs)
             event["eventTime"] = event_header("RunEvent", time_ns)["eventTime"]
-        event["job"] |= {"namespace": job[0], "name": name}
-        for output in event["outputs"]:
-            output["namespace"], output["name"] = self._keys((output["namespace"], output["name"]))
-        written = {run.datasets[index].id for index in run.outputs}
-        has_lines = run.event_type not in ("RUN_FAIL", "RUN_ABORT", "JOB")
-        column_edges = {
-            self._keys(n): self._named_edges(n, self._run_edges(run, n))
-            for n in written
-            if has_lines
-        }
-        events.add_run(event, job, edges, column_edges)
-        if run.event_type in ("RUN_START", "RUN_RUNNING") and not _is_streaming(run):
+        has_written = run.event_type not in ("RUN_FAIL", "RUN_ABORT", "JOB")
+        written = {run.datasets[index].id for index in run.outputs if has_written}
+        columns = {self._keys(n): self._named_edges(n, self._run_edges(run, n)) for n in written}
+        events.add_run(event, job, edges, columns)
+        if is_going and not _is_streaming(run):
             events.jobs[job] = before  # Marquez draws a batch job when it ends
-        if erased_edges := jobs.erased_edges(run, edges, before):
-            if run.event_type not in ("RUN_FAIL", "RUN_ABORT"):
-                job = jobs.stand_in_job(run.job, erased_edges)
-            named = {"job": {"namespace": job[0], "name": job[1]}}
-            events.add_run(event_header("JobEvent", run.time_ns) | named, job, erased_edges, {})
+        if erased := jobs.erased_edges(run, edges, before):
+            if run.event_type in ("RUN_FAIL", "RUN_ABORT"):
+                self._redraw(job, erased, run.time_ns, event["job"]["facets"])
+            else:
+                self._redraw(jobs.stand_in_job(run.job, erased), erased, run.time_ns, {})
+
+    def _render(self, run: Fact) -> Event:
+        """Render a run without its column edges, under Marquez's names and within its limits."""
+        opaque = any(not edge.source_field for edge in run.edges)
+        event = render(run.replace(edges=(), approximate=run.approximate or opaque))
+        event["job"] |= {"namespace": jobs.job_of(run)[0], "name": job_name(run.job.name)}
+        for each in (*event["inputs"], *event["outputs"]):
+            each["namespace"], each["name"] = self._keys((each["namespace"], each["name"]))
+        facets = event["job"]["facets"]
+        for name in ("sql", "jobType"):  # Marquez refuses these without their members
+            if facets.get(name, {}).get("_deleted"):
+                del facets[name]
+        if len(facets.get("sourceCodeLocation", {}).get("url", "")) > _MAX_URL:
+            del facets["sourceCodeLocation"]["url"]
+            self._not_carried += 1
+        return event
+
+    def _add_start(self, event: Event, job: JobId, time_ns: int) -> None:
+        """Add the START of the run in `event`, without datasets.
+
+        An output would get a version, which Marquez might make current in place of the run's last.
+        """
+        start = event | event_header("RunEvent", time_ns)
+        start |= {"producer": event["producer"], "eventType": "START"}
+        self._events.add_run(start, job, StoredJob(frozenset(), frozenset()), {})
+
+    def _redraw(self, job: JobId, edges: StoredJob, time_ns: int, facets: Event) -> None:
+        """Add a JobEvent that gives a job these table edges, and makes no run."""
+        named = {"job": {"namespace": job[0], "name": job[1], "facets": facets}}
+        self._events.add_run(event_header("JobEvent", time_ns) | named, job, edges, {})
 
     def _run_edges(self, run: Fact, target: DatasetId) -> list[ShownEdge]:
         """Return a run's column edges into `target`, without those that have ended since.

@@ -56,8 +56,11 @@ class Reader:
         work, keys = self._work, self._keys
         in_runs = (dataset.id for run in work.runs for dataset in run.datasets)
         attached = (fact.datasets[0].id for fact in work.attachments)
-        await self._read_jobs(map(jobs.job_of, work.runs), may_be_cached=False)
-        await self._read_datasets(map(keys, [*(w.id for w in work.datasets), *in_runs, *attached]))
+        measured = (each.dataset for each in work.measurements)
+        await self._read_jobs(map(jobs.job_of, (*work.starts, *work.runs)), may_be_cached=False)
+        await self._read_datasets(
+            map(keys, [*(w.id for w in work.datasets), *in_runs, *attached, *measured])
+        )
         self._just_read = set(self._jobs)
         for key in self._outputs_of_repeated_runs():
             latest = await self._our_last_version(key)
@@ -170,6 +173,9 @@ class Reader:
         for wanted in planned:
             definition = self._jobs.get(jobs.definition_job(self._keys(wanted.id)))
             found |= self._keys.kept_inputs(wanted, definition)
+        for start in self._work.starts:
+            if drawn := self._jobs[jobs.job_of(start)]:
+                found |= drawn.inputs | drawn.outputs
         for run in self._work.runs:
             drawn = self._jobs[jobs.job_of(run)]
             if erased := jobs.erased_edges(run, self._keys.edges_of(run), drawn):

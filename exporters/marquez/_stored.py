@@ -4,13 +4,15 @@ Marquez forgets whatever an event leaves out of a dataset, so each event repeats
 """
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import attrs
 import msgspec
 
+from acl_lineage_pipeline._sync.details import Marked
 from acl_lineage_pipeline.facts import DatasetId
-from acl_lineage_pipeline.openlineage import PRODUCER, Event
+from acl_lineage_pipeline.openlineage import PRODUCER, Event, facet
 
 MEMO = "acl_lineage_memo"
 """The facet in which we store what Marquez cannot tell us cheaply, such as a dataset's jobs."""
@@ -65,6 +67,8 @@ class StoredDataset:
     """The jobs that write it, or `None` if it has no memo that lists them."""
     retired: Mapping[str, str] = attrs.field(factory=dict, eq=False)
     """The types of columns that have gone: Marquez keeps their rows, but shows them to nobody."""
+    marks: Mapping[str, str] = attrs.field(factory=dict, eq=False)
+    """The hashes of the descriptions that we wrote, by column, with `""` for the dataset's."""
     foreign_schema: Event | None = attrs.field(default=None, eq=False)
     """The `schema` facet, if the columns are another producer's."""
     is_ours: bool = attrs.field(default=False, eq=False)
@@ -79,13 +83,12 @@ class StoredDataset:
 
     def memo(self) -> Event:
         """Build the `MEMO` facet that goes with each version that we write."""
-        return {
-            "_producer": PRODUCER,
-            "_schemaURL": "https://openlineage.io/spec/2-0-2/OpenLineage.json#/$defs/DatasetFacet",
+        return facet("DatasetFacet") | {
             "version": _MEMO_VERSION,
             "definition": "written" if self.defined else "",
             "retired": dict(list(self.retired.items())[-_MAX_RETIRED:]),
             "jobs": self.jobs,
+            "marks": self.marks,
             "writtenUs": self.written_us,
             "latestRunUs": self.latest_run_us,
             "lateRuns": self.late_runs,
@@ -99,7 +102,9 @@ class StoredJob:
     inputs: frozenset[DatasetId]
     outputs: frozenset[DatasetId]
     from_node: bool = attrs.field(default=False, eq=False)
-    description: str | None = attrs.field(default=None, eq=False)
+    description: Marked = attrs.field(default=Marked(), eq=False)
+    starts: Mapping[str, int] = attrs.field(factory=dict, eq=False)
+    """When each of its latest runs started, in milliseconds, by run id."""
 
 
 @attrs.frozen
@@ -158,12 +163,15 @@ class _Memo(_Answer):
     definition: str = ""
     retired: dict[str, str] = {}
     jobs: tuple[JobId, ...] | None = None
+    marks: dict[str, str] = {}
     written_us: int = 0
     latest_run_us: int = 0
     late_runs: int = 0
 
 
 class _Run(_Answer):
+    id: str = ""
+    started_at: datetime | None = None
     facets: dict[str, Any] | None = None
 
 
@@ -171,7 +179,9 @@ class _Job(_Answer):
     inputs: list[_Named]
     outputs: list[_Named]
     description: str | None = None
+    facets: dict[str, dict[str, Any]] | None = None
     latest_run: _Run | None = None
+    latest_runs: list[_Run] | None = None
 
 
 def parse_dataset(answer: object) -> StoredDataset:
@@ -202,6 +212,7 @@ def parse_dataset(answer: object) -> StoredDataset:
             if source.namespace and source.dataset and source.field
         ),
         jobs=memo.jobs,
+        marks=memo.marks,
         written_us=memo.written_us,
         latest_run_us=memo.latest_run_us,
         late_runs=memo.late_runs,
@@ -221,7 +232,14 @@ def parse_job(answer: object) -> StoredJob:
         for side in (job.inputs, job.outputs)
     )
     facets = (job.latest_run and job.latest_run.facets) or {}
-    return StoredJob(inputs, outputs, "duckdb_acl" in facets, job.description)
+    mark = str((job.facets or {}).get(MEMO, {}).get("mark", ""))
+    starts = {
+        run.id: round(run.started_at.timestamp() * 1e6) // 1000
+        for run in job.latest_runs or ()
+        if run.started_at
+    }
+    description = Marked(job.description or "", mark)
+    return StoredJob(inputs, outputs, "duckdb_acl" in facets, description, starts)
 
 
 def restore_latest_version(current: StoredDataset, ours: StoredDataset | None) -> StoredDataset:
@@ -259,6 +277,7 @@ def restore_displaced(current: StoredDataset, ours: StoredDataset) -> StoredData
         },
         facets={**(ours.facets if is_bare else own), **current.facets},
         defined=ours.defined,
+        marks=ours.marks,
         latest_run_us=ours.latest_run_us,
         late_runs=ours.late_runs,
         damage=(*damage, *["its facets are missing"] * is_bare),
@@ -268,9 +287,10 @@ def restore_displaced(current: StoredDataset, ours: StoredDataset) -> StoredData
 
 
 def was_edited(now: StoredDataset, read: StoredDataset, planned: StoredDataset) -> bool:
-    """Return whether `now` has a description that we have neither read nor planned to write."""
+    """Return whether `now` has a description or a DROP that we have neither read nor planned."""
     for name, column in now.columns.items():
         known = (read.columns.get(name), planned.columns.get(name))
         if column not in known and any(each and each.type == column.type for each in known):
             return True
-    return now.exists and now.description not in (read.description, planned.description)
+    states = [(each.description, each.dropped) for each in (read, planned)]
+    return now.exists and (now.description, now.dropped) not in states

@@ -65,7 +65,8 @@ def tags_facet(wanted: Wanted, old: Event | None) -> Event | None:
     had_others = {tag for tag in had or () if not tag.key.startswith(ROLE_TAG_PREFIX)}
     kept = (t for t in had_roles if not wanted.may_remove_tag(t.role, on_field=bool(t.field)))
     roles = {*wanted.role_tags, *kept}
-    others = set(wanted.tags) | (set() if wanted.grants_complete else had_others)
+    knows_all = wanted.grants_complete or "tags" in wanted.deleted_facets
+    others = set(wanted.tags) | (set() if knows_all else had_others)
     if (roles, others) == (had_roles, had_others):
         return old
     listed = [*_node_tags(roles), *sorted(others, key=lambda t: (t.field, t.key, t.value))]

@@ -54,7 +54,7 @@ class MarquezTarget(Target[Reading, Writes]):
         if writes.hidden_datasets:  # Marquez leaves them out of every job's inputs and outputs
             self._jobs.clear()
 
-    async def owned(self) -> AsyncIterator[Dataset]:
+    async def owned(self, *, with_deleted: bool = False) -> AsyncIterator[Dataset]:
         ours = {mapped.namespace: name for name, mapped in self._keys.mapping.items()}
         async for (namespace, name), stored in self._api.datasets():
             if stored.is_ours or any(map(is_our_tag, stored.tags)):

@@ -70,7 +70,7 @@ class Writer:
         if job not in self._just_read:
             if job and (read := before.jobs.get(job)) and (now := await self._api.job(job)):
                 planned = after.jobs[job] or read
-                if now.description not in (read.description, planned.description):
+                if now.description.text not in (read.description.text, planned.description.text):
                     raise StaleRead(f"others keep editing the job {job[1]} in Marquez")
             existing = [key for key in datasets if before.unrepaired[key].exists]
             await call_each(check, existing, READS_AT_ONCE)

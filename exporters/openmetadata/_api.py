@@ -21,7 +21,7 @@ OLDEST = {"native": (1, 13, 2), "openlineage": (1, 12, 0)}
 
 _FIELDS = {
     "tables": "columns,tags,sourceHash,extension,owners,schemaDefinition",
-    "pipelines": "tasks,sourceHash",
+    "pipelines": "tasks,sourceHash,owners",
 }
 _WORTH_A_LISTING = 8
 _CACHE_BYTES = 8 << 20
@@ -149,10 +149,11 @@ class Api:
             self._children["tags", name] = set()
         return created
 
-    async def patch(self, collection: str, stored: Json, members: Json) -> Json:
+    async def patch(self, collection: str, stored: Json, members: Json, source: str = "") -> Json:
         """Replace these members of an entity, unless it has changed since `stored` was read.
 
-        Unlike a PUT, this can remove labels, and it touches nothing else.
+        Unlike a PUT, this can remove labels, and it touches nothing else. The server notes
+        `source` as the origin of each change.
         """
         self.invalidate(collection, stored["fullyQualifiedName"])
         if definition := stored.get("schemaDefinition"):  # a PATCH that omits it erases it
@@ -162,7 +163,7 @@ class Api:
         ]
         version = f'W/"{stored["version"]}"'
         headers = {"Content-Type": "application/json-patch+json", "If-Match": version}
-        path = f"{collection}/{segment(stored['id'])}"
+        path = f"{collection}/{segment(stored['id'])}{source and '?changeSource=' + source}"
         return await self.entity("PATCH", path, operations, headers)
 
     async def restore(self, collection: str, entity: Json) -> None:

@@ -1,13 +1,15 @@
 """Jobs as pipelines of one task, and runs as their statuses."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from acl_lineage_pipeline.facts import Fact, Job, Origin
+from acl_lineage_pipeline._sync.details import known, run_properties, start_of
+from acl_lineage_pipeline.facts import Counts, Dataset, DatasetDetails, Fact, Job, Origin
 
 from ._api import PIPELINE_SERVICES, Json
-from ._names import OURS, Prerequisite, entity_name, fqn, service_entity, service_name
+from ._details import PIPELINE_MARK
+from ._names import Prerequisite, entity_name, fqn, service_entity, service_name
 from ._tables import is_marked
 
 _STATUSES = {"RUN_COMPLETE": "Successful", "RUN_FAIL": "Failed", "RUN_ABORT": "Failed"}
@@ -34,26 +36,45 @@ class Pipeline(NamedTuple):
     @property
     def reference(self) -> Json:
         """The reference by which an edge names it, with no id if it is yet to be created."""
-        known = {"id": self.stored["id"]} if self.stored else {}
-        return known | {"type": "pipeline", "fullyQualifiedName": self.name}
+        by_id = {"id": self.stored["id"]} if self.stored else {}
+        return by_id | {"type": "pipeline", "fullyQualifiedName": self.name}
 
     def entities(self) -> tuple[Prerequisite, Prerequisite]:
         """Describe the pipeline's service and the pipeline, in the order to create them."""
         name = service_name(self.job.namespace)
         service = service_entity(PIPELINE_SERVICES, name, self.job.namespace)
-        body = {"service": fqn(name), "tasks": [self.task], "sourceHash": f"{OURS}1:job"}
+        body = {"service": fqn(name), "tasks": [self.task], "sourceHash": PIPELINE_MARK}
         return service, Prerequisite("pipelines", self.name, self.task | body)
 
     def status(self, run: Fact) -> Json:
-        """Build the pipeline status that records a run."""
+        """Build the pipeline status for a run. It is keyed by its start, so its end replaces it."""
         millis, outcome = run.time_ns // 1_000_000, _STATUSES.get(run.event_type, "Pending")
-        row = self.task | {"executionStatus": outcome, "startTime": millis, "endTime": millis}
+        started = start_of(run) // 1_000_000 or millis
+        row = self.task | {"executionStatus": outcome, "startTime": started}
         return {
-            "timestamp": millis,
+            "timestamp": started,
             "executionStatus": outcome,
             "executionId": run.run_id,
-            "taskStatus": [row],
+            "taskStatus": [row if outcome == "Pending" else row | {"endTime": millis}],
         }
+
+
+def run_details(run: Fact, table_of: Callable[[Dataset], str]) -> Json:
+    """Build the members of a status that hold a run's nominal time, engine, counts and versions."""
+
+    def usages(indices: tuple[int, ...]) -> Iterator[Json]:
+        for dataset in (run.datasets[index] for index in indices):
+            details = dataset.details or DatasetDetails()
+            counts = details.statistics or Counts()
+            if said := known(rowCount=counts.rows, sizeBytes=counts.bytes, version=details.version):
+                yield {"datasetFQN": table_of(dataset)} | said
+
+    members = {
+        "parameters": run_properties(run),
+        "inputs": list(usages(run.inputs)),
+        "outputs": list(usages(run.outputs)),
+    }
+    return {name: value for name, value in members.items() if value}
 
 
 def pipeline_names(job: Job, origin: Origin | None, services: Mapping[str, str]) -> list[str]:

@@ -9,14 +9,16 @@ from acl_lineage_pipeline._model import Wanted
 from acl_lineage_pipeline._sync import Difference, Plan, Work
 from acl_lineage_pipeline._sync.differences import Shown, differences
 from acl_lineage_pipeline._sync.names import gone_sources, listed_dataset
-from acl_lineage_pipeline.facts import DatasetId, Job, Origin
+from acl_lineage_pipeline.facts import DatasetId, Job, JobDetails, Origin, Owner
 
 from ._api import Json
 from ._columns import ColumnIndex, columns_losing_links, model_path
 from ._config import OpenMetadataConfig
+from ._details import PIPELINE_MARK, owner_references, pipeline_changes, table_changes
 from ._edges import Pair, Statement, TableEdge, WantedEdge, backed_up, link_of, merge_edge
 from ._names import Prerequisite, database_service, fqn, table_name, unescape
-from ._pipelines import Pipeline
+from ._pipelines import Pipeline, run_details
+from ._quality import Result, profile_of, result_of
 from ._tables import Table, describe_table
 
 JobKey = tuple[Job, Origin | None]
@@ -36,6 +38,10 @@ class Reading:
     """Into the batch's datasets, and out of those that lose a column or are forgotten."""
     ends: dict[str, Json] = attrs.Factory(dict)
     """A reference to each table that those edges name."""
+    accounts: dict[Owner, Json | None] = attrs.Factory(dict)
+    """A reference to the user or team of each owner that the batch names, if there is one."""
+    is_before_2: bool = False
+    """The server is older than 2.0, and may refuse a status with a run's counts and parameters."""
 
 
 @attrs.define
@@ -47,6 +53,13 @@ class Writes:
     pipelines: list[Pipeline] = attrs.Factory(list)
     tables: list[Table] = attrs.Factory(list)
     edges: dict[Pair, TableEdge | None] = attrs.Factory(dict)
+    described_tables: list[Table] = attrs.Factory(list)
+    described_pipelines: dict[str, JobDetails] = attrs.Factory(dict)
+    profiles: list[tuple[str, Json]] = attrs.Factory(list)
+    """Each after its table's name."""
+    results: list[Result] = attrs.Factory(list)
+    stale_statuses: list[tuple[str, int]] = attrs.Factory(list)
+    """The pipeline and key of each row that a run got before its START was known."""
     statuses: dict[str, dict[int, Json]] = attrs.Factory(dict)
     """By pipeline and time, which is their key."""
     ids: dict[str, str] = attrs.Factory(dict)
@@ -89,10 +102,14 @@ class Planner:
                 )
         self._plan_edges()
         self._plan_pipelines()
+        self._plan_statuses()
+        self._plan_table_details()
+        self._plan_job_details()
+        self._plan_quality()
         return Plan(writes, tuple(self._differences), self._not_carried)
 
     def _plan_pipelines(self) -> None:
-        """Plan to create the missing pipelines and tasks, and to record the runs."""
+        """Plan to create the missing pipelines and tasks."""
         pipelines = self._reading.pipelines
         missing = {
             key: pipeline
@@ -106,15 +123,68 @@ class Planner:
                 if key in missing:
                     name = f"{'the task of ' if missing[key].stored else ''}{key[0].name}"
                     self._differences.append(Difference(wanted.id, "add", "job", name))
-        for run in self._work.runs:
-            pipeline = pipelines[run.job, run.origin]
-            if pipeline.is_ours and run.event_type != "JOB":
-                status = pipeline.status(run)
-                rows = self._writes.statuses.setdefault(pipeline.name, {})
-                # The time is a row's key, so a run of the same millisecond takes the next free one.
-                while rows.get(status["timestamp"], status)["executionId"] != run.run_id:
-                    status["timestamp"] += 1
-                rows[status["timestamp"]] = status
+
+    def _plan_statuses(self) -> None:
+        """Plan a row for each run of a pipeline of ours."""
+        for run in (*self._work.starts, *self._work.runs):
+            pipeline = self._reading.pipelines[run.job, run.origin]
+            if not pipeline.is_ours or run.event_type == "JOB":
+                continue
+            more = run_details(run, lambda each: table_name(each, self._config.namespaces).fqn)
+            self._not_carried += len(more) if self._reading.is_before_2 else 0
+            status = pipeline.status(run) | ({} if self._reading.is_before_2 else more)
+            rows = self._writes.statuses.setdefault(pipeline.name, {})
+            if run.run_id in self._work.late_starts:
+                rows.pop(ended := run.time_ns // 1_000_000, None)
+                self._writes.stale_statuses.append((pipeline.name, ended))
+            # The time is a row's key, so a run of the same millisecond takes the next free one.
+            while rows.get(status["timestamp"], status)["executionId"] != run.run_id:
+                status["timestamp"] += 1
+            rows[status["timestamp"]] = status
+
+    def _plan_table_details(self) -> None:
+        """Plan to write the descriptions and owners of tables, once these have their columns."""
+        for name, table in self._reading.tables.items():
+            if (details := table.wanted.details) is None or name not in self._columns:
+                continue
+            missing = (x for x, _ in details.column_descriptions if not self._columns[name].find(x))
+            self._not_carried += len(list(missing)) + self._count_unknown(details.owners)
+            if changes := table_changes(table.after, table.wanted, self._reading.accounts):
+                self._writes.described_tables.append(table)
+                parts = ("descriptions of columns" if x == "columns" else x for x in changes)
+                self._differences += (Difference(name, "change", "dataset", x) for x in parts)
+
+    def _plan_job_details(self) -> None:
+        """Plan to write the descriptions, owners and source files of our pipelines."""
+        for subject, key, details in job_details(self._work):
+            if not (pipeline := self._reading.pipelines[key]).is_ours:
+                continue
+            self._not_carried += self._count_unknown(details.owners)
+            stored = {"sourceHash": PIPELINE_MARK} | (pipeline.stored or {})
+            if pipeline_changes(stored, details, self._reading.accounts):
+                self._writes.described_pipelines[pipeline.name] = details
+                detail = f"the details of {pipeline.job.name}"
+                self._differences += (
+                    [Difference(subject, "change", "job", detail)] if subject else []
+                )
+
+    def _count_unknown(self, owners: tuple[Owner, ...] | None) -> int:
+        """Count the owners that have no account, or that cannot be listed with the others."""
+        return len(owners or ()) - len(owner_references(owners or (), self._reading.accounts))
+
+    def _plan_quality(self) -> None:
+        for each in self._work.measurements:
+            if (columns := self._columns.get(each.dataset)) is None:
+                self._not_carried += 1
+                continue
+            table = self._reading.tables[each.dataset].name.fqn
+            if profile := profile_of(each, columns):
+                self._writes.profiles.append((table, profile))
+            results = [
+                result_of(x, each.time_ns, table, columns) for x in each.details.assertions or ()
+            ]
+            self._writes.results += filter(None, results)
+            self._not_carried += results.count(None)
 
     def _plan_edges(self) -> None:
         """Plan the edges to write or delete, and backups of those that a retype will damage."""
@@ -245,6 +315,18 @@ class Planner:
             for source, edge in found.items()
             if edge.links or source != wanted.id
         }
+
+
+def job_details(work: Work) -> list[tuple[DatasetId | None, JobKey, JobDetails]]:
+    """List the details that a batch's runs and writes give their jobs, each after its output."""
+    runs = ((None, (x.job, x.origin), x.job_details) for x in (*work.starts, *work.runs))
+    writes = (
+        (wanted.id, (x.job, x.origin), x.job_details)
+        for wanted in work.datasets
+        for x in wanted.writes
+        if x.job
+    )
+    return [(name, key, details) for name, key, details in (*runs, *writes) if details]
 
 
 def _describe_edge(pair: Pair, edge: TableEdge | None) -> Shown:

@@ -13,6 +13,7 @@ from acl_lineage_pipeline._sync.differences import Shown
 
 from ._api import Json
 from ._columns import columns_of, merge_columns, replace_columns, walk, without_columns
+from ._details import is_derived, own_owners
 from ._names import OURS, TableName, fqn, unescape
 from ._tags import role_and_value, role_labels, with_role_labels
 
@@ -147,10 +148,12 @@ def _mark(table: Json) -> str | None:
 
 
 def _has_notes(table: Json) -> bool:
-    """Return whether anyone has described, tagged or taken ownership of a table or a column."""
+    """Return whether anyone else has described, tagged or come to own a table or a column."""
+    columns = ((("columns", *names), each) for names, each in walk(table.get("columns") or ()))
     return any(
-        any(map(holder.get, _NOTES)) or len(holder.get("tags") or ()) > len(role_labels(holder))
-        for holder in (table, *(column for _, column in walk(table.get("columns") or ())))
+        any(holder.get(key) and not is_derived(table, *place, key) for key in _NOTES)
+        or len(holder.get("tags") or ()) > len(role_labels(holder))
+        for place, holder in [((), table | {"owners": own_owners(table)}), *columns]
     )
 
 

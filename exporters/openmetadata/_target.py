@@ -7,8 +7,9 @@ import attrs
 from acl_lineage_pipeline._model import Wanted
 from acl_lineage_pipeline._sync import Plan, Target, Work
 from acl_lineage_pipeline._sync.concurrency import call_each
+from acl_lineage_pipeline._sync.details import split_owner
 from acl_lineage_pipeline.errors import Rejected
-from acl_lineage_pipeline.facts import Dataset, Fact
+from acl_lineage_pipeline.facts import Dataset, Fact, Owner
 
 from ._api import DATABASE_SERVICES, OLDEST, Api, Json
 from ._backups import finished, is_unfinished
@@ -18,13 +19,14 @@ from ._names import (
     TableName,
     database_service,
     dataset_of,
+    entity_name,
     fqn,
     is_connectors_cluster,
     schema_entities,
     table_name,
 )
 from ._pipelines import pipeline_names, pipeline_of
-from ._planning import JobKey, Planner, Reading, Writes
+from ._planning import JobKey, Planner, Reading, Writes, job_details
 from ._tables import Table, is_marked, plan_source, plan_table
 from ._writing import Writer, read_edges
 
@@ -45,8 +47,8 @@ class OpenMetadataTarget(Target[Reading, Writes]):
         return table_name(dataset, self._config.namespaces)
 
     def skips(self, fact: Fact) -> str | None:
-        if fact.target is None:
-            return "OpenMetadata has no place for a run that writes nothing"
+        if fact.target is None and fact.origin is None:
+            return "OpenMetadata has no place for a statement that writes nothing"
         return "a detached source keeps its tables and their lineage" if fact.is_drop else None
 
     async def read(self, work: Work) -> Reading:
@@ -64,10 +66,26 @@ class OpenMetadataTarget(Target[Reading, Writes]):
             reading.services[source.id] = await api.find(DATABASE_SERVICES, service.name)
         await self._read_tables(work, reading)
         await call_each(lambda x: self._read_edges(reading.tables[x.id], reading), work.datasets)
-        jobs = {(run.job, run.origin) for run in work.runs}
+        jobs = {(run.job, run.origin) for run in (*work.starts, *work.runs)}
         jobs |= {(x.job, x.origin) for wanted in work.datasets for x in wanted.writes if x.job}
         await call_each(lambda job: self._read_pipeline(job, reading), jobs)
+        details = [*(x.details for x in work.by_id.values()), *(x for *_, x in job_details(work))]
+        owners = list({owner: None for each in details if each for owner in each.owners or ()})
+        reading.accounts = dict(zip(owners, await call_each(self._account, owners), strict=True))
+        reading.is_before_2 = await api.is_before((2, 0))
         return reading
+
+    async def _account(self, owner: Owner) -> Json | None:
+        """Return a reference to the user or the team with an owner's name, if there is one."""
+        name, is_group = split_owner(owner)
+        if not is_group and name:
+            email = name.lower()
+            user = await self._api.find("users", fqn(entity_name(email.partition("@")[0])))
+            if user and not user.get("deleted") and ("@" not in name or user["email"] == email):
+                return {"id": user["id"], "type": "user"}
+        team = await self._api.find("teams", fqn(entity_name(name)))
+        may_own = team and not team.get("deleted") and team.get("teamType") == "Group"
+        return {"id": team["id"], "type": "team"} if team and may_own else None
 
     async def _read_tables(self, work: Work, reading: Reading) -> None:
         """Read the batch's tables, and decide what becomes of each."""
@@ -148,8 +166,9 @@ class OpenMetadataTarget(Target[Reading, Writes]):
     async def write(self, writes: Writes) -> None:
         await Writer(self._api, self._config.namespaces, writes).write()
 
-    async def owned(self) -> AsyncIterator[Dataset]:
+    async def owned(self, *, with_deleted: bool = False) -> AsyncIterator[Dataset]:
         api, places = self._api, self._config.namespaces
+        include = "all" if with_deleted else "non-deleted"
         async for service in api.listed(DATABASE_SERVICES):
             name = service["fullyQualifiedName"]
             namespaces = [
@@ -161,6 +180,6 @@ class OpenMetadataTarget(Target[Reading, Writes]):
                 continue
             async for database in api.listed("databases", service=name):
                 query = {"database": database["fullyQualifiedName"], "fields": "sourceHash"}
-                async for table in api.listed("tables", **query):
+                async for table in api.listed("tables", include=include, **query):
                     if is_marked(table) and (dataset := dataset_of(table, namespaces, places)):
                         yield dataset

@@ -5,16 +5,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from acl_lineage_pipeline._sync import StaleRead
 from acl_lineage_pipeline._sync.concurrency import call_each
 from acl_lineage_pipeline.errors import Rejected
+from acl_lineage_pipeline.facts import JobDetails
 from acl_lineage_pipeline.http import segment
 
 from ._api import DATABASE_SERVICES, Api, Json, not_stored
 from ._backups import unfinished
 from ._columns import columns_losing_links, walk
 from ._config import Place
+from ._details import CHANGE_SOURCE, PIPELINE_MARK, pipeline_changes, table_changes
 from ._edges import Pair, TableEdge, parse_edge
 from ._names import Prerequisite, fqn, schema_entities
 from ._pipelines import Pipeline
 from ._planning import Writes
+from ._quality import TEST_CASES, Result
 from ._tables import DROPPED, Table, describe_table
 from ._tags import role_labels, tag_entities
 
@@ -50,7 +53,7 @@ class Writer:
         """The tables that need step 4 of `_backups.py`: each as it is stored, and its members."""
 
     async def write(self) -> None:
-        """Create what is missing, change tables, write edges, delete tables, and record runs."""
+        """Create what is missing, change tables, write edges, delete tables, and add details."""
         writes = self._writes
         if deleted := [table for table in writes.tables if table.step == "restore"]:
             await self._ensure(self._parents(table) for table in deleted)
@@ -70,6 +73,15 @@ class Writer:
         await call_each(self._write_edges, _by_target(writes.edges))
         await call_each(lambda table: self._api.patch("tables", *table), self._unfinished)
         await call_each(self._delete, [table for table in writes.tables if table.step])
+        await call_each(self._describe_table, writes.described_tables)
+        await call_each(self._describe_pipeline, writes.described_pipelines.items())
+        await call_each(self._write_profile, writes.profiles)
+        await self._ensure(result.entities for result in writes.results)
+        await call_each(self._write_result, writes.results)
+        for pipeline, key in writes.stale_statuses:
+            await self._api.call(
+                "DELETE", f"pipelines/{segment(pipeline)}/status/{key}", accept=(404,)
+            )
         await call_each(self._write_statuses, writes.statuses.items())
 
     def _parents(self, table: Table) -> Sequence[Prerequisite]:
@@ -228,12 +240,35 @@ class Writer:
             path = "lineage/table/name/{}/table/name/{}".format(*map(segment, pair))
             return await self._api.call("PUT", path, details, accept=accept)
         for name in unknown:
-            if not (table := await self._api.find("tables", name)):
-                raise not_stored(name)
-            self._ids["tables", name] = table["id"]
+            self._ids["tables", name] = (await self._stored("tables", name))["id"]
         source, target = ({"id": self._ids["tables", end], "type": "table"} for end in pair)
         edge = {"fromEntity": source, "toEntity": target, "lineageDetails": details}
         return await self._api.call("PUT", "lineage", {"edge": edge}, accept=accept)
+
+    async def _stored(self, collection: str, name: str) -> Json:
+        """Return an entity that this plan has found or created."""
+        if (entity := await self._api.find(collection, name)) is None:
+            raise not_stored(name)
+        return entity
+
+    async def _describe_table(self, table: Table) -> None:
+        """Patch in a table's descriptions and owners. The server notes no source for a POST."""
+        stored = await self._stored("tables", table.name.fqn)
+        if changes := table_changes(stored, table.wanted, self._writes.before.accounts):
+            await self._api.patch("tables", stored, changes, CHANGE_SOURCE)
+
+    async def _describe_pipeline(self, job: tuple[str, JobDetails]) -> None:
+        stored = {"sourceHash": PIPELINE_MARK} | await self._stored("pipelines", job[0])
+        if changes := pipeline_changes(stored, job[1], self._writes.before.accounts):
+            await self._api.patch("pipelines", stored, changes)
+
+    async def _write_profile(self, profile: tuple[str, Json]) -> None:
+        path = f"tables/{segment((await self._stored('tables', profile[0]))['id'])}/tableProfile"
+        await self._api.call("PUT", path, profile[1], accept=(409,))  # a first try has stored it
+
+    async def _write_result(self, result: Result) -> None:
+        path = f"{TEST_CASES}/testCaseResults/{segment(result.entities[1].name)}"
+        await self._api.call("POST", path, result.body, accept=(409,))
 
     async def _write_statuses(self, runs: tuple[str, dict[int, Json]]) -> None:
         """Record a pipeline's runs in bulk. The route for one run would reindex its lineage."""

@@ -14,7 +14,7 @@ from acl_lineage_pipeline.errors import Rejected, Retryable
 from acl_lineage_pipeline.http import Backend, segment
 
 from ._assets import Entity, Ref
-from ._types import COLUMN, DATASET, PROCESS, TYPES
+from ._types import COLUMN, DATASET, DETAILS, PROCESS, TYPES
 
 API = "datamap/api/atlas/v2"
 
@@ -108,12 +108,9 @@ class _Results(msgspec.Struct, rename="camel"):
     continuation_token: str | None = None
 
 
-class _Named(msgspec.Struct):
+class _Type(msgspec.Struct, rename="camel"):
     name: str
-
-
-class _Type(_Named, rename="camel"):
-    attribute_defs: list[_Named] | None = None
+    attribute_defs: list[dict[str, Any]] | None = None
 
 
 class DataMap:
@@ -131,32 +128,36 @@ class DataMap:
         response = await self._http.request("GET", path, accept=(400, 404))
         return None if _error_code(response) in _NO_SUCH_TYPE else self._decode(response, _Type)
 
-    async def missing_types(self) -> dict[str, list[dict[str, Any]]]:
-        """Return those of our type definitions that the account lacks, by category.
+    async def type_changes(self) -> dict[str, dict[str, list[dict[str, Any]]]]:
+        """Return the type definitions to POST, which are missing, and to PUT, which are older.
 
-        A type of the same name that lacks one of our attributes raises `Rejected`.
+        A type of the same name that lacks one of our first attributes raises `Rejected`.
         """
-        missing: dict[str, list[dict[str, Any]]] = {}
+        changes: dict[str, dict[str, list[dict[str, Any]]]] = {}
         for category, definitions in TYPES.items():
             for definition in definitions:
-                stored = await self.read_type(definition["name"])
-                if stored is None:
-                    missing.setdefault(category, []).append(definition)
+                name, own = definition["name"], definition.get("attributeDefs", ())
+                if (stored := await self.read_type(name)) is None:
+                    changes.setdefault("POST", {}).setdefault(category, []).append(definition)
                     continue
-                wanted = {attribute["name"] for attribute in definition.get("attributeDefs", ())}
-                if lacking := wanted - {each.name for each in stored.attribute_defs or ()}:
+                present = stored.attribute_defs or []
+                added = [x for x in own if x["name"] not in {each.get("name") for each in present}]
+                if lacking := {each["name"] for each in added}.difference(DETAILS.get(name, ())):
                     raise Rejected(
-                        f"the account's type {definition['name']} lacks "
-                        f"{', '.join(sorted(lacking))}, which Purview would drop in silence"
+                        f"the account's type {name} lacks {', '.join(sorted(lacking))}, "
+                        "which Purview would drop in silence"
                     )
-        return missing
+                if added:  # an update may remove no attribute, even one that someone else added
+                    extended = definition | {"attributeDefs": [*present, *added]}
+                    changes.setdefault("PUT", {}).setdefault(category, []).append(extended)
+        return changes
 
     async def ensure_types(self) -> None:
-        """Create our types, unless they are known to exist."""
+        """Create our types or bring them up to date, unless that is known to be done."""
         async with self._creating_types:
-            if not self._has_types and (missing := await self.missing_types()):
+            for method, body in ({} if self._has_types else await self.type_changes()).items():
                 path = f"{API}/types/typedefs"
-                response = await self._http.request("POST", path, json=missing, accept=(409,))
+                response = await self._http.request(method, path, json=body, accept=(409,))
                 if response.status_code == 409:
                     raise Retryable("another writer is creating the asset types", outage=False)
             self._has_types = True

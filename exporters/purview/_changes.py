@@ -6,6 +6,7 @@ from typing import Literal
 import attrs
 
 from acl_lineage_pipeline._sync import Difference
+from acl_lineage_pipeline._text import first_line
 from acl_lineage_pipeline.facts import DatasetId
 
 from ._assets import Asset, Entity
@@ -60,7 +61,7 @@ class Changes:
         gone, said = {process.ref: process for process in before}, len(self.differences)
         for process in after:
             if (old := gone.pop(process.ref, None)) != process:
-                self.processes.append(process)
+                self.processes.append(_to_write(old, process))
                 self._report(name, "change" if old else "add", "job", process.text("name"))
         for process in gone.values():
             self.deleted.append(process.guid)
@@ -75,7 +76,7 @@ class Changes:
             self.parts.append(new)
             self._report(name, "add", "dataset", new.text("acl_type"))
         elif old.attributes != new.attributes:
-            self.tables.append(new)
+            self.tables.append(_to_write(old, new))
             self._report_each(name, "change", "dataset", _changed_attributes(old, new))
         self._add_tags(name, old, new, "")
 
@@ -85,7 +86,7 @@ class Changes:
             self.parts.append(new)
             self._report(name, "add", "column", f"{column} {new.text('data_type')}".strip())
         elif old.attributes != new.attributes:
-            self.parts.append(new)
+            self.parts.append(_to_write(old, new))
             self._report_each(
                 name, "change", "column", (f"{column}: {x}" for x in _changed_attributes(old, new))
             )
@@ -118,12 +119,20 @@ class Changes:
         self.differences += [Difference(name, action, what, detail) for detail in sorted(texts)]
 
 
+def _to_write(old: Entity | None, new: Entity) -> Entity:
+    """Return `new` without an unchanged description, which someone may have edited meanwhile."""
+    if old is None or old.text("description") != new.text("description"):
+        return new
+    attributes = {key: text for key, text in new.attributes.items() if key != "description"}
+    return attrs.evolve(new, attributes=attributes)
+
+
 def _changed_attributes(old: Entity, new: Entity) -> list[str]:
     """Describe each changed attribute, other than the roles, as `name old -> new`."""
     return [
-        f"{key} {old.text(key) or 'none'} -> {value or 'none'}"
+        f"{key} {first_line(old.text(key), 60) or 'none'} -> {first_line(value, 60) or 'none'}"
         for key, value in new.attributes.items()
-        if key != "acl_roles" and old.text(key) != value
+        if key not in ("acl_roles", "acl_description_hash") and old.text(key) != value
     ]
 
 

@@ -86,12 +86,12 @@ class PurviewExporter(HttpExporter[PurviewConfig]):
     async def _check_types(self) -> list[Check]:
         scanned = {asset.type for assets in self.config.namespaces.values() for asset in assets}
         try:
-            missing = await self._api.missing_types()
+            changes = await self._api.type_changes()
             unknown = [name for name in sorted(scanned) if not await self._api.read_type(name)]
         except DeliveryError as error:
             fix = "check `endpoint`, and that nothing else defines a type named acl_*"
             return [Check("asset types", False, str(error), fix)]
-        state = "to be created with the first fact" if missing else "present"
+        state = "to be created or extended with the first fact" if changes else "present"
         checks = [Check("asset types", True, f"{state}; only a write proves Data Curator")]
         fix = "copy the type from a scanned asset into `namespaces`"
         return checks + [Check("namespaces", False, f"no type {name}", fix) for name in unknown]

@@ -7,6 +7,7 @@ import attrs
 
 from acl_lineage_pipeline._model import ShownLineage, Wanted
 from acl_lineage_pipeline._sync import Plan, Work
+from acl_lineage_pipeline._sync.details import stated_descriptions
 from acl_lineage_pipeline._sync.flat_columns import nearest_column
 from acl_lineage_pipeline._sync.names import gone_sources
 from acl_lineage_pipeline.facts import DatasetId
@@ -16,6 +17,7 @@ from . import _tables as tables
 from ._assets import DROPPED, Asset, Entity, Reading, Ref
 from ._changes import Changes
 from ._config import ScannedAsset
+from ._details import described_asset, described_process
 from ._processes import ProcessEdge
 from ._types import DATASET
 
@@ -65,7 +67,8 @@ class Planner:
                 )
                 after = [processes.with_edges(reader, left)] if left else []
                 changes.add_processes(tables.dataset_of(reader.output), [reader], after)
-        return Plan(changes, tuple(changes.differences), self._not_carried)
+        not_carried = self._not_carried + _count_details_of_runs(self._work)
+        return Plan(changes, tuple(changes.differences), not_carried)
 
     def _plan_asset(self, wanted: Wanted, *, is_source: bool) -> Wanted | None:
         """Plan a dataset's table and columns, and return what its processes should follow.
@@ -85,6 +88,9 @@ class Planner:
         if old and old.scanned:
             find = nearest_column(old.columns)
             self._after[wanted.id] = old
+            self._not_carried += len(stated_descriptions(wanted)) + bool(
+                wanted.details and wanted.details.owners
+            )
             self._column[wanted.id] = lambda path: find(path) or path  # a later scan may add it
         else:
             self._after[wanted.id], names = (
@@ -93,6 +99,8 @@ class Planner:
                 else tables.updated_asset(wanted, old)
             )
             self._column[wanted.id] = names.get
+            if wanted.status != "dropped":
+                self._after[wanted.id] = described_asset(self._after[wanted.id], wanted)
         self._not_carried += 0 if is_source else len(wanted.symlinks)
         return None if is_source else wanted
 
@@ -107,7 +115,7 @@ class Planner:
             )
         if defined and wanted.definition:
             parts = processes.processes(wanted.definition, wanted.id, output, defined)
-            new |= {part.ref: part for part in parts}
+            new |= {x.ref: described_process(x, asset.writers.get(x.ref), None) for x in parts}
         for lineage in wanted.writes:
             edges = self._wanted_edges(lineage, wanted)
             parts = processes.processes(lineage, wanted.id, output, edges)
@@ -115,7 +123,9 @@ class Planner:
             if _is_reported_by_purview(lineage, asset):
                 self._not_carried += sum(bool(edge.column) for edge in edges)
             else:
-                new |= {part.ref: part for part in parts}
+                for part in parts:
+                    old_part = asset.writers.get(part.ref)
+                    new[part.ref] = described_process(part, old_part, lineage.job_details)
         for old in asset.writers.values():
             is_replaced = old.ref in new or (processes.is_definition(old) and wanted.definition)
             if not is_replaced and (left := self._remains_of(old, wanted, drawn)):
@@ -162,6 +172,15 @@ class Planner:
             return tables.dataset_of(ref)
         known = gone_sources(reader)
         return next((name for name in known if ref in scanned_refs(name, self._scanned)), None)
+
+
+def _count_details_of_runs(work: Work) -> int:
+    """Count the runs' times, counts and test results, for none of which Purview has a place."""
+    amounts = (x.details.statistics for run in work.runs for x in run.datasets if x.details)
+    measured = (
+        len(x.details.assertions or ()) + bool(x.details.metrics) for x in work.measurements
+    )
+    return sum(bool(run.run_details) for run in work.runs) + sum(map(bool, amounts)) + sum(measured)
 
 
 def _is_reported_by_purview(lineage: ShownLineage, output: Asset) -> bool:

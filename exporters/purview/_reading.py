@@ -11,7 +11,7 @@ from ._api import Answer, DataMap, Detail, StoredEntity
 from ._assets import Asset, Entity, Ref
 from ._plan import Scanned, scanned_refs
 from ._tables import check_name_size, is_our_label, table_ref
-from ._types import COLUMN, DATASET, PROCESS
+from ._types import COLUMN, DATASET, DETAILS, PROCESS
 
 _ATTRIBUTES = {
     DATASET: ("name", "acl_namespace", "acl_type", "acl_state", "acl_roles"),
@@ -119,6 +119,8 @@ class Reader:
 def _entity(stored: StoredEntity, table: Ref | None = None) -> Entity:
     """Convert a stored entity, keeping only the attributes and labels that we write."""
     attributes = {name: stored.text(name) for name in _ATTRIBUTES.get(stored.type_name, ())}
+    optional = ("description", *DETAILS[stored.type_name]) if stored.type_name in DETAILS else ()
+    attributes |= {name: stored.text(name) for name in optional if stored.text(name)}
     labels = filter(is_our_label, stored.labels or ()) if stored.type_name != PROCESS else ()
     return Entity(stored.ref, attributes, frozenset(labels), table=table, guid=stored.guid)
 

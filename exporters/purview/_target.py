@@ -14,6 +14,7 @@ from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact
 from ._api import DataMap
 from ._assets import DROPPED, Asset, Entity, Reading, Ref
 from ._changes import Changes
+from ._details import described_asset
 from ._plan import Planner, Scanned, named_sources
 from ._reading import Reader
 from ._tables import dataset_of, fit_name, table_ref
@@ -29,6 +30,7 @@ class PurviewTarget(Target[Reading, Changes]):
     A stale entry cannot undo anyone's edit, because writes leave out what people edit.
     """
 
+    shows_starts = False
     cannot_forget = (
         "Purview may keep deleted assets and their history, and a scanner's assets are left alone."
     )
@@ -48,7 +50,9 @@ class PurviewTarget(Target[Reading, Changes]):
         return None
 
     async def read(self, work: Work) -> Reading:
-        whole, sources = {wanted.id for wanted in work.datasets}, named_sources(work)
+        sources = named_sources(work)
+        # A source's descriptions can be compared only if it is read in detail.
+        whole = {wanted.id for wanted in work.datasets} | {x.id for x in sources if x.details}
         known = {
             wanted.id: asset
             for wanted in (*work.datasets, *sources)
@@ -57,7 +61,9 @@ class PurviewTarget(Target[Reading, Changes]):
             and _is_enough(asset, wanted, is_source=wanted.id not in whole)
         }
         reader = Reader(self._api, self._scanned, known.values())
-        await reader.read_tables([s.id for s in sources if s.id not in known], detailed=False)
+        await reader.read_tables(
+            [x.id for x in sources if x.id not in known and x.id not in whole], detailed=False
+        )
         for source in sources:
             asset = reader.assets.get(source.id)
             if asset and asset.state == DROPPED and source.status == "live":
@@ -85,7 +91,7 @@ class PurviewTarget(Target[Reading, Changes]):
         if writes.reaches_readers:
             self._known.clear()
 
-    async def owned(self) -> AsyncIterator[Dataset]:
+    async def owned(self, *, with_deleted: bool = False) -> AsyncIterator[Dataset]:
         async for names in self._api.search(DATASET):
             for stored in (await self._api.by_name(DATASET, names, "attributes")).entities:
                 yield listed_dataset(dataset_of(stored.ref), stored.text("acl_type"))
@@ -104,7 +110,12 @@ def _cache_size(asset: Asset) -> int:
 def _is_enough(asset: Asset, wanted: Wanted, *, is_source: bool) -> bool:
     """Return whether a cached asset has all that planning `wanted` needs to know."""
     if not is_source:
-        return asset.detailed and wanted.status != "forgotten"
+        # A description is written only after a fresh read, since someone may have edited it.
+        texts = {each.text("description") for each in asset.writers.values()}
+        jobs = (each.job_details for each in wanted.writes if each.job_details)
+        is_described = all(job.description is None or job.description in texts for job in jobs)
+        is_described &= asset.scanned or described_asset(asset, wanted) is asset
+        return asset.detailed and is_described and wanted.status != "forgotten"
     # Read before adding a column: another pipeline may have defined the dataset since.
     has_all = len(FlatColumns(wanted, asset.columns, fit_name).shown_as) == len(
         wanted.paths.by_path

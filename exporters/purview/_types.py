@@ -8,7 +8,14 @@ MAX_NAME_BYTES = 4 * 1024
 MAX_VALUE_BYTES = 32 * 1000  # "32 KB", by its smaller reading
 MAX_COLUMNS = 20_000
 
-_SHARED = {"serviceType": "duckdb-acl", "typeVersion": "1.0"}
+DETAILS = {
+    DATASET: ("acl_description_hash", "acl_owners", "acl_version"),
+    COLUMN: ("acl_description_hash",),
+    PROCESS: ("acl_description_hash", "acl_owners", "acl_source"),
+}
+"""The attributes that version 2.0 of the types added. An account's older types are given them."""
+
+_SHARED = {"serviceType": "duckdb-acl", "typeVersion": "2.0"}
 
 
 def _entity_type(name: str, parent: str, *attributes: str, **options: str) -> dict[str, Any]:
@@ -18,7 +25,9 @@ def _entity_type(name: str, parent: str, *attributes: str, **options: str) -> di
         "name": name,
         "superTypes": [parent],
         "options": options,
-        "attributeDefs": [{"name": attribute, **optional_text} for attribute in attributes],
+        "attributeDefs": [
+            {"name": attribute, **optional_text} for attribute in (*attributes, *DETAILS[name])
+        ],
     }
 
 

@@ -37,6 +37,7 @@ class DataHubDouble(Double):
 
     def wipe(self):
         self.aspects = {}  # URN -> aspect name -> (value, version)
+        self.series = {}  # (URN, aspect name) -> time -> value
         self.index = Index()
 
     def kind(self, request):
@@ -181,6 +182,8 @@ class DataHubDouble(Double):
 
     def _store(self, urn, name, value, published=True):
         """A write that changes nothing publishes nothing."""
+        if "timestampMillis" in value:
+            self.series.setdefault((urn, name), {})[value["timestampMillis"]] = value
         aspects = self.aspects.setdefault(urn, {})
         old, version = aspects.get(name, (None, 0))
         if old != value:

@@ -14,17 +14,22 @@ from datahub.utilities.urns.error import InvalidUrnError
 ENVIRONMENTS = {name for name in vars(schema_classes.FabricTypeClass) if name.isupper()}
 MAX_URN_BYTES = 512
 MAX_PLATFORM_NAME = 15
-# The members that hold URNs, and the entity type that each must name.
+# The members that hold URNs, and the entity types that each may name.
 REFERENCES = {
     "actor": "corpuser",
+    "asserteeUrn": "dataset",
+    "assertionUrn": "assertion",
     "dataset": "dataset",
     "destinationUrn": "dataset",
     "downstreams": "schemaField",
+    "entity": "dataset",
+    "field": "schemaField",
     "flowUrn": "dataFlow",
     "inputs": "dataset",
     "instance": "dataPlatformInstance",
     "outputs": "dataset",
-    "parentTemplate": "dataJob",
+    "owner": "corpuser corpGroup",
+    "parentTemplate": "dataJob dataFlow",
     "platform": "dataPlatform",
     "tag": "tag",
     "upstreams": "schemaField",
@@ -100,5 +105,5 @@ def _check_references(value, member=""):
     elif isinstance(value, list):
         for child in value:
             _check_references(child, member)
-    elif member in REFERENCES and entity_type(value) != REFERENCES[member]:
+    elif member in REFERENCES and entity_type(value) not in REFERENCES[member].split():
         raise Invalid(f"{member} is not a {REFERENCES[member]}: {value}")

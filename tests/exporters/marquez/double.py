@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import datetime, timedelta
 from urllib.parse import unquote
 
 import attrs
@@ -53,8 +54,17 @@ class MarquezDouble(Double):
                 job = self.model.job(namespace, name)
                 job.hidden = method == "DELETE"
                 # Unlike the graph, this route falls back on the run that is dated last.
-                shown = attrs.evolve(job, inputs=job.inputs or job.latest_inputs[1])
-                return 200, self._job((namespace, name), shown)
+                last = max(job.runs, key=lambda run: run.changed, default=job)
+                edges = {
+                    "inputs": job.inputs or last.inputs,
+                    "outputs": job.outputs or last.outputs,
+                }
+                return 200, self._job((namespace, name), attrs.evolve(job, **edges))
+            case ["GET", "namespaces", namespace, "jobs"]:
+                jobs = [each for each in self.model.jobs.items() if each[0][0] == namespace]
+                return 200, {"jobs": [self._job(*each) for each in _page(jobs, request)]}
+            case ["GET", "jobs", "runs", run_id] if run_id in self.model.runs:
+                return 200, _run(self.model.runs[run_id])
             case ["POST" | "DELETE", "namespaces", namespace, "datasets", name, *rest] if rest:
                 _tag(self.model.dataset(namespace, name), method == "POST", rest)
                 return 200, {"namespace": namespace, "name": name}
@@ -86,12 +96,14 @@ class MarquezDouble(Double):
         def shown(keys):
             return [_named(key) for key in keys if not self.model.datasets[key].hidden]
 
+        runs = [*map(_run, sorted(job.runs, key=lambda run: run.changed, reverse=True)[:10])]
         return _named(key) | {
             "inputs": shown(job.inputs),
             "outputs": shown(job.outputs),
-            "description": job.facets.get("documentation", {}).get("description"),
-            "facets": job.facets,
-            "latestRun": job.latest_run,
+            "description": job.description,
+            "facets": {name: body for name, (_, body) in job.facets.items()},
+            "latestRun": next(iter(runs), None),
+            "latestRuns": runs,
         }
 
     def _around(self, namespace, name):
@@ -109,6 +121,13 @@ class MarquezDouble(Double):
         for column in reached:
             reached += [source for source in column.sources if source not in reached]
         return [{"data": _source(column)} for column in reached]
+
+
+def _run(run):
+    times = [datetime.fromisoformat(time) for time in (run.started, run.ended) if time]
+    duration = (times[1] - times[0]) // timedelta(milliseconds=1) if len(times) == 2 else None
+    shown = {"id": run.id, "state": run.state, "facets": run.facets}
+    return shown | {"startedAt": run.started, "endedAt": run.ended, "durationMs": duration}
 
 
 def _node(request):

@@ -11,13 +11,20 @@ from acl_lineage_pipeline._config.loader import load
 from acl_lineage_pipeline._model import StateView, Trust, apply, commit, is_dataset
 from acl_lineage_pipeline._sync import FactUpdate, Refresh
 from acl_lineage_pipeline.component import Context
+from acl_lineage_pipeline.exporters.datahub import DataHubExporter
 from acl_lineage_pipeline.exporters.marquez import MarquezExporter
+from acl_lineage_pipeline.exporters.openmetadata import OpenMetadataExporter
 from acl_lineage_pipeline.exporters.purview import PurviewExporter
 from acl_lineage_pipeline.facts import Dataset
 from tests.backends.world import Edge, Key
 from tests.support import config_for
 
-_EXPORTERS = {"marquez": MarquezExporter, "purview": PurviewExporter}
+_EXPORTERS = {
+    "marquez": MarquezExporter,
+    "datahub": DataHubExporter,
+    "openmetadata": OpenMetadataExporter,
+    "purview": PurviewExporter,
+}
 _PRODUCER = "https://example.com/airflow"
 
 

@@ -10,6 +10,13 @@ import attrs
 _NAMESPACE = re.compile(r"[a-zA-Z0-9:;=/_.@+-]{1,1024}")
 _INDEX_BYTES = 2704
 _OWNERS = {"DatasetEvent": ["dataset"], "JobEvent": ["job"]}
+_STATES = {"COMPLETE": "COMPLETED", "FAIL": "FAILED", "ABORT": "ABORTED"}
+_REQUIRED = {
+    "documentation": ["description"],
+    "jobType": ["processingType", "integration"],
+    "nominalTime": ["nominalStartTime"],
+    "sql": ["query"],
+}
 UNEXPECTED = {"code": 500, "message": "There was an error processing your request."}
 
 
@@ -72,10 +79,23 @@ class Job:
     inputs: list = attrs.Factory(list)
     outputs: list = attrs.Factory(list)
     hidden: bool = False
+    description: str | None = None
+    facets: dict = attrs.Factory(dict)  # name: (event time, body), of its current version
+    runs: list = attrs.Factory(list)
+    versions: dict = attrs.Factory(dict)  # (inputs, outputs): (when it was first seen, its facets)
+
+
+@attrs.define(eq=False)
+class Run:
+    id: str | None
+    state: str = "RUNNING"
+    changed: str = ""
+    started: str | None = None
+    ended: str | None = None
     facets: dict = attrs.Factory(dict)
-    latest_run: dict | None = None
-    latest_inputs: tuple = ("", ())  # the time and inputs of the run that is dated last
-    versions: dict = attrs.Factory(dict)  # (inputs, outputs): when it was first seen
+    job_facets: dict = attrs.Factory(dict)
+    inputs: dict = attrs.Factory(dict)  # of all its events, used as ordered sets
+    outputs: dict = attrs.Factory(dict)
 
 
 class Model:
@@ -84,6 +104,7 @@ class Model:
         self.datasets = {}
         self.sources = set()
         self.jobs = defaultdict(Job)
+        self.runs = {}
 
     def job(self, namespace, name):
         if (namespace, name) not in self.jobs or self.jobs[namespace, name].hidden:
@@ -102,7 +123,7 @@ class Model:
         ever = [
             (key in outputs, time, name)
             for name, job in self.jobs.items()
-            for (inputs, outputs), time in job.versions.items()
+            for (inputs, outputs), (time, _) in job.versions.items()
             if key in inputs | outputs
         ]
         first = self.jobs[max(ever)[2]] if ever else Job()
@@ -175,14 +196,38 @@ class Model:
                 # Marquez makes each version of the run current, in no set order.
                 of_run = (v for (*_, by), v in dataset.versions.items() if by == run_id)
                 dataset.current = next(of_run)
-        job = self.jobs[self._job_key(event)]
-        job.inputs, job.outputs, job.hidden = inputs, outputs, False
-        job.facets = event["job"].get("facets", {})
-        if run_id:
-            job.latest_run = {"id": run_id, "facets": event["run"].get("facets", {})}
-            if time > job.latest_inputs[0]:
-                job.latest_inputs = time, inputs
-        job.versions.setdefault((frozenset(inputs), frozenset(outputs)), time)
+        run = self.runs.setdefault(run_id, Run(run_id)) if run_id else Run(None)
+        run.inputs |= dict.fromkeys(inputs)
+        run.outputs |= dict.fromkeys(outputs)
+        self._update_job(event, run)
+
+    def _update_job(self, event, run):
+        """A run's edges reach the graph when it ends, but an event with none erases them."""
+        job, time = self.jobs[self._job_key(event)], event["eventTime"]
+        facets, state = event["job"].get("facets", {}), _STATES.get(event.get("eventType"))
+        job.hidden, job.description = False, facets.get("documentation", {}).get("description")
+        _add_facets(run.job_facets, facets, time)
+        is_streaming = facets.get("jobType", {}).get("processingType") == "STREAMING"
+        if run.id:
+            job.runs += [run] * (run not in job.runs)
+            run.facets |= event["run"].get("facets", {})
+            run.state, run.changed = state or "RUNNING", time
+            run.started, run.ended = (run.started, time) if state else (time, run.ended)
+            if is_streaming and state and not (event.get("inputs") or event.get("outputs")):
+                return
+            job.inputs = job.inputs if event.get("inputs") else []
+            job.outputs = job.outputs if event.get("outputs") else []
+        version = frozenset(run.inputs), frozenset(run.outputs)
+        if not run.id or (version not in job.versions if is_streaming else state):
+            if len(facets.get("sourceCodeLocation", {}).get("url", "")) > 255:
+                raise Refusal(500)
+            job.inputs, job.outputs = (
+                list(run.inputs) or job.inputs,
+                list(run.outputs) or job.outputs,
+            )
+            _, job.facets = job.versions.setdefault(version, (time, {}))
+            for name, (its_time, body) in run.job_facets.items():
+                _add_facets(job.facets, {name: body}, its_time)
 
     def _job_key(self, event):
         namespace = re.sub(r"[^a-zA-Z0-9:/_.@+-]", "_", event["job"]["namespace"])
@@ -217,11 +262,15 @@ class Model:
             dataset, fields, lifecycle or "", run_id, time
         )
         version.columns.update(dict.fromkeys(columns))
-        for name, body in facets.items():
-            # Of two with one time Marquez shows either. The older is the one that does harm.
-            if time > version.facets.get(name, ("",))[0]:
-                version.facets[name] = (time, body)
+        _add_facets(version.facets, facets | named.get("inputFacets", {}), time)
         return dataset, version, columns
+
+
+def _add_facets(stored, facets, time):
+    for name, body in facets.items():
+        # Of two with one time Marquez shows either. The older is the one that does harm.
+        if time > stored.get(name, ("",))[0]:
+            stored[name] = (time, body)
 
 
 def _version(dataset, fields, lifecycle, run_id, time):
@@ -238,7 +287,7 @@ def _validate(event, kind):
             for name, body in owner.get("facets", {}).items():
                 errors += [
                     f"{name}.{member} must not be null"
-                    for member in ("_producer", "_schemaURL")
+                    for member in ("_producer", "_schemaURL", *_REQUIRED.get(name, ()))
                     if member not in body
                 ]
     if errors:

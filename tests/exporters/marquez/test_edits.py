@@ -4,8 +4,6 @@ import pytest
 
 from tests.backends.scenario import Edge, deliver, see
 
-from .backend import named
-
 
 def edit_after(backend, method, nth, edit):
     """Call `edit` once, when the exporter's `nth` request with this method has taken effect."""
@@ -52,7 +50,6 @@ def test_a_jobs_new_description_stays(doubled, is_sibling):
     edge = second if is_sibling else first
     deliver(doubled, [world.run("load", table, [first]), world.run("load", table, [edge])])
     job = doubled.double.model.jobs[f"{world.cluster}/client/flight", max(doubled.writers(table))]
-    about = named(table, documentation={"description": "Nightly"})["facets"]
-    edit_after(doubled, "POST", 1, lambda: job.facets.update(about))
+    edit_after(doubled, "POST", 1, lambda: setattr(job, "description", "Nightly"))
     deliver(doubled, [world.run("load", table, [edge]) for _ in range(3)])
-    assert job.facets["documentation"]["description"] == "Nightly"
+    assert job.description == "Nightly"

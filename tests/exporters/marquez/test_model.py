@@ -153,3 +153,21 @@ def test_a_listing_has_the_facets_of_its_first_ten_datasets_only(backend):
         backend.post_dataset(named(key, ID))
     listed = backend.http.get(dataset_path(keys[0]).rpartition("/")[0]).json()["datasets"]
     assert [bool(dataset["facets"]) for dataset in listed] == [True] * 10 + [False] * 2
+
+
+def test_a_start_with_no_datasets_erases_its_jobs_edges_and_a_job_event_restores_them(
+    backend, table, source
+):
+    backend.post_run([named(source)], [named(table)])
+    backend.post_run([named(backend.world.pg("other"))], [named(table)], "START")
+    assert backend.writers(table) == {"job": {source}}
+    backend.post_run([], [], "START")
+    assert backend.writers(table) == {}
+    job = {"namespace": backend.world.cluster, "name": "job"}
+    backend.post(
+        schemaURL="urn:spec#/$defs/JobEvent",
+        job=job,
+        inputs=[named(source)],
+        outputs=[named(table)],
+    )
+    assert backend.writers(table) == {"job": {source}}

@@ -7,7 +7,7 @@ from tests.backends.serving import Double
 
 from . import endpoint, models
 from .models import Refusal
-from .store import COLLECTIONS, Store
+from .store import COLLECTIONS, Store, walk
 
 BOT, LINEAGE_BOT, PERSON = "ingestion-bot-token", "lineage-bot-token", "a-person-token"
 _OPERATIONS = ("Create", "Delete", "EditAll", "EditLineage", "ViewAll")
@@ -26,6 +26,9 @@ _ROUTES = [
     ("PUT", "tables/bulk", "Create", "_create_tables"),
     ("PATCH", f"{_ANY}/{_PART}", "EditAll", "_patch"),
     ("DELETE", f"{_ANY}/{_PART}", "Delete", "_delete"),
+    ("PUT", f"tables/{_PART}/tableProfile", "EditAll", "_put_profile"),
+    ("POST", f"dataQuality/testCases/testCaseResults/{_PART}", "EditAll", "_post_result"),
+    ("DELETE", f"pipelines/{_PART}/status/{_PART}", "EditAll", "_delete_status"),
     ("PUT", f"pipelines/{_PART}/status", "EditAll", "_put_status"),
     ("PUT", f"pipelines/{_PART}/status/bulk", "EditAll", "_put_statuses"),
     ("PUT", f"lineage/table/name/{_PART}/table/name/{_PART}", "EditLineage", "_put_edge_by_name"),
@@ -160,6 +163,7 @@ class OpenMetadataDouble(Double):
             operations,
             request.headers.get("If-Match"),
             collection=collection,
+            source=request.params.get("changeSource"),
             drops_columns=collection == "tables" and self._is_before((1, 13, 2)),
         )
 
@@ -173,6 +177,28 @@ class OpenMetadataDouble(Double):
         if hard:
             return 200, self.store.purge(collection, entity)
         return 200, self.store.set_deleted(collection, entity, True)
+
+    def _put_profile(self, request, id):
+        body, table = _body(request), self.store.by_id("tables", id)
+        models.check("CreateTableProfileRequest", body)
+        prefix = table["fullyQualifiedName"]
+        known = {column["fullyQualifiedName"] for column in walk(table["columns"])}
+        if any(f"{prefix}.{column['name']}" not in known for column in body["columnProfile"]):
+            raise Refusal(400, "Invalid column name")
+        self.store.add_point(prefix, body, body["tableProfile"]["timestamp"])
+        return 200, table
+
+    def _post_result(self, request, fqn):
+        body = _body(request)
+        models.check("CreateTestCaseResult", body)
+        self.store.find("dataQuality/testCases", fqn)
+        self.store.add_point(fqn, body, body["timestamp"])
+        return 201, body
+
+    def _delete_status(self, request, fqn, timestamp):
+        if self.store.statuses.get(fqn, {}).pop(int(timestamp), None) is None:
+            raise Refusal(404, "Failed to find pipeline status")
+        return 200, self.store.find("pipelines", fqn)
 
     def _put_status(self, request, fqn):
         self.reindexed += 1

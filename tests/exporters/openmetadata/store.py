@@ -17,6 +17,10 @@ COLLECTIONS = {
     "pipelines": ("pipeline", "CreatePipelineRequest", {"service": "services/pipelineServices"}),
     "classifications": ("classification", "CreateClassificationRequest", {}),
     "tags": ("tag", "CreateTagRequest", {"classification": "classifications", "parent": "tags"}),
+    "users": ("user", "CreateUserRequest", {}),
+    "teams": ("team", "CreateTeamRequest", {}),
+    "dataQuality/testDefinitions": ("testDefinition", "CreateTestDefinitionRequest", {}),
+    "dataQuality/testCases": ("testCase", "CreateTestCaseRequest", {}),
 }
 _REFERENCE = ("id", "name", "fullyQualifiedName", "deleted")
 
@@ -46,6 +50,7 @@ class Store:
         self.entities = {collection: {} for collection in COLLECTIONS}
         self.edges = {}  # to id: {from id: details}
         self.statuses = {}  # pipeline: {timestamp: status}
+        self.series = {}  # a table's profiles or a test case's results: {timestamp: value}
         self.cached_lineage = None
         """With Redis, a dict: answers that only a change of an edge, or a minute, takes away."""
         self._ids = {}
@@ -74,6 +79,8 @@ class Store:
                 parent = self.find(parent_collection, body[key])
                 entity[key] = self.reference(parent_collection, parent)
                 prefix = parent["fullyQualifiedName"] + "."
+        if collection == "dataQuality/testCases":
+            prefix = self._tested(body) + "."
         fqn = prefix + quoted(body["name"])
         entity |= {"fullyQualifiedName": fqn, "deleted": False}
         if collection == "tables":
@@ -88,6 +95,19 @@ class Store:
             raise Refusal(409, "Entity already exists")
         self._keep_metadata(stored, entity, bot)
         return 200, self._update(collection, stored, entity)
+
+    def _tested(self, case):
+        """The name of a test case's table or column, which must suit its definition."""
+        table, *column = case["entityLink"].removeprefix("<#E::table::")[:-1].split("::columns::")
+        names = [quoted(each["name"]) for each in self.find("tables", table)["columns"]]
+        definition = self.find("dataQuality/testDefinitions", case["testDefinition"])
+        if bool(column) != (definition["entityType"] == "COLUMN") or set(column) - set(names):
+            raise Refusal(400, f"Invalid entity link {case['entityLink']}")
+        return ".".join([table, *column])
+
+    def add_point(self, fqn, value, timestamp):
+        if self.series.setdefault(fqn, {}).setdefault(timestamp, value) is not value:
+            raise Refusal(409, "Entity already exists")
 
     def _new_id(self, collection, fqn):
         """The same in each store, so that recorded requests can be played again."""
@@ -106,7 +126,9 @@ class Store:
                 if _identity(column) in before:
                     self._keep_metadata(before[_identity(column)], column, bot)
 
-    def patch(self, id, operations, if_match, *, collection="tables", drops_columns=False):
+    def patch(
+        self, id, operations, if_match, *, collection="tables", drops_columns=False, source=None
+    ):
         """With `drops_columns`, a guarded patch echoes its column changes and stores none."""
         stored = self.by_id(collection, id)
         if if_match not in (None, f'W/"{stored["version"]}"'):
@@ -115,11 +137,13 @@ class Store:
         entity.pop("schemaDefinition", None)  # it is not among the fields that a patch loads
         for operation in operations:
             _apply(entity, operation)
+        self._check_owners(entity.get("owners") or ())
         if collection == "pipelines":
             check("Pipeline", entity)
         if collection == "tables":
             check("Table", entity)
             self._prepare(entity)
+            _summarize(stored, entity, source or "Manual")
         if if_match and drops_columns:
             return entity | {
                 "version": self._update(
@@ -127,6 +151,14 @@ class Store:
                 )["version"]
             }
         return self._update(collection, stored, entity)
+
+    def _check_owners(self, owners):
+        kinds = [owner["type"] for owner in owners]
+        if "team" in kinds and len(kinds) > 1:
+            raise Refusal(400, "Only one team or multiple users can own an entity")
+        for owner in owners:
+            if self.by_id(owner["type"] + "s", owner["id"]).get("teamType", "Group") != "Group":
+                raise Refusal(400, "Only a team of type Group can own entities")
 
     def _update(self, collection, stored, entity):
         entity |= {"id": stored["id"], "version": stored["version"]}
@@ -271,6 +303,25 @@ class Store:
             "upstreamEdges": [edge(source, id) for source in sources],
             "downstreamEdges": [edge(id, target) for target in targets],
         }
+
+
+def _summarized(table):
+    prefix = table["fullyQualifiedName"]
+    return {key: table.get(key) for key in ("description", "owners")} | {
+        f"columns{each['fullyQualifiedName'].removeprefix(prefix)}.description": each.get(
+            "description"
+        )
+        for each in walk(table["columns"])
+    }
+
+
+def _summarize(stored, table, source):
+    """Note the source of each change to a description or the owners, as `ChangeSummarizer` does."""
+    before = _summarized(stored)
+    for field, value in _summarized(table).items():
+        if value != before.get(field):
+            summary = table.setdefault("changeDescription", {}).setdefault("changeSummary", {})
+            summary[field] = {"changeSource": source}
 
 
 def _check_type(column):

@@ -139,6 +139,8 @@ def _route(store, method, path, query, body):
             return store.type(name)
         case "POST", ["types", "typedefs"]:
             return store.create_types(body)
+        case "PUT", ["types", "typedefs"]:
+            return store.update_types(body)
         case "POST", ["entity", "bulk"]:
             return store.upsert(body.get("entities"))
         case "DELETE", ["entity", "bulk"]:

@@ -86,6 +86,18 @@ class Store:
                 )
         return body
 
+    def update_types(self, body):
+        """An update may only add optional attributes."""
+        for new in body["entityDefs"]:
+            old = {each["name"] for each in self.type(new["name"])["attributeDefs"]}
+            added = [each for each in new["attributeDefs"] if each["name"] not in old]
+            if len(new["attributeDefs"]) - len(added) < len(old):
+                raise Refusal("400-00-01E", f"{new['name']} : attribute delete not supported")
+            if not all(each["isOptional"] for each in added):
+                raise Refusal("400-00-01D", f"{new['name']} : can not add mandatory attribute")
+        self.types |= {each["name"]: each for each in body["entityDefs"]}
+        return body
+
     def type(self, name):
         if name not in self.types:
             raise Refusal("404-00-001", f"Given typename {name} was invalid")
