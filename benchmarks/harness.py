@@ -16,6 +16,12 @@ import attrs
 from tests.peers.process import free_port, listening, running, wait_until
 
 COMMAND = [sys.executable, "-m", "acl_lineage_pipeline"]
+RELEASE = os.environ.get("ACL_LINEAGE_RELEASE")
+"""A checkout of another release, with its own `.venv`, to run side by side with this one."""
+COMMANDS = {"ours": COMMAND} | (
+    # -P keeps this tree's package, in the working directory, off the release's path.
+    {"release": [f"{RELEASE}/.venv/bin/python", "-P", *COMMAND[1:]]} if RELEASE else {}
+)
 PROCESSORS = {"sql": None, "physical": None, "identity": None}
 _ECHO_MODULE = Path("/usr/lib/nginx/modules/ngx_http_echo_module.so")
 
@@ -122,6 +128,7 @@ def nginx(delay=0.0):
 class Measured:
     seconds: float
     """From the start of the process to its end."""
+    cpu_seconds: float
     peak_mb: float
     output: str
 
@@ -131,22 +138,29 @@ def measure(command):
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start, peak = time.perf_counter(), 0.0
         process = subprocess.Popen([str(word) for word in command], stdout=output, stderr=errors)
-        while process.poll() is None:
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             time.sleep(0.01)
             peak = max(peak, peak_mb(process.pid))
         seconds = time.perf_counter() - start
+        process.returncode, usage = os.waitstatus_to_exitcode(ended[1]), ended[2]
         output.seek(0)
         errors.seek(0)
         if process.returncode:
             raise SystemExit(
                 f"{command} exited with {process.returncode}:\n{errors.read()[-2000:]}"
             )
-        return Measured(seconds, peak, output.read())
+        return Measured(seconds, usage.ru_utime + usage.ru_stime, peak, output.read())
 
 
 def peak_mb(pid):
     status = Path(f"/proc/{pid}/status").read_text()
     return int((status.partition("VmHWM:")[2] or "0").split()[0]) * 1024 / 1e6
+
+
+def cpu_seconds(pid):
+    """Return the CPU time that a running process has used so far, in all its threads."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def config_file(folder, exporter, *, stored=False, receivers=None):
@@ -168,11 +182,11 @@ def config_file(folder, exporter, *, stored=False, receivers=None):
     return path
 
 
-def send(facts, count, exporter, *, stored=False):
+def send(facts, count, exporter, *, stored=False, command=COMMAND):
     """`acl-lineage send`, which must report every fact as sent."""
     with tempfile.TemporaryDirectory(dir=Path(facts).parent) as folder:
         config = config_file(folder, exporter, stored=stored)
-        run = measure([*COMMAND, "send", facts, "--config", config, "--json"])
+        run = measure([*command, "send", facts, "--config", config, "--json"])
     books = json.loads(run.output)["exporters"]["openlineage"]
     if books["sent"] != count or books["retried"]:
         raise SystemExit(f"not every fact was sent once: {books}")

@@ -7,19 +7,20 @@ import http.client
 import itertools
 import json
 import re
+import statistics
 import sys
 import tempfile
 import time
 import uuid
 from pathlib import Path
 
-from benchmarks.harness import COMMAND, nginx, peak_mb
+from benchmarks.harness import COMMANDS, cpu_seconds, nginx, peak_mb
 from tests.peers.process import free_port, listening, running, wait_until
 from tests.producers.events import RECORDED, recorded_lines
-from tests.support import config_for
 
 EVENTS = 40_000
 BATCH = 100
+ROUNDS = 3
 _RUN_ID = re.compile(rb'(?<="runId":) ?"([0-9a-f-]{36})"')
 
 
@@ -49,34 +50,37 @@ def _post(connection, body):
         time.sleep(0.05)
 
 
-def _relay(count, *, batch):
+def _relay(count, command, *, batch):
     events = list(itertools.islice(_events(), count))
     bodies = [b"[%b]" % b",".join(events[n : n + BATCH]) for n in range(0, count, BATCH)]
     size, port = sum(map(len, events)), free_port()
     with tempfile.TemporaryDirectory() as folder, nginx() as sink:
         queue = {"storage": "file_storage"}
-        config = config_for(
-            {"openlineage": {"endpoint": sink.url, "batch": batch, "sending_queue": queue}},
-            receivers={"openlineage": {"endpoint": f"127.0.0.1:{port}", "keep_facets": ["*"]}},
-            extensions={"file_storage": {"directory": f"{folder}/state"}},
-        )
+        parts = {
+            "receivers": {"openlineage": {"endpoint": f"127.0.0.1:{port}", "keep_facets": ["*"]}},
+            "exporters": {
+                "openlineage": {"endpoint": sink.url, "batch": batch, "sending_queue": queue}
+            },
+        }
+        pipelines = {"logs": {kind: list(components) for kind, components in parts.items()}}
+        config = parts | {  # spelled out, so that earlier releases read it too
+            "extensions": {"file_storage": {"directory": f"{folder}/state"}},
+            "service": {"extensions": ["file_storage"], "pipelines": pipelines},
+        }
         Path(folder, "config").write_text(json.dumps(config))
-        command = [*COMMAND, "run", "--config", f"{folder}/config"]
+        command = [*command, "run", "--config", f"{folder}/config"]
         with running(command, log=f"{folder}/log", ready=lambda: listening(port)) as process:
             connection = http.client.HTTPConnection("127.0.0.1", port)
-            began = time.perf_counter()
+            began, cpu_before = time.perf_counter(), cpu_seconds(process.pid)
             for body in bodies:
                 _post(connection, body)
             # The sink counts a byte less a request; in a batch each event has a separator.
             expected = size + count if batch else size - count
             wait_until(lambda: time.sleep(0.05) or sink.body_bytes() >= expected, "the sink", 600)
             seconds, peak = time.perf_counter() - began, peak_mb(process.pid)
-            cpu = int(Path(f"/proc/{process.pid}/stat").read_text().split()[13]) / 100
+            cpu = cpu_seconds(process.pid) - cpu_before
         sink.expect(body_bytes=expected)
-    print(
-        f"sent on {'in batches' if batch else 'one by one':10}  {count / seconds:6,.0f} events/s"
-        f"  {size / seconds / 1e6:3.0f} MB/s  {peak:4.0f} MB  {cpu / count * 1e6:4.0f} us each"
-    )
+    return count / seconds, size / seconds / 1e6, peak, cpu / count * 1e6
 
 
 def relay(count=EVENTS):
@@ -84,7 +88,17 @@ def relay(count=EVENTS):
         print("not run: OPENLINEAGE_EVENTS names no folder of recorded events")
         return
     for batch in (False, True):
-        _relay(count, batch=batch)
+        rounds = [  # they take turns, so that a busy spell of the machine hits all alike
+            {name: _relay(count, command, batch=batch) for name, command in COMMANDS.items()}
+            for _ in range(ROUNDS)
+        ]
+        for name in COMMANDS:
+            columns = zip(*(runs[name] for runs in rounds), strict=True)
+            rate, megabytes, peak, cpu = map(statistics.median, columns)
+            print(
+                f"{name + (', in batches' if batch else ', one by one'):20}  {rate:6,.0f} events/s"
+                f"  {megabytes:3.0f} MB/s  {peak:4.0f} MB  {cpu:4.0f} us of CPU"
+            )
 
 
 if __name__ == "__main__":

@@ -1,17 +1,19 @@
 """Facts a second, from a file to a sink, beside openlineage-python. Process start is included."""
 
+import os
 import statistics
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from acl_lineage_pipeline._sql.lexer import normalize
 from acl_lineage_pipeline.openlineage import render_json
 from acl_lineage_pipeline.records import decode
-from benchmarks.harness import measure, nginx, send, write_file, writes
+from benchmarks.harness import COMMAND, COMMANDS, measure, nginx, send, write_file, writes
 
-FACTS = 50_000
-TUNING_FACTS = 3_000
+FACTS = int(os.environ.get("ACL_LINEAGE_FACTS", 50_000))
+TUNING_FACTS = min(FACTS, 3_000)
 ROUNDS = 3
 
 
@@ -30,9 +32,9 @@ def _tuned_peer(sink, folder, setups):
     return min(seconds, key=seconds.get)
 
 
-def _ours(sink, facts, settings, *, stored=False, body_bytes=None):
+def _ours(sink, facts, settings, *, stored=False, body_bytes=None, command=COMMAND):
     sink.reset()
-    run = send(facts, FACTS, {"endpoint": sink.url, **settings}, stored=stored)
+    run = send(facts, FACTS, {"endpoint": sink.url, **settings}, stored=stored, command=command)
     if body_bytes:
         sink.expect(body_bytes=body_bytes)
     else:
@@ -64,9 +66,11 @@ def _compare(contenders):
     for name in contenders:
         rates = sorted(FACTS / runs[name].seconds for runs in rounds)
         medians[name] = statistics.median(rates)
+        cpu = statistics.median(runs[name].cpu_seconds for runs in rounds)
         print(
             f"{name:34} {medians[name]:7,.0f} facts/s ({rates[0]:,.0f} to {rates[-1]:,.0f})"
             f"  {medians[name] / next(iter(medians.values())):4.1f} x the peer"
+            f"  {cpu / FACTS * 1e6:5.0f} us of CPU"
             f"  {max(runs[name].peak_mb for runs in rounds):4.0f} MB"
         )
     return medians
@@ -77,15 +81,19 @@ def post():
         facts, size = write_file(Path(folder, "facts.jsonl"), writes(FACTS)), _batched_bytes()
         setups = [("http", 1), ("http", 4), ("async_http", 8), ("async_http", 100)]
         best = _tuned_peer(sink, folder, setups)
-        rates = _compare(
-            {
-                "openlineage-python {} x{}".format(*best): lambda: _peer(sink, facts, FACTS, best),
-                "ours": lambda: _ours(sink, facts, {}),
-                "ours, stored": lambda: _ours(sink, facts, {}, stored=True),
-                "ours, batch": lambda: _ours(sink, facts, {"batch": True}, body_bytes=size),
-                "bare aiohttp": lambda: _bare(sink),
+        contenders = {
+            "openlineage-python {} x{}".format(*best): partial(_peer, sink, facts, FACTS, best)
+        }
+        ways = {
+            "": partial(_ours, sink, facts, {}),
+            ", stored": partial(_ours, sink, facts, {}, stored=True),
+            ", batch": partial(_ours, sink, facts, {"batch": True}, body_bytes=size),
+        }
+        for way, run in ways.items():
+            contenders |= {
+                name + way: partial(run, command=each) for name, each in COMMANDS.items()
             }
-        )
+        rates = _compare(contenders | {"bare aiohttp": partial(_bare, sink)})
     print(f"stored: {rates['ours, stored'] / rates['ours']:.0%} of the rate in memory")
     print(f"ours: {rates['ours'] / rates['bare aiohttp']:.0%} of the limit")
 
