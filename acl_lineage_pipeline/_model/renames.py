@@ -11,7 +11,7 @@ old name too. Until the copy comes, the RENAME is pending, and writes to the old
 `waiting_key`. If it never comes, they start a new life of that name.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -19,8 +19,10 @@ from ..facts import Fact
 from . import frozen, lives, withheld
 from .columns import merged
 from .definitions import is_from_the_future
+from .effect import Bounds, StateChange
 from .lineage import deduplicate
-from .state import DatasetState, Key, NodeState, PendingRename, Version
+from .names import keys_under
+from .state import DatasetState, Key, KeyList, NodeState, PendingRename, Records, Version
 from .transaction import Transaction, ended_key, waiting_key
 
 _MINUTE_NS = 60 * 10**9
@@ -28,6 +30,7 @@ _WAIT_NS = 60 * _MINUTE_NS
 _WAIT_AFTER_A_WRITE_NS = _MINUTE_NS  # a transaction's runs all come together
 _MAX_PENDING = 256
 _NOTHING = NodeState()
+_NODES_WITH_WAITING_WRITES = "nodes with waiting writes", "", ""
 
 
 def node_key(fact: Fact) -> Key:
@@ -64,13 +67,23 @@ class Renames:
         self._pending = self._before.pending
         for rename in self._pending:
             if rename.until_ns < fact.time_ns and not is_from_the_future(fact, now_ns):
-                self._give_up(rename)
+                self.give_up(rename)
 
     def save(self) -> None:
         """Store what the node's next fact needs to know of this one."""
         state = NodeState(self.copied, self._dropped, self._pending)
         if state != self._before and not self._fact.origin:
             self._txn.put(node_key(self._fact), state)
+        if self._pending or self._before.pending:
+            self._list_node_if_writes_wait()
+
+    def _list_node_if_writes_wait(self) -> None:
+        txn, own = self._txn, node_key(self._fact)
+        nodes = keys_under(txn, _NODES_WITH_WAITING_WRITES)
+        has_waiting = any(txn.get(waiting_key(rename.old)) for rename in self._pending)
+        if has_waiting != (own in nodes):
+            nodes = (*nodes, own) if has_waiting else tuple(key for key in nodes if key != own)
+            txn.put(_NODES_WITH_WAITING_WRITES, KeyList(nodes) if nodes else None)
 
     def ignore_duplicate(self) -> None:
         """Undo this fact's effect on RENAME detection.
@@ -89,7 +102,7 @@ class Renames:
         if rename := self.pending_for(old):
             state = self._txn.dataset(old)
             if state is None or state.status != "dropped" or self._txn.get(waiting_key(old)):
-                self._give_up(rename)
+                self.give_up(rename)
             else:
                 self._remove(rename)
 
@@ -111,7 +124,7 @@ class Renames:
             until_ns = dropped.version.time_ns + _WAIT_NS
             self._pending += (PendingRename(dropped.key, new.key, new.life.number, until_ns),)
             if len(self._pending) > _MAX_PENDING:
-                self._give_up(self._pending[0])
+                self.give_up(self._pending[0])
 
     def pending_for(self, old: Key) -> PendingRename | None:
         """Return the pending RENAME whose old name this is."""
@@ -151,7 +164,7 @@ class Renames:
     def _remove(self, rename: PendingRename) -> None:
         self._pending = tuple(each for each in self._pending if each.old != rename.old)
 
-    def _give_up(self, rename: PendingRename) -> None:
+    def give_up(self, rename: PendingRename) -> None:
         """Close a pending RENAME that was none: the waiting writes start a new life of the name."""
         txn = self._txn
         self._remove(rename)
@@ -160,6 +173,28 @@ class Renames:
             txn.save(_with_writes_of(lives.make_live(txn, state, waiting.life.began_ns), waiting))
             txn.touch(state.key)
         txn.delete(waiting_key(rename.old))
+
+
+def holding_writes(records: Records) -> set[tuple[Key, PendingRename]]:
+    """Return the pending RENAMEs for which writes are waiting, each with its node's key."""
+    return {
+        (key, rename)
+        for key in keys_under(records, _NODES_WITH_WAITING_WRITES)
+        if isinstance(node := records.get(key), NodeState)
+        for rename in node.pending
+        if records.get(waiting_key(rename.old))
+    }
+
+
+def give_up_all(records: Records, overdue: Iterable[tuple[Key, PendingRename]]) -> StateChange:
+    """Give up these RENAMEs of `holding_writes`, as their nodes have sent no fact that would."""
+    txn = Transaction(records, Bounds())
+    for (_, _, node), rename in holding_writes(records).intersection(overdue):
+        renames = Renames(txn, Fact(event_type="RUN_ABORT", time_ns=0, node=node), now_ns=0)
+        renames.give_up(rename)
+        renames.ignore_duplicate()
+        renames.save()
+    return txn.finish()
 
 
 def _with_writes_of(state: DatasetState, other: DatasetState) -> DatasetState:

@@ -29,6 +29,7 @@ from .intake import Intake
 from .logs import ComponentLogger
 from .problems import Problems
 from .reconcile import Reconciler, Report, can_reconcile
+from .renames import watch_renames
 from .status import status_of
 from .tasks import Tasks
 from .unjoined import UnjoinedNames
@@ -110,6 +111,7 @@ class Service:
             raise
         if self._assembly.store:
             self._tasks.start(self._watch_store(self._assembly.store))
+        self._tasks.start(watch_renames(self._assembly.router))
         self.ready = True
 
     async def reload(self, load: Callable[[], Config]) -> None:
