@@ -51,9 +51,10 @@ def limit_files(txn: Transaction, state: DatasetState) -> DatasetState:
     for at, write in enumerate(state.writes):
         if files := [txn.dataset(s.key) for s in write.inputs if is_file(s.dataset)]:
             reading[any(file and file.lineages for file in files)].append(at)
-    at = next((each[0] for each in reading.values() if len(each) > MAX_WRITES_FROM_FILES), None)
-    if at is None:
+    too_many = [each for each in reading.values() if len(each) > MAX_WRITES_FROM_FILES]
+    if not too_many:
         return state
+    at = too_many[0][0]
     writes, known = list(state.writes), dict(state.frozen_sources)
     oldest, rest = writes.pop(at), list[Input]()
     for source in oldest.inputs:

@@ -48,6 +48,8 @@ class Effect(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, g
     """A late write to a dataset that has since been dropped or renamed."""
     renames: bool = False
     """A write that reads an ended life, as a RENAME's run may: it makes its target exist."""
+    only_adds: bool = False
+    """It has added columns or a write to the one dataset in `touched`, and removed nothing."""
 
 
 class StateChange(msgspec.Struct, frozen=True, gc=False):

@@ -8,11 +8,12 @@ The `Wanted` of `report` has one edge, from `people.ssn`, marked `bridged`. It h
 `dropped_sources`, so a backend may keep the edge from that name until the name is used again.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 import attrs
+from msgspec.structs import replace
 
-from ..facts import TABLE_EDGE, Dataset, DatasetId, Edge, Fact
+from ..facts import TABLE_EDGE, Dataset, DatasetId, Edge, Fact, Job
 from . import frozen, readers
 from .columns import Columns, Parts, members_below, merged, parts_of, with_paths
 from .datasets import ROLE_TAG_PREFIX
@@ -26,6 +27,8 @@ from .transaction import all_inputs
 from .view import StateView
 from .wanted import ShownEdge, ShownLineage, Trust, Wanted
 
+_FEW_WRITES = 32
+
 
 class Projection:
     """Builds `Wanted` datasets from the state as it is now, and gathers the sources they name."""
@@ -37,11 +40,16 @@ class Projection:
         self._by_key: dict[Key, Wanted] = {}
         self._orphans = 0
 
-    def wanted(self, key: Key, *, replaced: bool = False) -> Wanted | None:
+    def wanted(
+        self, key: Key, *, replaced: bool = False, jobs: Set[Job] | None = None
+    ) -> Wanted | None:
         """Return what a backend should show of a dataset; `None` if it is unknown or filtered out.
 
         `replaced` says that a fact at hand defined, dropped or overwrote it. Then even a partial
         state may remove the writes that it lacks.
+
+        `jobs` is for a backend that lacks nothing but new writes of these jobs. A dataset with many
+        writes then lists only theirs, and one of each set of others that have the same edges.
         """
         view = self._view
         state = view.unfiltered(key)
@@ -57,8 +65,20 @@ class Projection:
             )
         self._orphans = wanted.orphans
         definition = state.definition if wanted.defined_by else None
+        if jobs is not None and len(state.writes) > _FEW_WRITES:
+            state = replace(state, writes=_distinct_writes(state.writes, jobs))
+            wanted = attrs.evolve(
+                self._with_removals(wanted, state, replaced),
+                writes_complete=False,
+                ended_sources=frozenset(),
+                former_sources=frozenset(),
+                former_columns=frozenset(),
+                is_abridged=True,
+            )
+        else:
+            wanted = self._with_removals(wanted, state, replaced)
         return attrs.evolve(
-            self._with_removals(wanted, state, replaced),
+            wanted,
             definition=self._shown(definition, state, wanted) if definition else None,
             writes=tuple(filter(None, (self._shown(each, state, wanted) for each in state.writes))),
             orphans=self._orphans,
@@ -297,6 +317,18 @@ class Projection:
                 for edge in edges
             ),
         )
+
+
+def _distinct_writes(writes: Iterable[StoredLineage], jobs: Set[Job]) -> tuple[StoredLineage, ...]:
+    """Keep the writes of these jobs, and of the rest the first with each set of edges."""
+    names, kept = {job.name for job in jobs}, []
+    seen = set()
+    for write in writes:
+        inputs = tuple([(source.key, source.frozen_id, source.edges) for source in write.inputs])
+        if inputs not in seen or (write.job and write.job.name in names):
+            seen.add(inputs)
+            kept.append(write)
+    return tuple(kept)
 
 
 def _name_only(dataset: Dataset) -> Wanted:

@@ -97,7 +97,7 @@ def _statement_of(fact: Fact) -> _Statement:
         keys,
         _digest((keys, fact.inputs, fact.outputs, edges, schema)),
         NodeState(copied=copy_in(fact, keys)),
-        Effect(touched=(keys[fact.outputs[0]],)),
+        Effect(touched=(keys[fact.outputs[0]],), only_adds=True),
         (fact.datasets, fact.edges),
     )
 

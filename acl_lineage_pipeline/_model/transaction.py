@@ -72,6 +72,7 @@ class Transaction:
         self._records = records
         self._changes: dict[Key, Record | None] = {}
         self._grown_queues: dict[Queue, None] = {}
+        self._only_adds = True
         self.bounds = bounds
         self.touched: dict[Key, None] = {}
         self.replaced: dict[Key, None] = {}
@@ -113,6 +114,7 @@ class Transaction:
         self.changed = True
         gone: set[Key] = set()
         if added is None:
+            self._only_adds = False
             before, after = ({(s.key, s.frozen_id) for s in all_inputs(x)} for x in (old, state))
             added = {source for source, _ in after - before}
             gone = {source for source, _ in before} - {source for source, _ in after}
@@ -126,7 +128,7 @@ class Transaction:
         """Remove a dataset's record, and its entries in the indexes."""
         if state := self.dataset(key):
             self._changes[key] = None
-            self.changed = True
+            self.changed, self._only_adds = True, False
             self._stop_reading(key, sources_of(state))
             self.unindex_names(state)
 
@@ -258,6 +260,7 @@ class Transaction:
             forgotten=tuple(self.forgotten),
             writes_ended_life=self.writes_ended_life,
             renames=self.reads_ended_life,
+            only_adds=self._only_adds and not self.replaced and len(self.touched) == 1,
         )
         return StateChange(self._changes, effect, ledger_grew=self.ledger_grew)
 

@@ -88,6 +88,8 @@ class Wanted:
     """Its latest description, owners, tests and counts. Paths are keys of `paths.by_path`."""
     definition: ShownLineage | None = None
     writes: tuple[ShownLineage, ...] = ()
+    is_abridged: bool = False
+    """`writes` has every edge, but leaves out jobs that the backend was given before."""
     time_ns: int = 0
     """Of its definition or DROP, or else of when it was first seen."""
     leaves_a_marker: bool = False

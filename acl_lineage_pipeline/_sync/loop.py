@@ -35,7 +35,7 @@ from .._model.runs import is_open_start
 from .._model.state import SOURCE
 from .._text import digest
 from ..errors import DeliveryError, KeyRefused, NotTried, Rejected, Retryable, Skipped
-from ..facts import DatasetId, Fact
+from ..facts import DatasetId, Fact, Job
 from .claims import Claim, Claims
 from .repeats import Repeats
 from .target import Plan, StaleRead, Target, Work
@@ -237,7 +237,7 @@ class Loop:
             builder.late_starts.add(run.run_id)
         builder.add_run(run.replace(edges=()) if effect.writes_ended_life else run)
         for key in effect.touched if self.target.draws_runs else ():
-            builder.add_key(key, replaced=False)
+            builder.add_key(key, replaced=False, jobs={run.job})
         return None
 
     def _add_datasets(self, builder: WorkBuilder, updates: Sequence[Update]) -> dict[Key, _Written]:
@@ -260,11 +260,15 @@ class Loop:
                 its_updates, is_same_record=last.fingerprint == fingerprint
             ):
                 continue
-            elif wanted := builder.projection.wanted(key, replaced=key in replaced):
+            elif wanted := builder.projection.wanted(
+                key, replaced=key in replaced, jobs=_only_adding(its_updates) if last else None
+            ):
                 content = digest(attrs.asdict(wanted, recurse=False))
                 if last is None or last.digest != content:
                     builder.add_dataset(key, wanted)
-                    written[key] = _Written(content, now, fingerprint)
+                    written[key] = _Written(
+                        content, now, None if wanted.is_abridged else fingerprint
+                    )
         return written
 
     def _claim(self, work: Work) -> Claim:
@@ -328,6 +332,14 @@ def _adds_nothing(updates: Sequence[Update], *, is_same_record: bool) -> bool:
         each.fact.is_run and len(each.effect.touched) == 1 and not each.effect.replaced
         for each in facts
     )
+
+
+def _only_adding(updates: Sequence[Update]) -> set[Job] | None:
+    """Return the jobs of these updates, if each is a run that did no more than add a write."""
+    runs = [
+        u for u in updates if isinstance(u, FactUpdate) and u.fact.is_run and u.effect.only_adds
+    ]
+    return {(u.effect.run or u.fact).job for u in runs} if len(runs) == len(updates) else None
 
 
 def _asks_to_mend(update: Update) -> bool:

@@ -7,7 +7,7 @@ import attrs
 from .._model import Key, StateView, Wanted
 from .._model.projection import Projection, forgotten
 from .._model.state import SOURCE
-from ..facts import Dataset, DatasetId, Fact
+from ..facts import Dataset, DatasetId, Fact, Job
 from .target import Measurement, Target, Work
 
 
@@ -26,17 +26,17 @@ class WorkBuilder:
         self._measurements: list[Measurement] = []
         self._attachments: list[Fact] = []
 
-    def add_key(self, key: Key, *, replaced: bool) -> None:
+    def add_key(self, key: Key, *, replaced: bool, jobs: set[Job] | None = None) -> None:
         """Add the dataset or attached source with this key, unless it is unknown or filtered out.
 
-        `replaced` says that a fact at hand defined, dropped or overwrote it.
+        `replaced` and `jobs` are as for `Projection.wanted`.
         """
         if key in self._keys:
             return
         if key[0] == SOURCE:
             if fact := self._view.definition(key):
                 self.add_attachment(fact)
-        elif wanted := self.projection.wanted(key, replaced=replaced):
+        elif wanted := self.projection.wanted(key, replaced=replaced, jobs=jobs):
             self.add_dataset(key, wanted)
 
     def add_dataset(self, key: Key, wanted: Wanted) -> None:

@@ -166,3 +166,19 @@ async def test_another_producers_run_arrives_once_and_whole():
     rig.write(REPORT, origin=SPARK, run_id="r")
     assert await rig.one_by_one() == [Skipped, SENT]
     assert len(rig.target.written[0].runs[0].edges) == 2
+
+
+async def test_one_more_statement_does_not_plan_all_the_earlier_ones_again():
+    rig = Rig()
+    for number in range(100):
+        rig.copy(table("other") if number == 50 else PEOPLE, REPORT, job=f"sql:{number}")
+    await rig.at_once()
+    rig.copy(PEOPLE, REPORT, job="first new")
+    rig.copy(PEOPLE, REPORT, job="second new")
+    await rig.one_by_one()
+    whole, *later = (work.datasets[0] for work in rig.target.written)
+    assert len(whole.writes) == 100
+    assert [[write.job.name for write in wanted.writes] for wanted in later] == [
+        ["sql:0", "sql:50", "first new"],
+        ["sql:0", "sql:50", "second new"],
+    ]
