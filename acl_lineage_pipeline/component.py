@@ -192,6 +192,9 @@ class Component(Generic[C]):
         """
         return []
 
+    async def _forget(self, matches: Callable[[str, str], bool]) -> None:
+        """For `forget`: drop what it keeps of each dataset whose namespace and name `matches`."""
+
 
 class Receiver(Component[C]):
     """Takes facts from a source and submits them to its `intake`."""

@@ -13,10 +13,10 @@ from typing import TypeVar
 
 import msgspec
 
-from .._model import DatasetState, Key, StateView, Trust, keys_of
+from .._model import DatasetState, Key, StateView, Trust, keys_of, restored
 from .._model.names import dataset_of
 from .._storage.sqlite import empty_log, transaction
-from .._sync import Difference, FactUpdate, Refresh, Update
+from .._sync import RESTORED, Difference, FactUpdate, Refresh, Update
 from ..component import Delivery, in_thread
 from ..errors import ConfigError, Retryable
 from ..facts import Dataset, Fact
@@ -57,6 +57,8 @@ class CatalogWriter:
         policy: str | os.PathLike[str] | None = None,
     ) -> None:
         self.path = Path(path)
+        self._revision = 0
+        """The file's count of changes when it was last seen, which only a restore can lower."""
         self._max_history = max_history
         self._retention_days = retention_days
         self._timeout = timeout
@@ -212,6 +214,9 @@ class CatalogWriter:
     def _open(self) -> None:
         self._database = open_for_writing(self.path, self._timeout, upgrade)
         self._store, self._inode = None, self.path.stat().st_ino
+        if 0 < (revision := _revision_of(self._database)) < self._revision:
+            self.note_gap(None, time.time_ns(), RESTORED)
+        self._revision = revision
 
     def _write(self, change: Callable[[CatalogBatch], T], size: int) -> T:
         """Run `change` in one transaction, if the disk has room for `size` more bytes."""
@@ -227,9 +232,11 @@ class CatalogWriter:
                 with transaction(database), store.batch() as batch:
                     assert batch.history
                     for gap in gaps:
-                        batch.history.note_gap(*gap)
+                        known = "SELECT 1 FROM gaps WHERE until = ? AND reason = ?"
+                        if not database.execute(known, gap[1:]).fetchone():
+                            batch.history.note_gap(*gap)
                     result = change(batch)
-                self._store = store
+                self._store, self._revision = store, _revision_of(database)
             except ConfigError as error:
                 raise Retryable(str(error)) from None
             except (sqlite3.OperationalError, OSError) as error:
@@ -269,6 +276,10 @@ class CatalogWriter:
             self._database = self._inode = None
 
 
+def _revision_of(database: sqlite3.Connection) -> int:
+    return int(database.execute("SELECT revision FROM marks").fetchone()[0])
+
+
 def _cost_of(fact: Fact | None) -> int:
     """Estimate the bytes of disk that it takes to commit a fact, or a dataset's refresh."""
     return _COST_OF_A_FACT + (_COST_OF_A_BYTE * fact._size if fact else 0)
@@ -286,6 +297,7 @@ def _take_snapshots(refresh: Refresh) -> Callable[[CatalogBatch], None]:
 
 
 def _snapshots(view: StateView, states: Iterable[DatasetState]) -> list[Snapshot]:
-    return [
-        Snapshot(without_sql_or_tags(s), view.trust is Trust.WHOLE, time.time_ns()) for s in states
-    ]
+    def is_whole(state: DatasetState) -> bool:
+        return view.trust is Trust.WHOLE and view.records.get(restored.key_for(state.key)) is None
+
+    return [Snapshot(without_sql_or_tags(s), is_whole(s), time.time_ns()) for s in states]

@@ -50,7 +50,9 @@ def _merged(
 ) -> DatasetState:
     is_older = known.version and (not snapshot.version or snapshot.version.is_before(known.version))
     newer, older = (known, snapshot) if is_older else (snapshot, known)
-    last_drop = newer.life.last_drop or older.life.last_drop
+    drops = filter(None, (newer.life.last_drop, older.life.last_drop))
+    last_drop = max(drops, key=lambda drop: drop.time_ns, default=None)
+    newer = _without_writes_ended_in(newer, older)
     state = newer
     if newer.status != "dropped" and older.status != "dropped":
         same_life = not (last_drop and older.version and older.version.is_before(last_drop))
@@ -77,6 +79,16 @@ def _merged(
     if state == known:
         return state
     return replace(state, in_force=replace(state.in_force, revision=known.in_force.revision + 1))
+
+
+def _without_writes_ended_in(state: DatasetState, other: DatasetState) -> DatasetState:
+    """Remove the writes that a DROP or an overwrite ended, if only `other` has seen that."""
+    ended_ns = max(other.life.last_drop_ns, other.life.overwritten_ns)
+    if ended_ns <= max(state.life.last_drop_ns, state.life.overwritten_ns):
+        return state
+    writes = tuple(each for each in state.writes if max(each.since_ns, each.last_ns) >= ended_ns)
+    life = replace(state.life, overwritten_ns=other.life.overwritten_ns)
+    return frozen.with_writes(replace(state, life=life), writes, state.frozen_sources)
 
 
 def _with_definition_of(unbound: DatasetState, bound: DatasetState) -> DatasetState:

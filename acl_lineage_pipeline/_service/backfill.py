@@ -24,7 +24,7 @@ from .._storage import tables
 from .._storage.codec import RefreshRequest
 from .._storage.state import Draft
 from .._storage.store import StoredValues
-from .._sync import CatalogExporter
+from .._sync import RESTORED, CatalogExporter
 from .assembly import Assembly, Changeover
 from .tasks import Tasks
 
@@ -35,7 +35,7 @@ _TRY_AGAIN_SECONDS = 60.0
 _RESEND_SECONDS = 30.0
 # The owners of three kinds of value in the store.
 _BACKFILLED = "backends"  # by exporter, the backend that was last backfilled
-_RESTORED = "restored"  # the time of the last restore that the catalogs were told of
+_RESENT = "resent"  # the time of the last restore after which the nodes were asked
 _COPIED = "seeded"  # by pipeline, the `fill_from` that its state was copied from
 
 
@@ -211,15 +211,14 @@ class Backfiller:
 
     def _after_restore(self, restored_ns: int) -> None:
         """Tell the catalogs of the gap that a restore left, and ask the nodes to send again."""
-        done = str(restored_ns).encode()
-        if self._stored(_RESTORED, "") == done:
-            return
         for lane in self._assembly.lanes.values():
-            if isinstance(lane.exporter, CatalogExporter):
-                lane.exporter.note_gap(None, restored_ns, "a backup was restored")
-        for receiver in self._assembly.instances["receivers"].values():
-            receiver.component.new_backend()
-        self._track(self._store(_RESTORED, "", done))
+            if isinstance(lane.exporter, CatalogExporter):  # at each start: a crash may lose it
+                lane.exporter.note_gap(None, restored_ns, RESTORED)
+        receivers, done = self._assembly.instances["receivers"].values(), b"%d" % restored_ns
+        if receivers and self._stored(_RESENT, "") != done:
+            for receiver in receivers:
+                receiver.component.new_backend()
+            self._track(self._store(_RESENT, "", done))
 
     def _only_fed_by(self, lane: Lane, receivers: set[str]) -> bool:
         feeding = self._assembly.router.feeding(lane)

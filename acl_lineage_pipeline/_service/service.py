@@ -271,7 +271,10 @@ class Service:
         """Erase datasets from all that is kept, and with `from_backends` from the catalogs."""
         assembly = self._assembly
         catalogs = list(filter(can_reconcile, self.lanes.values())) if from_backends else []
-        return await forget(selection, assembly.router, self.store, assembly.states, catalogs)
+        forgotten = await forget(selection, assembly.router, self.store, assembly.states, catalogs)
+        for instance in [each for kind in assembly.instances.values() for each in kind.values()]:
+            await instance.component._forget(selection.matches)
+        return forgotten
 
     async def dead_letters(self, limit: int) -> list[dict[str, Any]]:
         if self._assembly.store is None:

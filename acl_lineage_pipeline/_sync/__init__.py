@@ -7,11 +7,12 @@ loop.py       the loop that drives a `Target`, with a worked example
 """
 
 from .._delivery.updates import FactUpdate, Refresh, Update
-from .catalog import CatalogExporter
+from .catalog import RESTORED, CatalogExporter
 from .exporter import SyncedConfig, SyncedExporter
 from .target import Difference, Plan, StaleRead, Target, Work
 
 __all__ = [
+    "RESTORED",
     "CatalogExporter",
     "Difference",
     "FactUpdate",

@@ -15,6 +15,9 @@ from .target import Difference
 
 E = TypeVar("E", bound=ExporterConfig)
 
+RESTORED = "a backup was restored"
+"""The reason of the gap that a restore leaves."""
+
 
 class CatalogExporter(Exporter[E], abc.ABC):
     """An exporter whose backend shows the state, and which `plan`, `reconcile` and `forget` use.

@@ -1,11 +1,13 @@
 """The exporter that writes the embedded catalog, and watches it for exposures."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
 import attrs
+import msgspec
 
 from acl_lineage_pipeline import _sync
 from acl_lineage_pipeline._model import Key, StateView
@@ -13,12 +15,20 @@ from acl_lineage_pipeline._sync import Difference, Update
 from acl_lineage_pipeline._text import first_line, printable
 from acl_lineage_pipeline.catalog import CatalogWriter, ExposureReport
 from acl_lineage_pipeline.component import Check, Context
+from acl_lineage_pipeline.errors import Busy
 from acl_lineage_pipeline.facts import Dataset
 from acl_lineage_pipeline.settings import Duration, ExporterConfig, setting
 
 from ._notifier import Notifier, NotifyConfig
 
 _MOST_FINDINGS_LOGGED = 20
+_SEEN_KEY = "seen"
+
+
+class _Seen(msgspec.Struct):
+    path: str
+    revision: int
+    version: int = 1
 
 
 @attrs.frozen(kw_only=True)
@@ -77,6 +87,7 @@ class CatalogExporter(_sync.CatalogExporter[CatalogConfig]):
         )
         self._notifier = config.notify and Notifier(config.notify, self.catalog, context.logger)
         self._is_read_only = False
+        self._seen = _Seen("", 0)
         self._watching: asyncio.Task[None] | None = None
         self._exposure: dict[str, object] = dict.fromkeys([*self.gauges, "exposure_error"])
 
@@ -90,6 +101,10 @@ class CatalogExporter(_sync.CatalogExporter[CatalogConfig]):
 
     async def start(self) -> None:
         if not self._is_read_only:
+            if self.context.state and (stored := await self.context.state.get(_SEEN_KEY)):
+                self._seen = msgspec.json.decode(stored, type=_Seen)
+                if self._seen.path == self.backend:
+                    self.catalog._revision = self._seen.revision
             await self.catalog.open()
             self._watching = asyncio.create_task(self._watch())
             if self._notifier:
@@ -101,6 +116,16 @@ class CatalogExporter(_sync.CatalogExporter[CatalogConfig]):
         if self._notifier:
             await self._notifier.close()
         await self.catalog.close()
+        if self._watching:
+            await self._store_revision()
+
+    async def _store_revision(self) -> None:
+        """Remember in the store how far the file has come, to notice an older copy of it."""
+        seen = _Seen(self.backend, self.catalog._revision)
+        if self.context.state and seen != self._seen:
+            with contextlib.suppress(Busy):
+                await self.context.state.put(_SEEN_KEY, msgspec.json.encode(seen))
+                self._seen = seen
 
     def status(self) -> Mapping[str, object]:
         notify = self._notifier.status() if self._notifier else {}
@@ -137,6 +162,7 @@ class CatalogExporter(_sync.CatalogExporter[CatalogConfig]):
             await asyncio.sleep(self.config.exposure_interval)
             try:
                 await self.catalog._save_gaps()
+                await self._store_revision()
                 if self.config.check_exposure:
                     told = await self._check(told)
             except Exception as error:  # gauges that stand still would say that all is well

@@ -7,6 +7,7 @@ always tell: a name that a rule could have made may also have come in as it is.
 import asyncio
 import contextlib
 import zlib
+from collections.abc import Callable
 
 import msgspec
 
@@ -53,6 +54,14 @@ class FormerNames:
         if len(page) > _PAGE_SIZE:
             # Runs can name new files and jobs without end, and must not push definitions out.
             del page[next((old for old in page if old[0] != "defined"), next(iter(page)))]
+
+    async def remove(self, matches: Callable[[str, str], bool]) -> None:
+        """Drop the entries of the new names that `matches`."""
+        for number, page in enumerate(self._pages):
+            for key in [key for key in page if matches(*key[1:])]:
+                del page[key]
+                self._unsaved.add(number)
+            await asyncio.sleep(0)
 
     async def load(self, state: State) -> None:
         stored = await asyncio.gather(*(state.get(f"names/{n}") for n in range(_PAGES)))

@@ -53,6 +53,13 @@ class RenameProcessor(Renamer[RenameConfig]):
             await asyncio.wait([saving])
             await self._former.save(self.context.state)
 
+    async def _forget(self, matches: Callable[[str, str], bool]) -> None:
+        await self._former.remove(matches)
+        self._recent.clear()
+        self._recent_by_result.clear()
+        if self.context.state is not None:
+            await self._former.save(self.context.state)
+
     def process(self, fact: Fact) -> Fact:
         return _with_names(fact, self._rename_and_remember)
 

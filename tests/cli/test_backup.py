@@ -98,3 +98,8 @@ def test_it_takes_a_backup_of_81127b1(tmp_path):
     shutil.copy(SECOND.file("backup.json"), site.copy)
     site.run("restore")
     assert site.define() > 5 and site.gaps()
+
+
+def test_a_catalog_that_alone_was_put_back_notes_the_gap_too(site):
+    shutil.copy(site.copy / "catalog.db", site.catalog)
+    assert site.define() == 2 and site.gaps() == ["a backup was restored"]

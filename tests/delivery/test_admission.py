@@ -8,10 +8,20 @@ from acl_lineage_pipeline import _model
 from acl_lineage_pipeline._config.model import Spec
 from acl_lineage_pipeline._delivery import admission
 from acl_lineage_pipeline.component import Processor
-from acl_lineage_pipeline.errors import Busy
-from acl_lineage_pipeline.facts import Parent
+from acl_lineage_pipeline.errors import Busy, Rejected
+from acl_lineage_pipeline.facts import Origin, Parent
 from acl_lineage_pipeline.settings import NoSettings
-from tests.delivery.rig import NO_PHYSICAL, NO_SQL, Backend, define, exporter, holding, run, runs
+from tests.delivery.rig import (
+    NO_PHYSICAL,
+    NO_SQL,
+    Backend,
+    define,
+    down,
+    exporter,
+    holding,
+    run,
+    runs,
+)
 
 
 def test_a_batch_enters_every_queue_or_none(rig, stored):
@@ -176,3 +186,26 @@ def test_the_model_works_on_a_large_fact_off_the_event_loop(rig, stored, monkeyp
     rig.submit(run(1, "t"), define(2, "t", sql="x" * (2 << 20)), run(3, "t"))
     assert backend.got == [1, 2, 3] and rig.pipeline()["definitions"] == 1
     assert threads[1] is threads[3] is threading.current_thread() is not threads[2]
+
+
+def test_a_queue_counts_the_whole_run_that_a_small_last_event_stands_for(rig, stored):
+    rig.start(exporter(Backend(down), stored=stored, catalog=True, max_size=100_000))
+    spark = {"origin": Origin(producer="spark")}
+    start = run(1, "t", [f"source_{n}" for n in range(60)], event_type="RUN_START", **spark)
+    rig.submit(start)
+    before = rig.service.lanes["a"]._held_bytes
+    rig.submit(run(2, "t", **spark).replace(run_id=start.run_id))
+    assert rig.service.lanes["a"]._held_bytes > 1.8 * before
+
+
+@pytest.mark.parametrize("loss", ["lost_queue", "rejected", "lost_stopped"])
+def test_a_catalog_is_told_of_the_facts_that_its_lane_lost(rig, loss):
+    backend = Backend((lambda _: Rejected("no")) if loss == "rejected" else down)
+    rig.start(exporter(backend, catalog=True, queue_size=1, on_overflow="drop"))
+    rig.submit(run(7))
+    if loss == "lost_queue":
+        rig.submit(run(8))
+    elif loss == "lost_stopped":
+        rig.stop()
+    [(since, _, reason)] = backend.gaps
+    assert (since, reason) == (None if loss == "lost_queue" else 7, f"a: {loss}")

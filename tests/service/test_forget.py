@@ -165,3 +165,15 @@ def test_a_backup_lacks_it_and_a_streaming_job_does_not_bring_it_back(config, tm
     for file in (tmp_path / "copy").iterdir():
         assert b"salaries" not in file.read_bytes().lower(), file.name
     assert '"raw"' in sources_in_catalog(tmp_path)
+
+
+def test_the_rename_processor_forgets_its_former_name(config, tmp_path):
+    renaming = config({"rename": {"datasets": [{"name": "old_salaries", "to_name": HR}]}})
+    with Pipeline.from_dict(renaming) as pipeline:
+        pipeline.submit(event(outputs=[dataset("old_salaries", "id")]))
+        assert pipeline.flush(60)
+    store = tmp_path / "state" / "pipeline.db"
+    assert "state" in rows_naming(store)
+    (tmp_path / "config.yaml").write_text(json.dumps(renaming))
+    cli("forget", "--dataset", "hr.*", "--yes", "--config", tmp_path / "config.yaml")
+    assert not rows_naming(store)
