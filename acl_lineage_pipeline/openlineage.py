@@ -1,4 +1,4 @@
-"""Rendering a fact as an OpenLineage 2-0-2 event. The same fact always gives the same bytes."""
+"""Renders a fact as an OpenLineage 2-0-2 event. The same fact always gives the same bytes."""
 
 import threading
 from typing import NamedTuple
@@ -45,13 +45,13 @@ _encode = msgspec.json.Encoder().encode
 
 
 def render(fact: Fact) -> Event:
-    """A new event, of plain dicts and lists, which the caller may change."""
+    """Render a fact as an event of plain dicts and lists, which the caller may change."""
     event: Event = msgspec.json.decode(render_json(fact))
     return event
 
 
 def render_json(fact: Fact) -> bytes:
-    """The event as one line of JSON."""
+    """Render a fact as an event, as one line of JSON."""
     if fact.origin is not None:
         return fact._verbatim.encode() or _encode(_foreign_event(fact, fact.origin))
     if fact.event_type.startswith("RUN_"):
@@ -97,6 +97,7 @@ def _named(dataset: Dataset, facets: Event, side: Side) -> Event:
 
 
 def _source(fact: Fact) -> Event:
+    """Render the source that a fact attaches or detaches, as a dataset of the type SOURCE."""
     source = fact.datasets[0]
     address = facet("DatasourceDatasetFacet", name=source.name)
     if "://" in source.namespace:
@@ -111,6 +112,7 @@ def _source(fact: Fact) -> Event:
 
 
 def _definition(fact: Fact) -> Event:
+    """Render the dataset that a node defines or drops, with its lineage and grants."""
     dataset = fact.datasets[fact.outputs[0]]
     facets = _output_facets(dataset)
     if dataset.type:
@@ -141,28 +143,28 @@ class _Graph(NamedTuple):
     """Held so that no other object gets the ids by which this is found."""
 
 
-def _graph_key(fact: Fact) -> tuple[object, ...]:
-    # Decoding gives the runs of one statement the very same tuples, and comparing would be slow.
-    return id(fact.datasets), id(fact.edges), (*fact.inputs,), (*fact.outputs,), fact.event_type
-
-
-def _new_graph(fact: Fact) -> _Graph:
-    inputs = _encode([_named(source, _symlinks(source), "input") for source in fact.sources])
-    outputs = _encode(_outputs(fact))
-    size, made_from = fact._size + len(inputs) + len(outputs), (fact.datasets, fact.edges)
-    is_opaque = _has_opaque_source(fact)
-    return _Graph(msgspec.Raw(inputs), msgspec.Raw(outputs), is_opaque, size, made_from)
-
-
-_remembered_graph = cachetools.cached(
-    cachetools.FIFOCache(4 << 20, getsizeof=lambda graph: graph.size), _graph_key, threading.Lock()
-)(_new_graph)
+_graphs: cachetools.FIFOCache[object, _Graph] = cachetools.FIFOCache(4 << 20, lambda g: g.size)
+_graphs_lock = threading.Lock()  # reading a FIFO cache changes nothing, and needs no lock
+_MAX_REMEMBERED_GRAPH = 64 << 10
 
 
 def _graph(fact: Fact) -> _Graph:
-    """Render a run's inputs and outputs, or recall them if the fact came from a decoder."""
-    is_decoded = fact._size and type(fact.datasets) is tuple and type(fact.edges) is tuple
-    return _remembered_graph(fact) if is_decoded else _new_graph(fact)
+    """Render a run's inputs and outputs, or recall them from an earlier run of its statement."""
+    # Decoding gives the runs of one statement the very same tuples, and comparing would be slow.
+    datasets, edges = fact.datasets, fact.edges
+    key = id(datasets), id(edges), tuple(fact.inputs), tuple(fact.outputs), fact.event_type
+    try:
+        return _graphs[key]
+    except KeyError:
+        inputs = _encode([_named(source, _symlinks(source), "input") for source in fact.sources])
+    outputs = _encode(_outputs(fact))
+    size, is_opaque = fact._size + len(inputs) + len(outputs), _has_opaque_source(fact)
+    graph = _Graph(msgspec.Raw(inputs), msgspec.Raw(outputs), is_opaque, size, (datasets, edges))
+    is_decoded = fact._size and type(datasets) is tuple and type(edges) is tuple
+    if is_decoded and size <= _MAX_REMEMBERED_GRAPH:
+        with _graphs_lock:
+            _graphs[key] = graph
+    return graph
 
 
 def _outputs(fact: Fact) -> list[Event]:
@@ -250,7 +252,9 @@ _JOB_TYPE = msgspec.Raw(
 
 
 def _job(fact: Fact) -> Event:
-    facets = job_detail_facets(fact.job_details) | {"jobType": _JOB_TYPE}
+    facets: Event = {"jobType": _JOB_TYPE}
+    if fact.job_details:
+        facets |= job_detail_facets(fact.job_details)
     if fact.sql:
         facets["sql"] = facet("SQLJobFacet", query=fact.sql, dialect=fact.dialect or "duckdb")
     return {"namespace": fact.job.namespace, "name": fact.job.name, "facets": facets}
@@ -263,7 +267,9 @@ def _run_facets(fact: Fact, is_opaque: bool) -> Event:
             own[name] = value
     if fact.roles:
         own["roles"] = list(fact.roles)
-    facets = run_detail_facets(fact.run_details) | {"duckdb_acl": own}
+    facets = {"duckdb_acl": own}
+    if fact.run_details:
+        facets |= run_detail_facets(fact.run_details)
     if fact.parent or fact.root_parent:
         _add_parent(fact, facets)
     return facets
@@ -285,7 +291,7 @@ def _run_and_job(parent: Parent) -> Event:
 
 
 def _foreign_event(fact: Fact, origin: Origin) -> Event:
-    """Another producer's event stays that producer's, and says nothing that it did not say."""
+    """Render another producer's fact under that producer's name, adding nothing of our own."""
     # Under our own name it would be read back from a file as a node's fact.
     usable = origin.producer != PRODUCER and URI.fullmatch(origin.producer)
     event: Event = {

@@ -1,4 +1,4 @@
-"""The parts of an event that grow with a table's width: its fields and their lineage.
+"""Renders the parts of an event that grow with a table's width: its fields and their lineage.
 
 They are structs rather than dicts, which makes a wide event several times cheaper to build.
 """
@@ -64,7 +64,7 @@ def schema_fields(
 
 
 def columns_by_target(fact: Fact) -> dict[DatasetId, Columns]:
-    """The column lineage of each dataset that has some. Opaque sources are left out."""
+    """Group a fact's edges by target dataset and column. Opaque sources are left out."""
     if not fact.edges:
         return {}
     ids = [(dataset.namespace, dataset.name) for dataset in fact.datasets]

@@ -1,4 +1,4 @@
-"""The bodies of OpenLineage's HTTP API: one event, or an array of them.
+"""Reads the bodies of OpenLineage's HTTP API: one event, or an array of them.
 
 Nothing but events is read here. A node's row could change a grant without `from_node`.
 """
@@ -23,13 +23,13 @@ _read_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 def read_event(data: bytes, limits: Limits, settings: EventSettings) -> Fact:
-    """The fact in one event. Raises `InvalidFact`."""
+    """Decode one event. Raises `InvalidFact`."""
     check_shape(data, limits)
     return decode_event(data, limits, settings)
 
 
 def split_batch(data: bytes, limits: Limits) -> Sequence[bytes | msgspec.Raw]:
-    """The text of each element of a JSON array. Raises `InvalidFact` if there is no array."""
+    """Split a JSON array into the text of each element. Raises `InvalidFact` if it is no array."""
     elements: Sequence[bytes | msgspec.Raw]
     try:
         elements = _read_array(data) if data.count(b",") < _MAX_COMMAS else _split(data, limits)
@@ -43,7 +43,7 @@ def split_batch(data: bytes, limits: Limits) -> Sequence[bytes | msgspec.Raw]:
 
 
 def _split(data: bytes, limits: Limits) -> list[bytes]:
-    """By brackets and commas alone, so that an element that is bad JSON costs no other."""
+    """Split an array by its brackets and commas alone, so that a bad element costs no other."""
     data = data.removeprefix(codecs.BOM_UTF8).strip()
     if not data.startswith(b"["):
         raise InvalidFact("a batch is a JSON array of events")

@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 
 from ..errors import InvalidFact
 
@@ -40,7 +41,14 @@ def checked_time(nanoseconds: int) -> int:
 
 def format_time(time_ns: int, timespec: str = "microseconds") -> str:
     """Write nanoseconds since 1970 as ISO 8601 in UTC. `timespec` is that of `isoformat`."""
+    if timespec == "microseconds":  # every event has one, and most share their second
+        return f"{_second(time_ns // 10**9)}.{time_ns // 1000 % 10**6:06}Z"
     return (_EPOCH + _MICROSECOND * (time_ns // 1000)).isoformat("T", timespec)[:-6] + "Z"
+
+
+@lru_cache(maxsize=16)
+def _second(second: int) -> str:
+    return format_time(second * 10**9, "seconds")[:-1]
 
 
 def _from_epoch(number: int | Decimal, member: str) -> int:

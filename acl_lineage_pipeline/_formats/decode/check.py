@@ -1,4 +1,4 @@
-"""The check of a `Fact` object, wherever it was made: by a plugin, a host or a processor."""
+"""Checks a `Fact` that a plugin, a host or a processor made, as a decoder would."""
 
 import attrs
 
@@ -18,7 +18,7 @@ _MAX_GROWTH = 256
 
 
 def checked(fact: Fact, limits: Limits, before: Fact | None = None) -> Fact:
-    """The fact as a decoder would give it: valid, sized, and with no credentials in its names.
+    """Return the fact as a decoder would give it: valid, sized, and with no credentials.
 
     Use the result, which may be a copy. Raises `InvalidFact`. A fact that has passed these
     `limits` costs nothing. Nor does one that differs from `before`, which has passed them, only
@@ -35,6 +35,7 @@ def checked(fact: Fact, limits: Limits, before: Fact | None = None) -> Fact:
 
 
 def _changed_harmlessly(fact: Fact, before: Fact, limits: Limits) -> bool:
+    """Test whether a fact differs from the checked `before` only in its SQL and identity."""
     if before._checked is not limits and before._checked != limits:
         return False
     old = before.__dict__
@@ -52,7 +53,7 @@ def _changed_harmlessly(fact: Fact, before: Fact, limits: Limits) -> bool:
 
 
 def _decoded_again(fact: Fact, limits: Limits) -> Fact:
-    """Through JSON and back, so that there is one set of rules, and the size is the true one."""
+    """Encode a fact and decode it again, so that one set of rules applies and its size is true."""
     if type(fact.time_ns) is not int:
         raise InvalidFact("`time_ns` is not a whole number")
     if fact.origin is None and str(fact.event_type) in FOREIGN_TYPES:

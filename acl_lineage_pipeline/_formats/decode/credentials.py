@@ -13,10 +13,14 @@ Details = TypeVar("Details", DatasetDetails, JobDetails)
 
 def cut_credentials(payload: Payload) -> bool:
     """Cut credentials from the names, tags and details in `payload`. Return whether it had any."""
-    before = _parts(payload)
+    before = payload.datasets, payload.job, payload.parent, payload.root_parent, payload.job_details
     for dataset in payload.datasets:
-        is_plain = not (dataset.symlinks or dataset.tags or dataset.details)
-        if not is_plain or may_hold_secret(dataset.namespace + dataset.name):
+        text = dataset.namespace + dataset.name
+        if dataset.tags:
+            text += "".join([tag.value for tag in dataset.tags])
+        if dataset.symlinks:
+            text += "".join([link.namespace + link.name for link in dataset.symlinks])
+        if dataset.details or may_hold_secret(text):
             payload.datasets = tuple(map(_dataset, payload.datasets))
             break
     if (job := payload.job) and may_hold_secret(job.namespace + job.name):
@@ -27,11 +31,8 @@ def cut_credentials(payload: Payload) -> bool:
         payload.root_parent = _parent(payload.root_parent)
     if payload.job_details:
         payload.job_details = _job_details(payload.job_details)
-    return before != _parts(payload)
-
-
-def _parts(payload: Payload) -> object:
-    return payload.datasets, payload.job, payload.parent, payload.root_parent, payload.job_details
+    after = payload.datasets, payload.job, payload.parent, payload.root_parent, payload.job_details
+    return before != after
 
 
 def _dataset(dataset: Dataset) -> Dataset:

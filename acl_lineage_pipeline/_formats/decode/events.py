@@ -1,4 +1,4 @@
-"""An OpenLineage event to a fact: another producer's, or a node's where we may believe that."""
+"""Decodes an OpenLineage event as another producer's fact or, if the settings allow, a node's."""
 
 import hashlib
 import uuid
@@ -104,8 +104,8 @@ class _EventReader:
                 foreign.verbatim = one_line(self._data.strip())
         size = len(self._data) - self._sorter.dropped_bytes
         fact = valid_fact(payload, time_ns, None, "", size, limits)
-        if fact.origin and self._sorter.dropped:
-            fact.__dict__["origin"] = attrs.evolve(fact.origin, facets_dropped=self._sorter.dropped)
+        if fact.origin:  # it is ours alone as yet, and a copy takes a tenth of the decoding
+            object.__setattr__(fact.origin, "_facets_dropped", self._sorter.dropped)
         return fact
 
     def _read_job(self, job: schema.EventJob) -> None:
@@ -306,7 +306,7 @@ class _EventReader:
         return not is_virtual(namespace)
 
     def _usual_type(self, namespace: str) -> str:
-        """An event gives the type only of what it defines, but a node's namespaces tell it."""
+        """Infer the type of a node's dataset from its namespace, where the event states none."""
         if not self._is_a_nodes:
             return ""
         if namespace == "file":
@@ -340,7 +340,7 @@ def _require_names(named: schema.EventDataset | schema.EventJob, place: str) -> 
 
 
 def _as_uuid(run_id: str | int) -> str:
-    """Any other run id gets the UUID that Marquez derives from it."""
+    """Return a run id if it is a UUID, and else the UUID that Marquez derives from it."""
     text = str(run_id)
     if _UUID.fullmatch(text):
         return text

@@ -1,4 +1,4 @@
-"""The slow way in, for JSON that the strict decoder refused. It mends what it can."""
+"""Parses, slowly, the JSON that the strict decoder refused, and mends what it can."""
 
 import json
 import re
@@ -21,6 +21,7 @@ _LOOKS_LIKE_FACT = re.compile(
 
 
 def clean_text(text: str) -> str:
+    """Replace NUL and lone surrogates, which no backend takes, with U+FFFD."""
     return _UNSENDABLE.sub("\ufffd", text)
 
 
@@ -29,17 +30,17 @@ def is_clean(text: str) -> bool:
 
 
 def has_escaped_nul(data: bytes) -> bool:
-    """The strict decoder lets it through, and no backend takes it."""
+    """Test for `\\u0000`, which the strict decoder lets through and no backend takes."""
     return b"\\" in data and b"\\u0000" in data  # the first search is far quicker
 
 
 def looks_like_fact(data: bytes) -> bool:
-    """For text that cannot be parsed: was it meant as a fact?"""
+    """Guess whether text that cannot be parsed was meant as a fact or an event."""
     return bool(_LOOKS_LIKE_FACT.search(data))
 
 
 def read(value: object, limits: Limits) -> tuple[Payload, dict[str, Any]]:
-    """From what `parse` gave: the payload, and the row around it (empty for a bare payload)."""
+    """Convert what `parse` gave to a payload and its row, which is empty for a bare payload."""
     if not isinstance(value, dict):
         raise NotAFact("not a JSON object")
     row = {key.lower(): item for key, item in value.items()}
@@ -61,7 +62,7 @@ def read(value: object, limits: Limits) -> tuple[Payload, dict[str, Any]]:
 
 
 def parse(data: bytes) -> Any:
-    """JSON values with unsendable characters replaced and null members left out."""
+    """Parse JSON, replacing unsendable characters and leaving out the members that are null."""
     try:
         return _mend(json.loads(data.decode("utf-8-sig", "replace"), strict=False))
     except json.JSONDecodeError as error:

@@ -35,7 +35,7 @@ _DATASET_FIELDS = tuple(attrs.fields_dict(Dataset))
 
 
 class Foreign(msgspec.Struct, omit_defaults=True, gc=False):
-    """What only another producer's fact has."""
+    """The parts of a payload that only another producer's fact has."""
 
     producer: str = ""
     processing_type: str = ""
@@ -75,7 +75,7 @@ class Payload(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 def to_payload(fact: Fact) -> Payload:
-    """The form to encode, as JSON or MessagePack."""
+    """Convert a fact to its payload, which can be encoded as JSON or MessagePack."""
     payload = Payload(
         fact.event_type,
         fact.datasets,
@@ -120,7 +120,7 @@ def to_payload(fact: Fact) -> Payload:
 
 
 def to_fact(payload: Payload, time_ns: int, seq: int | None, node: str, size: int) -> Fact:
-    """The fact of a payload that is known to be right: this checks nothing."""
+    """Convert a payload that is known to be right to a fact. This checks nothing."""
     values: dict[str, object] = {
         "event_type": payload.event_type,
         "time_ns": time_ns,

@@ -1,4 +1,4 @@
-"""JSON text to a payload and the row around it, or to the news that it is an OpenLineage event."""
+"""Parses JSON text as a payload and the row around it, or finds that it is an event."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -57,7 +57,7 @@ _read_edges, _recall_edges = _readers(tuple[Edge, ...])
 
 
 def read(data: bytes, limits: Limits) -> tuple[Payload | None, Row]:
-    """The payload and its row. The payload is `None` where `data` is an OpenLineage event."""
+    """Parse a payload and its row. The payload is `None` if `data` is an OpenLineage event."""
     try:
         check_shape(data, limits)
     except InvalidFact as error:
@@ -69,6 +69,7 @@ def read(data: bytes, limits: Limits) -> tuple[Payload | None, Row]:
 
 
 def _read_strictly(data: bytes, limits: Limits) -> tuple[Payload | None, Row] | None:
+    """Parse well-formed input the fast way. Return `None` if it needs `_read_leniently`."""
     if lenient.has_escaped_nul(data):
         return None
     try:
@@ -109,7 +110,7 @@ def _read_leniently(data: bytes, limits: Limits) -> tuple[Payload | None, Row]:
 
 
 def as_json(source: object) -> bytes:
-    """JSON bytes from JSON text, JSON bytes or a mapping."""
+    """Convert JSON text, JSON bytes or a mapping to JSON bytes."""
     if isinstance(source, bytes):
         return source
     if isinstance(source, str):
@@ -135,6 +136,7 @@ def _plain(value: object) -> object:
 
 
 def sequence_number(value: object) -> int | None:
+    """Convert a row's `seq`, which may be text or a float, to a number. Raises `InvalidFact`."""
     if type(value) is not int:
         if value is None or value == "":
             return None
@@ -148,6 +150,7 @@ def sequence_number(value: object) -> int | None:
 
 
 def node_name(value: object, limits: Limits) -> str:
+    """Convert a row's `node` to clean text. Raises `InvalidFact`."""
     if value is None:
         return ""
     if not isinstance(value, (str, int)):

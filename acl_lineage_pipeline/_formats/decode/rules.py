@@ -1,4 +1,4 @@
-"""The rules that make a parsed payload a `Fact`.
+"""Checks a parsed payload and turns it into a `Fact`.
 
 No message quotes a value: processors have not yet stripped what must not leave.
 """
@@ -27,7 +27,10 @@ _read_value = msgspec.json.Decoder(msgspec.Raw).decode
 def valid_fact(
     payload: Payload, time_ns: int, seq: int | None, node: str, size: int, limits: Limits
 ) -> Fact:
-    """The fact, with a name for the source or the job where the sender gave none."""
+    """Check a payload of `size` bytes, cut its credentials, and return it as a fact.
+
+    A source or a job that the sender left unnamed gets a name. Raises `InvalidFact`.
+    """
     kind = FOREIGN_TYPES.get(payload.event_type)
     foreign = None if kind is None else payload.openlineage or Foreign()
     kind = kind or payload.event_type
@@ -67,7 +70,7 @@ def valid_fact(
 
 
 def check_kept_json(foreign: Foreign) -> None:
-    """Kept text goes into events as it is, so from a payload it must be one line of JSON."""
+    """Refuse a kept facet or event that is not one line of JSON, since it is sent on as it is."""
     facets = [*foreign.facets, *[each for _, kept in foreign.dataset_facets for each in kept]]
     try:
         for facet in facets:
@@ -84,7 +87,7 @@ def check_kept_json(foreign: Foreign) -> None:
 
 
 def _without_grants(dataset: Dataset) -> Dataset:
-    """Only a node says who may see what."""
+    """Remove the role tags from another producer's dataset, since only a node states grants."""
     tags = tuple(tag for tag in dataset.tags if not tag.key.lower().startswith(ROLE_TAG_PREFIX))
     return dataset if len(tags) == len(dataset.tags) else attrs.evolve(dataset, tags=tags)
 

@@ -1,4 +1,4 @@
-"""Limits on JSON text, checked before it is parsed."""
+"""Enforces the limits on JSON text before it is parsed."""
 
 import re
 

@@ -1,15 +1,16 @@
-"""Limits on a parsed payload: its counts, its names, and what it expands to.
+"""Enforces the limits on a parsed payload: its counts, its names, and what it expands to.
 
 An edge is a few bytes in a payload, but an event or a backend spells out both of its datasets.
 So a small fact can expand without bound, and is measured here before anything renders it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import msgspec
 
 from ...errors import InvalidFact
-from ...facts import Dataset, Field, Symlink
+from ...facts import Field
 from ...settings import Limits
 from .payload import Payload
 
@@ -58,45 +59,55 @@ def _count_fields(fields: tuple[Field, ...], position: int, depth: int, limits: 
 
 
 def _check_lengths(payload: Payload, limits: Limits) -> None:
-    for what, names in _names(payload):
-        if (longest := max(map(len, names), default=0)) > limits.max_name_length:
-            raise InvalidFact(
-                f"{what} has {longest} characters, which is over max_name_length "
-                f"({limits.max_name_length})"
-            )
-    values = [len(tag.value) for dataset in payload.datasets for tag in dataset.tags]
-    if values and max(values) > limits.max_tag_value_length:
-        raise InvalidFact(
-            f"a tag's value has {max(values)} characters, which is over max_tag_value_length "
-            f"({limits.max_tag_value_length})"
-        )
+    def check(what: str, texts: Iterable[str], setting: str = "max_name_length") -> None:
+        if (longest := max(map(len, texts), default=0)) > (limit := getattr(limits, setting)):
+            raise InvalidFact(f"{what} has {longest} characters, which is over {setting} ({limit})")
+
+    names = _names(payload)
+    if len("".join(chain.from_iterable(names.values()))) > limits.max_name_length:
+        for what, texts in names.items():
+            check(what, texts)
+    if values := [tag.value for dataset in payload.datasets for tag in dataset.tags]:
+        check("a tag's value", values, "max_tag_value_length")
 
 
-def _names(payload: Payload) -> Iterator[tuple[str, list[str]]]:
-    datasets, edges = payload.datasets, payload.edges
-    named: list[Dataset | Symlink] = [link for dataset in datasets for link in dataset.symlinks]
-    named += datasets
-    yield "a dataset's namespace", [each.namespace for each in named]
-    yield "a dataset's name", [each.name for each in named]
-    yield "a dataset's type", [dataset.type for dataset in datasets]
-    level = [field for dataset in datasets for field in dataset.schema]
-    while level:
-        yield "a field's name", [field.name for field in level]
-        level = [member for field in level if field.fields for member in field.fields]
-    yield "an edge's field", [edge.source_field for edge in edges]
-    yield "an edge's field", [edge.target_field for edge in edges]
-    if tags := [tag for dataset in datasets for tag in dataset.tags]:
-        yield "a tag's key", [tag.key for tag in tags]
-        yield "a tag's field", [tag.field for tag in tags]
+def _names(payload: Payload) -> dict[str, Sequence[str]]:
+    """Gather every name in a payload, by what a message would call it."""
+    namespaces, names, types, fields, keys, paths, jobs, parents = [], [], [], [], [], [], [], []
+    level: list[Field] = []
+    for dataset in payload.datasets:
+        for named in (dataset, *dataset.symlinks):
+            namespaces.append(named.namespace)
+            names.append(named.name)
+        types.append(dataset.type)
+        level += dataset.schema
+        for tag in dataset.tags:
+            keys.append(tag.key)
+            paths.append(tag.field)
+    for field in level:  # it grows meanwhile
+        fields.append(field.name)
+        level += field.fields
     if payload.job:
-        yield "the job's namespace or name", [payload.job.namespace, payload.job.name]
+        jobs += payload.job.namespace, payload.job.name
     for parent in filter(None, (payload.parent, payload.root_parent)):
-        yield "a parent's namespace, job or run id", [parent.namespace, parent.job, parent.run_id]
-    yield "a role", list(payload.roles)
+        parents += parent.namespace, parent.job, parent.run_id
+    return {
+        "a dataset's namespace": namespaces,
+        "a dataset's name": names,
+        "a dataset's type": types,
+        "a field's name": fields,
+        "an edge's field": [e.source_field for e in payload.edges]
+        + [e.target_field for e in payload.edges],
+        "a tag's key": keys,
+        "a tag's field": paths,
+        "the job's namespace or name": jobs,
+        "a parent's namespace, job or run id": parents,
+        "a role": payload.roles,
+    }
 
 
 def _expansion(payload: Payload) -> int:
-    """The bytes that the payload saves by naming each dataset and each struct only once."""
+    """Count the bytes that the payload saves by naming each dataset and each struct only once."""
     spelled = [len(msgspec.json.encode(dataset.id)) for dataset in payload.datasets]
     total = sum([spelled[edge.source] + spelled[edge.target] for edge in payload.edges])
     total += _SYNTAX * len(payload.edges)
