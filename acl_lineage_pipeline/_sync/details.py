@@ -71,6 +71,12 @@ def run_properties(run: Fact) -> dict[str, str]:
     return found | ({"engine": engine} if engine else {})
 
 
+def count_details(fact: Fact) -> int:
+    """Count the fact's run, job and datasets that have details, for a route that takes none."""
+    parts = (fact.run_details, fact.job_details, *(each.details for each in fact.datasets))
+    return sum(part is not None for part in parts)
+
+
 def known(**members: object) -> dict[str, Any]:
     """Return the members that are not `None`, as a JSON object."""
     return {name: value for name, value in members.items() if value is not None}

@@ -17,7 +17,7 @@ Writes = TypeVar("Writes")
 
 
 class Measurement(NamedTuple):
-    """The counts and test results that a producer reported for a dataset at one time."""
+    """What one event said of a dataset: its counts, test results and deletion markers."""
 
     dataset: DatasetId
     details: DatasetDetails

@@ -64,7 +64,7 @@ class WorkBuilder:
         self._starts.append(self.projection.run(fact.replace(edges=())))
 
     def add_measurements(self, fact: Fact) -> None:
-        """Add the counts and test results of a DatasetEvent."""
+        """Add the counts, test results and deletion markers of a DatasetEvent."""
         if _measurements(fact):
             self._measurements += _measurements(self.projection.run(fact.replace(edges=())))
 
@@ -96,9 +96,10 @@ class WorkBuilder:
 
 def _measurements(fact: Fact) -> list[Measurement]:
     return [
-        Measurement(each.id, each.details, fact.time_ns, fact.run_id)
+        Measurement(each.id, details, fact.time_ns, fact.run_id)
         for each in fact.datasets
-        if each.details and (each.details.metrics or each.details.assertions)
+        if (details := each.details)
+        and (details.metrics or details.assertions or details.deleted_facets)
     ]
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 import attrs
 
 from acl_lineage_pipeline._model.datasets import respelled
+from acl_lineage_pipeline._sync.details import count_details
 from acl_lineage_pipeline._text import digest, short_hash
 from acl_lineage_pipeline.component import Delivery
 from acl_lineage_pipeline.errors import Skipped
@@ -31,14 +32,16 @@ class OpenLineageRoute:
         fact = delivery.fact
         if fact.is_run:
             await self._post(self._run(delivery))
-            self._counters["not_carried"] += bool(fact.parent or fact.root_parent)
+            self._counters["not_carried"] += bool(fact.parent or fact.root_parent) + count_details(
+                fact
+            )
             return
         if fact.event_type == "NAMESPACE" or fact.is_drop:
             raise Skipped("DataHub's OpenLineage endpoint has no event for a source or a DROP")
         target = fact.datasets[fact.outputs[0]]
         # Even if unchanged: this route cannot ask whether DataHub still has it.
         await self._post(self._definition(delivery, target))
-        self._counters["not_carried"] += len(target.tags)
+        self._counters["not_carried"] += len(target.tags) + count_details(fact)
 
     async def _post(self, run: Fact) -> None:
         event: Event = render(run)

@@ -54,7 +54,7 @@ class DataHubTarget(Target[Reading, Writes]):
     """Reads, plans and writes datasets, tasks and runs through the OpenAPI v3 entity routes."""
 
     cannot_forget = (
-        "DataHub keeps a forgotten dataset's name, its runs and the earlier versions of its "
+        "DataHub keeps a forgotten dataset's name, runs, assertions and earlier "
         "aspects until it purges the soft delete; `datahub delete --hard` does so at once."
     )
 

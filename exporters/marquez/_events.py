@@ -181,23 +181,19 @@ class Events:
         time_ns: int,
         edges: StoredJob,
         column_edges: list[NamedEdge],
-        sql: str = "",
+        facets: Event,
     ) -> None:
         """Add a completed run that we make up, to draw a definition or a stand-in's lineage.
 
-        Marquez stores column edges only from a run.
+        Marquez stores column edges only from a run. `facets` are for its job.
         """
         (key,) = edges.outputs
         # A run id that comes back finds its old version, with whatever readers added to that.
         run_id = digest(
             [job, time_ns, self.datasets[key].version, _version_facets(self.datasets[key])]
         )
-        facets = {
-            "jobType": facet(
-                "JobTypeJobFacet", processingType="BATCH", integration="DUCKDB_ACL", jobType=kind
-            ),
-            **({"sql": facet("SQLJobFacet", query=sql)} if sql else {}),
-        }
+        job_type = {"processingType": "BATCH", "integration": "DUCKDB_ACL", "jobType": kind}
+        facets = facets | {"jobType": facet("JobTypeJobFacet", **job_type)}
         # Asked about a job with no inputs, Marquez answers with those of the run that is dated
         # last. So this one must not tie with a run of the same fact that had some.
         event = event_header("RunEvent", time_ns if edges.inputs else time_ns + 1000) | {
@@ -218,7 +214,7 @@ class Events:
 
         With `may_make`, a new dataset needs no such event, because the entry carries its schema.
         """
-        facets, of_run = _passed_on(given), given.get("inputFacets", {})
+        facets, of_run = passed_on(given), given.get("inputFacets", {})
         if key in self.unwritten and key in self.inline and may_make:
             self.unwritten.discard(key)
             facets = _version_facets(self._stamped(key)) | facets
@@ -227,7 +223,7 @@ class Events:
         ):  # a reader's columns would be missing from its card in the graph
             self.add_dataset(key)
         if given:  # Marquez adds them to the current version, whose facets we repeat
-            now = {**self.datasets[key].facets, **_passed_on(given), **of_run}
+            now = {**self.datasets[key].facets, **passed_on(given), **of_run}
             self.datasets[key] = attrs.evolve(self.datasets[key], facets=now)
         entry = dataset_entry(key, self.datasets[key], facets)
         return entry | ({"inputFacets": of_run} if of_run else {})
@@ -237,7 +233,7 @@ class Events:
         stored = self._stamped(key)
         stored = self.datasets[key] = attrs.evolve(
             stored,
-            facets={**stored.facets, **_passed_on(given)},
+            facets={**stored.facets, **passed_on(given)},
             edges=stored.edges.union(edge[:3] for edge in edges if edge.column),
         )
         self.inline.discard(key)
@@ -250,8 +246,8 @@ class Events:
         return dataset_entry(key, stored, facets) | of_run
 
 
-def _passed_on(given: Event) -> Event:
-    """Return the facets of a run's dataset that go to Marquez as the run has them."""
+def passed_on(given: Event) -> Event:
+    """Return the facets of an event's dataset that go to Marquez as the event has them."""
     return {
         name: body
         for name, body in given.get("facets", {}).items()

@@ -5,17 +5,17 @@ from typing import Literal
 
 import attrs
 
-from acl_lineage_pipeline._formats.detail_facets import dataset_detail_facets
+from acl_lineage_pipeline._formats.detail_facets import dataset_detail_facets, job_detail_facets
 from acl_lineage_pipeline._model import ShownEdge, ShownLineage, Wanted
 from acl_lineage_pipeline._sync import Difference, Plan, Work
 from acl_lineage_pipeline._sync.details import start_of, stated_descriptions
 from acl_lineage_pipeline._sync.flat_columns import FlatColumns, nearest_column
 from acl_lineage_pipeline.facts import DatasetDetails, DatasetId, Fact
-from acl_lineage_pipeline.openlineage import Event, render
+from acl_lineage_pipeline.openlineage import Event, facet, render
 
 from . import _datasets as datasets
 from . import _jobs as jobs
-from ._events import Events, NamedEdge, Post, event_header
+from ._events import Events, NamedEdge, Post, event_header, passed_on
 from ._names import column_name, job_name
 from ._stored import JobId, Reading, StoredDataset, StoredJob
 from ._tags import is_our_tag
@@ -89,7 +89,7 @@ class Planner:
                 self._plan_dataset(wanted, is_source=True, is_in_a_run=wanted.id in in_runs)
         for name, details, _, run_id in work.measurements:
             if not run_id:  # those of a run go with its event
-                self._add_quality(name, details)
+                self._add_event_facets(name, details)
         for wanted in self._with_lineage.values():
             self._draw_definition(wanted)
         for start in work.starts:
@@ -134,10 +134,9 @@ class Planner:
         self._not_carried += len(stated - shown_as.keys())
         return {path: name for path, name in shown_as.items() if path in stated}
 
-    def _add_quality(self, name: DatasetId, details: DatasetDetails) -> None:
-        """Plan to show the counts and test results of a DatasetEvent as the dataset's facets."""
-        quality = DatasetDetails(metrics=details.metrics, assertions=details.assertions)
-        facets = dataset_detail_facets(quality, "dataset").get("facets", {})
+    def _add_event_facets(self, name: DatasetId, details: DatasetDetails) -> None:
+        """Plan to show a DatasetEvent's counts, test results and deletion markers as facets."""
+        facets = passed_on(dataset_detail_facets(details, "dataset"))
         stored = self._events.datasets[self._keys(name)]
         self._set_dataset(name, attrs.evolve(stored, facets={**stored.facets, **facets}))
 
@@ -183,7 +182,7 @@ class Planner:
         is_defined = wanted.defined_by == "node" and wanted.status == "live"
         if lacks_edges or (is_defined and key in events.unwritten):
             edges = StoredJob(frozenset(inputs), frozenset([key]))
-            events.add_own_run(job, "DEFINITION", wanted.time_ns, edges, column_edges)
+            events.add_own_run(job, "DEFINITION", wanted.time_ns, edges, column_edges, {})
 
     def _plan_start(self, start: Fact) -> None:
         """Add a START with no datasets, and a JobEvent that restores the edges that it erases."""
@@ -229,14 +228,17 @@ class Planner:
         event["job"] |= {"namespace": jobs.job_of(run)[0], "name": job_name(run.job.name)}
         for each in (*event["inputs"], *event["outputs"]):
             each["namespace"], each["name"] = self._keys((each["namespace"], each["name"]))
-        facets = event["job"]["facets"]
+        self._fit_job_facets(event["job"]["facets"])
+        return event
+
+    def _fit_job_facets(self, facets: Event) -> None:
+        """Remove from a job's facets what Marquez would refuse."""
         for name in ("sql", "jobType"):  # Marquez refuses these without their members
             if facets.get(name, {}).get("_deleted"):
                 del facets[name]
         if len(facets.get("sourceCodeLocation", {}).get("url", "")) > _MAX_URL:
             del facets["sourceCodeLocation"]["url"]
             self._not_carried += 1
-        return event
 
     def _add_start(self, event: Event, job: JobId, time_ns: int) -> None:
         """Add the START of the run in `event`, without datasets.
@@ -302,7 +304,10 @@ class Planner:
             if self._report_edges(wanted.id, shown & inputs, inputs, column_edges):
                 edges = StoredJob(frozenset(inputs), frozenset([key]))
                 job = jobs.stand_in_job(write.job, edges)
-                events.add_own_run(job, "LINEAGE", write.time_ns, edges, column_edges, write.sql)
+                facets = job_detail_facets(write.job_details)
+                facets |= {"sql": facet("SQLJobFacet", query=write.sql)} if write.sql else {}
+                self._fit_job_facets(facets)
+                events.add_own_run(job, "LINEAGE", write.time_ns, edges, column_edges, facets)
                 shown |= inputs
         writers = self._writers(key, events.datasets[key])
         by_runs = _inputs(drawn for job, drawn in writers.items() if not jobs.is_stand_in(job))

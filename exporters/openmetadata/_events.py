@@ -13,6 +13,7 @@ from acl_lineage_pipeline._model.datasets import (
     role_tags,
     split_name,
 )
+from acl_lineage_pipeline._sync.details import count_details
 from acl_lineage_pipeline._text import digest
 from acl_lineage_pipeline.component import Delivery
 from acl_lineage_pipeline.errors import Rejected, Skipped
@@ -37,7 +38,7 @@ class OpenLineageRoute:
         self._places = places
 
     async def export(self, delivery: Delivery) -> int:
-        """Send a fact, and return how many of its edges and tags the endpoint cannot take."""
+        """Send a fact, and return how many of its parts the endpoint has no place for."""
         fact, target = delivery.fact, delivery.fact.target
         if fact.event_type not in ("DATASET", "RUN_COMPLETE") or fact.is_drop or target is None:
             raise Skipped("the OpenLineage endpoint takes only definitions and completed writes")
@@ -56,7 +57,7 @@ class OpenLineageRoute:
                 "OpenLineage endpoint only joins tables that it has; catalogue them, or use "
                 "`route: native`"
             )
-        return len(fact.edges) - len(run.edges) + len(role_tags(target))
+        return len(fact.edges) - len(run.edges) + len(role_tags(target)) + count_details(fact)
 
     def _as_run(self, delivery: Delivery, target: Dataset) -> Fact:
         """Turn a fact into a completed run, with tables and columns under the server's names."""

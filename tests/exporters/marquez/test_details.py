@@ -12,9 +12,10 @@ from acl_lineage_pipeline import Pipeline
 from tests.backends.described import DELETED, URL, Producer
 from tests.backends.scenario import assert_clean, deliver, started
 from tests.backends.world import World
-from tests.producers.events import facet, needs_recorded, recorded_lines
+from tests.producers.events import dataset_event, facet, needs_recorded, recorded_lines
 
-from .backend import job_path
+from .backend import job_path, named
+from .driving import Driver
 
 
 @pytest.fixture
@@ -83,6 +84,22 @@ def test_details_become_facets_and_deleted_ones_are_marked(backend, producer):
     facets = backend.get(producer.clean)["facets"]
     assert [facets[name].get("_deleted") for name in ("custom", "ownership")] == [True, True]
     assert not job_of(backend, producer)["description"]
+
+
+def test_a_dataset_event_deletes_a_facet_that_we_would_repeat(backend, producer):
+    backend.post_dataset(named(producer.clean, [("id", "text")], custom={"a": 1}))
+    deliver(backend, [producer.end(1)])
+    assert backend.get(producer.clean)["facets"]["custom"]["a"] == 1
+    deliver(backend, [dataset_event(producer.clean._asdict() | {"facets": {"custom": DELETED}})])
+    assert backend.get(producer.clean)["facets"]["custom"]["_deleted"]
+
+
+def test_a_stand_in_has_its_jobs_details(backend, producer):
+    driver = Driver(backend)
+    driver.learn([producer.end(1)])
+    driver.reconcile()
+    (name,) = backend.writers(producer.clean)
+    assert backend.http.get(job_path((producer.job[0], name))).json()["description"] == "Clean it"
 
 
 def test_a_source_url_that_marquez_cannot_hold_is_counted(backend, producer):
