@@ -30,6 +30,8 @@ BY_NAME = {
     "page": _module("page"),
     "calls": _module("calls"),
     "catalog": _module("catalog"),
+    "derivation": _module("derivation"),
+    "check": _module("check"),
     "scale_out": _module("scale_out"),
 }
 

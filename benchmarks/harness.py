@@ -133,7 +133,7 @@ class Measured:
     output: str
 
 
-def measure(command):
+def measure(command, exit_code=0):
     """Linux only. Memory is sampled, since `ru_maxrss` also counts the parent before `exec`."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start, peak = time.perf_counter(), 0.0
@@ -145,7 +145,7 @@ def measure(command):
         process.returncode, usage = os.waitstatus_to_exitcode(ended[1]), ended[2]
         output.seek(0)
         errors.seek(0)
-        if process.returncode:
+        if process.returncode != exit_code:
             raise SystemExit(
                 f"{command} exited with {process.returncode}:\n{errors.read()[-2000:]}"
             )

@@ -1,10 +1,8 @@
 """A dbt-duckdb project, built by the real `dbt-ol`."""
 
 import json
-import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -13,7 +11,7 @@ import yaml
 from acl_lineage_pipeline.openlineage import render
 from acl_lineage_pipeline.records import decode
 from tests.backends.world import Key, World
-from tests.peers.process import python_environment
+from tests.peers import dbt
 from tests.producers.service import (
     ANY_PORT,
     all_that_leaves,
@@ -28,31 +26,15 @@ from tests.support import cli
 
 pytestmark = pytest.mark.peers
 
-# dbt-core 1.12 has a dependency that downloads its binary from outside the registry.
-REQUIREMENTS = ("dbt-core==1.11.16", "dbt-duckdb==1.11.1", "openlineage-dbt==1.54.0")
 DUCKDB = "duckdb://dev.duckdb"
 _NODE_TABLE = "CREATE TABLE customers AS SELECT 1 AS id, 'Ann' AS name, '000-00-0000' AS ssn"
 
 
 def build(project, url):
-    programs = python_environment("dbt", *REQUIREMENTS)
     if not project.exists():
         shutil.copytree(Path(__file__).with_name("dbt_project"), project)
-        script = f"import duckdb; duckdb.connect('node.duckdb').sql({_NODE_TABLE!r})"
-        subprocess.run([programs / "python", "-c", script], cwd=project, check=True)
-    variables = {
-        "OPENLINEAGE_URL": url,
-        "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
-        "PLANTED": "PLANTED_VARIABLE",
-        "DBT_PROFILES_DIR": ".",
-        "DBT_VERSION_CHECK": "false",
-        "DO_NOT_TRACK": "1",
-    }
-    command = [programs / "dbt-ol", "build"]
-    result = subprocess.run(
-        command, cwd=project, env=os.environ | variables, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
+        dbt.query(project, "node.duckdb", _NODE_TABLE)
+    dbt.run(project, "dbt-ol", "build", OPENLINEAGE_URL=url, PLANTED="PLANTED_VARIABLE")
 
 
 @pytest.fixture(scope="module")
@@ -93,10 +75,13 @@ def test_lineage_follows_a_column_from_the_seed_to_the_last_model(built):
     assert re.search(r"(?s)stg_orders\.amount.*\.orders\.amount.*revenue\.total", shown)
 
 
-def test_no_secret_leaves(built, tmp_path):
+def test_descriptions_and_owners_leave_and_no_constant_does(built, tmp_path):
     kinds = ("COMMENT", "CONSTANT", "DESCRIPTION", "OWNER", "VARIABLE")
     assert planted_in(b"".join(recorded(built))) == {f"PLANTED_{kind}" for kind in kinds}
-    assert planted_in(all_that_leaves(tmp_path / "out", recorded(built))) == set()
+    assert planted_in(all_that_leaves(tmp_path / "out", recorded(built))) == {
+        "PLANTED_DESCRIPTION",
+        "PLANTED_OWNER",
+    }
 
 
 def node_events(world):

@@ -1,2 +1,2 @@
 {{ config(materialized='table') }}
-select customer_id, sum(amount) as total from {{ ref('orders') }} group by customer_id
+select customer_id, sum(amount) as total from {{ ref('paid_orders') }} group by customer_id

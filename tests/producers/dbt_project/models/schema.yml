@@ -10,3 +10,6 @@ models:
     description: PLANTED_DESCRIPTION
     config:
       meta: {owner: PLANTED_OWNER@example.com}
+    columns:
+      - name: id
+      - name: no_longer_there
