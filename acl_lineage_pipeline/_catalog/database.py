@@ -12,9 +12,8 @@ VERSION = 3
 
 # A `subject` is a dataset's key in the model, as one string. Times are nanoseconds since 1970.
 _SCHEMA = """
--- The model's state, now and at the start of the history that is kept.
+-- The model's state.
 CREATE TABLE records (subject TEXT NOT NULL UNIQUE, body BLOB NOT NULL);
-CREATE TABLE base (subject TEXT NOT NULL UNIQUE, body BLOB NOT NULL);
 
 -- What `records` holds of datasets and grants, in a form that can be searched.
 CREATE TABLE names (
@@ -117,11 +116,28 @@ CREATE TABLE announced (
     PRIMARY KEY (subject, field)
 ) WITHOUT ROWID;
 -- `revision` grows with every change but a new run, so that a reader can keep its answers.
--- `began` is the time of the first fact, and `horizon` that of the last one that went into `base`.
+-- `began` is the time of the first fact, and `horizon` that of the oldest state that is kept.
 CREATE TABLE marks (revision INTEGER NOT NULL, began INTEGER, horizon INTEGER);
 INSERT INTO marks VALUES (0, NULL, NULL)
 """
 SINCE_FORMAT_3 = """
+-- The model's state in the past, which `checkpoints.py` describes.
+CREATE TABLE checkpoints (
+    time INTEGER PRIMARY KEY,
+    last_id INTEGER NOT NULL,
+    entries INTEGER NOT NULL
+);
+CREATE TABLE versions (
+    subject TEXT NOT NULL,
+    since INTEGER NOT NULL,
+    until INTEGER NOT NULL,
+    body BLOB NOT NULL,
+    listing BLOB
+);
+CREATE INDEX versions_by_subject ON versions (subject, until);
+CREATE INDEX versions_by_time ON versions (until, since);
+-- The journal's entries that came after a checkpoint of a later time had been made.
+CREATE TABLE late (entry INTEGER PRIMARY KEY, time INTEGER NOT NULL);
 -- The time of the run's START, if another producer sent one.
 ALTER TABLE runs ADD COLUMN started INTEGER;
 -- What the webhook of `notify` is told of, and the events that it has yet to take.

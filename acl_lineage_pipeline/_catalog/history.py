@@ -11,12 +11,12 @@ from .._model.visibility import RunMasks
 from ..facts import Fact
 from .anonymous import without_sql
 from .changes import ChangeLog
+from .checkpoints import Checkpoints, PastRecords
 from .journal import Entry, Journal, Snapshot, apply_entry
 from .records import StoredRecords, is_searchable, subject_of
 from .results import Gap
 from .times import DAY_NS, iso
 
-_EXPIRED_AT_ONCE = 2000
 _MOST_GAPS = 10_000
 
 
@@ -28,6 +28,8 @@ class History:
         self._bounds = bounds
         self._journal = Journal(database)
         self._changes = ChangeLog(database)
+        self._checkpoints = Checkpoints(database)
+        self._last_id = self._journal.last_id()
         self._newest = self._journal.span()[1]
         self._out_of_order: dict[Key, tuple[int, int]] = {}
         """The times of each dataset's first late fact and of its last."""
@@ -121,11 +123,21 @@ class History:
         self._out_of_order[key] = min(first, since_ns), max(last, since_ns)
 
     def finish(self, retention_ns: int | None) -> None:
-        """Recompute the changes that late facts have affected, and expire the oldest history."""
+        """Recompute the changes that late facts have affected, then checkpoint and expire.
+
+        With no `retention_ns` the catalog is a passing one, which is not worth checkpoints.
+        """
+        self._checkpoints.note_late(self._last_id)
         for key, span in self._out_of_order.items():
             self._recompute_changes(key, *span)
         if retention_ns is not None and self._newest is not None:
-            self._expire(min(self._newest, time.time_ns()) - retention_ns)
+            newest, added = (
+                min(self._newest, time.time_ns()),
+                self._journal.last_id() - self._last_id,
+            )
+            self.grew |= self._checkpoints.advance(
+                self._bounds, added, newest, newest - retention_ns
+            )
 
     def _recompute_changes(self, key: Key, first_ns: int, last_ns: int) -> None:
         """Replay one dataset's entries in the order of time, and log its changes anew.
@@ -134,11 +146,16 @@ class History:
         last lets the next batch of an archive go on from there.
         """
         execute, subject = self._database.execute, subject_of(key)
-        records = StoredRecords(self._database, "base")  # never flushed
-        query = "SELECT time, body FROM bookmarks WHERE subject = ? AND time < ?"
-        after_ns, body = execute(query, (subject, first_ns)).fetchone() or (-1, None)
-        if body:
-            records.put(key, decode(body))
+        start = self._checkpoints.before(first_ns - 1)
+        records = PastRecords(self._database, start.time_ns)  # never flushed
+        query = "SELECT time, body FROM bookmarks WHERE subject = ? AND time >= ? AND time < ?"
+        if row := execute(query, (subject, start.time_ns, first_ns)).fetchone():
+            after_ns = row[0]
+            records.put(key, decode(row[1]))
+        else:
+            after_ns = start.time_ns
+            for entry in self._journal.late_entries(start.last_id, after_ns, key):
+                records.update(apply_entry(records, entry, self._bounds).records)
         self._changes.clear(key, after_ns)
         bookmark = after_ns, records.get(key)
         for entry in self._journal.entries_about(key, after_ns=after_ns):
@@ -151,24 +168,6 @@ class History:
         if bookmark[1] and bookmark[0] >= 0:
             values = (subject, bookmark[0], encode(bookmark[1]))
             execute("INSERT INTO bookmarks VALUES (?, ?, ?)", values)
-
-    def _expire(self, cutoff_ns: int) -> None:
-        """Apply the entries before the cutoff to the base state, and delete them."""
-        expired = list(self._journal.entries(max(cutoff_ns, 0) - 1, _EXPIRED_AT_ONCE))
-        if not expired:
-            return
-        base = StoredRecords(self._database, "base")
-        for number, entry in expired:
-            base.update(apply_entry(base, entry, self._bounds).records)
-            self._journal.remove(number)
-        base.flush()
-        horizon = {"at": expired[-1][1].time_ns}
-        self._database.execute("UPDATE marks SET horizon = max(coalesce(horizon, 0), :at)", horizon)
-        self._database.execute("DELETE FROM changes WHERE time <= :at", horizon)
-        self._database.execute("DELETE FROM bookmarks WHERE time <= :at", horizon)
-        self._database.execute("DELETE FROM gaps WHERE until <= :at", horizon)
-        self._database.execute("DELETE FROM reads WHERE last <= :at", horizon)
-        self.grew = True
 
     def note_gap(self, since_ns: int | None, until_ns: int, reason: str) -> None:
         """Store a period for which facts are missing.

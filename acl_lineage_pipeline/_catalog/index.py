@@ -2,13 +2,17 @@
 
 import re
 import sqlite3
-from collections.abc import Set
+import zlib
+from collections.abc import Mapping, Set
 from urllib.parse import unquote
+
+import msgspec
 
 from .._model import DatasetState
 from .._model.columns import Columns
 
 _NAME_IN_FIELDS = 200
+_PUT_NAME = "REPLACE INTO names VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _SEPARATORS = re.compile(r"[/:\s]+")
 
 
@@ -52,17 +56,34 @@ def index_dataset(
     update("addresses", "address", _addresses(old), _addresses(new))
     if new is None:
         database.execute("DELETE FROM names WHERE subject = ?", (subject,))
-        return
-    name = new.shown_id[1][-_NAME_IN_FIELDS:]
-    fields = "".join(f"\n{name}.{path}" for path in Columns(new.columns).by_path)
-    database.execute(
-        "REPLACE INTO names VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (subject, *_listing(new), sum(after.values()), f"{fields}\n".casefold()),
-    )
+    else:
+        database.execute(_PUT_NAME, (subject, *_name_row(new)))
+
+
+def listing_of(state: DatasetState) -> bytes:
+    """Encode a dataset's rows, so that a past state can be indexed without decoding it."""
+    rows = _name_row(state), _roles(state), _addresses(state)
+    return zlib.compress(msgspec.msgpack.encode(rows), 1)
+
+
+def index_listings(database: sqlite3.Connection, listings: Mapping[str, bytes]) -> None:
+    """Fill an empty catalog's tables from each subject's `listing_of`."""
+    rows = [(s, *msgspec.msgpack.decode(zlib.decompress(each))) for s, each in listings.items()]
+    database.executemany(_PUT_NAME, ((subject, *name) for subject, name, _, _ in rows))
+    roles = ((subject, *role) for subject, _, roles, _ in rows for role in roles.items())
+    database.executemany("INSERT INTO roles (subject, role, granted) VALUES (?, ?, ?)", roles)
+    addresses = ((subject, *each) for subject, _, _, addresses in rows for each in addresses)
+    database.executemany("INSERT INTO addresses VALUES (?, ?)", addresses)
+
+
+def _name_row(state: DatasetState) -> tuple[object, ...]:
+    name = state.shown_id[1][-_NAME_IN_FIELDS:]
+    fields = "".join(f"\n{name}.{path}" for path in Columns(state.columns).by_path)
+    return (*_described(state), sum(_roles(state).values()), f"{fields}\n".casefold())
 
 
 def _searched(state: DatasetState) -> tuple[object, ...]:
-    return _listing(state), state.columns, state.symlinks
+    return _described(state), state.columns, state.symlinks
 
 
 def _addresses(state: DatasetState | None) -> set[tuple[str]]:
@@ -77,7 +98,7 @@ def _writers(state: DatasetState | None) -> set[tuple[str, str]]:
     return {(job.namespace, job.name) for job in jobs if job and job.name}
 
 
-def _listing(state: DatasetState) -> tuple[object, ...]:
+def _described(state: DatasetState) -> tuple[object, ...]:
     namespace, name = state.shown_id
     return (
         *(namespace, name, name.casefold(), state.type, state.physical),

@@ -121,11 +121,30 @@ class Journal:
         query = "SELECT 1 FROM subjects WHERE subject = ? AND time > ?"
         return bool(self._execute(query, (subject_of(key), time_ns)).fetchone())
 
-    def entries(self, until_ns: int = LAST_NS, limit: int = -1) -> Iterator[tuple[int, Entry]]:
-        """Yield the entries up to a time, oldest first, each with its row's id."""
-        query = f"{_ENTRIES} WHERE time <= ? {_IN_ORDER} LIMIT ?"
-        for number, *row in self._execute(query, (until_ns, limit)):
+    def last_id(self) -> int:
+        """Return the id of the entry that arrived last. Ids rise in the order of arrival."""
+        return int(self._execute("SELECT coalesce(max(id), 0) FROM journal").fetchone()[0])
+
+    def times_after(self, time_ns: int, limit: int) -> list[int]:
+        """List the times of the first `limit` entries after a time."""
+        query = "SELECT time FROM journal WHERE time > ? ORDER BY time LIMIT ?"
+        return [time for (time,) in self._execute(query, (time_ns, limit))]
+
+    def entries(self, until_ns: int = LAST_NS, after_ns: int = -1) -> Iterator[tuple[int, Entry]]:
+        """Yield the entries of a period, oldest first, each with its row's id."""
+        query = f"{_ENTRIES} WHERE time > ? AND time <= ? {_IN_ORDER}"
+        for number, *row in self._execute(query, (after_ns, until_ns)):
             yield number, _unpacked(*row)
+
+    def late_entries(self, after_id: int, until_ns: int, about: Key | None = None) -> list[Entry]:
+        """List the entries up to a time that came after a checkpoint and the entry `after_id`."""
+        chosen = (
+            "SELECT entry FROM late WHERE entry > :id AND time <= :until AND (:about IS NULL OR"
+            " EXISTS (SELECT 1 FROM subjects WHERE subject = :about AND entry = late.entry))"
+        )
+        asked = {"id": after_id, "until": until_ns, "about": about and subject_of(about)}
+        rows = self._execute(f"{_ENTRIES} WHERE journal.id IN ({chosen}) {_IN_ORDER}", asked)
+        return [_unpacked(*row) for _, *row in rows]
 
     def entries_about(
         self, key: Key, until_ns: int = LAST_NS, after_ns: int = -1
@@ -156,7 +175,14 @@ class Journal:
         (body,) = self._execute("SELECT body FROM journal WHERE id = ?", (number,)).fetchone()
         self._execute("DELETE FROM journal WHERE id = ?", (number,))
         self._execute("DELETE FROM subjects WHERE entry = ?", (number,))
+        self._execute("DELETE FROM late WHERE entry = ?", (number,))
         self._release(body)
+
+    def remove_up_to(self, time_ns: int, last_id: int) -> None:
+        """Delete the entries up to a time that had arrived by the entry `last_id`."""
+        query = "SELECT id FROM journal WHERE time <= ? AND +id <= ?"
+        for (number,) in self._execute(query, (time_ns, last_id)).fetchall():
+            self.remove(number)
 
     def rewrite(self, number: int, entry: Entry) -> None:
         """Replace the contents of an entry, keeping its time and its place."""

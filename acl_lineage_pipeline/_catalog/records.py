@@ -30,16 +30,15 @@ def is_searchable(key: Key) -> bool:
 
 
 class StoredRecords:
-    """Gives the model the records of one table, and holds its changes back until `flush`."""
+    """Gives the model the records of the present, and holds its changes back until `flush`."""
 
-    def __init__(self, database: sqlite3.Connection, table: str = "records") -> None:
+    def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
-        self._table = table
         self._cache = RecordCache(self._read_row)
         self._changes: dict[Key, Record | None] = {}
 
     def _read_row(self, key: Key) -> bytes | None:
-        query = f"SELECT body FROM {self._table} WHERE subject = ?"
+        query = "SELECT body FROM records WHERE subject = ?"
         row = self._database.execute(query, (subject_of(key),)).fetchone()
         return row[0] if row else None
 
@@ -65,11 +64,15 @@ class StoredRecords:
     def scan(self, *kinds: str) -> Iterator[tuple[Key, Record]]:
         """Yield the stored records of these kinds, or of all kinds, without caching them."""
         ranges = [(kind + _SEPARATOR, kind + " ") for kind in kinds] or [("", "\U0010ffff")]
-        query = f"SELECT subject, body FROM {self._table} WHERE subject >= ? AND subject < ?"
         for bounds in ranges:
-            for subject, body in self._database.execute(query, bounds):
+            for subject, body in self._rows(*bounds):
                 if not is_page(key := key_in(subject)):
                     yield key, self._decoded(key, body)
+
+    def _rows(self, first: str, end: str) -> Iterator[tuple[str, bytes]]:
+        """Yield the subject and body of each row from the subject `first` up to before `end`."""
+        query = "SELECT subject, body FROM records WHERE subject >= ? AND subject < ?"
+        return self._database.execute(query, (first, end))
 
     def _decoded(self, key: Key, head: bytes) -> Record:
         try:
@@ -81,21 +84,24 @@ class StoredRecords:
 
     def flush(self) -> None:
         """Write the changes to the table and its indexes."""
-        execute, table = self._database.execute, self._table
-        upsert = "ON CONFLICT (subject) DO UPDATE SET body = excluded.body"
         for key, new in self._changes.items():
             old = self._stored(key)
             rows, size = rows_for(self._read_row, key, old, new)
             for row_key, body in rows.items():
-                if body is None:
-                    execute(f"DELETE FROM {table} WHERE subject = ?", (subject_of(row_key),))
-                else:
-                    execute(
-                        f"INSERT INTO {table} VALUES (?, ?) {upsert}", (subject_of(row_key), body)
-                    )
+                self._write_row(subject_of(row_key), body)
             self._cache.put(key, new, size)
-            if table == "records" and is_searchable(key):
+            if is_searchable(key):
                 before = old if isinstance(old, DatasetState) else None
                 after = new if isinstance(new, DatasetState) else None
-                index_dataset(self._database, subject_of(key), before, after)
+                self._index(subject_of(key), before, after)
         self._changes = {}
+
+    def _write_row(self, subject: str, body: bytes | None) -> None:
+        if body is None:
+            self._database.execute("DELETE FROM records WHERE subject = ?", (subject,))
+        else:
+            upsert = "ON CONFLICT (subject) DO UPDATE SET body = excluded.body"
+            self._database.execute(f"INSERT INTO records VALUES (?, ?) {upsert}", (subject, body))
+
+    def _index(self, subject: str, old: DatasetState | None, new: DatasetState | None) -> None:
+        index_dataset(self._database, subject, old, new)

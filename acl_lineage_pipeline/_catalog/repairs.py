@@ -13,6 +13,7 @@ from .._processing.erasure import Erasure
 from .._sync import Difference
 from ..facts import Dataset, DatasetId, Fact
 from .changes import Line, difference
+from .checkpoints import Checkpoints
 from .journal import Entry, Journal, Snapshot
 from .records import StoredRecords, subject_of
 from .store import CatalogBatch
@@ -72,7 +73,7 @@ def erase(batch: CatalogBatch, datasets: Iterable[Dataset]) -> None:
         for from_node in (True, dataset.type == "TABLE_FUNCTION")
     }
     erasure = Erasure(key[1:] for key in going)
-    for records in (batch.records, StoredRecords(batch.database, "base")):
+    for records in (batch.records, Checkpoints(batch.database).rewrite_base()):
         records.update(erasure.datasets(records, sorted(going)))
         records.flush()
         records.update(erasure.mentions(records, [key for key, _ in records.scan()]))

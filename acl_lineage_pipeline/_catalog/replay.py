@@ -1,13 +1,12 @@
-"""Rebuilds the catalog as it was at some time, by replaying its journal through the model."""
+"""Rebuilds the catalog as it was at some time, from a checkpoint and the journal after it."""
 
 import sqlite3
-from collections.abc import Iterable
 
 from .._model import Key
 from .._storage.sqlite import transaction
+from .checkpoints import Checkpoints, PastRecords
 from .database import in_memory
-from .journal import Entry, Journal
-from .records import StoredRecords
+from .index import index_listings
 from .store import CatalogStore
 
 
@@ -16,20 +15,19 @@ def replayed(database: sqlite3.Connection, time_ns: int, only: Key | None) -> sq
 
     With `only`, it has just that dataset's fields, grants and definition.
     """
-    past, journal, base = in_memory(), Journal(database), StoredRecords(database, "base")
-    (horizon,) = database.execute("SELECT horizon FROM marks").fetchone()
-    if horizon is not None and time_ns < horizon:
+    past, checkpoints = in_memory(), Checkpoints(database)
+    if time_ns < checkpoints.base().time_ns:
         return past
-    entries: Iterable[Entry]
+    checkpoint = checkpoints.before(time_ns)
+    records = PastRecords(database, checkpoint.time_ns)
     with transaction(past), CatalogStore(past, keeps_history=False).batch() as batch:
         if only:
-            batch.records.put(only, base.get(only))
-            entries = journal.entries_about(only, time_ns)
+            batch.records.put(only, records.get(only))
         else:
-            for key, record in base.scan():
-                batch.records.put(key, record)
-            entries = (entry for _, entry in journal.entries(time_ns))
-        for entry in entries:
+            rows = list(records.stored_rows())
+            past.executemany("INSERT INTO records VALUES (?, ?)", (row[:2] for row in rows))
+            index_listings(past, {subject: listing for subject, _, listing in rows if listing})
+        for entry in checkpoints.entries_after(checkpoint, time_ns, only):
             batch.enter(entry)
         runs = database.execute("SELECT * FROM runs WHERE time <= ?", (time_ns,))
         past.executemany("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", runs)

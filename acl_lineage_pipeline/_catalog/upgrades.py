@@ -2,12 +2,13 @@
 
 import sqlite3
 
-from .._model import DatasetState
+from .._model import DatasetState, decode
 from .._model.state import FUNCTION, TABLE
 from . import format1
-from .database import SINCE_FORMAT_3, VERSION
+from .checkpoints import Checkpoints
+from .database import SINCE_FORMAT_3, VERSION, Damaged
 from .index import index_dataset
-from .records import StoredRecords, subject_of
+from .records import StoredRecords, key_in, subject_of
 
 
 def upgrade(database: sqlite3.Connection) -> None:
@@ -24,4 +25,19 @@ def _upgrade_format_2(database: sqlite3.Connection) -> None:
     for key, state in StoredRecords(database).scan(TABLE, FUNCTION):
         if isinstance(state, DatasetState):
             index_dataset(database, subject_of(key), None, state)
+    _move_base(database)
     database.execute(f"PRAGMA user_version = {VERSION}")
+
+
+def _move_base(database: sqlite3.Connection) -> None:
+    """Turn the table that held the state at the horizon into the first versions of records."""
+    checkpoints = Checkpoints(database)
+    base = checkpoints.rewrite_base()
+    try:
+        for subject, body in database.execute("SELECT subject, body FROM base").fetchall():
+            base.put(key_in(subject), decode(body))
+    except (ValueError, TypeError) as error:
+        raise Damaged(str(error)) from None
+    base.flush()
+    database.execute("DROP TABLE base")
+    checkpoints.note_late(0)  # entries from before the horizon that were yet to expire

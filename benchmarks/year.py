@@ -1,0 +1,207 @@
+"""A small platform, day by day: what a fact and a question about the past cost as it ages.
+
+Each hour dbt rebuilds its models, a streaming job reports, one model is exported to that hour's
+path, and someone runs a statement that is never seen again. Each day one grant changes. All of it
+goes through a pipeline with a store and an embedded catalog, an hour to a commit.
+
+    python -m benchmarks.year [--days 300] [--models 10] [--retention-days 200]
+"""
+
+import argparse
+import datetime
+import gc
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from pathlib import Path
+
+from acl_lineage_pipeline import Pipeline
+from acl_lineage_pipeline.facts import Job, Tag
+from acl_lineage_pipeline.testing import dataset, definition, write
+from benchmarks.harness import COMMAND
+
+MAX_AGING, MAX_AS_OF, MAX_PAUSE_SECONDS = 1.5, 3, 1
+COLUMNS = ["ssn", *(f"column_{number}" for number in range(9))]
+QUESTIONS = ["access --role analyst", "lineage mart.main.model_1.column_1", "exposure"]
+RAW = dataset("shop.main.raw", *COLUMNS)
+
+
+class Platform:
+    def __init__(self, days, models):
+        today = datetime.datetime.now(datetime.UTC).replace(hour=0, minute=0, second=0)
+        self.start = today - datetime.timedelta(days=days + 1)
+        self.models = models
+
+    def time(self, hour, second=0):
+        return self.start + datetime.timedelta(hours=hour, seconds=second)
+
+    def facts(self, hour):
+        if hour % 24 == 0:
+            yield self._grant(hour)
+        yield self._stream(hour)
+        for number in range(self.models):
+            yield from self._dbt(hour, number)
+        model = dataset("mart.main.model_0", *COLUMNS[1:])
+        path = f"export/{self.time(hour):%Y-%m-%d/%H}"
+        export = dataset(path, *COLUMNS[1:], namespace="s3://lake", physical=True)
+        yield write(export, _copied(model), job=Job("acl://test", "export"), **self._at(hour, 3000))
+        scratch = dataset("mart.main.scratch", *COLUMNS[1:])
+        sql = (
+            f"INSERT INTO scratch SELECT {', '.join(f'f_{hour}({c})' for c in COLUMNS[1:])} FROM m"
+        )
+        job = Job("acl://test", f"sql:{hour:016x}")
+        yield write(scratch, _copied(model), job=job, sql=sql, **self._at(hour, 3100))
+
+    def _at(self, hour, second):
+        return {"time_ns": int(self.time(hour, second).timestamp()) * 10**9, "seq": hour + second}
+
+    def _grant(self, hour):
+        roles = ["analyst", f"team_{hour // 24 % 7}"]
+        sights = [("select", ""), ("masked", "ssn"), *(("visible", c) for c in COLUMNS[1:])]
+        tags = [Tag(f"acl.role.{role}", value, on) for role in roles for value, on in sights]
+        return definition(dataset(RAW.name, *COLUMNS, tags=tags), **self._at(hour, 0))
+
+    def _event(self, kind, time, run, job, facets, inputs, outputs):
+        return {
+            "eventType": kind,
+            "eventTime": time.isoformat(),
+            "producer": "https://example.com/jobs",
+            "run": {"runId": str(uuid.UUID(int=run))},
+            "job": {"namespace": "jobs", "name": job, "facets": facets},
+            "inputs": inputs,
+            "outputs": outputs,
+        }
+
+    def _stream(self, hour):
+        facets = {"jobType": {"processingType": "STREAMING", "integration": "FLINK"}}
+        topic = {"namespace": "kafka://broker", "name": "clicks"}
+        sink = {"namespace": "iceberg://lake", "name": "web.clicks"}
+        kind = "RUNNING" if hour else "START"
+        return self._event(kind, self.time(hour, 1), 1, "clicks", facets, [topic], [sink])
+
+    def _dbt(self, hour, number):
+        source = f"mart.main.model_{number - 1}" if number % 5 else RAW.name
+        facets = {
+            "jobType": {"processingType": "BATCH", "integration": "DBT", "jobType": "MODEL"},
+            "sql": {"query": f"select {', '.join(COLUMNS[1:])} from {source}", "dialect": "duckdb"},
+        }
+        built = {"dbt_model": {"config": {"materialized": "table"}}}
+        inputs = [{"namespace": RAW.namespace, "name": source}]
+        outputs = [
+            {"namespace": RAW.namespace, "name": f"mart.main.model_{number}", "facets": built}
+        ]
+        run = (hour + 1) << 32 | number
+        for second, kind in enumerate(("START", "COMPLETE"), 10 + 20 * number):
+            moment = self.time(hour, second)
+            yield self._event(kind, moment, run, f"model_{number}", facets, inputs, outputs)
+
+
+def _copied(source):
+    return {name: (source, name) for name in COLUMNS[1:]}
+
+
+class Pauses(threading.Thread):
+    """Finds the longest time for which the pipeline's loop did not answer."""
+
+    def __init__(self, pipeline):
+        super().__init__()
+        self.pipeline, self.longest, self.done = pipeline, 0.0, threading.Event()
+
+    def run(self):
+        while not self.done.wait(0.2):
+            began = time.monotonic()
+            self.pipeline.status()
+            self.longest = max(self.longest, time.monotonic() - began)
+
+
+def _megabytes(folder, name):
+    return sum(file.stat().st_size for file in folder.glob(f"{name}*")) / 1e6
+
+
+def _resident_megabytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def _command_seconds(*words):
+    """Return the least CPU time that a command takes in three runs."""
+
+    def run():
+        before = sum(os.times()[2:4])
+        done = subprocess.run([*COMMAND, *map(str, words)], capture_output=True, text=True)
+        if done.returncode == 2:
+            raise SystemExit(done.stderr)
+        return sum(os.times()[2:4]) - before
+
+    return min(run() for _ in range(3))
+
+
+def simulate(platform, days, retention_days, folder):
+    """Print the costs in ten steps. Return a fact's cost on each day, and the longest pause."""
+    config = {
+        "exporters": {
+            "catalog": {"path": f"{folder}/catalog.db", "retention_days": retention_days}
+        },
+        "extensions": {"file_storage": {"directory": str(folder), "fsync": False}},
+        "service": {"telemetry": {"logs": {"level": "error"}}},
+    }
+    costs, tenth = [], max(1, days // 10)
+    print("day  ms a fact  memory MB  store MB  catalog MB")
+    with Pipeline.from_dict(config) as pipeline:
+        (pauses := Pauses(pipeline)).start()
+        try:
+            for day in range(days):
+                hours = [list(platform.facts(24 * day + hour)) for hour in range(24)]
+                began = time.process_time()
+                for facts in hours:
+                    if pipeline.submit(facts) != len(facts) or not pipeline.flush(timeout=600):
+                        raise SystemExit(f"not every fact was delivered: {pipeline.status()}")
+                costs.append((time.process_time() - began) / sum(map(len, hours)))
+                if len(costs) % tenth == 0:
+                    sizes = _megabytes(folder, "pipeline.db"), _megabytes(folder, "catalog.db")
+                    row = len(costs), 1e3 * sum(costs[-tenth:]) / tenth, _resident_megabytes()
+                    print(
+                        "{:3} {:10.2f} {:10.0f} {:9.1f} {:11.1f}".format(*row, *sizes), flush=True
+                    )
+        finally:
+            pauses.done.set()
+            pauses.join()
+    return costs, pauses.longest
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    for flag, default in (("--days", 300), ("--models", 10), ("--retention-days", 200)):
+        parser.add_argument(flag, type=int, default=default)
+    asked = parser.parse_args()
+    gc.set_threshold(50_000, 20, 100)  # as the command sets it
+    platform, days, ratios = Platform(asked.days, asked.models), asked.days, []
+    with tempfile.TemporaryDirectory() as name:
+        costs, pause = simulate(platform, days, asked.retention_days, Path(name))
+        for question in QUESTIONS:
+            words = [*question.split(), "--json", "--catalog", f"{name}/catalog.db"]
+            today = _command_seconds(*words)
+            first = max(1, days - asked.retention_days + 2)
+            hours = (24 * first + 7, 12 * (first + days) + 5, 24 * days - 2)
+            past = [
+                _command_seconds(*words, "--as-of", platform.time(h).isoformat()) for h in hours
+            ]
+            ratios.append(max(past) / today)
+            print(f"{question}: {today:.2f} s; --as-of {', '.join(f'{s:.2f}' for s in past)} s")
+    window = max(1, days // 30)
+    young, old = costs[days // 10 - window : days // 10], costs[-window:]
+    results = {
+        f"a fact on day {days}, against day {days // 10}": (sum(old) / sum(young), MAX_AGING),
+        "--as-of, against today": (max(ratios), MAX_AS_OF),
+        "the loop's longest pause, in seconds": (pause, MAX_PAUSE_SECONDS),
+    }
+    for label, (value, limit) in results.items():
+        print(f"{label}: {value:.2f} (at most {limit})")
+    sys.exit(any(value > limit for value, limit in results.values()))
+
+
+if __name__ == "__main__":
+    main()
