@@ -47,6 +47,8 @@ def _stated(details: D) -> dict[str, Any]:
 
 
 def _part(name: str, old: Any, new: Any) -> Any:
+    if name == "started_ns":  # Spark may send several STARTs
+        return min(old or new, new)
     if not (old and new and name in _ITEM_KEYS):
         return new
     return tuple({_ITEM_KEYS[name](item): item for item in (*old, *new)}.values())[-_MAX_ITEMS:]

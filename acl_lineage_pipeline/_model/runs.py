@@ -189,11 +189,13 @@ def _untyped(fact: Fact) -> Origin:
 
 
 def is_open_start(records: Records, event: Fact) -> bool:
-    """Tell whether an event is the START of a run that has a job's name and has not ended since."""
+    """Tell whether an event is the first START of a run that is named and has not ended since."""
     if event.event_type != "RUN_START" or is_unnamed(event):
         return False
     _, run = _find(records, event)
-    return run is not None and not (run.fact.event_type in RUN_ENDS or run.is_provisional)
+    if run is None or run.fact.event_type in RUN_ENDS or run.is_provisional:
+        return False
+    return run.fact.run_details is not None and run.fact.run_details.started_ns == event.time_ns
 
 
 def _find(txn: Records, event: Fact) -> tuple[Key, OpenRun | None]:

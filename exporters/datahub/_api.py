@@ -136,6 +136,7 @@ class EntityApi:
                 raise StaleRead("others keep changing the same entities in DataHub")
 
     async def _write(self, changes: Mapping[AspectId, Aspect]) -> None:
+        """Make one write, and read back any aspect that its answer does not list."""
         body = upserts(changes)
         response = await self._http.request("POST", WRITE_PATH, json=body, accept=(412,))
         if response.status_code == 412:
@@ -228,6 +229,7 @@ def upserts(changes: Mapping[AspectId, Aspect]) -> dict[str, list[Json]]:
 
 
 def _parse_entities(response: httpx.Response) -> dict[str, Entity]:
+    """Parse an answer's entities by URN, with each aspect's value and version."""
     try:
         answer = _decode_answer(response.content)
     except msgspec.DecodeError:

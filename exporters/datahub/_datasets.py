@@ -104,6 +104,7 @@ class Datasets:
         show_dataset_details(self._draft, asset.urn, source)
 
     def _create_or_widen(self, source: Wanted, asset: Asset) -> None:
+        """Create a source of ours, or add its missing columns. A dropped one stays dropped."""
         is_new = not self._draft.get(asset.urn, "status")
         if not self._was_ended_by_us(asset) or self._status_mark(asset) in ("forgotten", MOVED):
             self._mark_live(source, asset)
@@ -117,6 +118,7 @@ class Datasets:
             self._set_tags(source, asset)
 
     def _status_mark(self, asset: Asset) -> str:
+        """Return the status that we last gave a dataset, or `""` if we noted none."""
         return self._draft.properties(asset.urn, _PROPERTIES).get("standing", "")
 
     def _was_ended_by_us(self, asset: Asset) -> bool:
@@ -240,6 +242,7 @@ class Datasets:
             draft.update(urn, "editableSchemaMetadata", {"editableSchemaFieldInfo": edited})
 
     def _define_tags(self, wanted: Wanted) -> None:
+        """Create or restore the tag entity for each of the dataset's role tags."""
         for tag in {RoleTag("", tag.role, tag.value) for tag in wanted.role_tags}:
             meaning = _TAG_MEANINGS.get(tag.value, f"has the `{tag.value}` capability")
             properties = {"name": tag_name(tag), "description": f"The role {tag.role} {meaning}."}

@@ -64,12 +64,14 @@ def _title(urn: str) -> str:
 
 
 def _tags(aspect: Json, place: str) -> Shown:
+    """List the role tags in a `globalTags` value, each followed by `place`."""
     urns = [each["tag"] for each in aspect.get("tags", ()) if each["tag"].startswith(ROLE_TAG_URN)]
     names = (unescape(urn.removeprefix(ROLE_TAG_URN)).rpartition(":") for urn in urns)
     return {("tag", f"{role} {value}{place}"): "" for role, _, value in names}
 
 
 def _edges(aspect: Json, through: str) -> Shown:
+    """List a lineage aspect's table edges and our column edges, each followed by `through`."""
     sources = [upstream["dataset"] for upstream in aspect.get("upstreams", ())]
     sources += [edge["destinationUrn"] for edge in aspect.get("inputDatasetEdges", ())]
     found = {("edge", f"from {_title(source)}{through}"): "" for source in sources}

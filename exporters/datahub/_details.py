@@ -40,7 +40,7 @@ def show_dataset_details(draft: Draft, urn: str, wanted: Wanted) -> None:
         return
     _describe(draft, urn, "datasetProperties", details.description)
     _set_owners(draft, urn, details.owners)
-    if details.version or (details.version == "" and _has(draft, urn, "dataset_version")):
+    if details.version or (details.version == "" and _has_property(draft, urn, "dataset_version")):
         draft.set_properties(urn, "datasetProperties", {"dataset_version": details.version})
     columns, paths = ColumnFinder(x["fieldPath"] for x in fields), field_paths(wanted.paths)
     stated = stated_descriptions(wanted).items()
@@ -107,7 +107,7 @@ def assertion_urn(dataset: str, test: Assertion) -> str:
     return f"urn:li:assertion:{digest([dataset, test.kind, test.column, test.name]).hex()}"
 
 
-def _has(draft: Draft, urn: str, key: str) -> bool:
+def _has_property(draft: Draft, urn: str, key: str) -> bool:
     return key in draft.properties(urn, "datasetProperties")
 
 

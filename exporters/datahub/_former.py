@@ -129,9 +129,11 @@ class FormerNames:
         return self._draft.properties(asset.former_urn, _PROPERTIES).get("standing", "")
 
     def _is_marked(self, asset: Asset) -> bool:
+        """Return whether the entity under the former URN has our marker."""
         return self._draft.properties(asset.former_urn, _PROPERTIES).get("written_by") == MARK
 
     def _is_ours(self, asset: Asset) -> bool:
+        """Return whether we made the former entity, and no connector has taken it over."""
         former = attrs.evolve(asset, urn=asset.former_urn, physical=True)
         return self._is_marked(asset) and self._datasets.is_ours(former)
 

@@ -210,6 +210,7 @@ class Lineages:
         return aspect | {"fineGrainedLineages": theirs + _entries(reversed(edges))}
 
     def _may_remove(self, wanted: Wanted, *, defined: bool = False) -> MayRemove:
+        """Return `wanted.may_remove_edge` as a function of a source's URN and two columns."""
         ids = {self._urn(source): source for source in gone_sources(wanted)}
         return lambda urn, *columns: wanted.may_remove_edge(ids.get(urn), *columns, defined=defined)
 
@@ -267,6 +268,7 @@ def _is_our_table_edge(edge: Json) -> bool:
 
 
 def _is_ours(entry: Json) -> bool:
+    """Return whether we wrote an entry of `fineGrainedLineages`, judging by its operation."""
     return bool(_OUR_OPERATION.match(entry.get("transformOperation", "")))
 
 
@@ -289,5 +291,6 @@ def _entries(edges: Iterable[ColumnEdge]) -> list[Json]:
 
 
 def _operation(edge: ShownEdge) -> str:
+    """Spell an edge's kind as a `transformOperation`, such as `DIRECT:IDENTITY`."""
     kind = "DIRECT" if edge.type == "DIRECT" else "INDIRECT"
     return f"{kind}:{edge.subtype}" + (" (masking)" if edge.masking else "")

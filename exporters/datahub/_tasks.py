@@ -114,6 +114,7 @@ class Tasks:
         self._draft.append(urn, "dataProcessInstanceRunEvent", event)
 
     def is_ours(self, urn: str) -> bool:
+        """Return whether we made a task: it is in a flow of `acl`, or has our marker."""
         return (
             urn.startswith(f"urn:li:dataJob:(urn:li:dataFlow:({PLATFORM},")
             or self._draft.properties(urn, "dataJobInfo").get("written_by") == MARK
@@ -168,6 +169,7 @@ class Tasks:
 
 
 def _run_properties(run: Fact) -> dict[str, str]:
+    """Build a run's custom properties: its accuracy, caller, parents, engine and reads."""
     approximate = run.approximate or not all(edge.source_field for edge in run.edges)
     properties = {
         "approximate": "true" if approximate else "",

@@ -170,6 +170,7 @@ class Names:
         self._task = functools.lru_cache(maxsize=1024)(self._named_task)
 
     def place(self, namespace: str) -> Place:
+        """Return a namespace's platform and instance, from `namespaces` or from its scheme."""
         if mapping := self._config.namespaces.get(namespace):
             return Place(mapping.platform, mapping.platform_instance, mapped=True)
         if namespace == "file":
@@ -219,6 +220,7 @@ class Names:
         return task
 
     def _named_task(self, job: Job, origin: Origin | None, title: str, identity: str) -> Task:
+        """Build a job's task, with `identity` as its id and the URNs of its namesakes."""
         cluster = _fit_in_urn(job.namespace, _MAX_FLOW_PART_BYTES)
         if origin is None:
             # The OpenLineage endpoint takes a job's name up to its first dot for the flow's.
@@ -252,6 +254,7 @@ class Names:
 
 
 def _orchestrator(origin: Origin) -> str:
+    """Return the orchestrator in a flow's URN, from the producer's integration or its URI."""
     name = origin.integration or origin.producer.rstrip("/").rpartition("/")[2]
     return re.sub(r"[^a-z0-9_-]", "", name.lower())[:32] or "openlineage"
 

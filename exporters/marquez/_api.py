@@ -147,6 +147,7 @@ class Api:
     async def _pages(
         self, path: str, size: int, parse: Callable[[Any], list[T]]
     ) -> AsyncIterator[T]:
+        """Yield the items of a listing, which is read `size` at a time."""
         for offset in range(0, _MAX_LISTED, size):
             page = await self._get(f"{path}?limit={size}&offset={offset}", parse) or []
             for item in page:

@@ -267,6 +267,7 @@ def _version_facets(stored: StoredDataset) -> Event:
 
 
 def _column_lineage_facet(column_edges: Iterable[NamedEdge]) -> Event:
+    """Build a `columnLineage` facet. Edges into no column go in its `dataset` list."""
     steps: dict[str, dict[tuple[DatasetId, str], list[Event]]] = defaultdict(dict)
     for edge in dict.fromkeys(column_edges):
         step: Event = {"type": edge.type, "masking": edge.masking}

@@ -5,23 +5,22 @@ from typing import Literal
 
 import attrs
 
-from acl_lineage_pipeline._formats.detail_facets import dataset_detail_facets, job_detail_facets
+from acl_lineage_pipeline._formats.detail_facets import dataset_detail_facets
 from acl_lineage_pipeline._model import ShownEdge, ShownLineage, Wanted
 from acl_lineage_pipeline._sync import Difference, Plan, Work
-from acl_lineage_pipeline._sync.details import start_of, stated_descriptions
+from acl_lineage_pipeline._sync.details import stated_descriptions
 from acl_lineage_pipeline._sync.flat_columns import FlatColumns, nearest_column
 from acl_lineage_pipeline.facts import DatasetDetails, DatasetId, Fact
-from acl_lineage_pipeline.openlineage import Event, facet, render
 
 from . import _datasets as datasets
 from . import _jobs as jobs
-from ._events import Events, NamedEdge, Post, event_header, passed_on
-from ._names import column_name, job_name
+from ._events import Events, NamedEdge, Post, passed_on
+from ._names import column_name
+from ._runs import Runs
 from ._stored import JobId, Reading, StoredDataset, StoredJob
 from ._tags import is_our_tag
 
 _MAX_OTHER_JOBS = 100
-_MAX_URL = 255
 
 
 @attrs.frozen
@@ -60,6 +59,7 @@ class Planner:
     def __init__(self, work: Work, reading: Reading, keys: jobs.DatasetKeys) -> None:
         self._work, self._reading, self._keys = work, reading, keys
         self._events = Events(reading)
+        self._runs = Runs(self._events, keys)
         self._with_lineage: dict[DatasetId, Wanted] = {}
         """The datasets whose lineage is planned as well as their columns, by the facts' names."""
         self._names: dict[DatasetId, datasets.Names] = {}
@@ -93,7 +93,7 @@ class Planner:
         for wanted in self._with_lineage.values():
             self._draw_definition(wanted)
         for start in work.starts:
-            self._plan_start(start)
+            self._runs.add_start(start)
         for run in work.runs:
             self._plan_run(run)
         for wanted in self._with_lineage.values():
@@ -104,7 +104,7 @@ class Planner:
         tag_changes = list(self._tag_changes.values())
         hidden = self._hidden_jobs, self._hidden_datasets
         writes = Writes(tag_changes, events.posts, *hidden, self._reading, after)
-        return Plan(writes, tuple(self._differences), self._not_carried)
+        return Plan(writes, tuple(self._differences), self._not_carried + self._runs.not_carried)
 
     def _plan_dataset(self, wanted: Wanted, *, is_source: bool, is_in_a_run: bool) -> None:
         """Plan a dataset's columns, facets and tags."""
@@ -135,7 +135,7 @@ class Planner:
         return {path: name for path, name in shown_as.items() if path in stated}
 
     def _add_event_facets(self, name: DatasetId, details: DatasetDetails) -> None:
-        """Plan to show a DatasetEvent's counts, test results and deletion markers as facets."""
+        """Plan to show a dataset's counts, test results and deletion markers without a run."""
         facets = passed_on(dataset_detail_facets(details, "dataset"))
         stored = self._events.datasets[self._keys(name)]
         self._set_dataset(name, attrs.evolve(stored, facets={**stored.facets, **facets}))
@@ -184,75 +184,15 @@ class Planner:
             edges = StoredJob(frozenset(inputs), frozenset([key]))
             events.add_own_run(job, "DEFINITION", wanted.time_ns, edges, column_edges, {})
 
-    def _plan_start(self, start: Fact) -> None:
-        """Add a START with no datasets, and a JobEvent that restores the edges that it erases."""
-        job, events = jobs.job_of(start), self._events
-        before, event = events.jobs.get(job), self._render(start)
-        self._add_start(event, job, start.time_ns)
-        if before and (before.inputs or before.outputs):
-            self._redraw(job, before, start.time_ns, event["job"]["facets"])
-
     def _plan_run(self, run: Fact) -> None:
-        """Add the event for a run, and a JobEvent that restores any table edges that it erases."""
-        job, events, event = jobs.job_of(run), self._events, self._render(run)
-        before = events.jobs.get(job)
-        edges = jobs.edges_to_send(run, self._keys.edges_of(run), before)
-        if run.origin is None and jobs.would_erase(run, edges, before):
-            suffix = jobs.sibling_suffix(edges)
-            job = job[0], job[1] + suffix
-            event["job"]["name"] += suffix
-        is_going = run.event_type in ("RUN_START", "RUN_RUNNING")
-        # Marquez would not draw a streaming job's edges again after a START that lacks them.
-        started_ns = 0 if is_going or (before and _is_streaming(run)) else start_of(run)
-        if started_ns and (before.starts if before else {}).get(run.run_id) != started_ns // 10**6:
-            self._add_start(event, job, started_ns)
-        if run.event_type == "RUN_COMPLETE":
-            time_ns = events.completion_time(run.time_ns, edges.outputs)
-            event["eventTime"] = event_header("RunEvent", time_ns)["eventTime"]
+        """Plan a run's events, with its column edges if it has written anything."""
         has_written = run.event_type not in ("RUN_FAIL", "RUN_ABORT", "JOB")
         written = {run.datasets[index].id for index in run.outputs if has_written}
-        columns = {self._keys(n): self._named_edges(n, self._run_edges(run, n)) for n in written}
-        events.add_run(event, job, edges, columns)
-        if is_going and not _is_streaming(run):
-            events.jobs[job] = before  # Marquez draws a batch job when it ends
-        if erased := jobs.erased_edges(run, edges, before):
-            if run.event_type in ("RUN_FAIL", "RUN_ABORT"):
-                self._redraw(job, erased, run.time_ns, event["job"]["facets"])
-            else:
-                self._redraw(jobs.stand_in_job(run.job, erased), erased, run.time_ns, {})
-
-    def _render(self, run: Fact) -> Event:
-        """Render a run without its column edges, under Marquez's names and within its limits."""
-        opaque = any(not edge.source_field for edge in run.edges)
-        event = render(run.replace(edges=(), approximate=run.approximate or opaque))
-        event["job"] |= {"namespace": jobs.job_of(run)[0], "name": job_name(run.job.name)}
-        for each in (*event["inputs"], *event["outputs"]):
-            each["namespace"], each["name"] = self._keys((each["namespace"], each["name"]))
-        self._fit_job_facets(event["job"]["facets"])
-        return event
-
-    def _fit_job_facets(self, facets: Event) -> None:
-        """Remove from a job's facets what Marquez would refuse."""
-        for name in ("sql", "jobType"):  # Marquez refuses these without their members
-            if facets.get(name, {}).get("_deleted"):
-                del facets[name]
-        if len(facets.get("sourceCodeLocation", {}).get("url", "")) > _MAX_URL:
-            del facets["sourceCodeLocation"]["url"]
-            self._not_carried += 1
-
-    def _add_start(self, event: Event, job: JobId, time_ns: int) -> None:
-        """Add the START of the run in `event`, without datasets.
-
-        An output would get a version, which Marquez might make current in place of the run's last.
-        """
-        start = event | event_header("RunEvent", time_ns)
-        start |= {"producer": event["producer"], "eventType": "START"}
-        self._events.add_run(start, job, StoredJob(frozenset(), frozenset()), {})
-
-    def _redraw(self, job: JobId, edges: StoredJob, time_ns: int, facets: Event) -> None:
-        """Add a JobEvent that gives a job these table edges, and makes no run."""
-        named = {"job": {"namespace": job[0], "name": job[1], "facets": facets}}
-        self._events.add_run(event_header("JobEvent", time_ns) | named, job, edges, {})
+        edges = {self._keys(n): self._named_edges(n, self._run_edges(run, n)) for n in written}
+        sent = self._runs.add_run(run, edges)
+        for source in run.sources:  # a failed run may lose an input, but not the tests that failed
+            if source.details and self._keys(source.id) not in sent.inputs:
+                self._add_event_facets(source.id, source.details)
 
     def _run_edges(self, run: Fact, target: DatasetId) -> list[ShownEdge]:
         """Return a run's column edges into `target`, without those that have ended since.
@@ -304,10 +244,7 @@ class Planner:
             if self._report_edges(wanted.id, shown & inputs, inputs, column_edges):
                 edges = StoredJob(frozenset(inputs), frozenset([key]))
                 job = jobs.stand_in_job(write.job, edges)
-                facets = job_detail_facets(write.job_details)
-                facets |= {"sql": facet("SQLJobFacet", query=write.sql)} if write.sql else {}
-                self._fit_job_facets(facets)
-                events.add_own_run(job, "LINEAGE", write.time_ns, edges, column_edges, facets)
+                self._runs.add_stand_in(job, write, edges, column_edges)
                 shown |= inputs
         writers = self._writers(key, events.datasets[key])
         by_runs = _inputs(drawn for job, drawn in writers.items() if not jobs.is_stand_in(job))
@@ -412,10 +349,6 @@ def _inputs(drawn: Iterable[StoredJob]) -> set[DatasetId]:
 def _nearest_path(dataset: Wanted, path: str) -> str:
     field = dataset.paths.nearest(path) if path else None
     return field.path if field else path
-
-
-def _is_streaming(run: Fact) -> bool:
-    return run.origin is not None and run.origin.processing_type.upper() == "STREAMING"
 
 
 def _fills_a_struct_above(edge: ShownEdge, filled: set[tuple[str, DatasetId]]) -> bool:

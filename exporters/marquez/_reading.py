@@ -35,6 +35,8 @@ JobCache: TypeAlias = "TTLCache[JobId, StoredJob | None]"
 
 
 def new_job_cache() -> JobCache:
+    """Return an empty cache of jobs, bounded by the number of their inputs."""
+
     def size(job: StoredJob | None) -> int:
         return min(1 + len(job.inputs if job else ()), _MAX_CACHED_INPUTS)
 

@@ -49,10 +49,12 @@ def columns_of(fields: Iterable[Field], *, like_connector: bool = False) -> list
 
 
 def _key(column: Json) -> str:
+    """Return the name by which OpenMetadata matches a column, which ignores case."""
     return str(column["name"]).lower()
 
 
 def _column(field: Field, like_connector: bool) -> Json:
+    """Convert a field and its members to a column, with the nearest of OpenMetadata's types."""
     parsed = parse_type(field.type)
     kind = (_CONNECTORS_TYPES if like_connector else _TYPES).get(parsed.name, "UNKNOWN")
     column: Json = {
@@ -120,6 +122,7 @@ def merge_columns(
 
 
 def _retyped(old: Json, column: Json) -> Json:
+    """Return `column` with the notes of `old`: all of its members that are not about its type."""
     return {
         key: value for key, value in old.items() if key not in (*_TYPE_KEYS, "children")
     } | column

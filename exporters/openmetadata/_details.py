@@ -12,7 +12,7 @@ from acl_lineage_pipeline._sync.details import Marked, source_link, stated_descr
 from acl_lineage_pipeline.facts import JobDetails, Owner
 
 from ._api import Json
-from ._columns import ColumnIndex, map_columns
+from ._columns import ColumnIndex, map_columns, walk
 from ._names import OURS, fqn
 
 CHANGE_SOURCE = "Derived"
@@ -29,9 +29,15 @@ def is_derived(table: Json, *field: str) -> bool:
 
 
 def table_changes(table: Json, wanted: Wanted, accounts: Accounts) -> Json:
-    """Return the members to patch so that a table shows the producers' descriptions and owners."""
+    """Return the members to patch so that a table shows the producers' descriptions and owners.
+
+    For a forgotten dataset they remove ours.
+    """
     stated, index = stated_descriptions(wanted), ColumnIndex(table["columns"])
     texts = {index.find(path) if path else (): text for path, text in stated.items()}
+    owners = wanted.details.owners if wanted.details else None
+    if wanted.status == "forgotten":
+        texts, owners = dict.fromkeys([(), *(at for at, _ in walk(table["columns"]))], ""), ()
 
     def described(names: tuple[str, ...], holder: Json) -> Json:
         old, field = holder.get("description") or "", ("columns", *names) if names else ()
@@ -40,7 +46,6 @@ def table_changes(table: Json, wanted: Wanted, accounts: Accounts) -> Json:
         return holder | {"description": texts[names]}
 
     new = described((), table) | {"columns": map_columns(table["columns"], described)}
-    owners = wanted.details.owners if wanted.details else None
     if owners is not None and (not own_owners(table) or is_derived(table, "owners")):
         new |= _with_owners(table, owner_references(owners, accounts))
     return {key: value for key, value in new.items() if value != table.get(key)}

@@ -105,6 +105,7 @@ def backed_up(edge: TableEdge, links: Iterable[Link]) -> TableEdge:
 
 
 def _links(pair: Pair, entries: Iterable[Json]) -> Iterator[Link]:
+    """Yield the links in an edge's `columnsLineage`, and tell ours by their `function`."""
     for entry in entries:
         to, text = (
             entry.get("toColumn", "").removeprefix(f"{pair[1]}."),

@@ -99,6 +99,7 @@ class OpenLineageRoute:
         )
 
     def _event(self, run: Fact) -> Event:
+        """Render a run, and name the service of each dataset whose namespace is mapped."""
         event = render(run)
         event["eventTime"] = event["eventTime"][:-4] + "Z"  # milliseconds are known to be taken
         for dataset in (*event["inputs"], *event["outputs"]):

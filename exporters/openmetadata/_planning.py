@@ -9,7 +9,7 @@ from acl_lineage_pipeline._model import Wanted
 from acl_lineage_pipeline._sync import Difference, Plan, Work
 from acl_lineage_pipeline._sync.differences import Shown, differences
 from acl_lineage_pipeline._sync.names import gone_sources, listed_dataset
-from acl_lineage_pipeline.facts import DatasetId, Job, JobDetails, Origin, Owner
+from acl_lineage_pipeline.facts import DatasetDetails, DatasetId, Job, JobDetails, Origin, Owner
 
 from ._api import Json
 from ._columns import ColumnIndex, columns_losing_links, model_path
@@ -145,8 +145,11 @@ class Planner:
     def _plan_table_details(self) -> None:
         """Plan to write the descriptions and owners of tables, once these have their columns."""
         for name, table in self._reading.tables.items():
-            if (details := table.wanted.details) is None or name not in self._columns:
+            if name not in self._columns or not (
+                table.wanted.details or table.wanted.status == "forgotten"
+            ):
                 continue
+            details = table.wanted.details or DatasetDetails()
             missing = (x for x, _ in details.column_descriptions if not self._columns[name].find(x))
             self._not_carried += len(list(missing)) + self._count_unknown(details.owners)
             if changes := table_changes(table.after, table.wanted, self._reading.accounts):
@@ -173,6 +176,7 @@ class Planner:
         return len(owners or ()) - len(owner_references(owners or (), self._reading.accounts))
 
     def _plan_quality(self) -> None:
+        """Plan a profile for each dataset's counts, and a result for each of its tests."""
         for each in self._work.measurements:
             if (columns := self._columns.get(each.dataset)) is None:
                 self._not_carried += 1

@@ -144,6 +144,7 @@ def _is_defined(table: Json) -> bool:
 
 
 def _mark(table: Json) -> str | None:
+    """Return a table's `sourceHash`, with the first release's marks read as today's."""
     return _DEFINED if _is_defined(table) else table.get("sourceHash")
 
 

@@ -124,7 +124,7 @@ class OpenMetadataTarget(Target[Reading, Writes]):
             # A connector deletes the schemas that it does not list, and we restore none of them.
             if not service.get("deleted") and any(each.get("deleted") for each in inner):
                 return Table(name, wanted, {"deleted": True}, in_connectors_service=True)
-        is_shared = is_connectors_cluster(namespace, places)
+        is_shared = namespace in places and not wanted.physical
         if stored and not (is_shared or wanted.physical or is_marked(stored)):
             service = await api.find(DATABASE_SERVICES, fqn(name.service)) or {}
             is_shared = "sourcePythonClass" in service.get("connection", {}).get("config", {})
@@ -156,6 +156,7 @@ class OpenMetadataTarget(Target[Reading, Writes]):
             reading.ends |= ends
 
     async def _read_pipeline(self, job: JobKey, reading: Reading) -> None:
+        """Look a job up under each name that it may have, and choose its pipeline."""
         names = pipeline_names(*job, self._config.pipeline_services)
         stored = {name: await self._api.find("pipelines", name) for name in names}
         reading.pipelines[job] = pipeline_of(*job, names, stored)

@@ -97,6 +97,7 @@ class Writer:
             await call_each(lambda pair: self._ensure_one(*pair), level.values())
 
     async def _ensure_one(self, entity: Prerequisite, parent: str) -> None:
+        """Create an entity if it is missing, or restore it if it is deleted and we may."""
         collection, name, body, may_restore = entity
         found = await self._api.find(collection, name, parent)
         found = found or await self._api.create(collection, name, body, parent)
@@ -141,6 +142,7 @@ class Writer:
         await call_each(self._create_one, [x for x in tables if not rows or x.name not in bulk])
 
     async def _create_many(self, tables: list[Table]) -> None:
+        """Create tables with one bulk call, and any that it refuses one by one."""
         for table in tables:
             self._api.invalidate("tables", table.name.fqn, fqn(*table.name[:3]))
         bodies = [_creation(table) for table in tables]
@@ -278,6 +280,7 @@ class Writer:
 
 
 def _by_target(edges: Mapping[Pair, TableEdge | None]) -> list[dict[Pair, TableEdge | None]]:
+    """Group edges by the table that they lead into."""
     groups: dict[str, dict[Pair, TableEdge | None]] = {}
     for pair, edge in edges.items():
         groups.setdefault(pair[1], {})[pair] = edge
@@ -285,6 +288,7 @@ def _by_target(edges: Mapping[Pair, TableEdge | None]) -> list[dict[Pair, TableE
 
 
 def _creation(table: Table) -> Json:
+    """Build the body of the request that creates a table."""
     return {"name": table.name.table, "databaseSchema": fqn(*table.name[:3])} | (
         table.members or {}
     )

@@ -187,6 +187,7 @@ class DataMap:
         query: Callable[[Sequence[str]], list[tuple[str, str]]],
         detail: Detail,
     ) -> Answer:
+        """Read entities batch by batch, and join the answers. Deleted ones are left out."""
         whole = Answer()
 
         async def read(some: Sequence[str]) -> None:
@@ -252,6 +253,7 @@ class DataMap:
         return guids
 
     async def delete(self, guids: Sequence[str]) -> None:
+        """Delete entities by guid, and raise `StaleRead` if a call deletes nothing."""
         for batch in _batches(list(dict.fromkeys(guids)), _GUIDS_PER_CALL):
             params = [("guid", guid) for guid in batch]
             response = await self._http.request(
@@ -328,6 +330,7 @@ def _batches_for_urls(names: Iterable[str]) -> Iterator[list[str]]:
 
 
 def _unconfirmed(response: httpx.Response, verb: str) -> Retryable:
+    """Build the error for a successful answer that does not show the change."""
     message = f"HTTP {response.status_code}, but the answer does not show the assets as {verb}"
     return Retryable(message, outage=False)
 

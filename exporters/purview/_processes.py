@@ -118,6 +118,7 @@ def with_edges(process: Entity, edges: set[ProcessEdge]) -> Entity:
 
 
 def _pairs(edges: Iterable[ProcessEdge]) -> _Pairs:
+    """Group edges by source, as sorted pairs of a source column and an output column."""
     pairs: dict[Ref, list[tuple[str, str]]] = {}
     for edge in sorted(set(edges), key=lambda edge: (edge.source.qualified_name, *edge[1:])):
         columns = pairs.setdefault(edge.source, [])
@@ -143,10 +144,12 @@ def _split(pairs: _Pairs, output: Ref) -> Iterator[_Pairs]:
 
 
 def _size(*texts: str) -> int:
+    """Return the bytes that these texts take as JSON strings."""
     return sum(len(msgspec.json.encode(text)) for text in texts)
 
 
 def _mapping(part: _Pairs, output: Ref) -> str:
+    """Encode column pairs as the JSON text of a `columnMapping` attribute."""
     mappings = [
         _Mapping(_Pair(source.qualified_name, output.qualified_name), [_Pair(*p) for p in pairs])
         for source, pairs in part.items()

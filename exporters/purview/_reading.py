@@ -93,6 +93,7 @@ class Reader:
         return {process.ref: process for process in (await self._processes(guids)).values()}
 
     def _linked(self, name: DatasetId, relationship: str) -> list[str]:
+        """Return the guids of our processes that a dataset's asset has this relationship to."""
         links = self._tables[name].links(relationship) if name in self._tables else []
         return [link.guid for link in links if link.type_name == PROCESS]
 
@@ -126,6 +127,7 @@ def _entity(stored: StoredEntity, table: Ref | None = None) -> Entity:
 
 
 def _columns(owner: StoredEntity, answer: Answer) -> dict[str, Entity]:
+    """Return a table's columns by name, in full if the answer has them."""
     columns = {}
     for link in owner.links("columns"):
         if stored := answer.referred_entities.get(link.guid):

@@ -124,6 +124,8 @@ def _is_enough(asset: Asset, wanted: Wanted, *, is_source: bool) -> bool:
 
 
 def _with_guids(asset: Asset, guids: Mapping[Ref, str]) -> Asset:
+    """Return the asset with the guids that its newly written entities were given."""
+
     def stored(entity: Entity) -> Entity:
         return attrs.evolve(entity, guid=guids[entity.ref]) if entity.ref in guids else entity
 

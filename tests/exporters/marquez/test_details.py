@@ -102,6 +102,12 @@ def test_a_stand_in_has_its_jobs_details(backend, producer):
     assert backend.http.get(job_path((producer.job[0], name))).json()["description"] == "Clean it"
 
 
+def test_a_failed_run_draws_no_edge_and_still_shows_its_tests(backend, producer):
+    deliver(backend, [producer.end(1, "FAIL")])
+    (test,) = backend.get(producer.raw)["facets"]["dataQualityAssertions"]["assertions"]
+    assert (test["success"], backend.writers(producer.clean)) == (False, {"clean": set()})
+
+
 def test_a_source_url_that_marquez_cannot_hold_is_counted(backend, producer):
     location = facet(type="git", url=URL + "x" * 255)
     with started(backend) as submit:

@@ -3,6 +3,7 @@
 import pytest
 
 from acl_lineage_pipeline.exporters.openmetadata import OpenMetadataExporter
+from acl_lineage_pipeline.exporters.openmetadata._config import Place
 from tests.backends.described import DELETED, URL, Producer
 from tests.backends.scenario import deliver, see, started
 from tests.exporters.steps import Steps
@@ -94,10 +95,22 @@ def test_an_owner_with_no_account_is_counted(backend, producer, ids):
     assert (status["sent"], status["not_carried"]) == (1, 1)
 
 
-def test_a_connectors_table_gets_only_the_descriptions_that_it_lacks(backend, producer):
+def test_a_connectors_table_gets_only_the_descriptions_that_it_lacks(backend, double, producer):
     backend.catalogue(producer.clean, ["ID"], "Theirs")
     deliver(backend, [producer.end(1)])
     assert see(backend, producer.clean).descriptions == {"": "Theirs", "ID": "Clean id"}
+    (place,) = backend.settings["namespaces"].values()
+    Steps(
+        OpenMetadataExporter, double, [], namespaces={producer.clean.namespace: Place(**place)}
+    ).forget(producer.clean)
+    assert see(backend, producer.clean).descriptions == {"": "Theirs", "ID": ""}
+
+
+def test_a_second_start_makes_no_second_row(backend, double, producer):
+    deliver(backend, [producer.start(1)], [producer.end(1, "START", seconds=1)], [producer.end(1)])
+    assert [(x["timestamp"], x["executionStatus"]) for x in statuses(double)] == [
+        (producer.millis(1), "Successful")
+    ]
 
 
 def test_our_own_descriptions_do_not_keep_a_forgotten_table(backend, double, producer, ids):

@@ -1,0 +1,108 @@
+"""Turning runs into events, under jobs and with datasets that keep Marquez's table graph true."""
+
+from collections.abc import Mapping
+
+from acl_lineage_pipeline._formats.detail_facets import job_detail_facets
+from acl_lineage_pipeline._model import ShownLineage
+from acl_lineage_pipeline._sync.details import start_of
+from acl_lineage_pipeline.facts import DatasetId, Fact
+from acl_lineage_pipeline.openlineage import Event, facet, render
+
+from . import _jobs as jobs
+from ._events import Events, NamedEdge, event_header
+from ._names import job_name
+from ._stored import JobId, StoredJob
+
+_MAX_URL = 255
+
+
+class Runs:
+    """Adds the events of one plan's runs to `events`."""
+
+    def __init__(self, events: Events, keys: jobs.DatasetKeys) -> None:
+        self._events, self._keys = events, keys
+        self.not_carried = 0
+
+    def add_start(self, start: Fact) -> None:
+        """Add a START with no datasets, and a JobEvent that restores the edges that it erases."""
+        job, events = jobs.job_of(start), self._events
+        before, event = events.jobs.get(job), self._render(start)
+        self._add_bare_start(event, job, start.time_ns)
+        if before and (before.inputs or before.outputs):
+            self._redraw(job, before, start.time_ns, event["job"]["facets"])
+
+    def add_run(self, run: Fact, column_edges: Mapping[DatasetId, list[NamedEdge]]) -> StoredJob:
+        """Add the event for a run, and a JobEvent that restores any table edges that it erases.
+
+        It returns the inputs and outputs that the run is sent with.
+        """
+        job, events, event = jobs.job_of(run), self._events, self._render(run)
+        before = events.jobs.get(job)
+        edges = jobs.edges_to_send(run, self._keys.edges_of(run), before)
+        if run.origin is None and jobs.would_erase(run, edges, before):
+            suffix = jobs.sibling_suffix(edges)
+            job = job[0], job[1] + suffix
+            event["job"]["name"] += suffix
+        is_going = run.event_type in ("RUN_START", "RUN_RUNNING")
+        # Marquez would not draw a streaming job's edges again after a START that lacks them.
+        started_ns = 0 if is_going or (before and _is_streaming(run)) else start_of(run)
+        if started_ns and (before.starts if before else {}).get(run.run_id) != started_ns // 10**6:
+            self._add_bare_start(event, job, started_ns)
+        if run.event_type == "RUN_COMPLETE":
+            time_ns = events.completion_time(run.time_ns, edges.outputs)
+            event["eventTime"] = event_header("RunEvent", time_ns)["eventTime"]
+        events.add_run(event, job, edges, column_edges)
+        if is_going and not _is_streaming(run):
+            events.jobs[job] = before  # Marquez draws a batch job when it ends
+        if erased := jobs.erased_edges(run, edges, before):
+            if run.event_type in ("RUN_FAIL", "RUN_ABORT"):
+                self._redraw(job, erased, run.time_ns, event["job"]["facets"])
+            else:
+                self._redraw(jobs.stand_in_job(run.job, erased), erased, run.time_ns, {})
+        return edges
+
+    def add_stand_in(
+        self, job: JobId, write: ShownLineage, edges: StoredJob, column_edges: list[NamedEdge]
+    ) -> None:
+        """Add a run of a stand-in job, which draws a write, with its SQL and job details."""
+        facets = job_detail_facets(write.job_details)
+        facets |= {"sql": facet("SQLJobFacet", query=write.sql)} if write.sql else {}
+        self._fit_job_facets(facets)
+        self._events.add_own_run(job, "LINEAGE", write.time_ns, edges, column_edges, facets)
+
+    def _render(self, run: Fact) -> Event:
+        """Render a run without its column edges, under Marquez's names and within its limits."""
+        opaque = any(not edge.source_field for edge in run.edges)
+        event = render(run.replace(edges=(), approximate=run.approximate or opaque))
+        event["job"] |= {"namespace": jobs.job_of(run)[0], "name": job_name(run.job.name)}
+        for each in (*event["inputs"], *event["outputs"]):
+            each["namespace"], each["name"] = self._keys((each["namespace"], each["name"]))
+        self._fit_job_facets(event["job"]["facets"])
+        return event
+
+    def _fit_job_facets(self, facets: Event) -> None:
+        """Remove from a job's facets what Marquez would refuse."""
+        for name in ("sql", "jobType"):  # Marquez refuses these without their members
+            if facets.get(name, {}).get("_deleted"):
+                del facets[name]
+        if len(facets.get("sourceCodeLocation", {}).get("url", "")) > _MAX_URL:
+            del facets["sourceCodeLocation"]["url"]
+            self.not_carried += 1
+
+    def _add_bare_start(self, event: Event, job: JobId, time_ns: int) -> None:
+        """Add the START of the run in `event`, without datasets.
+
+        An output would get a version, which Marquez might make current in place of the run's last.
+        """
+        start = event | event_header("RunEvent", time_ns)
+        start |= {"producer": event["producer"], "eventType": "START"}
+        self._events.add_run(start, job, StoredJob(frozenset(), frozenset()), {})
+
+    def _redraw(self, job: JobId, edges: StoredJob, time_ns: int, facets: Event) -> None:
+        """Add a JobEvent that gives a job these table edges, and makes no run."""
+        named = {"job": {"namespace": job[0], "name": job[1], "facets": facets}}
+        self._events.add_run(event_header("JobEvent", time_ns) | named, job, edges, {})
+
+
+def _is_streaming(run: Fact) -> bool:
+    return run.origin is not None and run.origin.processing_type.upper() == "STREAMING"
