@@ -1,6 +1,5 @@
 """Random statements on real DuckDB: wherever a source's marker arrives, we must have its edge."""
 
-import contextlib
 import os
 import random
 from collections import Counter
@@ -15,14 +14,20 @@ STATEMENTS = int(os.environ.get("SQL_STATEMENTS", "400"))
 SEED = int(os.environ.get("SQL_SEED", "0"))
 
 
-def executed(db):
+def executed():
     """Valid random queries, each with the markers in each column of the table that it makes."""
+    db = database()
     for seed in range(SEED, SEED + 100 * STATEMENTS):
         rng = random.Random(seed)
-        with contextlib.suppress(duckdb.Error):
+        try:
             query = Queries(db, rng).query()
             result = db.sql(f"SELECT * FROM ({query}) LIMIT 20")
             rows = db.sql("SELECT COLUMNS(*)::TEXT FROM result").fetchall()
+        except duckdb.FatalException:  # a few queries crash DuckDB's planner
+            db = database()
+        except duckdb.Error:
+            continue
+        else:
             cells = {
                 name: " ".join(row[at] or "" for row in rows).lower()
                 for at, name in enumerate(result.columns)
@@ -64,7 +69,7 @@ def test_a_marker_arrives_only_along_an_edge_or_in_an_approximate_column():
     db = database()
     fields = {table: fields_of(db, table) for table in TABLES}
     counts, misses = Counter(), []
-    for rng, query, markers in executed(db):
+    for rng, query, markers in executed():
         # Once with every table's columns, and once knowing some of them only in part.
         partly = rng.sample(list(TABLES), rng.randint(1, 3))
         partial = {t: tuple(rng.sample(fields[t], rng.randint(0, 3))) for t in partly}
