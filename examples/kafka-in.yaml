@@ -11,6 +11,7 @@ exporters:
   kafka:
     brokers: ["${env:KAFKA_BROKER:-localhost:9092}"]
     logs: {topic: lineage_facts, encoding: otlp_proto}
+    partition_key: ${env:CLUSTER:-prod}  # one for each cluster
     producer: {compression: zstd}
     # tls: {ca_file: /etc/kafka/ca.pem}
     # auth:

@@ -1,4 +1,4 @@
-# The second tier: start this as often as the topic has partitions, on any machines.
+# A reader of the topic. Start one for each cluster, and one more to stand by.
 #   acl-lineage run --config examples/kafka-out.yaml
 receivers:
   kafka:

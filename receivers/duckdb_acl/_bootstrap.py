@@ -1,4 +1,4 @@
-"""Deciding when one node sends every definition again, and acting on the outcome."""
+"""Decides when a node sends every definition again, and retires what did not come back."""
 
 import asyncio
 import logging
@@ -37,7 +37,7 @@ class Bootstrap:
     _tried_policy: int | None = None  # a resend that failed is not repeated for the same version
 
     def request(self) -> None:
-        """One resend that starts after now, however many requests come meanwhile."""
+        """Schedule a resend. All requests that come before it starts share it."""
         progress = self.poller.progress
         progress.resend_owed = True
         if not (progress.bootstrap or "").startswith("waiting"):
@@ -46,7 +46,7 @@ class Bootstrap:
         self._wanted.set()
 
     def heal(self) -> None:
-        """Request a resend, but not too soon after the last: we may have missed definitions."""
+        """Schedule a resend after a possible loss, at least 30 seconds after the last such one."""
         if self.poller.resent is not None or self._timer:
             return
         now = time.monotonic()
@@ -63,11 +63,12 @@ class Bootstrap:
         return await answer
 
     def check_policy(self) -> None:
-        """After each look: see whether the policy has moved with no fact to say how."""
+        """Wake `watch_policy` if the policy's version has moved with no fact to explain it."""
         if self._policy_is_unexplained():
             self._policy_moved.set()
 
     async def watch_policy(self) -> None:
+        """Ask for a resend each time that the policy changes without making a fact."""
         while await self._policy_moved.wait():
             await self.flush_cluster()  # the facts may still be on their way
             self._policy_moved.clear()
@@ -79,6 +80,10 @@ class Bootstrap:
                 self.heal()
 
     def _policy_is_unexplained(self) -> bool:
+        """Whether the policy's version has moved by more than the facts account for.
+
+        If they do account for it, the new version is recorded in the inventory.
+        """
         poller, inventory = self.poller, self.poller.progress.inventory
         old, new = inventory.policy, poller.policy
         if new is None or new in (old, self._tried_policy) or poller.progress.resend_owed:
@@ -89,6 +94,7 @@ class Bootstrap:
         return True
 
     async def run(self) -> None:
+        """Run each resend that is requested, until cancelled."""
         askers: list[asyncio.Future[str]] = []
         try:
             while True:
@@ -102,6 +108,7 @@ class Bootstrap:
             _answer(askers + self._askers, "error: the receiver was stopped")
 
     async def _try(self) -> str:
+        """Attempt one resend, schedule a retry if the node is not ready, and return the status."""
         progress, in_step = self.poller.progress, self.poller.progress.inventory.policy
         began = time.monotonic()
         try:
@@ -132,6 +139,7 @@ class Bootstrap:
         return outcome
 
     async def _resend(self) -> str:
+        """Have the node resend, drop the datasets that it no longer has, and return `sent N`."""
         poller, inventory = self.poller, self.poller.progress.inventory
         self._tried_policy = poller.policy
         await poller.catch_up()
@@ -173,7 +181,7 @@ def _answer(askers: list[asyncio.Future[str]], outcome: str) -> None:
 
 
 def summary(states: Sequence[tuple[str, str | None]]) -> str | None:
-    """One state for several named nodes: the worst, or the sum of what they sent."""
+    """Merge several nodes' bootstrap statuses into the worst, or the sum of what they sent."""
     known = [(name, state) for name, state in states if state]
     for kind in _WORST_FIRST:
         for name, state in known:

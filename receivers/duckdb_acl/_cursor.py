@@ -1,4 +1,4 @@
-"""How far a node's ring has been read, and what a new look at it means. No I/O."""
+"""Tracks how far a node's ring has been read, and detects losses and restarts. No I/O."""
 
 import json
 from collections.abc import Mapping
@@ -34,7 +34,7 @@ class Row(NamedTuple):
 
 
 class Scan(NamedTuple):
-    """The first `rows` by `seq` above a cursor's floor, of `total` such rows in the ring."""
+    """One page of the ring: the first `rows` by `seq` above a cursor's floor, of `total` such."""
 
     rows: list[Row]
     total: int
@@ -42,7 +42,7 @@ class Scan(NamedTuple):
 
 @attrs.frozen(kw_only=True)
 class Cursor:
-    """Our place in the facts of one node process."""
+    """The rows of one node process that have been read, and its counters at the last poll."""
 
     seen: Mapping[int, int] = attrs.field(factory=dict)  # seq -> ts of the newest rows read
     floor: int = 0  # rows up to this seq are behind us
@@ -54,30 +54,32 @@ class Cursor:
 
     @property
     def high(self) -> int:
+        """The highest `seq` that has been read."""
         return max(self.seen, default=self.floor)
 
     @property
     def looked(self) -> int | None:
-        """The node's time at our last look."""
+        """The node's time at the last poll, in microseconds."""
         return self.vitals.now if self.vitals else None
 
     @property
     def read_until(self) -> int | None:
-        """The node's time up to which every fact is behind us."""
+        """The node's time up to which every fact was read or counted as lost."""
         if self.vitals and self.accounted >= self.vitals.made:
             return self.vitals.now
         return max(self.seen.values(), default=None)
 
     @property
     def may_have_lost(self) -> bool:
-        """Whether a later look may count as lost a fact that the node has made already."""
+        """Whether a later poll may count as lost a fact that the node has already made."""
         return self.lapped or (self.vitals is not None and self.accounted < self.vitals.made)
 
     def unseen(self, scan: Scan) -> list[Row]:
+        """Return the rows of a scan that have not been read before."""
         return [row for row in scan.rows if self.seen.get(row.seq) != row.ts]
 
     def anchored_in(self, scan: Scan) -> bool:
-        """Whether a row that we read is still there, which rules out a restart and an overrun."""
+        """Whether the scan has a row that was read, which rules out a restart and an overrun."""
         return any(self.seen.get(row.seq) == row.ts for row in scan.rows)
 
     def is_current(self, vitals: Vitals) -> bool:
@@ -92,7 +94,7 @@ class Cursor:
         )
 
     def restarted(self, vitals: Vitals, scan: Scan) -> bool:
-        """Whether a scan with no anchor is of another process, and not just of a lapped ring."""
+        """Whether a scan with no known row shows a new node process, and not just an overrun."""
         if self.seen and (
             all(row.seq <= self.high for row in scan.rows[-1:])
             or any(row.seq in self.seen or row.node != self.node for row in scan.rows)
@@ -116,6 +118,7 @@ class Cursor:
 
     @classmethod
     def loads(cls, text: str | bytes) -> Self:
+        """Parse a stored cursor of format 1 or 2, or raise `ValueError`."""
         try:
             stored = json.loads(text)
             if stored["format"] not in (1, _FORMAT):
@@ -139,7 +142,7 @@ def _uptime(vitals: Vitals) -> int:
 
 @attrs.frozen(kw_only=True)
 class Step:
-    """What one look at the ring brought."""
+    """The result of one poll: the new cursor, the new rows, and what was lost."""
 
     cursor: Cursor
     rows: list[Row]  # never read before, by seq
@@ -152,7 +155,10 @@ class Step:
 
 
 def advance(cursor: Cursor, vitals: Vitals, scan: Scan) -> Step:
-    """Take in a scan that was made after `vitals` were read."""
+    """Work out a scan's new rows and losses, and the next cursor.
+
+    `vitals` must have been read before the scan was made.
+    """
     unseen = cursor.unseen(scan)
     rows = [row for row in unseen if row.payload is not None]
     waiting = scan.total - (len(scan.rows) - len(unseen))

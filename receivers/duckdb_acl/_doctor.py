@@ -46,6 +46,7 @@ async def _findings(node: Node, config: DuckdbAclConfig) -> AsyncIterator[Check]
 
 
 async def _policy_finding(platform: Platform) -> Check:
+    """Read the whole policy once, and say whether that worked or what to grant."""
     try:
         namespace, _ = await platform.namespace_and_time()
         count = 0
@@ -60,6 +61,7 @@ async def _policy_finding(platform: Platform) -> Check:
 
 
 async def _fact_findings(node: Node) -> AsyncIterator[Check]:
+    """Check the rights and settings that reading facts needs."""
     status = await node.status()
     yield Check("reachable", True, "the node answers")
     if (await node.vitals()).draining:
@@ -76,6 +78,7 @@ async def _fact_findings(node: Node) -> AsyncIterator[Check]:
 
 
 def _diagnosis(error: NodeError) -> Check:
+    """Turn an error into a failed check, with its remedy."""
     text = str(error)
     if isinstance(error, NoRightsError):
         return Check("rights", False, text, _GRANT)

@@ -1,4 +1,4 @@
-"""Counting, logging and dating the facts of one node that we did not get."""
+"""Reports the facts of one node that were lost, and the period in which they were made."""
 
 import time
 from datetime import UTC, datetime
@@ -27,12 +27,13 @@ class Losses:
     _warn_at: float = 0.0
 
     def before_start(self, count: int, oldest: int) -> None:
-        """The ring had evicted `count` facts before our first look, which is no overrun."""
+        """Note that the ring had evicted `count` facts before the first poll."""
         self.progress.before_start = count
         if count:
             self._gap(None, oldest, "the node's ring had turned over before it was first read")
 
     def restart(self, old: Cursor, new: Cursor) -> None:
+        """Report that the node restarted between two cursors, losing an unknown number of facts."""
         since, until = _iso(old.looked), _iso(new.looked)
         self.incidents += 1
         self.progress.last_gap = {"from": since, "to": until, "size": "unknown"}
@@ -45,6 +46,7 @@ class Losses:
         self._gap(old.read_until, new.looked or 0, "the node restarted")
 
     def step(self, old: Cursor, step: Step, ring_size: int | None) -> None:
+        """Count and report the facts that one poll found to be lost."""
         now = step.cursor.looked or 0
         if step.lapped:  # what that cost may be known only at a later look
             since = self._lap[0] if self._lap and old.lapped else old.read_until

@@ -55,11 +55,12 @@ class Node:
     session: Session
 
     async def vitals(self) -> Vitals:
+        """Read the node's clock and counters."""
         (row,) = await self.session.query(_VITALS)
         return Vitals(*row)
 
     async def scan(self, cursor: Cursor) -> Scan:
-        """Look at the ring from `cursor` on, with the payloads of rows that arrived late."""
+        """Read one page of the ring from `cursor` on, with the payloads of rows that came late."""
         high = cursor.high
         scan = await self._scan(cursor.floor, after=high)
         if late := [row.seq for row in cursor.unseen(scan) if row.seq <= high]:

@@ -1,4 +1,4 @@
-"""Reading one node's ring, each fact once."""
+"""Polls one node's ring of facts, and submits each fact once."""
 
 import asyncio
 import contextlib
@@ -34,14 +34,17 @@ _SETTLE = 0.02
 
 
 def next_pause(pause: float, *, new: int, elapsed: float, ring_size: int, longest: float) -> float:
-    """Short at once when the ring fills, and longer only step by step: bursts come in runs."""
+    """Return the pause before the next poll, from the `new` facts of `elapsed` seconds.
+
+    It shrinks at once when the ring fills, and grows only step by step, since bursts come in runs.
+    """
     fitting = elapsed * _TARGET_FILL * ring_size / new if new else longest
     return max(_SHORTEST_PAUSE, min(fitting, pause * 1.5, longest))
 
 
 @attrs.define(kw_only=True, eq=False)
 class Poller:
-    """Looks at a node as often as its pace demands, and submits the facts that are new."""
+    """Polls a node as often as its rate of facts demands, and submits those that are new."""
 
     name: str
     node: Node
@@ -71,7 +74,7 @@ class Poller:
 
     @property
     def policy(self) -> int | None:
-        """The version of the node's policy at the last look."""
+        """The version of the node's policy at the last poll."""
         vitals = self.progress.cursor.vitals
         return vitals.policy if vitals else None
 
@@ -84,7 +87,7 @@ class Poller:
             await waiter
 
     async def flush(self, aside: Node) -> None:
-        """Read all that the node has made so far. The wait for it is spent on `aside`."""
+        """Have the node flush its queued facts, over the session `aside`, and then read them."""
         try:
             await aside.flush()
         finally:
@@ -101,7 +104,7 @@ class Poller:
         return len(drops)
 
     async def settle(self) -> None:
-        """After `run` is cancelled: give the page that is being admitted a moment to get in."""
+        """Give the page that is being admitted a moment to get in, after `run` is cancelled."""
         if handover := self._handover:
             try:
                 await asyncio.wait([handover], timeout=_SETTLE)
@@ -145,6 +148,7 @@ class Poller:
                     await self._wake.wait()
 
     def _failed(self, error: Exception) -> NodeError:
+        """Record and log why a poll failed, and return that as a `NodeError`."""
         if isinstance(error, NodeError):
             failure = error
         elif isinstance(error, Busy):
@@ -158,7 +162,10 @@ class Poller:
         return failure
 
     async def _look(self, *, force: bool) -> int:
-        """The number of facts that the node has made since the last look."""
+        """Poll once, and return how many facts the node has made since the last poll.
+
+        The ring is scanned only if the counters have moved, a minute has passed, or `force` is set.
+        """
         vitals = await self.node.vitals()
         if vitals.draining and self.node.session.holds_node:
             try:
@@ -176,6 +183,7 @@ class Poller:
         return await self._read_to_the_end(vitals)
 
     async def _read_to_the_end(self, vitals: Vitals) -> int:
+        """Read the ring page by page, and return how many facts were new or lost."""
         if not self.connected or time.monotonic() > self._settings_due:
             await self.read_settings(self.node)
         step = await self._read_page(vitals)
@@ -189,11 +197,13 @@ class Poller:
         return new
 
     async def read_settings(self, node: Node) -> None:
+        """Fetch the ring's size and the namespace, and keep the old ones if that fails."""
         self._settings_due = time.monotonic() + _REREAD_SETTINGS
         with contextlib.suppress(NodeError):  # facts can be read without them
             self.ring_size, self.namespace = await node.settings()
 
     async def _read_page(self, vitals: Vitals) -> Step:
+        """Scan one page of the ring and submit its new facts, starting over after a restart."""
         old = cursor = self.progress.cursor
         scan = await self.node.scan(cursor)
         if cursor.vitals is None:
@@ -214,6 +224,7 @@ class Poller:
         return step
 
     async def _hand_over(self, step: Step, *, restarted: bool) -> None:
+        """Submit a page's facts, update the inventory, and report any loss or restart."""
         old, facts = self.progress.cursor, self._decode(step.rows)
         changes, resent = changes_in(facts), self.resent
         async with self._submitting:
@@ -231,7 +242,7 @@ class Poller:
             self.on_loss()
 
     async def _after_restart(self, vitals: Vitals, scan: Scan) -> Vitals | None:
-        """The new process's vitals, if the node has restarted."""
+        """Return the new process's vitals if the node has restarted, and else `None`."""
         if scan.rows:  # it may have done so between the two statements
             vitals = await self.node.vitals()
         return vitals if self.progress.cursor.restarted(vitals, scan) else None
@@ -252,6 +263,7 @@ class Poller:
 
 
 def _release(waiters: list[asyncio.Future[None]], failure: NodeError | None) -> None:
+    """Wake those who wait for a poll, with its failure if it had one."""
     for waiter in waiters:
         if waiter.done():
             continue

@@ -1,4 +1,4 @@
-"""What is known of one node. It outlives a receiver that a reload rebuilds."""
+"""Holds what is known of one node, which outlives a receiver that a reload rebuilds."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ _FACTS_PER_MARK = 100
 
 @attrs.define
 class _Mark:
-    """Batches in a row that share one cursor, so a trickle does not keep a cursor per fact."""
+    """Consecutive batches that share one cursor, so that a trickle keeps no cursor per fact."""
 
     cursor: Cursor
     facts: int = 0

@@ -159,6 +159,7 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
         return {name: partial(HostSession, connection)}
 
     def _tokens(self, auth: NodeAuthConfig) -> Keys:
+        """Return the source of bearer tokens that `auth` names."""
         if auth.oidc:
             if self._oidc is None:
                 self._oidc = ClientCredentials(auth.oidc, self.config.tls, self.config.timeout)
@@ -173,6 +174,7 @@ class DuckdbAclReceiver(Receiver[DuckdbAclConfig]):
         return Keys("auth.token_file" if auth.token_file else "auth.token_env", read, _TOKEN_TTL)
 
     async def _attach(self, name: str, open_session: Callable[[], Session]) -> None:
+        """Start one node's poller and bootstrap, from its stored progress if there is any."""
         config, context = self.config, self.context
         progress = context.memory.get(name)
         if progress is None:

@@ -1,4 +1,4 @@
-"""One resend: having a node make every definition again, and judging what arrived."""
+"""Runs one resend, in which a node makes every definition again, and checks what arrived."""
 
 import time
 from collections import Counter
@@ -16,7 +16,7 @@ from ._sessions import NodeError, NotReadyError
 
 @attrs.define
 class Resend:
-    """It goes one virtual catalog at a time, so that the ring need hold only the largest.
+    """One resend, made a virtual catalog at a time so that the ring need hold only the largest.
 
     A catalog's name is in lower case here, and `None` stands for all of them at once.
     """
@@ -35,9 +35,11 @@ class Resend:
 
     @property
     def is_whole(self) -> bool:
+        """Whether every definition arrived, with nothing lost meanwhile."""
         return all(self._whole_catalogs().values())
 
     async def run(self) -> None:
+        """Ask for each catalog's definitions and read them. Raises `NodeError`."""
         poller = self.poller
         poller.resent = self._arrived
         # The node gives its count even when it makes nothing, so the status comes first.
@@ -54,7 +56,7 @@ class Resend:
         await poller.catch_up()
 
     def gone(self, known: Collection[Key]) -> list[Key]:
-        """Those of `known` that the node no longer has, as far as this resend proves it."""
+        """Return those of `known` that this resend proves the node no longer has."""
         whole = self._whole_catalogs()
         unlisted_are_gone = all(whole.values())
         # Names under an earlier namespace were not dropped: only a person can tell what they are.
@@ -78,7 +80,7 @@ class Resend:
         raise NodeError(f"{shortfall}: see lost_ring, lost_node and invalid, then resend")
 
     def _whole_catalogs(self) -> dict[str | None, bool]:
-        """For each catalog, whether all of it came while nothing else was lost."""
+        """Tell for each catalog whether all of it came while nothing else was lost."""
         came = [key.catalog for key, lifecycle in self._arrived.items() if not lifecycle]
         counts: Counter[str | None] = Counter(came)
         counts[None] = len(came)
@@ -88,7 +90,7 @@ class Resend:
         }
 
     async def _read_all(self) -> bool:
-        """False if the node was still at work when the time ran out."""
+        """Flush and poll until the node has made all its facts. Return False on a timeout."""
         deadline = time.monotonic() + self.timeout
         while True:
             finished = await self.node.flush()

@@ -1,4 +1,4 @@
-"""Telling the policy changes that made facts from those that made none. No I/O."""
+"""Tells the policy changes that made facts from those that made none. No I/O."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,10 +9,10 @@ _VERSIONS_KEPT = 1000
 
 
 class PolicyLedger:
-    """Counts the writes to the policy that facts bear witness to, for all of a receiver's nodes.
+    """Counts the writes to the policy that made a fact, on all of a receiver's nodes.
 
-    Each write raises `acl.policy.version` on every node of a cluster, but makes its facts only
-    on the node that ran it. Where the count errs it is too low, which costs a needless resend.
+    Each write raises `acl.policy.version` on every node of a cluster, but makes its facts only on
+    the node that ran it. Where the count errs it is too low, which costs a needless resend.
     """
 
     def __init__(self, limit: int) -> None:
@@ -23,7 +23,10 @@ class PolicyLedger:
     def record(
         self, inventory: Inventory, changes: Sequence[Change], version: int | None, *, resent: bool
     ) -> None:
-        """Take in what one look at a node brought. During a resend, grants cannot be told."""
+        """Update the inventories with one poll's changes, and count the writes behind them.
+
+        During a resend a grant's fact looks like any other, so none is counted.
+        """
         granted: set[Key] = set()
         for entry, lifecycle in changes:
             if lifecycle == "DROP":

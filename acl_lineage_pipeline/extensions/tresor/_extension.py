@@ -1,4 +1,4 @@
-"""The reading half of tresor's protocol, `duckdb-secrets/1`."""
+"""Reads secrets from a tresor service, over its protocol `duckdb-secrets/1`."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -87,6 +87,7 @@ class TresorExtension(SecretService[TresorConfig]):
         return [reachable, Check("sign-in", True, f"as {self.config.oidc.client_id}")]
 
     async def _get(self, resource: str) -> dict[str, Any]:
+        """Fetch a resource of the API, with a fresh token if the first is refused."""
         api, tokens = await self._discover()
         url = f"{api}/v1/{resource}"
         try:
@@ -105,6 +106,7 @@ class TresorExtension(SecretService[TresorConfig]):
         return answer
 
     async def _discover(self) -> tuple[str, ClientCredentials]:
+        """Return the API's URL and the source of tokens, from the service's discovery document."""
         async with self._discovering:
             if self._api is None or self._tokens is None:
                 found = await self._client.discover(self.config.endpoint, "duckdb-secrets")
@@ -131,7 +133,7 @@ def _bearer(token: str) -> dict[str, str]:
 
 
 def _completed(config: OidcConfig, listed: object) -> OidcConfig:
-    """`config`, completed from the service's entry for its issuer."""
+    """Fill in the issuer, scopes and audience from the service's entry for that issuer."""
     try:
         issuers = msgspec.convert(listed, list[_Issuer])
     except msgspec.ValidationError:
@@ -157,6 +159,7 @@ def _completed(config: OidcConfig, listed: object) -> OidcConfig:
 
 
 def _api_key(secret: Mapping[str, Any]) -> str:
+    """Return the `api_key` of a secret of type `openlineage`, or raise `KeyUnavailable`."""
     if str(secret.get("type")).lower() != "openlineage":
         raise KeyUnavailable("its type is not `openlineage`")
     params = secret.get("params")

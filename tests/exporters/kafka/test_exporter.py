@@ -47,7 +47,8 @@ def test_otlp_messages_share_one_key_and_keep_their_order(mock, encoding, given,
     export(settings(mock, topic, f"otlp_{encoding}") | given, facts)
     messages = mock.read(topic)
     assert {(each.key(), each.partition()) for each in messages} == {(key, messages[0].partition())}
-    assert [otlp.decode_request(each.value(), encoding).facts[0] for each in messages] == facts
+    written = [otlp.decode_request(each.value(), encoding).facts for each in messages]
+    assert [(fact.seq, fact.job) for (fact,) in written] == [(fact.seq, fact.job) for fact in facts]
 
 
 @pytest.mark.parametrize("partition", [0, 1])

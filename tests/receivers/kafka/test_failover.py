@@ -7,7 +7,7 @@ import json
 import random
 
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import KafkaException, Producer
 
 from acl_lineage_pipeline import Pipeline
 from acl_lineage_pipeline.records import decode
@@ -36,9 +36,9 @@ def backend(request):
 class Group:
     """A first tier, and two readers of one partition: one at work and one standing by."""
 
-    def __init__(self, broker, backend, stack, **rest):
+    def __init__(self, broker, backend, stack):
         self.broker, self.backend, self.topic = broker, backend, broker.new_topic(1)
-        self._stack, self._rest, self._names = stack, rest, itertools.count()
+        self._stack, self._names = stack, itertools.count()
         self.first = stack.enter_context(writer(broker, self.topic))
         self.active = self._start()
         self._await_partition()
@@ -72,6 +72,24 @@ class Group:
         """Stop the reader at work for good. The other has seen none of the facts."""
         self.active.close()
         self.active = self.standby
+        self._await_partition()
+        self.standby = self._start()
+
+    def crash(self, uncommitted):
+        """Leave the group as a kill would: its last messages are delivered, but not committed."""
+        offset = self.broker.committed(self.topic, self.topic) - uncommitted
+        self.standby.close()
+        self.active.close()
+        wait_until(lambda: not self.broker.shares(self.topic), "an empty group")
+        with self.broker.consumer(self.topic, self.topic) as (consumer, [place]):
+            place.offset = offset
+
+            def is_committed():
+                with contextlib.suppress(KafkaException):  # a member is still on its way out
+                    return consumer.commit(offsets=[place], asynchronous=False)
+
+            wait_until(is_committed, "the commit")
+        self.active = self._start()
         self._await_partition()
         self.standby = self._start()
 
@@ -121,12 +139,14 @@ def test_every_case_is_right_with_a_failover_at_any_point(backend, group):
 def test_a_random_history_is_right_across_failovers(backend, group, seed):
     history, chance = CheckedHistory(backend.world, lists=seed % 2), random.Random(seed)
     rows = [row for step in random_steps(seed, 30) for row in history.take(step)]
-    first, second = sorted(chance.sample(range(1, len(rows)), 2))
+    first, second, third = sorted(chance.sample(range(1, len(rows)), 3))
     group.send(rows[:first])
     group.fail_over()
     group.send(rows[first:second])
     group.swap()
-    group.send(rows[second:])
+    group.send(rows[second:third])
+    group.crash(chance.randint(1, third))
+    group.send(rows[third:])
     assert history.faults(backend.read, backend.limits) == []
 
 

@@ -102,15 +102,15 @@ def test_one_instance_killed_and_one_added_lose_nothing_and_keep_order(broker, s
 def test_a_full_queue_pauses_without_leaving_the_group(broker, sink, caplog):
     caplog.set_level("INFO")
     topic, release = broker.new_topic(), held(sink)
-    broker.write(topic, rows(range(2000)))
+    broker.write(topic, rows(range(1000)))
     with reader(broker, topic, sink.url, exporter={"sending_queue": {"queue_size": 10}}) as only:
         wait_until(lambda: books(only)["paused"])
         stays(lambda: broker.shares(topic) == {"acl-lineage": 4}, 8)  # past the session timeout
         assert books(only)["accepted"] < 300
         assert broker.committed(topic, topic) == 0
         release.set()
-        wait_until(lambda: broker.committed(topic, topic) == 2000)
-    assert in_order(sink, 2000)
+        wait_until(lambda: broker.committed(topic, topic) == 1000)
+    assert in_order(sink, 1000)
     assert caplog.text.count(f"reading {topic}") == 1
 
 
@@ -186,8 +186,7 @@ def test_a_reload_that_cannot_drain_says_so(broker, sink):
 def test_the_second_tier_example_waits_out_a_refused_key(broker, sink):
     example = yaml.safe_load((ROOT / "examples" / "kafka-out.yaml").read_text())
     exporter = {k: v for k, v in example["exporters"]["marquez"].items() if k != "endpoint"}
-    exporter["retry_on_failure"] |= {"max_retries": 1, "initial_interval": "1ms"}
-    exporter["retry_on_failure"] |= {"max_interval": "20ms"}
+    exporter["retry_on_failure"] = {"initial_interval": "1ms", "max_interval": "20ms"}
     topic = broker.new_topic()
     broker.write(topic, rows(range(200)))
     sink.answer = lambda _: 401

@@ -48,7 +48,7 @@ def test_a_compacted_topic_is_named(broker, sink):
 
 def test_a_writer_sees_new_partitions_within_seconds(broker):
     topic = broker.new_topic(1)
-    with writer(broker, topic) as pipeline:
+    with writer(broker, topic, {"logs": {"topic": topic, "encoding": "openlineage"}}) as pipeline:
 
         def is_spread():
             pipeline.submit([fact(number) for number in range(8)])
@@ -63,8 +63,8 @@ def test_a_writer_sees_new_partitions_within_seconds(broker):
 def first_tier_example(broker, topic, tmp_path):
     """examples/kafka-in.yaml, with no time to spare: it would give up within a second."""
     config = yaml.safe_load((ROOT / "examples" / "kafka-in.yaml").read_text())
-    config["receivers"]["otlp"]["protocols"]["http"]["endpoint"] = f"127.0.0.1:{free_port()}"
-    config["extensions"]["file_storage"]["directory"] = str(tmp_path)
+    config["receivers"]["otlp"] = {"protocols": {"http": {"endpoint": f"127.0.0.1:{free_port()}"}}}
+    config["extensions"] = {"file_storage": {"directory": str(tmp_path)}}
     config["exporters"]["kafka"] |= {
         "brokers": [broker.address],
         "logs": {"topic": topic},
