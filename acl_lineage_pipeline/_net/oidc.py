@@ -15,8 +15,10 @@ from yarl import URL
 
 from .._text import first_line
 from ..errors import KeyUnavailable, Retryable
-from ..http import Keys, TlsConfig, Transport, base_url, read_secret_file, variable_name
 from ..settings import setting
+from .http.config import TlsConfig, base_url, variable_name
+from .http.keys import Keys, read_secret_file
+from .http.transport import Transport
 
 __all__ = ["ClientCredentials", "JsonClient", "OidcConfig"]
 

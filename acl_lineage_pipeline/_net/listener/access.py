@@ -9,7 +9,7 @@ import socket
 import time
 
 from ...errors import ConfigError, KeyUnavailable
-from ...http import read_secret_file
+from ..http.keys import read_secret_file
 from .config import ListenerAuthConfig, ListenerConfig
 
 _TOKEN_TTL = 1.0
