@@ -1,38 +1,28 @@
-"""Adds the column lineage that we derive from a run's SQL to the run's fact."""
+"""Derives the column lineage of a run from its SQL, and remembers what it has traced."""
 
 import hashlib
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import attrs
 from cachetools import LRUCache
 
 from .._model.datasets import split_name
-from .._model.names import fold_case, quoted
-from ..facts import TABLE_EDGE, Dataset, DatasetId, Derivation, Edge, Fact, Field
+from ..facts import Dataset, DatasetId, Derivation, Fact
 from . import lineage as tracing
 from .dialects import dialect_of
-from .lineage import Column, Kind, Lineage, Name, Relation, Script, Table, Value, Write
-from .lineage.relations import UNRESOLVED, merged
+from .lineage import Lineage, Name, Script, Table, Write
+from .rewriter import ENGINES, KnownColumns, Rewriter, distinct, is_engine, is_guess
 from .tables import datasets_named, outputs_named
 
-_ENGINES = frozenset(("SPARK", "TRINO", "HIVE", "FLINK"))
-"""Their column lineage comes from the query plan."""
+__all__ = ["KnownColumns", "Statement"]
+
 _MAX_REMEMBERED = 200_000
 """Names and paths in the memo, which take about 250 bytes each."""
 
 _memo: LRUCache[object, tuple[Any, int]] = LRUCache(_MAX_REMEMBERED, lambda entry: entry[1])
 _memo_lock = threading.Lock()
-
-
-class KnownColumns(NamedTuple):
-    """What a pipeline's state knows of a dataset's columns."""
-
-    fields: tuple[Field, ...] = ()
-    is_complete: bool = False
-    outlasting: tuple[Field, ...] = ()
-    """Those that we know from a definition or a reader, and not from the job that writes it."""
 
 
 class Statement:
@@ -83,17 +73,16 @@ class Statement:
         writes = {}
         for name, write in lineage.writes.items() if lineage else ():
             # An engine may go on computing from a query's result before it writes.
-            is_the_write = (
-                not (name or self._outputs or _is_engine(fact)) and len(fact.outputs) == 1
-            )
+            is_the_write = not (name or self._outputs or is_engine(fact)) and len(fact.outputs) == 1
             index = fact.outputs[0] if is_the_write else self._outputs.get(name)
             if index is not None:
                 writes[index] = write if index not in writes else Write(write.relation.doubted())
         if lineage is None or not writes:
             return _not_understood(fact)
-        return _Rewriter(fact, lineage, datasets, list(tables.values()), known).rewritten(writes)
+        return Rewriter(fact, lineage, datasets, list(tables.values()), known).rewritten(writes)
 
     def _trace(self, tables: dict[Name, Table]) -> Lineage | None:
+        """Trace the statement, unless that was done before on the same columns."""
         key = self._key, tuple(tables.items())
         result = _recalled(key)
         if result is None and self._outline:
@@ -116,275 +105,26 @@ def _remember(key: object, value: object, size: int) -> None:
         _memo[key] = value, min(size + 4, _MAX_REMEMBERED)
 
 
-def _is_engine(fact: Fact) -> bool:
-    return fact.origin is not None and fact.origin.integration.upper() in _ENGINES
-
-
-def _is_guess(fact: Fact) -> bool:
-    return fact.origin is not None and fact.origin.guesses_from_text
-
-
 def _table(number: int, dataset: Dataset, known: KnownColumns, fact: Fact) -> Table:
     """Return a dataset with all the columns that the state or the event gives it."""
     integration = fact.origin.integration.upper() if fact.origin else ""
     lists_all = bool(dataset.schema) and not dataset.partial_schema
-    if lists_all and integration in (*_ENGINES, "AIRFLOW"):  # it asked the database just now
+    if lists_all and integration in (*ENGINES, "AIRFLOW"):  # it asked the database just now
         fields, is_complete = dataset.schema, True
     elif known.is_complete:
         fields, is_complete = known.fields, True
     elif lists_all and integration == "DBT":  # from the `catalog.json` beside a manifest
         fields, is_complete = dataset.schema, True
     else:
-        fields, is_complete = _distinct((*known.fields, *dataset.schema)), False
+        fields, is_complete = distinct((*known.fields, *dataset.schema)), False
     return Table(number, split_name(dataset.name), fields, is_complete)
 
 
-def _distinct(fields: Sequence[Field]) -> tuple[Field, ...]:
-    once: dict[str, Field] = {}
-    for field in fields:
-        once.setdefault(fold_case(field.name), field)
-    return tuple(once.values())
-
-
 def _not_understood(fact: Fact) -> Fact:
-    """Say of a producer's guess that we could not check it."""
-    if not _is_guess(fact):
+    """Mark a run as approximate if its producer guesses, since we could not check the guess."""
+    if not is_guess(fact):
         return fact
     datasets = list(fact.datasets)
     for index in fact.outputs:
         datasets[index] = attrs.evolve(datasets[index], derivation=Derivation())
     return fact.replace(datasets=tuple(datasets), approximate=True)
-
-
-class _Rewriter:
-    """Joins the traced lineage of a script with what the producer said."""
-
-    def __init__(
-        self,
-        fact: Fact,
-        lineage: Lineage,
-        named: Sequence[Dataset],
-        tables: Sequence[Table],
-        known: Mapping[DatasetId, KnownColumns],
-    ) -> None:
-        self._fact, self._lineage, self._known = fact, lineage, known
-        self._named = named
-        self._datasets = list(fact.datasets)
-        self._inputs = dict.fromkeys(fact.inputs)
-        self._sources = {d.id: n for n, d in enumerate(fact.datasets) if n not in fact.outputs}
-        self._known_names = {
-            dataset.id: {fold_case(field.name) for field in table.fields}
-            for dataset, table in zip(named, tables, strict=True)
-        }
-        self._is_exact = True
-
-    def rewritten(self, writes: Mapping[int, Write]) -> Fact:
-        fact = self._fact
-        if fact.origin is None and not fact.approximate:
-            edges = [e for index, write in writes.items() for e in self._annotated(index, write)]
-            return fact.replace(edges=tuple(edges))
-        for index in fact.inputs:  # dbt-ol lists an ephemeral model, which is a CTE and no table
-            if f"__dbt__cte__{split_name(fact.datasets[index].name)[-1]} as" in fact.sql:
-                self._inputs.pop(index, None)
-        for number in self._lineage.read:
-            self._source(number)
-        if fact.origin is None:  # its roles may have seen masks, so only the tables are certain
-            for index in writes:
-                derivation = Derivation(reads_known=self._lineage.reads_known)
-                self._datasets[index] = attrs.evolve(self._datasets[index], derivation=derivation)
-            return fact.replace(datasets=tuple(self._datasets), inputs=tuple(self._inputs))
-        edges = [edge for edge in fact.edges if edge.target not in writes]
-        for index, write in writes.items():
-            edges += self._derive(index, write)
-        is_exact = self._is_exact and writes.keys() >= set(fact.outputs)
-        approximate = not is_exact if _is_guess(fact) else fact.approximate
-        return self._without_unused(edges).replace(approximate=approximate)
-
-    def _source(self, number: int) -> int:
-        """Return the index of a table among the datasets, and make it an input."""
-        dataset = self._named[number]
-        if dataset.id not in self._sources:
-            self._sources[dataset.id] = len(self._datasets)
-            self._datasets.append(
-                Dataset(
-                    namespace=dataset.namespace,
-                    name=dataset.name,
-                    type=dataset.type,
-                    physical=dataset.physical,
-                    symlinks=dataset.symlinks,
-                )
-            )
-        self._inputs[self._sources[dataset.id]] = None
-        return self._sources[dataset.id]
-
-    def _derive(self, index: int, write: Write) -> list[Edge]:
-        """Set the schema and the derivation of one output, and return all the edges into it."""
-        fact, output = self._fact, self._datasets[index]
-        relation = self._with_made_up_names(write.relation, output)
-        stated = [edge for edge in fact.edges if edge.target == index]
-        columns, unnamed = self._columns(output, relation)
-        is_closed = not relation.unlisted and all(column.name for column in relation.columns)
-        self._is_exact &= is_closed and not relation.rows.doubts
-        self._is_exact &= not any(column.value.doubts for column in columns.values())
-        fields = self._fields(output, columns)
-        if _is_engine(fact) or output.explicit_lineage:
-            told = {fold_case(edge.target_field) for edge in stated}
-            ours = {k: c for k, c in columns.items() if k not in told and not c.value.doubts}
-            edges = self._annotated(index, write)
-            edges += [e for c in ours.values() for e in self._edges(index, quoted(c.name), c.value)]
-        else:
-            ours = columns
-            edges = [e for c in ours.values() for e in self._edges(index, quoted(c.name), c.value)]
-            edges += self._edges(index, "", merged((unnamed, relation.rows)))
-            edges += self._still_standing(stated, edges, columns, is_closed)
-        origin = fact.origin
-        is_model = origin is not None and (origin.integration, origin.job_type) == ("DBT", "MODEL")
-        is_bare_query = () in self._lineage.writes and write is self._lineage.writes[()]
-        all_columns = is_closed and (write.creates or (is_bare_query and is_model))
-        names_columns = is_closed and not write.expands_star and (is_model or not is_bare_query)
-        derivation = Derivation(
-            exact=tuple([c.name for c in ours.values() if not c.value.doubts]),
-            exact_but_for=tuple(
-                (column.name, tuple(sorted(column.value.doubts)))
-                for column in ours.values()
-                if column.value.doubts and UNRESOLVED not in column.value.doubts
-            ),
-            written=tuple([c.name for c in columns.values()]) if names_columns else None,
-            all_columns=all_columns,
-            replaces=write.replaces,
-            reads_known=self._lineage.reads_known,
-        )
-        schema = fields if all_columns else _distinct((*output.schema, *fields))
-        self._datasets[index] = attrs.evolve(
-            output,
-            schema=schema,
-            derivation=derivation,
-            partial_schema=(output.partial_schema or not output.schema) and not all_columns,
-        )
-        return edges
-
-    def _with_made_up_names(self, relation: Relation, output: Dataset) -> Relation:
-        """Name the columns that have no alias, if the output's known columns line up with them."""
-        if relation.unlisted or all(column.name for column in relation.columns):
-            return relation
-        known = self._known.get(output.id, KnownColumns())
-        stated = () if output.partial_schema else output.schema
-        names = [field.name for field in stated or (known.outlasting if known.is_complete else ())]
-        pairs = zip(relation.columns, names, strict=False)
-        if len(names) == len(relation.columns) and all(
-            fold_case(column.name) in ("", fold_case(name)) for column, name in pairs
-        ):
-            return relation.renamed(names)
-        return relation
-
-    def _columns(self, output: Dataset, relation: Relation) -> tuple[dict[str, Column], Value]:
-        """Return the written columns by folded name, and a value for those that we cannot name."""
-        known = self._known.get(output.id, KnownColumns())
-        spelled = {fold_case(f.name): f.name for f in (*known.fields, *output.schema)}
-        columns: dict[str, Column] = {}
-        unnamed = [column.value for column in relation.columns if not column.name]
-        for name, value, *_ in relation.columns:
-            if key := fold_case(name):
-                value = merged((columns[key].value, value)) if key in columns else value
-                columns[key] = Column(spelled.get(key, name), value)
-        if relation.unlisted:
-            for field in (*output.schema, *known.outlasting):
-                found = relation.named(field.name)
-                if found is not None:
-                    columns.setdefault(fold_case(field.name), Column(field.name, found))
-            if not (known.is_complete and known.outlasting):
-                unnamed += [each.value for each in relation.unlisted if each.table is None]
-        return columns, merged(unnamed)
-
-    @staticmethod
-    def _fields(output: Dataset, columns: Mapping[str, Column]) -> tuple[Field, ...]:
-        """Return the columns with the types that the event gives, or that of the copied column."""
-        stated = {fold_case(field.name): field for field in output.schema}
-        fields = []
-        for key, column in columns.items():
-            field = stated.get(key)
-            if not (field and field.type):
-                field = column.value.field or Field(column.name)
-            fields.append(Field(column.name, field.type, field.fields))
-        return tuple(fields)
-
-    def _edges(self, target: int, name: str, value: Value) -> Iterator[Edge]:
-        functions: dict[tuple[int, str, Kind], list[tuple[str, ...]]] = {}
-        for path in value.paths:
-            functions.setdefault(path[:3], []).append(tuple(sorted(path.functions)))
-        for (table, column, kind), paths in sorted(functions.items()):
-            yield Edge(
-                target=target,
-                target_field=name,
-                source=self._source(table),
-                source_field=column,
-                type="DIRECT" if kind.is_direct else "INDIRECT",
-                subtype=kind.name,
-                functions=tuple(sorted(paths)) if any(paths) else (),
-            )
-
-    def _annotated(self, index: int, write: Write) -> list[Edge]:
-        """Return the producer's edges into an output, with the functions that we see on them."""
-        edges = []
-        for edge in self._fact.edges:
-            if edge.target != index:
-                continue
-            is_computed = edge.type == "DIRECT" and edge.subtype != "IDENTITY"
-            value = write.relation.named(edge.target_field) if is_computed else None
-            if value is not None and UNRESOLVED not in value.doubts:
-                source = self._datasets[edge.source].id, _column_in(edge.source_field)
-                functions = {
-                    tuple(sorted(path.functions))
-                    for path in value.paths
-                    if path.kind.is_direct
-                    and (self._named[path.table].id, _column_in(path.column)) == source
-                }
-                edge = attrs.evolve(edge, functions=tuple(sorted(functions)))
-            edges.append(edge)
-        return edges
-
-    def _still_standing(
-        self,
-        stated: Sequence[Edge],
-        ours: Sequence[Edge],
-        columns: Mapping[str, Column],
-        is_closed: bool,
-    ) -> Iterator[Edge]:
-        """Yield the producer's edges that ours neither repeat nor replace.
-
-        A guess stays only if we know of its source column, or it would make one up.
-        """
-
-        def ends(edge: Edge) -> object:
-            source = self._datasets[edge.source].id
-            return source, fold_case(edge.source_field), fold_case(edge.target_field)
-
-        repeated = set(map(ends, ours))
-        for edge in stated:
-            column = columns.get(fold_case(edge.target_field))
-            if ends(edge) in repeated and edge.type != TABLE_EDGE:
-                continue
-            if _is_guess(self._fact) and edge.target_field:
-                is_replaced = UNRESOLVED not in column.value.doubts if column else is_closed
-                real = self._known_names.get(self._datasets[edge.source].id, ())
-                if is_replaced or _column_in(edge.source_field) not in real:
-                    continue
-            yield edge
-
-    def _without_unused(self, edges: Sequence[Edge]) -> Fact:
-        """Return the new fact, without the datasets that only a refuted edge had brought in."""
-        used = sorted({*self._inputs, *self._fact.outputs, *[edge.source for edge in edges]})
-        moved = {old: new for new, old in enumerate(used)}
-        if len(used) < len(self._datasets):
-            edges = [attrs.evolve(e, source=moved[e.source], target=moved[e.target]) for e in edges]
-        return self._fact.replace(
-            datasets=tuple([self._datasets[index] for index in used]),
-            inputs=tuple([moved[index] for index in self._inputs]),
-            outputs=tuple([moved[index] for index in self._fact.outputs]),
-            edges=tuple(edges),
-        )
-
-
-def _column_in(path: str) -> str:
-    """Return the top-level column of a field's path, with its case folded."""
-    return fold_case(split_name(path)[0].removesuffix("[]"))

@@ -1,27 +1,23 @@
-"""Traces an expression to the columns that it is computed from, and expands `*` and COLUMNS."""
+"""Traces an expression to the columns that it is computed from."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 from sqlglot import exp
 
 from ..._model.names import fold_case
-from . import functions, patterns
-from .parsing import Node
+from . import functions
+from .parsing import Node, dotted_name, function_name
 from .relations import (
     CONSTANT,
     UNKNOWN,
-    UNKNOWN_RELATION,
     Column,
     Kind,
-    Name,
-    Relation,
-    Unlisted,
     Value,
     merged,
 )
 from .scopes import Scope
+from .stars import expand_star, is_star, picked_columns
 
 _CONSTANTS = (
     *(exp.Literal, exp.Null, exp.Boolean, exp.Var, exp.DataType, exp.Placeholder, exp.National),
@@ -38,9 +34,7 @@ _WRAPPERS = (
     *(exp.Where, exp.Having, exp.Qualify, exp.Group, exp.Cube, exp.Rollup, exp.GroupingSets),
 )
 """They only hold expressions."""
-_QUERIES = (exp.Query, exp.Values, exp.Pivot)
-_STAR_FILTERS = (exp.Like, exp.ILike, exp.Glob, exp.RegexpFullMatch, exp.SimilarTo)
-_GROUP_REFERENCE = re.compile(r"\\(\d)")
+QUERIES = (exp.Query, exp.Values, exp.Pivot)
 
 
 def value_of(node: Node, scope: Scope) -> Value:
@@ -71,16 +65,16 @@ def _value_of(node: Node, scope: Scope) -> Value:
         case exp.Columns() if scope.current_column is not None and not node.args.get("unpack"):
             return scope.current_column
         case exp.Columns():
-            return _picked(node, scope).whole_row._replace(members=())
-        case _ if _is_star(node):
-            return _star(node, scope).whole_row
+            return picked_columns(node, scope).whole_row._replace(members=())
+        case _ if is_star(node):
+            return expand_star(node, scope).whole_row
         case exp.Dot():
             return _after_dot(node, scope)
         case exp.PositionalColumn():
-            return _positional(node, scope).value
+            return positional(node, scope).value
         case exp.Exists():
             return scope.context.subquery(node.this, scope).rows.through(Kind.FILTER)
-        case _ if isinstance(node, _QUERIES):
+        case _ if isinstance(node, QUERIES):
             relation = scope.context.subquery(node, scope)
             is_scalar = len(relation.columns) == 1 and not relation.unlisted
             return _with(
@@ -107,7 +101,7 @@ def _computed(node: Node, scope: Scope) -> Value:
             return _with(values_of([node.this], scope), sorted_by)
         case exp.WithinGroup():  # `percentile_disc(0.5) WITHIN GROUP (ORDER BY x)` returns an x
             keys = values_of(node.expression.expressions, scope)
-            ordered = keys.through(Kind.AGGREGATION, _function_name(node.this))
+            ordered = keys.through(Kind.AGGREGATION, function_name(node.this))
             return merged((value_of(node.this, scope), ordered))
         case exp.Struct():
             return _struct(node.expressions, scope)
@@ -131,7 +125,7 @@ def _computed(node: Node, scope: Scope) -> Value:
             value = values_of(_operands(node), scope).through(Kind.TRANSFORMATION)
             return value._replace(is_scalar=isinstance(node, exp.DPipe | exp.Predicate))
         case exp.Func() if not isinstance(node, exp.DynamicIdentifier):
-            name = _function_name(node)
+            name = function_name(node)
             value = values_of(node.iter_expressions(), scope).through(functions.kind_of(name), name)
             is_text = isinstance(node, exp.Cast) and node.to.this in exp.DataType.TEXT_TYPES
             return value._replace(is_scalar=is_text)
@@ -152,24 +146,6 @@ def _operands(node: Node) -> Iterator[Node]:
     yield from node.iter_expressions()
 
 
-def dotted_name(node: Node) -> Name:
-    """Return the parts of a name such as `t.address.city`, or none if `node` is something else."""
-    if isinstance(node, exp.Identifier):
-        return (node.name,)
-    if isinstance(node, exp.Column) and isinstance(node.this, exp.Identifier):
-        return tuple(part.name for part in node.parts) if len(node.args) > 1 else (node.name,)
-    if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Identifier):
-        start = dotted_name(node.this)
-        return start and (*start, node.expression.name)
-    return ()
-
-
-def _function_name(node: Node) -> str:
-    if isinstance(node, exp.Anonymous):
-        return node.name.lower()
-    return str(node.sql_name()).lower() if isinstance(node, exp.Func) else ""
-
-
 def _after_dot(node: Node, scope: Scope) -> Value:
     """Trace `(x).member`, the method call `x.f(y)` or the qualified call `schema.f(y)`."""
     call, prefix = node.expression, dotted_name(node.this)
@@ -178,7 +154,7 @@ def _after_dot(node: Node, scope: Scope) -> Value:
     if not isinstance(call, exp.Anonymous):
         if not prefix and isinstance(call, exp.Func):  # a method with a syntax of its own
             both = values_of([node.this, call], scope)
-            return both.through(Kind.TRANSFORMATION, _function_name(call))
+            return both.through(Kind.TRANSFORMATION, function_name(call))
         return values_of([call], scope).doubted()
     name, context = call.name.lower(), scope.context
     if not prefix:
@@ -276,7 +252,7 @@ def _subscript(node: Node, scope: Scope) -> Value:
     return merged((whole, values_of(node.expressions, scope))).through(Kind.TRANSFORMATION)
 
 
-def _positional(node: Node, scope: Scope) -> Column:
+def positional(node: Node, scope: Scope) -> Column:
     """Return the column `#n`, which counts through all the tables in FROM."""
     position = int(node.name) - 1
     for _, relation in scope.sources:
@@ -286,214 +262,3 @@ def _positional(node: Node, scope: Scope) -> Column:
             return relation.columns[position]
         position -= len(relation.columns)
     return Column("", UNKNOWN)
-
-
-def columns_of(item: Node, scope: Scope) -> Relation:
-    """Return the columns, one or many, that an item of a SELECT list gives."""
-    node, alias = (item.this, item.alias) if isinstance(item, exp.Alias) else (item, "")
-    if _is_star(node):
-        return _star(node, scope).doubted() if alias else _star(node, scope)
-    if scope.context.has_columns_expression and (picker := _columns_expression(node)):
-        return _for_each_column(node, alias, picker, scope)
-    bare = node.unnest() if isinstance(node, exp.Paren) else node
-    if scope.context.is_duckdb and (argument := _unnested(bare)) is not None:
-        return _unnest(node, argument, alias, scope)
-    if isinstance(item, exp.Aliases):  # Spark's `explode(m) AS (key, value)`
-        value = value_of(item.this, scope)
-        return Relation(tuple(Column(name.name, value) for name in item.aliases))
-    return Relation((Column(alias or _implicit_name(bare, scope), value_of(node, scope)),))
-
-
-def _unnest(node: Node, argument: Node, alias: str, scope: Scope) -> Relation:
-    """Trace UNNEST in a SELECT list. A struct gives a column for each member, and no alias."""
-    whole, value = value_of(argument, scope), value_of(node, scope)
-    options = getattr(node, "expressions", ())[1:]
-    is_recursive = [each.sql().lower() for each in options] == ["recursive := true"]
-    if whole.is_list and not options:
-        return Relation((Column(alias, value),))
-    is_flat = all(member.value.is_scalar for member in whole.members)
-    if whole.members and (not options or (is_recursive and is_flat)):
-        scope.context.expands_star = True
-        return Relation(whole.members)
-    listed = (Column(alias, value, is_certain=False),) if alias else ()
-    return Relation(listed, (Unlisted(value=value, excluded=frozenset({fold_case(alias)})),))
-
-
-def _unnested(node: Node) -> Node | None:
-    """Return the argument of `unnest(x)` or `x.unnest()`."""
-    call = node.expression if isinstance(node, exp.Dot) else node
-    if isinstance(call, exp.Unnest):
-        return call.expressions[0]
-    if _function_name(call) not in ("unnest", "unlist"):
-        return None
-    if call is not node:
-        return node.this
-    return call.expressions[0] if call.expressions else None
-
-
-def _implicit_name(node: Node, scope: Scope) -> str:
-    """Return the name of a column that has no alias, or "" if the database makes one up."""
-    if isinstance(node, exp.PositionalColumn):
-        return _positional(node, scope).name
-    if isinstance(node, exp.Cast) and scope.context.dialect in ("postgres", "redshift"):
-        return _implicit_name(node.this, scope)
-    name = dotted_name(node)
-    return name[-1] if name else ""
-
-
-def _is_star(node: Node) -> bool:
-    if isinstance(node, exp.Not):
-        node = node.this
-    if isinstance(node, _STAR_FILTERS):
-        node = node.this
-    return isinstance(node, exp.Star | exp.Column | exp.Dot) and node.is_star
-
-
-def _star(node: Node, scope: Scope) -> Relation:
-    """Expand `*`, `t.*` or `struct.*`, with its modifiers or its pattern."""
-    context = scope.context
-    context.expands_star = True
-    if isinstance(node, (exp.Not, *_STAR_FILTERS)):
-        pattern = node.this if isinstance(node, exp.Not) else node
-        return _filtered(_star(pattern.this, scope), node, scope)
-    star = node
-    relation: Relation | None = scope.joined
-    if isinstance(node, exp.Column):
-        star, name = node.this, tuple(part.name for part in node.parts[:-1])
-        relation = scope.source(name) or _members(scope.resolve(name))
-    elif isinstance(node, exp.Dot):
-        star, relation = node.expression, _members(value_of(node.this, scope))
-    assert relation is not None
-    context.spend(len(relation.columns))
-    return _modified(attrs.evolve(relation, rows=CONSTANT), star, scope)
-
-
-def _members(struct: Value) -> Relation:
-    if struct.members and not struct.is_list:
-        return Relation(struct.members)
-    return Relation(unlisted=(Unlisted(value=struct.through(Kind.TRANSFORMATION)),))
-
-
-def _modified(relation: Relation, star: Node, scope: Scope) -> Relation:
-    """Apply a star's EXCLUDE, REPLACE and RENAME."""
-    modifiers = {key: value for key, value in star.args.items() if value}
-    for excluded in modifiers.pop("except_", ()):
-        *qualifier, name = map(fold_case, dotted_name(excluded) or ("",))
-        if not qualifier:
-            relation = relation.without([name])
-            continue
-        gone = [
-            c for c in relation.columns if (c.qualifier, fold_case(c.name)) == (qualifier[-1], name)
-        ]
-        relation = attrs.evolve(
-            relation, columns=tuple(c for c in relation.columns if c not in gone)
-        )
-        # Of a column in USING, the other table's copy then shows in its own place.
-        if relation.unlisted or len(qualifier) > 1 or any(column.shared_by for column in gone):
-            relation = relation.doubted()
-    for replaced in modifiers.pop("replace", ()):
-        new = Column(replaced.alias, value_of(replaced.this, scope))
-        relation = _substituted(relation, replaced.alias, new)
-    if renames := modifiers.pop("rename", ()):
-        relation = _renamed(relation, renames)
-    if pattern := modifiers.pop("ilike", None):
-        relation = _filtered(relation, exp.ILike(this=exp.Star(), expression=pattern.copy()), scope)
-    return relation.doubted() if modifiers else relation
-
-
-def _renamed(relation: Relation, renames: Sequence[Node]) -> Relation:
-    new = {fold_case(".".join(dotted_name(each.this))): each.alias for each in renames}
-    columns = [c._replace(name=new.get(fold_case(c.name), c.name)) for c in relation.columns]
-    listed = {fold_case(column.name) for column in relation.columns}
-    if any("." in old for old in new):
-        return relation.doubted()
-    columns += [
-        Column(new[old], relation.named(old) or UNKNOWN) for old in new if old not in listed
-    ]
-    return Relation(tuple(columns), relation.without(new).unlisted)
-
-
-def _substituted(relation: Relation, name: str, new: Column) -> Relation:
-    """Put `new` in the place of the column `name`."""
-    places = [n for n, c in enumerate(relation.columns) if fold_case(c.name) == fold_case(name)]
-    others = relation.without([name])
-    at = places[0] if places else 0
-    result = attrs.evolve(others, columns=(*others.columns[:at], new, *others.columns[at:]))
-    is_sure = len(places) + sum(each.named(name) is not None for each in relation.unlisted) == 1
-    return result if is_sure else result.doubted()
-
-
-def _filtered(relation: Relation, condition: Node, scope: Scope) -> Relation:
-    """Keep the columns whose names meet a condition, or contain a regular expression."""
-    context = scope.context
-    try:
-        # DuckDB matches these by the text of their expressions.
-        if any(not column.name or column.shared_by == "FULL" for column in relation.columns):
-            raise patterns.UnknownPatternError
-        names = [column.name for column in relation.columns]
-        if isinstance(condition, exp.Literal):
-            found = {name for name in names if patterns.search(condition.name, name, context)}
-            kept = [column for column in relation.columns if column.name in found]
-        else:  # DuckDB then takes every column of such a name, whatever its case
-            found = {fold_case(name) for name in names if patterns.holds(condition, name, context)}
-            kept = [column for column in relation.columns if fold_case(column.name) in found]
-    except patterns.UnknownPatternError:
-        return Relation(unlisted=(Unlisted(),))
-    return Relation(tuple(kept), relation.unlisted)
-
-
-def _columns_expression(node: Node) -> Node | None:
-    """Return the `COLUMNS(...)` that makes DuckDB repeat an expression for each column."""
-
-    def ends_search(each: Node) -> bool:
-        return isinstance(each, (*_QUERIES, exp.Columns)) or _function_name(each) == "unpack"
-
-    found = (each for each in node.walk(prune=ends_search) if isinstance(each, exp.Columns))
-    return next((each for each in found if not each.args.get("unpack")), None)
-
-
-def _picked(picker: Node, scope: Scope) -> Relation:
-    """Return the columns that `COLUMNS(...)` picks."""
-    argument = picker.this
-    if _is_star(argument):
-        return _star(argument, scope)
-    everything = _star(exp.Star(), scope)
-    if isinstance(argument, exp.Array) and all(each.is_string for each in argument.expressions):
-        names = {fold_case(each.name) for each in argument.expressions}
-        kept = [column for column in everything.columns if fold_case(column.name) in names]
-        return Relation(tuple(kept), everything.unlisted)
-    if isinstance(argument, exp.Lambda):
-        return _filtered(everything, argument.this, scope)
-    return _filtered(everything, argument if argument.is_string else exp.Null(), scope)
-
-
-def _for_each_column(node: Node, alias: str, picker: Node, scope: Scope) -> Relation:
-    """Trace an expression once for each column that the `COLUMNS(...)` in it picks."""
-    picked = _picked(picker, scope)
-    if any(_function_name(each) in ("unnest", "unlist") for each in node.find_all(exp.Func)):
-        picked = picked.doubted()
-
-    def traced(value: Value) -> Value:
-        return value_of(node, attrs.evolve(scope, current_column=value))
-
-    def name_for(column: Column) -> str:
-        if not (alias and column.name):
-            return alias or column.name
-        found = picker.this.is_string and patterns.search(
-            picker.this.name, column.name, scope.context
-        )
-        groups = [found[0], *found.groups("")] if found else []
-        groups[:1] = [column.name]
-        return _GROUP_REFERENCE.sub(lambda n: "".join(groups[int(n[1]) :][:1]), alias)
-
-    columns = tuple(c._replace(name=name_for(c), value=traced(c.value)) for c in picked.columns)
-    if node is picker and not alias:
-        return Relation(columns, picked.unlisted)
-    result = Relation(columns, (Unlisted(),) if picked.unlisted else ())
-    return result.doubted() if alias and picked.unlisted else result
-
-
-def unknown_relation(scope: Scope) -> Relation:
-    """Return the result of a construct that we cannot follow, which may read any table."""
-    scope.context.reads_known = False
-    return UNKNOWN_RELATION

@@ -103,3 +103,22 @@ def _parser_class(dialect: type[Dialect], is_duckdb: bool) -> Any:
     }
     members = {"FUNCTIONS": functions, "_replace_lambda": lambda _self, body, _parameters: body}
     return type("Parser", (base,), members)
+
+
+def dotted_name(node: Node) -> Name:
+    """Return the parts of a name such as `t.address.city`, or none if `node` is something else."""
+    if isinstance(node, exp.Identifier):
+        return (node.name,)
+    if isinstance(node, exp.Column) and isinstance(node.this, exp.Identifier):
+        return tuple(part.name for part in node.parts) if len(node.args) > 1 else (node.name,)
+    if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Identifier):
+        start = dotted_name(node.this)
+        return start and (*start, node.expression.name)
+    return ()
+
+
+def function_name(node: Node) -> str:
+    """Return the lower-case name of the function that a node calls, or "" if it is no call."""
+    if isinstance(node, exp.Anonymous):
+        return node.name.lower()
+    return str(node.sql_name()).lower() if isinstance(node, exp.Func) else ""

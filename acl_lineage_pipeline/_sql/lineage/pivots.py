@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from sqlglot import exp
 
 from ..._model.names import fold_case
-from .expressions import columns_of, dotted_name, values_of
-from .parsing import Node
+from .expressions import values_of
+from .parsing import Node, dotted_name
 from .relations import CONSTANT, Column, Kind, Relation, Unlisted, merged
 from .scopes import Scope
+from .select_list import columns_of
 
 
 def pivoted(node: Node, scope: Scope) -> Relation:
@@ -17,7 +18,7 @@ def pivoted(node: Node, scope: Scope) -> Relation:
 
 
 def _pivot(node: Node, scope: Scope) -> Relation:
-    """The new columns stay unlisted: they are named after constants, which must not leave."""
+    """Trace a PIVOT. Its new columns stay unlisted, since they are named after constants."""
     source, is_short = scope.joined, node.this is not None
     aggregates = (node.args.get("using") or []) if is_short else node.expressions
     keys = node.expressions if is_short else node.args["fields"]

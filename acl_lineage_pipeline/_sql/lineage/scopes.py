@@ -7,7 +7,7 @@ import attrs
 
 from ..._model.names import fold_case
 from .parsing import Node
-from .relations import UNKNOWN, Candidate, Name, Relation, Table, Value, choose
+from .relations import UNKNOWN, UNKNOWN_RELATION, Candidate, Name, Relation, Table, Value, choose
 
 _MAX_STEPS = 500_000
 """A step is about one column or path that is copied. These take a second or so."""
@@ -39,7 +39,8 @@ class Context:
     tables: Mapping[Name, Table]
     has_columns_expression: bool
     subquery: "Callable[[Node, Scope], Relation]"
-    """Traces a query. Queries and expressions contain each other, and this unties the modules."""
+    expression: "Callable[[Node, Scope], Value]"
+    """These two trace a query and an expression, for the modules that they themselves import."""
     certain: dict[int, dict[str, None]] = attrs.Factory(dict)
     """By table number, the columns that the script shows an incompletely known table to have."""
     written: dict[Name, tuple[Relation, bool]] = attrs.Factory(dict)
@@ -152,3 +153,9 @@ class Scope:
         while scope:
             yield scope
             scope = scope.outer
+
+
+def unknown_relation(scope: Scope) -> Relation:
+    """Return the result of a construct that we cannot follow, which may read any table."""
+    scope.context.reads_known = False
+    return UNKNOWN_RELATION

@@ -7,11 +7,12 @@ import attrs
 from sqlglot import exp
 
 from ..._model.names import fold_case
-from .expressions import dotted_name, unknown_relation, value_of, values_of
-from .parsing import Node, Script, name_of, target_of
-from .queries import is_same_table, scope_over, source_of, trace_query, with_ctes, with_sources
+from .expressions import value_of, values_of
+from .parsing import Node, Script, dotted_name, name_of, target_of
+from .queries import trace_query, with_ctes
 from .relations import UNKNOWN, Column, Kind, Name, Relation, Table, merged, union_by_name
-from .scopes import Context, Scope, Source
+from .scopes import Context, Scope, Source, unknown_relation
+from .sources import is_same_table, scope_over, source_of, with_sources
 
 _MOVES_NO_DATA = (
     *(exp.Transaction, exp.Commit, exp.Analyze, exp.Grant, exp.Revoke, exp.Comment, exp.Set),
@@ -55,6 +56,7 @@ def trace(script: Script, tables: Mapping[Name, Table]) -> Lineage | None:
         tables=tables,
         has_columns_expression=script.has_columns_expression,
         subquery=trace_query,
+        expression=value_of,
     )
     try:
         writes = _trace_script(script, context)
@@ -100,6 +102,7 @@ def _trace_script(script: Script, context: Context) -> dict[Name, Write]:
 
 
 def _both(earlier: Write, later: Write) -> Write:
+    """Combine two statements' writes to one table."""
     if later.creates and later.replaces:
         return later
     return Write(
@@ -234,6 +237,7 @@ def _assignments(assignments: Iterable[Node], scope: Scope) -> Relation:
 
 
 def _merge(statement: Node, name: Name, scope: Scope) -> Relation:
+    """Trace the WHEN clauses of a MERGE into the table `name`, the first source of `scope`."""
     _, *others = scope.sources
     # A row that is not matched has no columns of the target.
     unmatched = (
