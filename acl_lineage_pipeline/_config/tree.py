@@ -19,8 +19,8 @@ _MAX_NODES = 50_000
 _MAX_DEPTH = 64
 _NULLS = ("", "~", "null", "Null", "NULL")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-# A web page gives no-break spaces to whoever copies a config from it.
-_PASTED_SPACES = re.compile(r"^[ \u00a0]+|(?<=\w:)\u00a0", re.MULTILINE)
+# Blanks that nobody sees and YAML refuses: a tab on an empty line, a web page's no-break spaces.
+_PASTED_SPACES = re.compile(r"^[ \t\x1a]++(?=\r?$)|^[ \u00a0]+|(?<=\w:)\u00a0", re.MULTILINE)
 _NO_SPACE_AFTER_KEY = re.compile(r"([\w-]+):(?!//)")
 
 

@@ -6,8 +6,9 @@ second time changes nothing, and takes time in proportion to the text.
 """
 
 import re
+from urllib.parse import unquote
 
-may_hold_secret = re.compile(r"""[@?=\s"']""").search
+may_hold_secret = re.compile(r"""[@?=%\s"']""").search
 """A quick test. Text that fails it has nothing to cut."""
 
 _NEXT_URL = r"[\s,;|]{1,8}+[\w+.:-]{1,64}+//"
@@ -15,76 +16,99 @@ _OPTION = re.compile(r"\?[\w.%&-]{0,128}+=|;[\w. ]{1,64}+=")
 _URL = re.compile(r"(?<![\w+.:-])[\w+.:-]*?://|://")
 _AUTHORITY = re.compile(rf"(?:(?!{_NEXT_URL})[^/])*+")
 _AUTHORITY_AND_PATH = re.compile(rf"(?:(?!{_NEXT_URL}|{_OPTION.pattern}|://)\S)*+")
-_HOST_AND_PORT = re.compile(r"(?:\[[^\]]*+\]|[^:]*+)(?::[0-9]*+)?(?:,[^:,]*+(?::[0-9]++)?)*+")
+_HOST_AND_PORT = re.compile(r"(?:\[[^\]]*+\]|[^:]*+)(?::[0-9]++)?(?:,[^:,]*+(?::[0-9]++)?)*+")
 _DATABASE = re.compile(
     r"(?i)jdbc:|(?:postgres|mysql|mariadb|mssql|sqlserver|oracle|db2|teradata|mongodb|redis|amqp"
     r"|redshift|snowflake|clickhouse|trino|presto|cassandra)[\w+]{0,32}+://"
 )
+_KNOWN_PORT = re.compile(
+    r":(?:443|1433|1521|3306|543[29]|6379|8080|8123|8443|9000|9042|27017|50000)\Z"
+)
+_ENCODED_USER = re.compile(r"(?i)(%3A%2F%2F)(?:(?!%3A%2F%2F)[^\s/&]){1,512}%40")
 # OpenLineage names Azure storage `abfss://container@account`, where `@` follows no user.
 _CONTAINER_SCHEMES = ("abfs://", "abfss://", "wasb://", "wasbs://")
 _BARE_QUERY = re.compile(r"""(?i)(https?://(?:(?!://)[^\s?])*+)\?[^\s="']*+(?!=)""")
 
-_START = r"""(?<![^\s,;|=("'\[])"""
-_USER = rf"{_START}(?!jdbc:|oracle:)[\w.%+-]{{1,128}}+"
-_PASSWORD = r"(?![/\\])(?:(?!://)\S){0,256}?"
+_BETWEEN = r"""\s,;|=("'`\[{<>"""
+_START = rf"(?:(?<![^{_BETWEEN}])|(?<=:/)|(?<=\A//)|(?<=\\/\\/))"  # or after a mangled `://`
+_USER = rf"(?!(?:jdbc|oracle|:?thin|file):)[^{_BETWEEN}:/]{{0,128}}+"
+_PASSWORD = r"(?:(?!://)\S){0,256}?"
+_HOST_THEN_PORT = r"(?:[a-z][\w.-]{0,256}+|[0-9.]{7,15}+):[1-9][0-9]{1,4}+\b"
 _USERS_WITHOUT_URL = (
     # Oracle's JDBC: `jdbc:oracle:thin:scott/tiger@host`
-    r'(?P<driver>oracle:(?:thin|oci8?|kprb):)(?:"[^"]{0,256}+"|[^\s"@]){1,512}+'
+    r'(?P<driver>:(?:thin|oci8?|kprb):)(?:"[^"]{0,256}+"|[^\s"@]){1,512}+'
     r"(?:@[^\s@,;?(]{0,256}+(?=@)){0,8}+(?=@)",
     # Go's MySQL: `user:password@tcp(host)/db`
-    rf"{_USER}:(?!//)(?:(?!://)\S){{0,256}}?@(?=(?:tcp|unix)[46]?\()",
+    rf"(?<![^{_BETWEEN}/]){_USER}:(?!//){_PASSWORD}@(?=(?:(?:tcp|unix)[46]?|cloudsql|)\()",
     # Go's others: `user:password@account/db`. A bare host is no proof, as in `task:load@daily`.
-    rf"{_USER}:{_PASSWORD}@(?=[\w.-]{{0,256}}+(?:/|:[0-9]{{1,5}}+\b))",
+    rf"{_START}(?P<jdbc>jdbc:\w{{1,32}}+:)?{_USER}:(?![/\\]){_PASSWORD}@"
+    rf"(?=[\w.-]{{0,256}}+\\?/|{_HOST_THEN_PORT})",
     # SQL*Plus: `scott/tiger@//host/service`
-    rf"{_START}(?P<tool>oracle:)?\w{{1,128}}+/[^\s/]{{1,256}}@(?=//|\(|[\w.-]{{1,256}}+:[0-9]+\b)",
+    rf"{_START}(?P<tool>oracle:)?[\w#$.]{{1,128}}+/[^\s/]{{1,256}}@(?=//|\(|{_HOST_THEN_PORT})",
+    r"(?P<command>\b(?:sqlplus|sqlldr|expdp|impdp) |\buserid=)[\w#$]{1,128}+/\S{1,256}@",
 )
 _USER_WITHOUT_URL = re.compile("|".join(_USERS_WITHOUT_URL), re.IGNORECASE)
-_USER_OF_NAMESPACE = re.compile(r"(?i)\A(?!jdbc:|oracle:)[\w.%+-]++[:/](?![/\\])(?:(?!://)\S)*@")
-
-_QUOTED = r"""'(?:[^'\\]|\\.|'')*+'|"(?:[^"\\]|\\.|"")*+"|\{(?:[^}]|\}\})*+\}"""
-_PASSWORD_WORD = r"pass(?:word|wd|phrase|code)|pwd"
-_PASSWORD_WITHOUT_EQUALS = re.compile(
-    rf"""(?i)\s?--(?:{_PASSWORD_WORD})\s++(?:{_QUOTED}|\S++)"""
-    rf"""|["']?\b(?:{_PASSWORD_WORD})["']?(?:\s*+:\s*+|\s++)(?=["'])(?:{_QUOTED})"""
+_USER_OF_NAMESPACE = re.compile(
+    rf"(?i)(?:\A|(?<=,)(?![\w.-]++:[0-9]++/)){_USER}(?<=\w)[:/](?![/\\])"
+    r"(?:(?:(?!://).){0,256}?@(?=tcp\()|(?:(?!://|,[^,@]{0,256}+@)\S){0,256}@)"
 )
+
+_IN_QUOTES = r"""'(?:[^'\\]|\\.|'')*+'|"(?:[^"\\]|\\.|"")*+\""""
+_QUOTED = rf"{_IN_QUOTES}|\{{(?:[^}}]|\}}\}})*+\}}?"
+_PASSWORD_WORD = r"pass(?:word|wd?|phrase|code)|pwd|pswd?"
+_SETTING = re.compile(
+    r"\s?--(?P<flag>[\w.-]{1,64}+)(?=\s)"  # --password x
+    r"""|["']?(?<![\w.-])(?P<key>[\w.-]{1,64}+)["']?(?:\s*+(?::=?|[-=]>)\s*+|\s++)(?=["'])"""
+    rf"|(?i:(?<![^\s,;({{])(?P<word>{_PASSWORD_WORD})(?:: | ?[-=]> ?))"  # password: x
+)
+"""What precedes a value that has no `=`, as in `"password": "x"` or `PASSWORD 'x'`."""
+_SETTING_VALUE = re.compile(rf"\s*+(?:{_IN_QUOTES}|\S+?(?=[,;)}}]?(?:\s|\Z)))")
 _PROPERTY = re.compile(
     r"(?:(?<=;) *+(?P<spaced>[\w.%-]{1,64}+(?: [\w.%-]{1,64}+){1,2})"
-    r"|(?<![\w.%-])(?P<key>[\w.%-]{1,128}+)) *+="
+    r"|(?<![\w.%-])(?P<key>[\w.%-]{1,128}+(?:\[\w{1,64}+\])?)) *+="
 )
-# Keys are matched in lower case, and with only their letters.
-_IS_PASSWORD = re.compile(rf"(?:{_PASSWORD_WORD})\Z").search
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# A key is matched as its words in lower case, each after a `_`: `_api_key`, or `_apikey`.
+_IS_PASSWORD = re.compile(rf"(?:{_PASSWORD_WORD}|_(?:db|user)?_?(?:pass|pw)|bindpw|log_?data)\Z")
 _IS_SECRET = re.compile(
-    rf"(?:{_PASSWORD_WORD}|secret|token|signature|credentials?|jaasconfig|odbcconnect"
-    r"|(?:api|access|account|private|pvt|secret|master|encryption|subscription)key(?:id)?)\Z"
-    r"|\A(?:pass|pw)\Z"
-).search
+    rf"{_IS_PASSWORD.pattern}|pass_word\Z|_account_key_|_auth\Z"
+    r"|(?:secret|token|signature|credentials?|authorization|jaas_?config|odbc_?connect|user_?info"
+    r"|(?:api|app|application|access|account|auth|client|encryption|instrumentation|license|master"
+    r"|priv|private|pvt|secret|shared|subscription)_?key(?:_?id)?)"
+    r"(?:_?(?:base|b|hex|json|info|value|string|content))?\Z"  # `_base` is what is left of base64
+)
 _IS_SECRET_IN_URL = re.compile(
-    rf"{_PASSWORD_WORD}|secret|token|credential|signature|auth|private|cookie|session"
-    r"|(?<!partition)(?<!primary)(?<!sort)(?<!row)key|\A(?:sig|sas|code|jwt|pat|bearer)\Z"
-).search
-# These say who connects, or how, and never to what. Were they kept, one table would have a name
-# for each of its clients, and for each signed link to it.
-_IS_CLIENT_OPTION_IN_URL = re.compile(
-    r"ssl|tls|cert|encrypt|trust|timeout|keepalive|retry|retries|reconnect|pool|kerberos|krb|timez"
-    r"|\A(?:user(?:name|id)?|uid|login|principal|role|warehouse|app(?:lication)?(?:name|intent)?"
-    r"|clientid|driver|charset|(?:character|client)?encoding|useunicode|parsetime|loc|readonly"
-    r"|(?:access)?mode|integratedsecurity|multisubnetfailover|rewritebatched\w*|zerodatetime\w*"
-    r"|transportmode|w|xamz\w*|xgoog\w*|googleaccessid|expires|policy"
+    rf"{_PASSWORD_WORD}|secret(?!ar)|credential|cookie|session(?:_?id)?\Z|_o?auth(?!or)"
+    r"|(?<!partition)(?<!primary)(?<!sort)(?<!row)(?<!group)_key\Z"
+    r"|\A_(?:sig|sas|code|jwt|pat|bearer|hmac)\Z"
+)
+# The next two say who connects, or how, and never to what. Were they kept, one table would have a
+# name for each of its clients, and for each signed link to it.
+_IS_CLIENT_OPTION = re.compile(
+    r"_(?:ssl|tls|cert|encrypt|trust|pool|kerberos|krb|private_?key|key_?store|client_?id)|ssl\Z"
+    r"|timeout|keep_?alive|retry|retries|reconnect|time_?zone|charset|encoding"
+    r"|\A_(?:user_?(?:name|id)?|uid|login|principal|role|warehouse|driver|loc|w|use_?unicode"
+    r"|app(?:lication)?_?(?:name|intent)?|parse_?time|read_?only|(?:access_?|transport_?)?mode"
+    r"|integrated_?security|multi_?subnet_?failover|rewrite_?batched\w*|zero_?date_?time\w*)\Z"
+)
+_IS_PART_OF_SIGNATURE = re.compile(
+    r"\A_(?:x_amz\w*|x_goog\w*|google_access_id|key_pair_id|expires|policy"
     r"|s[eiprstv]|spr|srt|sip|sdd|sk(?:oid|tid|[estv]))\Z"  # Azure's shared access signatures
-).search
-_NOT_A_LETTER = re.compile(r"%[0-9a-f]{2}|[^a-z]")
+)
+_SIGNED = re.compile(r"(?i)[?&;-]sig(?:nature)?=")
 _KEY = r" *+[\w.% -]{1,128}+="
 _VALUE_ENDS = {
     "&": rf"&{_KEY}|\s",
     ";": rf";{_KEY}|;\s*+\Z",
     ",": rf",{_KEY}|\)(?![^(/,])|\s",
-    " ": rf"[\s;]|[&,]{_KEY}",
+    " ": rf"(?<!\\)\s|;|[&,]{_KEY}",
 }
 """Where a value ends, by the separator in use. People do not escape it in a password."""
+_UNCLOSED = r"""|['"].*+"""
 _OR_CLOSING_QUOTE = {False: "", True: r"""|["'](?![^.\s,)\]])"""}
 _VALUES = {
     (separator, in_quotes): re.compile(
-        rf"(?s) *+(?:{_QUOTED})?(?:(?!{end}|{_NEXT_URL}{or_quote}).)*+"
+        rf"(?s) *+(?:{_QUOTED}{'' if in_quotes else _UNCLOSED})?(?:(?!{end}|{_NEXT_URL}{or_quote}).)*+"
     )
     for separator, end in _VALUE_ENDS.items()
     for in_quotes, or_quote in _OR_CLOSING_QUOTE.items()
@@ -96,7 +120,7 @@ _GAP_AND_SEPARATOR = (
     re.compile(rf"(?<=[?:/(#])\0[&;,](?={_KEY})"),
     re.compile(r"[?:/#]?\0"),
 )
-_WORD_THAT_MAY_HOLD_SECRET = re.compile(r"(?<!\S)[^\s@=]*+[@=]\S*+")
+_WORD_THAT_MAY_HOLD_SECRET = re.compile(r"(?<!\S)[^\s@=%]*+[@=%]\S*+")
 
 
 def clean_namespace(text: str) -> str:
@@ -111,19 +135,36 @@ def clean_name(text: str) -> str:
     if not may_hold_secret(text):
         return text
     if "@" in text:
-        text = _USER_WITHOUT_URL.sub(r"\g<driver>\g<tool>", _without_url_users(text))
+        kept = r"\g<driver>\g<jdbc>\g<tool>\g<command>"
+        text = _USER_WITHOUT_URL.sub(kept, _without_url_users(text))
+    if "%40" in text:
+        text = _ENCODED_USER.sub(r"\1", text)
     if "?" in text:  # elsewhere than on the web, a lone `?` is a wildcard
         text = _BARE_QUERY.sub(r"\1", text)
-    if "=" in text:
-        text = _without_properties(text)
-    return _PASSWORD_WITHOUT_EQUALS.sub("", text)
+    text = _without_settings(text)
+    return _without_properties(text) if "=" in text else text
 
 
 def clean_prose(text: str) -> str:
     """Cut users and secrets from a description, word by word, so that its sentences stay whole."""
-    if "@" not in text and "=" not in text:
+    if "@" not in text and "=" not in text and "%40" not in text:
         return text
     return _WORD_THAT_MAY_HOLD_SECRET.sub(lambda word: clean_name(word[0]), text)
+
+
+def _words(key: str) -> str:
+    return "".join(f"_{word}" for word in _WORD.findall(unquote(key))).lower()
+
+
+def _without_settings(text: str) -> str:
+    pieces: list[str] = []
+    done = position = 0
+    while found := _SETTING.search(text, position):
+        position = found.end()
+        if _IS_SECRET.search(_words(found["flag"] or found["key"] or found["word"])):
+            pieces.append(text[done : found.start()])
+            done = position = position + len(_match(_SETTING_VALUE, text, position))
+    return "".join(pieces) + text[done:]
 
 
 def _without_url_users(text: str) -> str:
@@ -145,7 +186,11 @@ def _start_of_host(text: str, start: int, scheme: str) -> int:
         authority, 0, option.start()
     ):
         authority = authority[: option.start()]
-    if _DATABASE.search(scheme) and (":" in authority or "oracle" in scheme):
+    may_be_login = (":" in authority or "oracle" in scheme) and not (
+        _KNOWN_PORT.search(authority) and "@" not in authority
+    )
+    is_bucket = scheme.startswith("s3") and "@" not in authority
+    if may_be_login and (is_bucket or _DATABASE.search(scheme)):
         # A database's name has no `@`, so one in the path ends a password with a `/` in it.
         authority = max(authority, _match(_AUTHORITY_AND_PATH, text, start), key=len)
         if "@" not in authority and "/" in authority:
@@ -162,17 +207,22 @@ def _without_properties(text: str) -> str:
     first_url = text.find("://") % (len(text) + 1)
     first_quote = min(text.find(quote) % (len(text) + 1) for quote in "\"'")
     is_database, uses_semicolons = _DATABASE.search(text), re.search(f";{_KEY}", text)
+    cut_in_url = [_IS_SECRET_IN_URL]
+    cut_in_url += [_IS_CLIENT_OPTION] if is_database or "tcp(" in text else []
+    cut_in_url += [_IS_PART_OF_SIGNATURE] if _SIGNED.search(text) else []
     pieces: list[str] = []
     done = position = 0
     while found := _PROPERTY.search(text, position):
         start, position = found.span()
-        key = _NOT_A_LETTER.sub("", (found["spaced"] or found["key"]).lower())
+        key = _words(found["spaced"] or found["key"])
         before = text[start - 1 : start] if start else " "
         before = ";" if before == " " and text[start - 2 : start - 1] == ";" else before
         in_url = before in "?&" or (before in ";#" and first_url < start)
         # After a `/` it is Teradata's first property, or else a folder of a partitioned table.
-        is_cut = (is_database and _IS_PASSWORD(key)) if before == "/" else _IS_SECRET(key)
-        if is_cut or (in_url and (_IS_SECRET_IN_URL(key) or _IS_CLIENT_OPTION_IN_URL(key))):
+        is_cut = (
+            _IS_SECRET.search(key) if before != "/" else is_database and _IS_PASSWORD.search(key)
+        )
+        if is_cut or (in_url and any(kind.search(key) for kind in cut_in_url)):
             separator = {"?": "&", "#": "&", "(": ",", "/": ","}.get(before, before)
             if separator not in "&;,":
                 separator = ";" if uses_semicolons else " "

@@ -64,6 +64,8 @@ def _from_epoch(number: int | Decimal, member: str) -> int:
 
 def _from_iso(text: str, member: str) -> int:
     try:
+        if text[4:5] == "-" and text[10:11] in ("+", "-"):  # a date's zone, not a time of day
+            text = f"{text[:10]}T00{text[10:]}"
         moment = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
     except ValueError:
         raise InvalidFact(f"`{member}` is not a time: {_HOW_TO_WRITE}") from None

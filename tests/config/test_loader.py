@@ -62,7 +62,7 @@ def with_setting(line):
         YAML.encode("cp1252"),
         YAML.replace("\n", "\r\n"),
         YAML.replace("\n", "\r"),
-        YAML.replace("\n", " \t\n\n"),
+        YAML.replace("\n", " \t\n\t\n") + "\x1a",
         YAML.replace("\n  ", "\n\u00a0\u00a0"),
         f"---\n{YAML}---\n",
         YAML.replace(": ", ":\u00a0"),

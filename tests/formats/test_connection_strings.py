@@ -82,8 +82,44 @@ CUT = {
     "sqoop --password pw --table t": "sqoop --table t",
     "attach (USER 'u', PASSWORD 'p w')": "attach (USER 'u', )",
     'read {"host": "h", "password": "pw"}': 'read {"host": "h", }',
+    "load {password: pw, db: d}": "load {, db: d}",
+    'read {"db_password": "pw", "api_key": "pw"}': "read {, }",
+    "run --verbose --client-secret pw x": "run --verbose x",
+    "sqlplus u/pw@orcl": "sqlplus orcl",
+    "c##u/pw@h:1521/s": "h:1521/s",
+    "jdbc:tibero:thin:u/pw@h:8629:d": "jdbc:tibero:thin:@h:8629:d",
+    "jdbc:mysql:u:pw@h/d": "jdbc:mysql:h/d",
+    "ann@example.com:pw@tcp(h)/d": "tcp(h)/d",
+    "corp\\u:pw@h:1433/d": "h:1433/d",
+    "u:pw@cloudsql(p:r:i)/d": "cloudsql(p:r:i)/d",
+    "a->u:pw@tcp(h)/d": "a->tcp(h)/d",
+    "load/u:pw@tcp(h)/d": "load/tcp(h)/d",
+    ":pw@h:6379": "h:6379",
+    "//u:pw@h/d": "//h/d",
+    "postgres:/u:pw@h/d": "postgres:/h/d",
+    "postgres:\\/\\/u:pw@h\\/d": "postgres:\\/\\/h\\/d",
+    "postgres%3A%2F%2Fu%3Apw%40h%2Fd": "postgres%3A%2F%2Fh%2Fd",
+    "postgres://u:?p=w@h/d": "postgres://h/d",
+    "s3://AKIA:123/pw@b/x": "s3://b/x",
+    "host=h password=p\\ w dbname=d": "host=h dbname=d",
+    "host=h password='p w": "host=h",
+    "host=h db_pass=pw": "host=h",
+    "h:6379,auth=pw": "h:6379",
+    "Server=h;PSW=pw;Application Key=pw": "Server=h",
+    "account=a private_key_base64=pw db=d": "account=a db=d",
+    "fs.azure.account.key.a.dfs.core.windows.net=pw x": " x",
+    "jdbc:teradata://h/LOGDATA=u@@pw,DATABASE=d": "jdbc:teradata://h/DATABASE=d",
+    "https://h/x?pass%77ord=pw&x[password]=pw&keyword=k": "https://h/x?keyword=k",
 }
 KEPT = [
+    "cassandra://h?keyspace=sales",
+    "iceberg://h?warehouse=sales",
+    "https://h/x?author=a&user=b&token_id=c&mode=d&st=e&policy=f&concert=g&monkey=h",
+    "mysql://h:3306/t@v2",
+    "postgres://h:5432/d,ann@example.com",
+    "file:data/a@b/c",
+    "s3://b/50%40off",
+    "users.reset_password:send",
     "sqlserver://h;databaseName=sales",
     "https://h/export?gid=1&format=csv",
     "jdbc:oracle:thin:@h:1521:sid",
@@ -108,9 +144,14 @@ def test_secrets_are_cut_and_cutting_again_changes_nothing(clean):
     assert list(map(clean, kept)) == kept
 
 
-@pytest.mark.parametrize("given", ["u:pw@h", "u/pw@h"])
+@pytest.mark.parametrize("given", ["u:pw@h", "u/pw@h", "u:p@w@h"])
 def test_a_bare_host_after_a_password_is_known_only_in_a_namespace(given):
     assert (clean_namespace(given), clean_name(given)) == ("h", given)
+    assert clean_namespace(f"{given},{given}") == "h,h"
+
+
+def test_a_job_named_after_a_time_keeps_its_name():
+    assert clean_name("dag:load@2026-01-01T10:30") == "dag:load@2026-01-01T10:30"
 
 
 def test_a_description_loses_its_secrets_and_keeps_its_sentences():

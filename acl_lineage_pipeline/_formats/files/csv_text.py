@@ -112,8 +112,8 @@ class CsvText:
                 NEWLINE, limit, length + 1, self._lacks_only_its_newline
             )
             line = window.text(length + 1, end)
-            if _PAYLOAD_CELL.search(line):
-                break
+            if (cell := _PAYLOAD_CELL.search(line)) and not line.count(b'"', 0, cell.start()) % 2:
+                break  # another row, and not the end of a cell that precedes this row's payload
             quotes += line.count(b'"')
             length = end
         return length

@@ -153,6 +153,12 @@ def test_a_number_that_is_no_epoch_time_is_refused_with_its_cause(ts):
     assert ("spreadsheet's day number" in problem.reason) == ts.startswith("46329")
 
 
+def test_the_zone_of_a_date_is_not_taken_for_a_time_of_day():
+    times = ("2026-11-03+01:00", "2026-11-02 23:00Z")
+    one, other = (read(as_csv().replace(ROWS[0]["ts"].encode(), t.encode()))[0] for t in times)
+    assert one.time_ns == other.time_ns
+
+
 def test_parquet_without_its_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert "acl-lineage-pipeline[parquet]" in read(b"PAR1")[0].reason

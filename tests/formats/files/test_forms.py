@@ -58,6 +58,9 @@ FORMS = {
     "csv from a spreadsheet": b"sep=;\r\nLineage;;;\r\n\r\n"
     + as_csv(("", "PAYLOAD", " Ts", "Seq ", "Node", ""), delimiter=";")
     + b";;;;;\r\n",
+    "csv with a line break before the payload": as_csv(
+        ("", "ts", "seq", "node", "payload")
+    ).replace(b"\n,", b'\n"two\nlines",'),
     "csv with a pretty payload": as_csv(indent=2),
     "utf-16 tsv": as_csv(("", "ts", "seq", "node", "payload"), delimiter="\t")
     .decode()
