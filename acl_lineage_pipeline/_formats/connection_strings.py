@@ -108,7 +108,8 @@ _UNCLOSED = r"""|['"].*+"""
 _OR_CLOSING_QUOTE = {False: "", True: r"""|["'](?![^.\s,)\]])"""}
 _VALUES = {
     (separator, in_quotes): re.compile(
-        rf"(?s) *+(?:{_QUOTED}{'' if in_quotes else _UNCLOSED})?(?:(?!{end}|{_NEXT_URL}{or_quote}).)*+"
+        rf"(?s) *+(?:{_QUOTED}{'' if in_quotes else _UNCLOSED})?"
+        rf"(?:(?!{end}|{_NEXT_URL}{or_quote}).)*+"
     )
     for separator, end in _VALUE_ENDS.items()
     for in_quotes, or_quote in _OR_CLOSING_QUOTE.items()
