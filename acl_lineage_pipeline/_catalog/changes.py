@@ -11,8 +11,8 @@ from .._model import DatasetState, Key
 from .._model.columns import Columns, Parts, parts_of
 from .._model.state import Grant, StoredLineage
 from .._model.visibility import Visibility, each_bit, role_bits
-from .exposure.acceptance import spellings
 from .exposure.policy import any_matches, literal_start, matches
+from .exposure.rulings import spellings
 from .records import subject_of
 from .results import Change, Page, Place
 from .times import iso

@@ -39,7 +39,6 @@ _EXPIRING = {
     "versions": "until",
     "changes": "time",
     "bookmarks": "time",
-    "gaps": "until",
     "reads": "last",
 }
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from .._model import DatasetState, Key, frozen
 from .._model.columns import Columns, merged
+from .._model.ledger.importing import ledgers_from
 from .._model.names import key_of
 from .._model.state import (
     SOURCE,
@@ -61,7 +62,7 @@ def upgrade(database: sqlite3.Connection) -> None:
     CATALOG.make_tables(database)
     with CatalogStore(database).batch() as batch:
         for state in states:
-            batch.enter(Snapshot(state, False, now_ns))
+            batch.enter(Snapshot(state, False, now_ns, tuple(ledgers_from(state))))
     keys = {row.dataset.id: row.key for row in reader.rows.values()}
     database.executemany(
         "INSERT OR IGNORE INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, '', NULL)",

@@ -4,12 +4,7 @@ import sqlite3
 import time
 
 from .._model import Bounds, DatasetState, Key, StateChange, decode, encode, keys_of
-from .._model.columns import Columns
-from .._model.grants import grants_of
-from .._model.state import Grant
-from .._model.visibility import RunMasks
 from ..facts import Fact
-from .anonymous import without_sql
 from .changes import ChangeLog
 from .checkpoints import Checkpoints, PastRecords
 from .journal import Entry, Journal, Snapshot, apply_entry
@@ -18,6 +13,8 @@ from .results import Gap
 from .times import DAY_NS, iso
 
 _MOST_GAPS = 10_000
+_WILD_NS = 365 * DAY_NS
+"""A single entry that is this much older than all others is taken to have a wrong date."""
 
 
 class History:
@@ -39,15 +36,18 @@ class History:
     def note(self, records: StoredRecords, entry: Entry, change: StateChange) -> None:
         """Journal an entry and log what it changed. `records` must not have the change yet."""
         effect, newest = change.effect, self._newest
-        if effect.held:
-            return
         is_late = newest is not None and entry.time_ns < newest
+        subjects: list[Key] = []
         if isinstance(entry, Snapshot):
-            if not change.records:
+            if not (effect.changed or change.ledger_grew):
                 return
-            subjects = [entry.state.key]
+            subjects += [entry.state.key] if entry.state else []
+        elif effect.held:  # no catalog shows it yet, but `exposure` counts it
+            if not change.ledger_grew:
+                return
+            entry = self._with_a_sane_time(entry)
         elif change.records or effect.stale or (is_late and _writes(entry)):
-            entry, subjects = self._as_kept(records, without_sql(effect.run or entry))
+            entry, subjects = self._as_kept(records, effect.run or entry)
             subjects = [] if effect.writes_ended_life and not is_late else subjects
         else:
             return
@@ -55,10 +55,14 @@ class History:
             subjects = [*dict.fromkeys((*keys_of(records, entry)[:1], *effect.touched))]
         is_new = bool(change.records) and not (effect.stale or change.is_repeat)
         is_new = change.ledger_grew or (is_new and (effect.changed or not is_late))
-        if not self._journal.add(entry, subjects, changed=is_new):
+        if not self._journal.add(entry, subjects, changed=is_new, empties=bool(effect.replaced)):
             return
+        self.grew |= change.is_repeat  # it has read a source that was replaced since its last run
         if newest is None:
             self._database.execute("UPDATE marks SET began = coalesce(began, ?)", (entry.time_ns,))
+        elif entry.time_ns - newest > _WILD_NS and self._journal.last_before(newest) is None:
+            query = "UPDATE marks SET began = ? WHERE began = ? AND horizon IS NULL"
+            self._database.execute(query, (entry.time_ns, newest))
         self._newest = max(newest or 0, entry.time_ns)
         for key in subjects if is_late else ():
             if self._journal.has_later(key, entry.time_ns):
@@ -74,48 +78,18 @@ class History:
         if is_news and isinstance(new, DatasetState) and is_searchable(new.key):
             self._changes.note(entry.time_ns, old, new)
 
+    def _with_a_sane_time(self, fact: Fact) -> Fact:
+        """Date a fact from the future with the newest, so that a wrong clock cannot hide it."""
+        is_from_the_future = fact.time_ns > time.time_ns() + DAY_NS
+        return fact.replace(time_ns=self._newest or 0) if is_from_the_future else fact
+
     def _as_kept(self, records: StoredRecords, fact: Fact) -> tuple[Fact, list[Key]]:
         """Return the fact as the journal stores it, and the datasets that it is about."""
-        keys = keys_of(records, fact)
-        if fact.time_ns > time.time_ns() + DAY_NS:  # a wrong clock must not hide it from the past
-            fact = fact.replace(time_ns=self._newest or 0)
+        keys, fact = keys_of(records, fact), self._with_a_sane_time(fact)
         if fact.event_type in ("RUN_START", "RUN_RUNNING", "RUN_OTHER"):
             fact = fact.replace(event_type="RUN_COMPLETE")
-        if fact.roles:
-            fact = fact.replace(roles=self._masked_alike(records, fact, keys))
         is_about_outputs = fact.event_type == "DATASET" or _writes(fact)
         return fact, [keys[index] for index in fact.outputs] if is_about_outputs else []
-
-    def _masked_alike(self, records: StoredRecords, fact: Fact, keys: list[Key]) -> tuple[str, ...]:
-        """Who ran a statement is not kept. In their place stand all the roles for which its masked
-        sources were masked, which gives a replay the same result and says nothing about the run.
-        """
-        read: dict[Key, set[str]] = {}
-        for edge in fact.edges:
-            read.setdefault(keys[edge.source], set()).add(edge.source_field)
-        alike: set[str] | None = None
-        for key, paths in read.items():
-            grants, columns = self._grants_at(records, key, fact.time_ns)
-            if theirs := _kept_from(RunMasks(grants, fact.roles), paths, columns):
-                same = {
-                    grant.role
-                    for grant in grants
-                    if _kept_from(RunMasks([grant], [grant.role]), paths, columns) >= theirs
-                }
-                alike = same if alike is None else alike & same
-        return tuple(sorted(alike or ()))
-
-    def _grants_at(
-        self, records: StoredRecords, key: Key, time_ns: int
-    ) -> tuple[tuple[Grant, ...], Columns]:
-        state = records.dataset(key)
-        if state and state.version and state.version.time_ns > time_ns:
-            then = self._journal.definition_at(key, time_ns)
-            if isinstance(then, Fact):
-                columns = Columns(then.target.schema if then.target else ())
-                return grants_of(then.target.tags if then.target else (), columns), columns
-            state = then.state if then else None
-        return (state and state.grants) or (), Columns(state.columns if state else ())
 
     def recompute_changes(self, key: Key, since_ns: int = 0) -> None:
         """Have `finish` compute a dataset's logged changes again, from `since_ns` on."""
@@ -189,15 +163,6 @@ class History:
         self.grew = True
 
 
-def _kept_from(masks: RunMasks, paths: set[str], columns: Columns) -> set[str]:
-    """Those of the paths that are masked, and their members that cannot be seen."""
-    if not masks.any:
-        return set()
-    masked = set(filter(masks.cover, paths))
-    members = (member.path for path in masked for member in columns.members(columns.spell(path)))
-    return masked.union(members, *(masks.unseen(columns.spell(path), columns) for path in paths))
-
-
 def _writes(fact: Fact) -> bool:
     return bool(fact.outputs) and fact.event_type not in ("RUN_FAIL", "RUN_ABORT")
 
@@ -209,15 +174,26 @@ def gaps_between(database: sqlite3.Connection, since_ns: int, until_ns: int) -> 
     oldest = journal.span()[0]
     if horizon is None and oldest is None:
         return [Gap(None, None, "it has had no facts")]
+    loaded = None if began is None else journal.last_before(began)
+    if loaded is None and began is not None and horizon is not None and horizon < began:
+        loaded = horizon
+    if loaded is not None and began - loaded > _WILD_NS and journal.last_before(loaded) is None:
+        oldest, horizon, loaded = began, None, None
     known_from = oldest if horizon is None else horizon
     assert known_from is not None
     reason = "it began then" if horizon is None else "older history has passed its retention"
     gaps = [Gap(None, iso(known_from), reason)] if since_ns < known_from else []
     spans = database.execute("SELECT since, until, reason FROM gaps ORDER BY since").fetchall()
-    if began is not None and (loaded := journal.last_before(began)) and began - loaded > DAY_NS:
+    if loaded is not None and began - loaded > DAY_NS:
         spans.insert(0, (loaded, began, "the facts that were loaded later end before it began"))
     return gaps + [
         Gap(iso(since), iso(until), why)
         for since, until, why in spans
         if since < until_ns and since_ns < until
     ]
+
+
+def losses_until(database: sqlite3.Connection, time_ns: int) -> list[Gap]:
+    """List the periods up to a time whose facts were lost, and whose effects may so be unknown."""
+    rows = database.execute("SELECT * FROM gaps WHERE since <= ? ORDER BY since", (time_ns,))
+    return [Gap(iso(since), iso(until), reason) for since, until, reason in rows]

@@ -10,6 +10,8 @@ import msgspec
 
 from .._model import Bounds, DatasetState, Key, Records, StateChange, apply
 from .._model.format1 import DatasetState1
+from .._model.ledger.importing import ledgers_from_format_1
+from .._model.ledger.transfer import LedgerCopy, merge_copies
 from .._model.snapshots import merge_snapshot
 from .._model.stored import sealed, unsealed
 from ..facts import Fact, Parent
@@ -21,9 +23,11 @@ from .times import LAST_NS
 class Snapshot(NamedTuple):
     """A dataset's whole state, as a backfill or an upgrade hands it to the catalog."""
 
-    state: DatasetState
+    state: DatasetState | None
+    """`None` if it brings only ledgers."""
     is_whole: bool
     time_ns: int
+    ledgers: tuple[LedgerCopy, ...] = ()
 
 
 Entry = Fact | Snapshot
@@ -37,6 +41,7 @@ class _Body(msgspec.Struct, array_like=True, omit_defaults=True):
     unused_2: object = ()
     state: DatasetState | DatasetState1 | None = None
     is_whole: bool = False
+    ledgers: tuple[LedgerCopy, ...] = ()
 
 
 _FORMAT = 1
@@ -50,9 +55,14 @@ _IN_ORDER = "ORDER BY time, seq, journal.id"
 
 def apply_entry(records: Records, entry: Entry, bounds: Bounds) -> StateChange:
     """Return the change that a fact or a snapshot makes to `records`."""
-    if isinstance(entry, Snapshot):
-        return merge_snapshot(records, entry.state, is_whole=entry.is_whole)
-    return apply(records, entry, bounds)
+    if isinstance(entry, Fact):
+        return apply(records, entry, bounds)
+    ledgers = merge_copies(records, entry.ledgers)
+    if entry.state is None:
+        return ledgers
+    change = merge_snapshot(records, entry.state, is_whole=entry.is_whole)
+    changed = change.records | ledgers.records
+    return StateChange(changed, change.effect, ledger_grew=ledgers.ledger_grew)
 
 
 class Journal:
@@ -61,12 +71,15 @@ class Journal:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._execute = database.execute
 
-    def add(self, entry: Entry, subjects: Iterable[Key], *, changed: bool) -> bool:
+    def add(
+        self, entry: Entry, subjects: Iterable[Key], *, changed: bool, empties: bool = False
+    ) -> bool:
         """Store an entry under the datasets that it is about, and return whether it was stored.
 
-        One that `changed` nothing is left out, unless a replay could need it.
+        One that `changed` nothing is left out, unless a replay could need it. A run that
+        `empties` a table counts as a definition, since a later run then reads other rows.
         """
-        time_ns, defines = entry.time_ns, isinstance(entry, Snapshot) or not entry.is_run
+        time_ns, defines = entry.time_ns, isinstance(entry, Snapshot) or not entry.is_run or empties
         body = self._body_id(_packed(entry))
         if not changed and self._is_repeat(body, time_ns, defines):
             return False
@@ -155,16 +168,6 @@ class Journal:
         for _, *row in self._execute(query, (subject_of(key), after_ns, until_ns)):
             yield _unpacked(*row)
 
-    def definition_at(self, key: Key, time_ns: int) -> Entry | None:
-        """The last entry up to that time that defines or drops the dataset."""
-        chosen = (
-            "SELECT entry FROM subjects JOIN journal ON id = entry WHERE subject = ? AND defines"
-            " AND subjects.time <= ? ORDER BY subjects.time DESC, entry DESC LIMIT 1"
-        )
-        query = f"{_ENTRIES} WHERE journal.id = ({chosen})"
-        row = self._execute(query, (subject_of(key), time_ns)).fetchone()
-        return _unpacked(*row[1:]) if row else None
-
     def subjects_of(self, number: int) -> list[Key]:
         """List the datasets that the entry with this id is about."""
         rows = self._execute("SELECT subject FROM subjects WHERE entry = ?", (number,))
@@ -198,9 +201,12 @@ class Journal:
 
 def _packed(entry: Entry) -> bytes:
     if isinstance(entry, Snapshot):
-        return msgspec.msgpack.encode(_Body(state=entry.state, is_whole=entry.is_whole))
+        return msgspec.msgpack.encode(
+            _Body(state=entry.state, is_whole=entry.is_whole, ledgers=entry.ledgers)
+        )
     fact = entry.replace(time_ns=0, seq=None, node="", run_id="", run_details=None)
-    return msgspec.msgpack.encode(_Body(fact.replace(parent=None, root_parent=None)))
+    parent, root = (p and Parent(p.namespace, p.job) for p in (entry.parent, entry.root_parent))
+    return msgspec.msgpack.encode(_Body(fact.replace(parent=parent, root_parent=root)))
 
 
 def _unpacked(
@@ -210,14 +216,16 @@ def _unpacked(
         body = _decode(zlib.decompress(unsealed(packed, _FORMAT)))
     except (ValueError, TypeError, zlib.error) as error:
         raise Damaged(str(error)) from None
+    if isinstance(body.state, DatasetState1):
+        ledgers = tuple(ledgers_from_format_1(body.state))
+        return Snapshot(body.state.upgraded(), body.is_whole, time_ns, ledgers)
     if body.fact is None:
-        state = body.state.upgraded() if isinstance(body.state, DatasetState1) else body.state
-        assert state
-        return Snapshot(state, body.is_whole, time_ns)
+        return Snapshot(body.state, body.is_whole, time_ns, body.ledgers)
+    parent = body.fact.parent or body.fact.root_parent or Parent()
     return body.fact.replace(
         time_ns=time_ns,
         seq=seq,
         node=node,
         run_id=run_id,
-        parent=Parent(run_id=parent_run_id) if parent_run_id else None,
+        parent=Parent(parent.namespace, parent.job, parent_run_id) if parent_run_id else None,
     )

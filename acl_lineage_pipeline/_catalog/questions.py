@@ -55,6 +55,8 @@ class ExposureAnswer(msgspec.Struct):
     accepted: list[Accepted]
     notices: list[PolicyNotice]
     unjoined: list[Unjoined]
+    copies_outside: int = 0
+    """The number of fields outside the node that hold withheld data. They are not judged."""
 
 
 class ChangesAnswer(msgspec.Struct):
@@ -149,6 +151,7 @@ class ExposureQuestion(msgspec.Struct, tag="exposure"):
             report.accepted,
             report.notices,
             report.unjoined,
+            report.copies_outside,
         )
 
 

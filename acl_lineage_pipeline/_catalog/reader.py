@@ -20,16 +20,16 @@ from ..facts import DatasetDetails
 from .access import access_to
 from .changes import ChangeLog
 from .database import snapshot
-from .exposure.acceptance import spellings
 from .exposure.findings import ExposureReport
 from .exposure.policy import Policy, any_matches, is_pattern, matches
-from .history import gaps_between
+from .exposure.rulings import spellings
+from .history import gaps_between, losses_until
 from .index import has_unknown_grants
 from .lineage import DEFAULT_LIMIT, Life, LifeGraph, Reach, Walk
 from .names import Names, known_field, shortened_list
 from .records import StoredRecords, key_in, subject_of
 from .replay import replayed
-from .results import Access, Change, Exposure, Gap, Lineage, Neighbour, Page, Place, Reader
+from .results import EARLIER, Access, Change, Exposure, Gap, Lineage, Neighbour, Page, Place, Reader
 from .steps import at, place_of
 from .times import LAST_NS, Moment, iso, nanoseconds
 from .upgrades import upgrade
@@ -69,7 +69,9 @@ class Catalog:
         only = dataset and self._names().dataset(dataset[1], dataset[0]).key
         with contextlib.closing(replayed(self._database, time_ns, only)) as database:
             past = Catalog(database)
-            past._moment_ns, past._gaps = time_ns, gaps_between(self._database, time_ns, time_ns)
+            gaps = gaps_between(self._database, time_ns, time_ns)
+            past._moment_ns = time_ns
+            past._gaps = list(dict.fromkeys([*losses_until(self._database, time_ns), *gaps]))
             yield past
 
     @property
@@ -307,7 +309,8 @@ class Catalog:
     def exposure_report(self, policy: Policy | None = None) -> ExposureReport:
         """Find where roles see withheld data in the clear, and where the facts cannot tell."""
         now_ns = time.time_ns() if self._moment_ns is None else self._moment_ns
-        return ExposureReport(self._database, policy or Policy(), now_ns, self._gaps)
+        gaps = self._gaps or losses_until(self._database, LAST_NS)
+        return ExposureReport(self._database, policy or Policy(), now_ns, gaps)
 
     def changes(
         self,
@@ -348,6 +351,7 @@ class Catalog:
 
 
 def _life(lives: LifeGraph, state: DatasetState, life: str) -> Life:
+    life = "" if life == EARLIER else life
     if life and not lives.has((state.key, life)):
         raise ConfigError(f"nothing is made from that life of {state.name} any more")
     return state.key, life

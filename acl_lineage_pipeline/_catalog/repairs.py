@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from .._model import DatasetState, Key
+from .._model.ledger.transfer import is_missing_from
 from .._model.names import key_of
 from .._model.repairs import put_snapshot
 from .._model.snapshots import merge_snapshot
@@ -33,23 +34,30 @@ _IN_A_PLAN: dict[str, tuple[_Action, str]] = {
 
 def differences(records: StoredRecords, snapshot: Snapshot) -> Iterator[Difference]:
     """Yield what merging a snapshot would add to the catalog, change in it or remove from it."""
-    key = snapshot.state.key
-    old = records.dataset(key)
-    new = merge_snapshot(records, snapshot.state, is_whole=snapshot.is_whole).records.get(key)
+    assert snapshot.state
+    shown = list(_shown_differences(records, snapshot.state, snapshot.is_whole))
+    own = (copy for copy in snapshot.ledgers if copy.key == snapshot.state.key)
+    if not shown and any(is_missing_from(records, copy) for copy in own):
+        yield Difference(snapshot.state.shown_id, "add", "edge", "earlier writes and masks")
+    yield from shown
+
+
+def _shown_differences(
+    records: StoredRecords, state: DatasetState, is_whole: bool
+) -> Iterator[Difference]:
+    old = records.dataset(state.key)
+    new = merge_snapshot(records, state, is_whole=is_whole).records.get(state.key)
     if not isinstance(new, DatasetState):
         return
     was_live = old is not None and old.status == "live"
-    if key[0] == SOURCE:
+    if state.key[0] == SOURCE:
         if was_live != (new.status == "live"):
             yield Difference(new.id, "remove" if was_live else "add", "source")
-        return
-    if was_live or new.status == "live":
+    elif was_live or new.status == "live":
         found = difference(old, new)
         for line in (*found.lines, *found.edge_lines()):
             action, what = _IN_A_PLAN.get(line.change, ("change", "tag"))
             yield Difference(new.shown_id, action, what, _detail(line))
-    for role, field in sorted(_withheld(new) - _withheld(old)):
-        yield Difference(new.shown_id, "add", "tag", f"{field} stays withheld from {role}")
 
 
 def _detail(line: Line) -> str:
@@ -57,10 +65,6 @@ def _detail(line: Line) -> str:
         return ""
     words = (line.role, line.after or line.before, line.field and f"on {line.field}")
     return " ".join(filter(None, words if line.role else (line.field, line.after or line.before)))
-
-
-def _withheld(state: DatasetState | None) -> set[tuple[str, str]]:
-    return {(role, e.field) for e in state.withheld for role in e.roles} if state else set()
 
 
 def erase(batch: CatalogBatch, datasets: Iterable[Dataset]) -> None:
@@ -115,9 +119,11 @@ def _without(entry: Entry, going: set[Key], erasure: Erasure) -> Entry | None:
     """
     if isinstance(entry, Fact):
         return erasure.fact(entry)
-    if entry.state.key in going:
+    if entry.state and entry.state.key in going:
         return None
-    if going.isdisjoint(sources_of(entry.state)):
+    if (ledgers := erasure.without(entry.ledgers)) is not entry.ledgers:
+        entry = entry._replace(ledgers=ledgers)
+    if entry.state is None or going.isdisjoint(sources_of(entry.state)):
         return entry
     alone = {k: r for k, r in put_snapshot({}, entry.state).records.items() if r}
     state = erasure.datasets(alone, going).get(entry.state.key)

@@ -14,13 +14,29 @@ Reason = Literal[
     "unknown_field_tags",
     "unknown_sources",
     "no_column_lineage",
+    "unaccounted_column",
+    "unused_input",
+    "guessed_lineage",
     "inexact_lineage",
+    "unanalysed_write",
+    "unfinished_run",
+    "overwritten",
     "ingest_after_read",
+    "forgotten",
     "downstream_of_unchecked",
+    "outside_the_node",
     "unjoined_name",
+    "policy_not_read",
     "no_role_tags",
+    "filtered",
     "not_looking",
 ]
+
+ANYONE = "(anyone)"
+"""The role of a finding that is one for whoever reads the dataset, as under `only_in`."""
+
+EARLIER = "earlier"
+"""The `life` of a place on a finding's path that has been rebuilt or redefined since."""
 
 KINDS: tuple[Kind, ...] = ("copy", "transformation", "aggregate")
 """From the kind of finding that gives most away to the one that gives least."""
@@ -132,6 +148,17 @@ class Exposure(msgspec.Struct, gc=False):
     since: str | None = None
     """When the last of the protection, the steps and the grant on `exposed` began, if known."""
     note: str = ""
+    """Why it may be false, if role tags alone cannot settle it."""
+    job: str | None = None
+    """The job that made the last write on the path. `None` if there are only definitions."""
+    file: str = ""
+    """The job's source file, if its producer named one."""
+    owners: tuple[str, ...] = ()
+    """Those of the job, and then those of the dataset."""
+    remedy: str = ""
+    """What would clear it."""
+    accept: str = ""
+    """The entry that would accept it, to paste into the `accept` list of a policy."""
 
 
 class ExposedField(msgspec.Struct, gc=False):
@@ -152,6 +179,14 @@ class Unchecked(msgspec.Struct, gc=False):
     detail: str
     remedy: str
     """What would settle it."""
+    job: str | None = None
+    """The job whose write is in doubt."""
+    file: str = ""
+    """The job's source file, if its producer named one."""
+    owners: tuple[str, ...] = ()
+    """Those of the job, and then those of the dataset."""
+    accept: str = ""
+    """The entry that would accept it, to paste into the `accept` list of a policy."""
 
 
 class Accepted(msgspec.Struct, gc=False):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from .._text import printable
 from .questions import AccessAnswer, Answer, ChangesAnswer, ExposureAnswer, LineageAnswer
-from .results import Place
+from .results import Exposure, Place, Unchecked
 
 _Rows = Iterator[Sequence[object]]
 _STARTS_A_FORMULA = ("=", "+", "-", "@")
@@ -98,24 +98,36 @@ def _access(answer: AccessAnswer) -> _Rows:
 
 
 def _exposure(answer: ExposureAnswer) -> _Rows:
-    origin = _columns("origin_")
-    yield ["status", "role", *_columns(""), "kind", "since", *origin, "protection", "note"]
+    origin, advice = _columns("origin_"), ["job", "file", "owners", "remedy", "accept"]
+    yield ["status", "role", *_columns(""), "kind", "since", *origin, "protection", "note", *advice]
     for found in answer.exposures:
-        exposed, why = _place(found.exposed), (*_place(found.origin), found.protection)
-        yield ["finding", found.role, *exposed, found.kind, found.since, *why, found.note]
+        exposed, why = _place(found.exposed), (*_place(found.origin), found.protection, found.note)
+        yield ["finding", found.role, *exposed, found.kind, found.since, *why, *_advice(found)]
     for field in answer.fields[answer.explained :]:
         yield from _pathless("finding", field.roles, field.exposed, field.kind, "")
-    for doubt in answer.unchecked:
-        note = f"{doubt.detail} {doubt.remedy}"
-        yield from _pathless("unchecked", doubt.roles, doubt.place, doubt.reason, note)
+    for each in answer.unchecked:
+        yield from _pathless(
+            "unchecked", each.roles, each.place, each.reason, each.detail, _advice(each)
+        )
     for entry in answer.accepted:
         yield from _pathless("accepted", entry.roles, entry.place, entry.kind, entry.reason)
 
 
-def _pathless(status: str, roles: Iterable[str], place: Place, kind: str, note: str) -> _Rows:
+def _advice(found: Exposure | Unchecked) -> Sequence[str]:
+    return found.job or "", found.file, ", ".join(found.owners), found.remedy, found.accept
+
+
+def _pathless(
+    status: str,
+    roles: Iterable[str],
+    place: Place,
+    kind: str,
+    note: str,
+    advice: Sequence[str] = ("",) * 5,
+) -> _Rows:
     """Yield a row for each role, with the columns about the origin left empty."""
     for role in roles or [""]:
-        yield [status, role, *_place(place), kind, "", "", "", "", "", note]
+        yield [status, role, *_place(place), kind, "", "", "", "", "", note, *advice]
 
 
 def _changes(answer: ChangesAnswer) -> _Rows:

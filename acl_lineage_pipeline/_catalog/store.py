@@ -2,15 +2,16 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from .._model import Bounds, Key, StateChange, keys_of
+from .._model.ledger.transfer import removal_mark
 from .._storage.sqlite import transaction
 from ..component import Delivery
 from ..facts import Fact
 from .anonymous import anonymous
 from .history import History
-from .journal import Entry, apply_entry
+from .journal import Entry, Snapshot, apply_entry
 from .records import StoredRecords, subject_of
 from .times import DAY_NS
 
@@ -40,8 +41,10 @@ class CatalogStore:
         retention_days: int | None = None,
         *,
         keeps_history: bool = True,
+        bounds: Bounds | None = None,
     ) -> None:
         self._database = database
+        self._bounds = bounds or Bounds(max_evictable=max_history)
         self._max_history = max_history
         self._retention_ns = None if retention_days is None else retention_days * DAY_NS
         self._keeps_history = keeps_history
@@ -64,8 +67,7 @@ class CatalogStore:
         (data_version,) = database.execute("PRAGMA data_version").fetchone()
         if records is None or data_version != self._data_version:
             records = StoredRecords(database)
-        bounds = Bounds(max_evictable=self._max_history)
-        batch = CatalogBatch(database, records, bounds, self._keeps_history)
+        batch = CatalogBatch(database, records, self._bounds, self._keeps_history)
         yield batch
         batch.finish(self._max_history, self._retention_ns)
         self._records, self._data_version = records, data_version
@@ -108,8 +110,13 @@ class CatalogBatch:
         if self.history:
             self.history.note(self.records, entry, change)
         self.records.update(change.records)
-        self.changed |= change.effect.changed
+        self.changed |= change.effect.changed or change.ledger_grew
         return change
+
+    def note_removals(self, removals: Mapping[str, int]) -> None:
+        """Note the processors that have removed lineage, each with the time of the first fact."""
+        for processor, time_ns in removals.items():
+            self.enter(Snapshot(None, False, time_ns, (removal_mark(processor, time_ns),)))
 
     def take_once(self, entry_id: int, admitted: float) -> bool:
         """Note a queue's entry as taken, and return False if it was taken before.

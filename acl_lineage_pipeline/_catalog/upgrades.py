@@ -3,7 +3,10 @@
 import sqlite3
 
 from .._model import DatasetState, decode
+from .._model.ledger.importing import ledgers_from_format_1
+from .._model.ledger.transfer import merge_copies
 from .._model.state import FUNCTION, TABLE
+from .._model.stored import decode_format_1
 from . import format1
 from .checkpoints import Checkpoints
 from .database import SINCE_FORMAT_3, VERSION, Damaged
@@ -22,11 +25,22 @@ def upgrade(database: sqlite3.Connection) -> None:
 def _upgrade_format_2(database: sqlite3.Connection) -> None:
     for statement in SINCE_FORMAT_3.split(";"):
         database.execute(statement)
+    for table in ("records", "base"):
+        database.execute(f"DELETE FROM {table} WHERE subject GLOB 'parent?0?*'")  # now in ledgers
+    _add_ledgers(database, "records", StoredRecords(database))
     for key, state in StoredRecords(database).scan(TABLE, FUNCTION):
         if isinstance(state, DatasetState):
             index_dataset(database, subject_of(key), None, state)
     _move_base(database)
     database.execute(f"PRAGMA user_version = {VERSION}")
+
+
+def _add_ledgers(database: sqlite3.Connection, table: str, records: StoredRecords) -> None:
+    """Put into `records` the ledger of each dataset in a table, from which `exposure` judges it."""
+    for (body,) in database.execute(f"SELECT body FROM {table}"):
+        if old := decode_format_1(body):
+            records.update(merge_copies(records, ledgers_from_format_1(old)).records)
+    records.flush()
 
 
 def _move_base(database: sqlite3.Connection) -> None:
@@ -38,6 +52,6 @@ def _move_base(database: sqlite3.Connection) -> None:
             base.put(key_in(subject), decode(body))
     except (ValueError, TypeError) as error:
         raise Damaged(str(error)) from None
-    base.flush()
+    _add_ledgers(database, "base", base)
     database.execute("DROP TABLE base")
     checkpoints.note_late(0)  # entries from before the horizon that were yet to expire

@@ -7,13 +7,13 @@ import sqlite3
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from .._model import DatasetState, Key, StateView, Trust, keys_of, restored
+from .._model import DatasetState, Key, StateView, Trust, keys_of
 from .._model.names import dataset_of
 from .._storage.sqlite import empty_log, transaction
 from .._sync import RESTORED, Difference, FactUpdate, Refresh, Update
@@ -21,7 +21,7 @@ from ..component import Delivery, in_thread
 from ..errors import ConfigError, Retryable
 from ..facts import Dataset, Fact
 from . import repairs
-from .anonymous import without_sql_or_tags
+from .anonymous import without_sql
 from .database import Damaged, in_memory, open_for_writing, snapshot
 from .exposure import notifications
 from .exposure.findings import ExposureReport
@@ -69,6 +69,8 @@ class CatalogWriter:
         """Of the file, from `open` to `close`."""
         self._lock = threading.Lock()
         self._asking = threading.Lock()
+        self._removals: dict[str, int] = {}
+        self._stored_removals = self._removals
         self._checked: set[Key] = set()
         self._gaps: deque[tuple[int | None, int, str]] = deque(maxlen=_MOST_GAPS_WAITING)
 
@@ -109,6 +111,11 @@ class CatalogWriter:
         """Report that the facts of a period were lost. The next commit stores that."""
         self._gaps.append((since_ns, until_ns, reason))
 
+    def _note_removals(self, removals: Mapping[str, int]) -> None:
+        """Report the processors that have removed lineage. The next commit stores them."""
+        if not removals.keys() <= self._removals.keys():
+            self._removals = {**removals, **self._removals}
+
     async def report(self) -> ExposureReport:
         """Return the exposures under this writer's policy. On a large catalog they may lag."""
         return await in_thread(self._watch.report)
@@ -136,7 +143,7 @@ class CatalogWriter:
             return answer(catalog, question, self._watch.policy())
 
     async def _save_gaps(self) -> None:
-        if self._gaps:
+        if self._gaps or self._removals is not self._stored_removals:
             await self.add([])
 
     async def _newly_found(self, report: ExposureReport) -> list[ExposedField]:
@@ -235,6 +242,7 @@ class CatalogWriter:
                         known = "SELECT 1 FROM gaps WHERE until = ? AND reason = ?"
                         if not database.execute(known, gap[1:]).fetchone():
                             batch.history.note_gap(*gap)
+                    batch.note_removals(removals := self._removals)
                     result = change(batch)
                 self._store, self._revision = store, _revision_of(database)
             except ConfigError as error:
@@ -243,6 +251,7 @@ class CatalogWriter:
                 raise Retryable(f"{self.path}: {error}") from None
             except Damaged as error:
                 raise Retryable(f"{self.path}: {error}; delete it and reconcile") from None
+            self._stored_removals = removals
             for _ in gaps:
                 self._gaps.popleft()
             return result
@@ -297,7 +306,5 @@ def _take_snapshots(refresh: Refresh) -> Callable[[CatalogBatch], None]:
 
 
 def _snapshots(view: StateView, states: Iterable[DatasetState]) -> list[Snapshot]:
-    def is_whole(state: DatasetState) -> bool:
-        return view.trust is Trust.WHOLE and view.records.get(restored.key_for(state.key)) is None
-
-    return [Snapshot(without_sql_or_tags(s), is_whole(s), time.time_ns()) for s in states]
+    is_whole, now_ns = view.trust is Trust.WHOLE, time.time_ns()
+    return [Snapshot(without_sql(s), is_whole, now_ns, view.ledgers(s.key)) for s in states]

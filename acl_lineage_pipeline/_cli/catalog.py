@@ -284,6 +284,7 @@ def exposure_members(answer: "ExposureAnswer") -> dict[str, object]:
         "accepted": answer.accepted,
         "notices": answer.notices,
         "unjoined": answer.unjoined,
+        "copies_outside": answer.copies_outside,
         "complete": answer.explained == len(answer.fields),
     }
 
@@ -316,11 +317,15 @@ def _verdict(answer: "ExposureAnswer") -> str:
     count = sum(len(field.roles) for field in answer.fields)
     # "No exposures" is a promise, which a script may look for.
     found = counted(count, "exposure") if count or not answer.unchecked else "Nothing found"
-    parts = [f"{found} among {counted(len(answer.roles), 'role').lower()}"]
+    parts = [f"{found} among {counted(len(answer.roles), 'role')}" if answer.roles else found]
     if answer.unchecked:
         parts.append(f"{counted(len(answer.unchecked), 'place')} unchecked")
     if answer.accepted:
         parts.append(f"{len(answer.accepted)} accepted")
+    if answer.copies_outside:
+        parts.append(
+            f"{counted(answer.copies_outside, 'field')} copied outside the node, not judged"
+        )
     return "; ".join(parts) + "."
 
 

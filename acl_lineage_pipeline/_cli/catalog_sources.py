@@ -109,7 +109,7 @@ class Source:
 
             config, pipeline = inputs.processors_of(self.configs, (), self.pipeline)
             facts = self._read(config.service.limits)
-            if inputs.process(facts, config, pipeline, take):
+            if inputs.process(facts, config, pipeline, take, batch.note_removals):
                 self.failed = True
         else:
             for fact in Deriver().derive_each(self._read(Limits())):

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import BinaryIO
 
 import click
@@ -90,9 +90,16 @@ def processors_of(
 
 
 def process(
-    facts: Iterable[Fact], config: Config, pipeline: str, take: Callable[[Fact], None]
+    facts: Iterable[Fact],
+    config: Config,
+    pipeline: str,
+    take: Callable[[Fact], None],
+    note_removals: Callable[[Mapping[str, int]], None] = lambda _: None,
 ) -> int:
-    """Call `take` with each fact that passes the processors. Returns how many they failed on."""
+    """Call `take` with each fact that passes the processors. Returns how many they failed on.
+
+    At the end, `note_removals` gets the processors that have removed lineage.
+    """
     tally: Tally = Counter()
 
     async def run() -> None:
@@ -101,6 +108,7 @@ def process(
             for fact in chain.deriver.derive_each(facts):
                 for kept in chain.process([fact], tally):
                     take(kept)
+            note_removals(chain.removals)
 
     set_up_logging(config.service.telemetry.logs)
     run_loop(run())

@@ -7,7 +7,7 @@ from click import style
 from rich.cells import cell_len
 
 from .._catalog.questions import AccessAnswer, ExposureAnswer
-from .._catalog.results import Access, Change, Exposure, Lineage, Place, Reader, Step
+from .._catalog.results import Access, Change, Exposure, Lineage, Place, Reader, Step, Unchecked
 from .._text import printable
 
 _WORDS = {"IDENTITY": "copy", "AGGREGATION": "aggregate", "GROUP_BY": "grouping"}
@@ -143,7 +143,7 @@ def exposure_report(answer: ExposureAnswer) -> Iterator[str]:
         roles = f", for {_role_list(doubt.roles)}" if doubt.roles else ""
         yield f"{_WARNING.format(f'unchecked{place}')}{namespace}{roles}"
         yield f"    {printable(doubt.detail)}"
-        yield f"    {printable(doubt.remedy)}"
+        yield from _advice([doubt])
         yield ""
     for rule, pair in {pair.rule: pair for pair in reversed(answer.unjoined)}.items():
         yield f"{_titled(pair.foreign)} looks like {_titled(pair.node)}"
@@ -171,7 +171,22 @@ def _finding(headline: str, kind: str, found: Sequence[Exposure]) -> Iterator[st
     for alike in paths.values():
         yield from _path_lines(alike[0], [one.role for one in alike], kind)
     yield from (f"    {printable(note)}" for note in dict.fromkeys(e.note for e in found) if note)
+    yield from _advice(found)
     yield ""
+
+
+def _advice(found: Sequence[Exposure | Unchecked]) -> Iterator[str]:
+    """Say who made these findings, what would clear them, and how a policy accepts them."""
+    for job, file, owners in dict.fromkeys((each.job, each.file, each.owners) for each in found):
+        parts = [
+            f"job {job}" if job else "",
+            f"in {file}" * bool(file),
+            f"owned by {', '.join(owners)}" * bool(owners),
+        ]
+        if file or owners:
+            yield f"    from:   {printable(', '.join(filter(None, parts)))}"
+    yield from (f"    remedy: {printable(text)}" for text in dict.fromkeys(e.remedy for e in found))
+    yield f"    accept: {printable(found[0].accept)}"
 
 
 def _path_lines(exposure: Exposure, roles: list[str], kind: str) -> Iterator[str]:

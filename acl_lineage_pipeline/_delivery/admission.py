@@ -9,11 +9,13 @@ import time
 from collections import Counter
 from collections.abc import Callable, Container, Generator, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import starmap
+from typing import Any, NamedTuple, cast
 
 import attrs
 
 from .._model import Effect, encode_effect
+from .._model.ledger.transfer import merge_copies, removal_mark
 from .._storage import codec, letters, tables
 from .._storage.codec import Item
 from .._storage.state import Draft, PipelineState, memory_of
@@ -22,6 +24,7 @@ from .entry import NO_DEFINITIONS, UNKNOWN_FILTERS, Entry, Ticket
 from .lane import Lane, Receipt
 from .pipeline import RunningPipeline
 from .steps import STEP_SECONDS
+from .updates import TakesUpdates
 
 _BYTES_FOR_A_THREAD = 1 << 20
 _BYTES_OF_A_KEY = 64
@@ -72,6 +75,16 @@ class Redelivery:
     letters: Sequence[int] = ()
     """The dead letters that the items replace. `resolve` may set it."""
     receipt: Receipt | None = None
+
+
+def _note_removals(pipeline: RunningPipeline, draft: Draft) -> None:
+    """Tell the state and the catalogs which processors have removed lineage, for `exposure`."""
+    removals = pipeline.chain.removals
+    if marks := merge_copies(draft, starmap(removal_mark, removals.items())).records:
+        draft.update(marks)
+    for lane in pipeline.lanes:
+        if lane.takes_updates:
+            cast(TakesUpdates, lane.exporter).note_removals(removals)
 
 
 def _bodies(items: Sequence[Item], lanes: Sequence[Lane]) -> Sequence[bytes]:
@@ -204,6 +217,8 @@ class Admission:
     def _prepare_new(self, commit: Commit, new: NewFacts, sizes: dict[Lane, list[int]]) -> Steps:
         pipeline = new.pipeline
         draft = commit.draft(pipeline.state)
+        if pipeline.chain.removals:
+            _note_removals(pipeline, draft)
         needs_definitions = any(lane.exporter.uses_definitions for lane in pipeline.lanes)
         applied, definitions = [], []
         pause_at = time.monotonic() + STEP_SECONDS

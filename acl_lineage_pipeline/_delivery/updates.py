@@ -4,7 +4,7 @@ An ordinary `Exporter` is given facts to pass on. A catalog must show the sum of
 exporter is told which datasets to look at, and is given a view of the state to read them from.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
 import attrs
@@ -53,3 +53,5 @@ class TakesUpdates(Protocol):
     async def export_updates(self, updates: Sequence[Update]) -> Sequence[DeliveryError | None]: ...
 
     def note_gap(self, since_ns: int | None, until_ns: int, reason: str) -> None: ...
+
+    def note_removals(self, removals: Mapping[str, int]) -> None: ...

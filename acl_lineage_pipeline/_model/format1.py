@@ -1,24 +1,92 @@
 """A dataset's record as format 1 stored it, and its upgrade. Other records have not changed."""
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
 import msgspec
 
-from ..facts import Field, Symlink, Tag
+from ..facts import Dataset, Field, Job, Symlink, Tag
 from .state import (
     Completeness,
     DatasetState,
+    Ending,
     Former,
     FrozenSource,
     Grant,
     InForce,
+    Input,
     Key,
     Life,
     Status,
+    StoredEdge,
     StoredLineage,
     Version,
-    Withheld,
 )
+
+
+class _Edge1(NamedTuple):
+    target_field: str
+    source_field: str
+    type: str
+    subtype: str = ""
+    masking: bool = False
+    was_masked: bool = False
+    """The source field was masked for all of the run's roles."""
+    unseen: tuple[str, ...] = ()
+
+
+class _Input1(msgspec.Struct, array_like=True):
+    key: Key
+    dataset: Dataset
+    edges: tuple[_Edge1, ...] = ()
+    frozen_id: str = ""
+    suspected: bool = False
+    """It was only read under the same parent run as this ingest."""
+
+
+class _Lineage1(msgspec.Struct, array_like=True):
+    inputs: tuple[_Input1, ...] = ()
+    job: Job | None = None
+    approximate: bool = False
+    truncated: bool = False
+    sql: str = ""
+    dialect: str = ""
+    origin: tuple[str, str, str, str] | None = None
+    since_ns: int = 0
+    fingerprint: bytes = b""
+    last_ns: int = 0
+
+    def upgraded(self, for_exposure: bool) -> StoredLineage:
+        """Convert it. For `exposure`, a suspected input counts, and a masked read masks."""
+
+        def edge(old: _Edge1) -> StoredEdge:
+            if for_exposure and old.was_masked:
+                return StoredEdge(*old[:3], "TRANSFORMATION", True)
+            return StoredEdge(*old[:5])
+
+        inputs = tuple(
+            Input(each.key, each.dataset, tuple(map(edge, each.edges)), each.frozen_id)
+            for each in self.inputs
+            if for_exposure or not each.suspected
+        )
+        return StoredLineage(inputs, *msgspec.structs.astuple(self)[1:])
+
+
+class _Frozen1(msgspec.Struct, array_like=True):
+    ending: Ending
+    lineages: tuple[_Lineage1, ...] = ()
+
+
+class Withheld1(msgspec.Struct, array_like=True):
+    """A field that stayed withheld from some roles although no grant in force said so."""
+
+    roles: tuple[str, ...]
+    field: str
+    how: str
+    since_ns: int = 0
+    behind: tuple[tuple[Key, str], ...] = ()
+    """The columns that the field copied or masked."""
+    granted: tuple[str, ...] = ()
 
 
 class DatasetState1(msgspec.Struct, array_like=True, tag=1, tag_field="record"):
@@ -36,13 +104,13 @@ class DatasetState1(msgspec.Struct, array_like=True, tag=1, tag_field="record"):
     columns: tuple[Field, ...]
     columns_complete: bool
     grants: tuple[Grant, ...] | None
-    definition: StoredLineage | None
+    definition: _Lineage1 | None
     definition_complete: bool
-    writes: tuple[StoredLineage, ...]
+    writes: tuple[_Lineage1, ...]
     writes_complete: bool
     writes_lost: bool
-    frozen_sources: dict[str, FrozenSource]
-    withheld: tuple[Withheld, ...]
+    frozen_sources: dict[str, _Frozen1]
+    withheld: tuple[Withheld1, ...]
     tags: tuple[Tag, ...]
     symlinks: tuple[Symlink, ...]
     lifecycle: str
@@ -58,13 +126,24 @@ class DatasetState1(msgspec.Struct, array_like=True, tag=1, tag_field="record"):
     former_columns: tuple[str, ...] = ()
     former_sources: tuple[Key, ...] = ()
 
-    def upgraded(self) -> DatasetState:
-        """Return the same dataset as today's record."""
-        unmoved = set(self.__struct_fields__) & set(DatasetState.__struct_fields__) - {"life"}
+    def upgraded(self, *, for_exposure: bool = False) -> DatasetState:
+        """Return the same dataset as today's record or, `for_exposure`, to build a ledger from."""
+
+        def lineages(old: Iterable[_Lineage1]) -> tuple[StoredLineage, ...]:
+            return tuple(each.upgraded(for_exposure) for each in old)
+
+        unmoved = set(self.__struct_fields__) & set(DatasetState.__struct_fields__)
+        unmoved -= {"life", "definition", "writes", "frozen_sources", "withheld"}
         listed_at = self.version if self.columns_complete and self.defined_columns else None
         former_names = tuple((self.key[1], name) for name in self.former_names)
         return DatasetState(
             **{name: getattr(self, name) for name in unmoved},
+            definition=self.definition.upgraded(for_exposure) if self.definition else None,
+            writes=lineages(self.writes),
+            frozen_sources={
+                name: FrozenSource(source.ending, lineages(source.lineages))
+                for name, source in self.frozen_sources.items()
+            },
             life=Life(self.life, self.began_ns, self.last_drop, self.overwritten_ns),
             complete=Completeness(
                 self.columns_complete, self.definition_complete, self.writes_complete

@@ -23,6 +23,15 @@ def decode(stored: bytes) -> Record:
     return record.upgraded() if isinstance(record, DatasetState1) else record
 
 
+def decode_format_1(stored: bytes) -> DatasetState1 | None:
+    """Read a dataset's record as format 1 stored it. `None` for any other, or a damaged one."""
+    try:
+        record = _unpack(unsealed(stored, 1))
+    except ValueError:
+        return None
+    return record if isinstance(record, DatasetState1) else None
+
+
 def size_of(record: Record) -> int:
     """Estimate a record's bytes in memory."""
     if isinstance(record, LedgerBody):

@@ -16,6 +16,8 @@ from .._text import digest
 from ..facts import Dataset, DatasetDetails, Fact
 from . import frozen
 from .grants import tags_of
+from .ledger.filtering import filtered
+from .ledger.transfer import LedgerCopy, copies_for
 from .lineage import as_fact, with_current_names
 from .names import dataset_of
 from .state import (
@@ -147,6 +149,13 @@ class StateView:
         states = filter(None, map(self.unfiltered, keys))
         current = (state.key for state in states if state.life.last_drop_ns <= last_drop_ns)
         return list(filter(None, map(self.state, current)))
+
+    def ledgers(self, key: Key) -> tuple[LedgerCopy, ...]:
+        """Copy the ledgers that go with a dataset's snapshot, less what the filters take out."""
+        copies = copies_for(self.records, key)
+        if self.recheck is _unfiltered:
+            return tuple(copies)
+        return tuple(kept for each in copies for kept in filtered(self.records, self.recheck, each))
 
     def state(self, key: Key) -> DatasetState | None:
         """Take a snapshot of a dataset's record, less what the filters take out."""

@@ -31,6 +31,8 @@ class Chain:
         self._last_plugin = max(
             (place for place, p in places if not isinstance(p, Remover | Renamer)), default=-1
         )
+        self.removals: dict[str, int] = {}
+        """The processors that have removed lineage, each with the time of the first such fact."""
         self.deriver = Deriver(self.renamed)
         """New facts go through it before `process`."""
 
@@ -54,10 +56,13 @@ class Chain:
             for fact in facts:
                 try:
                     result = processor.process(fact) if built_in else _apply_plugin(processor, fact)
+                    if result is not fact and _has_lost_lineage(fact, result, processor):
+                        self.removals.setdefault(processor.context.id, fact.time_ns)
                     if result is not None:
                         kept.append(_with_raw_event(result, fact) if fact._verbatim else result)
                 except Exception as error:
                     _log_failure(processor, error)
+                    self.removals.setdefault(processor.context.id, fact.time_ns)
                     failed += 1
             tally[processor, "incoming"] += len(facts)
             tally[processor, "failed"] += failed
@@ -120,6 +125,19 @@ class Chain:
                 return spellings
             spellings = [renamer.renamed(old) for old in spellings]
         return spellings if fact in spellings else [*spellings, fact]
+
+
+def _has_lost_lineage(fact: Fact, result: Fact | None, processor: Processor[Any]) -> bool:
+    """Whether a processor has removed a dataset or an edge that `exposure` would have followed."""
+    if result is not None:
+        has_all = len(result.datasets) >= len(fact.datasets) and len(result.edges) >= len(
+            fact.edges
+        )
+        if has_all or isinstance(processor, Renamer):
+            return False
+    is_a_read = fact.is_run and fact.inputs and not (fact.outputs or fact.parent or fact.origin)
+    is_empty = not (fact.datasets or fact.approximate)
+    return not (is_a_read or is_empty or fact.event_type in ("RUN_FAIL", "RUN_ABORT", "NAMESPACE"))
 
 
 def _without_raw_event(fact: Fact) -> Fact:

@@ -6,6 +6,7 @@ and any other exporter gets the live definitions.
 """
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Coroutine, Sequence
 from functools import partial
@@ -20,6 +21,10 @@ from .._delivery.lane import Lane, Receipt
 from .._delivery.router import Router
 from .._delivery.steps import in_steps
 from .._model import Effect, Key, StateView, restored
+from .._model.ledger.filtering import filtered
+from .._model.ledger.timeline import is_of_a_ledger
+from .._model.ledger.transfer import merge_copies, removal_mark
+from .._processing.processors import Renamer
 from .._storage import tables
 from .._storage.codec import RefreshRequest
 from .._storage.state import Draft
@@ -320,5 +325,18 @@ def _copy(
     if source in router.pipelines and target in router.pipelines:
         view = router.pipelines[source].filtered_state.view()
         facts = [f for key in keys for f in view.facts(key) if f.is_run == runs and not f.is_drop]
-        for fact in router.pipelines[target].chain.process(facts, Counter()):
-            draft.apply(fact)
+        chain = router.pipelines[target].chain
+        renames = any(isinstance(processor, Renamer) for processor in chain.processors)
+        for fact in chain.process(facts, Counter()):
+            if change := draft.change_for(fact):
+                # These facts give only the displayed lineage. Where it can, the ledger comes whole.
+                for key in () if renames else list(filter(is_of_a_ledger, change.records)):
+                    del change.records[key]
+                draft.accept(fact, change)
+        copies = [removal_mark("fill_from", time.time_ns())]
+        if not renames:
+            whole = (copy for key in keys if runs and view.state(key) for copy in view.ledgers(key))
+            copies = [
+                kept for copy in whole for kept in filtered(view.records, chain.recheck, copy)
+            ]
+        draft.update(merge_copies(draft, copies).records)

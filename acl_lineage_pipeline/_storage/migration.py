@@ -7,7 +7,7 @@ gets its effect when it is retried. The rows of format 2 are read as they are.
 
 import heapq
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
@@ -17,6 +17,9 @@ from msgspec.structs import replace
 from .. import _model
 from .._formats.decode.check import checked
 from .._model import Effect, Key, Record
+from .._model.ledger.importing import ledgers_from_format_1
+from .._model.ledger.transfer import merge_copies
+from .._model.stored import decode_format_1
 from ..errors import InvalidFact
 from ..facts import DatasetId, Fact
 from ..settings import Limits
@@ -37,6 +40,8 @@ def upgrade(db: Connection, path: Path, limits: Limits, log: logging.Logger) -> 
         log.info("upgrading %s to format %d", path, STORE.version)
         if version == 1:
             _to_format_2(db, limits, log)
+        else:
+            _add_ledgers(db, limits)
         db.execute(f"PRAGMA user_version = {STORE.version}")
 
 
@@ -62,6 +67,18 @@ def _to_format_2(db: Connection, limits: Limits, log: logging.Logger) -> None:
                 name,
             )
     db.execute("DROP TABLE definitions")
+
+
+def _add_ledgers(db: Connection, limits: Limits) -> None:
+    """Give each dataset of format 2 the ledger from which `exposure` judges it."""
+    db.execute("DELETE FROM records WHERE kind = 'parent'")  # ledgers have taken their place
+    for name, number in records.pipeline_ids(db).items():
+        replay = _Replay(db, number, name, limits)
+        query = "SELECT kind, namespace, name FROM records WHERE pipeline = ?"
+        for key in db.execute(query, (number,)).fetchall():
+            if old := decode_format_1(records.get(db, number, key) or b""):
+                replay.update(merge_copies(replay, ledgers_from_format_1(old)).records)
+        replay.save()
 
 
 class _Replay:
@@ -101,7 +118,7 @@ class _Replay:
                     "UPDATE queue SET effect = ?, definitions = ? WHERE id = ?",
                     (_model.encode_effect(effect), self._definitions(fact, position), position),
                 )
-        self._save()
+        self.save()
 
     def _pages(self, query: str) -> Iterator[tuple[Any, ...]]:
         """Yield a query's rows page by page, without parting rows that share a position.
@@ -126,16 +143,20 @@ class _Replay:
             self.unusable += 1
             return None, None
         change = _model.apply(self, fact)
-        self._unsaved.update(change.records)
+        self.update(change.records)
         for key in change.effect.replaced if fact.is_drop else ():
             # Format 1 kept no writes, and a backend may hold a renamed table's behind this name.
             if isinstance(state := self.get(key), _model.DatasetState):
                 self._unsaved[key] = replace(state, complete=replace(state.complete, writes=False))
-        if len(self._unsaved) > _RECORDS_HELD:
-            self._save()
         return fact, change.effect
 
-    def _save(self) -> None:
+    def update(self, changes: Mapping[Key, Record | None]) -> None:
+        """Change records, and write them out once there are many."""
+        self._unsaved.update(changes)
+        if len(self._unsaved) > _RECORDS_HELD:
+            self.save()
+
+    def save(self) -> None:
         for key, record in self._unsaved.items():
             rows, _ = rows_for(self._read_row, key, load(self._read_row, key)[0], record)
             records.write(self._db, self._number, rows, self._unsaved)

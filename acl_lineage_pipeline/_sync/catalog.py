@@ -1,7 +1,7 @@
 """The type of exporter that keeps a catalog in step with a pipeline's state."""
 
 import abc
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -63,6 +63,9 @@ class CatalogExporter(Exporter[E], abc.ABC):
 
         With no `since_ns`, the gap begins at the last fact that the backend has.
         """
+
+    def note_removals(self, removals: Mapping[str, int]) -> None:
+        """Record which processors have removed lineage and since when, if the backend judges it."""
 
     async def left_as_newer(self, view: StateView, keys: Sequence[Key]) -> set[DatasetId]:
         """Return the datasets that differ from a restored state, and that `differences` omits.

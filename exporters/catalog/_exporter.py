@@ -142,6 +142,9 @@ class CatalogExporter(_sync.CatalogExporter[CatalogConfig]):
     def note_gap(self, since_ns: int | None, until_ns: int, reason: str) -> None:
         self.catalog.note_gap(since_ns, until_ns, reason)
 
+    def note_removals(self, removals: Mapping[str, int]) -> None:
+        self.catalog._note_removals(removals)
+
     def read_only(self) -> None:
         """The file is then never opened for writing."""
         self._is_read_only = True

@@ -106,18 +106,18 @@ def on(day, payload, node="a"):
     return {"ts": f"2026-03-{day:02}T12:00:00Z", "seq": day, "node": node, "payload": payload}
 
 
-def event(inputs, outputs, columns=None, *, run_id=None, **job_facets):
-    """dbt's event for a model. A dataset is a namespace and a name."""
+def event(inputs, outputs, columns=None, *, run_id=None, by="DBT", **job_facets):
+    """A job's COMPLETE event, by default dbt's. A dataset is a namespace and a name."""
     fields = {
         target: {"inputFields": [{"namespace": ns, "name": name, "field": field}]}
         for target, ((ns, name), field) in (columns or {}).items()
     }
     facets = {"columnLineage": {"fields": fields}} if fields else {}
-    job_type = {"processingType": "BATCH", "integration": "DBT", "jobType": "MODEL"}
+    job_type = {"processingType": "BATCH", "integration": by, "jobType": "MODEL"}
     return {
         "eventType": "COMPLETE",
         "eventTime": "2026-03-20T12:00:00Z",
-        "producer": "https://example.com/dbt",
+        "producer": f"https://example.com/{by.lower()}",
         "run": {"runId": run_id or str(uuid.UUID(int=next(_run_numbers)))},
         "job": {"namespace": "dbt", "name": "model", "facets": {"jobType": job_type, **job_facets}},
         "inputs": [{"namespace": ns, "name": name} for ns, name in inputs],

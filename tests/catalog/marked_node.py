@@ -1,32 +1,26 @@
 """A node on a real DuckDB, with a marker planted in every column of every table.
 
-It runs random statements, reports each as a node would, and can then read what each role reads.
-What is withheld from whom it keeps by itself, in markers. It shares no code with the catalog.
+It runs random statements and other producers' jobs, reports each as its sender would, and can then
+read what each role reads. What is withheld from whom it keeps by itself, in markers. It shares no
+code with the catalog.
 """
 
 import itertools
 import random
 import re
-import uuid
 
-NAMESPACE, STORAGE = "acl://test", "acl://test/source/lake"
+from .marked_reports import COLUMNS, LEAVES, Reports, is_outside
+
 ROLES = ("red", "green", "blue")
-COLUMNS = ("a", "b", "s")
-LEAVES = ("a", "b", "s.x", "s.y")
-SCHEMA = [
-    {"name": "a", "type": "VARCHAR"},
-    {"name": "b", "type": "VARCHAR"},
-    {"name": "s", "type": "STRUCT", "fields": [{"name": n, "type": "VARCHAR"} for n in "xy"]},
-]
 MARKER = re.compile(r"<\d+>")
-START = 1_780_000_000
 
 
 class Relation:
-    """A virtual table or view. `grants` is `None` where the node keeps no record of it."""
+    """A virtual table or view. `grants` is `None` where we are told of none."""
 
     def __init__(self, name, kind, grants):
         self.name, self.kind, self.grants = name, kind, grants
+        self.is_defined = grants is not None  # the node keeps a record of it
         self.markers = {}  # by leaf; a view adds its own to what it computes
         self.own_mask = None  # the column that a table's definition masks
         self.base = None  # of a view: the table, by name
@@ -36,15 +30,17 @@ class Relation:
 
 
 class MarkedNode:
-    def __init__(self, database, rng):
-        self.database, self.rng = database, rng
+    def __init__(self, database, rng, *, reads_policy):
+        """Role tags say nothing of masks on views, so only a policy that is read has such masks."""
+        self.database, self.rng, self.reads_policy = database, rng, reads_policy
         self.relations = {}
-        self.rows = []
+        self.reports = Reports(random.Random(rng.random()), reads_policy)
         # By (role, dataset, leaf): each marker, with the roles that had no grant beside its mask.
         self.withheld = {}
         self.shown = {}  # by (role, dataset, leaf): the markers that a definition has shown there
         self._jobs = []
-        self._reported = set()
+        self._alias_roles = [role for role in ROLES if rng.random() < 0.6]
+        self.reports.alias(self._alias_roles)
         self._numbers = itertools.count()
 
     def live(self, steps):
@@ -54,7 +50,9 @@ class MarkedNode:
             self.create_table: 3,
             self.create_view: 3,
             self.grant: 4,
-            self.insert: 7,
+            self.insert: 5,
+            self.run_another_producer: 6,
+            self.roll_back: 1,
             self.run_the_schedule: 2,
             self.create_table_as: 1,
             self.swap: 2,
@@ -65,6 +63,8 @@ class MarkedNode:
         for action in self.rng.choices(list(actions), list(actions.values()), k=steps):
             action()
             self._note_withheld()
+            self.reports.end_some_runs()
+        self.reports.end_some_runs(share=1)
 
     # What the node does.
 
@@ -77,7 +77,7 @@ class MarkedNode:
 
     def create_view(self):
         if tables := self._tables(defined=True):
-            view = Relation(self._free_name("v"), "VIEW", self._random_grants())
+            view = Relation(self._free_name("v"), "VIEW", self._random_grants(is_view=True))
             view.base, view.on_storage = self.rng.choice(tables).name, self.rng.random() < 0.7
             view.columns = self._random_columns(LEAVES, aggregate=self.rng.random() < 0.2)
             view.markers = self._new_markers()
@@ -85,16 +85,16 @@ class MarkedNode:
             self._define(view, "CREATE")
 
     def grant(self):
-        if defined := [r for r in self.relations.values() if r.grants is not None]:
+        if defined := [r for r in self.relations.values() if r.is_defined]:
             relation, role = self.rng.choice(defined), self.rng.choice(ROLES)
             relation.grants.pop(role, None)
             if self.rng.random() < 0.7:
-                relation.grants[role] = self._random_sights()
+                relation.grants[role] = self._random_sights(relation.kind == "VIEW")
             self._define(relation)
 
     def insert(self):
         if tables := self._tables():
-            sources = self.rng.choices(list(self.relations), k=2)
+            sources = [r.name for r in self.rng.choices(self._in_the_node(), k=2)]
             self._jobs.append((self.rng.choice(tables).name, sources, self.rng.random()))
             self._run_job(*self._jobs[-1])
 
@@ -107,30 +107,67 @@ class MarkedNode:
         if self.relations.keys() >= {target, *sources}:
             rng, self.rng = self.rng, random.Random(seed)
             read = [self.relations[name] for name in sources]
-            self._report_write(target, *self._fill(self.relations[target], read))
+            self.reports.write(target, *self._fill(self.relations[target], read))
             self.rng = rng
 
     def create_table_as(self):
-        if self.relations:
-            table = Relation(self._free_name("t"), "TABLE", None)
-            sources = list(self.relations.values())
+        """Under a schema alias, so that only the policy tells of its grants."""
+        if sources := self._in_the_node():
+            table = Relation(self._free_name("a"), "TABLE", None)
+            if self.reads_policy:
+                table.grants = {
+                    role: dict.fromkeys(LEAVES, "visible") for role in self._alias_roles
+                }
             self._create_storage(table)
-            self._report_write(table.name, *self._fill(table, sources))
+            self.reports.write(table.name, *self._fill(table, sources))
+
+    def run_another_producer(self):
+        """dbt, Airflow or Spark appends to a table or replaces it, in the node or outside it."""
+        rng = self.rng
+        if not (sources := list(self.relations.values())):
+            return
+        target = rng.choice([*self._tables(), *(r for r in sources if is_outside(r.name)), None])
+        if target is None or rng.random() < 0.2:
+            self._create_storage(target := Relation(self._free_name("x"), "TABLE", None))
+        left, right = rng.choice(sources), rng.choice(sources)
+        template, edges = random_query(rng, left.name, right.name)
+        mode = rng.choice(["append"] * 3 + ["table", "table", "overwrite", "partition", "truncate"])
+        query = template.format(*(f"({self._query(side)})" for side in (left, right)))
+        if mode in ("append", "partition"):
+            self.database.execute(f"INSERT INTO {target.name} {query}")
+        else:
+            rows = f"{_own_row(target)} UNION ALL ({query})"
+            self.database.execute(f"CREATE OR REPLACE TABLE {target.name} AS {rows}")
+        self.reports.job(target.name, mode, template, (left.name, right.name), edges)
+
+    def roll_back(self):
+        """A transaction drops or renames a table and is rolled back, so no row changes."""
+        if tables := self._tables(defined=True):
+            table = self.rng.choice(tables)
+            self.reports.drop(table.name)
+            if self.rng.random() < 0.5:
+                name, table.name = table.name, f"{table.name}__new"
+                self._define(table, "CREATE", note=False)
+                self.reports.copy(table.name, name, "RUN_ABORT")
+                self.reports.drop(table.name)
+                table.name = name
+            self._define(table, "CREATE")
 
     def swap(self):
         """As dbt rebuilds a model: build beside it, rename twice, drop the old one."""
         if not (tables := [table for table in self._tables(defined=True) if not table.own_mask]):
             return
         old = self.rng.choice(tables)
-        name, sources = old.name, list(self.relations.values())
+        name, sources = old.name, self._in_the_node()
         new = Relation(f"{name}__tmp", "TABLE", None)
         new.stood_for = old.stood_for
         self._create_storage(new)
         written = self._fill(new, sources)
-        runs = [lambda: self._report_write(f"{name}__tmp", *written)]
+        runs = [lambda: self.reports.write(f"{name}__tmp", *written)]
         in_transaction = self.rng.random() < 0.5
         if not in_transaction:
             runs.pop()()
+        new.is_defined = True
         new.grants = {role: dict(sights) for role, sights in old.grants.items()}
         self._rename(old, f"{name}__old", runs if in_transaction else None)
         self._rename(new, name, runs if in_transaction else None)
@@ -145,14 +182,14 @@ class MarkedNode:
             self._rename(table, self._free_name("t"), None)
 
     def drop(self):
-        if self.relations:
-            relation = self.rng.choice(list(self.relations.values()))
+        if relations := self._in_the_node():
+            relation = self.rng.choice(relations)
             self._drop_views_of(relation)
             self._drop(relation)
 
     def resend(self):
         """Sometimes the source is down, and the definition comes with its rights alone."""
-        if defined := [r for r in self.relations.values() if r.grants is not None]:
+        if defined := [r for r in self.relations.values() if r.is_defined]:
             self._define(self.rng.choice(defined), bound=self.rng.random() < 0.5)
 
     # What a role reads.
@@ -163,7 +200,7 @@ class MarkedNode:
         queries = [
             f"SELECT '{role}', '{name}', {lists} FROM ({self._as_seen_by(role, relation)})"
             for name, relation in self.relations.items()
-            for role in ROLES
+            for role in (() if is_outside(name) else ROLES)
             if relation.grants is None or role in relation.grants
         ]
         rows = self.database.execute(" UNION ALL ".join(queries)).fetchall() if queries else []
@@ -230,8 +267,7 @@ class MarkedNode:
 
     def _create_storage(self, table):
         table.markers = self._new_markers()
-        row = "'{}' AS a, '{}' AS b, {{x: '{}', y: '{}'}} AS s".format(*table.markers.values())
-        self.database.execute(f"CREATE TABLE {table.name} AS SELECT {row}")
+        self.database.execute(f"CREATE TABLE {table.name} AS {_own_row(table)}")
         self.relations[table.name] = table
 
     def _fill(self, target, sources):
@@ -270,14 +306,13 @@ class MarkedNode:
         self.relations[name] = self.relations.pop(old_name)
 
         def run():
-            edges = [(old_name, column, column, "IDENTITY") for column in COLUMNS]
-            self._run(name, edges, roles=["etl"])
+            self.reports.copy(name, old_name)
 
         if deferred_runs is None:
             run()
         else:
             deferred_runs.append(run)
-        self._report("DATASET", _dataset(old_name, lifecycle="DROP"))
+        self.reports.drop(old_name)
         self._define(table, "CREATE", note=False)
 
     def _drop_views_of(self, table):
@@ -288,92 +323,32 @@ class MarkedNode:
         if relation.kind == "TABLE":
             self.database.execute(f"DROP TABLE {relation.name}")
         del self.relations[relation.name]
-        self._report("DATASET", _dataset(relation.name, lifecycle="DROP"))
-
-    # The facts.
+        self.reports.drop(relation.name)
 
     def _define(self, relation, lifecycle="", *, bound=True, note=True):
-        tags = []
-        for role in relation.grants:
-            sights = {leaf: self.sight(relation, role, leaf) for leaf in LEAVES} if bound else {}
-            if bound and sights["s.x"] == sights["s.y"]:
-                sights["s"] = sights.pop("s.x")
-                del sights["s.y"]
-            tags += [
-                {"key": f"acl.role.{role}", "value": value, "field": path}
-                for path, value in {"": "select", **sights}.items()
-                if value != "hidden"
-            ]
-        target = _dataset(relation.name, type=relation.kind, lifecycle=lifecycle, tags=tags)
-        if not bound:
-            self._report("DATASET", target, approximate=True)
-            return
+        sights = {
+            role: {leaf: self.sight(relation, role, leaf) for leaf in LEAVES}
+            for role in relation.grants
+        }
         if relation.kind == "TABLE":
             how = {c: "MASK" if c == relation.own_mask else "IDENTITY" for c in COLUMNS}
             edges = [(f"/{relation.name}", c, c, how[c]) for c in COLUMNS]
         else:
             edges = _edges("/" * relation.on_storage + relation.base, relation.columns)
-        self._report("DATASET", target | {"schema": SCHEMA}, edges)
+        self.reports.define(
+            relation.name, relation.kind, lifecycle, sights, edges if bound else None
+        )
         if note:
             self._note_withheld()
 
-    def _report_write(self, name, writer, edges):
-        """Mostly in full; or as a client or a limit leaves it."""
-        sources = [source for source, *_ in edges]
-        told = self.rng.choice(["all"] * 17 + ["tables", "some", "ingest"])
-        roles = {"roles": [writer]} if self.rng.random() < 0.95 else {}
-        if told == "all":
-            self._run(name, edges, **roles)
-        elif told == "tables":
-            self._run(name, [], sources, approximate=True, **roles)
-        elif told == "some":
-            self._run(name, edges[:1], sources, truncated=True, **roles)
-        else:
-            parent = {"namespace": "airflow", "job": "load", "run_id": self._run_id()}
-            self._run(None, [], sources, parent=parent, **roles)
-            self._run(name, [], parent=parent, approximate=True)
-
-    def _run(self, name, edges, sources=(), **more):
-        written = {column for _, _, column, _ in edges}
-        if not (written and name in self._reported):  # CREATE TABLE AS lists every column
-            written = COLUMNS
-        target = name and _dataset(name, schema=[f for f in SCHEMA if f["name"] in written])
-        job = {"namespace": "jobs", "name": f"job{self.rng.randrange(4)}"}
-        self._report("RUN_COMPLETE", target, edges, sources, run_id=self._run_id(), job=job, **more)
-
-    def _report(self, event_type, target, edges=(), sources=(), **more):
-        if target:
-            is_drop = target.get("lifecycle") == "DROP"
-            (self._reported.discard if is_drop else self._reported.add)(target["name"])
-        read = list(dict.fromkeys([*sources, *(source for source, *_ in edges)]))
-        payload = {
-            "event_type": event_type,
-            "datasets": [*map(_dataset, read), *filter(None, [target])],
-            "inputs": list(range(len(read))),
-            "outputs": [len(read)] if target else [],
-            "edges": [
-                {
-                    "source": read.index(source),
-                    "source_field": path,
-                    "target": len(read),
-                    "target_field": column,
-                    "type": "INDIRECT" if how == "JOIN" else "DIRECT",
-                    "subtype": "TRANSFORMATION" if how == "MASK" else how,
-                    "masking": how == "MASK",
-                }
-                for source, path, column, how in edges
-            ],
-        }
-        number = len(self.rows) + 1
-        self.rows.append(
-            {"ts": START + number, "seq": number, "node": "n", "payload": payload | more}
-        )
-
     # The random choices.
 
+    def _in_the_node(self):
+        return [relation for relation in self.relations.values() if not is_outside(relation.name)]
+
     def _tables(self, *, defined=False):
-        tables = [r for r in self.relations.values() if r.kind == "TABLE"]
-        return [table for table in tables if not defined or table.grants is not None]
+        tables = [relation for relation in self._in_the_node() if relation.kind == "TABLE"]
+        return [table for table in tables if table.is_defined or not defined]
 
     def _free_name(self, letter):
         """Half of the time the lowest free one, so that the names of dropped datasets come back."""
@@ -383,14 +358,12 @@ class MarkedNode:
     def _new_markers(self):
         return {leaf: f"<{next(self._numbers)}>" for leaf in LEAVES}
 
-    def _run_id(self):
-        return str(uuid.UUID(int=next(self._numbers)))
+    def _random_grants(self, *, is_view=False):
+        return {role: self._random_sights(is_view) for role in ROLES if self.rng.random() < 0.6}
 
-    def _random_grants(self):
-        return {role: self._random_sights() for role in ROLES if self.rng.random() < 0.6}
-
-    def _random_sights(self):
-        return {leaf: self.rng.choice(["visible"] * 6 + ["masked", "hidden"]) for leaf in LEAVES}
+    def _random_sights(self, is_view):
+        choices = ["visible"] * 6 + ["masked", "hidden"] * (self.reads_policy or not is_view)
+        return {leaf: self.rng.choice(choices) for leaf in LEAVES}
 
     def _random_columns(self, readable, *, aggregate):
         def column():
@@ -424,8 +397,44 @@ def _edges(source, columns):
     ]
 
 
-def _dataset(name, **more):
-    """A leading slash names a virtual table's storage."""
-    physical = name.startswith("/")
-    namespace, name = (STORAGE, f"main.{name[1:]}") if physical else (NAMESPACE, name)
-    return {"namespace": namespace, "name": name, "type": "TABLE", "physical": physical, **more}
+def _own_row(table):
+    return "SELECT '{}' AS a, '{}' AS b, {{x: '{}', y: '{}'}} AS s".format(*table.markers.values())
+
+
+# An expression on the table `l`, with how it uses which fields. SQL parsers get many of them wrong.
+_VALUES = [
+    *[("l.a", "IDENTITY", ["a"]), ("l.b", "IDENTITY", ["b"]), ("b", "IDENTITY", ["b"])] * 2,
+    ("l.s.x", "IDENTITY", ["s.x"]),
+    ("s.y", "IDENTITY", ["s.y"]),
+    ("a.upper()", "TRANSFORMATION", ["a"]),
+    ("[l.a, l.b][2]", "TRANSFORMATION", ["a", "b"]),
+    ("l.b || s['x']", "TRANSFORMATION", ["b", "s.x"]),
+    ("max(l.a) OVER ()", "AGGREGATION", ["a"]),
+    ("'constant'", "", []),
+]
+_STRUCTS = [
+    *[("l.s", "IDENTITY", ["s"])] * 3,
+    ("{{'x': l.b, 'y': 'constant'}}", "TRANSFORMATION", ["b"]),
+]
+
+
+def random_query(rng, left, right):
+    """Return a query with `{0}` and `{1}` for its two tables, and the true edges of its result."""
+    chosen = dict(zip(COLUMNS, (*rng.choices(_VALUES, k=2), rng.choice(_STRUCTS)), strict=True))
+    shape = rng.choice(["plain", "plain", "star", "cte", "join"])
+    if shape == "star":
+        chosen |= {"b": ("", "IDENTITY", ["b"]), "s": ("", "IDENTITY", ["s"])}
+    edges = _edges(left, {name: (how, paths) for name, (_, how, paths) in chosen.items()})
+    items = ", ".join(f"{text} AS {name}" for name, (text, _, _) in chosen.items())
+    if shape == "star":
+        return f"SELECT * REPLACE ({chosen['a'][0]} AS a) FROM {{0}} AS l", edges
+    if shape == "cte":
+        return (
+            f"WITH l AS (SELECT * FROM {{0}}), m AS (SELECT {items} FROM l) SELECT * FROM m",
+            edges,
+        )
+    if shape == "join":
+        other = "(SELECT DISTINCT a AS k FROM {1}) AS r"
+        edges += [(right, "a", "", "JOIN"), (left, "a", "", "JOIN")]
+        return f"SELECT {items} FROM {other} RIGHT JOIN {{0}} AS l ON r.k = l.a", edges
+    return f"SELECT {items} FROM {{0}} AS l", edges

@@ -158,6 +158,9 @@ def test_findings_are_grouped_by_field_and_a_limit_leaves_out_only_paths():
         "analyst, clerk see report.x in the clear (copy)",
         "    people.ssn [acl://test]  masked for analyst, clerk",
         "    → report.x [acl://test]  copy by job load",
+        "    remedy: Mask or hide report.x, or keep people.ssn out of job load and rebuild the"
+        " tables on the path.",
+        '    accept: {field: "report.x", roles: ["analyst", "clerk"], reason: "why this is safe"}',
         "",
         "analyst, clerk see report.y in the clear (copy)",
     ]

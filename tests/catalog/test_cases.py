@@ -23,7 +23,10 @@ ANSWERS = {
     "revoked-at-source": ({"analyst mart.main.profiles.tax_id"}, set()),
     "view-grant-mask": ({"clerk c.main.cards.ssn"}, set()),
 }
-WITHOUT_ROLE_TAGS = {"name-case", "physical-alter", "physical-off"}
+WHOLE_CATALOG = {
+    **dict.fromkeys(["name-case", "physical-alter", "physical-off"], "no_role_tags"),
+    "node-shapes": "policy_not_read",
+}
 
 
 def report_of(case):
@@ -38,7 +41,7 @@ def test_a_case_gives_its_right_answer(case):
     unchecked = {f"{role} {doubt.place}" for doubt in report.unchecked for role in doubt.roles}
     assert (found, unchecked) == ANSWERS.get(case, (set(), set()))
     whole = [doubt.reason for doubt in report.unchecked if not doubt.roles]
-    assert whole == ["no_role_tags"] * (case in WITHOUT_ROLE_TAGS)
+    assert whole == ([WHOLE_CATALOG[case]] if case in WHOLE_CATALOG else [])
 
 
 def test_only_a_finding_on_a_view_has_the_note_on_views():

@@ -25,11 +25,10 @@ def steps(*arguments, rows=None):
 def test_exposure_prints_the_path_and_exits_1():
     result = ask("exposure")
     assert result.exit_code == 1
-    assert result.stdout.splitlines()[:4] == [
+    assert result.stdout.splitlines()[:3] == [
         "analyst sees mart.main.profiles.tax_id in the clear (copy), since 2026-11-03T09:16:03Z",
         "    shop.main.customers.ssn [acl://prod]  masked for analyst",
         "    → mart.main.profiles.tax_id [acl://prod]  copy by job dbt.profiles",
-        "",
     ]
     assert result.stderr == "2 exposures among 2 roles.\n"
 

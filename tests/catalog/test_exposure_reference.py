@@ -56,7 +56,8 @@ class World:
 
     def leaf_edges(self):
         for target, source, found, defined in self.edges:
-            if found["type"] == "DIRECT" and not found["masking"]:
+            masks = found["masking"] and found["subtype"] != "IDENTITY"  # a copy masks nothing
+            if found["type"] == "DIRECT" and not masks:
                 ends = self.below(found["source_field"]), self.below(found["target_field"])
                 every = ((a, b) for a in ends[0] for b in ends[1])
                 for a, b in zip(*ends, strict=True) if found["subtype"] == "IDENTITY" else every:

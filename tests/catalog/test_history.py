@@ -11,10 +11,12 @@ import pytest
 from acl_lineage_pipeline._catalog.database import in_memory
 from acl_lineage_pipeline._catalog.store import CatalogStore
 from acl_lineage_pipeline._catalog.times import nanoseconds
+from acl_lineage_pipeline._processing.derivation import Deriver
 from acl_lineage_pipeline.catalog import Catalog, CatalogWriter
+from acl_lineage_pipeline.component import Delivery
 
 from .facts import NAMESPACE, answer, ask, catalog_of, define, deliveries, drop, edge, on, write
-from .marked_node import START, MarkedNode
+from .marked_node import MarkedNode
 
 CLEAR = define("people", ["id", "ssn"], visible=["id", "ssn"])
 MASKED = define("people", ["id", "ssn"], visible=["id"], masked=["ssn"])
@@ -103,15 +105,21 @@ def test_a_replay_gives_what_the_catalog_gave_then():
         report = catalog.exposure_report()
         return msgspec.to_builtins([catalog.access(), report.fields, report.unchecked])
 
+    def catalog_with(facts):
+        CatalogStore(tables := in_memory()).add(list(map(Delivery, facts)))
+        return Catalog(tables)
+
     with duckdb.connect(config={"threads": 1}) as database:
         for seed in range(15):
             database.begin()
-            node = MarkedNode(database, rng := random.Random(seed))
+            node = MarkedNode(database, rng := random.Random(seed), reads_policy=seed % 2)
             node.live(12)
             database.rollback()
-            count = rng.randrange(3, len(node.rows) + 1)
-            with catalog_of(*node.rows).as_of(datetime.fromtimestamp(START + count, UTC)) as then:
-                assert answers(then) == answers(catalog_of(*node.rows[:count])), seed
+            facts = list(Deriver().derive_each(node.reports.whole))
+            count = rng.randrange(3, len(facts) + 1)
+            moment = datetime.fromtimestamp(facts[count - 1].time_ns // 10**9 + 1, UTC)
+            with catalog_with(facts).as_of(moment) as then:
+                assert answers(then) == answers(catalog_with(facts[:count])), seed
 
 
 @pytest.mark.parametrize(

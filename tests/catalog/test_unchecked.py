@@ -74,7 +74,7 @@ def test_the_jobs_own_event_settles_an_ingest_after_a_read():
     ingest = write("report", parent=PARENT, approximate=True)
     assert unchecked(PEOPLE, REPORT, read, ingest) == {("report", "ingest_after_read")}
     people, report = (NAMESPACE, "people"), (NAMESPACE, "report")
-    own = event([people], [report], {"x": (people, "id")}, run_id=PARENT["run_id"])
+    own = event([people], [report], {"x": (people, "id")}, run_id=PARENT["run_id"], by="SPARK")
     assert unchecked(PEOPLE, REPORT, read, ingest, own) == set()
 
 
@@ -103,7 +103,8 @@ def test_an_unchecked_place_is_printed_with_its_reason_and_remedy():
     assert result.stdout.splitlines()[:3] == [
         "unchecked: mine.x [acl://test], for analyst",
         "    It holds withheld data, and its grants are unknown.",
-        "    Have the node define it, so that it reports its grants, or drop it.",
+        "    remedy: Have the node define it or read the node's policy, so that its grants are"
+        " known, or drop it.",
     ]
     assert result.stderr == "Nothing found among 1 role; 1 place unchecked.\n"
 

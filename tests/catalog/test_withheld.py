@@ -22,9 +22,13 @@ def granting(definition, role, **sights):
     return definition | {"datasets": [target | {"tags": target["tags"] + tags}, *sources]}
 
 
+def as_create(definition):
+    target, *sources = definition["datasets"]
+    return definition | {"datasets": [target | {"lifecycle": "CREATE"}, *sources]}
+
+
 def created(name):
-    fact = define(name, ["x"], visible=["x"])
-    return fact | {"datasets": [fact["datasets"][0] | {"lifecycle": "CREATE"}]}
+    return as_create(define(name, ["x"], visible=["x"]))
 
 
 @pytest.mark.parametrize(
@@ -137,8 +141,9 @@ def test_a_write_reaches_the_other_views_of_its_storage_while_the_table_lives():
 
 def test_what_was_copied_from_such_a_view_outlives_the_table():
     onward = write("report", edge("other", "a", "x"))
-    history = [PEOPLE, REPORT, TABLE, OTHER_VIEW, FILL, onward, drop("table"), TABLE]
+    history = [PEOPLE, REPORT, TABLE, OTHER_VIEW, FILL, onward, drop("table")]
     assert exposed(*history) == {"analyst report.x"}
+    assert exposed(*history, TABLE) == {"analyst report.x", "analyst other.a"}  # the rows are back
 
 
 def test_a_mask_on_a_renamed_table_covers_what_was_copied_under_its_old_name():
@@ -158,7 +163,7 @@ def test_a_mask_on_a_renamed_table_covers_what_was_copied_from_its_former_storag
         *(old, RAW, REPORT, write("report", edge("raw", "x", "x")), drop("raw")),
         write("new", edge("old", "ssn", "ssn")),
         drop("old"),
-        define("new", ["ssn"], [edge("pg_new", "ssn", "ssn")], masked=["ssn"]),
+        as_create(define("new", ["ssn"], [edge("pg_new", "ssn", "ssn")], masked=["ssn"])),
         old,
     ) == {"analyst report.x"}
 

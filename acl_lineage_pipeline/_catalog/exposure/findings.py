@@ -1,35 +1,41 @@
-"""Where a role sees in the clear what is withheld from it elsewhere."""
+"""`ExposureReport`: the findings of a catalog, each with the path that explains it."""
 
 import functools
 import itertools
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from ..._model import Key
-from ..._model.visibility import role_bits
-from ..._model.withheld import tagged_since
+from ..._model.visibility import each_bit
 from ..records import StoredRecords
-from ..results import KINDS, ExposedField, Exposure, Gap, Place, Step
-from ..steps import step_of
+from ..results import KINDS, Accepted, ExposedField, Exposure, Gap, Place, Step, Unchecked
 from ..times import iso
-from .acceptance import Rulings
-from .fields import SAME, FieldGraph
+from . import advice, earlier
+from .building import GraphBuilder
+from .datasets import Datasets
 from .flow import Edges, Trail
+from .graph import NO_STEP, Maker
 from .policy import Policy
+from .rulings import Rulings
 from .secrets import Secrets
-from .unchecked import Doubts, lookalikes, whole_catalog
+from .unchecked import Doubts
 
 _NUMBERS = itertools.count(1)
 _LONGEST_PATH = 64
 _MOST_STEPS_KEPT = 200_000
-_ON_VIEWS = (
-    "A node tags a view's fields visible even where a grant masks them, so this may be false."
-    " If so, accept it in a policy file."
-)
+
+
+class Selection(NamedTuple):
+    """The part of a report that passes a filter."""
+
+    fields: list[ExposedField]
+    unchecked: list[Unchecked]
+    accepted: list[Accepted]
 
 
 class ExposureReport:
-    """Every finding, unchecked place and accepted one. It stays usable after its catalog closes."""
+    """Holds every finding, unchecked place and accepted one. It outlives its catalog's closing."""
 
     def __init__(
         self, database: sqlite3.Connection, policy: Policy, now_ns: int, gaps: Sequence[Gap] = ()
@@ -38,33 +44,29 @@ class ExposureReport:
         """Each report of this process has its own, and a later one a higher."""
         self.revision = int(database.execute("SELECT revision FROM marks").fetchone()[0])
         """That of the catalog which it was made from."""
-        rows = database.execute("SELECT DISTINCT role FROM roles")
-        self._bit_of = role_bits(role for (role,) in rows)
-        self.roles = list(self._bit_of)
+        self._datasets = datasets = Datasets(StoredRecords(database))
+        self.roles = datasets.bit_of.names(datasets.roles)
         """Those that have a grant, or from which something stays withheld."""
-        self._graph = graph = FieldGraph(StoredRecords(database), self._bit_of)
-        rulings = Rulings(policy, self._bit_of, now_ns)
-        self._secrets = Secrets(graph, self._bit_of, rulings)
-        self._nodes: dict[Place, int] = {}
+        rulings = Rulings(policy, datasets.bit_of, now_ns)
+        builder = _built(datasets, policy, rulings)
+        self._graph, self._secrets = builder.graph, Secrets(builder.graph, datasets, rulings)
+        self._exposed: dict[Place, tuple[int, int]] = {}
+        self._entries: dict[Place, str] = {}
         self._steps: dict[tuple[bool, int], Step] = {}
         self.fields = self._find(rulings)
         """The findings by field: copies first, then by name."""
-        alike = lookalikes(graph)
-        self.unchecked = [whole_catalog("not_looking", str(gap)) for gap in gaps]
+        doubts = Doubts(builder, datasets, self._secrets, rulings)
+        self.unchecked = doubts.places(gaps)
         """The places where the facts cannot tell."""
-        if not self.roles and not gaps:
-            doubt = whole_catalog("no_role_tags", "The catalog has no role tags.")
-            if accepted := next(rulings.accepting(doubt.place), None):
-                rulings.note(accepted[0], doubt.place, [], "unchecked")
-            else:
-                self.unchecked.append(doubt)
-        self.unchecked += Doubts(graph, self._secrets, rulings).places(alike, self._names)
-        self.unjoined = [pair for _, _, pair in alike]
+        self.unjoined = doubts.unjoined
         """Other producers' datasets that look like the node's."""
         self.accepted = rulings.accepted
         """What the policy accepts. None of it is in `fields` or `unchecked`."""
         self.notices = rulings.notices()
         """The policy's entries that have expired or match nothing."""
+        self.copies_outside = self._count_copies_outside()
+        """The number of fields outside the node that hold withheld data. They are not judged."""
+        datasets.release()
 
     @property
     def count(self) -> int:
@@ -72,7 +74,7 @@ class ExposureReport:
         return sum(len(field.roles) for field in self.fields)
 
     def exposures(self, fields: Iterable[ExposedField] | None = None) -> list[Exposure]:
-        """The findings on these of `fields`, or on all, each with the path that tells the most."""
+        """List the findings on these of `fields`, or on all, each with its most telling path."""
         asked: dict[str, list[Place]] = {}
         for field in self.fields if fields is None else fields:
             for role in field.roles:
@@ -81,22 +83,48 @@ class ExposureReport:
         found.sort(key=lambda e: (KINDS.index(e.kind), e.role, e.exposed.name, e.exposed.field))
         return found
 
-    def _key(self, field: ExposedField) -> Key:
-        return self._graph.table_of[self._nodes[field.exposed]].key
+    def select(
+        self, *, role: str = "", kind: str = "", matches: Callable[[Place], bool] | None = None
+    ) -> Selection:
+        """Return what concerns a role, a kind of finding, and the places that `matches` accepts.
 
-    def _names(self, bits: int) -> list[str]:
-        names = []
-        while bits:
-            number = bits.bit_length() - 1
-            names.append(self.roles[number])
-            bits ^= 1 << number
-        return names[::-1]
+        A finding passes if its own field matches, or any withheld field whose data reaches it.
+        What is about the whole catalog always passes. No path is built.
+        """
+        bit_of = self._datasets.bit_of
+        chosen = bit_of.named(role) if role else -1
+        from_match = matches and self._secrets.reaching_from(
+            lambda n: matches(self._graph.place(n))
+        )
+        fields = []
+        for field in self.fields:
+            node, roles = self._exposed[field.exposed]
+            roles &= chosen
+            if matches and from_match and not matches(field.exposed):
+                roles &= from_match(node)
+            if kind:
+                own = (n for n in each_bit(roles) if KINDS[self._kind(node, 1 << n)] == kind)
+                roles = sum(1 << number for number in own)
+            if roles:
+                strongest = KINDS[self._kind(node, roles)]
+                fields.append(ExposedField(field.exposed, strongest, bit_of.names(roles)))
+
+        def passes(each: Unchecked | Accepted) -> bool:
+            is_for_the_role = not (role and each.roles) or role in each.roles
+            return is_for_the_role and (not (matches and each.place.name) or matches(each.place))
+
+        return Selection(
+            fields, [*filter(passes, self.unchecked)], [*filter(passes, self.accepted)]
+        )
+
+    def _key(self, field: ExposedField) -> Key:
+        return self._graph.table_of[self._exposed[field.exposed][0]].info.key
 
     def _find(self, rulings: Rulings) -> list[ExposedField]:
-        graph, secrets = self._graph, self._secrets
+        graph, secrets, names = self._graph, self._secrets, self._datasets.bit_of.names
         by_kind: list[list[ExposedField]] = [[] for _ in KINDS]
         for node, visible in secrets.visible.items():
-            roles = secrets.reaching(node) & visible
+            roles = secrets.reaching(node) & visible & ~rulings.outside
             if roles and len(graph.parts_of[node]) > 1:
                 roles &= ~self._told_by_struct(node)
             if roles:
@@ -104,20 +132,31 @@ class ExposureReport:
                 kind = self._kind(node, roles)
                 if left := rulings.accept(place, roles, KINDS[kind]):
                     kind = kind if left == roles else self._kind(node, left)
-                    by_kind[kind].append(ExposedField(place, KINDS[kind], self._names(left)))
-                    self._nodes[place] = node
+                    by_kind[kind].append(ExposedField(place, KINDS[kind], names(left)))
+                    self._exposed[place] = node, left
         return [
             field
             for fields in by_kind
             for field in sorted(fields, key=lambda f: (f.exposed.name, f.exposed.field))
         ]
 
+    def _count_copies_outside(self) -> int:
+        secrets, datasets = self._secrets, self._datasets
+        outside = (t for t in self._graph.tables if t.is_live and t.info.is_physical)
+        return sum(
+            bool(secrets.reaching(node) & datasets.roles and not secrets.up.held[node])
+            for table in outside
+            if not datasets.is_storage(table.info)
+            for node in self._graph.columns.intersection(table.fields)
+        )
+
     def _kind(self, node: int, roles: int) -> int:
+        """Return the index in `KINDS` of the strongest path by which these roles' data got here."""
         reaching = self._secrets.reaching
         return 0 if reaching(node, 0) & roles else 1 if reaching(node, 1) & roles else 2
 
     def _told_by_struct(self, member: int) -> int:
-        """The roles for which the struct around a member is a finding of no weaker kind."""
+        """Return the roles for which the struct around a member is a finding of no weaker kind."""
         graph, secrets = self._graph, self._secrets
         whole = graph.table_of[member].nodes.get(graph.parts_of[member][:-1])
         if whole is None:
@@ -128,57 +167,94 @@ class ExposureReport:
         return told
 
     @functools.cached_property
-    def _doubtful_labels(self) -> frozenset[int]:
+    def _inexact_labels(self) -> frozenset[int]:
+        """The labels that a path avoids if it can, since an exact path is more convincing."""
         return frozenset(
             number
-            for number, (lineage, link) in enumerate(self._graph.labels)
-            if lineage.approximate or lineage.truncated or not link.source_field
+            for number, (maker, edge, *_) in enumerate(self._graph.labels)
+            if maker.approximate or maker.truncated or not edge.source
         )
 
     def _exposure(self, role: str, exposed: Place) -> Exposure:
-        graph, node, bit = self._graph, self._nodes[exposed], self._bit_of[role]
-        kind = self._kind(node, bit)
-        up, down = self._secrets.trails(node, bit.bit_length() - 1, kind, self._doubtful_labels)
-        protection, withheld_since = self._secrets.protection(up, role)
+        graph, (node, roles) = self._graph, self._exposed[exposed]
+        roles &= self._datasets.bit_of.named(role)
+        kind = self._kind(node, roles)
+        number = (roles & self._secrets.reaching(node, kind)).bit_length() - 1
+        up, down = self._secrets.trails(node, number, kind, self._inexact_labels)
+        protection, withheld_since = self._secrets.protection(up, 1 << number)
         back, onward = _steps_of(graph.up, up), _steps_of(graph.down, down)
         labels = [graph.labels[graph.up.labels[edge]] for edge in back]
         labels += [graph.labels[graph.down.labels[edge]] for edge in onward]
-        table = graph.table_of[node]
-        since_ns = max(
-            withheld_since,
-            tagged_since(table.grants[role], graph.parts_of[node]),
-            *(lineage.since_ns for lineage, _ in labels),
-        )
+        makers, info = [label.maker for label in labels], graph.table_of[node].info
+        shown_since = info.unchanged_since(graph.parts_of[node], 1 << number)
+        since_ns = max(withheld_since, shown_since, *(maker.since_ns for maker in makers))
         shared_source = tuple(self._step(edge, True) for edge in back[-_LONGEST_PATH:])
         path = tuple(self._step(edge, False) for edge in onward[-_LONGEST_PATH:])
+        writes = (maker for maker in reversed(makers[len(back) :]) if maker.job is not None)
+        origin, write = graph.place(up.seed), next(writes, Maker())
         return Exposure(
             role,
-            graph.place(up.seed),
+            origin,
             protection,
             exposed,
             KINDS[kind],
-            any(lineage.approximate or not link.source_field for lineage, link in labels),
-            any(lineage.truncated for lineage, _ in labels),
+            any(label.maker.approximate or not label.edge.source for label in labels),
+            any(maker.truncated for maker in makers),
             shared_source,
             path,
             len(labels) - len(shared_source) - len(path),
-            iso(since_ns) if since_ns else None,
-            _ON_VIEWS if table.is_view else "",
+            iso(since_ns) if since_ns > 0 else None,
+            self._note(up.seed, node) if protection != "protected" else "",
+            write.job,
+            write.file,
+            tuple(dict.fromkeys((*write.owners, *info.owners))),
+            advice.remedy_for_finding(role, origin, exposed, write.job),
+            self._accept_entry(exposed),
         )
+
+    def _accept_entry(self, exposed: Place) -> str:
+        """Write the one entry that accepts all the findings on a field."""
+        if exposed not in self._entries:
+            roles = self._datasets.bit_of.names(self._exposed[exposed][1])
+            qualifier = self._datasets.qualifier(exposed)
+            self._entries[exposed] = advice.accept_entry(str(exposed), roles, qualifier)
+        return self._entries[exposed]
+
+    def _note(self, origin: int, exposed: int) -> str:
+        """Say why a finding may be false, if role tags alone cannot settle it."""
+        source, info = (self._graph.table_of[node].info for node in (origin, exposed))
+        notes = []
+        if info.is_view and not info.view_owner:
+            notes.append(advice.ON_A_VIEWS_OWNER if info.is_under_policy else advice.ON_A_VIEW)
+        if source.is_masked_whole(self._graph.parts_of[origin]):
+            notes.append(advice.ON_A_STRUCT)
+        return " ".join(notes)
 
     def _step(self, edge: int, is_upward: bool) -> Step:
         if step := self._steps.get((is_upward, edge)):
             return step
         if len(self._steps) > _MOST_STEPS_KEPT:
             self._steps = {}
-        graph = self._graph
-        edges = graph.up if is_upward else graph.down
-        near, far = graph.place(edges.starts[edge]), graph.place(edges.ends[edge] >> 3)
+        edges = self._graph.up if is_upward else self._graph.down
+        near, far = edges.starts[edge], edges.ends[edge] >> 3
         ends = (far, near) if is_upward else (near, far)
-        step = self._steps[is_upward, edge] = step_of(*graph.labels[edges.labels[edge]], *ends)
+        step = self._steps[is_upward, edge] = self._graph.step(edges.labels[edge], *ends)
         return step
 
 
+def _built(datasets: Datasets, policy: Policy, rulings: Rulings) -> GraphBuilder:
+    """Build the whole graph, with a node for each field that the policy may protect."""
+    builder = GraphBuilder(datasets, {name.lower() for name in policy.masks})
+    for info in datasets if policy.protect else ():
+        if rulings.protecting(info):
+            for path in filter(None, (*info.declared, *rulings.assumed_fields(info))):
+                builder.graph.node(builder.table(info), path)
+    earlier.add_lapsed_masks(builder, datasets)
+    earlier.add_earlier_states(builder, datasets)
+    builder.finish()
+    return builder
+
+
 def _steps_of(edges: Edges, trail: Trail) -> list[int]:
-    """The edges of a trail that a definition or a job made, first to last."""
-    return [edge for edge in trail.edges() if edges.labels[edge] > SAME][::-1]
+    """List the edges of a trail that a definition or a job made, first to last."""
+    return [edge for edge in trail.edges() if edges.labels[edge] != NO_STEP][::-1]

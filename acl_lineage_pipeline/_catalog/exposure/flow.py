@@ -1,4 +1,4 @@
-"""Sets of roles spread along edges, and the way by which one of them arrived.
+"""Spreads sets of roles along the edges of a graph, and traces how one role reached a node.
 
 A set is the bits of an integer, so one pass serves every role. The caller gives the bits their
 meaning, and says for each sort of edge which of them pass.
@@ -34,7 +34,7 @@ class Edges:
         self.labels.append(label)
 
     def into(self, node: int) -> Iterator[int]:
-        """The edges that end at a node. Ask only when all have been added."""
+        """Yield the edges that end at a node. Call this only once all edges have been added."""
         first, following = self._by_end
         edge = first[node] if node < len(first) else -1
         while edge >= 0:
@@ -54,7 +54,7 @@ class Edges:
 
 
 class Trail(msgspec.Struct, gc=False):
-    """The way from a seed to a node, last edge first."""
+    """The path from a seed to a node, as a linked list that starts at the last edge."""
 
     seed: int
     seed_bit: int
@@ -62,6 +62,7 @@ class Trail(msgspec.Struct, gc=False):
     before: "Trail | None" = None
 
     def edges(self) -> Iterator[int]:
+        """Yield the path's edges, from the last to the first."""
         trail = self
         while trail.before:
             yield trail.edge
@@ -69,10 +70,10 @@ class Trail(msgspec.Struct, gc=False):
 
 
 class Flow:
-    """What each node holds once the seeds have spread as far as they go.
+    """Computes the bits that each node holds once the seeds have spread as far as they can.
 
     `passing[sort]` are the bits that an edge lets through. On a written edge, the bits from
-    `moved_from` upward also move down by `moved_by`. `stopped` are bits that a node does not hold.
+    `moved_from` upward also move down by `moved_by`. `stopped` are bits that a node never holds.
     """
 
     def __init__(
@@ -98,7 +99,7 @@ class Flow:
             self._spread(order, stopped or {})
 
     def _spread(self, order: Sequence[int], stopped: Mapping[int, int]) -> None:
-        """With sources first in `order`, only a cycle makes a node wait its turn again."""
+        """Pass the bits on. With sources first in `order`, only a cycle visits a node twice."""
         held, out, ends, passing = self.held, self._edges.out, self._edges.ends, self._passing
         moved_from, moved_to = self._moved_from, self._moved_from - self._moved_by
         for node, bits in self._seeds.items():
@@ -127,7 +128,7 @@ class Flow:
             held[node] &= ~bits
 
     def trail(self, node: int, bit: int, avoided: frozenset[int] = frozenset()) -> Trail:
-        """A short way by which `node` got that bit, with no `avoided` label if there is one."""
+        """Find a short path by which a node got a bit, without `avoided` labels if possible."""
         if len(self._trails) + len(self._dead_ends) > _MOST_TRAILS:
             self._trails, self._dead_ends = {}, set()
         trail = self._search((node, bit), avoided) if avoided else None
@@ -136,7 +137,7 @@ class Flow:
         return trail
 
     def _search(self, goal: tuple[int, int], avoided: frozenset[int]) -> Trail | None:
-        """Breadth first and backward, as far as a seed or a trail that is already known."""
+        """Search backward, breadth first, as far as a seed or a trail that is already known."""
         trails, dead_ends = self._trails, self._dead_ends if avoided else set()
         onward: dict[tuple[int, int], tuple[int, tuple[int, int]] | None] = {goal: None}
         waiting = deque([goal])
@@ -160,7 +161,7 @@ class Flow:
         return None
 
     def _arrivals(self, node: int, bit: int) -> Iterator[tuple[int, tuple[int, int]]]:
-        """Each edge that brings the bit, with the node and the bit that it starts from."""
+        """Yield each edge that brings the bit, with the node and the bit that it starts from."""
         edges, unmoved = self._edges, bit + self._moved_by
         for edge in edges.into(node):
             sort, start = edges.ends[edge] & 7, edges.starts[edge]

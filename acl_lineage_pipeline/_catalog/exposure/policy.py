@@ -1,4 +1,4 @@
-"""A policy file: the fields that a team protects, and the findings that it has accepted."""
+"""Reads a policy file: the fields that a team protects, and the findings that it has accepted."""
 
 import fnmatch
 import functools
@@ -18,17 +18,22 @@ _WILDCARD = re.compile(r"[*?]")
 
 
 class Protect(msgspec.Struct, frozen=True):
-    """Only `roles` may see the fields that match, or anything that is made from them."""
+    """Says who may see the fields that match, and anything made from them, and where it may be."""
 
-    field: str
-    roles: tuple[str, ...]
+    field: str = "*"
+    roles: tuple[str, ...] = ("*",)
+    """The only roles that may see them."""
     namespace: str = "*"
     entry: str = ""
     """Its file and line."""
+    tag: str = ""
+    """If set, only the fields with this tag match, and all those of a dataset with it."""
+    only_in: tuple[str, ...] | None = None
+    """If set, the only datasets that may hold them."""
 
 
 class Accept(msgspec.Struct, frozen=True):
-    """Findings and unchecked places on the fields that match do not fail, for these roles."""
+    """Lets findings and unchecked places on the fields that match pass, for these roles."""
 
     field: str
     reason: str
@@ -39,14 +44,17 @@ class Accept(msgspec.Struct, frozen=True):
     entry: str = ""
 
     def has_expired(self, now_ns: int) -> bool:
+        """Whether the entry's last day, in UTC, is over at this time."""
         return self.until is not None and now_ns >= nanoseconds(self.until) + DAY_NS
 
 
 class Policy(msgspec.Struct, frozen=True):
-    """What `exposure` is to protect and to accept, beyond what the role tags say."""
+    """Says what `exposure` is to protect and to accept, beyond what the role tags say."""
 
     protect: tuple[Protect, ...] = ()
     accept: tuple[Accept, ...] = ()
+    masks: tuple[str, ...] = ()
+    """The SQL functions whose result carries no secret."""
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Policy":
@@ -58,10 +66,11 @@ class Policy(msgspec.Struct, frozen=True):
             is_bare = re.search(r"[:,\[-] *\*", text) and "quote" not in str(error)
             hint = " (quote a value that starts with *)" if is_bare else ""
             raise ConfigError(f"{error}{hint}") from None
-        sections = _mapping(root, "policy", ("protect", "accept"))
+        sections = _mapping(root, "policy", ("protect", "accept", "masks"))
         policy = cls(
             tuple(map(_protect, _items(sections.get("protect")))),
             tuple(map(_accept, _items(sections.get("accept")))),
+            _texts(sections.get("masks"), "masks"),
         )
         # A file that was emptied or cut short must not pass for one that protects nothing.
         if "protect" in sections and sections["protect"].value is None:
@@ -72,20 +81,25 @@ class Policy(msgspec.Struct, frozen=True):
 
 
 def is_pattern(text: str) -> bool:
+    """Whether the text has a wildcard."""
     return bool(_WILDCARD.search(text))
 
 
 def literal_start(pattern: str) -> str:
-    """What every name that matches starts with, in lower case."""
+    """Return the text, in lower case, that every name which matches the pattern starts with."""
     return _WILDCARD.split(pattern, maxsplit=1)[0].lower()
 
 
 def matches(pattern: str, text: str) -> bool:
-    """`*` and `?` are wildcards, and case is ignored. Brackets are text, as in `items[].price`."""
+    """Whether the text matches a pattern with `*` and `?`, in any letter case.
+
+    Brackets are text, as in `items[].price`.
+    """
     return bool(_compiled(pattern).match(text))
 
 
 def any_matches(pattern: str, texts: Iterable[str]) -> bool:
+    """Whether any of the texts matches the pattern."""
     return any(map(_compiled(pattern).match, texts))
 
 
@@ -95,14 +109,19 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 def _protect(node: Node) -> Protect:
-    given = _mapping(node, "protect", ("field", "roles", "namespace", "reason"))
-    if "roles" not in given:
-        raise node.error("protect", "`roles` is required; write [] if nobody may see the field")
+    given = _mapping(node, "protect", ("field", "tag", "roles", "only_in", "namespace", "reason"))
+    if given.keys().isdisjoint(("field", "tag")):
+        raise node.error("protect", "`field` is required, or else `tag`")
+    if given.keys().isdisjoint(("roles", "only_in")):
+        cause = "`roles` is required, or else `only_in`; write [] if nobody may see the field"
+        raise node.error("protect", cause)
     return Protect(
-        _required(node, given, "protect", "field"),
-        _texts(given["roles"], "protect::roles"),
+        _text(given["field"], "protect::field") if "field" in given else "*",
+        _texts(given["roles"], "protect::roles") if "roles" in given else ("*",),
         _namespace(given, "protect"),
         node.place,
+        _text(given["tag"], "protect::tag") if "tag" in given else "",
+        _texts(given["only_in"], "protect::only_in") if "only_in" in given else None,
     )
 
 
@@ -155,7 +174,7 @@ def _required(node: Node, given: dict[str, Node], path: str, key: str) -> str:
     return _text(given[key], f"{path}::{key}")
 
 
-def _texts(node: Node, path: str) -> tuple[str, ...]:
+def _texts(node: Node | None, path: str) -> tuple[str, ...]:
     return tuple(_text(item, path) for item in _items(node))
 
 

@@ -1,169 +1,243 @@
-"""The places that withheld data may reach, where the facts do not tell whether a role sees it."""
+"""Finds the places that withheld data may reach, where the facts cannot tell who sees it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from ..._model.unjoined import unjoined
-from ..results import Place, Reason, Unchecked, Unjoined
-from .acceptance import Rulings
-from .fields import Doubt, FieldGraph, Table
+from ..results import Gap, Place, Reason, Unchecked, Unjoined
+from . import advice
+from .building import GraphBuilder
+from .datasets import Datasets
 from .flow import Flow
+from .graph import Down, Label, Maker, Table
+from .rulings import Rulings
 from .secrets import Secrets
 
-_REMEDIES: dict[Reason, str] = {
-    "unknown_grants": "Have the node define it, so that it reports its grants, or drop it.",
-    "unknown_field_tags": "Resend the node's definitions while their sources are attached.",
-    "unknown_sources": "Resend the node's definitions while their sources are attached.",
-    "no_column_lineage": "Have the job report column lineage, and rebuild the table.",
-    "inexact_lineage": "Rebuild the table with a statement that the node can follow in full.",
-    "ingest_after_read": "Send the job's own OpenLineage events, with column lineage, here too.",
-    "downstream_of_unchecked": "Settle that dataset, or mask the fields here.",
-    "unjoined_name": "If they are the same, join them with a rule of the `rename` processor.",
-    "no_role_tags": "Check that the node reports grants, and that no `identity` processor with"
-    " `role_tags: false` stands before the catalog.",
-    "not_looking": "Load an archive of that time's facts into the catalog, if there is one.",
-}
-
-_Place = tuple[Place, int, Reason, str]
-"""With its roles, and a sentence on why it is unchecked."""
+_MOST_NAMES = 3
 
 
-def whole_catalog(reason: Reason, detail: str) -> Unchecked:
-    return Unchecked(Place("", "", ""), [], reason, detail, _REMEDIES[reason])
+class _Found(NamedTuple):
+    """An unchecked place before the policy has had its say."""
+
+    table: Table
+    place: Place
+    roles: int
+    reason: Reason
+    detail: str
+    maker: Maker = Maker()
 
 
-def lookalikes(graph: FieldGraph) -> list[tuple[Table, Table, Unjoined]]:
-    """Other producers' datasets that look like the node's, each with the node's."""
-    live = {(t.place.namespace, t.place.name): t for t in graph.tables.values() if t.is_live}
-    foreign = [name for name, table in live.items() if table.is_foreign]
-    ours = (name for name, table in live.items() if table.is_nodes)
-    return [
-        (live[theirs], live[own], Unjoined(live[theirs].place, live[own].place, found.rule))
-        for found in (unjoined(foreign, ours) if foreign else ())
-        for theirs, own in found.pairs
-    ]
+class _Cause(NamedTuple):
+    """The doubtful edge by which a doubt entered the graph."""
+
+    label: Label
+    table: Table
+    place: Place
+    """The field that it concerns, or the dataset if it concerns every field."""
 
 
 class Doubts:
-    """Finds the unchecked places."""
+    """Follows each doubt to where a role could see its result, and lists those places."""
 
-    def __init__(self, graph: FieldGraph, secrets: Secrets, rulings: Rulings) -> None:
-        self._graph, self._secrets, self._rulings = graph, secrets, rulings
+    def __init__(
+        self, builder: GraphBuilder, datasets: Datasets, secrets: Secrets, rulings: Rulings
+    ) -> None:
+        self._builder, self._graph, self._datasets = builder, builder.graph, datasets
+        self._secrets, self._rulings = secrets, rulings
+        self._unplaced: list[_Found] = []
+        self._alike = list(self._lookalikes())
+        self.unjoined = [pair for _, _, pair in self._alike]
+        """Other producers' datasets that look like the node's."""
 
-    def places(
-        self, alike: list[tuple[Table, Table, Unjoined]], names: Callable[[int], list[str]]
-    ) -> list[Unchecked]:
-        """Each once, with all its roles, and less what the policy accepts."""
-        found: dict[Place, _Place] = {}
-        for each in (*self._unknown(), *self._doubtful(), *self._unjoined(alike)):
-            place, roles, reason, detail = found.get(each[0], each)
-            found[place] = place, roles | each[1], reason, detail
-        return [
-            Unchecked(place, names(left), reason, detail, _REMEDIES[reason])
-            for place, roles, reason, detail in sorted(found.values(), key=_by_name)
-            if (left := self._rulings.accept(place, roles, "unchecked"))
-        ]
+    def places(self, gaps: Sequence[Gap]) -> list[Unchecked]:
+        """List each unchecked place once with all its roles, less what the policy accepts."""
+        found: dict[Place, _Found] = {}
+        for each in (*self._holding(), *self._doubtful(), *self._unjoined()):
+            first = found.setdefault(each.place, each)
+            found[each.place] = first._replace(roles=first.roles | each.roles)
+        places = list(self._of_the_catalog(gaps))
+        for table, place, roles, reason, detail, maker in sorted(found.values(), key=_by_name):
+            if names := self._datasets.bit_of.names(
+                self._rulings.accept(place, roles, "unchecked")
+            ):
+                entry = advice.accept_entry(str(place), names, self._datasets.qualifier(place))
+                owners = tuple(dict.fromkeys((*maker.owners, *table.info.owners)))
+                places.append(
+                    Unchecked(
+                        *(place, names, reason, detail, advice.REMEDIES[reason]),
+                        *(maker.job or None, maker.file, owners, entry),
+                    )
+                )
+        return places
+
+    def _of_the_catalog(self, gaps: Sequence[Gap]) -> Iterator[Unchecked]:
+        """Yield the doubts that concern no one dataset. A policy accepts each by its name."""
+        doubts: list[tuple[Reason, str, str]] = []
+        if gaps:
+            more = f" There are {len(gaps) - 1} earlier gaps." if len(gaps) > 1 else ""
+            last = max(gaps, key=lambda gap: gap.until or "")
+            doubts.append(("not_looking", last.until or "", f"{last}{more}"))
+        elif not (self._datasets.roles or self._rulings.protects_anything):
+            doubts.append(("no_role_tags", "", "The catalog has no role tags."))
+        for mark in self._datasets.catalog.timeline.of_kind("mark"):
+            name = mark.job.name if mark.job else ""
+            doubts.append(("filtered", name, f"The processor {name} has removed lineage."))
+        if self._datasets.roles and (read := list(self._builder.read_without_policy)):
+            names = ", ".join(sorted(info.place.name for info in read)[:_MOST_NAMES])
+            names += f" and {len(read) - _MOST_NAMES} more" if len(read) > _MOST_NAMES else ""
+            cause = "Role tags miss a grant's masks on a view or under a schema alias"
+            doubts.append(("policy_not_read", "", f"{cause}, and data was written from {names}."))
+        for job in dict.fromkeys(found.maker.job or "" for found in self._unplaced):
+            cause = "The node could not tell what it wrote, and its roles can read withheld data"
+            doubts.append(("unanalysed_write", job, f"Job {job} ran a statement. {cause}."))
+        for reason, which, detail in doubts:
+            name = f"{reason}.{which}" if which else reason
+            if not self._rulings.accept_for_the_catalog(name):
+                remedy = (
+                    advice.UNKNOWN_TARGET
+                    if reason == "unanalysed_write"
+                    else advice.REMEDIES[reason]
+                )
+                entry = advice.accept_entry(name)
+                yield Unchecked(Place("", "", ""), [], reason, detail, remedy, accept=entry)
 
     def _unknown_roles(self, node: int) -> int:
-        table = self._graph.table_of[node]
-        if table.unknown_grants:
-            return self._secrets.everyone
-        return table.sights.unknown(self._graph.parts_of[node]) if table.sights else 0
+        """Return the roles of which we do not know whether they see this field."""
+        info = self._graph.table_of[node].info
+        if info.view_owner == "client":
+            return 0
+        if info.has_unknown_grants:
+            return self._datasets.roles
+        return info.visibility.unknown(self._graph.parts_of[node]) if info.visibility else 0
 
-    def _unknown(self) -> Iterator[_Place]:
-        """Fields that hold withheld data, in a dataset whose grants or field tags are unknown."""
-        graph, secrets = self._graph, self._secrets
-        for table in graph.tables.values():
-            if not (table.unknown_grants or (table.sights and table.sights.has_unknowns)):
+    def _holding(self) -> Iterator[_Found]:
+        """Yield the fields that do hold withheld data, where we cannot tell who sees them."""
+        graph, secrets, outside = self._graph, self._secrets, self._rulings.outside
+        for table in (table for table in graph.tables if table.is_live):
+            info = table.info
+            reason: Reason
+            if info.has_unknown_grants:
+                reason, why = (
+                    "unknown_grants",
+                    "It holds withheld data, and its grants are unknown.",
+                )
+            elif info.visibility and info.visibility.has_unknowns:
+                reason = "unknown_field_tags"
+                why = "It holds withheld data, and the tags of this field are unknown."
+            elif outside and info.is_physical:
+                reason = "outside_the_node"
+                why = "Another producer wrote a protected field here, where no grant applies."
+            else:
                 continue
-            reason: Reason = "unknown_grants" if table.unknown_grants else "unknown_field_tags"
-            what = "its grants" if table.unknown_grants else "the tags of this field"
             for node in graph.columns.intersection(table.fields):
-                roles = secrets.reaching(node) & self._unknown_roles(node)
+                watching = self._unknown_roles(node) | secrets.visible.get(node, 0) & outside
+                roles = secrets.reaching(node) & watching
                 if roles and (whole := table.nodes.get(graph.parts_of[node][:-1])) is not None:
                     roles &= ~secrets.reaching(whole)
                 if roles:
-                    detail = f"It holds withheld data, and {what} are unknown."
-                    yield graph.place(node), roles, reason, detail
+                    maker = secrets.last_write(node, roles.bit_length() - 1)
+                    yield _Found(table, graph.place(node), roles, reason, why, maker)
 
-    def _doubtful(self) -> Iterator[_Place]:
-        """The targets of writes that we cannot follow, and where roles read what came of them."""
+    def _doubtful(self) -> Iterator[_Found]:
+        """Yield the targets of writes that we cannot follow, and what was made from them."""
         graph, secrets = self._graph, self._secrets
-        if not graph.doubts:
-            return
         seeds: dict[int, int] = {}
-        causes: dict[int, Doubt] = {}
-        accepted: dict[int, int] = {}
-        for doubt in graph.doubts:
-            node, roles = doubt.target.every_field, self._roles_in_doubt(doubt)
-            assert node is not None
-            if doubt.target.is_live and node not in accepted:
-                accepted[node] = 0
-                for _, theirs in self._rulings.accepting(doubt.target.place):
-                    accepted[node] |= theirs
-            if roles:
-                seeds[node] = seeds.get(node, 0) | roles
-                causes.setdefault(node, doubt)
-                if doubt.target.is_live and doubt.job is not None:
-                    yield doubt.target.place, roles, doubt.reason, _detail(doubt)
-        # What the policy accepts of a write, it accepts of all that is made from it.
-        maybe = Flow(graph.down, seeds, secrets.order, stopped=accepted)
-        for node, roles in seeds.items():  # no field below tells of these
-            table, cause = graph.table_of[node], causes[node]
-            roles &= self._readers(table) & (accepted.get(node, 0) if table.fields else -1)
-            if roles:
-                yield table.place, roles, cause.reason, _detail(cause)
-        for node in sorted(graph.columns):
+        causes: dict[int, _Cause] = {}
+        for (node, place), (roles, label) in self._entering().items():
+            cause = _Cause(label, graph.table_of[node], place)
+            if cause.table.info is self._datasets.catalog:
+                continue
+            # What the policy accepts of a write, it accepts of all that is made from it.
+            if roles := self._rulings.accept(place, roles, "unchecked"):
+                seeds[node], causes[node] = roles, cause
+                if roles := roles & self._concerned_by(cause):
+                    yield _found(cause.table, roles, cause)
+        maybe = Flow(graph.down, seeds, secrets.order)
+        for node in sorted(graph.columns) if seeds else ():
             if roles := maybe.held[node]:
-                roles &= secrets.visible.get(node, 0) | self._unknown_roles(node)
+                found = secrets.visible.get(node, 0) & secrets.reaching(node, Down.COPY)
+                roles &= (secrets.visible.get(node, 0) | self._unknown_roles(node)) & ~found
             if roles:
-                table = graph.table_of[node]
                 cause = causes[maybe.trail(node, roles.bit_length() - 1).seed]
-                if cause.target is table:
-                    yield table.place, roles, cause.reason, _detail(cause)
-                else:
-                    detail = f"It is made from {cause.target.place}. {_detail(cause, 'that')}"
-                    yield table.place, roles, "downstream_of_unchecked", detail
+                yield _found(graph.table_of[node], roles, cause)
 
-    def _readers(self, table: Table) -> int:
-        if table.unknown_grants:
-            return self._secrets.everyone
-        return table.sights.selecting if table.sights else 0
+    def _entering(self) -> dict[tuple[int, Place], tuple[int, Label]]:
+        """Return, for each node that doubtful edges bring withheld data to, its roles and cause."""
+        graph, secrets, down = self._graph, self._secrets, self._graph.down
+        entering: dict[tuple[int, Place], tuple[int, Label]] = {}
+        edges = (edge for start in graph.doubtful for edge in down.out.get(start, ()))
+        for edge in sorted(edges):
+            start, end, label = (
+                down.starts[edge],
+                down.ends[edge] >> 3,
+                graph.labels[down.labels[edge]],
+            )
+            if label.doubt is None:
+                continue
+            if start == self._builder.anything:
+                roles = secrets.with_a_secret
+            elif label.maker.job is None:
+                roles = secrets.reaching(start)
+            else:
+                roles = secrets.reaching_if_written(start)
+            table, fields = graph.table_of[end], graph.fanning_out.get(end)
+            if roles and table.info is self._datasets.catalog:
+                self._unplaced.append(
+                    _Found(table, table.place, roles, "unanalysed_write", "", label.maker)
+                )
+            for node in ([end] if fields is None else fields) if roles else ():
+                earlier, first = entering.get(which := (node, graph.place(node)), (0, label))
+                entering[which] = earlier | roles, first
+        return entering
 
-    def _roles_in_doubt(self, doubt: Doubt) -> int:
-        # Of an ended life, a reader keeps only the columns that it has edges from.
-        if doubt.source is None or (doubt.source.place.life and doubt.reason == "inexact_lineage"):
-            return self._secrets.with_a_secret
-        node = self._graph.any_field(doubt.source)
-        if doubt.job is None:
-            return self._secrets.reaching(node)
-        return self._secrets.reaching_if_written(node)
+    def _concerned_by(self, cause: _Cause) -> int:
+        """Return the roles for which a doubt is listed at its target, whatever they see of it."""
+        table, info = cause.table, cause.table.info
+        assert cause.label.doubt
+        if not table.is_live or info.view_owner == "client":
+            return 0
+        is_loud = not cause.label.doubt.needs_a_reader and cause.label.maker.job is not None
+        roles = self._datasets.roles if info.is_physical and is_loud else 0
+        if cause.place.field or (info.is_defined and info.paths):
+            return roles
+        readers = info.visibility.selecting if info.visibility and not info.paths else 0
+        unknown = self._datasets.roles if info.has_unknown_grants else 0
+        return roles | readers | unknown | self._secrets.watchers_of(table)
 
-    def _unjoined(self, alike: list[tuple[Table, Table, Unjoined]]) -> Iterator[_Place]:
-        for theirs, own, _ in alike:
+    def _lookalikes(self) -> Iterator[tuple[Table, Table, Unjoined]]:
+        """Yield other producers' datasets that look like the node's, each with the node's."""
+        live = {(t.place.namespace, t.place.name): t for t in self._graph.tables if t.is_live}
+        foreign = [name for name, table in live.items() if table.info.is_foreign]
+        ours = (n for n, t in live.items() if not (t.info.is_foreign or t.info.is_physical))
+        for found in unjoined(foreign, ours) if foreign else ():
+            for theirs, own in found.pairs:
+                yield (
+                    live[theirs],
+                    live[own],
+                    Unjoined(live[theirs].place, live[own].place, found.rule),
+                )
+
+    def _unjoined(self) -> Iterator[_Found]:
+        for theirs, own, _ in self._alike:
             roles = 0
             for node in (*theirs.fields, *own.fields):
-                roles |= self._secrets.reaching_if_written(node)
+                roles |= self._secrets.reaching_if_written(node) & self._datasets.roles
             if roles:
                 detail = f"It looks like {own.place} in {own.place.namespace}, under another name."
-                yield theirs.place, roles, "unjoined_name", detail
+                yield _Found(theirs, theirs.place, roles, "unjoined_name", detail)
 
 
-def _detail(doubt: Doubt, it: str = "it") -> str:
-    if doubt.source is None:
-        if doubt.reason == "unknown_sources":
-            return f"No definition has said what {it} is made from."
-        return f"More statements have written {it} than are kept."
-    holds = "may have held" if doubt.source.place.life else "holds"
-    source = f"{doubt.source.place}, which {holds} withheld data"
-    if doubt.reason == "ingest_after_read":
-        return f"Job {doubt.job} loaded {it} under the same parent run as a read of {source}."
-    maker = (
-        f"The definition of {it} reads" if doubt.job is None else f"Job {doubt.job} wrote {it} from"
-    )
-    if doubt.reason == "no_column_lineage":
-        return f"{maker} {source}, and has no column lineage."
-    return f"{maker} {source}, and its column lineage is approximate or truncated."
+def _found(table: Table, roles: int, cause: _Cause) -> _Found:
+    """Describe a doubt at the table that it entered, or at one that was made from that."""
+    maker, doubt = cause.label.maker, cause.label.doubt
+    assert doubt
+    if cause.table is table:
+        return _Found(table, cause.place, roles, doubt.reason, advice.cause_of(doubt, maker), maker)
+    detail = f"It is made from {cause.place}. {advice.cause_of(doubt, maker, 'that')}"
+    if doubt.needs_a_reader or not cause.table.is_live:  # that one is not listed with its remedy
+        detail += f" {advice.REMEDIES[doubt.reason]}" if cause.table.is_live else ""
+    return _Found(table, table.place, roles, "downstream_of_unchecked", detail, maker)
 
 
-def _by_name(found: _Place) -> tuple[str, str, str]:
-    return found[0].name, found[0].field, found[0].namespace
+def _by_name(found: _Found) -> tuple[str, str, str]:
+    return found.place.name, found.place.field, found.place.namespace

@@ -17,5 +17,6 @@ before the DROP is worked out when someone asks, so the order in which facts arr
 | `editing` | adds events, and keeps a ledger within its bounds |
 | `withholding` | which fields stay withheld after their mask has gone |
 | `transfer` | copies, merges, evicts and forgets ledgers |
+| `filtering` | passes a copy through today's filters |
 | `importing` | builds ledgers from what an earlier release stored |
 """

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from ..._text import short_hash
-from ...facts import Field
+from ...facts import Field, Tag
 from ..state import Grant, Key
 
 FAMILY, JOB = "family", "job"
@@ -62,6 +62,7 @@ class Source(_Part, frozen=True):
     """False if only an edge names it, as when a producer takes a CTE for a table."""
     listed: tuple[str, ...] | None = None
     """Those of the edges' columns that the event's own schema has, if it gave one."""
+    tags: tuple[Tag, ...] = ()
 
 
 class Write(_Part, frozen=True, tag=1):
@@ -91,6 +92,8 @@ class Write(_Part, frozen=True, tag=1):
     """Empty for a node."""
     file: str = ""
     owners: tuple[str, ...] = ()
+    tags: tuple[Tag, ...] = ()
+    """Those that another producer gave the target, which a policy may protect."""
 
 
 class Definition(_Part, frozen=True, tag=2):
@@ -160,6 +163,7 @@ def union_of_sources(sources: Iterable[Source]) -> tuple[Source, ...]:
             all(source.is_function for source in same),
             all(source.is_input for source in same),
             same[0].listed if len({source.listed for source in same}) == 1 else None,
+            tuple(dict.fromkeys(tag for source in same for tag in source.tags)),
         )
         for key, same in grouped.items()
     )

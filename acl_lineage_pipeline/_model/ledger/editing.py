@@ -79,7 +79,7 @@ class LedgerEditor:
 
     def store(self, data: bytes) -> str:
         """Store an encoded body, and return the digest by which events name it."""
-        digest = hashlib.blake2b(data, digest_size=10).hexdigest()
+        digest = digest_of(data)
         if digest not in self._bodies:
             self._bodies.add(digest)
             self._txn.put(body_key(self.key, digest), LedgerBody(data))
@@ -129,7 +129,7 @@ class LedgerEditor:
         self.events = [event for event in events if event.kind in CLEARS]
         for event in (event for event in events if event.kind not in CLEARS):
             event = replace(event, run_id="") if id(event) in old else event
-            if not _extend(self.events, event, of_any_job=of_any_job and event.kind != "mark"):
+            if not _extend(self.events, event, of_any_job=of_any_job):
                 bisect.insort(self.events, event, key=_start)
 
     def _remove_old_clears(self) -> None:
@@ -185,8 +185,15 @@ class LedgerEditor:
         bisect.insort(self.events, replace(_spanning(first, second), body=digest), key=_start)
 
 
+def digest_of(data: bytes) -> str:
+    """Return the digest by which events name an encoded body."""
+    return hashlib.blake2b(data, digest_size=10).hexdigest()
+
+
 def _extend(events: list[LedgerEvent], new: LedgerEvent, *, of_any_job: bool = False) -> bool:
     """Stretch an event that `new` repeats over both, unless something happened between them."""
+    if new.kind == "mark":
+        return any((e.kind, e.job) == (new.kind, new.job) for e in events)
     if new.kind in CLEARS:
         return any(
             e.kind in CLEARS and (e.start, e.clock) == (new.start, new.clock) for e in events

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ..._text import short_hash
-from ...facts import RENAME_EDGE, Dataset, Edge, Fact, Job
+from ...facts import RENAME_EDGE, Dataset, Edge, Fact
 from ..columns import Columns
 from ..effect import StateChange
 from ..state import (
@@ -52,14 +52,6 @@ def extend_repeat(
                 change.records[key] = Ledger((*events[:at], extended, *events[at + 1 :]))
             return True
     return False
-
-
-def mark(txn: Transaction, processor: str, time_ns: int) -> None:
-    """Note that a processor has removed lineage, which may be missing from any ledger."""
-    editor, name = LedgerEditor(txn, CATALOG), Job("", processor)
-    if not any(event.kind == "mark" and event.job == name for event in editor.events):
-        editor.add(LedgerEvent("mark", (time_ns, 0), (time_ns, 0), job=name))
-        editor.save()
 
 
 class Recorder:
@@ -182,7 +174,7 @@ class Recorder:
         state = self._txn.dataset(editor.key)
         if state and not self._txn.stale and (state.policy or editor.timeline.of_kind("policy")):
             editor.add(self._event("grants"), statements.grants_in_force(state))
-        elif bound or not target.physical:
+        elif target.type != "TABLE_FUNCTION" and (bound or not target.physical):  # it has no tags
             editor.add(self._event("grants"), statements.grants_stated_by(target, bound))
         editor.save()
 

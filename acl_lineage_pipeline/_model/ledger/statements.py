@@ -49,6 +49,7 @@ def write_of(fact: Fact, keys: Sequence[Key], output: int, edges: Sequence[Edge]
         producer=(fact.origin.integration or fact.origin.producer or "?") if fact.origin else "",
         file=details.source.path if details and details.source else "",
         owners=tuple(owner.name for owner in details.owners or ()) if details else (),
+        tags=target.tags if fact.origin else (),
     )
 
 
@@ -113,6 +114,7 @@ def sources_of(
             fact.datasets[at].type in _FUNCTIONS,
             key in read or fact.origin is None,
             _listed(fact.datasets[at], own) if fact.origin else None,
+            fact.datasets[at].tags if fact.origin else (),
         )
         for key, (at, own) in found.items()
     )

@@ -82,6 +82,11 @@ def body_key(key: Key, digest: str) -> Key:
     return f"ledger-body {digest} {key[0]}", key[1], key[2]
 
 
+def is_of_a_ledger(key: Key) -> bool:
+    """Whether a record's key is that of a ledger or of one of its bodies."""
+    return key[0].startswith("ledger")
+
+
 def ledger_of(records: Records, key: Key) -> Ledger | None:
     """Return the ledger of the dataset with this key, if it has one."""
     ledger = records.get(ledger_key(key))

@@ -1,11 +1,12 @@
 """Copying, merging, evicting and forgetting whole ledgers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 from msgspec.structs import replace
 
 from ...facts import Job
+from ..effect import Bounds, StateChange
 from ..state import Key, LedgerEvent, Records
 from ..transaction import Transaction
 from .bodies import (
@@ -15,11 +16,12 @@ from .bodies import (
     Grants,
     Source,
     Write,
+    encode_body,
     family_of,
     job_key,
 )
-from .editing import LedgerEditor
-from .timeline import DEFINITIONS, WRITES, Timeline, ledger_of
+from .editing import LedgerEditor, digest_of
+from .timeline import CLEARS, DEFINITIONS, DROPS, WRITES, Timeline, ledger_of
 from .withholding import withholds_anything
 
 
@@ -61,6 +63,38 @@ def copies_for(records: Records, key: Key) -> Iterator[LedgerCopy]:
             related[source.key] = None
     related.pop(key, None)
     yield from filter(None, (own, *(copy_of(records, other) for other in related)))
+
+
+def removal_mark(processor: str, time_ns: int) -> LedgerCopy:
+    """Make the note that a processor has removed lineage, which any ledger may therefore lack."""
+    mark = LedgerEvent("mark", (time_ns, 0), (time_ns, 0), job=Job("", processor))
+    return LedgerCopy(CATALOG, ((mark, None),))
+
+
+def merge_copies(records: Records, copies: Iterable[LedgerCopy]) -> StateChange:
+    """Return the change that adds these ledgers' events to a state."""
+    txn = Transaction(records, Bounds())
+    for copy in copies:
+        merge_copy(txn, copy)
+    return txn.finish()
+
+
+def is_missing_from(records: Records, copy: LedgerCopy) -> bool:
+    """Whether a ledger has a write, a definition, grants or a last DROP that the state lacks."""
+    known = LedgerEditor(Transaction(records, Bounds()), copy.key).events
+
+    def is_known(event: LedgerEvent, body: Body) -> bool:
+        digest = digest_of(encode_body(body))
+        return any(
+            each.body == digest
+            or (each.body and each.start <= event.start <= event.end <= each.end)
+            for each in known
+        )
+
+    drops = [event for event, _ in copy.events if event.kind in DROPS]
+    if drops and not any(each.kind in CLEARS and each.start >= drops[-1].start for each in known):
+        return True
+    return not all(is_known(e, body) for e, body in copy.events if body and e.kind != "open")
 
 
 def merge_copy(txn: Transaction, copy: LedgerCopy) -> None:

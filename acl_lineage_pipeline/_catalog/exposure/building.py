@@ -1,0 +1,409 @@
+"""Builds the graph of fields from the ledgers, starting at the datasets as they are now.
+
+    10:00  INSERT INTO stage SELECT ssn FROM people
+    10:05  INSERT INTO report SELECT ssn FROM stage
+    10:10  TRUNCATE stage
+
+    people (now) ──▶ stage (at 10:05) ──▶ report (now)          stage (now), which is empty
+
+A write leads to its sources as they were while it ran. A view leads to them as they are when it is
+read. An earlier state of a dataset gets nodes only if something that still exists was made from it.
+"""
+
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+
+from ..._model import Key
+from ..._model.columns import Parts, parts_of
+from ..._model.ledger.bodies import (
+    FAMILY,
+    JOB,
+    ColumnEdge,
+    Definition,
+    Source,
+    Write,
+    stands_for_its_source,
+)
+from ..._model.ledger.timeline import (
+    ALWAYS,
+    BEGINNING,
+    DROPS,
+    END,
+    LONGEST_TRANSACTION_NS,
+    NOW,
+    Period,
+    period_of,
+)
+from ..._model.state import LedgerEvent, Moment
+from .accounting import (
+    RunMasks,
+    Unaccounted,
+    doubt_about,
+    earlier_reads,
+    sort_of,
+    unaccounted_in,
+    with_masks,
+)
+from .datasets import DatasetInfo, Datasets
+from .flow import WRITTEN
+from .graph import MASK, NO_STEP, Doubt, Down, FieldGraph, Label, Maker, Table, Up
+
+_MOST_UNANALYSED_READS = 16
+_MIXED = ColumnEdge("?", "?", "TRANSFORMATION")
+
+
+class GraphBuilder:
+    """Adds a `Table` for each state of a dataset that matters, and the edges into it."""
+
+    def __init__(self, datasets: Datasets, masks: Collection[str]) -> None:
+        """`masks` are the functions whose result carries no secret."""
+        self._datasets, self._masks = datasets, masks
+        self.graph = FieldGraph()
+        self.read_without_policy: dict[DatasetInfo, None] = {}
+        """The sources of writes whose masks only the node's policy could show."""
+        self._tables: dict[tuple[Key, bytes], Table] = {}
+        self._changes: dict[Key, list[Period]] = {}
+        self._waiting: deque[Table] = deque()
+        self._unaccounted: list[tuple[int, Unaccounted, Write]] = []
+        self._readable: dict[tuple[int, Period], int] = {}
+        self._under_policy = {info.key[1] for info in datasets if info.is_under_policy}
+        self.anything = self.graph.new_node(self.table(datasets.catalog))
+        """The node that stands for every secret, as the source of a write that may read any."""
+        for info in datasets:
+            self.table(info)
+        self.build()
+
+    def table(self, info: DatasetInfo, period: Period = NOW) -> Table:
+        """Return the dataset as a run during `period` may have seen it."""
+        changes = () if period is NOW else self.changes_behind(info)
+        sides = b""
+        if any(period.may_start_before_end_of(change) for change in changes):
+            sides = bytes(
+                2 * period.may_start_before_end_of(change) + change.may_start_before_end_of(period)
+                for change in changes
+            )
+        if (info.key, sides) not in self._tables:
+            following = info.timeline.clears[info.timeline.epochs_during(period).start :]
+            dropped = any(clear.event.kind in DROPS for clear in following)
+            table = Table(info, period if sides else NOW, dropped=dropped)
+            self._tables[info.key, sides] = table
+            self.graph.tables.append(table)
+            self._waiting.append(table)
+        return self._tables[info.key, sides]
+
+    def behind(self, start: DatasetInfo) -> list[DatasetInfo]:
+        """List a dataset and those that it shows: a view's sources, and tables on one storage."""
+        found, seen = [start], {start.key}
+        for info in found:  # it grows meanwhile
+            for key in (*info.follows, *info.stored_here):
+                if key not in seen:
+                    seen.add(key)
+                    found.append(self._datasets[key])
+        return found
+
+    def changes_behind(self, info: DatasetInfo) -> list[Period]:
+        """List the times at which what a reader gets from this dataset may have changed."""
+        if info.key not in self._changes:
+            changes = (change for each in self.behind(info) for change in each.timeline.changes)
+            self._changes[info.key] = sorted(set(changes), key=lambda c: c.end, reverse=True)
+        return self._changes[info.key]
+
+    def build(self) -> None:
+        """Add the edges into each table that has none yet, and into the tables that these need."""
+        while self._waiting:
+            table = self._waiting.popleft()
+            if table.is_live:
+                self._add_columns(table)
+            behind_masks = self._add_definitions(table)
+            timeline = table.info.timeline
+            epochs = timeline.epochs_during(table.period)
+            writes = list(timeline.writes_in(epochs))
+            for event, is_overwritten in writes:
+                self._add_write(table, event, is_overwritten, behind_masks)
+            proved = [clear.period for clear in timeline.clears[: epochs.start] if clear.is_proved]
+            if writes:
+                self._add_storage(table, proved[-1].end if proved else BEGINNING)
+            elif table.info.is_defined and not (table.info.definitions or table.info.is_physical):
+                self._doubt_all(table, Maker(), Doubt("unknown_sources", None))
+            self._add_evicted(table, proved[-1] if proved else None)
+            for key in table.info.stored_here:
+                self.table(self._datasets[key], table.period)
+
+    def finish(self) -> None:
+        """Point each doubt at the columns that it concerns, now that all columns are known."""
+        graph = self.graph
+        for node, unaccounted, write in self._unaccounted:
+            if unaccounted.is_unnamed:
+                graph.fanning_out[node] = [graph.any_field(graph.table_of[node])]
+            elif unaccounted.accounted or write.written is not None:
+                graph.fanning_out[node] = list(self._fields_in_doubt(node, unaccounted, write))
+        graph.finish()
+
+    def _fields_in_doubt(self, node: int, unaccounted: Unaccounted, write: Write) -> Iterator[int]:
+        graph, accounted = self.graph, unaccounted.accounted
+        written = write.written and {parts_of(name)[:1] for name in write.written}
+        above = {parts[:depth] for parts in accounted for depth in range(1, len(parts) + 1)}
+        above |= {(".".join(parts),) for parts in accounted}
+        for field in graph.table_of[node].fields:
+            parts = graph.parts_of[field]
+            is_written = write.written is None or parts[:1] in (written or ())
+            if is_written and parts not in above and not _is_within(parts, accounted):
+                yield field
+
+    def _add_columns(self, table: Table) -> None:
+        graph, info = self.graph, table.info
+        for path in info.paths:
+            graph.columns.add(node := graph.node(table, path))
+            graph.path_of[node] = path
+        graph.closed_structs.update(graph.node(table, path) for path in info.closed_structs)
+
+    def _add_definitions(self, table: Table) -> dict[int, int]:
+        """Add the edges of the definitions in force, and return the column behind each mask."""
+        in_force = (each for each in table.info.definitions if each[1].may_overlap(table.period))
+        masks = [self._add_definition(table, *each) for each in in_force]
+        always = {
+            field: stored
+            for field, stored in (masks[0] if masks else {}).items()
+            if all(each.get(field) == stored for each in masks)
+        }
+        self.graph.masked_by_definition.update(always)
+        return always
+
+    def _add_definition(
+        self, table: Table, definition: Definition, period: Period, event: LedgerEvent
+    ) -> dict[int, int]:
+        graph, maker = self.graph, _maker_of(definition, event)
+        labels = [graph.label(Label(maker)), graph.label(Label(maker, MASK))]
+        behind_masks = {}
+        reason = doubt_about(definition)
+        for source, origin in self._origins(table, definition.sources, table.period):
+            edges = source.edges
+            if table.info.is_under_policy and period.end == END:
+                edges = with_masks(edges, table.info.masked_by_definition)
+            for edge in filter(stands_for_its_source, edges):
+                field, column = graph.node(table, edge.target), graph.node(origin, edge.source)
+                if edge.masks:
+                    behind_masks[field] = column
+                if table.is_present:
+                    sort = Up.MASKED if edge.masks else Up.COPIED
+                    graph.up.add(field, column, sort, labels[edge.masks])
+            self._add_edges(origin, table, edges, maker, {})
+            if reason:
+                self._doubt_all(table, maker, Doubt(reason, origin))
+        if reason == "forgotten":
+            self._doubt_all(table, maker, Doubt(reason, None))
+        return behind_masks
+
+    def _origins(
+        self, table: Table, sources: Iterable[Source], period: Period
+    ) -> Iterator[tuple[Source, Table]]:
+        """Yield each source with its table. A function such as `read_parquet` holds no data."""
+        for source in sources:
+            if source.key[0] != JOB:
+                info = self._datasets[source.key]
+                if not source.is_function or info.is_defined:
+                    table.sources[origin := self.table(info, period)] = None
+                    yield source, origin
+
+    def _add_storage(self, written: Table, since: Moment) -> None:
+        """Add the edges by which writes to a virtual table reach its storage and other views."""
+        graph, waiting = self.graph, [written]
+        label = graph.label(Label(Maker(is_storage=True)))
+        for table in waiting:  # it grows meanwhile, where a storage is itself virtual
+            definitions = () if table.is_stored else table.info.definitions
+            table.is_stored = True
+            for definition, period, _ in definitions:
+                is_in_time = period.end > since and period.may_start_before_end_of(table.period)
+                for source in definition.sources if definition.is_stored and is_in_time else ():
+                    if (info := self._datasets[source.key]).is_defined or not source.is_function:
+                        waiting.append(storage := self.table(info, table.period))
+                        for edge in filter(stands_for_its_source, source.edges):
+                            ends = graph.node(table, edge.target), graph.node(storage, edge.source)
+                            graph.down.add(*ends, Down.COPY, label)
+
+    def _add_write(
+        self, table: Table, event: LedgerEvent, is_overwritten: bool, behind_masks: dict[int, int]
+    ) -> None:
+        write = table.info.timeline.write(event)
+        maker, period = _maker_of(write, event), _period_read(write, event, table)
+        roles = self._datasets.bits_of_run(write.roles)
+        instead = None  # a doubt that takes the place of every edge
+        if event.kind == "open":
+            instead = Doubt("unfinished_run", None)
+        elif is_overwritten:
+            instead = Doubt("overwritten", None, needs_a_reader=True)
+        self._add_earlier_reads(table, write, event, maker)
+        for source, origin in self._origins(table, write.sources, period):
+            if source.key[0] == FAMILY:
+                self._doubt_read(self._fan_out(table), maker, Doubt("forgotten", origin), 0, period)
+                continue
+            masks = RunMasks.of(origin.info, roles, period)
+            doubt = instead and instead._replace(source=origin)
+            self._add_edges(origin, table, source.edges, maker, behind_masks, masks, doubt)
+            if origin.info is not table.info:
+                self._note_read(origin.info)
+        for unaccounted in unaccounted_in(write, table.info, self._datasets, self._masks):
+            end, doubt = self._fan_out(table), instead or Doubt(unaccounted.reason, None)
+            self._unaccounted.append((end, unaccounted, write))
+            for source, origin in self._origins(table, unaccounted.sources, period):
+                about = doubt._replace(source=origin)
+                if unaccounted.is_unnamed:  # the columns that an edge starts at have names
+                    named = {parts_of(edge.source) for edge in source.edges}
+                    start = self.graph.any_field(origin, named.__contains__)
+                    self.graph.add_doubt(start, end, Label(maker, _MIXED, (), about))
+                else:
+                    self._doubt_read(end, maker, about, roles, period)
+            if unaccounted.reads_anything:
+                start = self._readable_anywhere(roles, period)
+                self.graph.add_doubt(start, end, Label(maker, _MIXED, (), doubt))
+
+    def _add_edges(
+        self,
+        origin: Table,
+        table: Table,
+        edges: Iterable[ColumnEdge],
+        maker: Maker,
+        behind_masks: dict[int, int],
+        masks: RunMasks | None = None,
+        doubt: Doubt | None = None,
+    ) -> None:
+        """Add column edges between two tables, as doubtful ones if there is a `doubt`."""
+        graph, written = self.graph, 0 if maker.job is None else WRITTEN
+        node, add = graph.node, graph.down.add
+        filled, read = table.nodes.get, origin.nodes.get  # most nodes exist, and this loop is hot
+        known: dict[object, tuple[Down | None, int]] = {}
+        for edge in edges:
+            is_plain = edge.source and not (edge.masks or edge.functions)
+            which = edge.subtype if is_plain else edge
+            if which not in known:
+                known[which] = sort_of(edge, self._masks), graph.label(Label(maker, edge))
+            sort, label = known[which]
+            if sort is None:
+                continue
+            own_doubt = doubt
+            if masks and edge.source:
+                parts = parts_of(edge.source)
+                if masks.is_masked(parts):
+                    if not masks.may_be_partly_masked(parts):
+                        continue
+                    own_doubt = doubt or Doubt("policy_not_read", origin, True)
+                elif unseen := masks.unseen_members(parts):
+                    label = graph.label(Label(maker, edge, unseen))
+            start = read(edge.source) or (
+                node(origin, edge.source) if edge.source else graph.any_field(origin)
+            )
+            if edge.target:
+                end = filled(edge.target) or node(table, edge.target)
+                # What is written into a masked field is not read there, but reaches the storage.
+                end = behind_masks.get(end, end) if behind_masks else end
+            else:
+                end, own_doubt = self._fan_out(table), doubt or Doubt("inexact_lineage", origin)
+            if own_doubt:
+                graph.add_doubt(start, end, graph.labels[label]._replace(doubt=own_doubt))
+            else:
+                add(start, end, sort | written, label)
+
+    def _add_earlier_reads(
+        self, table: Table, write: Write, event: LedgerEvent, maker: Maker
+    ) -> None:
+        """Doubt a write for what its run had read before, where other facts than its own say so."""
+        for reason, read, body in earlier_reads(write, event, self._datasets):
+            roles, period = self._datasets.bits_of_run(body.roles), period_of(read)
+            for _, origin in self._origins(table, body.sources, period):
+                self._doubt_read(self._fan_out(table), maker, Doubt(reason, origin), roles, period)
+                self._note_read(origin.info)
+            if body.reads_anything:
+                self._doubt_all(table, maker, Doubt("forgotten", None))
+
+    def _doubt_read(self, end: int, maker: Maker, doubt: Doubt, roles: int, period: Period) -> None:
+        """Say that all that these roles could read in the doubt's source may have reached `end`."""
+        assert doubt.source
+        members = self._datasets.members_of(doubt.source.info.key)
+        for origin in (doubt.source, *(self.table(member, period) for member in members)):
+            start = self._readable_in(origin, roles, period)
+            self.graph.add_doubt(
+                start, end, Label(maker, _MIXED, (), doubt._replace(source=origin))
+            )
+
+    def _add_evicted(self, table: Table, last_clear: Period | None) -> None:
+        """Doubt a dataset whose name is like those of evicted ones, since it may be one of them."""
+        if (family := self._datasets.family(table.info)) is None:
+            return
+        events = family.timeline.events
+        if events and (last_clear is None or any(map(last_clear.may_start_before_end_of, events))):
+            source = None if family.timeline.of_kind("mark") else self.table(family)
+            self._doubt_all(table, Maker(""), Doubt("forgotten", source, True))
+
+    def _fan_out(self, table: Table) -> int:
+        node = self.graph.new_node(table)
+        self.graph.fanning_out[node] = None
+        return node
+
+    def _doubt_all(self, table: Table, maker: Maker, doubt: Doubt) -> None:
+        """Say that any field of the doubt's source may have gone into any field of the table."""
+        start = self.graph.any_field(doubt.source) if doubt.source else self.anything
+        self.graph.add_doubt(start, self._fan_out(table), Label(maker, _MIXED, (), doubt))
+
+    def _readable_in(self, origin: Table, roles: int, period: Period) -> int:
+        """Return a node that holds all that a run with these roles could read in a table."""
+        masks = RunMasks.of(origin.info, roles, period)
+        return self.graph.any_field(origin, masks.is_unseen if masks else None)
+
+    def _readable_anywhere(self, roles: int, period: Period) -> int:
+        """Return a node that holds all that a run with these roles could read in any dataset."""
+        if (roles, period) not in self._readable:
+            if not roles or len(self._readable) >= _MOST_UNANALYSED_READS:
+                return self.anything
+            graph = self.graph
+            node = self._readable[roles, period] = graph.new_node(
+                self.table(self._datasets.catalog)
+            )
+            for info in self._datasets:
+                if _may_be_read(info, roles, period):
+                    start = self._readable_in(self.table(info, period), roles, period)
+                    graph.down.add(start, node, Down.COPY, NO_STEP)
+                    self._note_read(info)
+        return self._readable[roles, period]
+
+    def _note_read(self, info: DatasetInfo) -> None:
+        """Note a write's source if a grant could mask it without its role tags showing that."""
+        has_true_tags = (
+            info.is_physical or info.is_function or (info.is_defined and not info.is_view)
+        )
+        # The policy can no longer say anything of a dropped table, so reading it at all must do.
+        is_read = info.policy_was_read or (not info.is_live and info.key[1] in self._under_policy)
+        if not (has_true_tags or is_read or info.timeline.of_kind("rename")):
+            self.read_without_policy[info] = None
+
+
+def _may_be_read(info: DatasetInfo, roles: int, period: Period) -> bool:
+    """Whether a client with these roles may have been able to select from the dataset."""
+    timeline = info.timeline
+    long_before = (period.start[0] - LONGEST_TRANSACTION_NS, 0)
+    is_gone = not info.is_live and all(drop.end < long_before for drop in timeline.drops)
+    if info.is_physical or (is_gone and timeline.drops):
+        return False
+    events = timeline.grants_during(period)
+    versions = [version for version in info.versions if version.event in events]
+    return not versions or any(version.visibility.selecting & roles for version in versions)
+
+
+def _maker_of(body: Write | Definition, event: LedgerEvent) -> Maker:
+    flags = body.evidence == "approximate", body.evidence == "truncated"
+    if isinstance(body, Definition):
+        return Maker(None, "", event.start[0], *flags)
+    job = event.job.name if event.job else ""
+    return Maker(job, body.producer, event.start[0], *flags, body.file, body.owners)
+
+
+def _period_read(write: Write, event: LedgerEvent, table: Table) -> Period:
+    """Return the time during which a write's sources had the contents that it carries."""
+    if write.is_timeless or (write.is_view and table.info.key[0] == FAMILY):
+        return ALWAYS
+    if write.is_view:
+        return table.period
+    return Period(event.start, event.end if event.kind == "write" else END, event.clock)
+
+
+def _is_within(parts: Parts, columns: Collection[Parts]) -> bool:
+    return any(parts[:depth] in columns for depth in range(1, len(parts)))

@@ -1,0 +1,158 @@
+"""Builds ledgers from the displayed lineage, for a state that an earlier release stored.
+
+That release did not note when a source was read, so an imported write reads its sources at all
+times. A frozen source becomes an epoch at the start of time in the ledger of its name.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from ...facts import Job, Origin
+from ..columns import Columns
+from ..format1 import DatasetState1, Withheld1
+from ..state import DatasetState, Input, Key, LedgerEvent, LedgerEventKind, Moment, StoredLineage
+from .bodies import (
+    INDIRECT,
+    Body,
+    ColumnEdge,
+    Definition,
+    Evidence,
+    Grants,
+    Source,
+    Withheld,
+    Write,
+)
+from .transfer import LedgerCopy
+
+_Events = list[tuple[LedgerEvent, Body | None]]
+_FROZEN: Moment = (0, 0)
+THAWED_NS = 2
+"""What is dated before this was imported with no time of its own."""
+_CLOCK = "node "
+
+
+def ledgers_from_format_1(old: DatasetState1) -> Iterator[LedgerCopy]:
+    """Yield the ledgers that give all that a record of format 1 says about withheld data."""
+    return ledgers_from(old.upgraded(for_exposure=True), old.withheld, writes_lost=old.writes_lost)
+
+
+def ledgers_from(
+    state: DatasetState, withheld: Sequence[Withheld1] = (), *, writes_lost: bool = False
+) -> Iterator[LedgerCopy]:
+    """Yield the events that give what an earlier release knew of a dataset, in several ledgers."""
+    kind = state.key[0].rpartition(" ")[2]  # an ended or waiting life belongs to its name
+    key = kind, *state.key[1:]
+    events: _Events = []
+    if state.key == key:
+        events += _definition_and_grants(state, withheld)
+    for lineage in state.writes:
+        since = (max(lineage.since_ns, THAWED_NS), 0)
+        events += _writes(state, lineage, since, max(since, (lineage.last_ns, 0)))
+    if writes_lost:
+        since = (max(state.life.began_ns, THAWED_NS), 0)
+        lost = Write(evidence="forgotten", reads_anything=True)
+        events.append((LedgerEvent("write", since, since, job=Job("", "earlier writes")), lost))
+    yield LedgerCopy(key, tuple(events))
+    lineages = (*state.writes, *(x for s in state.frozen_sources.values() for x in s.lineages))
+    for source in {(s.key, s.frozen_id): s for each in lineages for s in each.inputs}.values():
+        if frozen := state.frozen_sources.get(source.frozen_id):
+            has_ended = frozen.ending in ("dropped", "renamed")
+            end = _event("rename", (1, 0)) if has_ended else _event("rebuild", (1, 1))
+            writes = (e for each in frozen.lineages for e in _writes(state, each, _FROZEN, _FROZEN))
+            yield LedgerCopy(source.key, (*writes, (end, None)))
+
+
+def _event(kind: LedgerEventKind, moment: Moment, clock: str = _CLOCK) -> LedgerEvent:
+    return LedgerEvent(kind, moment, moment, clock)
+
+
+def _definition_and_grants(state: DatasetState, withheld: Sequence[Withheld1]) -> _Events:
+    events: _Events = []
+    lapsed = tuple(
+        Withheld(each.field, each.roles, each.how == "masked", each.since_ns, each.granted)
+        for each in withheld
+        if each.roles
+    )
+    if lapsed:
+        events.append((_event("grants", _FROZEN), Grants(withheld=lapsed)))
+    if behind := tuple(_columns_behind(state.key, withheld)):
+        events += [
+            (_event("define", _FROZEN), Definition(behind)),
+            (_event("rename", (1, 0)), None),
+        ]
+    if state.life.last_drop:
+        time_ns, node, seq = state.life.last_drop
+        events.append((_event("rename", (max(time_ns, THAWED_NS), seq or 0), _CLOCK + node), None))
+    if state.defined_by != "node" or state.version is None:
+        if state.definition:
+            since = (max(state.definition.since_ns, THAWED_NS), 0)
+            events += _writes(state, state.definition, since, since)
+        return events
+    time_ns, node, seq = state.version
+    moment, lineage = (max(time_ns, THAWED_NS), seq or 0), state.definition or StoredLineage()
+    columns = state.columns[: state.defined_columns]
+    sources, is_stored = _sources(lineage.inputs), not state.physical and state.type == "TABLE"
+    definition = Definition(sources, _evidence(lineage), tuple(Columns(columns).by_path), is_stored)
+    events.append((_event("define", moment, _CLOCK + node), definition if columns else None))
+    if state.grants is not None:
+        masked = tuple(edge.target for source in sources for edge in source.edges if edge.masks)
+        events.append(
+            (_event("grants", moment, _CLOCK + node), Grants(state.grants, columns, masked))
+        )
+    return events
+
+
+def _columns_behind(key: Key, withheld: Iterable[Withheld1]) -> Iterator[Source]:
+    """Yield the columns that lapsed masks stood for, as the sources of an earlier definition."""
+    for entry in withheld:
+        for (kind, namespace, name), path in entry.behind:
+            if (source := (kind.rpartition(" ")[2], namespace, name)) != key:
+                yield Source(source, (ColumnEdge(entry.field, path),))
+
+
+def _writes(state: DatasetState, lineage: StoredLineage, start: Moment, end: Moment) -> _Events:
+    """Convert one write. A RENAME's copy must begin before the frozen source's end."""
+    frozen = [state.frozen_sources.get(source.frozen_id) for source in lineage.inputs]
+    is_copy = bool(frozen and frozen[0] and frozen[0].ending == "renamed")
+    sources = _sources(lineage.inputs)
+    write = Write(
+        sources,
+        _evidence(lineage),
+        tuple(dict.fromkeys(e.target for source in sources for e in source.edges if e.target)),
+        is_copy=is_copy,
+        is_timeless=True,
+        producer=(lineage.origin[2] or lineage.origin[0] or "?") if lineage.origin else "",
+    )
+    clock = _CLOCK if start == _FROZEN else "import"
+    return [
+        (LedgerEvent("write", _FROZEN if is_copy else start, end, clock, job=lineage.job), write)
+    ]
+
+
+def _sources(inputs: Iterable[Input]) -> tuple[Source, ...]:
+    return tuple(
+        Source(
+            source.key,
+            tuple(
+                ColumnEdge(
+                    edge.target_field,
+                    edge.source_field,
+                    INDIRECT if edge.type == INDIRECT else edge.subtype,
+                    edge.masking and edge.subtype != "IDENTITY",
+                )
+                for edge in source.edges
+                if edge.target_field
+            ),
+            is_used=bool(source.edges),
+            is_function=source.dataset.type in ("FUNCTION", "TABLE_FUNCTION"),
+        )
+        for source in inputs
+    )
+
+
+def _evidence(lineage: StoredLineage) -> Evidence:
+    if lineage.approximate or lineage.truncated:
+        return "truncated" if lineage.truncated else "approximate"
+    if lineage.origin is None:
+        return "exact"
+    origin = Origin(producer=lineage.origin[0], integration=lineage.origin[2])
+    return "guess" if origin.guesses_from_text else "engine"
