@@ -118,10 +118,13 @@ class Queries:
             if self.maybe(0.1):
                 items.append(f"{alias}: {value}")
             else:
-                is_bare = re.fullmatch(r'[\w."#]+', value) and self.maybe(0.6)
+                is_bare = self.maybe(0.6 if re.fullmatch(r'[\w."#]+', value) else 0.02)
                 items.append(value if is_bare else f"{value} AS {alias}")
             if make == self.text and alias in items[-1].split():
                 scope.append(Seen("", alias, "VARCHAR"))
+                items += (
+                    [f"alias.{alias} AS {self.name()}"] if not width and self.maybe(0.05) else []
+                )
         end = ""
         if not width and self.maybe(0.1):
             function = self.rng.choice(
@@ -131,10 +134,12 @@ class Queries:
             end = " GROUP BY ALL"
         elif self.maybe(0.2):
             end = f" WHERE {self.column(scope)} IS DISTINCT FROM 'k'"
+        elif self.maybe(0.05):
+            end = f" QUALIFY row_number() OVER (ORDER BY {self.column(seen)}) < 9"
         if self.maybe(0.15):
             return f"FROM {clause} SELECT {', '.join(items)}{end}"
         order = " ORDER BY 1 LIMIT 5" if self.maybe(0.1) else ""
-        distinct = "DISTINCT " if self.maybe(0.1) else ""
+        distinct = self.rng.choice(("DISTINCT ", "DISTINCT ON (1) ")) if self.maybe(0.1) else ""
         return f"SELECT {distinct}{', '.join(items)} FROM {clause}{end}{order}"
 
     def from_clause(self, depth, ctes, outer):
@@ -145,6 +150,7 @@ class Queries:
                 clause += self.rng.choice(
                     (
                         f", unnest([{item}, {self.column(seen)}]) AS {alias}(y)",
+                        f", unnest([{item}]) WITH ORDINALITY AS {alias}(y)",
                         f", LATERAL (SELECT {item} AS y) AS {alias}",
                         f" CROSS JOIN (VALUES ({item}), ('k')) AS {alias}(y)",
                     )
@@ -222,6 +228,10 @@ class Queries:
             lambda: f"substring({part()} FROM 1 FOR 99)",
             lambda: f"trim(BOTH 'k' FROM {part()})",
             lambda: f"format('{{}}{{}}', {part()}, {part()})",
+            lambda: f"nullif({part()}, {part()} || 'k')",
+            lambda: f"arg_max({self.column(scope)}, {self.column(scope)}) OVER ()",
+            lambda: f"struct_extract(struct_pack(x := {part()}, y := {part()}), 'y')",
+            lambda: f"try({part()} COLLATE nocase)[1:99]",
             lambda: f"({{'x': {part()}, 'y': {part()}}}).{self.rng.choice('xy')}",
             lambda: f"[{part()}, {part()}][{self.rng.randint(1, 2)}]",
             lambda: f"list_transform([{part()}], lambda {x}: {x} || {part()})[1]",

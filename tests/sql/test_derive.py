@@ -55,6 +55,11 @@ def direct(fact):
         ("select id from orders except select ssn from people", "id<o.id"),
         ("select id from people left join orders using (id)", "id<p.id"),
         ("select upper(ssn) from people", "<p.SSN~"),
+        ("select arg_max(id, ssn) as v, count(p.*) as n from people p", "v<p.id+"),
+        (
+            "select nullif(id, ssn) as v, struct_extract(p, 'id') as w from people p",
+            "v<p.id~ w<p.id",
+        ),
         # Tables whose columns are unknown.
         ("with s as (select * from unknown) select a as b from s", "b<u.a"),
         ("select ssn, a from people, unknown", "a<u.a ssn<p.SSN"),
@@ -88,6 +93,9 @@ def test_a_query_in_duckdb(sql, expected):
         ("bigquery", "select date_trunc(a, month) as v from unknown", "v<u.a~"),
         ("bigquery", "select v from people, unnest(split(ssn)) as v", "v<p.SSN~"),
         ("postgres", "select a as b, b as c, d::text from unknown", "b<u.a c<u.b d<u.d~"),
+        ("postgres", "select max from (select max(ssn) from people) p, unknown", "max<p.SSN+ max?"),
+        ("postgres", "select date_bin('1 day', a, b) as v from unknown", "v<u.a~ v<u.b~"),
+        ("snowflake", "select max_by(ssn, id) as v from people", "v<p.SSN+"),
         ("spark", "select v from people lateral view explode(split(ssn, '-')) x as v", "v<p.SSN~"),
         ("clickhouse", "select ssn from people", "ssn<p.SSN ssn?"),
     ],

@@ -2,7 +2,9 @@
 
 import os
 import random
+import re
 from collections import Counter
+from pathlib import Path
 
 import duckdb
 
@@ -14,6 +16,16 @@ STATEMENTS = int(os.environ.get("SQL_STATEMENTS", "400"))
 SEED = int(os.environ.get("SQL_SEED", "0"))
 
 
+def markers_in(db, query):
+    """The markers in each column of the table that a query makes."""
+    result = db.sql(f"SELECT * FROM ({query}) LIMIT 20")
+    rows = db.sql("SELECT COLUMNS(*)::TEXT FROM result").fetchall()
+    return {
+        name: set(MARKER.findall(" ".join(row[at] or "" for row in rows).lower()))
+        for at, name in enumerate(result.columns)
+    }
+
+
 def executed():
     """Valid random queries, each with the markers in each column of the table that it makes."""
     db = database()
@@ -21,18 +33,13 @@ def executed():
         rng = random.Random(seed)
         try:
             query = Queries(db, rng).query()
-            result = db.sql(f"SELECT * FROM ({query}) LIMIT 20")
-            rows = db.sql("SELECT COLUMNS(*)::TEXT FROM result").fetchall()
+            markers = markers_in(db, query)
         except duckdb.FatalException:  # a few queries crash DuckDB's planner
             db = database()
         except duckdb.Error:
             continue
         else:
-            cells = {
-                name: " ".join(row[at] or "" for row in rows).lower()
-                for at, name in enumerate(result.columns)
-            }
-            yield rng, query, {name: set(MARKER.findall(text)) for name, text in cells.items()}
+            yield rng, query, markers
 
 
 def fields_of(db, table):
@@ -49,9 +56,9 @@ def faults(fact, markers):
     exact = {name.lower() for name in output.derivation.exact}
     sources = {
         (
-            edge.target_field.strip('"').lower(),
+            re.sub(r'"(.?)', r"\1", edge.target_field.removeprefix('"')).lower(),
             fact.datasets[edge.source].name[-1],
-            edge.source_field,
+            edge.source_field.lower(),
         )
         for edge in fact.edges
         if edge.type == "DIRECT"
@@ -91,3 +98,18 @@ def test_a_marker_arrives_only_along_an_edge_or_in_an_approximate_column():
     assert counts["statements"] == STATEMENTS
     assert counts["marked"] > 0.5 * counts["columns"]
     assert counts["known"] >= 0.9 * counts["columns"]
+
+
+def test_rare_constructs_are_exact_or_say_that_they_are_not():
+    db = database()
+    fields = {table: fields_of(db, table) for table in TABLES}
+    misses = []
+    for line in Path(__file__).with_name("constructs.sql").read_text().splitlines()[1:]:
+        query, is_marked, _ = line.partition(" -- approximate")
+        markers = markers_in(db, query)
+        output = {"out": tuple(map(Field, markers))}
+        known, unknown = (derived(run_of(query, TABLES), t | output) for t in (fields, {}))
+        misses += [f"{fault} in {query}" for f in (known, unknown) for fault in faults(f, markers)]
+        if known.approximate != bool(is_marked):
+            misses.append(f"approximate is {known.approximate} in {query}")
+    assert not misses, "\n".join(misses)

@@ -10,6 +10,7 @@ from . import functions
 from .parsing import Node, dotted_name, function_name
 from .relations import (
     CONSTANT,
+    LITERAL,
     UNKNOWN,
     Column,
     Kind,
@@ -23,6 +24,10 @@ _CONSTANTS = (
     *(exp.Literal, exp.Null, exp.Boolean, exp.Var, exp.DataType, exp.Placeholder, exp.National),
     *(exp.HexString, exp.BitString, exp.ByteString, exp.RawString, exp.UnicodeString),
     *(exp.IntervalSpan, exp.WeekStart),
+)
+_BARE_CALLS = (
+    *(exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp, exp.Localtime, exp.Localtimestamp),
+    *(exp.CurrentUser, exp.CurrentRole, exp.CurrentCatalog, exp.SessionUser),
 )
 _OPERATORS = (
     *(exp.Binary, exp.Unary, exp.Predicate, exp.Tuple, exp.Interval, exp.AtTimeZone, exp.Slice),
@@ -55,7 +60,10 @@ def _value_of(node: Node, scope: Scope) -> Value:
         case exp.Column() | exp.Dot() | exp.Identifier() if name := dotted_name(node):
             return scope.resolve(name)
         case _ if isinstance(node, _CONSTANTS):
-            return CONSTANT
+            return LITERAL
+        case _ if isinstance(node, _BARE_CALLS) and scope.context.is_duckdb:
+            found = scope.candidates((function_name(node),))[0]  # a column of that name wins
+            return merged(each.value for each in found if each.is_listed)
         case exp.Anonymous():
             return _call(node.name.lower(), node.expressions, scope)
         case exp.Paren() | exp.Alias() | exp.PivotAlias():
@@ -122,20 +130,23 @@ def _computed(node: Node, scope: Scope) -> Value:
         case _ if isinstance(node, _WRAPPERS):
             return values_of(node.iter_expressions(), scope)
         case _ if isinstance(node, _OPERATORS):
-            value = values_of(_operands(node), scope).through(Kind.TRANSFORMATION)
-            return value._replace(is_scalar=isinstance(node, exp.DPipe | exp.Predicate))
+            given = values_of(_operands(node), scope)
+            is_scalar = given.is_scalar or isinstance(node, exp.Predicate | exp.JSONExtractScalar)
+            return given.through(Kind.TRANSFORMATION)._replace(is_scalar=is_scalar)
         case exp.Func() if not isinstance(node, exp.DynamicIdentifier):
             name = function_name(node)
             value = values_of(node.iter_expressions(), scope).through(functions.kind_of(name), name)
             is_text = isinstance(node, exp.Cast) and node.to.this in exp.DataType.TEXT_TYPES
-            return value._replace(is_scalar=is_text)
+            return value._replace(is_scalar=is_text or functions.returns_a_scalar(name, value))
     scope.context.reads_known = False
     return UNKNOWN
 
 
 def _with(value: Value, indirect: Value) -> Value:
     """Add the columns that only choose or order the rows from which `value` is computed."""
-    return value if indirect == CONSTANT else merged((value, indirect))
+    if not (indirect.paths or indirect.doubts):
+        return value
+    return merged((value, indirect))._replace(is_scalar=value.is_scalar)
 
 
 def _operands(node: Node) -> Iterator[Node]:
@@ -180,8 +191,8 @@ def _call(
         return _conditional(arguments[:1], arguments[1:], scope)
     elif name == "struct_pack" and receiver is None:
         return _struct(arguments, scope)
-    elif name == "count" and len(arguments) == 1 and isinstance(arguments[0], exp.Star):
-        return CONSTANT
+    elif name == "count" and len(arguments) == 1 and is_star(arguments[0]):
+        return LITERAL
     elif name == "unpack":
         scope = attrs.evolve(scope, current_column=None)
     values = [] if receiver is None else [receiver]
@@ -193,10 +204,17 @@ def _call(
             values.append(value_of(argument, scope))
     if name in ("unnest", "unlist", "explode") and len(values) == 1:
         return values[0].element(name)
-    value = merged(values).through(functions.kind_of(name), name)
+    if name == "struct_extract" and len(values) == 2 and arguments[-1].is_string:
+        return values[0].member(arguments[-1].name)
+    if functions.chooses_by_second_argument(name) and len(values) > 1:
+        values[1] = values[1].through(Kind.CONDITIONAL)
+    given = merged(values)
+    value = given.through(functions.kind_of(name), name)
     if not functions.is_built_in(name, context.dialect):
         return value.doubted(name)
-    return value._replace(is_list=functions.returns_a_list(name))
+    return value._replace(
+        is_list=functions.returns_a_list(name), is_scalar=functions.returns_a_scalar(name, given)
+    )
 
 
 def _lambda(node: Node, scope: Scope, *, may_be_json: bool) -> Value:
@@ -218,7 +236,10 @@ def _with_parameters(scope: Scope, names: Iterable[Node], value: Value) -> Scope
 
 def _conditional(conditions: Iterable[Node], results: Iterable[Node], scope: Scope) -> Value:
     chosen_by = values_of(conditions, scope).through(Kind.CONDITIONAL)
-    return _with(values_of(results, scope).through(Kind.TRANSFORMATION), chosen_by)
+    result = values_of(results, scope)
+    return _with(
+        result.through(Kind.TRANSFORMATION)._replace(is_scalar=result.is_scalar), chosen_by
+    )
 
 
 def _window_keys(window: Node, scope: Scope) -> Value:
@@ -235,14 +256,19 @@ def _window_keys(window: Node, scope: Scope) -> Value:
 def _struct(items: Sequence[Node], scope: Scope) -> Value:
     values = [value_of(item, scope) for item in items]
     whole = merged(values).through(Kind.TRANSFORMATION)
-    if not all(isinstance(item, exp.PropertyEQ) for item in items):
+    names = [
+        (item.name,) if isinstance(item, exp.PropertyEQ) else dotted_name(item) for item in items
+    ]
+    if not all(names):
         return whole
-    return whole._replace(members=tuple(map(Column, [item.name for item in items], values)))
+    return whole._replace(members=tuple(map(Column, [name[-1] for name in names], values)))
 
 
 def _list(items: Sequence[Value]) -> Value:
     members = items[0].members if len(items) == 1 and not items[0].is_list else ()
-    return merged(items).through(Kind.TRANSFORMATION)._replace(members=members, is_list=True)
+    whole = merged(items)
+    value = whole.through(Kind.TRANSFORMATION)
+    return value._replace(members=members, is_list=True, is_scalar=whole.is_scalar)
 
 
 def _subscript(node: Node, scope: Scope) -> Value:

@@ -15,6 +15,9 @@ _MAX_NODES = 200_000
 _NODES_PER_TOKEN = 10
 """Stops the parser's backtracking, which is exponential on some statements."""
 _TAKES_A_DATE_PART = re.compile(r"DATE|TIME|LAST_DAY|TRUNC")
+_QUOTES_DATE_PARTS = ("athena", "duckdb", "oracle", "postgres", "presto", "sqlite", "trino")
+_PLAIN_CALL = re.compile(r"(?:ARG_?)?M(?:AX|IN)(?:_BY|_NULL)?|(?:APPROX_)?QUANTILE\w*")
+"""These have a parser of their own in sqlglot, and no syntax of their own."""
 _WRITES = (exp.Into, exp.Insert, exp.Update, exp.Merge, exp.Delete, exp.Copy)
 
 Node = Any
@@ -48,7 +51,8 @@ def parse(sql: str, dialect: str) -> Script | None:
     try:
         tokens = reader.tokenize(sql)
         limit = min(_MAX_NODES, 100 + _NODES_PER_TOKEN * len(tokens))
-        parser = _parser_class(type(reader), dialect == "duckdb")(dialect=reader, max_nodes=limit)
+        parser_class = _parser_class(type(reader), dialect not in _QUOTES_DATE_PARTS)
+        parser = parser_class(dialect=reader, max_nodes=limit)
         statements = [each for each in parser.parse(tokens, sql) if each]
     except Exception:  # on odd SQL, sqlglot raises more than its own errors
         return None
@@ -89,19 +93,24 @@ def name_of(table: Node) -> Name:
 
 
 @cache
-def _parser_class(dialect: type[Dialect], is_duckdb: bool) -> Any:
+def _parser_class(dialect: type[Dialect], has_date_words: bool) -> Any:
     """Make a parser that leaves function calls and lambdas as they were written.
 
     sqlglot rewrites calls for translation, which renames functions and can drop arguments. We keep
     that only where a bare word is no column, as `day` in `dateadd(day, 1, d)`.
     """
     base: Any = dialect.parser_class
+    special = {n: p for n, p in base.FUNCTION_PARSERS.items() if not _PLAIN_CALL.fullmatch(n)}
     functions = {
         name: builder
         for name, builder in base.FUNCTIONS.items()
-        if (name == "COLUMNS" if is_duckdb else _TAKES_A_DATE_PART.search(name))
+        if name in (*special, "COLUMNS") or (has_date_words and _TAKES_A_DATE_PART.search(name))
     }
-    members = {"FUNCTIONS": functions, "_replace_lambda": lambda _self, body, _parameters: body}
+    members = {
+        "FUNCTIONS": functions,
+        "FUNCTION_PARSERS": special,
+        "_replace_lambda": lambda _self, body, _parameters: body,
+    }
     return type("Parser", (base,), members)
 
 

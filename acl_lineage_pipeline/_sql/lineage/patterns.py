@@ -20,6 +20,7 @@ _FUNCTIONS: dict[str, Callable[[str, str], bool]] = {
     "starts_with": str.startswith,
     "prefix": str.startswith,
 }
+_CASES: dict[str, Callable[[str], str]] = {"lower": str.lower, "upper": str.upper}
 
 
 class UnknownPatternError(Exception):
@@ -49,6 +50,8 @@ def holds(condition: Node, name: str, context: Context) -> bool:
             return str(node.this)
         if isinstance(node, exp.Column | exp.Identifier | exp.Star):
             return name
+        if isinstance(node, exp.Anonymous) and node.name.lower() in _CASES and name.isascii():
+            return _CASES[node.name.lower()](text(*node.expressions))
         raise UnknownPatternError
 
     def matches(pattern: str) -> bool:
@@ -78,6 +81,9 @@ def holds(condition: Node, name: str, context: Context) -> bool:
             if len(condition.expressions) != 2:
                 raise UnknownPatternError
             return _FUNCTIONS[condition.name.lower()](*map(text, condition.expressions))
+        case exp.Dot() if isinstance(call := condition.expression, exp.Anonymous):
+            arguments = [each.copy() for each in (condition.this, *call.expressions)]
+            return holds(exp.Anonymous(this=call.name, expressions=arguments), name, context)
         case _:
             raise UnknownPatternError
     return result != bool(condition.args.get("negate"))

@@ -19,6 +19,9 @@ UNRESOLVED = ""
 
 _MAX_PATHS_PER_SOURCE = 8
 _NUMBERED = re.compile(r"_\d+\Z")
+_NESTED_TYPE = re.compile(r"STRUCT|MAP|UNION|VARIANT|TUPLE", re.IGNORECASE)
+_MADE_UP = re.compile(r"\W|\A(?:_?c(?:ol)?\d+|f\d+_|array|case|row)\Z")
+"""Matches the names that databases give to columns with no alias: `max(a)`, `_c0`, `f0_`."""
 _NOTHING: frozenset[str] = frozenset()
 
 
@@ -70,7 +73,7 @@ class Value(NamedTuple):
     """Of a struct, or of the structs in a list, where they are known."""
     is_list: bool = False
     is_scalar: bool = False
-    """It is known to be no struct."""
+    """It is known to be no struct, and no list or map of structs."""
     field: Field | None = None
     """The table's field, with its type, of which this is a plain copy."""
 
@@ -98,10 +101,12 @@ class Value(NamedTuple):
     def element(self, function: str = "") -> "Value":
         """Return an element of a list."""
         members = self.members if self.is_list else ()
-        return self.through(Kind.TRANSFORMATION, function)._replace(members=members)
+        element = self.through(Kind.TRANSFORMATION, function)
+        return element._replace(members=members, is_scalar=self.is_scalar)
 
 
 CONSTANT = Value()
+LITERAL = Value(is_scalar=True)
 UNKNOWN = Value(doubts=frozenset((UNRESOLVED,)))
 
 
@@ -112,7 +117,8 @@ def merged(values: Iterable[Value]) -> Value:
         return first
     paths = first.paths.union(*[each.paths for each in others])
     doubts = first.doubts.union(*[each.doubts for each in others])
-    return Value(paths, doubts, is_list=first.is_list and all(each.is_list for each in others))
+    is_list = first.is_list and all(each.is_list for each in others)
+    return Value(paths, doubts, (), is_list, first.is_scalar and all(v.is_scalar for v in others))
 
 
 def _bounded(paths: set[Path]) -> frozenset[Path]:
@@ -145,6 +151,11 @@ class Column(NamedTuple):
     """If not, it was only documented for a table, and may not exist."""
     shared_by: str = ""
     """If it stands for the same column of two tables in USING, the kind of join: FULL, say."""
+
+    def may_be_called(self, name: str) -> bool:
+        """Tell whether the database may make up `name` for this column, which has no alias."""
+        key = fold_case(name)  # PostgreSQL names it after its function
+        return bool(_MADE_UP.search(key)) or any(key in path.functions for path in self.value.paths)
 
 
 class Unlisted(NamedTuple):
@@ -210,9 +221,11 @@ class Relation:
             for column in self.columns:
                 self._by_name.setdefault(fold_case(column.name), []).append(column)
         listed = self._by_name.get(fold_case(name), ())
+        unnamed = self._by_name.get("", ()) if name else ()
+        found = [Candidate(c.value.doubted(), False) for c in unnamed if c.may_be_called(name)]
         if certain := [Candidate(c.value, name=c.name) for c in listed if c.is_certain]:
-            return certain
-        found = [Candidate(column.value, False, name=column.name) for column in listed]
+            return certain + found
+        found += [Candidate(column.value, False, name=column.name) for column in listed]
         values = (each.named(name) for each in self.unlisted)
         return found + [Candidate(value, False, False) for value in values if value is not None]
 
@@ -307,7 +320,7 @@ def _columns(table: int, fields: Iterable[Field], prefix: str) -> Iterator[Colum
         members: tuple[Column, ...] = ()
         if field.fields and field.type.upper() in ("STRUCT", "STRUCT[]"):
             members = tuple(_columns(table, field.fields, f"{path}[]." if is_list else f"{path}."))
-        is_scalar = bool(field.type) and not field.type.upper().startswith("STRUCT")
+        is_scalar = bool(field.type) and not _NESTED_TYPE.search(field.type)
         paths = frozenset({Path(table, path)})
         yield Column(field.name, Value(paths, _NOTHING, members, is_list, is_scalar, field))
 
@@ -322,12 +335,15 @@ def union_by_name(left: Relation, right: Relation) -> Relation:
             column = earlier._replace(value=merged((earlier.value, column.value)))
         columns[key] = column
     unlisted = tuple(dict.fromkeys((*left.unlisted, *right.unlisted)))
+    unnamed = [column for column in columns.values() if not column.name]
     for key, column in columns.items():
         # One side lists it, and the other may have it too.
         if any(each.named(column.name) is not None for each in unlisted):
             sides = [side.candidates(column.name) for side in (left, right)]
             if not all(each.is_listed for side in sides for each in side):
                 columns[key] = column._replace(value=column.value.doubted())
+        if column.name and any(each.may_be_called(column.name) for each in unnamed):
+            columns[key] = column._replace(value=column.value.doubted())
     return Relation(tuple(columns.values()), unlisted, merged((left.rows, right.rows)))
 
 

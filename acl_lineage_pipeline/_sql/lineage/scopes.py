@@ -132,6 +132,12 @@ class Scope:
                     if not any(each.is_listed for each in found):
                         return qualified, length + 1
                     return [Candidate(choose([*found, *qualified]))], len(name)
+            if key == "alias" and name[1:] and self.context.is_duckdb:  # `alias.x` is the alias x
+                aliased = scope.aliases.get(fold_case(name[1]))
+                if aliased is not None and not (
+                    found or any(c.is_listed for c in scope.joined.candidates(key))
+                ):
+                    return [Candidate(aliased)], 2
             found += scope.joined.candidates(name[0])
             if not any(each.is_certain for each in found):
                 found += scope._alias_or_row(name)

@@ -10,6 +10,8 @@ from . import patterns
 from .expressions import QUERIES, positional, value_of
 from .parsing import Node, dotted_name, function_name
 from .relations import (
+    UNKNOWN,
+    UNKNOWN_RELATION,
     Column,
     Relation,
     Unlisted,
@@ -31,6 +33,11 @@ def columns_of(item: Node, scope: Scope) -> Relation:
     bare = node.unnest() if isinstance(node, exp.Paren) else node
     if scope.context.is_duckdb and (argument := _unnested(bare)) is not None:
         return _unnest(node, argument, alias, scope)
+    if isinstance(bare, exp.PositionalColumn) and not alias:
+        name, value, *_ = positional(bare, scope)
+        return (
+            UNKNOWN_RELATION if value is UNKNOWN and not name else Relation((Column(name, value),))
+        )
     if isinstance(item, exp.Aliases):  # Spark's `explode(m) AS (key, value)`
         value = value_of(item.this, scope)
         return Relation(tuple(Column(name.name, value) for name in item.aliases))
@@ -42,7 +49,7 @@ def _unnest(node: Node, argument: Node, alias: str, scope: Scope) -> Relation:
     whole, value = value_of(argument, scope), value_of(node, scope)
     options = getattr(node, "expressions", ())[1:]
     is_recursive = [each.sql().lower() for each in options] == ["recursive := true"]
-    if whole.is_list and not options:
+    if (whole.is_list and not options) or whole.is_scalar:
         return Relation((Column(alias, value),))
     is_flat = all(member.value.is_scalar for member in whole.members)
     if whole.members and (not options or (is_recursive and is_flat)):
@@ -66,8 +73,6 @@ def _unnested(node: Node) -> Node | None:
 
 def _implicit_name(node: Node, scope: Scope) -> str:
     """Return the name of a column that has no alias, or "" if the database makes one up."""
-    if isinstance(node, exp.PositionalColumn):
-        return positional(node, scope).name
     if isinstance(node, exp.Cast) and scope.context.dialect in ("postgres", "redshift"):
         return _implicit_name(node.this, scope)
     name = dotted_name(node)

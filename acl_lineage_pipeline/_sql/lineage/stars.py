@@ -101,7 +101,8 @@ def _substituted(relation: Relation, name: str, new: Column) -> Relation:
     others = relation.without([name])
     at = places[0] if places else 0
     result = attrs.evolve(others, columns=(*others.columns[:at], new, *others.columns[at:]))
-    is_sure = len(places) + sum(each.named(name) is not None for each in relation.unlisted) == 1
+    # Of several columns of that name, DuckDB replaces the first and drops the others.
+    is_sure = bool(places) + sum(each.named(name) is not None for each in relation.unlisted) == 1
     return result if is_sure else result.doubted()
 
 
@@ -109,8 +110,9 @@ def _filtered(relation: Relation, condition: Node, scope: Scope) -> Relation:
     """Keep the columns whose names meet a condition, or contain a regular expression."""
     context = scope.context
     try:
-        # DuckDB matches these by the text of their expressions.
-        if any(not column.name or column.shared_by == "FULL" for column in relation.columns):
+        # DuckDB matches these by the text of their expressions, such as `COALESCE(t.a, u.a)`.
+        by_text = None if isinstance(condition, exp.Literal) else "FULL"
+        if any(not column.name or column.shared_by == by_text for column in relation.columns):
             raise patterns.UnknownPatternError
         names = [column.name for column in relation.columns]
         if isinstance(condition, exp.Literal):
