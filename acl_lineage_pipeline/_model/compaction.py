@@ -17,7 +17,7 @@ from . import frozen
 from .frozen import FrozenSources
 from .lineage import deduplicate, merge_inputs, with_inputs
 from .names import is_file
-from .state import DatasetState, FrozenSource, Input, Key, StoredLineage
+from .state import DatasetState, Input, StoredLineage
 from .transaction import Transaction
 
 MAX_WRITES = 2000
@@ -34,8 +34,7 @@ def compact_history(txn: Transaction, state: DatasetState) -> DatasetState:
     """
     if _has_too_many_frozen_sources(state):
         state = merge_redefinitions(txn, state)
-    while _has_too_many_frozen_sources(state):
-        writes = _writes_from_frozen_sources(state)
+    while _has_too_many_frozen_sources(state) and (writes := _writes_from_frozen_sources(state)):
         state = _summarise_writes(txn, state, writes[: (len(writes) + 1) // 2])
     if len(state.writes) > MAX_WRITES:  # a tenth at once, so that few writes pay for it
         state = _summarise_writes(txn, state, state.writes[: MAX_WRITES // 10 + 2])
@@ -76,28 +75,22 @@ def reads_files(write: StoredLineage) -> bool:
 def merge_redefinitions(txn: Transaction, state: DatasetState) -> DatasetState:
     """Merge all the earlier definitions that a write remembers of one source into one."""
     known = dict(state.frozen_sources)
-    writes = [_merge_redefinitions_of(txn, write, known) for write in state.writes]
-    return frozen.with_writes(state, deduplicate(writes), known)
 
+    def merged(write: StoredLineage) -> StoredLineage:
+        is_unsure = _skips_a_withheld_field(txn, [write], known)
+        inputs = frozen.merge_redefined(write.inputs, known, is_unsure=is_unsure)
+        return write if inputs == write.inputs else with_inputs(write, inputs)
 
-def _merge_redefinitions_of(
-    txn: Transaction, write: StoredLineage, known: FrozenSources
-) -> StoredLineage:
-    inputs, redefined = [], dict[Key, list[Input]]()
-    for source in write.inputs:
-        if source.frozen_id and known[source.frozen_id].ending == "redefined":
-            redefined.setdefault(source.key, []).append(source)
-        else:
-            inputs.append(source)
-    for sources in redefined.values():
-        lineages = [each for source in sources for each in known[source.frozen_id].lineages]
-        merged = frozen.intern(FrozenSource("redefined", (_summary(txn, lineages, known),)), known)
-        inputs += merge_inputs(replace(source, frozen_id=merged) for source in sources)
-    return with_inputs(write, inputs) if redefined else write
+    return frozen.with_writes(state, deduplicate(map(merged, state.writes)), known)
 
 
 def _writes_from_frozen_sources(state: DatasetState) -> list[StoredLineage]:
-    return [write for write in state.writes if any(source.frozen_id for source in write.inputs)]
+    writes = (write for write in state.writes if not _is_summary(write))
+    return [write for write in writes if any(source.frozen_id for source in write.inputs)]
+
+
+def _is_summary(write: StoredLineage) -> bool:
+    return write.job is not None and write.job.name == frozen.SUMMARY_JOB
 
 
 def _has_too_many_frozen_sources(state: DatasetState) -> bool:
@@ -112,21 +105,22 @@ def _summarise_writes(
     txn: Transaction, state: DatasetState, writes: Sequence[StoredLineage]
 ) -> DatasetState:
     """Replace these writes, and the summary that the dataset has so far, by one summary."""
-    earlier = (w for w in state.writes if w.job and w.job.name == frozen.SUMMARY_JOB)
-    going = {id(write): write for write in (*earlier, *writes)}
-    summary = _summary(txn, list(going.values()), state.frozen_sources)
+    going = {id(write): write for write in (*filter(_is_summary, state.writes), *writes)}
+    lineages, known = list(going.values()), dict(state.frozen_sources)
+    is_unsure = _skips_a_withheld_field(txn, lineages, known)
+    summary = frozen.summarise(lineages, known, is_unsure=is_unsure)
     if len(summary.inputs) > _MAX_SUMMARISED_SOURCES:
         summary = with_inputs(summary, summary.inputs[-_MAX_SUMMARISED_SOURCES:])
         state = replace(state, complete=replace(state.complete, writes=False), writes_lost=True)
-    return frozen.with_writes(state, [summary, *(w for w in state.writes if id(w) not in going)])
+    staying = (write for write in state.writes if id(write) not in going)
+    return frozen.with_writes(state, [summary, *staying], known)
 
 
-def _summary(
+def _skips_a_withheld_field(
     txn: Transaction, lineages: Sequence[StoredLineage], known: FrozenSources
-) -> StoredLineage:
-    """Summarise writes, as `truncated` if something was withheld at a stop that this leaves out."""
+) -> bool:
+    """Tell whether something was withheld at a stop that a summary of these writes leaves out."""
     known = frozen.reachable(lineages, known)
     behind = [*lineages, *(lineage for source in known.values() for lineage in source.lineages)]
     stops = {source.key for lineage in behind for source in lineage.inputs if source.frozen_id}
-    is_unsure = any(stop.withheld for stop in filter(None, map(txn.dataset, stops)))
-    return frozen.summarise(lineages, known, is_unsure=is_unsure)
+    return any(stop.withheld for stop in filter(None, map(txn.dataset, stops)))

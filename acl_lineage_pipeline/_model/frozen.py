@@ -15,6 +15,7 @@ when the last input that names it does.
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import get_args
 
 from msgspec.structs import replace
 
@@ -22,7 +23,7 @@ from .._text import digest
 from ..facts import Job
 from .columns import Parts, members_below, parts_of
 from .lineage import deduplicate, filter_edges, identity, merge_inputs, with_inputs
-from .state import DatasetState, Ending, FrozenSource, Input, StoredEdge, StoredLineage
+from .state import DatasetState, Ending, FrozenSource, Input, Key, StoredEdge, StoredLineage
 
 SUMMARY_JOB = "earlier writes"
 
@@ -30,6 +31,7 @@ FrozenSources = dict[str, FrozenSource]
 
 _MAX_LIVES_BEHIND = 32
 _MAX_LOOPS = 8
+_MAX_REDEFINED_IN_A_SUMMARY = 16
 _STRENGTH = {"IDENTITY": 0, "": 1, "TRANSFORMATION": 2, "AGGREGATION": 3}
 
 
@@ -59,7 +61,8 @@ def freeze(
                 used.append(_timeless(kept))
     behind = reachable(used, known)
     if is_too_tangled(used, behind, _MAX_LIVES_BEHIND):  # such as a table made from itself nightly
-        used, behind = [summarise(used, behind, is_unsure=bool(behind))], {}
+        used = [summarise(used, behind, is_unsure=bool(behind))]
+        behind = reachable(used, behind)
     into.update(behind)
     return replace(source, frozen_id=intern(FrozenSource(ending, deduplicate(used)), into))
 
@@ -79,14 +82,29 @@ def is_too_tangled(
 
 
 def summarise(
-    lineages: Sequence[StoredLineage], known: Mapping[str, FrozenSource], *, is_unsure: bool
+    lineages: Sequence[StoredLineage], known: FrozenSources, *, is_unsure: bool
 ) -> StoredLineage:
-    """Merge writes into one, `SUMMARY_JOB`, that reads straight from the unfrozen sources.
+    """Merge writes into one, `SUMMARY_JOB`, from which catalogs draw the same edges.
 
-    `is_unsure` marks the result `truncated`.
+    It reads straight from the unfrozen sources. The earlier definitions of one of those, which no
+    catalog draws, become one frozen source, which is added to `known`. `is_unsure` marks the result
+    `truncated`.
     """
-    every = [*lineages, *(each for source in known.values() for each in source.lineages)]
-    bridge = Bridge(known, through=("dropped", "renamed", "column", "redefined"))
+    summary = flatten(lineages, known, is_unsure=is_unsure)
+    bridge = Bridge(known, keeps_others=True)
+    inputs = merge_redefined(bridge.inputs(s for each in lineages for s in each.inputs), known)
+    if sum(bool(source.frozen_id) for source in inputs) > _MAX_REDEFINED_IN_A_SUMMARY:
+        return summary
+    return replace(summary, inputs=inputs)
+
+
+def flatten(
+    lineages: Sequence[StoredLineage], known: FrozenSources, *, is_unsure: bool = False
+) -> StoredLineage:
+    """Merge writes into one that names no frozen source, by crossing every one of them."""
+    behind = reachable(lineages, known).values()
+    every = [*lineages, *(each for source in behind for each in source.lineages)]
+    bridge = Bridge(known, through=get_args(Ending))
     return StoredLineage(
         bridge.inputs(source for lineage in lineages for source in lineage.inputs),
         Job((lineages[0].job or Job()).namespace, SUMMARY_JOB),
@@ -94,6 +112,24 @@ def summarise(
         truncated=is_unsure or any(each.truncated for each in every),
         since_ns=min(each.since_ns for each in lineages),
     )
+
+
+def merge_redefined(
+    inputs: Iterable[Input], known: FrozenSources, *, is_unsure: bool = False
+) -> tuple[Input, ...]:
+    """Merge the inputs for one source's earlier definitions into one, and add that to `known`."""
+    kept, redefined = [], dict[Key, list[Input]]()
+    for source in inputs:
+        if source.frozen_id and known[source.frozen_id].ending == "redefined":
+            redefined.setdefault(source.key, []).append(source)
+        else:
+            kept.append(source)
+    for sources in redefined.values():
+        if lineages := [each for source in sources for each in known[source.frozen_id].lineages]:
+            merged = FrozenSource("redefined", (flatten(lineages, known, is_unsure=is_unsure),))
+            frozen_id = intern(merged, known)
+            kept += merge_inputs(replace(source, frozen_id=frozen_id) for source in sources)
+    return tuple(kept)
 
 
 def intern(source: FrozenSource, into: FrozenSources) -> str:
@@ -201,9 +237,13 @@ class Bridge:
         known: Mapping[str, FrozenSource],
         *,
         through: Iterable[Ending] = ("dropped", "renamed", "column"),
+        keeps_others: bool = False,
     ) -> None:
-        """Cross the frozen sources whose ending is in `through`, and leave the others out."""
-        self._known = known
+        """Cross the frozen sources whose ending is in `through`.
+
+        The others are left out or, with `keeps_others`, stay as they are.
+        """
+        self._known, self._keeps_others = known, keeps_others
         self._through = set(through)
         self._behind: dict[str, tuple[Input, ...]] = {}
 
@@ -218,6 +258,8 @@ class Bridge:
                     inner = (each for lineage in copy.lineages for each in lineage.inputs)
                     self._behind[source.frozen_id] = self.inputs(inner)
                 found += _chain_inputs(source, self._behind[source.frozen_id])
+            elif copy and self._keeps_others:
+                found.append(source)
         return merge_inputs(found)
 
 

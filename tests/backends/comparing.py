@@ -37,7 +37,8 @@ def faults(key, seen, expected, limits=frozenset(), past=None):
     needed = expected.edges | expected.bridged
     allowed = needed | expected.optional
     may_stay = expected.dropped & {folded(edge.source) for edge in allowed}
-    allowed |= {edge for edge in seen.edges if folded(edge.source) in may_stay}
+    # While a source is dropped, a backend may leave what it once drew from that name.
+    allowed |= {edge for edge in past.defined | past.written if folded(edge.source) in may_stay}
     columns = {edge for edge in needed if edge.column}
     kept = past.defined if Limit.KEEPS_OLD_COLUMN_EDGES in limits else set()
     kept = kept | (past.written if Limit.KEEPS_EDGES_PAST_A_DROP in limits else set())
@@ -98,8 +99,14 @@ class CheckedHistory(History):
             }
             if payload["datasets"][-1]["type"] == "TABLE_FUNCTION":
                 self.past[folded(keys[-1])].defined |= edges
-        events = [row for row in rows if "run" in row and step.action == "foreign"]
-        inputs = {Edge("", Key(**each), "") for event in events for each in event["inputs"]}
+        events = [row for row in rows if "run" in row]
+        inputs = {
+            Edge("", Key(e["namespace"], e["name"]), "")
+            for event in events
+            for e in event["inputs"]
+        }
+        for edge in self.taken_back:
+            self.past[folded(edge[0])].written.add(edge[1])
         for output in (each for event in events for each in event["outputs"]):
             self.past[folded(Key(output["namespace"], output["name"]))].foreign |= inputs
         return rows
@@ -112,6 +119,7 @@ class CheckedHistory(History):
 
     def expectations(self):
         """Each name that a backend might show, with what must be there."""
+        yield from dict.fromkeys(self.aliases).items()
         for name in VIRTUAL + PHYSICAL + FOREIGN:
             table, plain = self.live(name), self.key(name)
             wanted = {self.key(name.upper()): None} if name in VIRTUAL else {}
@@ -168,11 +176,14 @@ def _fact_line(row):
 
 
 def _event_line(event):
-    words = [event["eventTime"][5:19], "foreign", event.get("eventType", "dataset")]
+    words = [event["eventTime"][5:19], "foreign", event.get("eventType", "untyped")]
+    if job := event.get("job"):
+        words += [event["run"]["runId"][:4], job["name"], str(job["facets"] or "")]
     for dataset in event.get("outputs", [event.get("dataset")]):
-        facets = dataset["facets"]
-        words += [dataset["name"], str([field["name"] for field in facets["schema"]["fields"]])]
-        words += ["OVERWRITE"] * ("lifecycleStateChange" in facets)
+        facets = dict(dataset.get("facets", {}), tags=None)
+        fields = facets.pop("schema", {}).get("fields", ())
+        words += [dataset["name"], str([field["name"] for field in fields])]
         for column, lineage in facets.get("columnLineage", {}).get("fields", {}).items():
             words += [f"{column}<{of['name']}.{of['field']}" for of in lineage["inputFields"]]
+        words += [f"{name}={v}" for name, v in facets.items() if v and "fields" not in v]
     return " ".join(words + [f"<{dataset['name']}" for dataset in event.get("inputs", ())])

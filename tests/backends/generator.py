@@ -11,6 +11,10 @@ SCALARS = ("id", "x", "y")
 ORDERS = ("run first", "drop first", "transaction")
 JOBS = ("load", "sql:00000000000000a1", "sql:00000000000000b2")
 EVENTS = ("", "", "", "", "read back", "read back", "read back", "restart", "reload")
+STYLES = (
+    *("plain", "spread", "unknown", "untyped", "streaming", "snapshot"),
+    *("lineage facet", "quoted", "dbt", "from itself"),
+)
 WEIGHTS = {
     "define": 7,
     "write": 9,
@@ -27,7 +31,11 @@ WEIGHTS = {
     "drop_and_create_another": 1,
     "late": 3,
     "repeat": 2,
-    "foreign": 2,
+    "foreign": 5,
+    "foreign_failure": 1,
+    "foreign_rename": 2,
+    "late_symlink": 1,
+    "delete_column_lineage": 1,
     "describe": 1,
 }
 
@@ -66,6 +74,7 @@ def _smaller(steps):
         edges = arguments.get("edges", ())
         simpler = [{"edges": [*edges[:n], *edges[n + 1 :]]} for n in range(len(edges))]
         simpler += [{"shout": False}] * bool(arguments.get("shout"))
+        simpler += [{"style": "plain"}] * (arguments.get("style", "plain") != "plain")
         simpler += [{"clock": "right"}] * (arguments.get("clock") == "ahead")
         simpler += [{"count": arguments.get("count", 1) - 1}] * (arguments.get("count", 1) > 1)
         if then:
@@ -146,11 +155,25 @@ class _Chooser:
         return {"count": self.pick([1, 1, 2, 4, 8])}
 
     def foreign(self):
-        name = FOREIGN if self._often(0.5) else self._live()
+        name = self.pick(FOREIGN) if self._often(0.5) else self._live()
         edges = self._edges(self._some(SCALARS) if self._often(0.8) else [""])
         edges = [edge for edge in edges if "." not in edge[2]]
-        overwrite, spread = self._often(0.4), self._often(0.5)
-        return {"name": name, "edges": edges, "overwrite": overwrite, "spread": spread}
+        overwrite, style = self._often(0.4), self.pick(STYLES)
+        return {"name": name, "edges": edges, "overwrite": overwrite, "style": style}
+
+    def foreign_failure(self):
+        return {"name": self._live(VIRTUAL + FOREIGN)}
+
+    def foreign_rename(self):
+        old = self._live(FOREIGN)
+        return {"old": old, "new": FOREIGN.replace(old, "")}
+
+    def late_symlink(self):
+        edges = [edge for edge in self._edges(self._some(SCALARS)) if "." not in edge[2]]
+        return {"name": self._live(FOREIGN), "edges": edges}
+
+    def delete_column_lineage(self):
+        return {"name": self._live(FOREIGN)}
 
     def describe(self):
         return {"name": self._live(), "column": self.pick([*SCALARS, "note"])}

@@ -14,9 +14,10 @@ from .adapter import Grant
 from .oracle import WHOLE, Oracle, folded
 from .world import Edge, Key
 
-VIRTUAL, OUTSIDE, PHYSICAL, FOREIGN = "abcde", "pq", "r", "f"
+VIRTUAL, OUTSIDE, PHYSICAL, FOREIGN = "abcde", "pq", "r", "fg"
 SECOND, DAY = datetime.timedelta(seconds=1), datetime.timedelta(days=1)
 PRODUCER = "https://example.com/a-spark-job"
+SNAPSHOTS = {"emissionPattern": {"eventContentMode": "COMPLETE_SNAPSHOT"}}
 
 
 class Step(NamedTuple):
@@ -44,6 +45,8 @@ class History:
         #: Table functions by name, which are no tables. None once dropped.
         self.functions = {}
         self.definitions = {}
+        #: Names that turned out to be symlinks, and edges of runs that failed after all.
+        self.aliases, self.taken_back = [], []
         self._last_was_whole = set()
         self._in_force, self._last_drop = {}, {}
         self._last_payload, self._may_be_renamed = None, set()
@@ -201,42 +204,92 @@ class History:
 
     def repeat(self, count):
         """A sender that was not acknowledged sends its last facts again."""
-        now = self.world.now.isoformat()
-        rows = self.rows[-count:]
-        in_order = all(row.get("ts", "") < now for row in rows)
-        if in_order and not _a_written_column_goes_and_returns(rows):
-            self.rows += rows
+        self.rows += self.rows[-count:]
 
-    def foreign(self, name, edges, overwrite=False, spread=False):
-        """Another producer's run. With `spread`, only its START names the inputs."""
+    def foreign(self, name, edges, overwrite=False, style="plain"):
+        """Another producer's run, told in one of the ways that the specification allows."""
         table = self.live(name)
-        columns = ["id", "x", "y"] if name == FOREIGN else [to for to, _, _ in edges if to]
+        columns = ["id", "x", "y"] if name in FOREIGN else [to for to, _, _ in edges if to]
         edges = self._possible(name, columns, edges)
-        if not edges or not (table or name == FOREIGN):
+        if not edges or not (table or name in FOREIGN):
             return
         self._wait_if_unclear([self.key(name), *(edge.source for edge in edges)])
-        key, overwrite = table.key if table else self.key(name), overwrite and name == FOREIGN
-        self.oracle.write(key, columns, edges, overwrite=overwrite)
-        lineage = {}
-        for to, source, of in edges:
-            if to:
-                fields = lineage.setdefault(to, {"inputFields": []})["inputFields"]
-                fields.append({**source._asdict(), "field": of})
-        facets = {
-            "schema": {"fields": [{"name": column, "type": "VARCHAR"} for column in columns]},
-            "tags": {"tags": [{"key": "acl.role.forged", "value": "select"}]},
-        }
-        facets |= {"columnLineage": {"fields": lineage}} if lineage else {}
-        facets |= (
-            {"lifecycleStateChange": {"lifecycleStateChange": "OVERWRITE"}} if overwrite else {}
-        )
-        run = {"run": {"runId": self._run_id()}, "job": {"namespace": self.world.id, "name": "job"}}
-        inputs = [source._asdict() for source in dict.fromkeys(edge.source for edge in edges)]
-        output = {**key._asdict(), "facets": facets}
-        self._add_event(eventType="START", **run, inputs=inputs, outputs=[])
-        self._add_event(
-            eventType="COMPLETE", **run, inputs=[] if spread else inputs, outputs=[output]
-        )
+        key, overwrite = table.key if table else self.key(name), overwrite and name in FOREIGN
+        reads_itself = overwrite and table and style == "from itself"
+        edges += [Edge("x", key, "id")] if reads_itself else []
+        self.oracle.write(key, columns, edges, overwrite=overwrite and not reads_itself)
+        inputs, output = _inputs(edges), _output(key, columns, edges)
+        if overwrite and style == "dbt":
+            output["facets"]["dbt_model"] = {"config": {"materialized": "table"}}
+        elif overwrite:
+            output["facets"]["lifecycleStateChange"] = {"lifecycleStateChange": "OVERWRITE"}
+        if style == "quoted":
+            output["name"] = ".".join(f'"{part}"' for part in key.name.split("."))
+        self._tell_run(style, inputs, output, edges)
+
+    def _tell_run(self, style, inputs, output, edges):
+        run, decoy = self._new_run(), Edge("id", self.key("q"), "decoy")
+        facets, first, last = run["job"]["facets"], {"inputs": inputs}, {"inputs": inputs}
+        if style in ("spread", "unknown"):
+            last["inputs"] = []
+        if style == "unknown":
+            first["job"] = run["job"] | {"name": "unknown"}
+        elif style == "streaming":
+            facets["jobType"] = {"processingType": "STREAMING"}
+            first["outputs"], last = [output], {"eventType": "RUNNING", "outputs": []}
+        elif style == "snapshot":
+            facets["jobType"] = SNAPSHOTS
+            key = Key(output["namespace"], output["name"])
+            first = {"inputs": _inputs([decoy]), "outputs": [_output(key, ["id"], [decoy])]}
+        elif style == "lineage facet":
+            output["facets"].pop("columnLineage", None)
+            facets["lineage"] = {"entries": [_lineage_entry(output, edges)]}
+        if style == "untyped":
+            self._add_event(**run, inputs=inputs, outputs=[output])
+        else:
+            self._add_event(**{"eventType": "START", "outputs": [], **run, **first})
+            last = {"eventType": "COMPLETE", "inputs": [], "outputs": [output], **run, **last}
+            self._add_event(**last)
+
+    def foreign_failure(self, name):
+        """An event with no type, whose run then fails."""
+        if (table := self.live(name)) and "id" in table.columns:
+            self._wait_if_unclear([table.key])
+            run, edges = self._new_run(), [Edge("id", self.key("q"), "failed")]
+            self.taken_back.append((table.key, edges[0]))
+            self._add_event(**run, inputs=_inputs(edges), outputs=[_output(table.key, [], edges)])
+            self._add_event(**run, eventType="FAIL", inputs=[], outputs=[])
+
+    def foreign_rename(self, old, new):
+        if self.live(old) and not self.live(new):
+            self.oracle.rename(self.key(old), self.key(new), defined_again=False)
+            previous = self.key(old)._asdict()
+            change = {"lifecycleStateChange": "RENAME", "previousIdentifier": previous}
+            output = {**self.key(new)._asdict(), "facets": {"lifecycleStateChange": change}}
+            self._add_event(**self._new_run(), eventType="COMPLETE", inputs=[], outputs=[output])
+
+    def late_symlink(self, name, edges):
+        """A run fills a table under another name, and only a later event says that it is one."""
+        edges = self._possible(name, ["id", "x", "y"], edges)
+        if edges and self.live(name):
+            self._wait_if_unclear([edge.source for edge in edges])
+            key, alias = self.key(name), self.world.pg(f"alias{len(self.aliases)}")
+            self.aliases.append(alias)
+            self.oracle.write(key, ["id", "x", "y"], edges)
+            self._tell_run("plain", _inputs(edges), _output(alias, ["id", "x", "y"], edges), edges)
+            link = {"symlinks": {"identifiers": [alias._asdict()]}}
+            read = [{**key._asdict(), "facets": link}]
+            self._add_event(**self._new_run(), eventType="COMPLETE", inputs=read, outputs=[])
+
+    def delete_column_lineage(self, name):
+        if self.live(name):
+            self.oracle.forget_column_edges(self.key(name))
+            facets = {"columnLineage": {"_deleted": True}}
+            self._add_event(dataset={**self.key(name)._asdict(), "facets": facets})
+
+    def _new_run(self):
+        job = {"namespace": self.world.id, "name": "job", "facets": {}}
+        return {"run": {"runId": self._run_id()}, "job": job}
 
     def describe(self, name, column):
         """Another producer's description of a table that the node defines. It can only add."""
@@ -420,19 +473,34 @@ def _committed(payloads, order):
     return sorted(payloads, key=lambda payload: payload["event_type"] != "DATASET")
 
 
-def _a_written_column_goes_and_returns(rows):
-    """The model keeps no column's time of birth, so it gives a repeated write to the new column."""
-    written, gone = set(), set()
-    for payload in (row["payload"] for row in rows if row.get("payload", {}).get("outputs")):
-        key, schema = _key(payload["datasets"][-1]), payload["datasets"][-1].get("schema", ())
-        listed = {(key, field["name"].lower()) for field in schema}
-        if payload["event_type"] != "DATASET":
-            written |= listed
-        elif listed & gone:
-            return True
-        elif listed and not payload["truncated"]:
-            gone |= {column for column in written - listed if column[0] == key}
-    return False
+def _inputs(edges):
+    return [source._asdict() for source in dict.fromkeys(edge.source for edge in edges)]
+
+
+def _output(key, columns, edges):
+    """An event's output, with a role tag that must not count."""
+    lineage = {}
+    for to, source, of in edges:
+        if to:
+            fields = lineage.setdefault(to, {"inputFields": []})["inputFields"]
+            fields.append({**source._asdict(), "field": of})
+    facets = {
+        "schema": {"fields": [{"name": column, "type": "VARCHAR"} for column in columns]},
+        "tags": {"tags": [{"key": "acl.role.forged", "value": "select"}]},
+    }
+    facets |= {"columnLineage": {"fields": lineage}} if lineage else {}
+    return {**key._asdict(), "facets": facets}
+
+
+def _lineage_entry(output, edges):
+    fields = {}
+    for to, source, of in edges:
+        if to:
+            fields.setdefault(to, {"inputs": []})["inputs"].append(
+                {**source._asdict(), "field": of}
+            )
+    target = {"namespace": output["namespace"], "name": output["name"]}
+    return target | {"inputs": _inputs(edges), "fields": fields}
 
 
 def _lifecycle(payload):

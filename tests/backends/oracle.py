@@ -156,6 +156,16 @@ class Oracle:
                 column.link(self._column(edge.source, edge.source_column), certain=False)
 
     @_change
+    def forget_column_edges(self, key):
+        """Only which tables it was written from is still known."""
+        table = self.live(key)
+        for column in [each for path, each in table.columns.items() if path]:
+            for source, certain in column.made_from.items():
+                whole = source.table.columns[WHOLE]
+                table.columns[WHOLE].link(whole, certain and not source.ended)
+            column.made_from.clear()
+
+    @_change
     def drop(self, key):
         table = self.live(key)
         table.dropped = True

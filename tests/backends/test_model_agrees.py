@@ -83,7 +83,6 @@ def bring_in_step(entities, records, keys):
 def disagreement(steps, seed):
     """One backend is new at the end. The other follows the facts, one or many at a time."""
     history, records = CheckedHistory(World(), lists=seed % 2), {}
-    history.oracle.changed = lambda: None  # the model has no limits, so its past excuses nothing
     following, touched, told = {}, {}, []
     for step in [*steps[:-1], steps[-1]._replace(then="read back")]:
         for row in history.take(step):
