@@ -60,22 +60,39 @@ class Api:
 
         return await self._get(f"{_path('datasets', key)}/versions?limit={_VERSIONS}", parse)
 
-    async def job(self, job: JobId) -> StoredJob | None:
-        """Read a job, or return `None` if Marquez lacks it or hides it."""
+    async def job(self, job: JobId, expected: StoredJob | None = None) -> StoredJob | None:
+        """Read a job, or return `None` if Marquez lacks it or hides it.
+
+        Marquez's route for a job goes through every run in its database. So `expected` is returned
+        instead if the table graph, which does not, shows the same edges and description.
+        """
+        shown = expected and (await self._graph("job", job, depth=0)).get(job)
+        if shown and shown == expected and shown.description.text == expected.description.text:
+            return expected
         return await self._get(_path("jobs", job), parse_job)
 
-    async def jobs_around(self, key: DatasetId) -> dict[JobId, StoredJob]:
-        """Read the jobs that have a dataset as an input or output, from the table graph.
+    async def job_description(self, job: JobId) -> str | None:
+        """Read a job's description, from the graph if it can be. A missing job gives `None`."""
+        found = (await self._graph("job", job, depth=0)).get(job) or await self.job(job)
+        return found.description.text if found else None
 
-        The graph is slow. For some names it fails with 500, which gives no jobs here.
-        """
+    async def has_run(self, run_id: str) -> bool:
+        path = f"api/v1/jobs/runs/{segment(run_id)}"
+        return await self._get(path, lambda answer: answer["id"]) is not None
+
+    async def jobs_around(self, key: DatasetId) -> dict[JobId, StoredJob]:
+        """Read the jobs that have a dataset as an input or output."""
+        found = await self._graph("dataset", key, depth=1)
+        return {job: each for job, each in found.items() if key in each.inputs | each.outputs}
+
+    async def _graph(self, kind: str, key: tuple[str, str], depth: int) -> dict[JobId, StoredJob]:
+        """Read the jobs in the table graph around a node. Some names fail, and so give none."""
 
         def parse(answer: Any) -> dict[JobId, StoredJob]:
             nodes = (node["data"] for node in answer["graph"] if node["type"] == "JOB")
-            found = {(node["namespace"], node["name"]): parse_job(node) for node in nodes}
-            return {job: each for job, each in found.items() if key in each.inputs | each.outputs}
+            return {(node["namespace"], node["name"]): parse_job(node) for node in nodes}
 
-        path = f"{LINEAGE}?nodeId={segment(f'dataset:{key[0]}:{key[1]}')}&depth=1"
+        path = f"{LINEAGE}?nodeId={segment(f'{kind}:{key[0]}:{key[1]}')}&depth={depth}"
         return await self._get(path, parse, absent=(400, 404, 500)) or {}
 
     async def datasets(self) -> AsyncIterator[tuple[DatasetId, StoredDataset]]:

@@ -3,6 +3,7 @@
 import uuid
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from datetime import datetime
 from typing import NamedTuple
 
 import attrs
@@ -12,12 +13,22 @@ from acl_lineage_pipeline.facts import DatasetId, Fact
 from acl_lineage_pipeline.openlineage import PRODUCER, Event, event_time, facet
 
 from ._datasets import STATE_FACETS
-from ._stored import MEMO, NOT_REPEATED, Column, JobId, Reading, StoredDataset, StoredJob
+from ._stored import (
+    MEMO,
+    NO_EDGES,
+    NOT_REPEATED,
+    Column,
+    JobId,
+    Reading,
+    StoredDataset,
+    StoredJob,
+    millis,
+)
 
 _SPEC = "https://openlineage.io/spec"
+_MAX_STARTS = 10
 _OF_ONE_VERSION = ("inputStatistics", "dataQualityMetrics", "dataQualityAssertions")
 """The facets that describe a dataset's rows, and so are no longer true after a write."""
-_NO_JOB = StoredJob(frozenset(), frozenset())
 
 
 class NamedEdge(NamedTuple):
@@ -141,13 +152,18 @@ class Events:
             outputs.append(self._output(key, written.get(key, {}), list(column_edges.get(key, ()))))
             if is_complete:
                 self.unwritten.discard(key)
-        before, facets = self.jobs.get(job) or _NO_JOB, dict(event["job"].get("facets", {}))
+        before, facets = self.jobs.get(job) or NO_EDGES, dict(event["job"].get("facets", {}))
         stated = facets.pop("documentation", None)
         about = before.description.updated(stated.get("description", "") if stated else None)
         text, mark = about
         facets |= {"documentation": documentation("Job", text)} if text or stated else {}
         facets |= {MEMO: facet("JobFacet", mark=mark)} if mark else {}
-        self.jobs[job] = attrs.evolve(edges, description=about, starts=before.starts)
+        starts = list(before.starts.items())
+        if event.get("eventType") in ("START", "RUNNING"):
+            starts.append(
+                (event["run"]["runId"], millis(datetime.fromisoformat(event["eventTime"])))
+            )
+        self.jobs[job] = attrs.evolve(edges, description=about, starts=dict(starts[-_MAX_STARTS:]))
         event = event | {
             "job": event["job"] | {"facets": facets},
             "inputs": inputs,
@@ -218,9 +234,7 @@ class Events:
         if key in self.unwritten and key in self.inline and may_make:
             self.unwritten.discard(key)
             facets = _version_facets(self._stamped(key)) | facets
-        elif (
-            key in self.unwritten
-        ):  # a reader's columns would be missing from its card in the graph
+        elif key in self.unwritten:  # the graph would not list columns that an input adds
             self.add_dataset(key)
         if given:  # Marquez adds them to the current version, whose facets we repeat
             now = {**self.datasets[key].facets, **passed_on(given), **of_run}

@@ -6,7 +6,7 @@ from acl_lineage_pipeline._sync import SyncedExporter
 from acl_lineage_pipeline._text import short_hash
 from acl_lineage_pipeline.component import Check
 from acl_lineage_pipeline.errors import DeliveryError
-from acl_lineage_pipeline.facts import Fact
+from acl_lineage_pipeline.facts import Fact, Job
 
 from ._api import LINEAGE, NAMESPACES, Api
 from ._config import MarquezConfig
@@ -31,6 +31,9 @@ class MarquezExporter(SyncedExporter[MarquezConfig]):
         return f"{super().backend} {short_hash(self.config.namespaces)}"
 
     def order_keys(self, fact: Fact) -> Iterable[Hashable]:
+        """Order a run with its job's runs and its parent's, since it may create its parent."""
+        if parent := fact.parent or fact.root_parent:
+            return fact.job, Job(namespace=parent.namespace, name=parent.job)
         return (fact.job,) if fact.is_run else ()
 
     async def check(self) -> Sequence[Check]:

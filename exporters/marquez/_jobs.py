@@ -14,7 +14,7 @@ import attrs
 from acl_lineage_pipeline._model import Wanted
 from acl_lineage_pipeline._sync.names import gone_sources
 from acl_lineage_pipeline._text import short_hash
-from acl_lineage_pipeline.facts import DatasetId, Fact, Job
+from acl_lineage_pipeline.facts import DatasetId, Fact, Job, Parent
 
 from ._config import NamespaceConfig
 from ._names import dataset_key, job_name, namespace_name
@@ -69,11 +69,20 @@ def definition_job(key: DatasetId) -> JobId:
 def job_of(run: Fact) -> JobId:
     """Return Marquez's name for a run's job, which starts with the name of its parent job."""
     name = job_name(run.job.name)
-    parent = next((p.job for p in (run.parent, run.root_parent) if p and p.usable), "")
-    if parent and run.is_run:
-        parent = (parent.rpartition(".")[0] or parent) if parent == name else parent
-        name = f"{parent}.{name.removeprefix(parent + '.')}"
+    if parent := parent_of(run):
+        name = f"{parent.job}.{name.removeprefix(parent.job + '.')}"
     return namespace_name(run.job.namespace), name
+
+
+def parent_of(run: Fact) -> Parent | None:
+    """Return a run's parent, if it has one, with the job under Marquez's name for it."""
+    parent = next((p for p in (run.parent, run.root_parent) if p and p.usable), None)
+    if parent is None or not run.is_run:
+        return None
+    name = job_name(parent.job)
+    if name == job_name(run.job.name):  # Marquez takes it for an Airflow task that names itself
+        name = name.rpartition(".")[0] or name
+    return Parent(namespace=namespace_name(parent.namespace), job=name, run_id=parent.run_id)
 
 
 def sibling_suffix(edges: StoredJob) -> str:
@@ -111,12 +120,15 @@ def edges_to_send(run: Fact, edges: StoredJob, drawn: StoredJob | None) -> Store
     return attrs.evolve(edges, inputs=edges.inputs & proven)
 
 
-def would_erase(run: Fact, edges: StoredJob, drawn: StoredJob | None) -> bool:
-    """Return whether sending `run` with `edges` would remove or falsify what its job draws."""
-    if drawn is None or drawn == edges:
-        return False
+def job_to_send(run: Fact, edges: StoredJob, drawn: StoredJob | None) -> JobId:
+    """Return a run's job, or a sibling if a node's run would spoil what that job has `drawn`."""
+    job = job_of(run)
+    if run.origin or drawn is None or drawn == edges:
+        return job
     extends = edges.outputs == drawn.outputs and edges.inputs >= drawn.inputs
-    return not (extends and run.event_type == "RUN_COMPLETE")
+    if extends and run.event_type == "RUN_COMPLETE":
+        return job
+    return job[0], job[1] + sibling_suffix(edges)
 
 
 def erased_edges(run: Fact, edges: StoredJob, drawn: StoredJob | None) -> StoredJob | None:

@@ -59,7 +59,7 @@ class Planner:
     def __init__(self, work: Work, reading: Reading, keys: jobs.DatasetKeys) -> None:
         self._work, self._reading, self._keys = work, reading, keys
         self._events = Events(reading)
-        self._runs = Runs(self._events, keys)
+        self._runs = Runs(self._events, keys, reading.missing_parents)
         self._with_lineage: dict[DatasetId, Wanted] = {}
         """The datasets whose lineage is planned as well as their columns, by the facts' names."""
         self._names: dict[DatasetId, datasets.Names] = {}

@@ -6,7 +6,6 @@ afresh for each batch. Only the edges of other jobs are cached, because only we 
 
 import time
 from collections.abc import Iterable, Sequence, Set
-from typing import TypeAlias
 
 import attrs
 from cachetools import TTLCache
@@ -14,7 +13,7 @@ from cachetools import TTLCache
 from acl_lineage_pipeline._model import ShownLineage, Wanted
 from acl_lineage_pipeline._sync import Work
 from acl_lineage_pipeline._sync.concurrency import call_each
-from acl_lineage_pipeline.facts import DatasetId
+from acl_lineage_pipeline.facts import DatasetId, Fact
 
 from . import _jobs as jobs
 from ._api import Api
@@ -29,25 +28,30 @@ from ._stored import (
 
 READS_AT_ONCE = 4
 _MAX_CACHED_INPUTS = 100_000
+_MAX_CACHED_RUNS = 10_000
 _CACHE_SECONDS = 600
 
-JobCache: TypeAlias = "TTLCache[JobId, StoredJob | None]"
 
+class Cache:
+    """Holds what outlasts a batch: the edges of jobs, and which parent runs Marquez has."""
 
-def new_job_cache() -> JobCache:
-    """Return an empty cache of jobs, bounded by the number of their inputs."""
-
-    def size(job: StoredJob | None) -> int:
-        return min(1 + len(job.inputs if job else ()), _MAX_CACHED_INPUTS)
-
-    return TTLCache(_MAX_CACHED_INPUTS, _CACHE_SECONDS, getsizeof=size)
+    def __init__(self) -> None:
+        self.jobs: TTLCache[JobId, StoredJob | None] = TTLCache(
+            _MAX_CACHED_INPUTS,
+            _CACHE_SECONDS,
+            getsizeof=lambda job: min(1 + len(job.inputs if job else ()), _MAX_CACHED_INPUTS),
+        )
+        self.runs: TTLCache[str, bool] = TTLCache(_MAX_CACHED_RUNS, _CACHE_SECONDS)
 
 
 class Reader:
     """Reads the datasets and jobs of one batch."""
 
-    def __init__(self, api: Api, keys: jobs.DatasetKeys, cache: JobCache, work: Work) -> None:
-        self._api, self._keys, self._cache, self._work = api, keys, cache, work
+    def __init__(self, api: Api, keys: jobs.DatasetKeys, cache: Cache, work: Work) -> None:
+        self._api, self._keys, self._work = api, keys, work
+        self._cache, self._known_runs = cache.jobs, cache.runs
+        self._missing_parents: dict[str, JobId] = {}
+        """The job of each parent run that Marquez lacks, by the run's id."""
         self._datasets: dict[DatasetId, StoredDataset] = {}
         self._unrepaired: dict[DatasetId, StoredDataset] = {}
         self._jobs: dict[JobId, StoredJob | None] = {}
@@ -59,7 +63,10 @@ class Reader:
         in_runs = (dataset.id for run in work.runs for dataset in run.datasets)
         attached = (fact.datasets[0].id for fact in work.attachments)
         measured = (each.dataset for each in work.measurements)
-        await self._read_jobs(map(jobs.job_of, (*work.starts, *work.runs)), may_be_cached=False)
+        await self._find_missing_parents()
+        own_jobs = map(jobs.job_of, (*work.starts, *work.runs))
+        await self._read_jobs([*own_jobs, *self._missing_parents.values()], may_be_cached=False)
+        await self._read_jobs(map(self._job_to_send, work.runs), may_be_cached=False)
         await self._read_datasets(
             map(keys, [*(w.id for w in work.datasets), *in_runs, *attached, *measured])
         )
@@ -76,8 +83,26 @@ class Reader:
             await self._read_writers(wanted)
         await self._read_datasets(self._datasets_to_repeat([*work.datasets, *revived]))
         return Reading(
-            self._datasets, self._jobs, time.time_ns(), self._unrepaired, frozenset(self._just_read)
+            self._datasets,
+            self._jobs,
+            time.time_ns(),
+            self._unrepaired,
+            frozenset(self._just_read),
+            self._missing_parents.keys(),
         )
+
+    async def _find_missing_parents(self) -> None:
+        runs = *self._work.starts, *self._work.runs
+        for parent in filter(None, map(jobs.parent_of, runs)):
+            if parent.run_id in self._known_runs or await self._api.has_run(parent.run_id):
+                self._known_runs[parent.run_id] = True
+            else:
+                self._missing_parents[parent.run_id] = parent.namespace, parent.job
+
+    def _job_to_send(self, run: Fact) -> JobId:
+        drawn = self._jobs[jobs.job_of(run)]
+        edges = jobs.edges_to_send(run, self._keys.edges_of(run), drawn)
+        return jobs.job_to_send(run, edges, drawn)
 
     async def _read_datasets(self, keys: Iterable[DatasetId]) -> None:
         unread = [key for key in dict.fromkeys(keys) if key not in self._datasets]
@@ -88,7 +113,8 @@ class Reader:
 
     async def _read_jobs(self, names: Iterable[JobId], *, may_be_cached: bool) -> None:
         async def read(job: JobId) -> None:
-            self._jobs[job] = self._cache[job] = await self._api.job(job)
+            expected = None if self._work.fresh else self._cache.get(job)
+            self._jobs[job] = self._cache[job] = await self._api.job(job, expected)
             self._just_read.clear()
 
         unread = dict.fromkeys(job for job in names if job not in self._jobs)
@@ -175,8 +201,8 @@ class Reader:
         for wanted in planned:
             definition = self._jobs.get(jobs.definition_job(self._keys(wanted.id)))
             found |= self._keys.kept_inputs(wanted, definition)
-        for start in self._work.starts:
-            if drawn := self._jobs[jobs.job_of(start)]:
+        for job in (*map(jobs.job_of, self._work.starts), *self._missing_parents.values()):
+            if drawn := self._jobs[job]:
                 found |= drawn.inputs | drawn.outputs
         for run in self._work.runs:
             drawn = self._jobs[jobs.job_of(run)]

@@ -1,17 +1,17 @@
 """Turning runs into events, under jobs and with datasets that keep Marquez's table graph true."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from acl_lineage_pipeline._formats.detail_facets import job_detail_facets
 from acl_lineage_pipeline._model import ShownLineage
 from acl_lineage_pipeline._sync.details import start_of
 from acl_lineage_pipeline.facts import DatasetId, Fact
-from acl_lineage_pipeline.openlineage import Event, facet, render
+from acl_lineage_pipeline.openlineage import Event, event_time, facet, render
 
 from . import _jobs as jobs
 from ._events import Events, NamedEdge, event_header
 from ._names import job_name
-from ._stored import JobId, StoredJob
+from ._stored import NO_EDGES, JobId, StoredJob
 
 _MAX_URL = 255
 
@@ -19,38 +19,38 @@ _MAX_URL = 255
 class Runs:
     """Adds the events of one plan's runs to `events`."""
 
-    def __init__(self, events: Events, keys: jobs.DatasetKeys) -> None:
-        self._events, self._keys = events, keys
+    def __init__(
+        self, events: Events, keys: jobs.DatasetKeys, missing_parents: Iterable[str]
+    ) -> None:
+        self._events, self._keys, self._missing_parents = events, keys, set(missing_parents)
         self.not_carried = 0
 
     def add_start(self, start: Fact) -> None:
         """Add a START with no datasets, and a JobEvent that restores the edges that it erases."""
-        job, events = jobs.job_of(start), self._events
-        before, event = events.jobs.get(job), self._render(start)
-        self._add_bare_start(event, job, start.time_ns)
-        if before and (before.inputs or before.outputs):
-            self._redraw(job, before, start.time_ns, event["job"]["facets"])
+        self._add_missing_parent(start)
+        self._add_keeping_edges(self._render(start), jobs.job_of(start), start.time_ns)
 
     def add_run(self, run: Fact, column_edges: Mapping[DatasetId, list[NamedEdge]]) -> StoredJob:
         """Add the event for a run, and a JobEvent that restores any table edges that it erases.
 
         It returns the inputs and outputs that the run is sent with.
         """
-        job, events, event = jobs.job_of(run), self._events, self._render(run)
-        before = events.jobs.get(job)
+        self._add_missing_parent(run)
+        own_job, events, event = jobs.job_of(run), self._events, self._render(run)
+        before = events.jobs.get(own_job)
         edges = jobs.edges_to_send(run, self._keys.edges_of(run), before)
-        if run.origin is None and jobs.would_erase(run, edges, before):
-            suffix = jobs.sibling_suffix(edges)
-            job = job[0], job[1] + suffix
-            event["job"]["name"] += suffix
+        job = jobs.job_to_send(run, edges, before)
+        event["job"]["name"] += job[1].removeprefix(own_job[1])
         is_going = run.event_type in ("RUN_START", "RUN_RUNNING")
         # Marquez would not draw a streaming job's edges again after a START that lacks them.
         started_ns = 0 if is_going or (before and _is_streaming(run)) else start_of(run)
         if started_ns and (before.starts if before else {}).get(run.run_id) != started_ns // 10**6:
-            self._add_bare_start(event, job, started_ns)
+            # An output would get a version, which Marquez might make current after the run's end.
+            start = {"eventType": "START", "eventTime": _event_time(started_ns)}
+            events.add_run(event | start, job, NO_EDGES, {})
         if run.event_type == "RUN_COMPLETE":
             time_ns = events.completion_time(run.time_ns, edges.outputs)
-            event["eventTime"] = event_header("RunEvent", time_ns)["eventTime"]
+            event["eventTime"] = _event_time(time_ns)
         events.add_run(event, job, edges, column_edges)
         if is_going and not _is_streaming(run):
             events.jobs[job] = before  # Marquez draws a batch job when it ends
@@ -75,6 +75,9 @@ class Runs:
         opaque = any(not edge.source_field for edge in run.edges)
         event = render(run.replace(edges=(), approximate=run.approximate or opaque))
         event["job"] |= {"namespace": jobs.job_of(run)[0], "name": job_name(run.job.name)}
+        if parent := jobs.parent_of(run):
+            named = {"namespace": parent.namespace, "name": parent.job}
+            event["run"]["facets"]["parent"]["job"] = named
         for each in (*event["inputs"], *event["outputs"]):
             each["namespace"], each["name"] = self._keys((each["namespace"], each["name"]))
         self._fit_job_facets(event["job"]["facets"])
@@ -89,19 +92,35 @@ class Runs:
             del facets["sourceCodeLocation"]["url"]
             self.not_carried += 1
 
-    def _add_bare_start(self, event: Event, job: JobId, time_ns: int) -> None:
-        """Add the START of the run in `event`, without datasets.
+    def _add_missing_parent(self, run: Fact) -> None:
+        """Add an event that creates a run's parent, with no state, if Marquez lacks that run.
 
-        An output would get a version, which Marquez might make current in place of the run's last.
+        Marquez would create it too, but for good under a job in the child's namespace, with the
+        child's outcome, and clearing that job's description.
         """
-        start = event | event_header("RunEvent", time_ns)
-        start |= {"producer": event["producer"], "eventType": "START"}
-        self._events.add_run(start, job, StoredJob(frozenset(), frozenset()), {})
+        if (parent := jobs.parent_of(run)) and parent.run_id in self._missing_parents:
+            self._missing_parents.remove(parent.run_id)
+            event = event_header("RunEvent", run.time_ns) | {
+                "run": {"runId": parent.run_id},
+                "job": {"namespace": parent.namespace, "name": parent.job, "facets": {}},
+            }
+            self._add_keeping_edges(event, (parent.namespace, parent.job), run.time_ns)
+
+    def _add_keeping_edges(self, event: Event, job: JobId, time_ns: int) -> None:
+        """Add a RunEvent without datasets, and a JobEvent that restores the edges it erases."""
+        before = self._events.jobs.get(job)
+        self._events.add_run(event, job, NO_EDGES, {})
+        if before and before != NO_EDGES:
+            self._redraw(job, before, time_ns, event["job"]["facets"])
 
     def _redraw(self, job: JobId, edges: StoredJob, time_ns: int, facets: Event) -> None:
         """Add a JobEvent that gives a job these table edges, and makes no run."""
         named = {"job": {"namespace": job[0], "name": job[1], "facets": facets}}
         self._events.add_run(event_header("JobEvent", time_ns) | named, job, edges, {})
+
+
+def _event_time(time_ns: int) -> str:
+    return event_time(Fact(event_type="", time_ns=time_ns))
 
 
 def _is_streaming(run: Fact) -> bool:

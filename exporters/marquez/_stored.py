@@ -3,7 +3,7 @@
 Marquez forgets whatever an event leaves out of a dataset, so each event repeats what is read here.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -107,6 +107,9 @@ class StoredJob:
     """When each of its latest runs started, in milliseconds, by run id."""
 
 
+NO_EDGES = StoredJob(frozenset(), frozenset())
+
+
 @attrs.frozen
 class Reading:
     """The datasets and jobs that were read for one batch, under Marquez's names."""
@@ -118,6 +121,8 @@ class Reading:
     """The datasets exactly as Marquez gave them, before `restore_…` mended any."""
     just_read: frozenset[JobId] = frozenset()
     """The jobs of the batch's runs, if they and their datasets were the last things read."""
+    missing_parents: Collection[str] = ()
+    """The ids of the batch's parent runs that Marquez lacks."""
 
 
 class _Answer(msgspec.Struct, rename="camel"):
@@ -233,13 +238,14 @@ def parse_job(answer: object) -> StoredJob:
     )
     facets = (job.latest_run and job.latest_run.facets) or {}
     mark = str((job.facets or {}).get(MEMO, {}).get("mark", ""))
-    starts = {
-        run.id: round(run.started_at.timestamp() * 1e6) // 1000
-        for run in job.latest_runs or ()
-        if run.started_at
-    }
+    runs = reversed(job.latest_runs or ())
+    starts = {run.id: millis(run.started_at) for run in runs if run.started_at}
     description = Marked(job.description or "", mark)
     return StoredJob(inputs, outputs, "duckdb_acl" in facets, description, starts)
+
+
+def millis(time: datetime) -> int:
+    return round(time.timestamp() * 1e6) // 1000
 
 
 def restore_latest_version(current: StoredDataset, ours: StoredDataset | None) -> StoredDataset:

@@ -10,7 +10,7 @@ from ._api import Api
 from ._config import NamespaceConfig
 from ._jobs import DatasetKeys
 from ._plan import Planner, Writes
-from ._reading import Reader, new_job_cache
+from ._reading import Cache, Reader
 from ._stored import Reading
 from ._tags import is_our_tag
 from ._writing import Writer
@@ -27,13 +27,13 @@ class MarquezTarget(Target[Reading, Writes]):
 
     def __init__(self, api: Api, mapping: Mapping[str, NamespaceConfig]) -> None:
         self._api, self._keys = api, DatasetKeys(mapping)
-        self._jobs = new_job_cache()
+        self._cache = Cache()
 
     def name_of(self, dataset: Dataset) -> DatasetId:
         return self._keys(dataset.id)
 
     async def read(self, work: Work) -> Reading:
-        return await Reader(self._api, self._keys, self._jobs, work).read()
+        return await Reader(self._api, self._keys, self._cache, work).read()
 
     def plan(self, work: Work, reading: Reading) -> Plan[Writes]:
         return Planner(work, reading, self._keys).plan()
@@ -48,11 +48,11 @@ class MarquezTarget(Target[Reading, Writes]):
             await Writer(self._api, writes).write()
         except BaseException:  # a failed event leaves some of its writes behind
             for job in writes.after.jobs:
-                self._jobs.pop(job, None)
+                self._cache.jobs.pop(job, None)
             raise
-        self._jobs.update(changed)
+        self._cache.jobs.update(changed)
         if writes.hidden_datasets:  # Marquez leaves them out of every job's inputs and outputs
-            self._jobs.clear()
+            self._cache.jobs.clear()
 
     async def owned(self, *, with_deleted: bool = False) -> AsyncIterator[Dataset]:
         ours = {mapped.namespace: name for name, mapped in self._keys.mapping.items()}

@@ -68,9 +68,9 @@ class Writer:
                 raise StaleRead(f"others keep editing {key[1]} in Marquez")
 
         if job not in self._just_read:
-            if job and (read := before.jobs.get(job)) and (now := await self._api.job(job)):
-                planned = after.jobs[job] or read
-                if now.description.text not in (read.description.text, planned.description.text):
+            if job and (read := before.jobs.get(job)):
+                known = read.description.text, (after.jobs[job] or read).description.text
+                if await self._api.job_description(job) not in (*known, None):
                     raise StaleRead(f"others keep editing the job {job[1]} in Marquez")
             existing = [key for key in datasets if before.unrepaired[key].exists]
             await call_each(check, existing, READS_AT_ONCE)

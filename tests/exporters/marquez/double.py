@@ -68,6 +68,9 @@ class MarquezDouble(Double):
             case ["POST" | "DELETE", "namespaces", namespace, "datasets", name, *rest] if rest:
                 _tag(self.model.dataset(namespace, name), method == "POST", rest)
                 return 200, {"namespace": namespace, "name": name}
+            case ["GET", "lineage"] if request.params["nodeId"].startswith("job:"):
+                key = _node(request)
+                return 200, {"graph": [self._job_node(key, self.model.job(*key))]}
             case ["GET", "lineage"]:
                 return 200, {"graph": self._around(*_node(request))}
             case ["GET", "column-lineage"]:
@@ -110,10 +113,10 @@ class MarquezDouble(Double):
         dataset = self.model.dataset(namespace, name)
         card = [{"name": column} for column in (dataset.current.card if dataset.current else ())]
         nodes = [{"type": "DATASET", "data": _named(dataset.key) | {"fields": card}}]
-        return nodes + [
-            {"type": "JOB", "data": self._job(key, job) | {"facets": {}}}
-            for key, job in self.model.jobs_around(dataset.key)
-        ]
+        return nodes + [self._job_node(*each) for each in self.model.jobs_around(dataset.key)]
+
+    def _job_node(self, key, job):
+        return {"type": "JOB", "data": self._job(key, job) | {"facets": {}, "latestRuns": None}}
 
     def _upstream(self, namespace, name_and_field):
         name, _, field = name_and_field.rpartition(":")

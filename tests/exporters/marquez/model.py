@@ -88,7 +88,8 @@ class Job:
 @attrs.define(eq=False)
 class Run:
     id: str | None
-    state: str = "RUNNING"
+    job: tuple | None = None  # the first that it was seen under, for good
+    state: str = "NEW"
     changed: str = ""
     started: str | None = None
     ended: str | None = None
@@ -203,7 +204,8 @@ class Model:
 
     def _update_job(self, event, run):
         """A run's edges reach the graph when it ends, but an event with none erases them."""
-        job, time = self.jobs[self._job_key(event)], event["eventTime"]
+        key, time = self._job_key(event), event["eventTime"]
+        job, run.job = self.jobs[key], run.job or key
         facets, state = event["job"].get("facets", {}), _STATES.get(event.get("eventType"))
         job.hidden, job.description = False, facets.get("documentation", {}).get("description")
         _add_facets(run.job_facets, facets, time)
@@ -211,8 +213,9 @@ class Model:
         if run.id:
             job.runs += [run] * (run not in job.runs)
             run.facets |= event["run"].get("facets", {})
-            run.state, run.changed = state or "RUNNING", time
-            run.started, run.ended = (run.started, time) if state else (time, run.ended)
+            if "eventType" in event:
+                run.state, run.changed = state or "RUNNING", time
+                run.started, run.ended = (run.started, time) if state else (time, run.ended)
             if is_streaming and state and not (event.get("inputs") or event.get("outputs")):
                 return
             job.inputs = job.inputs if event.get("inputs") else []
@@ -234,9 +237,22 @@ class Model:
         self.namespaces.add(namespace)
         name = event["job"]["name"]
         if parent := event.get("run", {}).get("facets", {}).get("parent"):
+            self._find_parent(parent, namespace, event)
             prefix = parent["job"]["name"] + "."
             name = prefix + name.removeprefix(prefix)
         return namespace, name
+
+    def _find_parent(self, parent, namespace, event):
+        """A parent that is unknown, or known under another job, is made beside its child."""
+        run_id, name = parent["run"]["runId"], parent["job"]["name"]
+        if run_id in self.runs:
+            if self.runs[run_id].job == (parent["job"]["namespace"], name):
+                return
+            run_id = str(uuid.uuid5(uuid.UUID(run_id), name))
+        job, state = self.jobs[namespace, name], _STATES.get(event.get("eventType"), "RUNNING")
+        run = self.runs.setdefault(run_id, Run(run_id, (namespace, name), state))
+        job.description = None
+        job.runs += [run] * (run not in job.runs)
 
     def _mention(self, named, time, run_id, *, is_input=False):
         key, facets = (named["namespace"], named["name"]), named.get("facets", {})

@@ -2,7 +2,11 @@
 
 import pytest
 
-from tests.backends.scenario import Edge, deliver, see
+from tests.backends.described import Producer
+from tests.backends.scenario import Edge, assert_clean, deliver, see, started
+from tests.producers.events import SPEC, facet
+
+from .backend import job_path
 
 
 def edit_after(backend, method, nth, edit):
@@ -53,3 +57,40 @@ def test_a_jobs_new_description_stays(doubled, is_sibling):
     edit_after(doubled, "POST", 1, lambda: setattr(job, "description", "Nightly"))
     deliver(doubled, [world.run("load", table, [edge]) for _ in range(3)])
     assert job.description == "Nightly"
+
+
+def test_the_description_of_a_job_of_failed_runs_stays(doubled):
+    world, table = doubled.world, doubled.world.virtual("shop.main.t")
+    deliver(doubled, [world.run("load", table, [Edge("id", world.pg("a"), "id")])])
+    deliver(doubled, [world.run("load", table, [], outcome="ABORT")])
+    job = doubled.double.model.jobs[max(doubled.double.model.jobs)]
+    job.description = "Rollbacks"
+    deliver(doubled, [world.run("load", table, [], outcome="ABORT")])
+    assert (len(job.runs), job.description) == (2, "Rollbacks")
+
+
+@pytest.mark.parametrize("name", ["load", "2load"], ids=["with a graph", "with none"])
+def test_a_job_that_is_edited_between_runs_keeps_its_description(backend, name):
+    world, table = backend.world, backend.world.virtual("shop.main.t")
+    runs = [world.run(name, table, [Edge("id", world.pg("a"), "id")]) for _ in range(4)]
+    key = f"{world.cluster}/client/flight", name
+    with started(backend) as submit:
+        submit(runs[:2])
+        about = {"documentation": facet(description="Nightly")}
+        job = {"namespace": key[0], "name": name, "facets": about}
+        edges = {"inputs": [world.pg("a")._asdict()], "outputs": [table._asdict()]}
+        backend.post(schemaURL=f"{SPEC}JobEvent", job=job, **edges).raise_for_status()
+        assert_clean(submit(runs[2:]), 4)
+    assert backend.http.get(job_path(key)).json()["description"] == "Nightly"
+
+
+def test_a_known_job_is_checked_in_the_graph_and_its_start_is_sent_once(doubled):
+    producer, paths = Producer(doubled.world), []
+    with started(doubled) as submit:
+        submit([producer.end(0)])
+        doubled.double.fault = lambda method, path: paths.append(path)
+        for each in (producer.start(1), producer.end(1)):
+            submit([each])
+    assert paths
+    assert not [path for path in paths if "/jobs/" in path]
+    assert [each.get("eventType") for each in doubled.double.events].count("START") == 1
