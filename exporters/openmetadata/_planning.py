@@ -37,7 +37,9 @@ class Reading:
     edges: dict[Pair, TableEdge] = attrs.Factory(dict)
     """Into the batch's datasets, and out of those that lose a column or are forgotten."""
     ends: dict[str, Json] = attrs.Factory(dict)
-    """A reference to each table that those edges name."""
+    """A reference to each entity that those edges name."""
+    rows: dict[str, dict[int, str]] = attrs.Factory(dict)
+    """For each pipeline, the runs that it shows around the times of the batch's, by their keys."""
     accounts: dict[Owner, Json | None] = attrs.Factory(dict)
     """A reference to the user or team of each owner that the batch names, if there is one."""
     is_before_2: bool = False
@@ -125,7 +127,12 @@ class Planner:
                     self._differences.append(Difference(wanted.id, "add", "job", name))
 
     def _plan_statuses(self) -> None:
-        """Plan a row for each run of a pipeline of ours."""
+        """Plan a row for each run of a pipeline of ours.
+
+        A row's key is its time, so a run whose millisecond is taken gets the next free one.
+        """
+        run_at = {name: dict(rows) for name, rows in self._reading.rows.items()}
+        keys = {(name, run): key for name, rows in run_at.items() for key, run in rows.items()}
         for run in (*self._work.starts, *self._work.runs):
             pipeline = self._reading.pipelines[run.job, run.origin]
             if not pipeline.is_ours or run.event_type == "JOB":
@@ -134,13 +141,13 @@ class Planner:
             self._not_carried += len(more) if self._reading.is_before_2 else 0
             status = pipeline.status(run) | ({} if self._reading.is_before_2 else more)
             rows = self._writes.statuses.setdefault(pipeline.name, {})
-            if run.run_id in self._work.late_starts:
-                rows.pop(ended := run.time_ns // 1_000_000, None)
-                self._writes.stale_statuses.append((pipeline.name, ended))
-            # The time is a row's key, so a run of the same millisecond takes the next free one.
-            while rows.get(status["timestamp"], status)["executionId"] != run.run_id:
-                status["timestamp"] += 1
-            rows[status["timestamp"]] = status
+            taken, key = run_at.setdefault(pipeline.name, {}), int(status["timestamp"])
+            while taken.setdefault(key, run.run_id) != run.run_id:
+                key += 1
+            if (former := keys.get((pipeline.name, run.run_id), key)) != key:  # its START is late
+                rows.pop(former, None)
+                self._writes.stale_statuses.append((pipeline.name, former))
+            keys[pipeline.name, run.run_id], rows[key] = key, status | {"timestamp": key}
 
     def _plan_table_details(self) -> None:
         """Plan to write the descriptions and owners of tables, once these have their columns."""
@@ -278,7 +285,11 @@ class Planner:
             for source in gone_sources(wanted)
             for kind in ("FILE", "TABLE")
         }
-        stored = [source for source, target in self._edges_by_table.get(name, ()) if target == name]
+        stored = [
+            source
+            for source, target in self._edges_by_table.get(name, ())
+            if target == name and self._reading.ends[source]["type"] == "table"
+        ]
         for source in dict.fromkeys([*stored, *by_source]):
             edge, new = edges.get((source, name)), by_source.get(source)
 

@@ -7,9 +7,10 @@ import attrs
 from acl_lineage_pipeline._model import Wanted
 from acl_lineage_pipeline._sync import Plan, Target, Work
 from acl_lineage_pipeline._sync.concurrency import call_each
-from acl_lineage_pipeline._sync.details import split_owner
+from acl_lineage_pipeline._sync.details import split_owner, start_of
 from acl_lineage_pipeline.errors import Rejected
 from acl_lineage_pipeline.facts import Dataset, Fact, Owner
+from acl_lineage_pipeline.http import segment
 
 from ._api import DATABASE_SERVICES, OLDEST, Api, Json
 from ._backups import finished, is_unfinished
@@ -29,6 +30,9 @@ from ._pipelines import pipeline_names, pipeline_of
 from ._planning import JobKey, Planner, Reading, Writes, job_details
 from ._tables import Table, is_marked, plan_source, plan_table
 from ._writing import Writer, read_edges
+
+_MAX_SHIFT_MS = 1000
+"""How far past its time we look for a run's row, which other runs may have pushed along."""
 
 
 class OpenMetadataTarget(Target[Reading, Writes]):
@@ -69,6 +73,7 @@ class OpenMetadataTarget(Target[Reading, Writes]):
         jobs = {(run.job, run.origin) for run in (*work.starts, *work.runs)}
         jobs |= {(x.job, x.origin) for wanted in work.datasets for x in wanted.writes if x.job}
         await call_each(lambda job: self._read_pipeline(job, reading), jobs)
+        await self._read_rows(work, reading)
         details = [*(x.details for x in work.by_id.values()), *(x for *_, x in job_details(work))]
         owners = list({owner: None for each in details if each for owner in each.owners or ()})
         reading.accounts = dict(zip(owners, await call_each(self._account, owners), strict=True))
@@ -125,7 +130,7 @@ class OpenMetadataTarget(Target[Reading, Writes]):
             if not service.get("deleted") and any(each.get("deleted") for each in inner):
                 return Table(name, wanted, {"deleted": True}, in_connectors_service=True)
         is_shared = namespace in places and not wanted.physical
-        if stored and not (is_shared or wanted.physical or is_marked(stored)):
+        if not (is_shared or wanted.physical):
             service = await api.find(DATABASE_SERVICES, fqn(name.service)) or {}
             is_shared = "sourcePythonClass" in service.get("connection", {}).get("config", {})
         if stored and is_unfinished(stored):
@@ -160,6 +165,23 @@ class OpenMetadataTarget(Target[Reading, Writes]):
         names = pipeline_names(*job, self._config.pipeline_services)
         stored = {name: await self._api.find("pipelines", name) for name in names}
         reading.pipelines[job] = pipeline_of(*job, names, stored)
+
+    async def _read_rows(self, work: Work, reading: Reading) -> None:
+        """Read which runs our pipelines show under the keys that the batch's runs may take."""
+        times: dict[str, list[int]] = {}
+        for run in (*work.starts, *work.runs):
+            pipeline = reading.pipelines[run.job, run.origin]
+            if pipeline.is_ours and pipeline.stored:
+                ends = [run.time_ns] * (run.run_id in work.late_starts)
+                times.setdefault(pipeline.name, []).extend([start_of(run) or run.time_ns, *ends])
+
+        async def read(name: str) -> None:
+            first, last = (pick(times[name]) // 1_000_000 for pick in (min, max))
+            span = {"startTs": str(first - 1), "endTs": str(last + _MAX_SHIFT_MS)}
+            rows = self._api.listed(f"pipelines/{segment(name)}/status", **span)
+            reading.rows[name] = {x["timestamp"]: x.get("executionId", "") async for x in rows}
+
+        await call_each(read, times)
 
     def plan(self, work: Work, reading: Reading) -> Plan[Writes]:
         return Planner(self._config, work, reading).plan()

@@ -28,17 +28,21 @@ _ROWS_PER_CALL = 100
 async def read_edges(
     api: Api, table: str, *, downstream: bool = False
 ) -> tuple[dict[Pair, TableEdge], dict[str, Json]]:
-    """Read the edges into a live table, and perhaps out of it, and their ends by name."""
+    """Read the edges into a live table, and perhaps those to other tables, and their ends by name.
+
+    An edge into it may come from any kind of entity, such as a topic.
+    """
     params = {"upstreamDepth": "1", "downstreamDepth": str(int(downstream))}
     graph = await api.call("GET", f"lineage/table/name/{segment(table)}", params=params) or {}
     nodes = [graph.get("entity") or {}, *(graph.get("nodes") or ())]
-    ends = {node["fullyQualifiedName"]: node for node in nodes if node.get("type") == "table"}
+    nodes.sort(key=lambda node: node.get("type") == "table")  # a table wins over a namesake
+    ends = {node["fullyQualifiedName"]: node for node in nodes if "fullyQualifiedName" in node}
     names = {node["id"]: name for name, node in ends.items()}
     edges = {}
     for edge in [*(graph.get("upstreamEdges") or ()), *(graph.get("downstreamEdges") or ())]:
-        if edge["fromEntity"] in names and edge["toEntity"] in names:
-            pair = names[edge["fromEntity"]], names[edge["toEntity"]]
-            edges[pair] = parse_edge(pair, edge.get("lineageDetails") or {})
+        source, target = names.get(edge["fromEntity"]), names.get(edge["toEntity"])
+        if source and target and ends[target]["type"] == "table":
+            edges[source, target] = parse_edge((source, target), edge.get("lineageDetails") or {})
     return edges, ends
 
 
@@ -244,6 +248,7 @@ class Writer:
         for name in unknown:
             self._ids["tables", name] = (await self._stored("tables", name))["id"]
         source, target = ({"id": self._ids["tables", end], "type": "table"} for end in pair)
+        source["type"] = self._writes.before.ends.get(pair[0], source)["type"]
         edge = {"fromEntity": source, "toEntity": target, "lineageDetails": details}
         return await self._api.call("PUT", "lineage", {"edge": edge}, accept=accept)
 

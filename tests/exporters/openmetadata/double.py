@@ -29,6 +29,7 @@ _ROUTES = [
     ("PUT", f"tables/{_PART}/tableProfile", "EditAll", "_put_profile"),
     ("POST", f"dataQuality/testCases/testCaseResults/{_PART}", "EditAll", "_post_result"),
     ("DELETE", f"pipelines/{_PART}/status/{_PART}", "EditAll", "_delete_status"),
+    ("GET", f"pipelines/{_PART}/status", "ViewAll", "_list_statuses"),
     ("PUT", f"pipelines/{_PART}/status", "EditAll", "_put_status"),
     ("PUT", f"pipelines/{_PART}/status/bulk", "EditAll", "_put_statuses"),
     ("PUT", f"lineage/table/name/{_PART}/table/name/{_PART}", "EditLineage", "_put_edge_by_name"),
@@ -195,6 +196,15 @@ class OpenMetadataDouble(Double):
         self.store.add_point(fqn, body, body["timestamp"])
         return 201, body
 
+    def _list_statuses(self, request, fqn):
+        first, last = (int(request.params[key]) for key in ("startTs", "endTs"))
+        last = int(request.params.get("after", last))
+        rows = sorted(self.store.statuses.get(fqn, {}).items(), reverse=True)
+        rows = [row for key, row in rows if first <= key <= last]
+        limit = int(request.params.get("limit", 10))
+        paging = {"after": str(rows[limit]["timestamp"])} if rows[limit:] else {}
+        return 200, {"data": rows[:limit], "paging": paging}
+
     def _delete_status(self, request, fqn, timestamp):
         if self.store.statuses.get(fqn, {}).pop(int(timestamp), None) is None:
             raise Refusal(404, "Failed to find pipeline status")
@@ -230,6 +240,8 @@ class OpenMetadataDouble(Double):
         models.check("AddLineageRequest", _body(request))
         edge = _body(request)["edge"]
         ends = edge["fromEntity"]["id"], edge["toEntity"]["id"]
+        if self.store.end(ends[0])[1]["type"] != edge["fromEntity"]["type"]:
+            raise Refusal(404, f"{edge['fromEntity']['type']} instance for {ends[0]} not found")
         self.store.put_edge(*ends, edge.get("lineageDetails", {}))
         return 200, None
 

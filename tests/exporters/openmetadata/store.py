@@ -51,6 +51,7 @@ class Store:
         self.edges = {}  # to id: {from id: details}
         self.statuses = {}  # pipeline: {timestamp: status}
         self.series = {}  # a table's profiles or a test case's results: {timestamp: value}
+        self.topics = {}  # by id, with their fields as `columns`
         self.cached_lineage = None
         """With Redis, a dict: answers that only a change of an edge, or a minute, takes away."""
         self._ids = {}
@@ -255,9 +256,23 @@ class Store:
                 raise Refusal(400, f"Invalid task name {row['name']}")
         self.statuses.setdefault(fqn, {})[status["timestamp"]] = status
 
+    def add_topic(self, name, *fields):
+        id, fqn = self._new_id("topics", name), f"kafka.{name}"
+        topic = {"id": id, "name": name, "fullyQualifiedName": fqn, "deleted": False}
+        self.topics[id] = topic | {
+            "columns": [{"fullyQualifiedName": f"{fqn}.{x}"} for x in fields]
+        }
+        return topic
+
+    def end(self, id, include="non-deleted"):
+        """The table or topic at one end of an edge, and a reference to it."""
+        entity = self.topics.get(id) or self.by_id("tables", id, include)
+        kind = "topic" if id in self.topics else "table"
+        return entity, self.reference("tables", entity) | {"type": kind}
+
     def put_edge(self, source_id, target_id, details):
         """One edge a pair, replaced whole. Unknown columns are dropped without a word."""
-        source, target = (self.by_id("tables", id) for id in (source_id, target_id))
+        source, target = (self.end(id)[0] for id in (source_id, target_id))
         details = {"source": "Manual", **details}
         if "pipeline" in details:
             pipeline = self.by_id("pipelines", details["pipeline"]["id"])
@@ -296,10 +311,9 @@ class Store:
             details = self.edges[target][source]
             return {"fromEntity": source, "toEntity": target, "lineageDetails": details}
 
-        nodes = [self.by_id("tables", other, "all") for other in dict.fromkeys(sources + targets)]
         return {
             "entity": self.reference("tables", table),
-            "nodes": [self.reference("tables", node) for node in nodes],
+            "nodes": [self.end(other, "all")[1] for other in dict.fromkeys(sources + targets)],
             "upstreamEdges": [edge(source, id) for source in sources],
             "downstreamEdges": [edge(id, target) for target in targets],
         }
