@@ -167,9 +167,8 @@ def _edges_by_maker(lineages: Iterable[StoredLineage]) -> _EdgesByMaker:
     for lineage in lineages:
         maker = "definition" if lineage.job is None else f"job {lineage.job.name}"
         for source in lineage.inputs:
-            if not source.suspected:
-                _, pairs = found.setdefault((source.key, maker), (source.dataset.name, {}))
-                pairs.update(dict.fromkeys([pair[:2] for pair in source.edges] or [("", "")]))
+            _, pairs = found.setdefault((source.key, maker), (source.dataset.name, {}))
+            pairs.update(dict.fromkeys([pair[:2] for pair in source.edges] or [("", "")]))
     return found
 
 

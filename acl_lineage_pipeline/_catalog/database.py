@@ -33,7 +33,6 @@ CREATE INDEX names_by_name ON names (folded);
 CREATE TABLE roles (
     role TEXT NOT NULL,
     subject TEXT NOT NULL,
-    granted INTEGER NOT NULL,
     PRIMARY KEY (role, subject)
 ) WITHOUT ROWID;
 

@@ -52,7 +52,7 @@ def index_dataset(
     before, after = _roles(old), _roles(new)
     if old and new and _searched(old) == _searched(new) and before == after:
         return
-    update("roles", "role, granted", before.items(), after.items())
+    update("roles", "role", before, after)
     update("addresses", "address", _addresses(old), _addresses(new))
     if new is None:
         database.execute("DELETE FROM names WHERE subject = ?", (subject,))
@@ -70,8 +70,8 @@ def index_listings(database: sqlite3.Connection, listings: Mapping[str, bytes]) 
     """Fill an empty catalog's tables from each subject's `listing_of`."""
     rows = [(s, *msgspec.msgpack.decode(zlib.decompress(each))) for s, each in listings.items()]
     database.executemany(_PUT_NAME, ((subject, *name) for subject, name, _, _ in rows))
-    roles = ((subject, *role) for subject, _, roles, _ in rows for role in roles.items())
-    database.executemany("INSERT INTO roles (subject, role, granted) VALUES (?, ?, ?)", roles)
+    roles = ((subject, *role) for subject, _, roles, _ in rows for role in roles)
+    database.executemany("INSERT INTO roles (subject, role) VALUES (?, ?)", roles)
     addresses = ((subject, *each) for subject, _, _, addresses in rows for each in addresses)
     database.executemany("INSERT INTO addresses VALUES (?, ?)", addresses)
 
@@ -79,7 +79,7 @@ def index_listings(database: sqlite3.Connection, listings: Mapping[str, bytes]) 
 def _name_row(state: DatasetState) -> tuple[object, ...]:
     name = state.shown_id[1][-_NAME_IN_FIELDS:]
     fields = "".join(f"\n{name}.{path}" for path in Columns(state.columns).by_path)
-    return (*_described(state), sum(_roles(state).values()), f"{fields}\n".casefold())
+    return (*_described(state), len(_roles(state)), f"{fields}\n".casefold())
 
 
 def _searched(state: DatasetState) -> tuple[object, ...]:
@@ -106,9 +106,5 @@ def _described(state: DatasetState) -> tuple[object, ...]:
     )
 
 
-def _roles(state: DatasetState | None) -> dict[str, bool]:
-    """Whether each has a grant, or is only one from which a field stays withheld."""
-    if state is None:
-        return {}
-    remembered = {role: False for entry in state.withheld for role in entry.roles}
-    return remembered | {grant.role: True for grant in state.grants or ()}
+def _roles(state: DatasetState | None) -> set[tuple[str]]:
+    return {(grant.role,) for grant in (state and state.grants) or ()}

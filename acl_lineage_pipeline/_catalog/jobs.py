@@ -66,7 +66,7 @@ def describe_job(database: sqlite3.Connection, name: str, namespace: str | None)
         (outputs if role == "writes" else inputs).append(place_of(state))
         for write in (write for write in state.writes if write.job == job):
             writes.append(write)
-            for source in (source for source in write.inputs if not source.suspected):
+            for source in write.inputs:
                 if life := state.frozen_sources.get(source.frozen_id):
                     inputs.append(ended_place(source, life))
                 else:

@@ -165,7 +165,7 @@ class LifeGraph:
             target, lineages = waiting.pop()
             edges = self._into[target] = []
             for lineage in lineages:
-                for source in (each for each in lineage.inputs if not each.suspected):
+                for source in lineage.inputs:
                     life = self._life(source, state.frozen_sources)
                     edges.append(_Edge(life, target, lineage, source.edges or (_READ,)))
                     if life[1] and (life, leads_on) not in self._added:

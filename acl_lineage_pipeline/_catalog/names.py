@@ -31,7 +31,7 @@ SELECT subject, namespace, name, type, physical, roles, dropped, CASE
     END AS rank
 FROM names
 WHERE dropped <= :dropped AND rank IS NOT NULL AND namespace = coalesce(:namespace, namespace)
-    AND (:role IS NULL OR subject IN (SELECT subject FROM roles WHERE role = :role AND granted))
+    AND (:role IS NULL OR subject IN (SELECT subject FROM roles WHERE role = :role))
 """
 _A_PAGE = f"""
 WITH found AS ({_SEARCH})

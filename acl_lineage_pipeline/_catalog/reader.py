@@ -81,7 +81,7 @@ class Catalog:
 
     def roles(self) -> list[str]:
         """List the roles that have a grant, sorted."""
-        rows = self._database.execute("SELECT DISTINCT role FROM roles WHERE granted ORDER BY role")
+        rows = self._database.execute("SELECT DISTINCT role FROM roles ORDER BY role")
         return [role for (role,) in rows]
 
     def namespaces(self) -> list[str]:
@@ -269,7 +269,7 @@ class Catalog:
                 within = {each for each in paths if parts_of(each)[: len(parts)] == parts}
                 yield state, within if path else None
                 return
-        query = "SELECT subject FROM roles WHERE role = ? AND granted"
+        query = "SELECT subject FROM roles WHERE role = ?"
         granted = {
             key_in(row[0]) for role in roles for row in self._database.execute(query, (role,))
         }
@@ -289,9 +289,9 @@ class Catalog:
 
     def check_roles(self, roles: Iterable[str], *, ever: bool = False) -> None:
         """Raise `ConfigError` for a role with no grant or, with `ever`, that never had one."""
-        query = "SELECT 1 FROM roles WHERE role = ? AND (granted OR ?)"
+        query = "SELECT 1 FROM roles WHERE role = ?"
         for role in roles:
-            if self._database.execute(query, (role, ever)).fetchone():
+            if self._database.execute(query, (role,)).fetchone():
                 continue
             if not (ever and ChangeLog(self._database).names_role(role)):
                 known = self.roles()

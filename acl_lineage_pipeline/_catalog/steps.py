@@ -2,8 +2,11 @@
 
 from .._model import DatasetState
 from .._model.state import FrozenSource, Input, StoredEdge, StoredLineage
-from .._model.withheld import STORED
+from ..facts import Job
 from .results import Place, Step
+
+# In records of format 1, the job of a step from a virtual table down to its storage.
+_STORED = Job("", "its storage")
 
 
 def place_of(state: DatasetState) -> Place:
@@ -23,7 +26,7 @@ def at(place: Place, path: str) -> Place:
 
 def step_of(lineage: StoredLineage, link: StoredEdge, source: Place, target: Place) -> Step:
     """Describe one column edge of a definition or a write as a step between two places."""
-    is_stored = lineage.job == STORED
+    is_stored = lineage.job == _STORED
     origin = lineage.origin
     return Step(
         source,

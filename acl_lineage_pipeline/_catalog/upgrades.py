@@ -25,6 +25,8 @@ def upgrade(database: sqlite3.Connection) -> None:
 def _upgrade_format_2(database: sqlite3.Connection) -> None:
     for statement in SINCE_FORMAT_3.split(";"):
         database.execute(statement)
+    database.execute("DELETE FROM roles WHERE NOT granted")
+    database.execute("ALTER TABLE roles DROP COLUMN granted")
     for table in ("records", "base"):
         database.execute(f"DELETE FROM {table} WHERE subject GLOB 'parent?0?*'")  # now in ledgers
     _add_ledgers(database, "records", StoredRecords(database))

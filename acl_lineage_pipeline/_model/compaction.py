@@ -14,7 +14,6 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from . import frozen
-from .frozen import FrozenSources
 from .lineage import deduplicate, merge_inputs, with_inputs
 from .names import is_file
 from .state import DatasetState, Input, StoredLineage
@@ -27,17 +26,17 @@ _MAX_FROZEN_SOURCES = 48
 _MAX_SUMMARISED_SOURCES = 2000
 
 
-def compact_history(txn: Transaction, state: DatasetState) -> DatasetState:
+def compact_history(state: DatasetState) -> DatasetState:
     """Keep a dataset's frozen sources and its number of writes within their limits.
 
     What no catalog draws is merged first, and then the oldest writes are summarised.
     """
     if _has_too_many_frozen_sources(state):
-        state = merge_redefinitions(txn, state)
+        state = merge_redefinitions(state)
     while _has_too_many_frozen_sources(state) and (writes := _writes_from_frozen_sources(state)):
-        state = _summarise_writes(txn, state, writes[: (len(writes) + 1) // 2])
+        state = _summarise_writes(state, writes[: (len(writes) + 1) // 2])
     if len(state.writes) > MAX_WRITES:  # a tenth at once, so that few writes pay for it
-        state = _summarise_writes(txn, state, state.writes[: MAX_WRITES // 10 + 2])
+        state = _summarise_writes(state, state.writes[: MAX_WRITES // 10 + 2])
     return state
 
 
@@ -72,13 +71,12 @@ def reads_files(write: StoredLineage) -> bool:
     return any(is_file(source.dataset) for source in write.inputs)
 
 
-def merge_redefinitions(txn: Transaction, state: DatasetState) -> DatasetState:
+def merge_redefinitions(state: DatasetState) -> DatasetState:
     """Merge all the earlier definitions that a write remembers of one source into one."""
     known = dict(state.frozen_sources)
 
     def merged(write: StoredLineage) -> StoredLineage:
-        is_unsure = _skips_a_withheld_field(txn, [write], known)
-        inputs = frozen.merge_redefined(write.inputs, known, is_unsure=is_unsure)
+        inputs = frozen.merge_redefined(write.inputs, known)
         return write if inputs == write.inputs else with_inputs(write, inputs)
 
     return frozen.with_writes(state, deduplicate(map(merged, state.writes)), known)
@@ -101,26 +99,13 @@ def _has_too_many_frozen_sources(state: DatasetState) -> bool:
     return is_many or frozen.is_too_tangled((), state.frozen_sources, limit)
 
 
-def _summarise_writes(
-    txn: Transaction, state: DatasetState, writes: Sequence[StoredLineage]
-) -> DatasetState:
+def _summarise_writes(state: DatasetState, writes: Sequence[StoredLineage]) -> DatasetState:
     """Replace these writes, and the summary that the dataset has so far, by one summary."""
     going = {id(write): write for write in (*filter(_is_summary, state.writes), *writes)}
-    lineages, known = list(going.values()), dict(state.frozen_sources)
-    is_unsure = _skips_a_withheld_field(txn, lineages, known)
-    summary = frozen.summarise(lineages, known, is_unsure=is_unsure)
+    known = dict(state.frozen_sources)
+    summary = frozen.summarise(list(going.values()), known)
     if len(summary.inputs) > _MAX_SUMMARISED_SOURCES:
-        summary = with_inputs(summary, summary.inputs[-_MAX_SUMMARISED_SOURCES:])
-        state = replace(state, complete=replace(state.complete, writes=False), writes_lost=True)
+        summary = replace(summary, inputs=summary.inputs[-_MAX_SUMMARISED_SOURCES:], truncated=True)
+        state = replace(state, complete=replace(state.complete, writes=False))
     staying = (write for write in state.writes if id(write) not in going)
     return frozen.with_writes(state, [summary, *staying], known)
-
-
-def _skips_a_withheld_field(
-    txn: Transaction, lineages: Sequence[StoredLineage], known: FrozenSources
-) -> bool:
-    """Tell whether something was withheld at a stop that a summary of these writes leaves out."""
-    known = frozen.reachable(lineages, known)
-    behind = [*lineages, *(lineage for source in known.values() for lineage in source.lineages)]
-    stops = {source.key for lineage in behind for source in lineage.inputs if source.frozen_id}
-    return any(stop.withheld for stop in filter(None, map(txn.dataset, stops)))

@@ -72,7 +72,7 @@ def _add_unless_known(
         txn.save(state := replace(state, writes=writes), added=sources)
         return state
     state = frozen.with_writes(state, writes, state.frozen_sources | frozen_sources)
-    state = compaction.compact_history(txn, state)
+    state = compaction.compact_history(state)
     txn.save(state := compaction.limit_files(txn, state) if reads_files else state)
     return state
 
@@ -147,7 +147,7 @@ def retract(txn: Transaction, key: Key, run_id: str, started_ns: int) -> None:
     if state and (own := [write for write in state.writes if write.run_id == run_id]):
         new = removals.note_removed_edges(state, _without(state, own))
         if state.life.overwritten_ns >= started_ns:  # the writes that it replaced are gone
-            new = replace(new, writes_lost=True, complete=replace(new.complete, writes=False))
+            new = replace(new, complete=replace(new.complete, writes=False))
         txn.save(new)
         txn.touch(key)
 

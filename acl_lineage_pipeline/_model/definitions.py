@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from .._text import digest
 from ..facts import Dataset, Fact
-from . import lives, node_policy, removals, withheld
+from . import lives, node_policy, removals
 from .columns import Columns, distinct, merged
 from .datasets import ROLE_TAG_PREFIX
 from .grants import grants_of, with_kept_fields
@@ -140,7 +140,6 @@ def define(txn: Transaction, fact: Fact, keys: Sequence[Key], index: int, now_ns
         new = _with_name_and_tags(txn, new, target, fact)
     if fact.origin is None:
         new = node_policy.after_definition(txn, _with_grants(txn, new, target), version.time_ns)
-        new = withheld.dated(old, new, version.time_ns)
     _save(txn, old, new, version, lists_every_column=is_whole)
     _note_if_misdated(txn, fact, key, now_ns)
     return True
@@ -162,7 +161,7 @@ def _stated_lineage(
     edges = [edge for edge in fact.edges if keys[edge.target] == key]
     sources = Sources(txn, fact, keys, edges, skip=key)
     tables = [at for at in fact.inputs if keys[at] != key]
-    return lineage_of(fact, keys, edges, tables, columns, sources.describe)
+    return lineage_of(fact, keys, edges, tables, columns, sources.columns_of)
 
 
 def with_definition(state: DatasetState, stated: StoredLineage, *, replaces: bool) -> DatasetState:
@@ -233,6 +232,6 @@ def _save(
     )
     new = replace(new, version=version, in_force=in_force)
     if not is_resend:
-        txn.save(replace(new, withheld=withheld.remember(txn, old, new, version.time_ns)))
+        txn.save(new)
     elif new != current:
         txn.put(old.key, new)

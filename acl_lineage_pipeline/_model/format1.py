@@ -1,4 +1,4 @@
-"""A dataset's record as format 1 stored it, and its upgrade. Other records have not changed."""
+"""The records that format 1 stored differently, and their upgrades."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -16,6 +16,7 @@ from .state import (
     InForce,
     Input,
     Key,
+    KeyList,
     Life,
     Status,
     StoredEdge,
@@ -89,6 +90,14 @@ class Withheld1(msgspec.Struct, array_like=True):
     granted: tuple[str, ...] = ()
 
 
+class ParentRun1(msgspec.Struct, array_like=True, tag=6, tag_field="record"):
+    """What a job outside the node had read and loaded. Ledgers have taken its place."""
+
+    def upgraded(self) -> KeyList:
+        """Return an empty record, which is evicted when the run would have been."""
+        return KeyList()
+
+
 class DatasetState1(msgspec.Struct, array_like=True, tag=1, tag_field="record"):
     """The fields of format 1, in their stored order."""
 
@@ -133,7 +142,7 @@ class DatasetState1(msgspec.Struct, array_like=True, tag=1, tag_field="record"):
             return tuple(each.upgraded(for_exposure) for each in old)
 
         unmoved = set(self.__struct_fields__) & set(DatasetState.__struct_fields__)
-        unmoved -= {"life", "definition", "writes", "frozen_sources", "withheld"}
+        unmoved -= {"life", "definition", "writes", "frozen_sources"}
         listed_at = self.version if self.columns_complete and self.defined_columns else None
         former_names = tuple((self.key[1], name) for name in self.former_names)
         return DatasetState(

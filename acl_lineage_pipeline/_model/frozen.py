@@ -61,7 +61,8 @@ def freeze(
                 used.append(_timeless(kept))
     behind = reachable(used, known)
     if is_too_tangled(used, behind, _MAX_LIVES_BEHIND):  # such as a table made from itself nightly
-        used = [summarise(used, behind, is_unsure=bool(behind))]
+        summary = summarise(used, behind)
+        used = [replace(summary, truncated=True) if behind else summary]
         behind = reachable(used, behind)
     into.update(behind)
     return replace(source, frozen_id=intern(FrozenSource(ending, deduplicate(used)), into))
@@ -81,16 +82,13 @@ def is_too_tangled(
     return len(known) > limit or len(keys) > 2 * (limit + len(set(keys)))
 
 
-def summarise(
-    lineages: Sequence[StoredLineage], known: FrozenSources, *, is_unsure: bool
-) -> StoredLineage:
+def summarise(lineages: Sequence[StoredLineage], known: FrozenSources) -> StoredLineage:
     """Merge writes into one, `SUMMARY_JOB`, from which catalogs draw the same edges.
 
     It reads straight from the unfrozen sources. The earlier definitions of one of those, which no
-    catalog draws, become one frozen source, which is added to `known`. `is_unsure` marks the result
-    `truncated`.
+    catalog draws, become one frozen source, which is added to `known`.
     """
-    summary = flatten(lineages, known, is_unsure=is_unsure)
+    summary = _flatten(lineages, known)
     bridge = Bridge(known, keeps_others=True)
     inputs = merge_redefined(bridge.inputs(s for each in lineages for s in each.inputs), known)
     if sum(bool(source.frozen_id) for source in inputs) > _MAX_REDEFINED_IN_A_SUMMARY:
@@ -98,9 +96,7 @@ def summarise(
     return replace(summary, inputs=inputs)
 
 
-def flatten(
-    lineages: Sequence[StoredLineage], known: FrozenSources, *, is_unsure: bool = False
-) -> StoredLineage:
+def _flatten(lineages: Sequence[StoredLineage], known: FrozenSources) -> StoredLineage:
     """Merge writes into one that names no frozen source, by crossing every one of them."""
     behind = reachable(lineages, known).values()
     every = [*lineages, *(each for source in behind for each in source.lineages)]
@@ -109,14 +105,12 @@ def flatten(
         bridge.inputs(source for lineage in lineages for source in lineage.inputs),
         Job((lineages[0].job or Job()).namespace, SUMMARY_JOB),
         approximate=any(each.approximate for each in every),
-        truncated=is_unsure or any(each.truncated for each in every),
+        truncated=any(each.truncated for each in every),
         since_ns=min(each.since_ns for each in lineages),
     )
 
 
-def merge_redefined(
-    inputs: Iterable[Input], known: FrozenSources, *, is_unsure: bool = False
-) -> tuple[Input, ...]:
+def merge_redefined(inputs: Iterable[Input], known: FrozenSources) -> tuple[Input, ...]:
     """Merge the inputs for one source's earlier definitions into one, and add that to `known`."""
     kept, redefined = [], dict[Key, list[Input]]()
     for source in inputs:
@@ -126,7 +120,7 @@ def merge_redefined(
             kept.append(source)
     for sources in redefined.values():
         if lineages := [each for source in sources for each in known[source.frozen_id].lineages]:
-            merged = FrozenSource("redefined", (flatten(lineages, known, is_unsure=is_unsure),))
+            merged = FrozenSource("redefined", (_flatten(lineages, known),))
             frozen_id = intern(merged, known)
             kept += merge_inputs(replace(source, frozen_id=frozen_id) for source in sources)
     return tuple(kept)
@@ -274,7 +268,7 @@ def _chain_inputs(outer: Input, inners: Iterable[Input]) -> Iterable[Input]:
             seconds = by_column.get(parts_of(first.target_field)[:1], ())
             edges += filter(None, (_chain_edges(first, s) for s in seconds if first.target_field))
         if edges or not inner.edges or not outer.edges or () in by_column:
-            yield replace(inner, edges=tuple(edges), suspected=inner.suspected or outer.suspected)
+            yield replace(inner, edges=tuple(edges))
 
 
 def _chain_edges(first: StoredEdge, second: StoredEdge) -> StoredEdge | None:
@@ -295,5 +289,4 @@ def _chain_edges(first: StoredEdge, second: StoredEdge) -> StoredEdge | None:
         kind = (
             second if _STRENGTH.get(second.subtype, 2) > _STRENGTH.get(first.subtype, 2) else first
         )
-    masking, was_masked = first.masking or second.masking, first.was_masked or second.was_masked
-    return StoredEdge(target, source, kind.type, kind.subtype, masking, was_masked)
+    return StoredEdge(target, source, kind.type, kind.subtype, first.masking or second.masking)

@@ -16,7 +16,6 @@ from ..facts import TABLE_EDGE, Dataset, Edge, Fact, Job, Origin
 from .columns import Columns
 from .names import name_only
 from .state import DatasetState, Input, Key, StoredEdge, StoredLineage
-from .visibility import RunMasks
 
 _MAX_SQL = 64 << 10
 _origin_values = attrgetter("producer", "processing_type", "integration", "job_type")
@@ -28,7 +27,7 @@ def lineage_of(
     edges: Iterable[Edge],
     tables: Iterable[int],
     target: Columns,
-    describe_source: Callable[[Key], tuple[Columns, RunMasks]],
+    columns_of: Callable[[Key], Columns],
 ) -> StoredLineage:
     """Build the lineage of one of a fact's outputs from the `edges` into it.
 
@@ -44,16 +43,12 @@ def lineage_of(
         datasets.setdefault(key, fact.datasets[edge.source])
         if edge.type == TABLE_EDGE:
             continue
-        columns, masks = describe_source(key)
-        source_field = columns.spell(edge.source_field)
         stored = StoredEdge(
             target.spell(edge.target_field),
-            source_field,
+            columns_of(key).spell(edge.source_field),
             edge.type.upper(),
             edge.subtype.upper(),
             edge.masking,
-            masks.any and masks.cover(source_field),
-            masks.unseen(source_field, columns) if masks.any else (),
         )
         by_source.setdefault(key, {})[stored] = None
     return StoredLineage(
@@ -77,8 +72,8 @@ def identity(lineage: StoredLineage) -> object:
     return lineage.job, lineage.approximate, lineage.truncated, inputs
 
 
-def _which(source: Input) -> tuple[Key, str, bool]:
-    return source.key, source.frozen_id, source.suspected
+def _which(source: Input) -> tuple[Key, str]:
+    return source.key, source.frozen_id
 
 
 def covers(larger: StoredLineage, smaller: StoredLineage) -> bool:

@@ -26,7 +26,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from ..facts import Dataset, Fact
-from . import frozen, readers, withheld
+from . import frozen, readers
 from .columns import Columns, members_below, parts_of
 from .compaction import compact_history, merge_redefinitions
 from .details import merged_details
@@ -119,17 +119,14 @@ def end_life(txn: Transaction, old: DatasetState, drop: Version, renamed_to: Key
     later = [write for write in old.writes if write.since_ns > drop.time_ns]
     life = frozen.with_writes(old, (w for w in old.writes if w.since_ns <= drop.time_ns))
     if len(life.frozen_sources) > _MAX_FROZEN_SOURCES_PASSED_ON:  # once, and not in each reader
-        life = merge_redefinitions(txn, life)
+        life = merge_redefinitions(life)
     ended = frozen.freeze_self_reads(freeze_definition(txn, life))
     if old.status != "dropped":  # or else a life that we have not seen has ended
         _archive_readers_of_earlier_lives(txn, old.key)
         until_ns = drop.time_ns if later else None
         freeze_in_readers(txn, ended, "dropped", renamed_to=renamed_to, until_ns=until_ns)
-        for storage in withheld.storage_as_filled(txn, life):
-            freeze_in_readers(txn, storage, "redefined", skip=life.key)
-    txn.save(replace(ended, key=ended_key(old.key), withheld=(), status="dropped"))
+    txn.save(replace(ended, key=ended_key(old.key), status="dropped"))
     new = _emptied(old, drop)
-    new = replace(new, withheld=withheld.remember(txn, old, new, drop.time_ns))
     if later:
         filled = Columns(old.columns)
         edges = (edge for write in later for source in write.inputs for edge in source.edges)
@@ -197,21 +194,18 @@ def freeze_in_readers(
     renamed_to: Key | None = None,
     is_gone: Callable[[str], bool] | None = None,
     until_ns: int | None = None,
-    skip: Key | None = None,
 ) -> None:
     """Give every dataset that was written from `life` a frozen copy of what `life` is made from.
 
     That includes those written from a view of it; the view itself goes on following the name.
     With `is_gone`, only the edges from the columns that it accepts are frozen. With `until_ns`,
-    only the writes up to that time are. The reader `skip` is left alone.
+    only the writes up to that time are.
     """
     waiting, seen = deque([(life, ending)]), {life.key}
     while waiting:
         source, how = waiting.popleft()
         is_direct = source is life
         for reader in txn.readers(source.key):
-            if reader.key == skip:
-                continue
             if reader.key != source.key or how != "dropped":
                 own = "renamed" if is_direct and reader.key == renamed_to else how
                 change = _freezer(source, own, is_gone if is_direct else None)
@@ -269,7 +263,7 @@ def _change_writes(
         known = reader.frozen_sources | new.frozen_sources
         new = frozen.with_writes(new, (*new.writes, *later), known)
     if new is not reader:
-        txn.save(compact_history(txn, new))
+        txn.save(compact_history(new))
 
 
 def _member_edges(source: Input, columns: Columns) -> Iterator[StoredEdge]:

@@ -95,11 +95,10 @@ def _with_contents_of(txn: Transaction, kept: DatasetState, other: DatasetState)
     new = frozen.with_writes(new, deduplicate((*kept.writes, *writes)), known)
     keeps_columns = kept.lists_every_column and other.status == "mentioned"
     return replace(
-        compact_history(txn, new),
+        compact_history(new),
         columns=kept.columns if keeps_columns else merged(kept.columns, other.columns),
         tags=kept.tags or other.tags,
         details=merged_details(kept.details, other.details, drop_ns),
-        writes_lost=kept.writes_lost or other.writes_lost,
     )
 
 

@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from ..facts import Fact
-from . import lives, readers, withheld
+from . import lives, readers
 from .columns import Columns, Parts, merged, parts_of, with_paths
 from .datasets import split_name
 from .names import folded_name, key_of, quoted, schema_key
@@ -77,9 +77,9 @@ def apply_policy(txn: Transaction, fact: Fact) -> None:
         if not state or state.status == "dropped" or (is_alias and state.defined_by == "node"):
             continue
         if _rule_for(txn, state):
-            _save(txn, state, _with_read_columns(txn, state), fact.time_ns)
+            _save(txn, state, _with_read_columns(txn, state))
         elif state.policy and not (state.version and state.version.time_ns > fact.time_ns):
-            _save(txn, state, replace(state, grants=()), fact.time_ns)  # nobody can reach it now
+            _save(txn, state, replace(state, grants=()))  # nobody can reach it now
         txn.touch(covered)
 
 
@@ -96,13 +96,13 @@ def cover_datasets(txn: Transaction, fact: Fact, keys: Sequence[Key], at: Iterab
             txn.index_names(state)
         if _rule_for(txn, state or lives.new_state(key, dataset, fact)) is None:
             if state and state.policy and fact.time_ns > state.policy.read_ns:  # it is back
-                _save(txn, state, replace(state, grants=None, policy=None), fact.time_ns)
+                _save(txn, state, replace(state, grants=None, policy=None))
             continue
         new = state = lives.mention(txn, key, dataset, fact)
         if state.defined_by != "node":
             read = (edge.source_field for edge in fact.edges if keys[edge.source] == key)
             new = _with_columns(state, read)
-        _save(txn, state, new, fact.time_ns)
+        _save(txn, state, new)
 
 
 def after_definition(txn: Transaction, state: DatasetState, time_ns: int) -> DatasetState:
@@ -155,16 +155,14 @@ def _with_columns(state: DatasetState, paths: Iterable[str]) -> DatasetState:
     return replace(state, columns=with_paths(state.columns, filter(None, paths), nested=True))
 
 
-def _save(txn: Transaction, old: DatasetState, new: DatasetState, time_ns: int) -> None:
+def _save(txn: Transaction, old: DatasetState, new: DatasetState) -> None:
     """Store a dataset under its rule, if it has one, and tell the catalogs if it has changed."""
     if rule := _rule_for(txn, new):
         if new.defined_by != "node":
             new = replace(new, columns=merged(new.columns, rule.columns))
         new = _under(txn, rule, lives.make_live(txn, new, new.life.began_ns))
-    new = withheld.dated(old, new, time_ns)
     if new == old:
         return
-    new = replace(new, withheld=withheld.remember(txn, old, new, time_ns))
     if old.grants != new.grants:  # a statement's next run may see other values
         new = replace(new, in_force=replace(new.in_force, revision=old.in_force.revision + 1))
     txn.save(new, added=())

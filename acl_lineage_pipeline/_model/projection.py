@@ -236,8 +236,7 @@ class Projection:
                 if source.frozen_id and known[source.frozen_id].ending == "column"
             ]
             inputs = frozen.Bridge(known).inputs([*inputs, *tables])
-        shown = (source for source in inputs if not source.suspected)
-        return with_current_names(shown, self._view.unfiltered), unbridged
+        return with_current_names(inputs, self._view.unfiltered), unbridged
 
     def _shown_edges(
         self, edge: Edge, source: Wanted, target: Wanted, bridged: bool

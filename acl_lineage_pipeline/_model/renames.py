@@ -16,7 +16,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from ..facts import Fact
-from . import frozen, lives, withheld
+from . import frozen, lives
 from .columns import merged
 from .definitions import is_from_the_future
 from .effect import Bounds, StateChange
@@ -150,10 +150,7 @@ class Renames:
             txn.delete(waiting.key)
         if ended := txn.dataset(ended_key(rename.old)):
             # The transaction's other runs have only now come, and may have read it through a view.
-            life = replace(ended, key=rename.old)
-            lives.freeze_in_readers(txn, life, "redefined")
-            for storage in withheld.storage_as_filled(txn, life):
-                lives.freeze_in_readers(txn, storage, "redefined", skip=life.key)
+            lives.freeze_in_readers(txn, replace(ended, key=rename.old), "redefined")
         # The ended lives reach up to this run, so that the same runs, sent again, revive nothing.
         for state in filter(None, map(txn.dataset, (rename.old, rename.new))):
             has_ended = state.key == rename.old or state.status == "dropped"

@@ -41,13 +41,9 @@ def forget(records: Records, keys: Iterable[Key]) -> StateChange:
         if definition:
             inputs = tuple(source for source in definition.inputs if source.key not in going)
             definition = replace(definition, inputs=inputs)
-        withheld = tuple(
-            replace(each, behind=tuple(column for column in each.behind if column[0] not in going))
-            for each in reader.withheld
-        )
         reader = frozen.map_inputs(reader, cut)
         sources = tuple(key for key in reader.former.sources if key not in going)
         former = replace(reader.former, sources=sources)
-        txn.save(replace(reader, definition=definition, withheld=withheld, former=former))
+        txn.save(replace(reader, definition=definition, former=former))
         txn.touch(reader.key)
     return txn.finish()

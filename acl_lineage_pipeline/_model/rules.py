@@ -16,7 +16,7 @@ from functools import partial
 import attrs
 
 from ..facts import RENAME_EDGE, TABLE_EDGE, Edge, Fact, Job
-from . import definitions, details, ingests, lives, node_policy, repeats
+from . import definitions, details, lives, node_policy, repeats
 from .deleted import apply_deletions
 from .effect import Bounds, StateChange
 from .ledger.recording import Recorder, extend_repeat
@@ -123,7 +123,6 @@ def _apply(
             lives.mention(txn, key, dataset, fact)
         if fact.event_type == "RUN_COMPLETE" and fact.origin is None:
             node_policy.cover_datasets(txn, fact, keys, fact.inputs)
-            ingests.note_read(txn, fact, keys)
     details.remember(txn, fact, keys)
     renames.save()
     if fact.origin:

@@ -16,7 +16,6 @@ from .lineage import deduplicate, filter_edges
 from .repairs import put_snapshot
 from .state import DatasetState, Records, Status, StoredLineage
 from .transaction import all_inputs
-from .withheld import remember, still_withheld
 
 
 def merge_snapshot(records: Records, snapshot: DatasetState, *, is_whole: bool) -> StateChange:
@@ -27,7 +26,7 @@ def merge_snapshot(records: Records, snapshot: DatasetState, *, is_whole: bool) 
     known = records.get(snapshot.key)
     state = snapshot
     if isinstance(known, DatasetState) and (known.version or known.status == "live"):
-        state = _merged(records, known, snapshot, is_whole)
+        state = _merged(known, snapshot, is_whole)
     elif isinstance(known, DatasetState):  # it has only been mentioned so far
         state = replace(snapshot, queue_position=known.queue_position)
         if snapshot.status == "mentioned":
@@ -45,9 +44,7 @@ def merge_snapshot(records: Records, snapshot: DatasetState, *, is_whole: bool) 
     return StateChange(changes, Effect(touched=(state.key,), changed=bool(changes)))
 
 
-def _merged(
-    records: Records, known: DatasetState, snapshot: DatasetState, is_whole: bool
-) -> DatasetState:
+def _merged(known: DatasetState, snapshot: DatasetState, is_whole: bool) -> DatasetState:
     is_older = known.version and (not snapshot.version or snapshot.version.is_before(known.version))
     newer, older = (known, snapshot) if is_older else (snapshot, known)
     drops = filter(None, (newer.life.last_drop, older.life.last_drop))
@@ -74,8 +71,6 @@ def _merged(
         queue_position=known.queue_position,
         shares_name=known.shares_name or snapshot.shares_name,
     )
-    lapsed = remember(records, older, state, 0) if older is known else older.withheld
-    state = replace(state, withheld=still_withheld([*lapsed, *state.withheld], state))
     if state == known:
         return state
     return replace(state, in_force=replace(state.in_force, revision=known.in_force.revision + 1))

@@ -15,11 +15,10 @@ from . import lives
 from .columns import Columns, merged, with_paths
 from .state import DatasetState, Key
 from .transaction import Transaction, ended_key
-from .visibility import RunMasks
 
 
 class Sources:
-    """The sources of one fact, with their columns and with what the fact's roles saw of them."""
+    """The sources of one fact, with their columns."""
 
     def __init__(
         self,
@@ -30,18 +29,14 @@ class Sources:
         *,
         skip: Key | None = None,
         ended: Iterable[Key] = (),
-        in_doubt: Iterable[Key] = (),
     ) -> None:
         """Give each source but `skip` a record, and add the columns that the fact shows it has.
 
-        Of the sources in `ended`, the fact read a life that has ended. Of those `in_doubt`, it may
-        have read the next life instead.
+        Of the sources in `ended`, the fact read a life that has ended.
         """
         self._txn = txn
-        self._roles = fact.roles if fact.is_run else ()
-        self._time_ns = fact.time_ns
-        self._ended, self._in_doubt = set(ended), set(in_doubt)
-        self._described: dict[Key, tuple[Columns, RunMasks]] = {}
+        self._ended = set(ended)
+        self._columns: dict[Key, Columns] = {}
         paths: dict[Key, list[str]] = {}
         for edge in edges:
             paths.setdefault(keys[edge.source], []).append(edge.source_field)
@@ -66,24 +61,9 @@ class Sources:
                 self._txn.touch(state.key)
                 self._txn.touch_readers(state.key)
 
-    def describe(self, key: Key) -> tuple[Columns, RunMasks]:
-        """Return a source's columns, and the masks that applied to all of the run's roles."""
-        if key not in self._described:
+    def columns_of(self, key: Key) -> Columns:
+        """Return the columns of a source, in the life that the fact read."""
+        if key not in self._columns:
             state = self._txn.dataset(ended_key(key) if key in self._ended else key)
-            # Grants that are newer than the run say nothing of what it saw.
-            is_newer = state and state.version and state.version.time_ns > self._time_ns
-            is_unknown = is_newer or (key in self._in_doubt and self._next_life_differs(key, state))
-            self._described[key] = (
-                Columns(state.columns if state else ()),
-                RunMasks(state.grants if state else None, () if is_unknown else self._roles),
-            )
-        return self._described[key]
-
-    def _next_life_differs(self, key: Key, ended: DatasetState | None) -> bool:
-        """Tell whether the run's roles would have seen other fields in the name's next life."""
-
-        def tags(state: DatasetState | None) -> dict[str, object]:
-            grants = state.grants or () if state else ()
-            return {grant.role: grant.fields for grant in grants if grant.role in self._roles}
-
-        return tags(self._txn.dataset(key)) != tags(ended)
+            self._columns[key] = Columns(state.columns if state else ())
+        return self._columns[key]

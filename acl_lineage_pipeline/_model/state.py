@@ -70,10 +70,6 @@ class StoredEdge(NamedTuple):
     type: str
     subtype: str = ""
     masking: bool = False
-    was_masked: bool = False
-    """The source field was masked for all of the run's roles when it ran."""
-    unseen: tuple[str, ...] = ()
-    """The members of the source field that were masked or hidden for all of the run's roles."""
 
 
 class Input(_Value, frozen=True):
@@ -85,8 +81,6 @@ class Input(_Value, frozen=True):
     edges: tuple[StoredEdge, ...] = ()
     frozen_id: str = ""
     """Empty for the source as it is now, or else a key of `DatasetState.frozen_sources`."""
-    suspected: bool = False
-    """It was only read under the same parent run as this ingest. No catalog draws it."""
 
 
 class StoredLineage(_Value, frozen=True):
@@ -131,23 +125,6 @@ class Grant(_Value, frozen=True):
     """Its capabilities, such as `select`, and `rls` when its rows are filtered."""
     fields: dict[str, tuple[str, ...]] | None = None
     """The paths that are `visible` and those that are `masked`. `None` is unknown."""
-    since_ns: int = 0
-    """When the role got the grant."""
-    changed: dict[str, int] = {}
-    """When each field's tag last changed, if that was later."""
-
-
-class Withheld(_Value, frozen=True):
-    """A field that stays withheld from some roles although no grant in force says so."""
-
-    roles: tuple[str, ...]
-    field: str
-    how: str
-    since_ns: int = 0
-    behind: tuple[tuple[Key, str], ...] = ()
-    """The columns that the field copied or masked."""
-    granted: tuple[str, ...] = ()
-    """The roles that could select from the dataset when the mask lapsed."""
 
 
 class Life(_Value, frozen=True):
@@ -258,9 +235,6 @@ class DatasetState(_Value, frozen=True, tag=7, tag_field="record"):
     writes: tuple[StoredLineage, ...] = ()
     frozen_sources: dict[str, FrozenSource] = {}
     """The ended sources that its inputs name, and theirs in turn, by a digest of their content."""
-    writes_lost: bool = False
-    """Some of its writes are no longer known."""
-    withheld: tuple[Withheld, ...] = ()
 
     # What the rules need for the next fact.
     life: Life = Life()
@@ -343,15 +317,6 @@ class OpenRun(_Value, frozen=True, tag=5, tag_field="record"):
     """How many of its events have added datasets or edges."""
     is_provisional: bool = False
     """It counts as completed only because an event had no `eventType`."""
-
-
-class ParentRun(_Value, frozen=True, tag=6, tag_field="record"):
-    """What a job outside the node has read from it and loaded into it."""
-
-    reads: tuple[Input, ...] = ()
-    ingests: tuple[tuple[Key, Job], ...] = ()
-    explained: tuple[Key, ...] = ()
-    """The targets for which the job's own event gave the column lineage."""
 
 
 Moment = tuple[int, int]
@@ -455,7 +420,6 @@ Record = (
     | QueueEnds
     | NodeState
     | OpenRun
-    | ParentRun
 )
 
 
@@ -481,8 +445,15 @@ def is_dataset(key: Key) -> bool:
     return key[0] in (TABLE, FUNCTION, SOURCE)
 
 
-def is_evictable(record: Record) -> bool:
+def is_evictable(records: Records, key: Key) -> bool:
     """Tell whether a full memory should evict this record before any live dataset."""
-    if isinstance(record, DatasetState):
-        return not (record.withheld or (record.status == "live" and is_dataset(record.key)))
-    return isinstance(record, OpenRun | ParentRun)
+    record = records.get(key)
+    if not isinstance(record, DatasetState):
+        return isinstance(record, OpenRun)
+    return not (is_dataset(key) and (record.status == "live" or still_withholds(records, key)))
+
+
+def still_withholds(records: Records, key: Key) -> bool:
+    """Tell whether a dropped dataset has a field that stays withheld in its copies."""
+    ledger = records.get(ledger_key(key))
+    return isinstance(ledger, Ledger) and ledger.outlives_drop

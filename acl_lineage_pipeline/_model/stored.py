@@ -4,12 +4,12 @@ import zlib
 
 import msgspec
 
-from .format1 import DatasetState1
+from .format1 import DatasetState1, ParentRun1
 from .state import LedgerBody, Record
 
 FORMAT_VERSION = 2
 
-_unpack = msgspec.msgpack.Decoder(Record | DatasetState1).decode
+_unpack = msgspec.msgpack.Decoder(Record | DatasetState1 | ParentRun1).decode
 
 
 def encode(record: Record) -> bytes:
@@ -19,8 +19,8 @@ def encode(record: Record) -> bytes:
 
 def decode(stored: bytes) -> Record:
     """Read a record of any format so far. Raises `ValueError` if it is damaged or too new."""
-    record: Record | DatasetState1 = _unpack(unsealed(stored, FORMAT_VERSION))
-    return record.upgraded() if isinstance(record, DatasetState1) else record
+    record: Record | DatasetState1 | ParentRun1 = _unpack(unsealed(stored, FORMAT_VERSION))
+    return record.upgraded() if isinstance(record, (DatasetState1, ParentRun1)) else record
 
 
 def decode_format_1(stored: bytes) -> DatasetState1 | None:

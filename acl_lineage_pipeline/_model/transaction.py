@@ -24,12 +24,11 @@ from .state import (
     Input,
     Key,
     KeyList,
-    Ledger,
     OpenRun,
     Record,
     Records,
     is_dataset,
-    ledger_key,
+    still_withholds,
 )
 
 RUN_ENDS = ("RUN_COMPLETE", "RUN_FAIL", "RUN_ABORT")
@@ -213,9 +212,7 @@ class Transaction:
         return state.status != "live" and not self._is_needed(state)
 
     def _is_needed(self, state: DatasetState) -> bool:
-        ledger = self.get(ledger_key(state.key))
-        withholds = isinstance(ledger, Ledger) and ledger.outlives_drop
-        return withholds or readers.exist(self, state.key)
+        return still_withholds(self, state.key) or readers.exist(self, state.key)
 
     def _evict(self, state: DatasetState) -> None:
         self.delete(state.key)

@@ -90,7 +90,7 @@ class StateView:
             details=state.details.parts if state.details else None,
         )
         for write in state.writes:
-            inputs = (source for source in bridge.inputs(write.inputs) if not source.suspected)
+            inputs = bridge.inputs(write.inputs)
             fact = as_fact(write, target, with_current_names(inputs, self.unfiltered))
             run_id = str(uuid.UUID(bytes=digest([key, write.job, fact.edges]), version=4))
             facts.append(self.recheck(fact.replace(run_id=run_id)))
@@ -169,10 +169,6 @@ class StateView:
         definition = state.definition if fact.event_type == "DATASET" else None
         lineages = self._filtered([definition] if definition else [], target, state, known)
         keeps_roles = self._keeps_role_tags(target)
-        withheld = [
-            replace(each, behind=tuple(b for b in each.behind if self._admits_source(b[0], target)))
-            for each in state.withheld
-        ]
         details = self.details(state, fact)
         writes = self._filtered(state.writes, target, state, known)
         former = (attrs.evolve(target, namespace=at, name=name) for at, name in state.former.names)
@@ -184,19 +180,10 @@ class StateView:
             details=state.details and details and replace(state.details, parts=details),
             former=replace(state.former, names=names, sources=()),
             grants=state.grants if keeps_roles or state.grants is None else (),
-            withheld=tuple(withheld) if keeps_roles else (),
             definition=lineages[0] if lineages else None,
             writes=writes,
             frozen_sources=frozen.reachable(writes, known),
         )
-
-    def _admits_source(self, key: Key, target: Dataset) -> bool:
-        state = self.unfiltered(key)
-        source = dataset_of(state) if state else None
-        fact = (
-            self.recheck(as_fact(StoredLineage((Input(key, source),)), target)) if source else None
-        )
-        return fact is not None and bool(fact.sources)
 
     def _keeps_role_tags(self, target: Dataset) -> bool:
         probe = attrs.evolve(target, lifecycle="", tags=tuple(tags_of([Grant("r", ("select",))])))

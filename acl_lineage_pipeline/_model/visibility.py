@@ -5,9 +5,9 @@ for `clerk` and hidden from `etl`. A set of roles is the bits of an integer, so 
 and `etl` as 2, `Visibility.withheld(("ssn",))` is `(1, 2)`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
-from .columns import Columns, Parts, parts_of
+from .columns import Parts, parts_of
 from .names import fold_case
 from .state import DatasetState, Grant
 
@@ -107,29 +107,3 @@ class Visibility:
         visible, masked = self.tagged(parts)
         kept = self.selecting & ~(visible | self._below.get(parts, 0) | self.unknown(parts))
         return kept & masked, kept & ~masked
-
-
-class RunMasks:
-    """Tells which fields of a source a run could not see, since none of its roles could."""
-
-    def __init__(self, grants: Sequence[Grant] | None, roles: Sequence[str]) -> None:
-        own = [grant for grant in grants or () if grant.role in roles and grant.fields]
-        bit_of = role_bits(roles if own else ())
-        self.any = bool(own) and len(own) == len(bit_of)
-        """False if there is nothing to ask."""
-        self._all = (1 << len(bit_of)) - 1
-        self._visibility = Visibility(own if self.any else (), bit_of)
-
-    def cover(self, path: str) -> bool:
-        """Tell whether the field is masked for every role of the run."""
-        return self.any and self._visibility.withheld(parts_of(path))[0] == self._all
-
-    def unseen(self, path: str, columns: Columns) -> tuple[str, ...]:
-        """List the members of a readable struct that are masked or hidden for every role."""
-        members = [member.path for member in columns.members(path)]
-        if not (self.any and members) or self._is_withheld(path):
-            return ()
-        return tuple(filter(self._is_withheld, members))
-
-    def _is_withheld(self, path: str) -> bool:
-        return sum(self._visibility.withheld(parts_of(path))) == self._all

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ..facts import TABLE_EDGE, Dataset, Edge, Fact
-from . import contents, definitions, frozen, ingests, lives, removals
+from ..facts import Dataset, Edge, Fact
+from . import contents, definitions, frozen, lives, removals
 from .columns import Columns, merged, with_paths
 from .datasets import ROLE_TAG_PREFIX
 from .frozen import FrozenSources
@@ -62,8 +62,7 @@ class Write:
         if is_rename:
             self._ended = dict.fromkeys(self._ended, "renamed")
         completed = self._match_rename()
-        in_doubt = [key for key in self._ended if self._next_life(key)]
-        sources = Sources(txn, fact, keys, fact.edges, ended=self._ended, in_doubt=in_doubt)
+        sources = Sources(txn, fact, keys, fact.edges, ended=self._ended)
         edges: dict[Key, list[Edge]] = {}
         for edge in fact.edges:
             edges.setdefault(keys[edge.target], []).append(edge)
@@ -196,13 +195,11 @@ class Write:
         if fact.origin:
             state = _with_producers_tags(state, dataset)
         write = lineage_of(
-            fact, self._keys, edges, tables, Columns(state.columns), sources.describe
+            fact, self._keys, edges, tables, Columns(state.columns), sources.columns_of
         )
         state = self._save(old, state, dataset, write)
         if has_ended:
             _pass_on_late_write(txn, old, state)
-        elif fact.origin and any(edge.type != TABLE_EDGE for edge in edges):
-            ingests.explain(txn, fact, state.key)
         # A reader's edge from a column that was missing, or from a struct's new member, now shows.
         hid_edges = old.complete.columns or old.life.last_drop
         if state.columns != old.columns and (hid_edges or any(f.fields for f in state.columns)):
@@ -222,7 +219,6 @@ class Write:
         )
         if self._overwrites(state, dataset):
             state = contents.overwrite(txn, old, state, dataset, write, known)
-        write = ingests.with_suspects(txn, fact, state.key, write)
         is_snapshot = bool(fact.origin and fact.origin.snapshot)
         return contents.add_write(txn, state, write, known, is_snapshot=is_snapshot)
 

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from .. import _model
 from .._model import (
-    DatasetState,
     Effect,
     Key,
     Record,
@@ -167,8 +166,9 @@ class MemoryState(PipelineState):
 
     def commit(self, changes: Mapping[Key, Record | None], growth: int) -> None:
         """Make the changes, and then evict records until the state is within its limits."""
-        for key, record in changes.items():
-            self._put(key, record, growth)
+        # Datasets go last, since a dataset's ledger says whether it may be evicted.
+        for key in sorted(changes, key=_model.is_dataset) if len(changes) > 1 else changes:
+            self._put(key, changes[key], growth)
         while victim := self._next_to_evict():
             self._evict(victim)
 
@@ -183,8 +183,9 @@ class MemoryState(PipelineState):
             return
         self.records[key] = record
         if _model.is_dataset(key):
-            (self._evictable_datasets if _model.is_evictable(record) else self._live)[key] = None
-        elif _model.is_evictable(record) or isinstance(record, DatasetState):
+            is_evictable = _model.is_evictable(self.records, key)
+            (self._evictable_datasets if is_evictable else self._live)[key] = None
+        elif _model.is_evictable(self.records, key):
             self._evictable_bookkeeping[key] = None
         elif isinstance(record, LedgerBody) and key[0].endswith(TABLE):
             growth = 0  # it goes with its dataset, and never changes

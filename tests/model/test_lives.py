@@ -3,7 +3,7 @@
 import attrs
 import pytest
 
-from acl_lineage_pipeline._model import Trust, forget
+from acl_lineage_pipeline._model import Trust, forget, sources_of
 
 from .history import History, every_column, table
 
@@ -151,6 +151,22 @@ def test_only_a_whole_state_removes_writes_that_it_lacks():
     history.copy(PEOPLE, STAGE)
     assert history.wanted(STAGE).writes_complete
     assert not history.wanted(STAGE, trust=Trust.PARTIAL).writes_complete
+
+
+def test_a_summary_of_old_writes_draws_the_same_edges_and_keeps_an_earlier_definition():
+    history, view = History(), table("view")
+    history.define(view, every_column(PEOPLE))
+    for night in range(60):
+        stage = table(f"stage_{night}")
+        history.copy(view, stage)
+        history.copy(stage, REPORT)
+        history.drop(stage)
+        if night == 0:
+            history.define(view, every_column(table("other")))
+    report = history.state(REPORT)
+    assert report.writes[0].job.name == "earlier writes"
+    assert history.edges(REPORT) == {"view.id > id", "view.ssn > ssn"}
+    assert history.key(PEOPLE) in sources_of(report)
 
 
 def test_forgetting_takes_a_name_out_of_every_record():

@@ -6,10 +6,10 @@ import attrs
 
 from acl_lineage_pipeline._model import readers
 from acl_lineage_pipeline._model.transaction import Transaction
-from acl_lineage_pipeline.facts import Parent, Symlink
+from acl_lineage_pipeline.facts import Symlink
 from acl_lineage_pipeline.testing import write
 
-from .history import SPARK, History, every_column, granted, table
+from .history import SPARK, History, every_column, table
 
 PEOPLE, OTHER, REPORT, STAGE = map(table, ("people", "other", "report", "stage"))
 RUN = "0190a9f0-0000-7000-8000-000000000001"
@@ -50,28 +50,6 @@ def test_a_symlink_is_another_name():
     history.copy(PEOPLE, path, origin=SPARK)
     history.copy(hive, REPORT, origin=SPARK)
     assert history.edges(REPORT) == {"/t.id > id", "/t.ssn > ssn"}
-
-
-def test_an_ingest_is_suspected_until_its_parent_run_explains_it():
-    history, parent = History(), Parent("spark", "job", RUN)
-    history.write(REPORT, parent=parent)
-    history.tell(write(PEOPLE, **history.next(parent=parent, inputs=(0,), outputs=())))
-    (source,) = history.state(REPORT).writes[0].inputs
-    assert (source.dataset.name, source.suspected) == ("people", True)
-    assert history.wanted(REPORT).writes[0].sources == ()
-    history.copy(PEOPLE, REPORT, origin=SPARK, run_id=RUN)
-    assert not any(s.suspected for each in history.state(REPORT).writes for s in each.inputs)
-
-
-def test_a_run_carries_masked_data_only_while_all_its_roles_see_it_masked():
-    history = History()
-    history.define(granted(granted(PEOPLE, "a", ssn="masked"), "b", ssn="visible"))
-    for job, roles in enumerate([("a",), ("a", "b"), ()]):
-        history.write(REPORT, {"ssn": (PEOPLE, "ssn")}, job=str(job), roles=roles)
-    history.define(granted(PEOPLE, "a", ssn="visible"))
-    history.write(REPORT, {"ssn": (PEOPLE, "ssn")}, job="0", roles=("a",))
-    masked = [each.inputs[0].edges[0].was_masked for each in history.state(REPORT).writes]
-    assert masked == [True, False, False, False]
 
 
 def test_a_new_file_on_every_run_does_not_grow_the_state():

@@ -67,7 +67,7 @@ def state_of(facts):
             definition=wanted.definition and in_any_order(wanted.definition),
             writes=frozenset(map(in_any_order, wanted.writes)),
         )
-        state[key] = shown, records[key].grants, records[key].withheld
+        state[key] = shown, records[key].grants
     return state
 
 
