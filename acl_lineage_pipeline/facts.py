@@ -185,6 +185,8 @@ class Derivation:
     """Whether the statement replaced all the rows of the table."""
     reads_known: bool = False
     """Whether the run's inputs include every table that the statement read."""
+    partly_traced: tuple[str, ...] = ()
+    """The columns that the producer left out, and of which we found only some sources."""
 
 
 @attrs.frozen(kw_only=True, weakref_slot=False)

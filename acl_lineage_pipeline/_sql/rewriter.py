@@ -113,8 +113,8 @@ class Rewriter:
         self._is_exact &= is_closed and not relation.rows.doubts
         self._is_exact &= not any(column.value.doubts for column in columns.values())
         fields = self._fields(output, columns)
+        told = {fold_case(edge.target_field) for edge in stated}
         if is_engine(fact) or output.explicit_lineage:
-            told = {fold_case(edge.target_field) for edge in stated}
             ours = {k: c for k, c in columns.items() if k not in told and not c.value.doubts}
             edges = self._annotated(index, write)
             edges += [e for c in ours.values() for e in self._edges(index, quoted(c.name), c.value)]
@@ -139,6 +139,9 @@ class Rewriter:
             all_columns=all_columns,
             replaces=write.replaces,
             reads_known=self._lineage.reads_known,
+            partly_traced=tuple(
+                c.name for k, c in ours.items() if c.value.doubts and k not in told
+            ),
         )
         schema = fields if all_columns else distinct((*output.schema, *fields))
         self._datasets[index] = attrs.evolve(

@@ -179,6 +179,7 @@ def _derivation(derivation: Derivation, names: dict[str, str]) -> Derivation:
     return attrs.evolve(
         derivation,
         exact=renamed(derivation.exact),
+        partly_traced=renamed(derivation.partly_traced),
         exact_but_for=tuple(zip(renamed(columns), functions, strict=True)),
         written=derivation.written and renamed(derivation.written),
     )

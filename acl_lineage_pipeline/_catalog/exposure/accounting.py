@@ -18,6 +18,7 @@ from ..._model.ledger.bodies import (
     job_key,
 )
 from ..._model.ledger.timeline import Period, period_of
+from ..._model.names import quoted
 from ..._model.state import LedgerEvent
 from ..results import Reason
 from .datasets import DatasetInfo, Datasets, GrantVersion
@@ -134,11 +135,10 @@ def _reason_for(write: Write, has_edges: bool) -> Reason:
 
 def _sourced_by_engine(write: Write, datasets: Datasets) -> set[Parts]:
     """Return the columns to which the producer gave sources, all of them real columns."""
-    sourced, wrong = set[Parts](), set[Parts]()
+    sourced, wrong = set[Parts](), {parts_of(quoted(name)) for name in write.partly_traced}
     for source in write.sources:
-        own = [edge for edge in source.edges if not edge.functions]
-        real = _real_columns(source, datasets[source.key]) if own else None
-        for edge in own:
+        real = _real_columns(source, datasets[source.key]) if source.edges else None
+        for edge in source.edges:
             parts = parts_of(edge.source)
             if real is None:
                 is_real = len(parts) == 1 and parts != ("*",)

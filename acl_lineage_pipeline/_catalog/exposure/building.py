@@ -22,6 +22,7 @@ from ..._model.ledger.bodies import (
     Definition,
     Source,
     Write,
+    rename_id,
     stands_for_its_source,
 )
 from ..._model.ledger.timeline import (
@@ -31,6 +32,7 @@ from ..._model.ledger.timeline import (
     END,
     LONGEST_TRANSACTION_NS,
     NOW,
+    WRITES,
     Period,
     period_of,
 )
@@ -61,7 +63,7 @@ class GraphBuilder:
         self.graph = FieldGraph()
         self.read_without_policy: dict[DatasetInfo, None] = {}
         """The sources of writes whose masks only the node's policy could show."""
-        self._tables: dict[tuple[Key, bytes], Table] = {}
+        self._tables: dict[tuple[Key, bytes, frozenset[LedgerEvent]], Table] = {}
         self._changes: dict[Key, list[Period]] = {}
         self._waiting: deque[Table] = deque()
         self._unaccounted: list[tuple[int, Unaccounted, Write]] = []
@@ -82,14 +84,31 @@ class GraphBuilder:
                 2 * period.may_start_before_end_of(change) + change.may_start_before_end_of(period)
                 for change in changes
             )
-        if (info.key, sides) not in self._tables:
+        which = info.key, sides, frozenset(self._came_later(info, period) if sides else ())
+        if which not in self._tables:
             following = info.timeline.clears[info.timeline.epochs_during(period).start :]
             dropped = any(clear.event.kind in DROPS for clear in following)
-            table = Table(info, period if sides else NOW, dropped=dropped)
-            self._tables[info.key, sides] = table
+            table = self._tables[which] = Table(info, period if sides else NOW, dropped=dropped)
             self.graph.tables.append(table)
             self._waiting.append(table)
-        return self._tables[info.key, sides]
+        return self._tables[which]
+
+    def _came_later(self, info: DatasetInfo, period: Period) -> set[LedgerEvent]:
+        """Return the writes that a read cannot have seen, if it ended while a table was emptied.
+
+        Otherwise the order of writes is ignored, since jobs run again. But a table that is rebuilt
+        from itself has read neither that write nor the later ones.
+        """
+        changes = () if period is NOW else self.changes_behind(info)
+        if not any(period.may_overlap(each) and period.end <= each.end for each in changes):
+            return set()
+        return {
+            write
+            for each in self.behind(info)
+            for write in each.timeline.of_kind(*WRITES)
+            if not period_of(write).may_start_before_end_of(period)
+            or (period_of(write) == period and period in each.timeline.changes)
+        }
 
     def behind(self, start: DatasetInfo) -> list[DatasetInfo]:
         """List a dataset and those that it shows: a view's sources, and tables on one storage."""
@@ -117,7 +136,8 @@ class GraphBuilder:
             behind_masks = self._add_definitions(table)
             timeline = table.info.timeline
             epochs = timeline.epochs_during(table.period)
-            writes = list(timeline.writes_in(epochs))
+            later = self._came_later(table.info, table.period)
+            writes = [each for each in timeline.writes_in(epochs) if each[0] not in later]
             for event, is_overwritten in writes:
                 self._add_write(table, event, is_overwritten, behind_masks)
             proved = [clear.period for clear in timeline.clears[: epochs.start] if clear.is_proved]
@@ -226,6 +246,11 @@ class GraphBuilder:
     ) -> None:
         write = table.info.timeline.write(event)
         maker, period = _maker_of(write, event), _period_read(write, event, table)
+        if write.is_copy:
+            renames = self._datasets[write.sources[0].key].timeline.of_kind("rename")
+            theirs = (each.end for each in renames if each.run_id == rename_id(table.info.key))
+            latest = (event.end[0] + LONGEST_TRANSACTION_NS, 0)
+            maker = maker._replace(is_rename=any(event.start <= at <= latest for at in theirs))
         roles = self._datasets.bits_of_run(write.roles)
         instead = None  # a doubt that takes the place of every edge
         if event.kind == "open":
@@ -268,7 +293,7 @@ class GraphBuilder:
         doubt: Doubt | None = None,
     ) -> None:
         """Add column edges between two tables, as doubtful ones if there is a `doubt`."""
-        graph, written = self.graph, 0 if maker.job is None else WRITTEN
+        graph, written = self.graph, 0 if maker.job is None or maker.is_rename else WRITTEN
         node, add = graph.node, graph.down.add
         filled, read = table.nodes.get, origin.nodes.get  # most nodes exist, and this loop is hot
         known: dict[object, tuple[Down | None, int]] = {}

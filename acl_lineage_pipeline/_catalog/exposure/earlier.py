@@ -8,9 +8,9 @@ definitions read, and of the table that a RENAME made it from.
 from collections.abc import Iterator
 
 from ..._model.columns import members_below, parts_of
-from ..._model.ledger.bodies import Withheld, stands_for_its_source
+from ..._model.ledger.bodies import Withheld, rename_id, stands_for_its_source
 from ..._model.ledger.importing import THAWED_NS
-from ..._model.ledger.timeline import DROPS, END, LONGEST_TRANSACTION_NS, NOW, Clear
+from ..._model.ledger.timeline import END, LONGEST_TRANSACTION_NS, NOW, Period, period_of
 from ..._model.state import LedgerEvent
 from .building import GraphBuilder
 from .datasets import DatasetInfo, Datasets
@@ -90,33 +90,51 @@ def _add_renames(
     """Lead from a renamed table's fields to those that it had under its old name and storage."""
     graph = builder.graph
     renames = [
-        (new, event, source, old, drop)
+        (new, event, source, datasets[source.key], drop)
         for new in datasets
         for event, source in new.copies
-        if (drop := _drop_after((old := datasets[source.key]), event))
+        for drop in _drops_after(datasets[source.key], new, event)
     ]
-    former = {old: Table(old, drop.period, dropped=True) for _, _, _, old, drop in renames}
-    graph.tables += former.values()
+    former: dict[DatasetInfo, dict[Period, Table]] = {}
+    for _, _, _, old, drop in renames:
+        former.setdefault(old, {})[drop] = Table(old, drop, dropped=True)
+    graph.tables += (table for tables in former.values() for table in tables.values())
     for new, event, source, old, drop in renames:
         label = graph.label(Label(Maker(event.job.name if event.job else "", "", event.start[0])))
-        for start in (builder.table(new), *filter(None, [former.get(new)])):
+        renamed = former[old][drop]
+        since = (table for at, table in former.get(new, {}).items() if at.end >= event.start)
+        for start in (builder.table(new), *since):
             for edge in source.edges:
-                ends = graph.node(start, edge.target), graph.node(former[old], edge.source)
+                ends = graph.node(start, edge.target), graph.node(renamed, edge.source)
                 graph.up.add(*ends, Up.EARLIER, label)
         same = [(old, edge.source, edge.source) for edge in source.edges]
         for definition, period, _ in old.definitions:
-            for storage in definition.sources if period.start <= drop.period.start else ():
+            for storage in definition.sources if period.start <= drop.start else ():
                 edges = filter(stands_for_its_source, storage.edges)
                 same += ((datasets[storage.key], edge.target, edge.source) for edge in edges)
+        is_undone = all(clear.period != drop for clear in old.timeline.clears)
         for info, field, column in dict.fromkeys(same):
-            for table in earlier.get(info, ()):
-                if table.period.may_start_before_end_of(drop.period):
-                    ends = graph.node(former[old], field), graph.node(table, column)
-                    graph.up.add(*ends, Up.EARLIER, NO_STEP)
+            tables = [t for t in earlier.get(info, ()) if t.period.may_start_before_end_of(drop)]
+            for table in (*tables, builder.table(info)) if is_undone else tables:
+                ends = graph.node(renamed, field), graph.node(table, column)
+                graph.up.add(*ends, Up.EARLIER, NO_STEP)
 
 
-def _drop_after(old: DatasetInfo, copy: LedgerEvent) -> Clear | None:
-    """Return the DROP that followed the copy closely enough for the two to be a RENAME."""
-    latest = (copy.end[0] + LONGEST_TRANSACTION_NS, 0)
-    drops = (clear for clear in reversed(old.timeline.clears) if clear.event.kind in DROPS)
-    return next((d for d in drops if d.period.end >= copy.start and d.period.start <= latest), None)
+def _drops_after(old: DatasetInfo, new: DatasetInfo, copy: LedgerEvent) -> Iterator[Period]:
+    """Yield each DROP that followed a copy closely enough for the two to be a RENAME.
+
+    A DROP that seems undone counts if the copy's target was created just after it. When a RENAME's
+    facts come out of order, a new table under the old name looks like a rollback.
+    """
+    periods = {clear.event: clear.period for clear in old.timeline.clears}
+    created = [event.start for event in new.timeline.of_kind("create")]
+    for drop in old.timeline.drops:
+        period = periods.get(drop, period_of(drop))
+        first, last = copy.start[0], copy.end[0] + LONGEST_TRANSACTION_NS
+        if drop not in periods:
+            first -= LONGEST_TRANSACTION_NS
+            if not any(drop.start <= at <= (last, 0) for at in created):
+                continue
+        is_elsewhere = drop.kind == "rename" and drop.run_id not in ("", rename_id(new.key))
+        if period.end[0] >= first and period.start[0] <= last and not is_elsewhere:
+            yield period

@@ -51,6 +51,8 @@ class Maker(NamedTuple):
     truncated: bool = False
     file: str = ""
     owners: tuple[str, ...] = ()
+    is_rename: bool = False
+    """The job only gave the rows another name, which does not count as writing them."""
     is_storage: bool = False
     """The edges lead from a virtual table down to where it keeps what is written to it."""
 

@@ -94,6 +94,8 @@ class Write(_Part, frozen=True, tag=1):
     owners: tuple[str, ...] = ()
     tags: tuple[Tag, ...] = ()
     """Those that another producer gave the target, which a policy may protect."""
+    partly_traced: tuple[str, ...] = ()
+    """As in `Derivation`."""
 
 
 class Definition(_Part, frozen=True, tag=2):
@@ -181,6 +183,11 @@ def family_of(key: Key) -> Key:
 def job_key(namespace: str, name: str) -> Key:
     """Return the key of the ledger that lists what was read under a job's runs."""
     return JOB, "", family_of((JOB, namespace, name))[2]
+
+
+def rename_id(new: Key) -> str:
+    """Return the `run_id` by which a `rename` event says where its rows went."""
+    return "to " + short_hash(new, 16)
 
 
 def pseudonym(role: str) -> str:

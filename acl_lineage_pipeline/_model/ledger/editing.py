@@ -291,9 +291,7 @@ def _grouped(
 
 def _all_but_the_sources(event: LedgerEvent, write: Write) -> object:
     """Writes that are alike in this can be merged without losing what their edges prove."""
-    filled = frozenset(
-        e.target for source in write.sources for e in source.edges if not e.functions
-    )
+    filled = frozenset(edge.target for source in write.sources for edge in source.edges)
     has_edges = any(source.is_used for source in write.sources)
     return event.kind, replace(write, sources=(), is_copy=False), filled, has_edges
 

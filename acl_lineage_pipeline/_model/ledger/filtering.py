@@ -67,6 +67,7 @@ def _filtered_lineage(
         body,
         is_copy=body.is_copy and not gone,
         exact=renamed(body.exact),
+        partly_traced=renamed(body.partly_traced),
         written=body.written and renamed(body.written),
         roles=body.roles if kept.roles else (),
         file=details.source.path if details.source else "",

@@ -22,7 +22,7 @@ from ..state import (
 )
 from ..transaction import RUN_ENDS, Transaction
 from . import statements
-from .bodies import CATALOG, ColumnEdge, Source, Write, job_key
+from .bodies import CATALOG, ColumnEdge, Source, Write, job_key, rename_id
 from .editing import LedgerEditor
 from .timeline import CLEARS, DEFINITIONS, DROPS, WRITES, Timeline, ledger_of
 
@@ -218,7 +218,7 @@ class Recorder:
             old = LedgerEditor(self._txn, write.sources[0].key)
             since = [e for e in old.events if copy.end < e.end < self._end and e.kind != "policy"]
             if [event.kind for event in since] == ["drop"]:
-                _call_it_a_rename(old, since[0], since[0].end)
+                _call_it_a_rename(old, since[0], since[0].end, new.key)
 
     def _note_rename_in_transaction(
         self, source: Key, new: LedgerEditor, pending: Sequence[PendingRename]
@@ -230,11 +230,11 @@ class Recorder:
             return
         since = {event.kind for event in new.events if drop.end < event.end < self._end}
         if "create" in since and any((each.old, each.new) == (source, new.key) for each in pending):
-            _call_it_a_rename(old, drop, self._end)
+            _call_it_a_rename(old, drop, self._end, new.key)
             if since.isdisjoint(WRITES):
                 self._clear(new, "rebuild")
         elif not any(e.end > drop.end for e in old.timeline.of_kind(*WRITES, *DEFINITIONS)):
-            _call_it_a_rename(old, drop, self._end)
+            _call_it_a_rename(old, drop, self._end, new.key)
 
     # Other producers' events.
 
@@ -305,10 +305,10 @@ class Recorder:
         return replace(write, sources=(source, *others), columns=columns, exact=exact, is_copy=True)
 
 
-def _call_it_a_rename(old: LedgerEditor, drop: LedgerEvent, copied_at: Moment) -> None:
+def _call_it_a_rename(old: LedgerEditor, drop: LedgerEvent, copied_at: Moment, new: Key) -> None:
     """Mark a DROP as part of a RENAME: the rows left at the copy, and no CREATE restores them."""
     old.remove(lambda event: event is drop)
-    old.add(replace(drop, kind="rename", end=copied_at))
+    old.add(replace(drop, kind="rename", end=copied_at, run_id=rename_id(new)))
     old.save()
 
 

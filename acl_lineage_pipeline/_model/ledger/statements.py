@@ -50,6 +50,7 @@ def write_of(fact: Fact, keys: Sequence[Key], output: int, edges: Sequence[Edge]
         file=details.source.path if details and details.source else "",
         owners=tuple(owner.name for owner in details.owners or ()) if details else (),
         tags=target.tags if fact.origin else (),
+        partly_traced=derived.partly_traced if derived else (),
     )
 
 
