@@ -26,6 +26,7 @@ BY_NAME = {
     "relay": relay.relay,
     "growth": _module("growth"),
     "aging": _module("aging"),
+    "year": _module("year"),
     "definitions": _module("state"),
     "page": _module("page"),
     "calls": _module("calls"),

@@ -20,6 +20,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._model import Bounds, DatasetState, Key
+from .._model.state import OpenRun
+from .._model.transaction import RUN_ENDS
 from .database import Damaged
 from .index import listing_of
 from .journal import Entry, Journal, apply_entry
@@ -68,6 +70,14 @@ class PastRecords(StoredRecords):
 
     def _rows(self, first: str, end: str) -> Iterator[tuple[str, bytes]]:
         return ((s, body) for s, body, _ in self.stored_rows() if first <= s < end)
+
+    def flush(self) -> None:
+        # The journal has the whole union for any later event of an ended run. Such runs would be
+        # most of a checkpoint.
+        for key, record in self._changes.items():
+            if isinstance(record, OpenRun) and record.fact.event_type in RUN_ENDS:
+                self._changes[key] = None
+        super().flush()
 
     def _read_row(self, key: Key) -> bytes | None:
         query = "SELECT since, body FROM versions WHERE subject = ? AND until > ? ORDER BY until"

@@ -1,4 +1,10 @@
-"""What `apply` takes and returns, besides the fact and the state."""
+"""What `apply` takes and returns, besides the fact and the state.
+
+    INSERT INTO report SELECT id FROM people;       -- twice
+
+The first run's `StateChange` has the records of both tables, and an `Effect` with `report` in
+`touched`. The second has the same `touched`, but `changed` is false.
+"""
 
 import attrs
 import msgspec

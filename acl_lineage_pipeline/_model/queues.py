@@ -13,7 +13,7 @@ Queue = tuple[str, str]
 EVICTABLE: Queue = "spare", ""
 """Dropped and merely mentioned datasets. The kinds are stored, so they keep their spelling."""
 RUNS: Queue = "runs", ""
-"""Other producers' runs, and parent runs."""
+"""Other producers' runs."""
 UNENDED_RUNS: Queue = "unended runs", ""
 """The runs that were still going when they reached the front of `RUNS`."""
 

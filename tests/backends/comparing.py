@@ -105,8 +105,8 @@ class CheckedHistory(History):
             for event in events
             for e in event["inputs"]
         }
-        for edge in self.taken_back:
-            self.past[folded(edge[0])].written.add(edge[1])
+        for key, edge in self.taken_back:
+            self.past[folded(key)].written.add(edge)
         for output in (each for event in events for each in event["outputs"]):
             self.past[folded(Key(output["namespace"], output["name"]))].foreign |= inputs
         return rows

@@ -17,7 +17,8 @@ from .world import Edge, Key
 VIRTUAL, OUTSIDE, PHYSICAL, FOREIGN = "abcde", "pq", "r", "fg"
 SECOND, DAY = datetime.timedelta(seconds=1), datetime.timedelta(days=1)
 PRODUCER = "https://example.com/a-spark-job"
-SNAPSHOTS = {"emissionPattern": {"eventContentMode": "COMPLETE_SNAPSHOT"}}
+BATCH = {"processingType": "BATCH", "integration": "SPARK"}
+SNAPSHOTS = {"eventTrigger": "EVENT_BASED", "eventContentMode": "COMPLETE_SNAPSHOT"}
 
 
 class Step(NamedTuple):
@@ -235,10 +236,10 @@ class History:
         if style == "unknown":
             first["job"] = run["job"] | {"name": "unknown"}
         elif style == "streaming":
-            facets["jobType"] = {"processingType": "STREAMING"}
+            facets["jobType"] = BATCH | {"processingType": "STREAMING"}
             first["outputs"], last = [output], {"eventType": "RUNNING", "outputs": []}
         elif style == "snapshot":
-            facets["jobType"] = SNAPSHOTS
+            facets["jobType"] = BATCH | {"emissionPattern": SNAPSHOTS}
             key = Key(output["namespace"], output["name"])
             first = {"inputs": _inputs([decoy]), "outputs": [_output(key, ["id"], [decoy])]}
         elif style == "lineage facet":

@@ -3,7 +3,7 @@
 import attrs
 import pytest
 
-from acl_lineage_pipeline._model import apply, compaction, encode_effect
+from acl_lineage_pipeline._model import apply, compaction, encode, encode_effect
 from acl_lineage_pipeline.testing import drop
 
 from .history import SPARK, History, table
@@ -41,17 +41,18 @@ class Stream(History):
 
 
 @pytest.mark.parametrize("origin", [STREAMING, SPARK])
-def test_a_heartbeat_writes_and_queues_nothing(origin):
+def test_a_heartbeat_only_moves_a_time_in_the_ledger(origin):
     stream = Stream(origin)
     stream.tell(stream.event())
     change = apply(stream.records, stream.event())
-    assert not change.records
+    assert [key[0] for key in change.records] == ["ledger table"]
+    assert len(encode(*change.records.values())) < 200
     assert len(encode_effect(change.effect)) < 40
 
 
 @pytest.mark.parametrize("origin", [STREAMING, SPARK])
 def test_a_new_file_in_each_event_leaves_the_state_level(origin):
-    stream, sizes = Stream(origin, max_evictable=10), []
+    stream, sizes = Stream(origin, max_evictable=10, max_ledger_events=4), []
     for number in range(330):
         effect = stream.tell(stream.event(file(f"{number:03}")))
         sizes.append(stream.size() if number in (250, 329) else 0)

@@ -54,7 +54,7 @@ def less_the_omissions(fact):
 
 
 def state_of(facts):
-    """What backends would be shown, and the grants and withheld fields that exposure reads."""
+    """What backends would be shown, and the grants."""
     records = {}
     for fact in facts:
         model.commit(records, model.apply(records, fact))
