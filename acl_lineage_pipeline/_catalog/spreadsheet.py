@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from .._text import printable
 from .questions import AccessAnswer, Answer, ChangesAnswer, ExposureAnswer, LineageAnswer
@@ -17,7 +17,7 @@ def csv_lines(answer: Answer) -> Iterator[str]:
     return _lines(_rows(answer))
 
 
-def csv_file(answer: Answer, as_of: str) -> bytes:
+def csv_file(answer: Answer, as_of: str, warnings: Iterable[str] = ()) -> bytes:
     """Return an answer as a CSV file that stands alone, for a download.
 
     Each row also has the time that the answer is about. What a command would say on standard
@@ -25,7 +25,7 @@ def csv_file(answer: Answer, as_of: str) -> bytes:
     order mark tells a spreadsheet that the file is UTF-8.
     """
     header, *rows = _rows(answer)
-    warnings = [] if isinstance(answer, ExposureAnswer) else list(map(str, answer.gaps))
+    warnings = [*warnings, *([] if isinstance(answer, ExposureAnswer) else map(str, answer.gaps))]
     if isinstance(answer, LineageAnswer) and not answer.lineage.complete:
         warnings.append("The lineage goes on beyond these rows.")
     table: list[list[object]] = [
@@ -98,36 +98,46 @@ def _access(answer: AccessAnswer) -> _Rows:
 
 
 def _exposure(answer: ExposureAnswer) -> _Rows:
-    origin, advice = _columns("origin_"), ["job", "file", "owners", "remedy", "accept"]
-    yield ["status", "role", *_columns(""), "kind", "since", *origin, "protection", "note", *advice]
+    origin = _columns("origin_")
+    more = ["since", *origin, "protection", "note", "job", "file", "owners", "remedy", "accept"]
+    more += ["path", "until"]
+
+    def rows(
+        status: str, roles: Sequence[str], place: Place, kind: str, cells: Mapping[str, object]
+    ) -> _Rows:
+        for role in roles or [""]:
+            yield [status, role, *_place(place), kind, *map(cells.get, more)]
+
+    yield ["status", "role", *_columns(""), "kind", *more]
     for found in answer.exposures:
-        exposed, why = _place(found.exposed), (*_place(found.origin), found.protection, found.note)
-        yield ["finding", found.role, *exposed, found.kind, found.since, *why, *_advice(found)]
+        cells = dict(zip(origin, _place(found.origin), strict=True)) | _advice(found)
+        cells |= {"since": found.since, "protection": found.protection, "note": found.note}
+        cells["path"] = _path(found)
+        yield from rows("finding", [found.role], found.exposed, found.kind, cells)
     for field in answer.fields[answer.explained :]:
-        yield from _pathless("finding", field.roles, field.exposed, field.kind, "")
+        yield from rows("finding", field.roles, field.exposed, field.kind, {})
     for each in answer.unchecked:
-        yield from _pathless(
-            "unchecked", each.roles, each.place, each.reason, each.detail, _advice(each)
-        )
+        cells = {"note": each.detail} | _advice(each)
+        yield from rows("unchecked", each.roles, each.place, each.reason, cells)
     for entry in answer.accepted:
-        yield from _pathless("accepted", entry.roles, entry.place, entry.kind, entry.reason)
+        cells = {"note": entry.reason, "until": entry.until}
+        yield from rows("accepted", entry.roles, entry.place, entry.kind, cells)
+    for pair in answer.unjoined:
+        cells = dict(zip(origin, _place(pair.node), strict=True)) | {"remedy": pair.rule}
+        yield from rows("unjoined", [], pair.foreign, "", cells)
 
 
-def _advice(found: Exposure | Unchecked) -> Sequence[str]:
-    return found.job or "", found.file, ", ".join(found.owners), found.remedy, found.accept
+def _advice(found: Exposure | Unchecked) -> dict[str, object]:
+    cells = {name: getattr(found, name) for name in ("job", "file", "remedy", "accept")}
+    return cells | {"owners": ", ".join(found.owners)}
 
 
-def _pathless(
-    status: str,
-    roles: Iterable[str],
-    place: Place,
-    kind: str,
-    note: str,
-    advice: Sequence[str] = ("",) * 5,
-) -> _Rows:
-    """Yield a row for each role, with the columns about the origin left empty."""
-    for role in roles or [""]:
-        yield [status, role, *_place(place), kind, "", "", "", "", "", note, *advice]
+def _path(found: Exposure) -> str:
+    """Write the places from a finding's origin to its field, as `a.x → b.y → c.z`."""
+    parts = [str(found.origin), *(["…"] if found.steps_left_out else [])]
+    parts += [f"← {step.source}" for step in found.shared_source]
+    parts += [f"→ {step.target}" for step in found.path]
+    return " ".join(parts)
 
 
 def _changes(answer: ChangesAnswer) -> _Rows:

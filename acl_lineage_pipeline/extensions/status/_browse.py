@@ -136,9 +136,7 @@ class Browser:
         return await self._csv(asked.download, asked.moment)
 
     async def _exposures(self, request: web.Request) -> web.Response:
-        wanted, offset = _filter(request), offset_in(request)
-        if (show := request.query.get("show", "findings")) not in _findings.LISTS:
-            raise web.HTTPBadRequest(text=f"`show` must be one of {', '.join(_findings.LISTS)}")
+        wanted, show, offset = _filter(request), _list_shown(request), offset_in(request)
         report = await self._asker.report()
 
         def listing(catalog: Catalog) -> object:
@@ -148,8 +146,9 @@ class Browser:
         return await self._asker.unless_known(request, listing, report.number)
 
     async def _exposures_csv(self, request: web.Request) -> web.Response:
-        wanted, report = _filter(request), await self._asker.report()
-        return await self._csv(lambda _: _findings.download(report, wanted))
+        wanted, show, report = _filter(request), _list_shown(request), await self._asker.report()
+        body = await self._asker.ask(lambda _: _findings.download(report, wanted, show))
+        return _csv_response(body)
 
     async def _changes(self, request: web.Request) -> web.Response:
         asked, offset = _changes_asked(request), offset_in(request)
@@ -181,8 +180,11 @@ class Browser:
         def file(catalog: Catalog) -> bytes:
             return csv_file(question(catalog), iso(nanoseconds(moment or "0s")))
 
-        body = await self._asker.ask(file)
-        return web.Response(body=body, content_type="text/csv", charset="utf-8")
+        return _csv_response(await self._asker.ask(file))
+
+
+def _csv_response(body: bytes) -> web.Response:
+    return web.Response(body=body, content_type="text/csv", charset="utf-8")
 
 
 def _words(request: web.Request) -> str:
@@ -212,6 +214,12 @@ def _picked(request: web.Request) -> Place:
 def _filter(request: web.Request) -> _findings.Filter:
     role, kind = (request.query.get(name, "") for name in ("role", "kind"))
     return _findings.Filter(_words(request), role, kind)
+
+
+def _list_shown(request: web.Request) -> str:
+    if (show := request.query.get("show", "findings")) not in _findings.LISTS:
+        raise web.HTTPBadRequest(text=f"`show` must be one of {', '.join(_findings.LISTS)}")
+    return show
 
 
 def _changes_asked(request: web.Request) -> dict[str, Any]:

@@ -1,12 +1,15 @@
 """The exposure report, as the page lists it and as the graph marks it."""
 
 import asyncio
+import time
 from typing import NamedTuple
 
 import attrs
 
 from acl_lineage_pipeline._catalog.questions import ExposureAnswer
+from acl_lineage_pipeline._catalog.spreadsheet import csv_file
 from acl_lineage_pipeline._catalog.steps import at
+from acl_lineage_pipeline._catalog.times import iso
 from acl_lineage_pipeline.catalog import (
     CatalogWriter,
     ExposedField,
@@ -35,34 +38,20 @@ class Filter(NamedTuple):
     kind: str
 
     def applied_to(self, report: ExposureReport) -> ExposureAnswer:
-        """With no paths yet."""
-        fields = [
-            ExposedField(found.exposed, found.kind, [self.role]) if self.role else found
-            for found in report.fields
-            if self.kind in ("", found.kind) and self._passes(found.exposed, found.roles)
-        ]
-        unchecked = [each for each in report.unchecked if self._passes(each.place, each.roles)]
-        accepted = [each for each in report.accepted if self._passes(each.place, each.roles)]
-        unjoined = [
-            pair
-            for pair in report.unjoined
-            if self._passes(pair.foreign, []) or self._passes(pair.node, [])
-        ]
+        """Return the part of a report that passes, without the findings' paths."""
+        matches = self._matches if self.text else None
+        fields, unchecked, accepted = report.select(role=self.role, kind=self.kind, matches=matches)
+        unjoined = [p for p in report.unjoined if self._matches(p.foreign) or self._matches(p.node)]
         return ExposureAnswer(
             report.roles, fields, [], 0, unchecked, accepted, report.notices, unjoined
         )
 
-    def _passes(self, place: Place, roles: list[str]) -> bool:
-        """What names no role, or no dataset, is about them all."""
-        if self.role and roles and self.role not in roles:
-            return False
-        if not (self.text and place.name):
-            return True
+    def _matches(self, place: Place) -> bool:
         return self.text.casefold() in f"{place.namespace} {place}".casefold()
 
 
 def listing(report: ExposureReport, wanted: Filter, show: str, offset: int) -> dict[str, object]:
-    """A page of one of the `LISTS`, and the size of each."""
+    """Return a page of one of the `LISTS`, and the size of each."""
     found = wanted.applied_to(report)
     counts = {name: len(getattr(found, name)) for name in LISTS[1:]}
     counts["findings"] = sum(len(field.roles) for field in found.fields)
@@ -74,20 +63,30 @@ def listing(report: ExposureReport, wanted: Filter, show: str, offset: int) -> d
     else:
         page = sliced(getattr(found, show), offset, _PAGE_SIZE)
     about = {"count": report.count, "roles": report.roles, "notices": report.notices}
-    return page | about | {"counts": counts}
+    is_blind = any(each.reason == "no_role_tags" for each in report.unchecked)
+    return page | about | {"counts": counts, "is_blind": is_blind}
 
 
-def download(report: ExposureReport, wanted: Filter) -> ExposureAnswer:
-    """Every finding, and the origins of the first."""
+def download(report: ExposureReport, wanted: Filter, show: str) -> bytes:
+    """Return the whole of one of the `LISTS` as a CSV file."""
     found = wanted.applied_to(report)
-    found.explained = min(len(found.fields), _MOST_PATHS_IN_A_DOWNLOAD)
-    found.exposures = report.exposures(found.fields[: found.explained])
-    return found
+    shown = ExposureAnswer(found.roles, [], [], 0, [], [], [], [])
+    warnings = []
+    if show == "findings":
+        shown.fields, explained = found.fields, found.fields[:_MOST_PATHS_IN_A_DOWNLOAD]
+        shown.exposures, shown.explained = report.exposures(explained), len(explained)
+        if len(explained) < len(found.fields):
+            warnings.append(f"Only the first {len(explained):,} fields have their paths.")
+        if found.unchecked:  # or an empty file would read as an all-clear
+            warnings.append(f"Places that could not be checked: {len(found.unchecked):,}.")
+    else:
+        setattr(shown, show, getattr(found, show))
+    return csv_file(shown, iso(time.time_ns()), warnings)
 
 
 @attrs.frozen
 class Marks:
-    """All of one report, by dataset."""
+    """What one report says about each dataset, for the graph to mark."""
 
     number: int = 0
     revision: int = 0
@@ -113,14 +112,14 @@ class Marks:
 
 
 class LatestMarks:
-    """A check of a large catalog takes seconds, which the graph does not wait for."""
+    """Keeps the marks of the last check, so that the graph need not wait seconds for the next."""
 
     def __init__(self) -> None:
         self._marks: Marks | None = None
         self._checking: asyncio.Task[None] | None = None
 
     async def of(self, writer: CatalogWriter) -> Marks | None:
-        """`None` until the first check has ended."""
+        """Start a check unless one is running, and return the latest marks, if there are any."""
         if self._checking is None or self._checking.done():
             self._checking = asyncio.create_task(self._check(writer))
             await asyncio.wait([self._checking], timeout=_PATIENCE_SECONDS)

@@ -2,7 +2,7 @@
 
 import { bound, only, to } from "./address.js";
 import { h } from "./dom.js";
-import { finding } from "./finding.js";
+import { advice, finding } from "./finding.js";
 import { follow } from "./follow.js";
 import { download } from "./handing.js";
 import { chip, choice, empty, notice, pager, searchBox, table } from "./parts.js";
@@ -30,6 +30,7 @@ function draw(found, now) {
   const isFiltered = FILTERS.some((key) => now[key]);
   const noMatch = empty(
     "Nothing here matches",
+    show === "findings" && [doubt(found.counts), " "],
     h("a.link", to(cleared(FILTERS)), "Clear the filters"),
   );
   return [
@@ -40,7 +41,7 @@ function draw(found, now) {
       searchBox("Filter by dataset or field", "text", "page"),
       select("role", "All roles", [...new Set([...found.roles, now.role].filter(Boolean))]),
       select("kind", "All kinds", KINDS),
-      download("exposures", only(now, FILTERS)),
+      download("exposures", only(now, [...FILTERS, "show"])),
     ),
     h("div", {}, warnings(found)),
     h("div.list", {}, isFiltered && !found.total ? noMatch : LISTS.get(show).draw(found)),
@@ -67,21 +68,22 @@ const warnings = ({ behind, notices }) => [
   ),
 ];
 
-function findings({ items, total, roles, counts }) {
+const doubt = ({ unchecked }) =>
+  unchecked > 0 &&
+  h("a.link", to({ show: "unchecked" }), `${counted(unchecked, "place")} could not be checked.`);
+
+function findings({ items, total, roles, counts, is_blind }) {
   if (total) {
     const about = `On ${counted(total, "field")}: withheld data that the same role can read somewhere else.`;
     return [h("p.quiet.advice", {}, about), h("div", { "data-arrows": "" }, items.map(finding))];
   }
-  if (!roles.length) return empty("Nothing to check", "The catalog holds no role tags yet.");
-  const doubt = h(
-    "a.link",
-    to({ show: "unchecked" }),
-    `${counted(counts.unchecked, "place")} could not be checked.`,
-  );
+  if (is_blind) return empty("Nothing to check", "The catalog holds no role tags yet.");
   return empty(
     counts.unchecked ? "No exposure found, but the check is not complete" : "No exposure found",
-    `Masked and hidden fields were followed for ${counted(roles.length, "role")}. `,
-    counts.unchecked > 0 && doubt,
+    roles.length
+      ? `Withheld fields were followed for ${counted(roles.length, "role")}. `
+      : "The catalog holds no role tags, so only the policy was checked. ",
+    doubt(counts),
   );
 }
 
@@ -93,12 +95,7 @@ function unchecked({ items, total }) {
       "Nothing is unchecked",
       "The facts tell who sees each place that withheld data reaches.",
     );
-  const row = ({ place, roles, detail, remedy }) => [
-    where(place),
-    roleLinks(roles),
-    detail,
-    remedy,
-  ];
+  const row = (each) => [where(each.place), roleLinks(each.roles), each.detail, advice([each])];
   return table(
     "Unchecked places",
     ["Place", "Roles", "Why", "What would settle it"],

@@ -1,8 +1,9 @@
 // The findings on one field, with the ways by which the data gets there.
 
 import { h } from "./dom.js";
+import { copyable } from "./handing.js";
 import { chip, doubts } from "./parts.js";
-import { idOf, placeLink, roleLinks } from "./places.js";
+import { idOf, jobLink, placeLink, roleLinks } from "./places.js";
 import { counted, fullName, how, moment } from "./words.js";
 
 const PROTECTIONS = {
@@ -34,7 +35,25 @@ export function finding(exposures) {
       since && h("time.quiet", {}, `since ${moment(since)}`),
     ),
     [...ways.values()].map(way),
-    [...new Set(exposures.map(({ note }) => note))].map((note) => note && h("p.quiet", {}, note)),
+    distinct(exposures, "note").map((note) => h("p.quiet", {}, note)),
+    advice(exposures),
+  );
+}
+
+const distinct = (items, key) => [...new Set(items.flatMap((item) => item[key] || []))];
+
+// Whom to tell and what to do, about the findings on one field or about one unchecked place.
+export function advice(items) {
+  const entry = (term, values) => values.length > 0 && [h("dt", {}, term), h("dd", {}, values)];
+  const lines = (key, draw) => distinct(items, key).map((value) => h("div", {}, draw(value)));
+  return h(
+    "dl.remedy",
+    {},
+    entry("Job", lines("job", (job) => jobLink(job))),
+    entry("File", lines("file", (file) => h("code", {}, file))),
+    entry("Owner", lines("owners", String)),
+    entry("To clear it", lines("remedy", String)),
+    entry("To accept it", lines("accept", (yaml) => copyable(`- ${yaml}`))),
   );
 }
 

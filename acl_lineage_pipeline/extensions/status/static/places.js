@@ -48,6 +48,8 @@ export function placeLink(place, { view = "lineage", changes = {}, look = "place
 export const jobLink = (job, producer, job_namespace) =>
   h("a.link", to({ job, job_namespace, jobs: job }, "jobs"), h("code", {}, jobName(job, producer)));
 
-export const roleLink = (role) => h("a.role", to({ role }, "roles"), role);
+// A finding under `only_in` is one for whoever reads the dataset, and has no role to link to.
+export const roleLink = (role) =>
+  role === "(anyone)" ? "anyone" : h("a.role", to({ role }, "roles"), role);
 
 export const roleLinks = (roles) => joined(roles.map(roleLink), ", ");
