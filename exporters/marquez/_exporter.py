@@ -31,10 +31,18 @@ class MarquezExporter(SyncedExporter[MarquezConfig]):
         return f"{super().backend} {short_hash(self.config.namespaces)}"
 
     def order_keys(self, fact: Fact) -> Iterable[Hashable]:
-        """Order a run with its job's runs and its parent's, since it may create its parent."""
+        """Keep a run in order with the others of its job, of its parent's job and of its datasets.
+
+        A run may create its parent. And Marquez hangs an input's tests and counts on the version of
+        the moment, so a producer's read must neither overtake a write nor fall behind the next.
+        """
+        if not fact.is_run:
+            return
+        yield fact.job
         if parent := fact.parent or fact.root_parent:
-            return fact.job, Job(namespace=parent.namespace, name=parent.job)
-        return (fact.job,) if fact.is_run else ()
+            yield Job(namespace=parent.namespace, name=parent.job)
+        for index in (*fact.outputs, *(fact.inputs if fact.origin else ())):
+            yield "version", fact.datasets[index].id
 
     async def check(self) -> Sequence[Check]:
         checks, response = await self.probe("GET", f"{NAMESPACES}?limit=1")

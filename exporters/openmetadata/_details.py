@@ -66,6 +66,16 @@ def pipeline_changes(pipeline: Json, details: JobDetails, accounts: Accounts) ->
     return changes | (_with_owners(pipeline, references) if owners.text == stated else {})
 
 
+def missing_details(pipeline: Json, details: JobDetails) -> JobDetails:
+    """Return those of a job's details for which its pipeline has nothing."""
+    has_source = pipeline.get("sourceUrl") or pipeline.get("pipelineLocation")
+    return JobDetails(
+        description=None if pipeline.get("description") else details.description,
+        owners=None if own_owners(pipeline) else details.owners,
+        source=None if has_source else details.source,
+    )
+
+
 def owner_references(owners: tuple[Owner, ...], accounts: Accounts) -> list[Json]:
     """Return the owners' known accounts, within OpenMetadata's rule of some users or one team."""
     known = list({x["id"]: x for owner in owners if (x := accounts[owner])}.values())

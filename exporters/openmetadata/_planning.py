@@ -6,6 +6,7 @@ from functools import cached_property
 import attrs
 
 from acl_lineage_pipeline._model import Wanted
+from acl_lineage_pipeline._model.details import joined
 from acl_lineage_pipeline._sync import Difference, Plan, Work
 from acl_lineage_pipeline._sync.differences import Shown, differences
 from acl_lineage_pipeline._sync.names import gone_sources, listed_dataset
@@ -14,7 +15,13 @@ from acl_lineage_pipeline.facts import DatasetDetails, DatasetId, Job, JobDetail
 from ._api import Json
 from ._columns import ColumnIndex, columns_losing_links, model_path
 from ._config import OpenMetadataConfig
-from ._details import PIPELINE_MARK, owner_references, pipeline_changes, table_changes
+from ._details import (
+    PIPELINE_MARK,
+    missing_details,
+    owner_references,
+    pipeline_changes,
+    table_changes,
+)
 from ._edges import Pair, Statement, TableEdge, WantedEdge, backed_up, link_of, merge_edge
 from ._names import Prerequisite, database_service, fqn, table_name, unescape
 from ._pipelines import Pipeline, run_details
@@ -165,18 +172,23 @@ class Planner:
                 self._differences += (Difference(name, "change", "dataset", x) for x in parts)
 
     def _plan_job_details(self) -> None:
-        """Plan to write the descriptions, owners and source files of our pipelines."""
-        for subject, key, details in job_details(self._work):
+        """Plan to write the descriptions, owners and source files of our pipelines.
+
+        Those kept with a write only fill gaps: its job may have said more since, into other tables.
+        """
+        described = self._writes.described_pipelines
+        for subject, key, stated in job_details(self._work):
             if not (pipeline := self._reading.pipelines[key]).is_ours:
                 continue
-            self._not_carried += self._count_unknown(details.owners)
+            self._not_carried += self._count_unknown(stated.owners)
             stored = {"sourceHash": PIPELINE_MARK} | (pipeline.stored or {})
-            if pipeline_changes(stored, details, self._reading.accounts):
-                self._writes.described_pipelines[pipeline.name] = details
+            details = missing_details(stored, stated) if subject else stated
+            differs = bool(pipeline_changes(stored, details, self._reading.accounts))
+            if differs or pipeline.name in described:
+                described[pipeline.name] = joined(described.get(pipeline.name), details) or details
+            if differs and subject:
                 detail = f"the details of {pipeline.job.name}"
-                self._differences += (
-                    [Difference(subject, "change", "job", detail)] if subject else []
-                )
+                self._differences.append(Difference(subject, "change", "job", detail))
 
     def _count_unknown(self, owners: tuple[Owner, ...] | None) -> int:
         """Count the owners that have no account, or that cannot be listed with the others."""
@@ -333,7 +345,10 @@ class Planner:
 
 
 def job_details(work: Work) -> list[tuple[DatasetId | None, JobKey, JobDetails]]:
-    """List the details that a batch's runs and writes give their jobs, each after its output."""
+    """List the details that a batch's writes and then its runs give their jobs.
+
+    Each comes after the dataset that is written, which is `None` for a run.
+    """
     runs = ((None, (x.job, x.origin), x.job_details) for x in (*work.starts, *work.runs))
     writes = (
         (wanted.id, (x.job, x.origin), x.job_details)
@@ -341,7 +356,7 @@ def job_details(work: Work) -> list[tuple[DatasetId | None, JobKey, JobDetails]]
         for x in wanted.writes
         if x.job
     )
-    return [(name, key, details) for name, key, details in (*runs, *writes) if details]
+    return [(name, key, details) for name, key, details in (*writes, *runs) if details]
 
 
 def _describe_edge(pair: Pair, edge: TableEdge | None) -> Shown:

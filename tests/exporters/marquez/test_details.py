@@ -108,6 +108,15 @@ def test_a_failed_run_draws_no_edge_and_still_shows_its_tests(backend, producer)
     assert (test["success"], backend.writers(producer.clean)) == (False, {"clean": set()})
 
 
+def test_a_test_does_not_overtake_the_write_that_it_tests(doubled):
+    producer = Producer(doubled.world)
+    tested = producer.end(3)["inputs"][0] | {"name": producer.clean.name, "facets": {}}
+    test = producer.end(3) | {"inputs": [tested], "outputs": []}
+    test["job"] = test["job"] | {"name": "test"}
+    deliver(doubled, [producer.end(1), producer.end(2), test])
+    assert "dataQualityAssertions" in doubled.get(producer.clean)["facets"]
+
+
 def test_a_source_url_that_marquez_cannot_hold_is_counted(backend, producer):
     location = facet(type="git", url=URL + "x" * 255)
     with started(backend) as submit:

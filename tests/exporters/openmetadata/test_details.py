@@ -6,6 +6,7 @@ from acl_lineage_pipeline.exporters.openmetadata import OpenMetadataExporter
 from acl_lineage_pipeline.exporters.openmetadata._config import Place
 from tests.backends.described import DELETED, URL, Producer
 from tests.backends.scenario import deliver, see, started
+from tests.exporters.marquez.driving import Driver
 from tests.exporters.steps import Steps
 from tests.producers.events import facet
 
@@ -104,6 +105,19 @@ def test_a_connectors_table_gets_only_the_descriptions_that_it_lacks(backend, do
         OpenMetadataExporter, double, [], namespaces={producer.clean.namespace: Place(**place)}
     ).forget(producer.clean)
     assert see(backend, producer.clean).descriptions == {"": "Theirs", "ID": ""}
+
+
+def test_an_older_write_does_not_bring_back_its_jobs_older_description(backend, double, producer):
+    later = producer.end(2, text="Sort")
+    later["outputs"][0]["name"] += "_2"
+    deliver(backend, [producer.end(1)], [later])
+    driver = Driver(backend)
+    driver.learn([producer.end(1), later])
+    assert driver.plan() == []
+    driver.reconcile()
+    assert pipeline(double)["description"] == "Sort it"
+    deliver(backend, [producer.end(3), producer.end(4, text="Sort")])
+    assert pipeline(double)["description"] == "Sort it"
 
 
 def test_a_second_start_makes_no_second_row(backend, double, producer):
