@@ -2,11 +2,12 @@
 
 import html
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from acl_lineage_pipeline._catalog.exposure.notifications import Event
+from acl_lineage_pipeline._catalog.results import ANYONE
 from acl_lineage_pipeline._text import first_line, printable
 
 _EVENTS_IN_TEXT = 10
@@ -24,26 +25,35 @@ def message(events: Sequence[Event]) -> bytes:
     shown = set(
         sorted(range(len(events)), key=lambda at: events[at].type != "new")[:_EVENTS_IN_TEXT]
     )
-    lines = [f"Exposures: {summary}", *(_line(events[at]) for at in sorted(shown))]
+    told = (line for at in sorted(shown) for line in _lines(events[at]))
+    lines = [f"Exposures: {summary}", *(first_line(printable(x), _LONGEST_LINE) for x in told)]
     if more := len(events) - len(shown):
         lines.append(f"And {more} more: run acl-lineage exposure.")
     # With `mrkdwn` off, Slack gives a meaning only to these three: links and mentions use them.
     text = html.escape("\n".join(lines), quote=False)
-    plain = {"mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
+    plain = {"mrkdwn": False, "parse": "none", "unfurl_links": False, "unfurl_media": False}
     return msgspec.json.encode({"text": text, **plain, "format": 1, "events": events})
 
 
-def _line(event: Event) -> str:
+def _lines(event: Event) -> Iterator[str]:
     place = f"{event.dataset}.{event.field} [{event.namespace}]"
-    readers = f" for {', '.join(event.roles)}" if event.roles else ""
+    roles = ", ".join(role for role in event.roles if role != ANYONE)
+    readers = f" for {roles}" if roles else ""
     if event.type == "expired":
-        line = f"Expired: the acceptance of {event.field} ({event.entry})."
+        yield f"Expired: the acceptance of {event.field} ({event.entry})."
     elif event.accepted_because:
-        line = f"Accepted: {place}{readers}: {event.accepted_because}"
-    elif event.finding is None:
-        line = f"Cleared: {place}{readers}."
+        yield f"Accepted: {place}{readers}: {event.accepted_because}"
+    elif (finding := event.finding) is None:
+        yield f"Cleared: {place}{readers}."
     else:
-        origin = event.finding["origin"]
-        source = f"{event.finding['kind']} of {origin['name']}.{origin['field']}"
-        line = f"New: {place} is in the clear{readers} ({source})."
-    return first_line(printable(line), _LONGEST_LINE)
+        source = "{kind} of {origin[name]}.{origin[field]}".format_map(finding)
+        problem = f"in the clear{readers}" if roles else "outside `only_in`"
+        yield f"New: {place} is {problem} ({source})."
+        details = {
+            "Job": ", ".join(filter(None, (finding.get("job"), finding.get("file")))),
+            "Owners": ", ".join(finding.get("owners", ())),
+            "Note": finding.get("note"),
+            "To clear it": finding.get("remedy"),
+            "To accept it": finding.get("accept"),
+        }
+        yield from (f"- {label}: {text}" for label, text in details.items() if text)

@@ -14,6 +14,7 @@ from acl_lineage_pipeline.exporters.catalog._message import message
 from acl_lineage_pipeline.records import encode_row
 from tests.model.history import History, granted, table
 from tests.peers.process import running, wait_until
+from tests.producers.events import event
 from tests.support import COMMAND, config_for
 
 PATH = "/services/T0/secret-of-the-hook"
@@ -118,9 +119,49 @@ def test_what_came_and_went_in_an_outage_is_told_in_order(config, sink, tmp_path
     assert told(sink) == [("new", "c.main.a", "ssn"), ("cleared", "c.main.a", "ssn")]
 
 
-def test_a_kill_loses_no_notification_and_repeats_none(config, sink, tmp_path):
-    made, dropped = leaks("c.main.a")
-    (facts := tmp_path / "facts.jsonl").write_bytes(b"".join(encode_row(f) + b"\n" for f in made))
+def copied_by_a_job():
+    """Return, as lines, another producer's run that copies `ssn`, and its DROP of the copy."""
+    columns = {"schema": {"fields": [{"name": "ssn"}]}}
+    source = {"namespace": "s3://lake", "name": "raw"}
+    edges = {"columnLineage": {"fields": {"ssn": {"inputFields": [source | {"field": "ssn"}]}}}}
+    dropped = {"lifecycleStateChange": {"lifecycleStateChange": "DROP"}}
+    about = {
+        "ownership": {"owners": [{"name": "team:<mart>"}]},
+        "sourceCodeLocation": {"type": "git", "url": "https://git.test/r", "path": "jobs/copy.py"},
+    }
+    for number, facets in enumerate((columns | edges, dropped), 1):
+        run = event(
+            number=number,
+            eventTime=f"2026-11-04T1{number}:00:00Z",
+            job={"namespace": "etl", "name": "copy", "facets": about},
+            inputs=[source | {"facets": columns}] if number == 1 else [],
+            outputs=[{"namespace": "s3://lake", "name": "report", "facets": facets}],
+        )
+        yield json.dumps(run).encode() + b"\n"
+
+
+def test_a_finding_with_no_node_names_its_job_its_owners_and_what_to_do(config, sink, tmp_path):
+    (tmp_path / "policy.yaml").write_text("protect: [{field: raw.ssn, only_in: [raw]}]")
+    with Pipeline.from_dict(config) as pipeline:
+        pipeline.submit(next(copied_by_a_job()))
+        wait_until(lambda: status(pipeline)["notified"])
+        _, new, job, owners, remedy, accept = sink.events[0]["text"].splitlines()
+        assert new == "New: report.ssn [s3://lake] is outside `only_in` (copy of raw.ssn)."
+        assert (job, owners) == ("- Job: copy, jobs/copy.py", "- Owners: team:&lt;mart&gt;")
+        assert remedy.startswith("- To clear it: Allow report under `only_in`")
+        with (tmp_path / "policy.yaml").open("a") as policy:
+            policy.write(f"\naccept: [{accept.removeprefix('- To accept it: ')}]")
+        wait_until(lambda: len(told(sink)) == 2)
+    assert "Accepted: report.ssn [s3://lake]: why this is safe" in sink.events[1]["text"]
+
+
+@pytest.mark.parametrize("place", ["c.main.a", "report"])
+def test_a_kill_loses_no_notification_and_repeats_none(config, sink, tmp_path, place):
+    made, dropped = (b"".join(encode_row(f) + b"\n" for f in each) for each in leaks(place))
+    if place == "report":
+        (tmp_path / "policy.yaml").write_text("protect: [{field: raw.ssn, only_in: [raw]}]")
+        made, dropped = copied_by_a_job()
+    (facts := tmp_path / "facts.jsonl").write_bytes(made)
     config["receivers"] = {"file_log": {"include": [str(facts)], "start_at": "beginning"}}
     config["service"]["pipelines"]["logs"]["receivers"] = ["file_log"]
     (file := tmp_path / "config.yaml").write_text(json.dumps(config))
@@ -135,10 +176,10 @@ def test_a_kill_loses_no_notification_and_repeats_none(config, sink, tmp_path):
     sink.answer = lambda _: 200
     killed_once(lambda: told(sink) and not waiting(tmp_path))
     with facts.open("ab") as log:
-        log.write(encode_row(dropped[0]) + b"\n")
+        log.write(dropped)
     killed_once(lambda: len(told(sink)) > 1)
-    assert told(sink) == [("new", "c.main.a", "ssn"), ("cleared", "c.main.a", "ssn")]
-    assert sink.requests[0].json["events"][0]["id"] == sink.events[0]["events"][0]["id"]
+    assert told(sink) == [("new", place, "ssn"), ("cleared", place, "ssn")]
+    assert sink.requests[0].json["events"] == sink.events[0]["events"]
 
 
 @pytest.mark.parametrize(
