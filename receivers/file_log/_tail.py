@@ -105,7 +105,9 @@ class Tail:
         if status.st_ctime_ns == self._verified_ctime_ns or not is_due:
             return False
         self._verified_ctime_ns, self._verified_at = status.st_ctime_ns, time.monotonic()
-        return checksum_of(self.file, size) != self.file.checksum
+        # A gzip ends in its own CRC-32, which can cancel a change out of ours.
+        now = sample_before(self.file, size), checksum_of(self.file, size)
+        return now != (self.file.tail, self.file.checksum)
 
     def read(self, end: int, *, last: bool = False) -> Iterator[list[Outcome]]:
         """Yield batches of outcomes up to byte `end`. The `last` read takes an unfinished line."""

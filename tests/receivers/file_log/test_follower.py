@@ -159,6 +159,19 @@ def test_a_file_that_came_and_went_while_down_is_read_though_no_glob_has_its_nam
         assert logs.poll() + logs.poll() == new
 
 
+def test_a_replaced_gzip_is_read_again_though_its_own_checksum_hides_the_change(logs):
+    def stored(data):
+        return gzip.compress(data, compresslevel=0, mtime=0)
+
+    logs.append(stored(FORMS["lines"]))
+    assert logs.poll() == FACTS
+    before, data = logs.path.stat(), FORMS["lines"].replace(b":16:03", b":16:04")
+    while logs.path.stat().st_ctime_ns == before.st_ctime_ns:
+        logs.path.write_bytes(stored(data))
+    os.utime(logs.path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert logs.poll() == read(data)
+
+
 @pytest.mark.parametrize("down", [False, True])
 @pytest.mark.parametrize("how", ["in place", "with its old time", "by a rename", "and longer"])
 @pytest.mark.parametrize("form", ["lines", "csv"])
