@@ -10,6 +10,7 @@ import pytest
 from confluent_kafka import KafkaException, Producer
 
 from acl_lineage_pipeline import Pipeline
+from acl_lineage_pipeline.catalog import Catalog
 from acl_lineage_pipeline.records import decode
 from tests.backends.comparing import CheckedHistory
 from tests.backends.doubles import BACKENDS, on_double
@@ -20,6 +21,8 @@ from tests.backends.world import World
 from tests.cases import CASES, case_rows
 from tests.compat.stored import SECOND
 from tests.peers.process import wait_until
+from tests.producers import test_cases as producers
+from tests.producers.sinks import opened
 from tests.support import config_for
 
 from .support import QUICK, books, exported, writer
@@ -36,10 +39,10 @@ def backend(request):
 class Group:
     """A first tier, and two readers of one partition: one at work and one standing by."""
 
-    def __init__(self, broker, backend, stack):
+    def __init__(self, broker, backend, stack, processors=None):
         self.broker, self.backend, self.topic = broker, backend, broker.new_topic(1)
         self._stack, self._names = stack, itertools.count()
-        self.first = stack.enter_context(writer(broker, self.topic))
+        self.first = stack.enter_context(writer(broker, self.topic, processors=processors))
         self.active = self._start()
         self._await_partition()
         self.standby = self._start()
@@ -133,6 +136,32 @@ def test_every_case_is_right_with_a_failover_at_any_point(backend, group):
         if faults := case_faults(backend, case):
             found[case, cut] = faults
     assert found == {}
+
+
+@pytest.mark.parametrize("case", producers.ANSWERS)
+def test_other_producers_cases_are_right_with_a_failover_before_the_end(broker, tmp_path, case):
+    """The readers share one catalog file, which must also judge exposure as if fed directly."""
+    file = producers.FOLDER / f"{case}.jsonl"
+    rows = list(map(json.loads, file.read_bytes().splitlines()))
+    processors = {"rename": producers.JOINS_DBT}
+    direct = config_for({"catalog": {"path": str(tmp_path / "direct.db")}}, processors=processors)
+    with Pipeline.from_dict(direct) as pipeline:
+        pipeline.submit(rows)
+        assert pipeline.flush(120)
+    with opened("catalog", tmp_path, []) as backend, contextlib.ExitStack() as stack:
+        group = Group(broker, backend, stack, processors)
+        group.send(rows[:-1])
+        group.fail_over()
+        group.send(rows[-1:])
+    answers = producers.ANSWERS[case].items()
+    assert [fault for each in answers for fault in producers.faults_of(backend, *each)] == []
+    assert exposure_of(backend.path) == exposure_of(tmp_path / "direct.db")
+
+
+def exposure_of(path):
+    with Catalog.open(path) as catalog:
+        report = catalog.exposure_report()
+    return report.exposures(), report.unchecked
 
 
 @pytest.mark.parametrize("seed", seeds(1))
