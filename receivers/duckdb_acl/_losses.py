@@ -1,10 +1,10 @@
 """Reports the facts of one node that were lost, and the period in which they were made."""
 
 import time
-from datetime import UTC, datetime
 
 import attrs
 
+from acl_lineage_pipeline._formats.times import format_time
 from acl_lineage_pipeline.component import Context, Intake
 
 from ._cursor import Cursor, Step
@@ -81,6 +81,4 @@ class Losses:
 
 
 def _iso(microseconds: int | None) -> str | None:
-    if microseconds is None:
-        return None
-    return datetime.fromtimestamp(microseconds / 1e6, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return None if microseconds is None else format_time(microseconds * 1000, "seconds")

@@ -18,7 +18,7 @@ from acl_lineage_pipeline.facts import Fact
 from ._inventory import Entry, Inventory, Key
 from ._platform import GRANTS_TO_MAKE, Listing, Platform
 from ._rules import CatalogPolicy, roles_in
-from ._sessions import NodeError, NoRightsError, Session, SignInError
+from ._sessions import NodeError, NoRightsError, NotReadyError, Session, SignInError
 
 _REREAD_SECONDS = 600.0  # a source's columns can change while the policy's own rows do not
 _RETRY_SECONDS = 5.0
@@ -117,10 +117,13 @@ class PolicyReader:
                     failures.append((name, NodeError(f"the pipeline takes no facts: {error}")))
                 finally:
                     await session.close()
-            if namespaces and namespaces >= {key.namespace for key in self._digests}:
+            # A node that is down may belong to a cluster that was read. One that refuses does not.
+            refusals = [each for each in failures if not isinstance(each[1], NotReadyError)]
+            known = {key.namespace for key in self._digests}
+            if namespaces and namespaces >= known and not refusals:
                 self.status, self._read_ns = {"state": "read"}, time.time_ns()
             elif failures:
-                self._report(*failures[0], has_moved=has_moved)
+                self._report(*(refusals or failures)[0], has_moved=has_moved)
             return self.status["state"] == "read"
 
     def _report(self, node: str, error: NodeError, *, has_moved: bool) -> None:

@@ -15,6 +15,8 @@ from tests.backends.world import World
 from tests.exporters.catalog.adapter import CatalogFile
 from tests.peers.process import wait_until
 from tests.receivers.duckdb_acl.test_pipeline import books, over_flight
+from tests.standins.door import Door
+from tests.standins.node import Node
 from tests.standins.policy import Grant, Object
 from tests.support import ROOT, cli, config_for
 
@@ -238,6 +240,19 @@ def test_the_status_and_doctor_print_the_grants_to_make(node, door, ca_file, cat
     assert (refused.returncode, GRANTS_TO_MAKE in refused.stdout) == (1, True)
     door.granted = READ_ONLY
     assert cli("doctor", "--config", file, env={"NODE_TOKEN": "node-token"}).returncode == 0
+
+
+def test_one_cluster_s_policy_does_not_hide_that_another_s_is_refused(
+    node, door, ca_file, catalog, authority
+):
+    set_up(node)
+    with Node("other") as other, Door(other, authority=authority) as refusing:
+        refusing.scope, refusing.granted = None, set()
+        endpoints = [door.endpoint, refusing.endpoint]
+        with reading(catalog, door, ca_file, facts=False, endpoints=endpoints) as pipeline:
+            assert pipeline.flush(120)
+            assert books(pipeline)["policy"]["reason"].startswith(refusing.endpoint)
+            assert shown(catalog, "c.raw.people") == really_gets(node, "c.raw.people")
 
 
 def test_the_manual_s_recipe_has_those_grants():
