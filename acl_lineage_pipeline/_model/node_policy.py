@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from ..facts import Fact
+from ..facts import Fact, Field
 from . import lives, readers
 from .columns import Columns, Parts, merged, parts_of, with_paths
 from .datasets import split_name
@@ -122,6 +122,14 @@ def latest_tags(records: Records, state: DatasetState) -> tuple[Grant, ...] | No
     """Return the grants as the node's last definition of a dataset stated them."""
     rule = _rule_at(records, rule_key(state.key))
     return rule.tags_now if rule else state.grants
+
+
+def grants_under_alias(records: Records, key: Key, columns: tuple[Field, ...]) -> tuple[Grant, ...]:
+    """Return what the policy grants on a table under a schema alias, if it has these columns."""
+    state = DatasetState(key, key[2], "TABLE", False, columns=columns)
+    if (rule := _rule_for(records, state)) is None:
+        return ()
+    return _under(records, rule, replace(state, columns=merged(columns, rule.columns))).grants or ()
 
 
 def _rule_at(records: Records, place: Key) -> PolicyRule | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ..._model import DatasetState, Key
-from ..._model.columns import Columns, Parts, parts_of
+from ..._model.columns import Columns, Parts, parts_of, with_paths
 from ..._model.ledger.bodies import (
     CATALOG,
     FAMILY,
@@ -22,6 +22,7 @@ from ..._model.ledger.bodies import (
 )
 from ..._model.ledger.timeline import (
     ALWAYS,
+    BEGINNING,
     DEFINITIONS,
     END,
     WRITES,
@@ -31,7 +32,7 @@ from ..._model.ledger.timeline import (
 )
 from ..._model.ledger.withholding import with_known_fields, withheld_after
 from ..._model.names import quoted
-from ..._model.node_policy import policy_was_read
+from ..._model.node_policy import grants_under_alias, policy_was_read
 from ..._model.state import FUNCTION, TABLE, Ledger, LedgerEvent, ledger_key
 from ..._model.transaction import ended_key
 from ..._model.visibility import Visibility, each_bit
@@ -39,6 +40,7 @@ from ...facts import Field, Tag
 from ..records import StoredRecords
 from ..results import ANYONE, Place
 from ..steps import place_of
+from .aliases import alias_tables
 
 
 class RoleBits(dict[str, int]):
@@ -232,6 +234,18 @@ class DatasetInfo:
             entries = (self._less_what_is_in_force(entry, bit_of) for entry in self.withheld())
             self.lapsed = [entry for entry in entries if entry.roles]
 
+    def show_storage(self, storage: Key, grants: Grants, bit_of: RoleBits) -> None:
+        """Make this a live table under a schema alias, with the alias's grants on its storage."""
+        # No fact may have named it, and then nothing tells since when roles can read it.
+        event = self.versions.pop().event if self.versions else LedgerEvent("grants", *ALWAYS)
+        self.visibility = Visibility(grants.grants, bit_of)
+        self.versions.append(GrantVersion(event, self.visibility, True, _members(grants)))
+        self.granted = sum({bit_of[grant.role] for grant in grants.grants})
+        self._add_columns(grants.columns, are_complete=False)
+        self.is_live = self.policy_was_read = True
+        self.is_physical, self.alias_storage = False, storage
+        self.place = replace(self.place, dropped=False)
+
     def withheld(self) -> list[Withheld]:
         """List all that is withheld of its fields, by today's grants or by earlier ones."""
         return withheld_after([(event.start[0], body) for event, body in self._grant_bodies()])
@@ -267,6 +281,9 @@ class Datasets:
                     self._load(key, None)
         self.catalog = self[CATALOG]
         self._members: dict[Key, list[DatasetInfo]] = {}
+        for info in self:
+            self._declare_sources(info)
+        self._add_alias_tables()
         for info in self:
             self._link_to_storage(info)
             for key, tags in info.tags_of_sources:
@@ -342,6 +359,21 @@ class Datasets:
         info.read_contents()
         info.read_grants(self.bit_of)
 
+    def _add_alias_tables(self) -> None:
+        """Give each physical table in an aliased schema its virtual name, columns and grants."""
+        physical = {i.key: not i.is_foreign for i in self if i.is_physical and i.is_live}
+        for key, storage_key in alias_tables(self._records, physical):
+            info, storage = self[key], self[storage_key]
+            last_change = max((event.start for event in storage.timeline.events), default=BEGINNING)
+            is_dropped = any(drop.end >= last_change for drop in info.timeline.drops[-1:])
+            if info.definitions or (is_dropped and not info.is_live):
+                continue
+            known = self._records.dataset(key)
+            paths = (*info.paths, *storage.paths, *storage.declared)
+            columns = with_paths(known.columns if known else (), filter(None, paths), nested=True)
+            grants = Grants(grants_under_alias(self._records, key, columns), columns)
+            info.show_storage(storage.key, grants, self.bit_of)
+
     def _link_to_storage(self, info: DatasetInfo) -> None:
         if info.alias_storage and not info.definitions:
             storage = self[info.alias_storage]
@@ -350,6 +382,9 @@ class Datasets:
             definition = Definition((source,), is_stored=True)
             info.definitions.append((definition, ALWAYS, info.versions[0].event))
             info.follows[storage.key] = None
+            self._declare_sources(info)
+
+    def _declare_sources(self, info: DatasetInfo) -> None:
         for definition, _, _ in info.definitions:
             for source in definition.sources:
                 behind = self[source.key]

@@ -1,0 +1,169 @@
+"""What only the policy can settle: `exposure` before and after the stand-in's policy is read.
+
+Each answer is checked against what the role really reads on DuckDB.
+"""
+
+import json
+
+import pytest
+
+from acl_lineage_pipeline import Pipeline
+from tests.receivers.duckdb_acl.test_pipeline import over_flight
+from tests.standins.policy import Grant, Object
+from tests.support import ROOT, cli, config_for
+
+FOLDER = ROOT / "tests" / "cases" / "policy"
+MARKER = "078-05"
+SSN_MASKED = Grant(masks={"ssn": "NULL"})
+PEOPLE, COPY = Object("table", "phys.main.people"), Object("table", "phys.main.copy")
+CITIES = Object("view", "(SELECT address.city FROM phys.main.people)")
+CARDS = "(SELECT id, ssn FROM phys.main.people)"
+
+
+def member_masked(member):
+    return Grant(masks={"address": f"struct_update(address, {member} := NULL)"})
+
+
+#: A case's file, the node's objects, the clerk's grants on them, and the findings.
+POLICIES = {
+    "a mask on a view": (
+        "node-mask-on-view",
+        {"c.main.people_v": Object("view", CARDS), "c.main.copy": COPY},
+        {"c.main.people_v": SSN_MASKED},
+        {"c.main.copy.ssn"},
+    ),
+    "no mask on the view": (
+        "node-mask-on-view",
+        {"c.main.people_v": Object("view", CARDS), "c.main.copy": COPY},
+        {},
+        set(),
+    ),
+    "a mask under an alias": (
+        "node-mask-under-alias",
+        {"c.main.copy": COPY},
+        {"c.raw.people": SSN_MASKED},
+        {"c.main.copy.ssn"},
+    ),
+    "no mask under the alias": ("node-mask-under-alias", {"c.main.copy": COPY}, {}, set()),
+    "a client's view": (
+        "node-client-view",
+        {"c.main.people": PEOPLE, "c.home.cards": Object("view", CARDS, is_a_clients=True)},
+        {"c.main.people": SSN_MASKED},
+        set(),
+    ),
+    "an operator's view": (
+        "node-client-view",
+        {"c.main.people": PEOPLE, "c.home.cards": Object("view", CARDS)},
+        {"c.main.people": SSN_MASKED},
+        {"c.home.cards.ssn"},
+    ),
+    "another member masked": (
+        "node-struct-mask",
+        {"c.main.people": PEOPLE, "c.main.cities": CITIES},
+        {"c.main.people": member_masked("tax_id")},
+        set(),
+    ),
+    "the member masked": (
+        "node-struct-mask",
+        {"c.main.people": PEOPLE, "c.main.cities": CITIES},
+        {"c.main.people": member_masked("city")},
+        {"c.main.cities.city"},
+    ),
+}
+WITHOUT_POLICY = {
+    "node-mask-on-view": (3, set(), {"policy_not_read"}),
+    "node-mask-under-alias": (3, set(), {"policy_not_read"}),
+    "node-client-view": (1, {"c.home.cards.ssn"}, set()),
+    "node-struct-mask": (1, {"c.main.cities.city"}, set()),
+}
+
+
+def payloads(case):
+    lines = (FOLDER / f"{case}.jsonl").read_bytes().splitlines()
+    return [json.loads(line)["payload"] for line in lines]
+
+
+def give_policy(node, objects, clerk_s_grants, aliases=()):
+    node.namespace = "acl://t"
+    node.policy.sql(f"""
+        CREATE TABLE phys.main.people AS
+            SELECT 1 id, 'a@b' email, '{MARKER}' ssn, {{city: 'Oslo', tax_id: '7'}} address;
+        CREATE TABLE phys.main.copy AS SELECT id, ssn FROM phys.main.people;
+        CREATE SCHEMA phys.raw;
+        CREATE TABLE phys.raw.people AS FROM phys.main.copy;
+    """)
+    with node.policy.change() as policy:
+        policy.objects, policy.aliases = dict(objects), dict(aliases)
+        policy.grants = {("clerk", "c"): Grant(), ("etl", "c"): Grant(("select", "insert"))}
+        policy.grants |= {("clerk", name): grant for name, grant in clerk_s_grants.items()}
+
+
+def exposure(*source):
+    """Return the exit code, the clerk's findings, and why places are unchecked."""
+    result = cli("exposure", "--json", *source)
+    answer = json.loads(result.stdout)
+    assert {each["role"] for each in answer["exposures"]} <= {"clerk"}
+    found = {"{name}.{field}".format(**each["exposed"]) for each in answer["exposures"]}
+    return result.returncode, found, {each["reason"] for each in answer["unchecked"]}
+
+
+@pytest.fixture
+def gate(node, door, ca_file, tmp_path):
+    """Return a function that has the node make facts, before or after its policy is read."""
+
+    def answer(facts, *, policy_first):
+        receivers = over_flight(door, ca_file, bootstrap=False, retire=False)
+        config = config_for({"catalog": {"path": str(tmp_path / "c.db")}}, receivers=receivers)
+        if not policy_first:
+            node.emit(facts)
+        with Pipeline.from_dict(config) as pipeline:
+            assert pipeline.flush(120)
+            if policy_first:
+                node.emit(facts)
+                assert pipeline.flush(120)
+        return exposure("--catalog", tmp_path / "c.db")
+
+    return answer
+
+
+@pytest.mark.parametrize("case", WITHOUT_POLICY)
+def test_facts_alone_are_never_called_clean(case):
+    assert exposure("--facts", FOLDER / f"{case}.jsonl") == WITHOUT_POLICY[case]
+
+
+@pytest.mark.parametrize("policy_first", [False, True])
+@pytest.mark.parametrize("name", POLICIES)
+def test_the_policy_settles_it(node, gate, name, policy_first):
+    case, objects, grants, findings = POLICIES[name]
+    give_policy(node, objects, grants, {"c.raw": "phys.raw"} if "alias" in case else {})
+    for withheld_in in grants:
+        assert node.policy.read("clerk", withheld_in) != node.policy.read("etl", withheld_in)
+    for table, _, column in (each.rpartition(".") for each in findings):
+        assert node.policy.read("clerk", table)[column] in ([MARKER], ["Oslo"])
+    answer = gate(payloads(case), policy_first=policy_first)
+    assert answer == (1 if findings else 0, findings, set())
+
+
+@pytest.mark.parametrize("policy_first", [False, True])
+@pytest.mark.parametrize("is_read_through_alias", [False, True])
+@pytest.mark.parametrize("identity", [None, ("postgres://pg:5432", "sales.")])
+def test_a_physical_copy_into_an_aliased_schema_is_a_finding(
+    node, gate, identity, is_read_through_alias, policy_first
+):
+    give_policy(
+        node, {"c.main.people": PEOPLE}, {"c.main.people": SSN_MASKED}, {"c.raw": "phys.raw"}
+    )
+    assert node.policy.read("clerk", "c.raw.people")["ssn"] == [MARKER]
+    namespace, prefix = identity or ("acl://t/source/phys", "")
+    defined, (_, copied) = payloads("node-client-view")[0], payloads("node-mask-under-alias")
+    read = copied | {"datasets": copied["datasets"][:1], "outputs": [], "edges": []}
+    copied = copied | {"roles": [], "run_id": copied["run_id"][:-3] + "fff"}
+    copied["datasets"] = [
+        dataset | {"namespace": namespace, "name": prefix + name, "physical": True}
+        for dataset, name in zip(copied["datasets"], ("main.people", "raw.people"), strict=True)
+    ]
+    defined["datasets"][0] |= {"namespace": namespace, "name": f"{prefix}main.people"}
+    source = {"namespace": namespace, "name": "phys", "type": "POSTGRES", "physical": True}
+    attached = {"event_type": "NAMESPACE", "datasets": [source], "outputs": [0]}
+    facts = [attached, defined, copied, *[read] * is_read_through_alias]
+    assert gate(facts, policy_first=policy_first) == (1, {"c.raw.people.ssn"}, set())
