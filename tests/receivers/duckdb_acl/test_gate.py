@@ -167,3 +167,20 @@ def test_a_physical_copy_into_an_aliased_schema_is_a_finding(
     attached = {"event_type": "NAMESPACE", "datasets": [source], "outputs": [0]}
     facts = [attached, defined, copied, *[read] * is_read_through_alias]
     assert gate(facts, policy_first=policy_first) == (1, {"c.raw.people.ssn"}, set())
+
+
+@pytest.mark.parametrize(
+    ("under_alias", "findings"),
+    [
+        ({}, {"c.all.people.ssn"}),
+        ({"c.all.people": SSN_MASKED}, set()),
+        ({"c.all": Grant(("insert",))}, set()),
+    ],
+)
+def test_an_alias_of_the_schema_that_stores_a_masked_table(node, gate, under_alias, findings):
+    grants = {"c.main.people": SSN_MASKED, **under_alias}
+    give_policy(node, {"c.main.people": PEOPLE}, grants, {"c.all": "phys.main"})
+    gets = node.policy.read("clerk", "c.all.people") or {}
+    assert (gets.get("ssn") == [MARKER]) == bool(findings)
+    answer = gate(payloads("node-client-view")[:1], policy_first=False)
+    assert answer == (1 if findings else 0, findings, set())
