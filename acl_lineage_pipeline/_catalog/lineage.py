@@ -1,7 +1,7 @@
 """Walks the displayed lineage upstream or downstream from a dataset or a field, for `lineage`."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import attrs
@@ -53,6 +53,26 @@ class Reach:
     readers: list[Reader]
     places: dict[Life, Place]
     """Every life that was reached, the first one included."""
+
+
+def joined(
+    pattern: Place, walks: Iterable[results.Lineage], limit: int, *, downstream: bool
+) -> results.Lineage:
+    """Join the walks from all that a pattern matches, with each hop once, up to `limit`."""
+    hops: dict[object, Hop] = {}
+    starts, readers_, beyond = [], dict[Reader, None](), dict[Place, None]()
+    is_complete = True
+    for walk in walks:
+        starts.append(walk.start)
+        hops |= {(hop.near, hop.far, hop.step): hop for hop in walk.hops}
+        readers_ |= dict.fromkeys(walk.readers)
+        beyond |= dict.fromkeys(walk.beyond_depth)
+        if not (is_complete := walk.complete and len(hops) <= limit):
+            break
+    kept = list(hops.values())[:limit]
+    return results.Lineage(
+        pattern, downstream, kept, is_complete, [*readers_][:limit], [*beyond], starts
+    )
 
 
 class LifeGraph:

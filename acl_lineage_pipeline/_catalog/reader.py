@@ -25,7 +25,7 @@ from .exposure.policy import Policy, any_matches, is_pattern, matches
 from .exposure.rulings import spellings
 from .history import gaps_between, losses_until
 from .index import has_unknown_grants
-from .lineage import DEFAULT_LIMIT, Life, LifeGraph, Reach, Walk
+from .lineage import DEFAULT_LIMIT, Life, LifeGraph, Reach, Walk, joined
 from .names import Names, known_field, shortened_list
 from .records import StoredRecords, key_in, subject_of
 from .replay import replayed
@@ -180,23 +180,41 @@ class Catalog:
     ) -> Lineage:
         """Trace where a dataset or a field comes from or, with `downstream`, where it goes.
 
-        With no `field`, `name` may end in one.
+        With no `field`, `name` may end in one, or be a pattern as in `access`.
         """
         records = StoredRecords(self._database)
-        if field is None:
+        lives = LifeGraph(records)
+
+        def trace(state: DatasetState, path: str, room: int) -> Lineage:
+            walk = Walk(lives, downstream=downstream, by_field=bool(path))
+            found = walk.trace(_life(lives, state, life), path, depth, room)
+            if downstream:
+                reached = {life: place for (life, _), place in walk.reached.items()}
+                found.readers = list(self._readers(reached))[:limit]
+            return found
+
+        if field is not None:
+            state = Names(self._database, records).dataset(name, namespace)
+            return trace(state, Columns(state.columns).spell(field), limit)
+        try:
             state, field = Names(self._database, records).dataset_or_field(name, namespace)
             last = records.dataset(ended_key(state.key))
             if state.status != "dropped" or last:
                 field = known_field(last if last and state.status == "dropped" else state, field)
+        except ConfigError:
+            if not is_pattern(name):
+                raise
         else:
-            state = Names(self._database, records).dataset(name, namespace)
-            field = Columns(state.columns).spell(field)
-        lives = LifeGraph(records)
-        walk = Walk(lives, downstream=downstream, by_field=bool(field))
-        found = walk.trace(_life(lives, state, life), field, depth, limit)
-        if downstream:
-            reached = {life: place for (life, _), place in walk.reached.items()}
-            found.readers = list(self._readers(reached))[:limit]
+            return trace(state, field, limit)
+        starts = (
+            (state, path)
+            for state, paths in self._chosen(name, namespace, "NOT dropped", [])
+            for path in ([""] if paths is None else sorted(paths))
+        )
+        walks = (trace(state, path, limit) for state, path in starts)
+        found = joined(Place(namespace or "", name, ""), walks, limit, downstream=downstream)
+        if not found.matches:
+            raise ConfigError(f"no dataset or field matches {name}")
         return found
 
     def _reach(self, start: Place, downstream: bool, depth: int | None, limit: int) -> Reach:

@@ -116,6 +116,8 @@ class Lineage(msgspec.Struct):
     """Downstream, the jobs that only read one of the places."""
     beyond_depth: list[Place] = []
     """The places where `depth` stopped a walk that had further to go."""
+    matches: list[Place] = []
+    """If `start` is a pattern, the datasets and fields that the walk began at."""
 
 
 class Access(msgspec.Struct):

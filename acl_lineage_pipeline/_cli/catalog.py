@@ -136,7 +136,7 @@ def chosen_format(form: str, as_json: bool) -> str:
 
 
 @question("tree", "json", "mermaid", "csv")
-@click.argument("name", type=_name, metavar="DATASET[.FIELD]")
+@click.argument("name", type=_name, metavar="DATASET[.FIELD] | PATTERN")
 @namespace_option
 @click.option("--downstream", is_flag=True, help="Show where it goes instead.")
 @click.option("--depth", type=click.IntRange(min=1), metavar="N", help="Stop after N steps.")
@@ -160,7 +160,10 @@ def lineage(
     as_json: bool,
     **where: Any,
 ) -> None:
-    """Show where a dataset or a field comes from, or where it goes."""
+    """Show where a dataset or a field comes from, or where it goes.
+
+    A PATTERN has * and ?, and is matched against DATASET and DATASET.FIELD.
+    """
     from .._catalog import questions, spreadsheet
     from . import printing
 
@@ -171,6 +174,7 @@ def lineage(
         steps = list(dict.fromkeys(hop.step for hop in found.hops))
         print_json(
             start=found.start,
+            matches=found.matches,
             steps=steps,
             complete=found.complete,
             readers=found.readers,

@@ -37,8 +37,8 @@ _Branches = dict[Place, dict[Place, list[Step]]]
 
 def tree(lineage: Lineage) -> Iterator[str]:
     """Draw lineage as a tree. A place is expanded only once, where it is nearest."""
-    branches = _branches(lineage)
-    opened_under: dict[Place, Place | None] = {lineage.start: None}
+    branches, starts = _branches(lineage), lineage.matches or [lineage.start]
+    opened_under: dict[Place, Place | None] = dict.fromkeys(starts)
     for hop in lineage.hops:
         opened_under.setdefault(hop.far, hop.near)
 
@@ -46,23 +46,24 @@ def tree(lineage: Lineage) -> Iterator[str]:
         below = reversed(branches.get(place, {}))
         return [(place, child, indent, n == 0) for n, child in enumerate(below)]
 
-    yield _titled(lineage.start)
-    waiting = children(lineage.start, "")
-    while waiting:
-        parent, place, indent, last = waiting.pop()
-        note = _summary(branches[parent][place], with_fields=not lineage.start.field)
-        if opened_under[place] == parent:
-            waiting += children(place, indent + ("    " if last else "│   "))
-        elif place in branches:
-            note += "; listed elsewhere"
-        yield f"{indent}{'└──' if last else '├──'} {_titled(place)}  {note}"
+    for start in starts:
+        yield _titled(start)
+        waiting = children(start, "")
+        while waiting:
+            parent, place, indent, last = waiting.pop()
+            note = _summary(branches[parent][place], with_fields=not start.field)
+            if opened_under[place] == parent:
+                waiting += children(place, indent + ("    " if last else "│   "))
+            elif place in branches:
+                note += "; listed elsewhere"
+            yield f"{indent}{'└──' if last else '├──'} {_titled(place)}  {note}"
     for reader in lineage.readers:
         yield _read_by(reader)
 
 
 def mermaid(lineage: Lineage) -> Iterator[str]:
     """Write lineage as a Mermaid flowchart."""
-    places = dict.fromkeys([lineage.start, *(hop.far for hop in lineage.hops)])
+    places = dict.fromkeys([*(lineage.matches or [lineage.start]), *(h.far for h in lineage.hops)])
     ids = {place: f"n{number}" for number, place in enumerate(places)}
     yield "flowchart LR"
     for place, node in ids.items():

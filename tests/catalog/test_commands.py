@@ -234,3 +234,18 @@ def test_a_file_that_is_no_catalog_exits_2(path):
     result = CliRunner().invoke(main, ["exposure", "--catalog", str(path)])
     assert result.exit_code == 2
     assert path.name in result.stderr
+
+
+def test_lineage_takes_a_pattern_as_access_does():
+    assert steps("*.ssn", "--downstream") == [
+        ("sales.public.customers.ssn", "shop.main.customers.ssn"),
+        ("shop.main.customers.ssn", "mart.main.profiles.tax_id"),
+    ]
+    assert set(steps("MART.*")) > set(steps("mart.main.profiles"))
+    trees = ask("lineage", "mart.main.*").stdout.splitlines()
+    assert [line.split()[0] for line in trees if line[0].isalpha()] == [
+        *("mart.main.model", "mart.main.profiles")
+    ]
+    assert "Stopped after the 2 nearest" in ask("lineage", "*", "--limit", 2).stderr
+    nothing = ask("lineage", "*.nothing")
+    assert (nothing.exit_code, "no dataset or field matches" in nothing.stderr) == (2, True)

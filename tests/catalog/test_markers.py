@@ -187,7 +187,7 @@ def judge(database, seed, tally):
     if defined and rng.random() < 0.2:
         relation, leaf = rng.choice(defined), rng.choice(LEAVES)
         policy = Policy(protect=(Protect(f"{full_name(relation.name)}.{leaf}", ("red",)),))
-        protected = node.markers_behind(relation, leaf)
+        protected = relation.stood_for[leaf]  # the name is protected, also as it was before a swap
     places, misses = places_of(node, protected), []
     services = {
         "whole": in_order(node.reports.whole),

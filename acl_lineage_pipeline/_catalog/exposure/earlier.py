@@ -5,10 +5,10 @@ A mask belongs to a name, not to the rows that the name has today. So what is wi
 definitions read, and of the table that a RENAME made it from.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ..._model.columns import members_below, parts_of
-from ..._model.ledger.bodies import Withheld, rename_id, stands_for_its_source
+from ..._model.ledger.bodies import Definition, Withheld, rename_id, stands_for_its_source
 from ..._model.ledger.importing import THAWED_NS
 from ..._model.ledger.timeline import END, LONGEST_TRANSACTION_NS, NOW, Period, period_of
 from ..._model.state import LedgerEvent
@@ -107,17 +107,29 @@ def _add_renames(
             for edge in source.edges:
                 ends = graph.node(start, edge.target), graph.node(renamed, edge.source)
                 graph.up.add(*ends, Up.EARLIER, label)
+        copied = {parts_of(edge.target): edge.source for edge in source.edges}
+        for info, field, column in _behind(datasets, (d for d, _, _ in new.definitions)):
+            if info.is_physical and parts_of(field) in copied:  # any view of it may mask it
+                start = builder.table(info)
+                ends = graph.node(start, column), graph.node(renamed, copied[parts_of(field)])
+                graph.up.add(*ends, Up.EARLIER, label)
         same = [(old, edge.source, edge.source) for edge in source.edges]
-        for definition, period, _ in old.definitions:
-            for storage in definition.sources if period.start <= drop.start else ():
-                edges = filter(stands_for_its_source, storage.edges)
-                same += ((datasets[storage.key], edge.target, edge.source) for edge in edges)
+        same += _behind(datasets, (d for d, p, _ in old.definitions if p.start <= drop.start))
         is_undone = all(clear.period != drop for clear in old.timeline.clears)
         for info, field, column in dict.fromkeys(same):
             tables = [t for t in earlier.get(info, ()) if t.period.may_start_before_end_of(drop)]
             for table in (*tables, builder.table(info)) if is_undone else tables:
                 ends = graph.node(renamed, field), graph.node(table, column)
                 graph.up.add(*ends, Up.EARLIER, NO_STEP)
+
+
+def _behind(
+    datasets: Datasets, definitions: Iterable[Definition]
+) -> Iterator[tuple[DatasetInfo, str, str]]:
+    """Yield each source that these definitions copy or mask, with the field and its column."""
+    for source in (source for definition in definitions for source in definition.sources):
+        for edge in filter(stands_for_its_source, source.edges):
+            yield datasets[source.key], edge.target, edge.source
 
 
 def _drops_after(old: DatasetInfo, new: DatasetInfo, copy: LedgerEvent) -> Iterator[Period]:

@@ -8,6 +8,9 @@ from ..._text import short_hash
 from ...facts import RENAME_EDGE, Dataset, Edge, Fact
 from ..columns import Columns
 from ..effect import StateChange
+from ..names import key_of
+from ..node_policy import rule_key
+from ..policy_facts import ALIAS_TYPE, rule_in
 from ..state import (
     DatasetState,
     Key,
@@ -16,13 +19,14 @@ from ..state import (
     LedgerEventKind,
     Moment,
     PendingRename,
+    PolicyRule,
     Record,
     Records,
     ledger_key,
 )
 from ..transaction import RUN_ENDS, Transaction
 from . import statements
-from .bodies import CATALOG, ColumnEdge, Source, Write, job_key, rename_id
+from .bodies import CATALOG, ColumnEdge, Grants, Source, Write, job_key, rename_id
 from .editing import LedgerEditor
 from .timeline import CLEARS, DEFINITIONS, DROPS, WRITES, Timeline, ledger_of
 
@@ -89,8 +93,30 @@ class Recorder:
                 earlier = editor.timeline.of_kind("grants", "policy", *DROPS)
                 moment = max([self._end, *((e.end[0], e.end[1] + 1) for e in earlier)])
                 event = LedgerEvent("policy", moment, moment, self._clock)
-                editor.add(event, statements.grants_in_force(state))
+                editor.add(event, self._grants_in_force(state))
                 editor.save()
+
+    def note_late_policy(self) -> None:
+        """Note what a `POLICY` fact granted, if a newer one or a DROP has come before it."""
+        for subject in self._fact.datasets[:1]:
+            if not (subject.physical or subject.type == ALIAS_TYPE or subject.lifecycle == "DROP"):
+                editor = LedgerEditor(self._txn, key_of(self._txn, subject))
+                self._note_superseded(editor, rule_in(self._fact))
+                editor.save()
+
+    def _note_superseded(self, editor: LedgerEditor, rule: PolicyRule) -> None:
+        """Note a rule that the state will never apply. What it withheld stays withheld."""
+        moment = (rule.time_ns, 0)
+        if any(event.start > moment for event in editor.timeline.of_kind("policy", *DROPS)):
+            event = LedgerEvent("policy", moment, moment, self._clock)
+            editor.add(event, Grants(rule.grants, from_policy=True))
+
+    def _grants_in_force(self, state: DatasetState) -> Grants:
+        """Return a dataset's grants or, if it has no columns to apply it to, the policy's rule."""
+        rule = self._txn.get(rule_key(state.key))
+        if state.policy and not state.columns and isinstance(rule, PolicyRule):
+            return Grants(rule.grants, from_policy=True, storage=state.policy.storage)
+        return statements.grants_in_force(state)
 
     def note_foreign_event(self, *, was_provisional: bool = False) -> None:
         """Note another producer's run as far as it is known, in place of what was known before.
@@ -173,9 +199,12 @@ class Recorder:
         editor.add(self._event("create" if target.lifecycle == "CREATE" else "define"), bound)
         state = self._txn.dataset(editor.key)
         if state and not self._txn.stale and (state.policy or editor.timeline.of_kind("policy")):
-            editor.add(self._event("grants"), statements.grants_in_force(state))
+            editor.add(self._event("grants"), self._grants_in_force(state))
         elif target.type != "TABLE_FUNCTION" and (bound or not target.physical):  # it has no tags
             editor.add(self._event("grants"), statements.grants_stated_by(target, bound))
+        rule = self._txn.get(rule_key(editor.key))
+        if self._txn.stale and isinstance(rule, PolicyRule):
+            self._note_superseded(editor, rule)
         editor.save()
 
     def _note_statement(self, pending: Sequence[PendingRename], fingerprint: bytes) -> None:

@@ -232,7 +232,10 @@ class Timeline:
             end = min([*_moments_after(versions, event.end), END])
             if period.may_overlap(Period(start, _just_before(end), event.clock)):
                 in_force.append(event)
-        return [] if any(event.kind in DROPS for event in in_force) else in_force
+        # A rule that was noted with no columns may show a role more than it names.
+        rules = (self.grants(event) for event in in_force if event.kind == "policy")
+        is_known = all(rule and rule.columns for rule in rules)
+        return in_force if is_known and not any(e.kind in DROPS for e in in_force) else []
 
     def grant_versions(self) -> list[LedgerEvent]:
         """List the versions of the grants, ending with the one that was stated last."""

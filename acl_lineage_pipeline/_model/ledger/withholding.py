@@ -8,7 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from ...facts import Field
 from ..columns import Columns, Parts, parts_of
+from ..names import quoted
+from ..policy_facts import OTHER_COLUMNS
 from ..state import Grant
 from ..visibility import Visibility, role_bits
 from .bodies import Grants, Withheld
@@ -19,21 +22,39 @@ Version = tuple[int, Grants]
 
 
 def with_known_fields(versions: Iterable[Version]) -> list[Version]:
-    """Fill in the field tags that a definition lacks because its source did not bind."""
+    """Complete the versions that list no columns, from the ones before them.
+
+    Those are a definition whose source did not bind, and a rule of the policy as it was read.
+    """
     filled: list[Version] = []
     for since_ns, version in versions:
-        if filled and not version.columns and version.withheld is None:
-            earlier = filled[-1][1]
-            known = {grant.role: grant for grant in earlier.grants if grant.fields}
-            grants = tuple(
-                replace(grant, fields=known[grant.role].fields)
-                if grant.fields is None and grant.role in known
-                else grant
-                for grant in version.grants
+        if not version.columns and version.withheld is None:
+            earlier = filled[-1][1] if filled else version
+            known = {grant.role: grant.fields for grant in earlier.grants if grant.fields}
+            grants = (_on_columns(grant, earlier.columns) for grant in version.grants)
+            version = replace(
+                earlier,
+                grants=tuple(
+                    replace(g, fields=known.get(g.role)) if g.fields is None and filled else g
+                    for g in grants
+                ),
+                from_policy=earlier.from_policy or version.from_policy,
+                withheld=None,
             )
-            version = replace(earlier, grants=grants, withheld=None)
         filled.append((since_ns, version))
     return filled
+
+
+def _on_columns(grant: Grant, columns: Iterable[Field]) -> Grant:
+    """Turn a rule's grant, which may say `hidden` and speak of all other columns, into tags."""
+    tags = {path: tag for tag, paths in (grant.fields or {}).items() for path in paths}
+    others = tags.pop(OTHER_COLUMNS, "hidden")
+    if grant.fields is None or others == "unknown":
+        return replace(grant, fields=None)
+    named = set(map(parts_of, tags))
+    tags |= {p: others for f in columns if parts_of(p := quoted(f.name)) not in named}
+    fields = {how: tuple(p for p in tags if tags[p] == how) for how in ("visible", "masked")}
+    return replace(grant, fields={how: paths for how, paths in fields.items() if paths})
 
 
 def withheld_after(versions: Sequence[Version]) -> list[Withheld]:
