@@ -2,8 +2,6 @@
 
 import hashlib
 
-import msgspec
-
 __all__ = ["digest", "first_line", "place_of", "printable", "short_hash"]
 
 
@@ -33,6 +31,8 @@ def digest(value: object) -> bytes:
 
     The result is part of names that users' backends store, so it must never change.
     """
+    import msgspec  # `--help` imports this module, and must be quick
+
     encoded = msgspec.json.encode(value, order="deterministic")
     return hashlib.blake2b(encoded, digest_size=16).digest()
 

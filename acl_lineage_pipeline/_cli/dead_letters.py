@@ -104,7 +104,7 @@ def retry(ids: Sequence[int], exporter: str | None, **where: Any) -> None:
     with _opened(store) as (db, space):
         newest = letters.newest(db, exporter, 1)
         last = newest[0][0] if newest else 0
-        names = [name for name in letters.counts(db) if exporter in (None, name)]
+        names = [name for name in letters.exporters(db) if exporter in (None, name)]
         chosen = {name: count for name in names if (count := letters.count(db, name, ids, last))}
         failed = _report_missing(ids, letters.mark_chosen(db, space, exporter, ids))
     if not chosen:

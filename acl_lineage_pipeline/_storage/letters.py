@@ -22,6 +22,11 @@ class Marked(NamedTuple):
     body: bytes
 
 
+def exporters(db: Connection) -> list[str]:
+    """List the exporters that have dead letters. Unlike `counts`, it reads every format."""
+    return [name for (name,) in db.execute("SELECT DISTINCT exporter FROM dead_letters")]
+
+
 def counts(db: Connection) -> dict[str, int]:
     """Return how many dead letters each exporter has, leaving out those with none."""
     return dict(db.execute("SELECT exporter, count FROM dead_letter_counts WHERE count"))

@@ -51,6 +51,8 @@ class FileKind:
                 db.execute("PRAGMA synchronous = OFF")
                 self.make_tables(db)
             sync_to_disk(draft)
+            for suffix in ("-wal", "-shm"):  # SQLite would apply a deleted file's log to this one
+                Path(f"{path}{suffix}").unlink(missing_ok=True)
             os.replace(draft, path)
         except (OSError, sqlite3.Error) as error:
             raise ConfigError(f"cannot create {path}: {error}") from None

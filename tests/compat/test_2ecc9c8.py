@@ -53,7 +53,8 @@ def test_its_dead_letters_are_listed_and_retried(store, tmp_path, sink):
     code, letters = command("dead-letters", "list", "--json", *config)
     assert (code, len(letters)) == (0, len(DEAD_LETTERS))
     assert holds(letters, FIRST.answers("store")["dead letters"])
-    CliRunner().invoke(main, ["dead-letters", "retry", *map(str, config)], catch_exceptions=False)
+    result = CliRunner().invoke(main, ["dead-letters", "retry", *map(str, config)])
+    assert result.exit_code == 0, result.output
     assert [line for line in DEAD_LETTERS if EVENTS[line] not in sink.events] == []
     assert command("dead-letters", "list", "--json", *config) == (0, [])
 
