@@ -27,6 +27,7 @@ BY_NAME = {
     "growth": _module("growth"),
     "aging": _module("aging"),
     "year": _module("year"),
+    "pauses": _module("pauses"),
     "definitions": _module("state"),
     "page": _module("page"),
     "calls": _module("calls"),

@@ -5,6 +5,7 @@ import contextlib
 import queue
 import sys
 import threading
+import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -27,7 +28,8 @@ from .carriers import is_in_use
 
 _BATCH_FACTS = 256
 _BATCH_BYTES = 4 << 20
-_READ_AHEAD = 2048
+_READ_AHEAD = 1536  # with a batch more, still less than a stored queue keeps in memory
+_STALLED_SECONDS = 1.0
 _RETRIES = 3
 
 
@@ -119,9 +121,18 @@ async def _send(config: Config, paths: Sequence[str]) -> tuple[dict[str, Any], b
 
 
 async def _wait_for_backends(service: Service) -> None:
-    """Pause reading while every queue is in memory and far ahead of its backend."""
+    """Pause reading while every queue is far ahead of its backend.
+
+    Facts that a stored queue takes beyond that would only have to be read back from the disk. But
+    it takes them all if its backend is down or slow, so that they are safe when `send` gives up.
+    """
     lanes = service.lanes.values()
-    while all(not lane.queue.durable and lane.fill > _READ_AHEAD for lane in lanes):
+    is_stored = any(lane.queue.durable for lane in lanes)
+    give_up_at = time.monotonic() + _STALLED_SECONDS
+    while all(lane.fill > _READ_AHEAD for lane in lanes):
+        is_behind = all(lane.fill > _READ_AHEAD + _BATCH_FACTS for lane in lanes)
+        if is_stored and (is_behind or time.monotonic() > give_up_at):
+            return
         await asyncio.sleep(0.02)
 
 

@@ -49,13 +49,12 @@ class NewFacts:
     facts: Sequence[Fact]
     bodies: Sequence[bytes] = attrs.field(init=False)
     """The facts as they are stored. Empty if no lane of the pipeline stores them."""
+    sizes: dict[Lane, list[int]] = attrs.field(init=False)
+    """The bytes that each fact takes in each lane's queue, before its effect is known."""
 
     def __attrs_post_init__(self) -> None:
         self.bodies = _bodies(self.facts, self.pipeline.lanes)
-
-    def sizes(self, lane: Lane) -> list[int]:
-        """Return the bytes that each fact takes in a lane's queue, before its effect is known."""
-        return _sizes(self.facts, self.bodies, lane)
+        self.sizes = {lane: _sizes(self.facts, self.bodies, lane) for lane in self.pipeline.lanes}
 
 
 @attrs.define(kw_only=True)
@@ -174,7 +173,7 @@ class Admission:
         self._stale: Counter[PipelineState] = Counter()
         # For each part and lane, the size of each fact, or 0 for one that is dropped.
         self._reserved = [
-            {lane: self._reserve(lane, part.sizes(lane), full) for lane in part.pipeline.lanes}
+            {lane: self._reserve(lane, list(sizes), full) for lane, sizes in part.sizes.items()}
             if isinstance(part, NewFacts)
             else {}
             for part in parts

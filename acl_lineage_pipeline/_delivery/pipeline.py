@@ -1,5 +1,6 @@
 """A running pipeline, and how its queued facts pass today's filters on their way out."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Sequence
 
@@ -7,7 +8,7 @@ import attrs
 from msgspec.structs import replace
 
 from .._model import Effect, Records, StateView, Trust
-from .._processing.chain import Chain
+from .._processing.chain import Chain, Tally
 from .._storage.codec import RefreshRequest
 from .._storage.state import PipelineState
 from ..component import Delivery
@@ -15,9 +16,11 @@ from ..facts import Fact
 from .entry import Entry
 from .lane import Lane
 from .retry import Cause, Failure
+from .steps import chunks, in_steps
 from .updates import FactUpdate, Refresh, Update
 
 _UNFINISHED_EVENT_TYPES = frozenset(("RUN_START", "RUN_RUNNING", "RUN_OTHER", "JOB"))
+_FACTS_PER_STEP = 64
 _SKIP = Failure(Cause.SKIPPED, "")
 _NO_EFFECT = Failure(Cause.REJECTED, "the fact is not in the pipeline's state; a retry applies it")
 
@@ -35,6 +38,19 @@ class RunningPipeline:
     """What its processors counted for this pipeline alone, by processor and counter."""
     shares_source: bool = False
     """Other instances read the same source, so the state may have missed some facts."""
+    _turn: asyncio.Lock = attrs.field(factory=asyncio.Lock, init=False)
+
+    async def process(self, facts: Sequence[Fact], tally: Tally) -> list[Fact]:
+        """Derive a new batch's lineage and run it through the processors; return what passes.
+
+        A large batch goes in steps, and batches end in the order in which they came.
+        """
+        passed: list[Fact] = []
+        async with self._turn:
+            derived = await self.chain.deriver.derive(facts, self.state)
+            async for chunk in in_steps(chunks(derived, _FACTS_PER_STEP)):
+                passed += self.chain.process(chunk, tally)
+        return passed
 
     @property
     def trust(self) -> Trust:

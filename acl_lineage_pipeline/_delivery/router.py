@@ -106,10 +106,7 @@ class Router:
                 }
                 if not tallies:
                     raise Busy("this receiver is in no pipeline")
-                parts = []
-                for pipeline, tally in tallies.items():
-                    derived = await pipeline.chain.deriver.derive(facts, pipeline.state)
-                    parts.append(NewFacts(pipeline, pipeline.chain.process(derived, tally)))
+                parts = [NewFacts(p, await p.process(facts, tally)) for p, tally in tallies.items()]
                 continue  # a reload or a stop may have begun meanwhile
             full = _without_room(parts)
             for lane, wanted in full.items():
@@ -236,5 +233,5 @@ def _without_room(parts: list[NewFacts]) -> dict[Lane, tuple[int, int]]:
     for part in parts:
         for lane in part.pipeline.lanes if part.facts else ():
             count, size = demand.get(lane, (0, 0))
-            demand[lane] = (count + len(part.facts), size + sum(part.sizes(lane)))
+            demand[lane] = (count + len(part.facts), size + sum(part.sizes[lane]))
     return {lane: wanted for lane, wanted in demand.items() if not lane.has_room(*wanted)}

@@ -19,6 +19,10 @@ from .transaction import RUN_ENDS
 
 _LATEST_STATED = ("parent", "root_parent", "approximate", "truncated")
 _NO_GRAPH = {"datasets": (), "inputs": (), "outputs": (), "edges": ()}
+_FIELDS = {  # less the facets that are kept as text
+    kind: [name for name in attrs.fields_dict(kind) if not name.startswith("_")]
+    for kind in (Dataset, Origin)
+}
 
 
 def is_unnamed(fact: Fact) -> bool:
@@ -28,7 +32,12 @@ def is_unnamed(fact: Fact) -> bool:
 
 def graph_of(fact: Fact) -> dict[str, Any]:
     """Return a fact's datasets, inputs, outputs and edges, as arguments for `Fact.replace`."""
-    return {name: getattr(fact, name) for name in _NO_GRAPH}
+    return {
+        "datasets": fact.datasets,
+        "inputs": fact.inputs,
+        "outputs": fact.outputs,
+        "edges": fact.edges,
+    }
 
 
 def without_graph(fact: Fact) -> Fact:
@@ -48,7 +57,7 @@ def union(earlier: Fact, later: Fact, skip: Callable[[Dataset], bool] | None = N
     )
     has_ended = earlier.event_type in RUN_ENDS and later.event_type not in RUN_ENDS
     stated = {name: getattr(later, name) or getattr(earlier, name) for name in _LATEST_STATED}
-    origin = {**_stated(earlier.origin, later.origin, Origin), "facets": (), "facets_dropped": 0}
+    origin = _stated(earlier.origin, later.origin, Origin)
     origin["untyped"] = bool(later.origin and later.origin.untyped) and not has_ended
     first, last = (later, earlier) if has_ended else (earlier, later)
     return last.replace(
@@ -95,10 +104,7 @@ def _yielding_to_lineage_facet(fact: Fact, other: Fact) -> Fact:
 
 def _stated(earlier: object, later: object, kind: type[Dataset | Origin]) -> dict[str, Any]:
     """Return each field of `kind` as `later` has it or, where that is empty, as `earlier` has."""
-    return {
-        field.alias: getattr(later, field.name) or getattr(earlier, field.name)
-        for field in attrs.fields(kind)
-    }
+    return {name: getattr(later, name) or getattr(earlier, name) for name in _FIELDS[kind]}
 
 
 def _joined_graph(
@@ -159,5 +165,7 @@ def without_kept_facets(fact: Fact) -> Fact:
         each if type(each) is Dataset else Dataset(**_stated(each, each, Dataset))
         for each in fact.datasets
     )
-    origin = fact.origin and attrs.evolve(fact.origin, facets=(), facets_dropped=0)
+    origin = fact.origin
+    if origin and (origin._facets or origin._facets_dropped):
+        origin = Origin(**_stated(origin, origin, Origin))
     return fact.replace(datasets=datasets, origin=origin)

@@ -8,8 +8,9 @@ only when a fact needs it, since sqlglot is slow to load.
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from cachetools import LRUCache
 
@@ -30,6 +31,10 @@ if TYPE_CHECKING:
 _MAX_OPEN_RUNS_SQL = 4 << 20
 _MAX_NODE_EDGES = 20_000
 _BYTES_PER_EDGE = 150
+_QUICK_SECONDS = 0.01
+_MAX_TIMED = 8192
+
+T = TypeVar("T")
 
 _log = logging.getLogger("acl_lineage_pipeline.sql")
 
@@ -40,39 +45,44 @@ class Deriver:
     def __init__(self, renamed: Callable[[Fact], Fact] = lambda fact: fact) -> None:
         """`renamed` gives a fact the names under which the pipeline's state knows its datasets."""
         self._renamed = renamed
-        self._turn = asyncio.Lock()
-        self._batches = 0
         # A producer may send a run's SQL only with its first event.
         self._sql_of_runs: LRUCache[str, tuple[str, str]] = LRUCache(
             _MAX_OPEN_RUNS_SQL, lambda entry: 100 + len(entry[0])
         )
         # A node runs the same few statements at a high rate, with other constants each time.
         self._node_edges: LRUCache[object, tuple[Edge, ...]] = LRUCache(_MAX_NODE_EDGES, len)
+        self._quick: LRUCache[object, bool] = LRUCache(_MAX_TIMED)
 
     async def derive(self, facts: Sequence[Fact], records: Records) -> Sequence[Fact]:
-        """Derive for a batch, parsing on another thread. Batches finish in the order they came."""
-        if not (self._batches or any(f.sql or f.run_id in self._sql_of_runs for f in facts)):
-            return facts
-        self._batches += 1
-        try:
-            async with self._turn:
-                return await self._derive_batch(facts, _Preview(records, self._renamed))
-        finally:
-            self._batches -= 1
-
-    async def _derive_batch(self, facts: Sequence[Fact], state: "_Preview") -> list[Fact]:
+        """Derive for a batch, parsing on another thread. The caller gives one batch at a time."""
+        state = _Preview(records, self._renamed)
         results: list[Fact] = []
         noted = 0
         for fact in facts:
             result, with_sql = self._prepare(fact)
-            if with_sql and (statement := await in_thread(_read, with_sql)):
+            if with_sql and (statement := await self._run(with_sql.sql, _read, with_sql)):
                 for earlier in results[noted:]:
                     state.add(earlier)
                 noted = len(results)
                 known = self._known_columns(with_sql, statement, state)
-                result = self._keep(fact, await in_thread(_derived, fact, statement, known))
+                derived = await self._run(with_sql.sql, _derived, fact, statement, known)
+                result = self._keep(fact, derived)
             results.append(result)
         return results
+
+    async def _run(self, sql: str, step: Callable[..., T], *arguments: object) -> T:
+        """Run a step on another thread, unless it was quick for this SQL the last time.
+
+        Most statements come again and again, and then a thread costs more than the step.
+        """
+        key = step, hash(sql)
+        if self._quick.get(key):
+            await asyncio.sleep(0)
+            result, seconds = _timed(step, *arguments)
+        else:
+            result, seconds = await in_thread(_timed, step, *arguments)
+        self._quick[key] = seconds < _QUICK_SECONDS
+        return result
 
     def derive_each(self, facts: Iterable[Fact], records: Records | None = None) -> Iterator[Fact]:
         """Derive for one fact after another, on this thread.
@@ -91,8 +101,9 @@ class Deriver:
 
     def _prepare(self, fact: Fact) -> tuple[Fact, Fact | None]:
         """Return the fact as far as it is settled, and with its SQL if that is still to be read."""
-        if any(fact.datasets[index].derivation for index in fact.outputs):
-            return fact, None  # an earlier tier saw the statement with its constants
+        for index in fact.outputs:
+            if fact.datasets[index].derivation:
+                return fact, None  # an earlier tier saw the statement with its constants
         if fact.origin is not None:
             if not fact.sql:
                 sql, dialect = self._sql_of_runs.get(fact.run_id, ("", ""))
@@ -153,6 +164,11 @@ def _outlasting(record: DatasetState) -> tuple[Field, ...]:
 
 def _shape_of(fact: Fact) -> object:
     return normalize(fact.sql), fact.edges, tuple([dataset.name for dataset in fact.datasets])
+
+
+def _timed(step: Callable[..., T], *arguments: object) -> tuple[T, float]:
+    began = time.thread_time()
+    return step(*arguments), time.thread_time() - began
 
 
 def _read(fact: Fact) -> "Statement | None":

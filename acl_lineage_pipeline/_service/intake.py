@@ -104,8 +104,7 @@ class Intake:
 
         valid, _ = self._checked(facts)
         for pipeline in self._router.fed_by(self._receiver):
-            derived = await pipeline.chain.deriver.derive(valid, pipeline.state)
-            edit = partial(apply, pipeline.chain.process(derived, Counter()))
+            edit = partial(apply, await pipeline.process(valid, Counter()))
             await self._router.edit_state(pipeline.id, edit, patiently=True)
 
     def is_excluded(self, fact: Fact) -> bool:

@@ -9,7 +9,7 @@ import zlib
 
 import msgspec
 
-from .._formats.decode.payload import Payload, to_fact, to_payload
+from .._formats.decode.payload import GraphParser, UnparsedPayload, to_fact, to_payload
 from .._model import Effect, Key, decode_effect
 from ..facts import Fact
 
@@ -27,7 +27,9 @@ class RefreshRequest(msgspec.Struct, frozen=True, gc=False):
 Item = Fact | RefreshRequest
 """What a queue holds."""
 
-_read = msgspec.msgpack.Decoder(tuple[int, int | None, str, int, Payload] | RefreshRequest).decode
+_StoredFact = tuple[int, int | None, str, int, UnparsedPayload]
+_read = msgspec.msgpack.Decoder(_StoredFact | RefreshRequest).decode
+_parsed = GraphParser(msgspec.msgpack.Decoder).parse
 _write = msgspec.msgpack.Encoder().encode
 
 
@@ -48,12 +50,12 @@ def decode(stored: object) -> Item | None:
         return None
     try:
         values = _read(body)
+        if isinstance(values, RefreshRequest):
+            return values
+        time_ns, seq, node, size, payload = values
+        return to_fact(_parsed(payload), time_ns, seq, node, size)
     except (msgspec.DecodeError, ValueError, RecursionError):
         return None
-    if isinstance(values, RefreshRequest):
-        return values
-    time_ns, seq, node, size, payload = values
-    return to_fact(payload, time_ns, seq, node, size)
 
 
 def decode_fact(stored: object) -> Fact | None:

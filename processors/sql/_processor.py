@@ -3,10 +3,10 @@
 import asyncio
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Literal
 
 import attrs
-from cachetools import FIFOCache
 
 from acl_lineage_pipeline._processing.processors import Remover
 from acl_lineage_pipeline._sql.dialects import dialect_of
@@ -44,7 +44,7 @@ class SqlProcessor(Remover[SqlConfig]):
         super().__init__(config, context)
         self._columns: ColumnCleaner = context.memory.get("columns") or ColumnCleaner()
         self._keeps_raw_event = config.keep_relayed or config.mode == "keep"
-        self._normalized: FIFOCache[tuple[str, str], str] = FIFOCache(_MAX_CACHED)
+        self._normalize_cached = lru_cache(_MAX_CACHED)(_normalize)
         self._saving: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
@@ -80,10 +80,9 @@ class SqlProcessor(Remover[SqlConfig]):
         """Return the part of the fact's SQL that may leave, or `None` if it cannot be read."""
         if self.config.mode == "drop":
             return ""
-        key = fact.sql, "duckdb" if fact.dialect == "duckdb" else dialect_of(fact)
-        sql = self._normalized.get(key)
-        if sql is None and (sql := _normalize(*key)) and len(fact.sql) <= _MAX_CACHED_LENGTH:
-            self._normalized[key] = sql
+        dialect = "duckdb" if fact.dialect == "duckdb" else dialect_of(fact)
+        is_short = len(fact.sql) <= _MAX_CACHED_LENGTH
+        sql = (self._normalize_cached if is_short else _normalize)(fact.sql, dialect)
         if sql and fact.event_type == "RUN_FAIL" and fact.origin is None:
             # `email = "a@example.com"` names a column, and may be why the statement failed.
             return _LONE_QUOTED_NAME.sub(lambda name: "?" if name[1] else name[0], sql)

@@ -6,7 +6,7 @@ import pytest
 
 from acl_lineage_pipeline import _model
 from acl_lineage_pipeline._config.model import Spec
-from acl_lineage_pipeline._delivery import admission
+from acl_lineage_pipeline._delivery import admission, steps
 from acl_lineage_pipeline.component import Processor
 from acl_lineage_pipeline.errors import Busy, Rejected
 from acl_lineage_pipeline.facts import Origin, Parent
@@ -172,6 +172,24 @@ def test_a_long_batch_gives_the_loop_a_turn_and_keeps_its_place(rig, stored, mon
         return seen
 
     assert {2, 4} <= rig.call(admit()) and backend.got == [1, 2, 3, 4, 5, 6, 7]
+
+
+def test_the_processors_take_a_long_batch_in_steps_and_it_keeps_its_place(rig, monkeypatch):
+    monkeypatch.setattr(steps, "STEP_SECONDS", 0)
+    rig.start(exporter(backend := Backend(), serial=True), [NO_SQL])
+    (processor,), processed = rig.service.pipelines["logs"].chain.processors, []
+    monkeypatch.setattr(processor, "process", lambda fact: processed.append(fact) or fact)
+
+    async def admit():
+        senders = [asyncio.create_task(rig.admit(*facts)) for facts in (runs(200), [run(201)])]
+        seen = set()
+        while not all(sender.done() for sender in senders):
+            seen.add(len(processed))
+            await asyncio.sleep(0)
+        return seen
+
+    assert any(0 < count < 200 for count in rig.call(admit()))
+    assert rig.flush() and backend.got == list(range(1, 202))
 
 
 def test_the_model_works_on_a_large_fact_off_the_event_loop(rig, stored, monkeypatch):

@@ -66,3 +66,10 @@ def test_nonsense_under_a_right_checksum_raises_nothing(body, at, cut, inserted)
 )
 def test_a_body_that_is_no_fact_is_damaged(body):
     assert codec.decode(sealed(body)) is None
+
+
+def test_runs_of_one_statement_share_their_datasets_and_edges_when_read_back():
+    run = next(fact for fact in sample_facts() if fact.is_run and fact.edges)
+    first, second = (codec.decode(codec.encode(run.replace(seq=seq))) for seq in (1, 2))
+    assert (first.datasets, first.edges) == (run.datasets, run.edges)
+    assert first.datasets is second.datasets and first.edges is second.edges

@@ -5,6 +5,10 @@ such as `OPENLINEAGE_RUN_START`, and the rest under `openlineage`. So a reader t
 nodes refuses it and cannot take it for a node's, and a node's payload cannot pass for one.
 """
 
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
 import attrs
 import msgspec
 
@@ -72,6 +76,40 @@ class Payload(msgspec.Struct, omit_defaults=True, gc=False):
     job_details: JobDetails | None = None
     run_details: RunDetails | None = None
     openlineage: Foreign | None = None
+
+
+class UnparsedPayload(Payload):
+    """A payload whose large parts are still encoded. Every run of a statement repeats them."""
+
+    datasets: msgspec.Raw  # type: ignore[assignment]
+    edges: msgspec.Raw = msgspec.Raw()  # type: ignore[assignment]
+
+
+class GraphParser:
+    """Parses a payload's datasets and edges, and gives the runs of one statement the same tuples.
+
+    That saves memory, and lets later steps recognise the statement by identity.
+    """
+
+    def __init__(self, decoder: Callable[[Any], Any]) -> None:
+        """`decoder` is msgspec's `Decoder` for JSON or for MessagePack."""
+        self._datasets = _parsers(decoder(tuple[Dataset, ...]).decode)
+        self._edges = _parsers(decoder(tuple[Edge, ...]).decode)
+
+    def parse(self, unparsed: UnparsedPayload) -> Payload:
+        """Complete a payload in place, and return it."""
+        payload: Payload = unparsed
+        datasets, edges = bytes(unparsed.datasets), bytes(unparsed.edges)
+        is_run = bool(payload.run_id)
+        payload.datasets = self._datasets[is_run](datasets)
+        payload.edges = self._edges[is_run](edges) if edges else ()
+        return payload
+
+
+def _parsers(parse: Callable[[bytes], Any]) -> tuple[Callable[[bytes], Any], ...]:
+    """Return `parse`, and a version of it that remembers up to 8 MiB of what it was given."""
+    short, long = lru_cache(maxsize=2048)(parse), lru_cache(maxsize=64)(parse)
+    return parse, lambda t: short(t) if len(t) <= 2048 else long(t) if len(t) <= 65536 else parse(t)
 
 
 def to_payload(fact: Fact) -> Payload:

@@ -1,28 +1,19 @@
 """Parses JSON text as a payload and the row around it, or finds that it is an event."""
 
 import json
-from collections.abc import Callable, Mapping
-from functools import lru_cache
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from ...errors import InvalidFact, NotAFact
-from ...facts import Dataset, Edge
 from ...settings import Limits
 from . import lenient
-from .payload import FOREIGN_TYPES, Payload
+from .payload import FOREIGN_TYPES, GraphParser, Payload, UnparsedPayload
 from .rules import check_kept_json
 from .shape import check_shape
 
 _ABSENT = msgspec.Raw()
-
-
-class _Unparsed(Payload):
-    """A payload whose large parts are still text. Every run of a statement repeats them."""
-
-    datasets: msgspec.Raw  # type: ignore[assignment]
-    edges: msgspec.Raw = msgspec.Raw(b"[]")  # type: ignore[assignment]
 
 
 class Row(msgspec.Struct, gc=False):
@@ -31,7 +22,7 @@ class Row(msgspec.Struct, gc=False):
     ts: Any = None
     seq: Any = None
     node: Any = None
-    payload: _Unparsed | str | None = None
+    payload: UnparsedPayload | str | None = None
     datasets: msgspec.Raw = _ABSENT
     eventTime: msgspec.Raw = _ABSENT
     eventType: msgspec.Raw = _ABSENT
@@ -42,18 +33,8 @@ class Row(msgspec.Struct, gc=False):
 
 _NO_ROW = Row()
 _read_row = msgspec.json.Decoder(Row).decode
-_read_payload = msgspec.json.Decoder(_Unparsed).decode
-
-
-def _readers(kind: object) -> tuple[Callable[[bytes], Any], Callable[[bytes], Any]]:
-    """Return a parser of `kind`, and one that remembers up to 8 MiB of the texts it was given."""
-    parse = msgspec.json.Decoder(kind).decode
-    short, long = lru_cache(maxsize=2048)(parse), lru_cache(maxsize=64)(parse)
-    return parse, lambda t: short(t) if len(t) <= 2048 else long(t) if len(t) <= 65536 else parse(t)
-
-
-_read_datasets, _recall_datasets = _readers(tuple[Dataset, ...])
-_read_edges, _recall_edges = _readers(tuple[Edge, ...])
+_read_payload = msgspec.json.Decoder(UnparsedPayload).decode
+_parsed = GraphParser(msgspec.json.Decoder).parse
 
 
 def read(data: bytes, limits: Limits) -> tuple[Payload | None, Row]:
@@ -86,17 +67,6 @@ def _read_strictly(data: bytes, limits: Limits) -> tuple[Payload | None, Row] | 
         return _parsed(row.payload), row
     except (msgspec.DecodeError, ValueError, RecursionError):
         return None
-
-
-def _parsed(payload: _Unparsed) -> Payload:
-    """Parse the datasets and edges. Runs of one statement share them, to save time and memory."""
-    parsed: Payload = payload
-    datasets, edges = bytes(payload.datasets), bytes(payload.edges)
-    if payload.run_id:
-        parsed.datasets, parsed.edges = _recall_datasets(datasets), _recall_edges(edges)
-    else:
-        parsed.datasets, parsed.edges = _read_datasets(datasets), _read_edges(edges)
-    return parsed
 
 
 def _read_leniently(data: bytes, limits: Limits) -> tuple[Payload | None, Row]:

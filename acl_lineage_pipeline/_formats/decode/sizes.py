@@ -73,12 +73,16 @@ def _check_lengths(payload: Payload, limits: Limits) -> None:
 
 def _names(payload: Payload) -> dict[str, Sequence[str]]:
     """Gather every name in a payload, by what a message would call it."""
-    namespaces, names, types, fields, keys, paths, jobs, parents = [], [], [], [], [], [], [], []
+    namespaces, names, types, fields, keys, paths = [], [], [], [], [], []
+    jobs: list[str] = []
+    parents: list[str] = []
     level: list[Field] = []
     for dataset in payload.datasets:
-        for named in (dataset, *dataset.symlinks):
-            namespaces.append(named.namespace)
-            names.append(named.name)
+        namespaces.append(dataset.namespace)
+        names.append(dataset.name)
+        for link in dataset.symlinks:
+            namespaces.append(link.namespace)
+            names.append(link.name)
         types.append(dataset.type)
         level += dataset.schema
         for tag in dataset.tags:

@@ -45,7 +45,9 @@ def service(tmp_path_factory):
         define("people", ["ssn", "pay"], visible=["pay"], masked=["ssn"]),
         define("people", ["ssn", "pay"], visible=["ssn"], masked=["pay"], role="intern"),
     )
-    mixed = for_both(*(define("mixed", ["x"], visible=["x"], role=r) for r in ("analyst", "intern")))
+    mixed = for_both(
+        *(define("mixed", ["x"], visible=["x"], role=r) for r in ("analyst", "intern"))
+    )
     summed = edge("people", "pay", "x", "AGGREGATION")
     with serving(directory, {"catalog": catalog}) as service:
         service.send(
