@@ -7,7 +7,17 @@ from click import style
 from rich.cells import cell_len
 
 from .._catalog.questions import AccessAnswer, ExposureAnswer
-from .._catalog.results import Access, Change, Exposure, Lineage, Place, Reader, Step, Unchecked
+from .._catalog.results import (
+    ANYONE,
+    Access,
+    Change,
+    Exposure,
+    Lineage,
+    Place,
+    Reader,
+    Step,
+    Unchecked,
+)
 from .._text import printable
 
 _WORDS = {"IDENTITY": "copy", "AGGREGATION": "aggregate", "GROUP_BY": "grouping"}
@@ -194,7 +204,8 @@ def _path_lines(exposure: Exposure, roles: list[str], kind: str) -> Iterator[str
     """Describe why the origin is withheld from these roles, and each step from there."""
     kept = _PROTECTIONS[exposure.protection]
     weaker = "" if exposure.kind == kind else f" ({exposure.kind})"
-    yield f"    {_titled(exposure.origin)}  {kept} {_role_list(roles)}{weaker}"
+    why = "confined by `only_in`" if roles == [ANYONE] else f"{kept} {_role_list(roles)}"
+    yield f"    {_titled(exposure.origin)}  {why}{weaker}"
     if exposure.steps_left_out:
         yield f"    … {exposure.steps_left_out} steps are left out"
     at = exposure.origin

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from .facts import answer, ask, define, edge, on, struct, write
+from .facts import answer, ask, catalog_of, define, edge, event, on, struct, write
 
 STORED = [edge("pg", "ssn", "ssn")]
 PEOPLE = define("people", ["ssn"], STORED, masked=["ssn"])
@@ -116,3 +116,62 @@ def test_a_mistake_in_the_file_exits_2_with_its_line(policy, text, message):
     result = ask("exposure", *policy(text), rows=LEAK)
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
+
+
+CONFINED = "protect: [{field: %s, only_in: ['raw.*', 'staging.*']}]"
+PII = {"tags": {"tags": [{"key": "pii", "value": "true", "field": "ssn"}]}}
+
+
+def job(source, target, *, on_the_source=None, on_the_target=None, minute=0, **columns):
+    """Make Spark's event for a job in a warehouse that has no node."""
+    edges = {name: (("pg://w", source), field) for name, field in columns.items()}
+    row = event([("pg://w", source)], [("pg://w", target)], edges, by="SPARK")
+    row["inputs"][0]["facets"] = on_the_source or {}
+    row["outputs"][0]["facets"] |= on_the_target or {}
+    return row | {"eventTime": f"2026-03-20T12:{minute:02}:00Z"}
+
+
+def test_only_in_needs_no_node_and_no_role(policy):
+    option, staged = policy(CONFINED % "raw.c.ssn"), job("raw.c", "staging.c", ssn="ssn", id="id")
+    innocent = ask("exposure", *option, rows=[staged, job("staging.c", "mart.m", v="id")])
+    assert (innocent.exit_code, innocent.stderr) == (0, "No exposures.\n")
+    found = answer("exposure", *option, rows=[staged, job("staging.c", "mart.m", v="ssn")])
+    assert exposed(found) == {"(anyone) mart.m.v"}
+
+
+@pytest.mark.parametrize("field", ["raw.c.ssn", "raw.*.ssn", "raw.c.address.zip", "raw.c"])
+def test_a_protected_field_counts_though_no_event_has_named_it(policy, field):
+    found = answer("exposure", *policy(CONFINED % f"'{field}'"), rows=[job("raw.c", "mart.m")])
+    assert [(u["place"]["name"], u["reason"]) for u in found["unchecked"]] == [
+        ("mart.m", "no_column_lineage")
+    ]
+
+
+def test_a_protected_member_goes_with_its_struct(policy):
+    rows = [job("raw.c", "mart.m", v="address")]
+    found = answer("exposure", *policy(CONFINED % "raw.c.address.zip"), rows=rows)
+    assert [e["exposed"]["name"] for e in found["exposures"]] == ["mart.m"]
+
+
+def test_a_tag_that_a_reader_gave_outlives_that_readers_table(policy):
+    emptied = {"lifecycleStateChange": {"lifecycleStateChange": "TRUNCATE"}}
+    rows = [
+        job("raw.c", "raw.d", on_the_source=PII, v="ssn"),
+        job("raw.d", "mart.m", minute=1, v="v"),
+        job("raw.other", "raw.d", on_the_target=emptied, minute=2, v="id"),
+    ]
+    found = answer("exposure", *policy("protect: [{tag: pii, only_in: ['raw.*']}]"), rows=rows)
+    assert exposed(found) == {"(anyone) mart.m.v"}
+
+
+def test_a_filter_by_the_withheld_field_keeps_its_findings_and_doubts():
+    pay = define("pay", ["net"], masked=["net"])
+    doubts = [
+        write(f"from_{name}", edge(name, "id", "x"), approximate=True) for name in ("people", "pay")
+    ]
+    report = catalog_of(*LEAK, pay, *doubts).exposure_report()
+    kept = report.select(matches=lambda place: place.field == "ssn")
+    assert [field.exposed.field for field in kept.fields] == ["x", "y"]
+    assert {doubt.place.name for doubt in kept.unchecked} == {"from_people"}
+    assert report.select(role="intern") == ([], [], [])
+    assert report.select(kind="aggregate").fields == []

@@ -97,6 +97,7 @@ class DatasetInfo:
         )
         self.is_defined = bool(timeline.of_kind(*DEFINITIONS))
         """A node has defined it, now or earlier."""
+        self.is_written = bool(timeline.of_kind(*WRITES))
         self.is_physical = state.physical if state else not _may_be_virtual(key)
         self.is_foreign = not (state and state.named_by_node)
         self.is_view = bool(state and state.type == "VIEW")
@@ -193,6 +194,7 @@ class DatasetInfo:
                 defined_until = max(defined_until, event.end)
         count = len(timeline.clears)
         present = {id(event) for event, _ in timeline.writes_in(range(count, count + 1))}
+        read_now, tagged = set[Key](), list[tuple[Key, tuple[Tag, ...], bool]]()
         for event in timeline.of_kind(*WRITES):
             write = timeline.write(event)
             columns = dict.fromkeys(map(sys.intern, write.columns))
@@ -202,11 +204,18 @@ class DatasetInfo:
             self.is_written_by_others |= bool(write.producer) and id(event) in present
             if id(event) in present or not self.is_live:
                 self.tags += write.tags
-                self.tags_of_sources += ((s.key, s.tags) for s in write.sources if s.tags)
+            if id(event) in present:
+                read_now.update(source.key for source in write.sources)
+            # A rebuild from other tables takes no tag off the ones that it was made from before.
+            is_past = id(event) not in present
+            tagged += ((s.key, s.tags, is_past) for s in write.sources if s.tags)
             if write.is_view:
                 self.follows |= dict.fromkeys(source.key for source in write.sources)
             if write.is_copy:
                 self.copies.append((event, write.sources[0]))
+        self.tags_of_sources = [
+            (k, tags) for k, tags, past in tagged if not (past and k in read_now)
+        ]
 
     def read_grants(self, bit_of: RoleBits) -> None:
         """Work out what each version of its grants shows, and what stays withheld."""

@@ -88,7 +88,7 @@ class ExposureReport:
     ) -> Selection:
         """Return what concerns a role, a kind of finding, and the places that `matches` accepts.
 
-        A finding passes if its own field matches, or any withheld field whose data reaches it.
+        A place passes if it matches, or any withheld field does whose data may reach it.
         What is about the whole catalog always passes. No path is built.
         """
         bit_of = self._datasets.bit_of
@@ -109,9 +109,16 @@ class ExposureReport:
                 strongest = KINDS[self._kind(node, roles)]
                 fields.append(ExposedField(field.exposed, strongest, bit_of.names(roles)))
 
+        reached = set[tuple[str, str]]()
+        if matches and (self.unchecked or self.accepted):
+            reached = self._secrets.datasets_reached_from(lambda n: matches(self._graph.place(n)))
+
         def passes(each: Unchecked | Accepted) -> bool:
-            is_for_the_role = not (role and each.roles) or role in each.roles
-            return is_for_the_role and (not (matches and each.place.name) or matches(each.place))
+            if role and each.roles and role not in each.roles:
+                return False
+            place = each.place
+            is_reached = (place.namespace, place.name) in reached
+            return not (matches and place.name) or is_reached or matches(place)
 
         return Selection(
             fields, [*filter(passes, self.unchecked)], [*filter(passes, self.accepted)]

@@ -78,6 +78,18 @@ class Secrets:
         shifts = [(row + Down.AGGREGATE) * self._width for row in (_WITHHELD, _WRITTEN)]
         return lambda node: (held[node] >> shifts[0] | held[node] >> shifts[1]) & self._plane
 
+    def datasets_reached_from(self, is_origin: Callable[[int], bool]) -> set[tuple[str, str]]:
+        """Name the datasets that the chosen nodes' secrets may reach, also by doubtful edges."""
+        graph, origins = self._graph, [node for node in self._origins if is_origin(node)]
+        behind = Flow(graph.up, dict.fromkeys(origins, 1), self.order[::-1]).held
+        seeds = {node: 1 for node, bit in enumerate(behind) if bit}
+        for node in graph.doubtful if seeds else ():
+            if not graph.table_of[node].place.name:  # it stands for any dataset
+                seeds[node] = 1
+        held = Flow(graph.down, seeds, self.order).held
+        places = {graph.table_of[node].place for node, bit in enumerate(held) if bit}
+        return {(place.namespace, place.name) for place in places}
+
     def trails(
         self, node: int, number: int, kind: int, avoided: frozenset[int]
     ) -> tuple[Trail, Trail]:
