@@ -187,6 +187,12 @@ class Derivation:
     """Whether the run's inputs include every table that the statement read."""
     partly_traced: tuple[str, ...] = ()
     """The columns that the producer left out, and of which we found only some sources."""
+    may_take: tuple[str, ...] | None = None
+    """If known, the only source columns that may reach an inexact column, besides its edges."""
+    never_takes: tuple[str, ...] = ()
+    """Source columns that reach no column but by their edges, as with `* EXCLUDE (ssn)`."""
+    has_unread_input: bool = False
+    """Whether the run lists an input that the statement does not read, though a hook may."""
 
 
 @attrs.frozen(kw_only=True, weakref_slot=False)

@@ -142,7 +142,10 @@ class Rewriter:
             partly_traced=tuple(
                 c.name for k, c in ours.items() if c.value.doubts and k not in told
             ),
+            has_unread_input=self._has_unread_input(),
         )
+        if ours is columns:
+            derivation = _with_bounds(derivation, relation)
         schema = fields if all_columns else distinct((*output.schema, *fields))
         self._datasets[index] = attrs.evolve(
             output,
@@ -151,6 +154,12 @@ class Rewriter:
             partial_schema=(output.partial_schema or not output.schema) and not all_columns,
         )
         return edges
+
+    def _has_unread_input(self) -> bool:
+        """Tell whether the run lists an input that only a hook or a macro can have read."""
+        used = {self._named[number].id for number in self._lineage.read}
+        used.update(self._datasets[index].id for index in self._fact.outputs)
+        return any(self._datasets[index].id not in used for index in self._inputs)
 
     def _with_made_up_names(self, relation: Relation, output: Dataset) -> Relation:
         """Name the columns that have no alias, if the output's known columns line up with them."""
@@ -273,6 +282,24 @@ class Rewriter:
             outputs=tuple([moved[index] for index in self._fact.outputs]),
             edges=tuple(edges),
         )
+
+
+def _with_bounds(derivation: Derivation, relation: Relation) -> Derivation:
+    """Note which source columns may reach the columns that are not exact, or have no name."""
+    stars = [each for each in relation.unlisted if each.table is not None]
+    values = [column.value for column in relation.columns if not column.name]
+    values += [each.value for each in relation.unlisted if each.table is None]
+    doubted = [column.value for column in relation.columns if column.value.doubts]
+    if any(each.numbered for each in relation.unlisted):  # one of these may be called `a_1`
+        values += doubted
+    suspects = {*merged((*values, *doubted)).suspects, *merged(values).direct_sources}
+    names = set(map(_column_in, suspects))
+    if not all(name.isidentifier() for name in names):  # `ANY_COLUMN`, or it may hold a constant
+        return derivation
+    if not stars:
+        return attrs.evolve(derivation, may_take=tuple(sorted(names)))
+    left_out = frozenset.intersection(*[each.excluded for each in stars]) - names
+    return attrs.evolve(derivation, never_takes=tuple(sorted(filter(str.isidentifier, left_out))))
 
 
 def _column_in(path: str) -> str:

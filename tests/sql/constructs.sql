@@ -284,3 +284,12 @@ select d as "upper(a)" from u union all by name select upper(a) from t -- approx
 select "upper(a)" as v from (select upper(a), b as "upper(a)" from t) -- approximate
 select b as "upper(a)", (select "upper(a)" from (select upper(a))) as v from t -- approximate
 select a as "é", b as "É" from t
+select * from ((select a, b as c, c from t) union all (select a, d, e from u)) x(p, q)
+select list_transform([{'x': a}], lambda s: s.x) as v from t -- approximate
+select * ~ 'd' from u -- approximate
+select * similar to 'a.*' from (select a from t) x, (select d as "A" from u) y
+select * similar to 'a.*' from t full join u using (a)
+select a as z, * rename (b as z), z as v from t
+select * from u, unnest(l) with ordinality as x(v)
+select * from u, unnest(l) with ordinality as x(v, n)
+select * from t, range(1) with ordinality as x(v, n)

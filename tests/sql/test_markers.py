@@ -63,9 +63,12 @@ def faults(fact, markers):
         for edge in fact.edges
         if edge.type == "DIRECT"
     }
+    may_take, never_takes = output.derivation.may_take, output.derivation.never_takes
     for name, found in markers.items():
-        for table, path in found if name.lower() in exact else ():
-            if not any((name.lower(), table, each) in sources for each in (path, path[0])):
+        for table, path in found:
+            is_possible = path[0] not in never_takes and (may_take is None or path[0] in may_take)
+            has_edge = any((name.lower(), table, each) in sources for each in (path, path[0]))
+            if (name.lower() in exact or not is_possible) and not has_edge:
                 yield f"{name} holds {table}.{path}"
     names = [field.name.lower() for field in output.schema]
     if output.derivation.all_columns and names != [name.lower() for name in markers]:

@@ -1,7 +1,7 @@
 """Decides what a write's edges prove: which columns they account for, and what they carry."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -43,6 +43,8 @@ class Unaccounted(NamedTuple):
     reads_anything: bool = False
     is_unnamed: bool = False
     """It is about the columns of the target that nobody has named, not about the known ones."""
+    spared: Callable[[Parts], bool] | None = None
+    """Tells which fields of the sources are proved not to be among what they may hold."""
 
 
 def sort_of(edge: ColumnEdge, masks: Collection[str]) -> Down | None:
@@ -116,9 +118,13 @@ def unaccounted_in(
             yield Unaccounted("unused_input", unused, accounted)
         accounted |= _sourced_by_engine(write, datasets)
     reason = _reason_for(write, has_edges)
-    yield Unaccounted(reason, sources, accounted, write.reads_anything)
+    is_bounded = write.evidence == "guess" and (write.never_takes or write.may_take is not None)
+    spared = (lambda parts: bool(parts) and write.cannot_take(parts[0])) if is_bounded else None
+    yield Unaccounted(reason, sources, accounted, write.reads_anything, spared=spared)
     if write.has_unnamed_columns and write.evidence == "guess" and not target.is_defined:
-        yield Unaccounted(reason, sources, accounted, is_unnamed=True)
+        yield Unaccounted(reason, sources, accounted, write.reads_anything, True, spared)
+    if write.has_unread_input and write.evidence == "guess":
+        yield Unaccounted("unused_input", tuple(s for s in sources if not s.is_used), frozenset())
 
 
 def _reason_for(write: Write, has_edges: bool) -> Reason:

@@ -11,7 +11,7 @@ read. An earlier state of a dataset gets nodes only if something that still exis
 """
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from ..._model import Key
 from ..._model.columns import Parts, parts_of
@@ -154,7 +154,7 @@ class GraphBuilder:
         graph = self.graph
         for node, unaccounted, write in self._unaccounted:
             if unaccounted.is_unnamed:
-                graph.fanning_out[node] = [graph.any_field(graph.table_of[node])]
+                graph.fanning_out[node] = [graph.unnamed(graph.table_of[node])]
             elif unaccounted.accounted or write.written is not None:
                 graph.fanning_out[node] = list(self._fields_in_doubt(node, unaccounted, write))
         graph.finish()
@@ -270,14 +270,9 @@ class GraphBuilder:
         for unaccounted in unaccounted_in(write, table.info, self._datasets, self._masks):
             end, doubt = self._fan_out(table), instead or Doubt(unaccounted.reason, None)
             self._unaccounted.append((end, unaccounted, write))
-            for source, origin in self._origins(table, unaccounted.sources, period):
+            for _, origin in self._origins(table, unaccounted.sources, period):
                 about = doubt._replace(source=origin)
-                if unaccounted.is_unnamed:  # the columns that an edge starts at have names
-                    named = {parts_of(edge.source) for edge in source.edges}
-                    start = self.graph.any_field(origin, named.__contains__)
-                    self.graph.add_doubt(start, end, Label(maker, _MIXED, (), about))
-                else:
-                    self._doubt_read(end, maker, about, roles, period)
+                self._doubt_read(end, maker, about, roles, period, unaccounted.spared)
             if unaccounted.reads_anything:
                 start = self._readable_anywhere(roles, period)
                 self.graph.add_doubt(start, end, Label(maker, _MIXED, (), doubt))
@@ -340,12 +335,23 @@ class GraphBuilder:
             if body.reads_anything:
                 self._doubt_all(table, maker, Doubt("forgotten", None))
 
-    def _doubt_read(self, end: int, maker: Maker, doubt: Doubt, roles: int, period: Period) -> None:
+    def _doubt_read(
+        self,
+        end: int,
+        maker: Maker,
+        doubt: Doubt,
+        roles: int,
+        period: Period,
+        spared: Callable[[Parts], bool] | None = None,
+    ) -> None:
         """Say that all that these roles could read in the doubt's source may have reached `end`."""
         assert doubt.source
         members = self._datasets.members_of(doubt.source.info.key)
         for origin in (doubt.source, *(self.table(member, period) for member in members)):
-            start = self._readable_in(origin, roles, period)
+            if spared:  # only another producer's write has it, and that has no roles
+                start = self.graph.any_field(origin, spared)
+            else:
+                start = self._readable_in(origin, roles, period)
             self.graph.add_doubt(
                 start, end, Label(maker, _MIXED, (), doubt._replace(source=origin))
             )

@@ -92,7 +92,7 @@ _DEEPEST_PATH = 60
 class Table:
     """A dataset with the contents that it has now, or had during some earlier period."""
 
-    __slots__ = ("any_field", "info", "is_stored", "nodes", "period", "place", "sources")
+    __slots__ = ("any_field", "info", "is_stored", "nodes", "period", "place", "sources", "unnamed")
 
     def __init__(self, info: DatasetInfo, period: Period, *, dropped: bool = False) -> None:
         self.info, self.period = info, period
@@ -104,6 +104,8 @@ class Table:
         self.sources: dict[Table, None] = {}
         self.any_field: int | None = None
         """The node that each of its fields leads to."""
+        self.unnamed: int | None = None
+        """The node that stands for the columns that nobody has named."""
         self.is_stored = False
         """The edges down to its storage have been added."""
 
@@ -199,6 +201,12 @@ class FieldGraph:
             table.any_field = self.new_node(table)
         return table.any_field
 
+    def unnamed(self, table: Table) -> int:
+        """Return the node for whatever columns the table has besides its known fields."""
+        if table.unnamed is None:
+            table.unnamed = self.new_node(table)
+        return table.unnamed
+
     def label(self, label: Label) -> int:
         self.labels.append(label)
         return len(self.labels) - 1
@@ -228,15 +236,19 @@ class FieldGraph:
         add = self.down.add
         for node, fields in self.fanning_out.items():
             table = self.table_of[node]
-            for field in (*table.fields, self.any_field(table)) if fields is None else fields:
+            for field in (*table.fields, self.unnamed(table)) if fields is None else fields:
                 add(node, field, Down.COPY, NO_STEP)
         for node, table, is_unseen in self._partly_read:
             for field in table.fields:
                 if not is_unseen(self.parts_of[field]):
                     add(field, node, Down.COPY, NO_STEP)
+            if table.unnamed is not None:
+                add(table.unnamed, node, Down.COPY, NO_STEP)
         for table in self.tables:
             for node in table.fields if table.any_field is not None else ():
                 add(node, self.any_field(table), Down.COPY, NO_STEP)
+            if table.any_field is not None and table.unnamed is not None:
+                add(table.unnamed, table.any_field, Down.COPY, NO_STEP)
 
     def _join_members(self) -> None:
         """Give each member of a struct the edges of the struct.

@@ -160,6 +160,12 @@ class Doubts:
             if roles:
                 cause = causes[maybe.trail(node, roles.bit_length() - 1).seed]
                 yield _found(graph.table_of[node], roles, cause)
+        for table in graph.tables if seeds else ():
+            unnamed = table.unnamed
+            if unnamed is not None and (roles := maybe.held[unnamed] & self._reading_whole(table)):
+                yield _found(
+                    table, roles, causes[maybe.trail(unnamed, roles.bit_length() - 1).seed]
+                )
 
     def _entering(self) -> dict[tuple[int, Place], tuple[int, Label]]:
         """Return, for each node that doubtful edges bring withheld data to, its roles and cause."""
@@ -198,11 +204,16 @@ class Doubts:
             return 0
         is_loud = not cause.label.doubt.needs_a_reader and cause.label.maker.job is not None
         roles = self._datasets.roles if info.is_physical and is_loud else 0
-        if cause.place.field or (info.is_defined and info.paths):
-            return roles
+        return roles if cause.place.field else roles | self._reading_whole(table)
+
+    def _reading_whole(self, table: Table) -> int:
+        """Return the roles that may see the columns of a table that nobody has named."""
+        info = table.info
+        if not table.is_live or info.view_owner == "client" or (info.is_defined and info.paths):
+            return 0
         readers = info.visibility.selecting if info.visibility and not info.paths else 0
         unknown = self._datasets.roles if info.has_unknown_grants else 0
-        return roles | readers | unknown | self._secrets.watchers_of(table)
+        return readers | unknown | self._secrets.watchers_of(table)
 
     def _lookalikes(self) -> Iterator[tuple[Table, Table, Unjoined]]:
         """Yield other producers' datasets that look like the node's, each with the node's."""

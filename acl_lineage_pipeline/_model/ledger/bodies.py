@@ -95,7 +95,14 @@ class Write(_Part, frozen=True, tag=1):
     tags: tuple[Tag, ...] = ()
     """Those that another producer gave the target, which a policy may protect."""
     partly_traced: tuple[str, ...] = ()
-    """As in `Derivation`."""
+    """This field and the next three are those of `Derivation`."""
+    may_take: tuple[str, ...] | None = None
+    never_takes: tuple[str, ...] = ()
+    has_unread_input: bool = False
+
+    def cannot_take(self, column: str) -> bool:
+        """Tell whether a source's column, with its case folded, goes only where its edges do."""
+        return column in self.never_takes or not (self.may_take is None or column in self.may_take)
 
 
 class Definition(_Part, frozen=True, tag=2):

@@ -51,6 +51,9 @@ def write_of(fact: Fact, keys: Sequence[Key], output: int, edges: Sequence[Edge]
         owners=tuple(owner.name for owner in details.owners or ()) if details else (),
         tags=target.tags if fact.origin else (),
         partly_traced=derived.partly_traced if derived else (),
+        may_take=derived.may_take if derived else None,
+        never_takes=derived.never_takes if derived else (),
+        has_unread_input=bool(derived and derived.has_unread_input),
     )
 
 

@@ -1,6 +1,6 @@
 """Traces a query: its CTEs, its clauses and its set operations."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import attrs
 from sqlglot import exp
@@ -38,6 +38,8 @@ _UNDERSTOOD_PARTS = frozenset(
     | {"limit", "offset", "sample", "hint", "hints", "locks", "sort", "cluster", "distribute"}
     | {"only", "version", "when", "ordinality"}
 )
+_MAKE_A_TABLE = ("alias", "joins", "pivots")
+"""Without these, parentheses only group, and repeated names are not numbered yet."""
 _MAX_RECURSIONS = 100
 
 
@@ -55,6 +57,8 @@ def trace_query(node: Node, outer: Scope) -> Relation:
         relation = _set_operation(node, scope)
     elif isinstance(node, exp.Values):
         relation = _values(node, scope)
+    elif isinstance(node, exp.Subquery) and not any(map(node.args.get, _MAKE_A_TABLE)):
+        relation = trace_query(node.this, scope)
     elif isinstance(node, exp.Subquery | exp.Table):
         relation = with_sources(node, (), scope).joined
     else:
@@ -113,11 +117,10 @@ def _select(node: Node, scope: Scope) -> Relation:
         part = columns_of(item, scope)
         columns += part.columns
         unlisted += part.unlisted
-        if isinstance(item, exp.Alias):
-            for column in part.columns:
-                key = fold_case(column.name)
-                earlier = [scope.aliases[key]] if key in scope.aliases else []
-                scope.aliases[key] = merged((*earlier, column.value))
+        for column in _with_an_alias(item, part):
+            key = fold_case(column.name)
+            earlier = [scope.aliases[key]] if key in scope.aliases else []
+            scope.aliases[key] = merged((*earlier, column.value))
     selected = Relation(tuple(columns), tuple(unlisted))
     scope = attrs.evolve(scope, in_select_list=False)
     rows = [scope.joined.rows, _order_keys(node, selected, scope)]
@@ -129,6 +132,15 @@ def _select(node: Node, scope: Scope) -> Relation:
     if (distinct := node.args.get("distinct")) and distinct.args.get("on"):
         rows.append(value_of(distinct.args["on"], scope).through(Kind.GROUP_BY))
     return attrs.evolve(selected, rows=merged(rows))
+
+
+def _with_an_alias(item: Node, part: Relation) -> Sequence[Column]:
+    """Return the columns of a SELECT list's item that later items may refer to by name."""
+    if isinstance(item, exp.Alias):
+        return part.columns
+    renames = (each for star in item.find_all(exp.Star) for each in star.args.get("rename") or ())
+    names = {each.alias for each in renames}
+    return [column for column in part.columns if column.name in names]
 
 
 def _order_keys(node: Node, selected: Relation, scope: Scope) -> Value:

@@ -16,6 +16,8 @@ Name = tuple[str, ...]
 
 UNRESOLVED = ""
 """Among a value's doubts: a name that did not resolve, or a construct that we cannot follow."""
+ANY_COLUMN = "*"
+"""Among a value's `suspects`: we cannot even tell which columns it may come from."""
 
 _MAX_PATHS_PER_SOURCE = 8
 _NUMBERED = re.compile(r"_\d+\Z")
@@ -76,6 +78,8 @@ class Value(NamedTuple):
     """It is known to be no struct, and no list or map of structs."""
     field: Field | None = None
     """The table's field, with its type, of which this is a plain copy."""
+    suspects: frozenset[str] = _NOTHING
+    """With `doubts`, the columns of any table that it may also come from, or `ANY_COLUMN`."""
 
     def through(self, kind: Kind, function: str = "") -> "Value":
         """Return the value after one more step of the given kind."""
@@ -85,11 +89,22 @@ class Value(NamedTuple):
             highest = max(kind, earlier)
             kept = functions | added if highest <= Kind.AGGREGATION else _NOTHING
             paths.add(Path(table, column, highest, kept))
-        return Value(_bounded(paths), self.doubts)
+        return Value(_bounded(paths), self.doubts, suspects=self.suspects)
 
     def doubted(self, why: str = UNRESOLVED) -> "Value":
         """Return the value marked as not exact."""
-        return Value(self.paths, self.doubts | {why})
+        return Value(self.paths, self.doubts | {why}, suspects=self.suspects | {ANY_COLUMN})
+
+    def or_else(self, others: Iterable["Value"]) -> "Value":
+        """Return the value marked as not exact, because one of `others` may be meant instead."""
+        other = merged(others)
+        suspects = self.suspects | other.suspects | other.direct_sources
+        return Value(self.paths, self.doubts | other.doubts | {UNRESOLVED}, suspects=suspects)
+
+    @property
+    def direct_sources(self) -> set[str]:
+        """The columns whose data is known to flow into it, or `ANY_COLUMN`."""
+        return {path.column or ANY_COLUMN for path in self.paths if path.kind.is_direct}
 
     def member(self, name: str) -> "Value":
         """Return one member of a struct. An unknown member is made from the whole struct."""
@@ -107,7 +122,7 @@ class Value(NamedTuple):
 
 CONSTANT = Value()
 LITERAL = Value(is_scalar=True)
-UNKNOWN = Value(doubts=frozenset((UNRESOLVED,)))
+UNKNOWN = CONSTANT.doubted()
 
 
 def merged(values: Iterable[Value]) -> Value:
@@ -118,7 +133,9 @@ def merged(values: Iterable[Value]) -> Value:
     paths = first.paths.union(*[each.paths for each in others])
     doubts = first.doubts.union(*[each.doubts for each in others])
     is_list = first.is_list and all(each.is_list for each in others)
-    return Value(paths, doubts, (), is_list, first.is_scalar and all(v.is_scalar for v in others))
+    is_scalar = first.is_scalar and all(each.is_scalar for each in others)
+    suspects = first.suspects.union(*[each.suspects for each in others]) if doubts else _NOTHING
+    return Value(paths, doubts, (), is_list, is_scalar, None, suspects)
 
 
 def _bounded(paths: set[Path]) -> frozenset[Path]:
@@ -189,7 +206,7 @@ class Unlisted(NamedTuple):
         """A value that is made from all of these columns."""
         if self.table is None:
             return self.value
-        return Value(frozenset({Path(self.table, "")}), UNKNOWN.doubts)
+        return Value(frozenset({Path(self.table, "")})).doubted()
 
 
 class Candidate(NamedTuple):
@@ -285,8 +302,9 @@ class Relation:
                 name = f"{column.name}_{numbers[key]}"
             numbers[fold_case(name)] = 0
             is_alike = repeats[key] > 1 or (has_repeats and _NUMBERED.search(key))
-            if name and any(is_alike or each.named(key) for each in self.unlisted):
-                may_repeat, value = True, value.doubted()
+            twins = [twin for each in self.unlisted if name and (twin := each.named(key))]
+            if twins or (name and is_alike and self.unlisted):
+                may_repeat, value = True, value.doubted() if is_alike else value.or_else(twins)
             columns.append(Column(name, value, column.qualifier, column.is_certain))
         unlisted = [each._replace(numbered=True) if may_repeat else each for each in self.unlisted]
         return Relation(tuple(columns), tuple(unlisted), self.rows)
@@ -299,7 +317,8 @@ def choose(candidates: Sequence[Candidate]) -> Value:
     """Return the value of the only candidate, or else a guess that is marked as not exact."""
     if len(candidates) == 1:
         return candidates[0].value
-    return merged(each.value for each in candidates if each.is_listed).doubted()
+    listed = merged(each.value for each in candidates if each.is_listed)
+    return listed.or_else(each.value for each in candidates if not each.is_listed)
 
 
 def relation_of(table: Table, certain: Iterable[str] = ()) -> Relation:

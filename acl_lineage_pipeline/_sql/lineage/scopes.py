@@ -1,5 +1,6 @@
 """Resolves the names in an expression, by the precedence that the databases give them."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from .relations import UNKNOWN, UNKNOWN_RELATION, Candidate, Name, Relation, Tab
 
 _MAX_STEPS = 500_000
 """A step is about one column or path that is copied. These take a second or so."""
+_NUMBERED_SUBQUERY = re.compile(r"unnamed_subquery\d+", re.IGNORECASE)
 _NO_LATERAL_ALIASES = frozenset(
     {
         "athena",
@@ -104,7 +106,7 @@ class Scope:
     def resolve(self, name: Name) -> Value:
         """Return the value of a dotted name: a column, an alias or a row, and then its members."""
         candidates, used = self.candidates(name)
-        if not candidates:
+        if not candidates or _NUMBERED_SUBQUERY.fullmatch(name[0]):
             return UNKNOWN
         value = choose(candidates)
         if len(candidates) == 1 and not candidates[0].is_certain and len(value.paths) == 1:
@@ -121,10 +123,7 @@ class Scope:
         found: list[Candidate] = []
         for scope in self._outward():
             if key in scope.parameters:
-                # In `lambda t: t.a`, DuckDB prefers a table `t` if that has an `a`.
-                found.append(Candidate(scope.parameters[key]))
-                tables = (each.source(name[:1]) for each in scope._outward() if name[1:])
-                return found + [c for t in tables if t for c in t.candidates(name[1])], 1
+                return [*found, Candidate(scope.parameters[key]), *scope._rivals(name)], 1
             for length in range(min(3, len(name) - 1), 0, -1):
                 relation = scope.source(name[:length])
                 if relation and (qualified := relation.candidates(name[length])):
@@ -144,6 +143,14 @@ class Scope:
             if any(each.is_certain for each in found):
                 break
         return found, 1
+
+    def _rivals(self, name: Name) -> Iterator[Candidate]:
+        """Yield what DuckDB prefers to the parameter in `lambda t: t.a`: a table or a struct."""
+        for scope in self._outward() if name[1:] else ():
+            if table := scope.source(name[:1]):
+                yield from table.candidates(name[1])
+            if self.context.is_duckdb:
+                yield from (c for c in scope.joined.candidates(name[0]) if not c.value.is_scalar)
 
     def _alias_or_row(self, name: Name) -> Iterator[Candidate]:
         key, context = fold_case(name[0]), self.context

@@ -10,6 +10,7 @@ from .expressions import values_of
 from .parsing import Node, function_name, name_of
 from .pivots import pivoted
 from .relations import (
+    LITERAL,
     Column,
     Kind,
     Name,
@@ -209,6 +210,10 @@ def _table_function(call: Node, aliased: Node, scope: Scope) -> Source:
     is_single = len(call.expressions) == 1 if name == "unnest" else name in _SERIES
     if scope.context.is_duckdb and is_single and not offset:
         relation = Relation((Column(names[0] if names else aliased.alias or name, value),))
+    elif scope.context.is_duckdb and is_single and names:
+        # sqlglot moves the last name of the list to `offset`, if it is the position's.
+        numbered = offset.name if isinstance(offset, exp.Identifier) else "ordinality"
+        relation = Relation((Column(names[0], value), Column([*names, numbered][1], LITERAL)))
     elif names and scope.context.dialect not in ("duckdb", "bigquery"):
         relation = Relation(tuple(Column(each, value) for each in names))
     else:

@@ -109,6 +109,9 @@ def _substituted(relation: Relation, name: str, new: Column) -> Relation:
 def _filtered(relation: Relation, condition: Node, scope: Scope) -> Relation:
     """Keep the columns whose names meet a condition, or contain a regular expression."""
     context = scope.context
+    is_similar_to = isinstance(condition, exp.RegexpFullMatch) and is_star(condition)
+    if is_similar_to and condition.expression.is_string:
+        condition = exp.Literal.string(f"^({condition.expression.name})$")
     try:
         # DuckDB matches these by the text of their expressions, such as `COALESCE(t.a, u.a)`.
         by_text = None if isinstance(condition, exp.Literal) else "FULL"
