@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from .._processing.chain import Chain
     from ..settings import Limits
 
+_UNTRACED = ("no_column_lineage", "guessed_lineage", "inexact_lineage")
+
 
 @commands.question("text", "json", "csv", "markdown", "sarif")
 @click.argument(
@@ -92,6 +94,7 @@ class _Check:
     notes: list[str] = attrs.Factory(list)
     files: dict[tuple[str, str], str] = attrs.Factory(dict)
     """The file that changes each dataset, by its namespace and its name in lower case."""
+    _lacks_columns: bool = False
 
     def run(self) -> "Comparison":
         """Compare production with and without the change, through the processors of --config."""
@@ -167,8 +170,14 @@ class _Check:
             after = question.answer_from(Catalog(database))
             removed = removed_columns(tables, trial.tables(), trial.written) if tables else []
         self.failed |= trial.has_failed
+        comparison = compare(before, after, removed)
         self.notes = list(dict.fromkeys(trial.notes))
-        return compare(before, after, removed)
+        if self._lacks_columns and any(e.reason in _UNTRACED for e in comparison.new.unchecked):
+            self.notes.append(
+                "There is no catalog.json beside the manifest. `dbt docs generate` writes one, and "
+                "the columns of the sources that it lists may settle what is unchecked."
+            )
+        return comparison
 
     def _deploy(self, trial: "Trial", path: str) -> None:
         from .._formats.dbt_manifest import Manifest, is_artifact
@@ -176,7 +185,9 @@ class _Check:
 
         earlier, project = dict(trial.written), None
         if is_artifact(Path(path)):
-            trial.deploy_manifest(Manifest.read(Path(path), trial.limits))
+            manifest = Manifest.read(Path(path), trial.limits)
+            trial.deploy_manifest(manifest)
+            self._lacks_columns = not manifest.has_catalog
             project = Path(os.path.relpath(Path(path).absolute().parent.parent))
         else:
             counters: Counter[str] = Counter()

@@ -11,7 +11,7 @@ import click
 
 from .._catalog import spreadsheet
 from .._catalog.check.comparison import Comparison
-from .._catalog.results import Exposure, Place
+from .._catalog.results import ANYONE, Exposure, Place, Unchecked
 from .._text import printable, short_hash
 from . import printing
 from .catalog import counted, fails
@@ -82,6 +82,7 @@ def markdown(comparison: Comparison, notes: Iterable[str]) -> Iterator[str]:
         [
             f"{_code(place)} holds {_codes(each.origin for each in found)} ({found[0].kind})"
             + (f", which {_codes(roles)} can read" if (roles := _roles(found)) else "")
+            + _owned_by(found[0])
             for place, found in _by_field(comparison).items()
         ],
     )
@@ -89,6 +90,7 @@ def markdown(comparison: Comparison, notes: Iterable[str]) -> Iterator[str]:
         "Unchecked",
         [
             f"{_code(each.place) if each.place.name else 'The catalog'}: {_code(each.reason)}"
+            + _owned_by(each)
             for each in comparison.new.unchecked
         ],
     )
@@ -104,6 +106,10 @@ def markdown(comparison: Comparison, notes: Iterable[str]) -> Iterator[str]:
         yield f"{fence}text\n{shown}\n{fence}\n\n</details>"
 
 
+def _owned_by(found: Exposure | Unchecked) -> str:
+    return f"; owned by {_codes(found.owners)}" if found.owners else ""
+
+
 def _section(title: str, items: list[str]) -> Iterator[str]:
     if items:
         yield f"\n**{title}**\n"
@@ -113,7 +119,7 @@ def _section(title: str, items: list[str]) -> Iterator[str]:
 
 
 def _roles(found: Iterable[Exposure]) -> list[str]:
-    return list(dict.fromkeys(each.role for each in found if each.role))
+    return list(dict.fromkeys(each.role for each in found if each.role != ANYONE))
 
 
 def _code(name: object) -> str:
@@ -167,15 +173,13 @@ def sarif(
     for place, found in _by_field(comparison).items():
         origins = ", ".join(dict.fromkeys(str(each.origin) for each in found))
         readers = f", which {', '.join(roles)} can read" if (roles := _roles(found)) else ""
-        text = f"{place} holds {origins} ({found[0].kind}){readers}."
+        text = f"{place} holds {origins} ({found[0].kind}){readers}. {_advice(found[0])}"
         level = "error" if any(fails(each.kind, fail_on) for each in found) else "warning"
         upstream = [step.source for step in reversed(found[0].path)]
         results.append(result("exposure", level, text, [place, *upstream]))
     for doubt in comparison.new.unchecked:
-        text = f"{str(doubt.place) or 'The catalog'} is unchecked. {doubt.detail} {doubt.remedy}"
-        results.append(
-            result("unchecked", "error" if strict else "warning", text.strip(), [doubt.place])
-        )
+        text = f"{str(doubt.place) or 'The catalog'} is unchecked. {doubt.detail} {_advice(doubt)}"
+        results.append(result("unchecked", "error" if strict else "warning", text, [doubt.place]))
     for each in comparison.removed:
         text = f"{each.column} is removed, and still read by {', '.join(map(str, each.read_by))}."
         results.append(result("removed-column", "warning", text, [each.column]))
@@ -186,6 +190,11 @@ def sarif(
         "version": "2.1.0",
         "runs": [{"tool": {"driver": driver}, "results": results}],
     }
+
+
+def _advice(found: Exposure | Unchecked) -> str:
+    owners = f" Owned by {', '.join(found.owners)}." if found.owners else ""
+    return f"{found.remedy}{owners}"
 
 
 def _line_of(column: str, file: Path) -> int:

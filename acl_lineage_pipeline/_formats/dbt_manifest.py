@@ -1,5 +1,6 @@
 """Reads a compiled dbt `manifest.json` as the runs that building its models would report."""
 
+import functools
 import graphlib
 import json
 import re
@@ -32,8 +33,9 @@ _VERSIONS = range(7, 13)
 _SCHEMA_URL = re.compile(r"/dbt/([\w-]+)/v(\d+)\.json\Z")
 _MARK = re.compile(r'"dbt_schema_version"\s*:\s*"[^"]*/dbt/')
 _HEAD_BYTES = 1 << 16
-_WRITES = re.compile(r"\b(?:insert|update|merge|copy|as\s+select)\b", re.IGNORECASE)
-_BUILT = ("model", "snapshot")
+_GRANT = re.compile(r"\b(?:grant|revoke)\b[^;]*+", re.IGNORECASE)
+_WORD = re.compile(r"\w+")
+_CALL = re.compile(r"\b(\w++)\s*+\(")
 
 T = TypeVar("T")
 
@@ -54,6 +56,7 @@ class _Hook(msgspec.Struct):
 
 class _Config(_Labelled):
     materialized: str | None = None
+    store_failures: bool | None = None
     group: str | None = None
     pre_hooks: list[_Hook] = msgspec.field(default=[], name="pre-hook")
     post_hooks: list[_Hook] = msgspec.field(default=[], name="post-hook")
@@ -64,7 +67,7 @@ class _Dependencies(msgspec.Struct):
 
 
 class _Node(_Labelled, kw_only=True):
-    """A model, a snapshot, a seed, a source or a test."""
+    """A model, a snapshot, a seed, a source, a test or a hook of the whole run."""
 
     resource_type: str
     name: str
@@ -73,7 +76,7 @@ class _Node(_Labelled, kw_only=True):
     alias: str | None = None
     identifier: str | None = None
     original_file_path: str = ""
-    language: str = "sql"
+    raw_code: str = ""
     compiled_code: str | None = None
     config: _Config = msgspec.field(default_factory=_Config)
     columns: dict[str, _Column] = {}
@@ -82,6 +85,18 @@ class _Node(_Labelled, kw_only=True):
     @property
     def is_ephemeral(self) -> bool:
         return self.config.materialized == "ephemeral"
+
+    @property
+    def is_built(self) -> bool:
+        """Whether dbt makes a table or a view from its query."""
+        if self.resource_type == "test":
+            return bool(self.config.store_failures)
+        return self.resource_type in ("model", "snapshot") and not self.is_ephemeral
+
+
+class _Macro(msgspec.Struct):
+    name: str
+    macro_sql: str = ""
 
 
 class _GroupOwner(msgspec.Struct):
@@ -106,6 +121,7 @@ class _Artifact(msgspec.Struct):
 class _Manifest(_Artifact):
     nodes: dict[str, _Node]
     sources: dict[str, _Node] = {}
+    macros: dict[str, _Macro] = {}
     groups: dict[str, _Group] | None = None
 
 
@@ -125,7 +141,7 @@ class _Catalog(msgspec.Struct):
 
 
 class Model(NamedTuple):
-    """A model or a snapshot of a manifest."""
+    """A step of a build that writes: a model, a snapshot, a hook, or a test that stores rows."""
 
     run: Fact
     """Its `time_ns` is 0."""
@@ -146,13 +162,22 @@ class Manifest:
         if (beside := path.with_name("catalog.json")).is_file():
             catalog = _decoded(_text_of(beside, limits), _Catalog, beside, "catalog")
             self._tables = catalog.nodes | catalog.sources
-        built = [n for n in self._nodes.values() if n.resource_type in _BUILT]
-        missing = [n.name for n in built if n.compiled_code is None and not n.is_ephemeral]
+        self._macros: dict[str, list[str]] = {}
+        for macro in self._content.macros.values():
+            self._macros.setdefault(macro.name, []).append(macro.macro_sql)
+        self._moves_data = functools.cache(self._may_move_data)
+        built = [node for node in self._nodes.values() if node.is_built]
+        missing = [node.name for node in built if node.compiled_code is None]
         if missing:
             raise ConfigError(
                 f"{path}: {len(missing)} of {len(built)} models are not compiled, such as "
                 f"{missing[0]}: run `dbt compile`, without --select"
             )
+
+    @property
+    def has_catalog(self) -> bool:
+        """Whether a `catalog.json` tells the columns of its sources."""
+        return bool(self._tables)
 
     @classmethod
     def read(cls, path: Path, limits: Limits) -> "Manifest":
@@ -187,19 +212,34 @@ class Manifest:
             inputs = {
                 name: table for parent in graph[key] for name, table in tables[parent].items()
             }
-            is_table = node.resource_type in (*_BUILT, "seed", "source") and not node.is_ephemeral
+            is_table = node.is_built or node.resource_type in ("seed", "source")
             tables[key] = {key: self._dataset(key, namespace)} if is_table else inputs
-            if is_table and node.resource_type in _BUILT:
-                hooks = (*node.config.pre_hooks, *node.config.post_hooks)
-                run = self._run(key, tables[key][key], list(inputs.values()))
-                yield Model(run, depths[key], any(_WRITES.search(hook.sql) for hook in hooks))
+            hooks = [hook.sql for hook in (*node.config.pre_hooks, *node.config.post_hooks)]
+            # An `on-run-end` hook names no table, so its own name stands for what it writes.
+            hooks += [node.raw_code] * (node.resource_type == "operation")
+            has_writing_hook = not node.is_ephemeral and any(map(self._moves_data, hooks))
+            if node.is_built or has_writing_hook:
+                output = tables[key].get(key) or self._dataset(key, namespace)
+                run = self._run(key, output, list(inputs.values()))
+                yield Model(run, depths[key], has_writing_hook)
+
+    def _may_move_data(self, hook: str) -> bool:
+        """Tell whether a hook, or a macro that it calls, may copy rows. It is not compiled."""
+        texts, called = [hook], set[str]()
+        for text in texts:  # it grows meanwhile
+            for name in set(_CALL.findall(text)) - called:
+                called.add(name)
+                texts += self._macros.get(name, ())
+        words = {word.lower() for text in texts for word in _WORD.findall(_GRANT.sub("", text))}
+        fills = words & {"insert", "create"} and words & {"select", "from", "clone"}
+        return bool(fills or words & {"update", "merge", "copy"})
 
     def _dataset(self, key: str, namespace: str) -> Dataset:
         node = self._nodes[key]
         parts = (node.database, node.schema, node.identifier or node.alias or node.name)
         fields = [Field(name, each.data_type or "") for name, each in node.columns.items()]
         # For a model, `catalog.json` describes the last build, and not this code.
-        table = None if node.resource_type in _BUILT else self._tables.get(key)
+        table = None if node.is_built else self._tables.get(key)
         if table and table.columns:
             columns = sorted(table.columns.values(), key=lambda column: column.index)
             fields = [Field(column.name, column.type) for column in columns]

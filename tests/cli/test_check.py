@@ -81,6 +81,40 @@ def test_a_model_with_a_hook_that_writes_is_unchecked(tmp_path):
     assert checked(tmp_path, FIXED, CUSTOMERS, REPORT, report=hook)[0] == 3
 
 
+@pytest.mark.parametrize(
+    ("hook", "code"),
+    [
+        ("{{ outer_macro() }}", 3),
+        ("create table copy as (from shop.main.customers)", 3),
+        ("grant select, insert, update on {{ this }} to x", 0),
+        ("insert into audit values (now()); create index i on {{ this }} (id)", 0),
+    ],
+)
+@pytest.mark.parametrize("of_the_run", [False, True])
+def test_a_hook_is_unchecked_only_if_it_may_copy_rows(tmp_path, hook, code, of_the_run):
+    content = manifest(FIXED, report={} if of_the_run else {"pre-hook": [{"sql": hook}]})
+    content["macros"] = {
+        "macro.mart.a": {"name": "outer_macro", "macro_sql": "{{ lib.inner_macro(1) }}"},
+        "macro.lib.b": {"name": "inner_macro", "macro_sql": "insert into x select * from y"},
+    }
+    if of_the_run:
+        node = {"resource_type": "operation", "name": "mart-on-run-end-0", "raw_code": hook}
+        content["nodes"]["operation.mart.end"] = node | {"database": "mart", "schema": "main"}
+    production = facts_file(tmp_path / "prod.jsonl", CUSTOMERS, REPORT)
+    assert check(write_manifest(tmp_path, content), "--facts", production).exit_code == code
+
+
+@pytest.mark.parametrize(("stores", "code"), [(True, 1), (False, 0)])
+def test_a_test_that_stores_its_failures_is_checked_as_a_model(tmp_path, stores, code):
+    content = manifest(FIXED | {"unique_ssn": "select ssn from shop.main.customers"})
+    test = {"resource_type": "test", "config": {"materialized": "test", "store_failures": stores}}
+    content["nodes"]["model.mart.unique_ssn"] |= test
+    (tmp_path / "p.yaml").write_text(
+        "protect: [{field: shop.main.customers.ssn, only_in: [shop.*]}]"
+    )
+    assert check(write_manifest(tmp_path, content), "--policy", "p.yaml").exit_code == code
+
+
 def test_a_column_that_is_removed_while_something_reads_it_is_listed(tmp_path):
     first = write("mart.main.report", edge("shop.main.customers", "id", "id"))
     view = define("mart.main.view", ["w"], [edge("mart.main.report", "v", "w")])

@@ -97,3 +97,12 @@ def python_environment(name, *requirements):
         subprocess.run([home / "bin" / "python", *install, *requirements], check=True)
         (home / "installed").touch()
     return home / "bin"
+
+
+def conda_program(name, package=None):
+    """The path of a program from conda-forge, installed with micromamba."""
+    home = CACHE / name
+    if not (home / "bin" / name).exists():
+        install = ["micromamba", "create", "-y", "-q", "-p", home, "-c", "conda-forge"]
+        subprocess.run([*install, package or name], check=True)
+    return home / "bin" / name

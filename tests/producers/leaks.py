@@ -58,6 +58,28 @@ LEAKS = {
     "no_ref": "select ssn as v from shop.main.customers",
     "jinja_loop": "select {% for c in ['id', 'ssn'] %}{{ c }} as x_{{ c }},{% endfor %} from $c",
     "query_function": "select * from query('select ssn as v from shop.main.customers')",
+    "arg_max": "select arg_max(ssn, id) as v from $c",
+    "no_alias": "select upper(ssn) from $c",
+    "alias_keyword": "select ssn as x, alias.x as v from $c",
+    "json_object": "select json_object('k', ssn) ->> 'k' as v from $c",
+    "row_member": "select struct_extract(c, 'ssn') as v from $c c",
+    "natural_join": "select note from $k natural full join (select ssn as note from $c)",
+    "grouping_sets": "select name, ssn as v from $c group by grouping sets ((name), (ssn))",
+    "values": "select v from (values ((select ssn from $c))) t(v)",
+    "lag_default": "select lag(name, 1, ssn) over (order by id) as v from $c",
+    "quoted_name": 'select "SSN" as "Tax Id" from $c',
+    "summarize": "select * from (summarize select * from $c)",
+    "view": "{{ config(materialized='view') }} select ssn as v from $c",
+    "renamed_table": "{{ config(alias='leak_renamed_table', schema='other') }} select ssn from $c",
+    "sql_macro": "{{ config(pre_hook='create or replace macro tax() as (select max(ssn) from "
+    "shop.main.customers)') }} select id, tax() as v from $c",
+    "run_query": "select '{{ run_query('select ssn from ' ~ source('shop', 'customers'))[0][0] "
+    "if execute else source('shop', 'customers') }}' as v",
+    "post_hook": '{{ config(post_hook="update {{ this }} set v = (select max(ssn) from $c)") }} '
+    "select 'x' as v",
+    "star_downstream": "select * from {{ ref('leak_star') }}",
+    "star_union": "select * from $k union all select * exclude (name) from $c",
+    "star_join": "select * from $k join $c using (id)",
 }
 INNOCENT = {
     "other_columns": "select id, name from $c",
@@ -80,6 +102,22 @@ INNOCENT = {
     "window_key": "select id, row_number() over (partition by ssn) as n from $c",
     "downstream": "select id from {{ ref('leak_alias') }}",
     "ephemeral": "select id from {{ ref('renamed') }}",
+    "case_condition": "select id, case when ssn is null then 0 else 1 end as has_ssn from $c",
+    "arg_max_key": "select arg_max(name, ssn) as v from $c",
+    "group_key": "select count(*) as n from $c group by ssn",
+    "no_alias": "select upper(name) from $c",
+    "method_call": "select name.upper() as v from $c",
+    "lambda_parameter": "select list_transform([name], lambda ssn: ssn || '!') as v from $c",
+    "in_subquery": "select id from $k where note not in (select ssn from $c)",
+    "union": "select note from $k union all select name from $c",
+    "pivot": "pivot (select id, name from $c) on name in ('Ann') using count(*)",
+    "unpivot": "unpivot (select id, name from $c) on name into name k value v",
+    "recursion": "with recursive r(n, v, w) as (select 0, name, ssn from $c union all "
+    "select n + 1, v, w from r where n < 1) select v from r",
+    "after_star": "select id, name from {{ ref('leak_star') }}",
+    "star_of_other": "select k.* from $k k join $c c using (id)",
+    "view": "{{ config(materialized='view') }} select id, name from $c",
+    "incremental": "{{ config(materialized='incremental') }} select id, name from $c",
 }
 MODELS = {f"leak_{name}": sql for name, sql in LEAKS.items()}
 MODELS |= {f"innocent_{name}": sql for name, sql in INNOCENT.items()}

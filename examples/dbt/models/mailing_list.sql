@@ -1,0 +1,4 @@
+select
+    name,
+    upper(tax_id) as customer_key
+from {{ ref('stg_customers') }}

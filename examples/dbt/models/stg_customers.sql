@@ -1,0 +1,1 @@
+select id, name, ssn as tax_id from {{ source('raw', 'customers') }}

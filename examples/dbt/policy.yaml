@@ -1,0 +1,3 @@
+protect:
+  - {tag: pii, only_in: ["shop.raw.*", "shop.main.stg_*"]}
+masks: [sha256]
