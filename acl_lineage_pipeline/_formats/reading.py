@@ -3,9 +3,10 @@
 import attrs
 
 from ..errors import NotAFact
+from ..facts import Fact
 from ..settings import setting
 
-NOT_UTF8 = "the text is not UTF-8, and its encoding cannot be told: save or send it as UTF-8"
+NOT_UTF8 = "a name is not UTF-8, and its encoding cannot be told: save or send it as UTF-8"
 
 
 class DecodeError(ValueError):
@@ -22,6 +23,17 @@ class NoLineage(NotAFact):
 
 def is_utf8(text: bytes) -> bool:
     return text.isascii() or text.decode(errors="ignore").encode() == text
+
+
+def garbles_a_name(text: bytes, fact: Fact) -> bool:
+    """Test whether bytes of `text` that are not UTF-8 have spoilt a name in the fact made of it.
+
+    In a description or in SQL they do little harm, so there they cost no fact.
+    """
+    if is_utf8(text):
+        return False
+    datasets = [(each.id, each.schema, each.tags, each.symlinks) for each in fact.datasets]
+    return "\ufffd" in repr((datasets, fact.edges, fact.job, fact.parent, fact.roles))
 
 
 def is_virtual(namespace: str) -> bool:

@@ -170,6 +170,13 @@ def test_an_event_in_another_encoding_is_refused_and_not_garbled():
         decode(json.dumps(event(inputs=[dataset("café")]), ensure_ascii=False).encode("cp1252"))
 
 
+@pytest.mark.parametrize("how", [EventSettings(), RELAY])
+def test_a_description_in_another_encoding_costs_no_event(how):
+    described = event(job_facets={"documentation": facet(description="café")})
+    fact = decode(json.dumps(described, ensure_ascii=False).encode("cp1252"), events=how)
+    assert "caf\ufffd" in render_json(fact).decode()
+
+
 @pytest.mark.parametrize(
     ("given", "cause"),
     [

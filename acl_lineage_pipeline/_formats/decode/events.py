@@ -25,7 +25,7 @@ from ...facts import (
 from ...facts import _KeptFacet as KeptFacet
 from ...settings import Limits
 from ..columns import field_path
-from ..reading import NOT_UTF8, EventSettings, FileEvents, is_utf8, is_virtual
+from ..reading import NOT_UTF8, EventSettings, FileEvents, garbles_a_name, is_virtual
 from ..spec import PRODUCER, UNKNOWN_DIALECT
 from ..times import parse_time
 from . import details, lenient
@@ -56,10 +56,10 @@ def decode_event(data: bytes, limits: Limits, settings: EventSettings) -> Fact:
             raise
         except (msgspec.DecodeError, ValueError, RecursionError):
             pass
-    if not is_utf8(data):
+    fact = _EventReader(msgspec.json.encode(lenient.parse(data)), settings).fact(limits)
+    if garbles_a_name(data, fact):
         raise InvalidFact(NOT_UTF8)
-    mended = msgspec.json.encode(lenient.parse(data))
-    return _EventReader(mended, settings).fact(limits)
+    return fact
 
 
 class _EventReader:

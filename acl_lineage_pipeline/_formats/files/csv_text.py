@@ -6,7 +6,6 @@ import re
 import attrs
 
 from ...settings import Limits
-from ..reading import is_utf8
 from ..records import Ignored, Invalid
 from .outcomes import (
     ROW_COLUMNS,
@@ -14,8 +13,8 @@ from .outcomes import (
     Outcome,
     from_row,
     is_remark,
-    not_utf8,
     too_large,
+    unless_garbled,
 )
 from .window import NEWLINE, Waiting, Window
 
@@ -140,9 +139,8 @@ class CsvText:
         if has_more or has_fewer:
             cause = "more" if has_more else "fewer"
             return [Invalid(place, f"the row has {cause} cells than the header's {len(names)}")]
-        row = {name: cell for name, cell in zip(names, cells, strict=False) if name in ROW_COLUMNS}
-        if not is_utf8(text) and "\ufffd" in "".join(row.values()):
-            return [not_utf8(place)]
-        if _AS_FLOAT.fullmatch(row.get("seq", "")):  # as pandas and spreadsheets write it
-            return [from_row(row | {"seq": float(row["seq"])}, place, self._limits)]
-        return [from_row(row, place, self._limits)]
+        named = zip(names, cells, strict=False)
+        row: dict[str, object] = {name: cell for name, cell in named if name in ROW_COLUMNS}
+        if _AS_FLOAT.fullmatch(seq := str(row.get("seq"))):  # as pandas and spreadsheets write it
+            row["seq"] = float(seq)
+        return [unless_garbled(from_row(row, place, self._limits), text, place)]

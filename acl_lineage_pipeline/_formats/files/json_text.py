@@ -8,12 +8,11 @@ import re
 from functools import cache
 
 from ...errors import InvalidFact
-from ...facts import Fact
 from ...settings import Limits
 from ..json_values import BrokenJsonError, value_length
 from ..reading import EventSettings, is_utf8
 from ..records import Ignored, Invalid, decode
-from .outcomes import Elements, Outcome, from_otlp, is_remark, not_utf8, refusal, too_large
+from .outcomes import Elements, Outcome, from_otlp, is_remark, refusal, too_large, unless_garbled
 from .window import LOOKAROUND, Waiting, Window
 
 # NUL fills a log that was truncated under its writer; a byte order mark recurs in joined files.
@@ -150,9 +149,7 @@ class JsonText:
                 outcomes = [decode(text, self._limits, events=self._events)]
             except InvalidFact as error:
                 return [refusal(error, place)]
-        if is_utf8(text):
-            return outcomes
-        return [not_utf8(place) if _is_garbled(each) else each for each in outcomes]
+        return outcomes if is_utf8(text) else [unless_garbled(x, text, place) for x in outcomes]
 
     def _size_setting(self) -> str:
         is_otlp = _OTLP.match(self._window.data, self._window.start)
@@ -161,7 +158,3 @@ class JsonText:
     def _place(self) -> str:
         place = f"{self._name}:{self._window.line}"
         return f"{place}, element {self._on_this_line}" if self._on_this_line > 1 else place
-
-
-def _is_garbled(outcome: Outcome) -> bool:
-    return isinstance(outcome, Fact) and "\ufffd" in repr(outcome)

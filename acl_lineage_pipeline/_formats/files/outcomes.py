@@ -6,7 +6,7 @@ from ...errors import InvalidFact, NotAFact
 from ...facts import Fact
 from ...settings import Limits
 from ..otlp.requests import decode_request
-from ..reading import NOT_UTF8, DecodeError, NoLineage
+from ..reading import NOT_UTF8, DecodeError, NoLineage, garbles_a_name
 from ..records import Ignored, Invalid, decode
 
 ROW_COLUMNS = ("ts", "seq", "node", "payload")
@@ -21,8 +21,10 @@ def is_remark(line: bytes) -> bool:
     return line.startswith((b"#", b"//", b"```")) and b"{" not in line
 
 
-def not_utf8(place: str) -> Invalid:
-    return Invalid(place, NOT_UTF8)
+def unless_garbled(outcome: Outcome, text: bytes, place: str) -> Outcome:
+    """Refuse a fact that has a wrong name because `text` is not UTF-8."""
+    is_garbled = isinstance(outcome, Fact) and garbles_a_name(text, outcome)
+    return Invalid(place, NOT_UTF8) if is_garbled else outcome
 
 
 def refusal(error: InvalidFact, place: str) -> Invalid | Ignored:

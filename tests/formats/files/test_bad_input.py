@@ -146,6 +146,13 @@ def test_a_fact_in_another_encoding_is_refused_and_not_garbled(form):
     assert {"not UTF-8" in problem.reason for problem in problems_in(outcomes)} == {True}
 
 
+@pytest.mark.parametrize("form", ["lines", "pretty", "csv", "otlp"])
+def test_sql_in_another_encoding_costs_no_fact(form):
+    facts = read(FORMS[form].replace(b"WHERE", "/*é*/ WHERE".encode("cp1252")))
+    assert facts != FACTS
+    assert [fact.replace(sql="") for fact in facts] == [fact.replace(sql="") for fact in FACTS]
+
+
 @pytest.mark.parametrize("ts", ["46329", "46329.385", "20261103", "202611030915", "20261103091500"])
 def test_a_number_that_is_no_epoch_time_is_refused_with_its_cause(ts):
     (problem,) = read(as_csv().replace(ROWS[0]["ts"].encode(), ts.encode()))[:1]
