@@ -1,10 +1,13 @@
 """What one more fact costs after a short history and after one ten times as long.
 
 Each workload goes through a pipeline with a store and an embedded catalog, one step to a commit.
-The figures are CPU time and bytes written for a step. It fails if either has more than doubled.
+The figures are a step's CPU time, its bytes written, and its bytes in the queue while the catalog
+is held up. It fails if any has more than doubled.
 """
 
+import contextlib
 import datetime
+import sqlite3
 import sys
 import tempfile
 import time
@@ -16,7 +19,7 @@ from acl_lineage_pipeline.facts import Job
 from acl_lineage_pipeline.testing import dataset, definition, drop, write
 
 LIMIT = 2
-STEPS_MEASURED = 40
+STEPS_MEASURED, STEPS_QUEUED = 40, 10
 START = datetime.datetime.now(datetime.UTC) - datetime.timedelta(days=200)
 COLUMNS = [f"column_{number}" for number in range(10)]
 
@@ -105,12 +108,23 @@ def cost_of_a_step(pipeline, workload, steps):
     return [(now - then) / len(steps) for then, now in zip(before, _used(), strict=True)]
 
 
+def queue_space_of_a_step(pipeline, workload, steps, catalog):
+    with contextlib.closing(sqlite3.connect(catalog, timeout=600)) as other_writer:
+        other_writer.execute("BEGIN IMMEDIATE")
+        for step in steps:
+            pipeline.submit(workload(step))
+        queued = pipeline.status()["exporters"]["catalog"]["queue_bytes"]
+    pipeline.flush(timeout=600)
+    return queued / len(steps)
+
+
 def measure(name):
-    """Print a step's cost at both ages, and return the larger of the two ratios."""
+    """Print a step's cost at both ages, and return the largest of the ratios."""
     (workload, young), costs, done = WORKLOADS[name], [], 0
     with tempfile.TemporaryDirectory() as folder:
         config = {
-            "exporters": {"catalog": {"path": f"{folder}/catalog.db"}},
+            # The exposure check runs by the clock, so its share of a step would be chance.
+            "exporters": {"catalog": {"path": f"{folder}/catalog.db", "check_exposure": False}},
             "extensions": {"file_storage": {"directory": folder, "fsync": False}},
         }
         with Pipeline.from_dict(config) as pipeline:
@@ -119,10 +133,16 @@ def measure(name):
                     steps = range(first, min(first + 50, age))
                     pipeline.submit([fact for step in steps for fact in workload(step)])
                     pipeline.flush(timeout=600)
-                done = age + STEPS_MEASURED
-                costs.append(cost_of_a_step(pipeline, workload, range(age, done)))
-                seconds, written = costs[-1]
-                print(f"{name:18} after {age:5,}: {seconds * 1e3:7.1f} ms {written / 1e3:8,.0f} kB")
+                timed = range(age, age + STEPS_MEASURED)
+                held = range(timed.stop, done := timed.stop + STEPS_QUEUED)
+                seconds, written = cost_of_a_step(pipeline, workload, timed)
+                queued = queue_space_of_a_step(pipeline, workload, held, f"{folder}/catalog.db")
+                costs.append((seconds, written, queued))
+                print(
+                    f"{name:18} after {age:5,}: {seconds * 1e3:6.1f} ms, "
+                    f"{written / 1e3:6,.0f} kB written, {queued:6,.0f} bytes queued",
+                    flush=True,
+                )
             status = pipeline.status()["exporters"]["catalog"]
     if status["sent"] + status["skipped"] != status["events"]:
         raise SystemExit(f"not every fact was delivered: {status}")

@@ -141,10 +141,10 @@ def _command_seconds(*words):
 
 def simulate(platform, days, retention_days, folder):
     """Print the costs in ten steps. Return each day's cost of a fact, the sizes, and a pause."""
+    catalog = {"path": f"{folder}/catalog.db", "retention_days": retention_days}
     config = {
-        "exporters": {
-            "catalog": {"path": f"{folder}/catalog.db", "retention_days": retention_days}
-        },
+        # The exposure check runs by the clock, and not by the fact. `main` times it as a command.
+        "exporters": {"catalog": catalog | {"check_exposure": False}},
         "extensions": {"file_storage": {"directory": str(folder), "fsync": False}},
         "service": {"telemetry": {"logs": {"level": "error"}}},
     }

@@ -148,7 +148,11 @@ def _seen(visibility: Visibility, parts: Parts) -> dict[str, int]:
 
 def _edges(old: DatasetState | None, new: DatasetState | None) -> Iterator[_Edges]:
     """Yield the edges that only the old state has, and then those that only the new one has."""
-    before, after = ({id(each): each for each in s.lineages} if s else {} for s in (old, new))
+    same = new.writes_in_common(old) if old and new else 0
+    before, after = (
+        {id(each): each for each in (s.definition, *s.writes[same:]) if each} if s else {}
+        for s in (old, new)
+    )
     ended = _edges_by_maker(lineage for which, lineage in before.items() if which not in after)
     begun = _edges_by_maker(lineage for which, lineage in after.items() if which not in before)
     for began, these, others in ((False, ended, begun), (True, begun, ended)):

@@ -47,8 +47,8 @@ def index_dataset(
         insert = f"REPLACE INTO {table} (subject, {columns}) VALUES ({values})"
         database.executemany(insert, [(subject, *row) for row in after - before])
 
-    if not (old and new and old.writes is new.writes):
-        update("writers", "job_namespace, job", _writers(old), _writers(new))
+    same = new.writes_in_common(old) if old and new else 0
+    update("writers", "job_namespace, job", _writers(old, same), _writers(new, same))
     before, after = _roles(old), _roles(new)
     if old and new and _searched(old) == _searched(new) and before == after:
         return
@@ -93,8 +93,8 @@ def _addresses(state: DatasetState | None) -> set[tuple[str]]:
     return {(address_of("/".join(name)),) for name in names}
 
 
-def _writers(state: DatasetState | None) -> set[tuple[str, str]]:
-    jobs = (write.job for write in (state.writes if state else ()))
+def _writers(state: DatasetState | None, first: int) -> set[tuple[str, str]]:
+    jobs = (write.job for write in (state.writes[first:] if state else ()))
     return {(job.namespace, job.name) for job in jobs if job and job.name}
 
 

@@ -112,6 +112,7 @@ async def _send(config: Config, paths: Sequence[str]) -> tuple[dict[str, Any], b
             ):
                 await intake.submit(batch)
                 await _wait_for_backends(service)
+            await service.end_input()
             if left := await drain(service.flush, list(service.lanes.values())):
                 common.say(f"no answer from the backend: {left} facts stay in the stored queue")
 

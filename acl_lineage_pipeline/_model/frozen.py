@@ -88,21 +88,26 @@ def summarise(lineages: Sequence[StoredLineage], known: FrozenSources) -> Stored
     It reads straight from the unfrozen sources. The earlier definitions of one of those, which no
     catalog draws, become one frozen source, which is added to `known`.
     """
-    summary = _flatten(lineages, known)
     bridge = Bridge(known, keeps_others=True)
     inputs = merge_redefined(bridge.inputs(s for each in lineages for s in each.inputs), known)
     if sum(bool(source.frozen_id) for source in inputs) > _MAX_REDEFINED_IN_A_SUMMARY:
-        return summary
-    return replace(summary, inputs=inputs)
+        return _flatten(lineages, known)
+    return _summary(lineages, known, inputs)
 
 
 def _flatten(lineages: Sequence[StoredLineage], known: FrozenSources) -> StoredLineage:
     """Merge writes into one that names no frozen source, by crossing every one of them."""
+    bridge = Bridge(known, through=get_args(Ending))
+    return _summary(lineages, known, bridge.inputs(s for each in lineages for s in each.inputs))
+
+
+def _summary(
+    lineages: Sequence[StoredLineage], known: FrozenSources, inputs: tuple[Input, ...]
+) -> StoredLineage:
     behind = reachable(lineages, known).values()
     every = [*lineages, *(each for source in behind for each in source.lineages)]
-    bridge = Bridge(known, through=get_args(Ending))
     return StoredLineage(
-        bridge.inputs(source for lineage in lineages for source in lineage.inputs),
+        inputs,
         Job((lineages[0].job or Job()).namespace, SUMMARY_JOB),
         approximate=any(each.approximate for each in every),
         truncated=any(each.truncated for each in every),

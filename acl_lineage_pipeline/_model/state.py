@@ -270,6 +270,14 @@ class DatasetState(_Value, frozen=True, tag=7, tag_field="record"):
         """Its definition, if it has one, and then its writes."""
         return (self.definition, *self.writes) if self.definition else self.writes
 
+    def writes_in_common(self, earlier: "DatasetState") -> int:
+        """Return the number of writes in `earlier` if this record begins with them all, or else 0.
+
+        Most facts only append a write, and this tells so without a step in Python for each.
+        """
+        count = len(earlier.writes)
+        return count if self.writes[:count] == earlier.writes else 0
+
 
 class KeyList(_Value, frozen=True, tag=2, tag_field="record"):
     """A few keys: a page of a dataset's readers, an entry of a queue, or what an alias names."""

@@ -13,7 +13,7 @@ from .._delivery.router import Router
 from .._model import Key, StateView
 from .._model.renames import give_up_all, holding_writes
 from .._model.state import PendingRename
-from .._storage.state import Draft
+from .._storage.state import Draft, MemoryState
 from ..errors import Busy
 from .backfill import refresh_of
 
@@ -33,6 +33,13 @@ async def watch_renames(router: Router) -> None:
             for name, renames in seen.items():
                 if overdue := renames & before.get(name, set()):
                     await _give_up(router, name, overdue)
+
+
+async def give_up_in_memory(router: Router) -> None:
+    """Give up the pending RENAMEs of the states in memory, whose writes would end with them."""
+    for name, each in list(router.pipelines.items()):
+        if isinstance(each.state, MemoryState) and (renames := holding_writes(each.state)):
+            await _give_up(router, name, renames)
 
 
 async def _give_up(router: Router, name: str, overdue: _Renames) -> None:

@@ -29,7 +29,7 @@ from .intake import Intake
 from .logs import ComponentLogger
 from .problems import Problems
 from .reconcile import Reconciler, Report, can_reconcile
-from .renames import watch_renames
+from .renames import give_up_in_memory, watch_renames
 from .status import status_of
 from .tasks import Tasks
 from .unjoined import UnjoinedNames
@@ -218,6 +218,10 @@ class Service:
                 requeue = dead_letters.requeue(self._assembly.router, store, lane)
                 self._requeueing[lane] = self._tasks.start(requeue)
         return list(self._requeueing.values())
+
+    async def end_input(self) -> None:
+        """Release what waits in memory for a later fact, since the caller has no more."""
+        await give_up_in_memory(self._assembly.router)
 
     async def flush(self, timeout: float | None) -> bool:
         """Poll the receivers, then wait for backfills and queues. Returns false on a timeout."""

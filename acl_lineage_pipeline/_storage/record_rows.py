@@ -7,6 +7,7 @@ so the two-thousandth statement into a table writes about as many bytes as the t
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -32,6 +33,7 @@ class _Page(NamedTuple):
     size: int
 
 
+_writes_of = attrgetter("writes")
 _pack = msgspec.msgpack.Encoder().encode
 _unpack_head = msgspec.msgpack.Decoder(tuple[list[_Page], msgspec.Raw]).decode
 _unpack_state = msgspec.msgpack.Decoder(DatasetState).decode
@@ -70,18 +72,24 @@ def rows_for(
     rows: dict[Key, bytes | None] = {}
     pages: list[_Page] = []
     if isinstance(new, DatasetState) and len(new.writes) > _MOST_WRITES_UNPAGED:
-        numbers = itertools.count(max((page.number for page, _ in stored), default=0) + 1)
-        for page, writes in _paginate(new.writes, stored):
+        numbers = itertools.count(max(stored).number + 1 if stored else 1)
+        before = old.writes if isinstance(old, DatasetState) else ()
+        paged = sum(map(_writes_of, stored))
+        if new.writes[:paged] == before[:paged]:  # as after most facts, every page stays
+            pages, stored, before = stored, [], ()
+        else:
+            paged = 0
+        for page, writes in _paginate(new.writes[paged:], stored, before):
             if page is None:
                 body = sealed(_pack(writes), FORMAT_VERSION)
                 page = _Page(next(numbers), len(writes), _weight(body, writes))
                 rows[_page_key(key, page.number)] = body
             pages.append(page)
-        rest = replace(new, writes=new.writes[sum(page.writes for page in pages) :])
+        rest = replace(new, writes=new.writes[sum(map(_writes_of, pages)) :])
         rows[key] = sealed(_HEAD_MARK + _pack((pages, rest)), FORMAT_VERSION)
     else:
         rows[key] = None if new is None else _model.encode(new)
-    for page in {page for page, _ in stored}.difference(pages):
+    for page in set(stored).difference(pages) if stored else ():
         rows[_page_key(key, page.number)] = None
     return rows, len(rows[key] or b"") + sum(page.size for page in pages)
 
@@ -98,27 +106,27 @@ def _weight(body: bytes, writes: _Writes) -> int:
     return len(body) - sum(len(write.sql) for write in writes) * 7 // 8
 
 
-def _stored_pages(read_row: ReadRow, key: Key, old: Record | None) -> list[tuple[_Page, _Writes]]:
-    """List the pages that `old` is stored in, each with its writes."""
+def _stored_pages(read_row: ReadRow, key: Key, old: Record | None) -> list[_Page]:
+    """List the pages that `old` is stored in."""
     if not (isinstance(old, DatasetState) and len(old.writes) > _MOST_WRITES_UNPAGED):
         return []
     if (body := read_row(key)) is None or body[5:6] != _HEAD_MARK:
         return []
-    pages, _ = _unpack_head(memoryview(body)[6:])
-    starts = itertools.accumulate((page.writes for page in pages), initial=0)
-    return [
-        (page, old.writes[at : at + page.writes]) for page, at in zip(pages, starts, strict=False)
-    ]
+    return _unpack_head(memoryview(body)[6:])[0]
 
 
 def _paginate(
-    writes: _Writes, stored: list[tuple[_Page, _Writes]]
+    writes: _Writes, stored: list[_Page], stored_writes: _Writes
 ) -> Iterator[tuple[_Page | None, _Writes]]:
     """Cut writes into pages, each with the stored page that still holds just those, if one does.
 
     The last few writes, which do not fill a page, are left out.
     """
-    by_first = {id(own[0]): (page, own) for page, own in stored}
+    starts = itertools.accumulate(map(_writes_of, stored), initial=0)
+    by_first = {
+        id(stored_writes[at]): (page, stored_writes[at : at + page.writes])
+        for page, at in zip(stored, starts, strict=False)
+    }
     start = at = size = 0
     while at < len(writes):
         page, own = by_first.get(id(writes[at]), (None, ()))
