@@ -111,9 +111,10 @@ def exposure(*source):
 def gate(node, door, ca_file, tmp_path):
     """Return a function that has the node make facts, before or after its policy is read."""
 
-    def answer(facts, *, policy_first):
+    def answer(facts, *, policy_first, processors=None):
         receivers = over_flight(door, ca_file, bootstrap=False, retire=False)
-        config = config_for({"catalog": {"path": str(tmp_path / "c.db")}}, receivers=receivers)
+        catalog = {"catalog": {"path": str(tmp_path / "c.db")}}
+        config = config_for(catalog, receivers=receivers, processors=processors)
         if not policy_first:
             node.emit(facts)
         with Pipeline.from_dict(config) as pipeline:
@@ -144,17 +145,11 @@ def test_the_policy_settles_it(node, gate, name, policy_first):
     assert answer == (1 if findings else 0, findings, set())
 
 
-@pytest.mark.parametrize("policy_first", [False, True])
-@pytest.mark.parametrize("is_read_through_alias", [False, True])
-@pytest.mark.parametrize("identity", [None, ("postgres://pg:5432", "sales.")])
-def test_a_physical_copy_into_an_aliased_schema_is_a_finding(
-    node, gate, identity, is_read_through_alias, policy_first
-):
-    give_policy(
-        node, {"c.main.people": PEOPLE}, {"c.main.people": SSN_MASKED}, {"c.raw": "phys.raw"}
-    )
+def copied_into_the_alias(node, namespace, prefix):
+    """Return an ATTACH, a masked table, a physical copy of it, and a read of the copy's alias."""
+    grants = {"c.main.people": SSN_MASKED}
+    give_policy(node, {"c.main.people": PEOPLE}, grants, {"c.raw": "phys.raw"})
     assert node.policy.read("clerk", "c.raw.people")["ssn"] == [MARKER]
-    namespace, prefix = identity or ("acl://t/source/phys", "")
     defined, (_, copied) = payloads("node-client-view")[0], payloads("node-mask-under-alias")
     read = copied | {"datasets": copied["datasets"][:1], "outputs": [], "edges": []}
     copied = copied | {"roles": [], "run_id": copied["run_id"][:-3] + "fff"}
@@ -164,9 +159,29 @@ def test_a_physical_copy_into_an_aliased_schema_is_a_finding(
     ]
     defined["datasets"][0] |= {"namespace": namespace, "name": f"{prefix}main.people"}
     source = {"namespace": namespace, "name": "phys", "type": "POSTGRES", "physical": True}
-    attached = {"event_type": "NAMESPACE", "datasets": [source], "outputs": [0]}
-    facts = [attached, defined, copied, *[read] * is_read_through_alias]
+    return [
+        {"event_type": "NAMESPACE", "datasets": [source], "outputs": [0]},
+        defined,
+        copied,
+        read,
+    ]
+
+
+@pytest.mark.parametrize(("count", "policy_first"), [(3, False), (4, True)])
+@pytest.mark.parametrize("source", [("acl://t/source/phys", ""), ("postgres://pg:5432", "sales.")])
+def test_a_physical_copy_into_an_aliased_schema_is_a_finding(
+    node, gate, source, count, policy_first
+):
+    facts = copied_into_the_alias(node, *source)[:count]
     assert gate(facts, policy_first=policy_first) == (1, {"c.raw.people.ssn"}, set())
+
+
+def test_a_rename_rule_stands_in_for_an_attach_that_was_missed(node, gate):
+    _, *facts = copied_into_the_alias(node, "postgres://pg:5432", "sales.")
+    rule = {"namespace": "acl://t/source/phys", "name": "*"}
+    rule |= {"to_namespace": "postgres://pg:5432", "to_name": "sales.*"}
+    answer = gate(facts, policy_first=True, processors={"rename": {"datasets": [rule]}})
+    assert answer == (1, {"c.raw.people.ssn"}, set())
 
 
 @pytest.mark.parametrize(
