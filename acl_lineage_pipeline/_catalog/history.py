@@ -55,7 +55,8 @@ class History:
             subjects = [*dict.fromkeys((*keys_of(records, entry)[:1], *effect.touched))]
         is_new = bool(change.records) and not (effect.stale or change.is_repeat)
         is_new = change.ledger_grew or (is_new and (effect.changed or not is_late))
-        if not self._journal.add(entry, subjects, changed=is_new, empties=bool(effect.replaced)):
+        alters_rows = change.ledger_grew or bool(effect.replaced)
+        if not self._journal.add(entry, subjects, changed=is_new, empties=alters_rows):
             return
         self.grew |= change.is_repeat  # it has read a source that was replaced since its last run
         if newest is None:

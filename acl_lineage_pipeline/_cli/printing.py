@@ -142,7 +142,9 @@ def exposure_report(answer: ExposureAnswer) -> Iterator[str]:
     for field in answer.fields:
         verb = "sees" if len(field.roles) == 1 else "see"
         headline = _ALARM.format(
-            f"{_role_list(field.roles)} {verb} {_name(field.exposed)} in the clear"
+            f"{_name(field.exposed)} holds data that `only_in` keeps out of it"
+            if field.roles == [ANYONE]
+            else f"{_role_list(field.roles)} {verb} {_name(field.exposed)} in the clear"
         )
         if found := explained.get(field.exposed):
             yield from _finding(headline, field.kind, found)
@@ -151,7 +153,7 @@ def exposure_report(answer: ExposureAnswer) -> Iterator[str]:
     for doubt in answer.unchecked:
         place = f": {_name(doubt.place)}" if doubt.place.name else ""
         namespace = f" [{printable(doubt.place.namespace)}]" if doubt.place.name else ""
-        roles = f", for {_role_list(doubt.roles)}" if doubt.roles else ""
+        roles = f", for {_role_list(doubt.roles)}" if set(doubt.roles) - {ANYONE} else ""
         yield f"{_WARNING.format(f'unchecked{place}')}{namespace}{roles}"
         yield f"    {printable(doubt.detail)}"
         yield from _advice([doubt])
@@ -204,7 +206,7 @@ def _path_lines(exposure: Exposure, roles: list[str], kind: str) -> Iterator[str
     """Describe why the origin is withheld from these roles, and each step from there."""
     kept = _PROTECTIONS[exposure.protection]
     weaker = "" if exposure.kind == kind else f" ({exposure.kind})"
-    why = "confined by `only_in`" if roles == [ANYONE] else f"{kept} {_role_list(roles)}"
+    why = "protected by the policy" if roles == [ANYONE] else f"{kept} {_role_list(roles)}"
     yield f"    {_titled(exposure.origin)}  {why}{weaker}"
     if exposure.steps_left_out:
         yield f"    … {exposure.steps_left_out} steps are left out"

@@ -206,3 +206,14 @@ def test_a_wrong_call_exits_2(call, message):
     result = ask(*call, rows=HISTORY)
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
+
+
+def test_a_repeated_run_is_replayed_after_its_source_has_had_a_new_write():
+    report, publish = define("report", ["x"], visible=["x"]), write("report", edge("pg", "x", "x"))
+    fill = write("pg", edge("people", "ssn", "x"))
+    start = [on(1, MASKED), on(1, report), on(2, publish), on(3, publish), on(4, fill)]
+    for again, exposed in ([], []), ([on(5, publish)], ["report.x"]):
+        catalog = catalog_of(*start, *again, on(7, drop("pg")), on(9, MASKED))
+        with catalog.as_of("2026-03-08") as then:
+            for each in (catalog, then):
+                assert [str(found.exposed) for found in each.exposures()] == exposed

@@ -221,7 +221,8 @@ def test_no_leak_is_called_clean_and_few_alarms_are_false():
     print(f"\n{HISTORIES} histories, {len(misses)} misses: {dict(sorted(tally.items()))}")
     print(f"with whole facts: {false_alarms:.1%} false alarms, {found:.1%} of leaks are findings")
     assert misses == []
-    assert false_alarms <= 0.05
+    # A few histories hold most false alarms, so a short run can only catch a large rise.
+    assert false_alarms <= (0.05 if HISTORIES >= 1000 else 0.08)
     assert found >= 0.9
     # The histories must reach leaks and doubts of many kinds, or the test shows little.
     assert total("whole: leak") > HISTORIES

@@ -94,20 +94,18 @@ class GraphBuilder:
         return self._tables[which]
 
     def _came_later(self, info: DatasetInfo, period: Period) -> set[LedgerEvent]:
-        """Return the writes that a read cannot have seen, if it ended while a table was emptied.
+        """Return the writes that a read of an earlier state cannot have seen.
 
-        Otherwise the order of writes is ignored, since jobs run again. But a table that is rebuilt
-        from itself has read neither that write nor the later ones.
+        In the present state the order of writes is ignored, since the reader may run again.
         """
-        changes = () if period is NOW else self.changes_behind(info)
-        if not any(period.may_overlap(each) and period.end <= each.end for each in changes):
+        if period is NOW:
             return set()
         return {
             write
             for each in self.behind(info)
             for write in each.timeline.of_kind(*WRITES)
             if not period_of(write).may_start_before_end_of(period)
-            or (period_of(write) == period and period in each.timeline.changes)
+            or (period_of(write) == period and period in each.timeline.changes)  # its own rebuild
         }
 
     def behind(self, start: DatasetInfo) -> list[DatasetInfo]:

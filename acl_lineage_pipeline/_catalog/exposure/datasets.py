@@ -97,7 +97,6 @@ class DatasetInfo:
         )
         self.is_defined = bool(timeline.of_kind(*DEFINITIONS))
         """A node has defined it, now or earlier."""
-        self.is_written = bool(timeline.of_kind(*WRITES))
         self.is_physical = state.physical if state else not _may_be_virtual(key)
         self.is_foreign = not (state and state.named_by_node)
         self.is_view = bool(state and state.type == "VIEW")
@@ -125,6 +124,8 @@ class DatasetInfo:
         """The writes that copied a whole table into it, as a RENAME does."""
         self.tags_of_sources: list[tuple[Key, tuple[Tag, ...]]] = []
         """What the jobs that wrote it have said of their inputs."""
+        self.has_named_columns = False
+        """A write has named its columns. Otherwise we know only those that were read."""
         self.is_written_by_others = False
         """It holds rows that another producer than a node wrote."""
 
@@ -199,6 +200,7 @@ class DatasetInfo:
             write = timeline.write(event)
             columns = dict.fromkeys(map(sys.intern, write.columns))
             self.declared |= columns
+            self.has_named_columns |= bool(columns) and not write.has_unnamed_columns
             if self.is_live and id(event) in present and event.end >= defined_until:
                 self.paths = columns | self.paths if columns.keys() - self.paths else self.paths
             self.is_written_by_others |= bool(write.producer) and id(event) in present

@@ -68,8 +68,8 @@ class Rulings:
             elif entry.field.lower().startswith(f"{name.lower()}."):
                 path = entry.field[len(name) + 1 :]
                 yield from () if is_pattern(path) else [path]
-            elif matches(table, name) and not (is_pattern(field) or dataset.is_written):
-                yield field  # of a table that is only read, we know just the columns that were read
+            elif matches(table, name) and not (is_pattern(field) or dataset.has_named_columns):
+                yield field
 
     def barred(self, entries: list[Protect], dataset: DatasetInfo, place: Place) -> int:
         """Return the bits of those who may not see a field under these entries."""
