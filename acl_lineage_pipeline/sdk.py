@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ._config.defaults import default_config
 from ._formats.decode.rows import as_json
 from ._service.embedding import Pipeline, Row
-from ._service.inbox import Offer
+from ._service.inbox import PendingRecord
 from ._service.runner import CLOSE_SECONDS
 from .errors import InvalidFact
 from .facts import Fact
@@ -127,11 +127,11 @@ def _hand_over(pipeline: Pipeline, wrapped: Any) -> None:
             body = as_json(body)  # the host may change its mapping once we return
         time_ns = record.timestamp or record.observed_timestamp
         read = partial(_decode, name, body, time_ns, attributes, wrapped.resource)
-        offer = Offer(read, len(body) if isinstance(body, (str, bytes)) else 0)
+        pending = PendingRecord(read, len(body) if isinstance(body, (str, bytes)) else 0)
     except Exception as error:
-        offer = Offer(partial(_unreadable, type(error).__name__), 0)
+        pending = PendingRecord(partial(_unreadable, type(error).__name__), 0)
     with contextlib.suppress(Exception):  # the interpreter is exiting
-        pipeline._offer(offer)
+        pipeline._add_record(pending)
 
 
 def _decode(

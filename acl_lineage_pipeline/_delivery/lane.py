@@ -310,6 +310,7 @@ class Lane:
             receipt.changed.set()
 
     def status(self) -> dict[str, Any]:
+        """Return the lane's counters, bounds and last errors, as the status shows them."""
         oldest = self.queue.oldest()
         return {
             **self.counters.status(),

@@ -84,7 +84,7 @@ class Backfill:
     """
 
     def __init__(self, router: Router, lane: Lane, *, is_new_backend: bool = False) -> None:
-        """Only a new backend gets definitions that were restored and are still unconfirmed."""
+        """Prepare a backfill. Only a new backend gets restored definitions that are unconfirmed."""
         self._router = router
         self._is_new_backend = is_new_backend
         self._lane = lane

@@ -19,7 +19,7 @@ from ..errors import Busy, InvalidFact
 from ..facts import Fact
 from ..records import decode
 from .components import storage_spec
-from .inbox import HOST, Offer
+from .inbox import HOST, PendingRecord
 from .logs import ComponentLogger
 from .runner import CLOSE_SECONDS, Runner
 from .service import without_listeners
@@ -140,10 +140,10 @@ class Pipeline:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    def _offer(self, offer: Offer) -> None:
+    def _add_record(self, pending: PendingRecord) -> None:
         """Put a log record in the inbox, without waiting. For `sdk`."""
         if runner := self._current():
-            runner.inbox.offer(offer)
+            runner.inbox.add(pending)
 
     def _flush_or_store(self, timeout: float) -> bool:
         """Flush, and return whether everything is delivered or at least stored. For `sdk`."""
@@ -156,7 +156,7 @@ class Pipeline:
             return False
 
     def _until_safe(self) -> Future[bool]:
-        """Return a future that ends once all that was offered is delivered, counted or stored."""
+        """Return a future that ends once all that was handed in is delivered, counted or stored."""
         runner = self._current()
         try:
             return runner.call(runner.until_safe) if runner else _finished(True)

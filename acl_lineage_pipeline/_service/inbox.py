@@ -23,7 +23,7 @@ _GATHER_SECONDS = 0.005
 
 
 @attrs.define  # not frozen, which costs the host's thread more
-class Offer:
+class PendingRecord:
     """A log record, as a function that decodes it on our thread, and its size in bytes."""
 
     decode: Callable[[Limits], Fact | None]
@@ -33,7 +33,7 @@ class Offer:
 class Inbox:
     """A bounded buffer between a host's threads and the service.
 
-    `offer` and `ignore` are for any thread; the rest runs on the service's loop.
+    `add` and `ignore` are for any thread; the rest runs on the service's loop.
     """
 
     def __init__(self, service: Service, wake: Callable[[], object]) -> None:
@@ -41,7 +41,7 @@ class Inbox:
         self._service = service
         self._wake = wake
         self._lock = threading.RLock()  # a signal handler may emit while its thread holds it
-        self._offers: deque[Offer] = deque()
+        self._pending: deque[PendingRecord] = deque()
         self._bytes = 0
         self._taken = 0
         self._passed_on = 0
@@ -54,17 +54,17 @@ class Inbox:
     def _intake(self) -> Intake:
         return self._service.intake(HOST)
 
-    def offer(self, offer: Offer) -> None:
+    def add(self, pending: PendingRecord) -> None:
         """Take a record. If the inbox is full or closed, count it as lost instead."""
         with self._lock:
             if self._closed:
                 self._lost["stopped"] += 1
                 return
-            if len(self._offers) >= _MAX_ITEMS or self._bytes >= _MAX_BYTES:
+            if len(self._pending) >= _MAX_ITEMS or self._bytes >= _MAX_BYTES:
                 self._lost["full"] += 1
             else:
-                self._offers.append(offer)
-                self._bytes += offer.size
+                self._pending.append(pending)
+                self._bytes += pending.size
                 self._taken += 1
             if not self._awake:
                 self._awake = True
@@ -82,29 +82,29 @@ class Inbox:
         """Decode the waiting records and admit their facts, until none is left."""
         facts: list[Fact] = []
         count = 0
-        while offers := self._next_offers():
-            facts += filter(None, map(self._decoded, offers))
-            count += len(offers)
-            if count >= _ADMITTED_AT_ONCE or not self._offers:
+        while records := self._next_records():
+            facts += filter(None, map(self._decoded, records))
+            count += len(records)
+            if count >= _ADMITTED_AT_ONCE or not self._pending:
                 await self._admit(facts, count)
                 facts, count = [], 0
             # Staying awake a moment saves the host's thread the cost of waking this one.
-            await asyncio.sleep(0 if self._offers else _GATHER_SECONDS)
+            await asyncio.sleep(0 if self._pending else _GATHER_SECONDS)
         if count:  # a stop has taken the rest
             await self._admit(facts, count)
 
-    def _next_offers(self) -> list[Offer]:
+    def _next_records(self) -> list[PendingRecord]:
         with self._lock:
-            count = min(_DECODED_AT_ONCE, len(self._offers))
-            offers = [self._offers.popleft() for _ in range(count)]
-            self._bytes -= sum(offer.size for offer in offers)
-            self._awake = bool(offers)
+            count = min(_DECODED_AT_ONCE, len(self._pending))
+            records = [self._pending.popleft() for _ in range(count)]
+            self._bytes -= sum(pending.size for pending in records)
+            self._awake = bool(records)
         self.report_counts()
-        return offers
+        return records
 
-    def _decoded(self, offer: Offer) -> Fact | None:
+    def _decoded(self, pending: PendingRecord) -> Fact | None:
         try:
-            if fact := offer.decode(self._service.config.service.limits):
+            if fact := pending.decode(self._service.config.service.limits):
                 return fact
             self._intake.ignored()
         except NoLineage:
@@ -114,9 +114,9 @@ class Inbox:
             self._intake.invalid("a log record", str(error) if known else type(error).__name__)
         return None
 
-    async def _admit(self, facts: list[Fact], offers: int) -> None:
+    async def _admit(self, facts: list[Fact], taken: int) -> None:
         await self._intake.admit(facts, "drop")
-        self._passed_on += offers
+        self._passed_on += taken
 
     async def passed_on(self, timeout: float | None) -> bool:
         """Wait until the records that are here now are admitted. False after `timeout`."""
@@ -133,8 +133,8 @@ class Inbox:
         """Pass on what is left after `close`, and count what does not make it in time."""
         await self.passed_on(timeout)
         with self._lock:
-            self._lost["stopped"] += len(self._offers)
-            self._offers.clear()
+            self._lost["stopped"] += len(self._pending)
+            self._pending.clear()
         self.report_counts()
 
     def report_counts(self) -> None:

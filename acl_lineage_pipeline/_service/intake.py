@@ -108,7 +108,7 @@ class Intake:
             await self._router.edit_state(pipeline.id, edit, patiently=True)
 
     def is_excluded(self, fact: Fact) -> bool:
-        """Whether every pipeline is sure to drop a fact, so that its names need not be stored.
+        """Tell whether every pipeline is sure to drop a fact, so its names need not be stored.
 
         Behind a `rename` the answer is no, since only running it would tell, and that is recorded.
         """

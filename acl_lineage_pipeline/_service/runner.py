@@ -106,7 +106,7 @@ class Runner:
         return await self.service.flush(deadline and max(0.0, deadline - self._loop.time()))
 
     async def until_safe(self) -> bool:
-        """Wait until each fact offered so far is in a stored queue, or has left those in memory."""
+        """Wait until each fact so far is in a stored queue, or has left those in memory."""
         await self.inbox.passed_on(None)
         in_memory = [lane for lane in self.service.lanes.values() if not lane.queue.durable]
         return all(await asyncio.gather(*(lane.flush(None) for lane in in_memory)))

@@ -10,6 +10,7 @@ Shown = Mapping[tuple[str, str], str]
 
 
 def differences(dataset: DatasetId, before: Shown, after: Shown) -> Iterator[Difference]:
+    """Yield a line of a plan for each thing of a dataset that is added, changed or removed."""
     for (what, name), state in after.items():
         old = before.get((what, name))
         if old is None:

@@ -174,7 +174,7 @@ class Loop:
         self.clear_caches()
 
     def _may_be_outdated(self, name: DatasetId) -> bool:
-        """Whether what the target has cached of a dataset may differ from the backend."""
+        """Tell whether the target's cache of a dataset may differ from the backend."""
         is_unchecked = self._others_have_written and name not in self._known_to_exist
         return is_unchecked or name in self._last_write_failed
 

@@ -1,4 +1,4 @@
-"""What a catalog's exporter writes: names, read, a pure plan, and write."""
+"""The interface that each catalog's backend implements: `read`, a pure `plan`, and `write`."""
 
 import abc
 import sys
@@ -28,11 +28,13 @@ class Measurement(NamedTuple):
 
 @attrs.frozen(kw_only=True)
 class Work:
-    """What a backend is to show, for one batch of facts. No two batches at once share a dataset
-    that either may change."""
+    """What a backend is to show after one batch of facts.
+
+    No two batches at once share a dataset that either may change.
+    """
 
     datasets: tuple[Wanted, ...] = ()
-    """Make each so. None is merely mentioned."""
+    """The datasets to make as they are given here. Each is live or dropped."""
     sources: Mapping[DatasetId, Wanted] = attrs.Factory(dict)
     """Every other dataset that their lineage or a run names, without lineage of its own. Make one
     that is missing, with its columns and role tags; add missing columns; bring back a live one;
@@ -47,7 +49,7 @@ class Work:
     late_starts: frozenset[str] = frozenset()
     """The ids of those `runs` that were recorded before without their START, which came late."""
     measurements: tuple[Measurement, ...] = ()
-    """Each is of a dataset in `by_id`."""
+    """Counts and test results to record, each for a dataset in `by_id`."""
     attachments: tuple[Fact, ...] = ()
     """ATTACH and DETACH facts."""
     fresh: bool = False
@@ -91,7 +93,7 @@ class StaleRead(Retryable):
 
 
 class Target(abc.ABC, Generic[Seen, Writes]):
-    """One backend. It never decides what a fact means."""
+    """Reads and writes one backend for the loop. It never decides what a fact means."""
 
     cannot_forget: str = ""
     """A sentence on what stays in this backend after `forget --from-backends`."""
@@ -102,23 +104,26 @@ class Target(abc.ABC, Generic[Seen, Writes]):
 
     @abc.abstractmethod
     def name_of(self, dataset: Dataset) -> Hashable:
-        """The backend's own name for a dataset."""
+        """Return the backend's own name for a dataset."""
 
     def skips(self, fact: Fact) -> str | None:
-        """Why the backend has no place for this run or attachment, if it has none."""
+        """Return why the backend has no place for this run or attachment, or `None` if it has."""
         return None
 
     @abc.abstractmethod
     async def read(self, work: Work) -> Seen:
-        """What the backend shows of `work`. It writes nothing, not even a type or a service."""
+        """Read what the backend shows of `work`. Write nothing, not even a type or a service."""
 
     @abc.abstractmethod
     def plan(self, work: Work, seen: Seen) -> Plan[Writes]:
-        """A pure function."""
+        """Work out the calls that turn what was `seen` into `work`. Do no I/O."""
 
     @abc.abstractmethod
     async def write(self, writes: Writes) -> None:
-        """May raise `StaleRead`. After any error, the next `Work` for these datasets is fresh."""
+        """Make a plan's calls. Raises `StaleRead` if the backend has changed since `read`.
+
+        After any error, the next `Work` for these datasets is `fresh`.
+        """
 
     @abc.abstractmethod
     def owned(self, *, with_deleted: bool = False) -> AsyncIterator[Dataset]:
