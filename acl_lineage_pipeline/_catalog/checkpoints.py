@@ -144,7 +144,11 @@ class Checkpoints:
         query = "SELECT total(entries) FROM checkpoints WHERE time >= ?"
         (to_replay,) = self._execute(query, (oldest,)).fetchone()
         if to_replay <= _FREE_REPLAYS + _REPLAYS_PER_LATE_ENTRY * count:
-            self._discard_after(self.before(oldest - 1))
+            self.discard_since(oldest)
+
+    def discard_since(self, time_ns: int) -> None:
+        """Delete the checkpoints that an entry of this time is part of."""
+        self._discard_after(self.before(time_ns - 1))
 
     def rewrite_base(self) -> StoredRecords:
         """Discard every checkpoint, and return the base's records for the caller to change."""

@@ -149,6 +149,13 @@ class Journal:
         for number, *row in self._execute(query, (after_ns, until_ns)):
             yield number, _unpacked(*row)
 
+    def entries_of_run(self, run_id: str, since_ns: int) -> list[tuple[int, Entry]]:
+        """List a run's entries from a time on, oldest first, each with its row's id."""
+        query = f"{_ENTRIES} WHERE time >= ? AND run_id = ? {_IN_ORDER}"
+        return [
+            (number, _unpacked(*row)) for number, *row in self._execute(query, (since_ns, run_id))
+        ]
+
     def late_entries(self, after_id: int, until_ns: int, about: Key | None = None) -> list[Entry]:
         """List the entries up to a time that came after a checkpoint and the entry `after_id`."""
         chosen = (

@@ -8,8 +8,8 @@ from .._model.ledger.transfer import is_missing_from
 from .._model.names import key_of
 from .._model.repairs import put_snapshot
 from .._model.snapshots import merge_snapshot
-from .._model.state import SOURCE
-from .._model.transaction import sources_of
+from .._model.state import SOURCE, OpenRun
+from .._model.transaction import RUN_ENDS, sources_of
 from .._processing.erasure import Erasure
 from .._sync import Difference
 from ..facts import Dataset, DatasetId, Fact
@@ -77,6 +77,7 @@ def erase(batch: CatalogBatch, datasets: Iterable[Dataset]) -> None:
         for from_node in (True, dataset.type == "TABLE_FUNCTION")
     }
     erasure = Erasure(key[1:] for key in going)
+    erasure.keep_texts_about(key for key, _ in batch.records.scan())
     for records in (batch.records, Checkpoints(batch.database).rewrite_base()):
         records.update(erasure.datasets(records, sorted(going)))
         records.flush()
@@ -105,11 +106,22 @@ def erase(batch: CatalogBatch, datasets: Iterable[Dataset]) -> None:
 def erase_from_open_runs(batch: CatalogBatch, names: Iterable[DatasetId]) -> None:
     """Take datasets out of the runs that may get more events, because a filter now excludes them.
 
-    The catalog joins a run's events itself, and would otherwise draw them when the run ends.
+    The catalog joins a run's events itself, and would otherwise draw them when the run ends. So
+    would a replay, from the journal's events that were held until then.
     """
     batch.records.flush()
-    runs = [key for key, _ in batch.records.scan("run")]
-    batch.records.update(Erasure(names).mentions(batch.records, runs))
+    erasure, journal = Erasure(names), Journal(batch.database)
+    changes = erasure.mentions(batch.records, [key for key, _ in batch.records.scan("run")])
+    for run in map(batch.records.get, changes):
+        assert isinstance(run, OpenRun)
+        for number, entry in journal.entries_of_run(run.fact.run_id, run.started_ns):
+            if isinstance(entry, Fact) and entry.event_type not in RUN_ENDS:
+                Checkpoints(batch.database).discard_since(entry.time_ns)
+                if kept := erasure.fact(entry):
+                    journal.rewrite(number, kept)
+                else:
+                    journal.remove(number)
+    batch.records.update(changes)
 
 
 def _without(entry: Entry, going: set[Key], erasure: Erasure) -> Entry | None:

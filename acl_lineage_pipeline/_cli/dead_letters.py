@@ -128,7 +128,8 @@ def retry(ids: Sequence[int], exporter: str | None, **where: Any) -> None:
             f"`dead-letters discard --all --exporter {shlex.quote(name)}`"
         )
     if not isinstance(carrier, Alone):
-        click.echo(f"{sum(chosen.values())} handed to the running service")
+        if chosen:
+            click.echo(f"{sum(chosen.values())} handed to the running service")
         raise SystemExit(int(failed))
 
     failed |= common.report_problems(result.status)

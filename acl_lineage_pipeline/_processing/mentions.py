@@ -13,10 +13,24 @@ from .details import without_texts
 
 # Names times text is the cost of the search. Past this it is not made, and the labels go whole.
 _MAX_SEARCH = 1 << 24
+_QUALIFIED_NAME = re.compile(r"(?<![\w./-])[\w/-]*+(?:[./][\w-]++)++")
+_QUOTES = str.maketrans("", "", '"`[]')
 _SEPARATOR = r"%[2-7][0-9A-Fa-f]|[\W_]"
 _SEPARATORS = re.compile(_SEPARATOR)
 # A word also ends where its case turns, as in `loadSalesOrders`.
 _WORD_OR_SEPARATOR = re.compile(rf"{_SEPARATOR}|([A-Z]*+[^\W_A-Z]*+)")
+
+
+def qualified_names_in(text: str) -> list[str]:
+    """Find the names with a dot or a slash in prose or SQL, such as `hr.salaries`, unquoted."""
+    return _QUALIFIED_NAME.findall(text.translate(_QUOTES))
+
+
+def without_texts_that(fact: Fact, is_unwanted: Callable[[str], bool]) -> Fact:
+    """Remove the fact's SQL and each of its details if its text is unwanted."""
+    if fact.sql and is_unwanted(fact.sql):
+        fact = fact.replace(sql="", dialect="")
+    return without_texts(fact, is_unwanted)
 
 
 def _letters_of(text: str) -> str:

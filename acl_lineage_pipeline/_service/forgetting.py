@@ -15,15 +15,16 @@ from .._delivery.attempt import failure_of, reason_for
 from .._delivery.lane import Lane
 from .._delivery.router import Router
 from .._delivery.steps import chunks, in_steps
-from .._model import Key, StateView
-from .._model.names import dataset_of
+from .._model import Key, StateView, keys_of
+from .._model.names import dataset_of, name_only
+from .._model.state import OpenRun
 from .._processing.erasure import Erasure
 from .._storage import erasing
 from .._storage.state import Draft, PipelineState
 from .._storage.store import Store
 from .._sync import CatalogExporter
 from ..errors import Busy
-from ..facts import Dataset, DatasetId
+from ..facts import Dataset, DatasetId, Symlink
 from .patience import unless_down
 
 _DATASETS_PER_STEP = 256
@@ -46,8 +47,21 @@ class Selection:
         return {
             state.key: attrs.evolve(dataset_of(state), name=state.shown_id[1])
             async for state in in_steps(states)
-            if self.matches(*state.id)
+            if self._selects(state.id, () if state.named_by_node else state.symlinks)
         }
+
+    async def in_open_runs(self, state: PipelineState) -> dict[Key, Dataset]:
+        """Return the selected datasets that other producers' runs name. Some have no record yet."""
+        found = {}
+        async for key in in_steps(state.all_keys()):
+            if key[0] == "run" and isinstance(run := state.get(key), OpenRun):
+                for own, dataset in zip(keys_of(state, run.fact), run.fact.datasets, strict=True):
+                    if self._selects(dataset.id, dataset.symlinks):
+                        found[own] = name_only(dataset)
+        return found
+
+    def _selects(self, name: DatasetId, symlinks: Iterable[Symlink]) -> bool:
+        return self.matches(*name) or any(self.matches(x.namespace, x.name) for x in symlinks)
 
     async def only_in(
         self, exporter: CatalogExporter[Any], view: StateView, keys: list[Key]
@@ -80,12 +94,15 @@ async def forget(
         await unless_down(lane.flush(None), lane)
     given_before = {lane: lane.counters.events - lane.fill for lane in catalogs}
     chosen = {
-        name: await selection.in_state(StateView(state), state.dataset_keys())
+        name: await selection.in_open_runs(state)
+        | await selection.in_state(StateView(state), state.dataset_keys())
         for name, state in states.items()
     }
     # The catalogs go first: if one fails, the state still knows what there is to remove.
     removed = {lane: await _remove(lane, router, selection, chosen) for lane in catalogs}
     erasure = Erasure((key[1:] for keys in chosen.values() for key in keys), selection.matches)
+    for state in states.values():
+        erasure.keep_texts_about(state.dataset_keys())
     for name, state in states.items():
         for step, keys in ((erasure.datasets, chosen[name]), (erasure.mentions, state.all_keys())):
             for chunk in chunks(keys, _DATASETS_PER_STEP):

@@ -6,8 +6,11 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
-from acl_lineage_pipeline._processing.details import without_texts
-from acl_lineage_pipeline._processing.mentions import without_details_that_name
+from acl_lineage_pipeline._processing.mentions import (
+    qualified_names_in,
+    without_details_that_name,
+    without_texts_that,
+)
 from acl_lineage_pipeline._processing.processors import Remover
 from acl_lineage_pipeline._processing.pruning import pruned
 from acl_lineage_pipeline._processing.run_ends import RunEnds, is_bare_end
@@ -15,9 +18,6 @@ from acl_lineage_pipeline.component import Context
 from acl_lineage_pipeline.facts import Dataset, Fact, Symlink
 
 from ._config import FilterConfig, FilterRule
-
-_QUALIFIED_NAME = re.compile(r"(?<![\w./-])[\w/-]*+(?:[./][\w-]++)++")
-_QUOTES = str.maketrans("", "", '"`')
 
 
 class _Matcher:
@@ -42,8 +42,8 @@ class _Matcher:
         return bool(self._name.match(named.name) and self._namespace.match(named.namespace))
 
     def is_named_in(self, text: str) -> bool:
-        """Test whether prose holds a qualified name that one of the `datasets` patterns matches."""
-        names = _QUALIFIED_NAME.findall(text.translate(_QUOTES)) if self._rule.datasets else ()
+        """Test whether a text holds a qualified name that a pattern of `datasets` matches."""
+        names = qualified_names_in(text) if self._rule.datasets else ()
         return any(map(self._name.match, names))
 
     def matches_in(self, fact: Fact, dataset: Dataset) -> bool:
@@ -116,8 +116,8 @@ class FilterProcessor(Remover[FilterConfig]):
                     continue
                 if not rule.names_datasets:
                     return None
-                if fact.origin:  # a description may name a dataset that this event does not list
-                    fact = without_texts(fact, rule.is_named_in)
+                if fact.origin:  # its SQL or a description may name a dataset that it does not list
+                    fact = without_texts_that(fact, rule.is_named_in)
                 # A run's SQL and its datasets may come in different events.
                 may_name_more = bool(fact.sql) and (fact.truncated or not fact.datasets)
                 for index, dataset in enumerate(seen.datasets):

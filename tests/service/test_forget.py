@@ -167,6 +167,55 @@ def test_a_backup_lacks_it_and_a_streaming_job_does_not_bring_it_back(config, tm
     assert '"raw"' in sources_in_catalog(tmp_path)
 
 
+DOCUMENTED = {"documentation": facet(description="Our copy of the Salaries table")}
+LINKED = facet(identifiers=[{"namespace": "hive://h", "name": HR, "type": "TABLE"}])
+SQL_ONLY = {"sql": facet(query='select id from hr."main".salaries')}
+FOREIGN_MENTIONS = {
+    "by a symlink": event(inputs=[dataset("warehouse/7", symlinks=LINKED)]),
+    "only in an open run": event("START", inputs=[dataset(HR)], outputs=[]),
+    "in a reader's descriptions": event(
+        inputs=[dataset(HR)], outputs=[dataset("clean", **DOCUMENTED)], job_facets=DOCUMENTED
+    ),
+    "in a text of a job that does not list it": [
+        event(number=2, inputs=[], outputs=[dataset(HR)]),
+        event(job_facets={"documentation": facet(description=f"Runs after {HR}")}),
+        event("START", 3, outputs=[], job_facets=SQL_ONLY),
+    ],
+}
+
+
+@pytest.mark.parametrize("mention", FOREIGN_MENTIONS)
+def test_no_row_names_it_however_a_producer_did(config, tmp_path, mention):
+    with Pipeline.from_dict(config()) as pipeline:
+        pipeline.submit(FOREIGN_MENTIONS[mention])
+        assert pipeline.flush(60)
+    assert rows_naming(tmp_path / "catalog.db")
+    (tmp_path / "config.yaml").write_text(json.dumps(config()))
+    options = "--config", tmp_path / "config.yaml"
+    assert cli("forget", "--dataset", "hr.*", "--from-backends", "--yes", *options).returncode == 0
+    assert not rows_naming(tmp_path / "catalog.db")
+    assert not rows_naming(tmp_path / "state" / "pipeline.db")
+
+
+def test_a_namesake_in_another_namespace_keeps_its_sql(rig):
+    rig.start(exporter(Backend(), stored=True))
+    old = encode_row(define(1, "v", reads=["db.people"], sql="FROM db.people AS marker"))
+    namespace = decode(old).datasets[0].namespace
+    rig.submit(decode(old), decode(old.replace(namespace.encode(), b"acl://new")))
+    rig.call(rig.service.forget(Selection([], [namespace]), from_backends=False))
+    path = rig.directory / "pipeline.db"
+    assert not rows_naming(path, namespace) and "records" in rows_naming(path, "marker")
+
+
+def test_sql_that_came_before_the_filter_does_not_leave_with_the_runs_end(config, sink):
+    with Pipeline.from_dict(config()) as pipeline:
+        pipeline.submit(event("START", inputs=[], outputs=[], job_facets=SQL_ONLY))
+    with Pipeline.from_dict(config(EXCLUDE)) as pipeline:
+        pipeline.submit(event("COMPLETE"))
+        assert pipeline.flush(60)
+    assert sink.events and "salaries" not in json.dumps(sink.events).lower()
+
+
 def test_the_rename_processor_forgets_its_former_name(config, tmp_path):
     renaming = config({"rename": {"datasets": [{"name": "old_salaries", "to_name": HR}]}})
     with Pipeline.from_dict(renaming) as pipeline:
