@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import attrs
+
 from acl_lineage_pipeline._net.sink import running_sink as running_sink
 from acl_lineage_pipeline.openlineage import render
 from acl_lineage_pipeline.records import decode
@@ -23,6 +25,11 @@ def sample_rows():
 
 def sample_facts():
     return [decode(row) for row in sample_rows()]
+
+
+def underived(fact):
+    """A fact without the functions that a pipeline notes on its edges from its SQL."""
+    return attrs.evolve(fact, edges=tuple(attrs.evolve(e, functions=()) for e in fact.edges))
 
 
 def sample_events():

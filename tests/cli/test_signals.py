@@ -106,7 +106,7 @@ def test_a_closed_stream_gives_no_traceback(redirection, code, message):
 def test_some_other_server_is_not_taken_for_the_status(start):
     with running_sink(lambda request: (200, b"[]")) as other:
         for process in [start(c, "--endpoint", other.url) for c in ("status", "flush", "resend")]:
-            assert process.stderr.read().endswith("is not a status extension\n")
+            assert process.stderr.read().endswith("is not an acl-lineage service\n")
             assert process.wait() == 1
 
 

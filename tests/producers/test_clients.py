@@ -45,7 +45,7 @@ def python_run():
 
 
 def check_runs(folder, count):
-    """`count` runs arrived whole, with planted values that then leave no default pipeline."""
+    """`count` runs arrived whole, and of their planted values only the owner then leaves."""
     lines = recorded(folder)
     facts = [decode(line) for line in lines]
     assert [fact.event_type for fact in facts] == ["RUN_START", "RUN_COMPLETE"] * count
@@ -53,7 +53,7 @@ def check_runs(folder, count):
         (edge,) = fact.edges
         assert (fact.sources[0].name, edge.source_field, fact.target.name) == ("raw", "id", "clean")
         assert planted_in(line) == PLANTED
-    assert planted_in(all_that_leaves(folder / "out", lines)) == set()
+    assert planted_in(all_that_leaves(folder / "out", lines)) == {"PLANTED_OWNER"}
 
 
 def test_openlineage_python_delivers_plain_gzipped_and_asynchronously(tmp_path):

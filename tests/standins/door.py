@@ -161,7 +161,7 @@ class _Server(flight.FlightServerBase):
 
     def _run(self, sql):
         try:
-            with self._door.node.connection.cursor() as cursor:
+            with self._door.node.cursor() as cursor:
                 return cursor.sql(sql).to_arrow_table()
         except (duckdb.Error, OSError) as error:
             raise pyarrow.ArrowInvalid(f"acl: {error}") from None

@@ -106,7 +106,13 @@ class Node:
     def __exit__(self, *_):
         self._jobs.put(None)
         self._worker.join()
-        self.connection.close()
+        with self._lock:
+            self.connection.close()
+
+    def cursor(self):
+        """A connection for another thread. DuckDB refuses two calls on one at the same time."""
+        with self._lock:
+            return self.connection.cursor()
 
     def load(self):
         """What `LOAD acl` does: until then the functions do not exist."""

@@ -6,7 +6,7 @@ import pytest
 from acl_lineage_pipeline import ConfigError, Pipeline
 from acl_lineage_pipeline.records import decode
 from acl_lineage_pipeline.testing import check_exporter
-from tests.support import config_for, sample_events, sample_facts, sample_rows
+from tests.support import config_for, sample_events, sample_facts, sample_rows, underived
 
 
 def export(**settings):
@@ -29,7 +29,7 @@ def test_events_are_written_in_order_to_a_private_file(tmp_path):
 def test_rows_read_back_and_a_cut_line_costs_no_other(tmp_path):
     (tmp_path / "rows").write_text('{"cut')
     cut, *rows = export(path=tmp_path / "rows", encoding="rows")
-    assert (cut, list(map(decode, rows))) == ('{"cut', sample_facts())
+    assert (cut, [underived(decode(row)) for row in rows]) == ('{"cut', sample_facts())
 
 
 def test_a_path_that_cannot_be_written_fails_the_start(tmp_path):

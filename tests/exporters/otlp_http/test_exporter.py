@@ -15,7 +15,7 @@ from acl_lineage_pipeline.listener import Listener, ListenerConfig
 from acl_lineage_pipeline.settings import QueueConfig
 from tests.formats.otlp.requests import FACTS
 from tests.receivers.otlp.harness import address, receiving
-from tests.support import balanced, config_for
+from tests.support import balanced, config_for, underived
 
 LOGGER = logging.getLogger(__name__)
 PROTOBUF = otlp.CONTENT_TYPES["proto"]
@@ -149,7 +149,8 @@ def test_a_fact_that_always_gets_a_500_costs_no_other_and_no_key_is_borrowed(sin
         pipeline.submit(FACTS)
         assert pipeline.flush(120)
         books = pipeline.status()["exporters"]["otlp_http"]
-    assert [fact for sent in sink.accepted for fact in facts_of(sent)] == FACTS[:7] + FACTS[8:]
+    arrived = [underived(fact) for sent in sink.accepted for fact in facts_of(sent)]
+    assert arrived == FACTS[:7] + FACTS[8:]
     assert (books["sent"], books["lost_retries"], balanced(books)) == (21, 1, True)
     assert not any("Authorization" in request.headers for request in sink.requests)
 

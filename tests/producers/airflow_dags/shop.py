@@ -1,4 +1,4 @@
-"""A DAG for the real Airflow. All that starts with PLANTED must stay out of the catalogs."""
+"""A DAG for the real Airflow. Of what is PLANTED, only its owner and description may leave."""
 
 import os
 
