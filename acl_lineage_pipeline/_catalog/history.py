@@ -154,7 +154,8 @@ class History:
                 return
             since_ns = self._newest
         execute = self._database.execute
-        execute("INSERT INTO gaps VALUES (?, ?, ?)", (min(since_ns, until_ns), until_ns, reason))
+        unless_known = "INSERT INTO gaps SELECT ?, ?, ? EXCEPT SELECT * FROM gaps"
+        execute(unless_known, (min(since_ns, until_ns), until_ns, reason))
         if execute("SELECT count(*) FROM gaps").fetchone()[0] > _MOST_GAPS:
             oldest = execute("SELECT rowid, since, until FROM gaps ORDER BY since LIMIT 2")
             (first, since, until), (second, *_) = oldest.fetchall()

@@ -22,7 +22,7 @@ def make_ready(db: sqlite3.Connection, path: Path, limits: Limits, log: logging.
     It is one transaction, so a crash leaves the file as it was. An ordinary start writes nothing.
     """
     witness = Witness(db, path.parent)
-    if not witness.needs_renewing:
+    if not witness.needs_renewing and sqlite.format_of(db) == STORE.version:
         return witness
     try:
         with sqlite.transaction(db):

@@ -91,7 +91,7 @@ def test_a_flush_does_not_wait_for_later_facts(rig, stored):
 def test_an_idle_lane_has_no_task_and_keeps_no_fact(rig, stored):
     rig.start(exporter(backend := Backend(down), stored=stored))
     idle = rig.tasks
-    assert len(idle) == stored  # the store's look-out for dead letters
+    assert len(idle) == 1 + stored  # the service's own: for silent RENAMEs, and for the store
     rig.submit(run(1, "t", reads="u"), dropping(2, "u"))
     assert rig.tasks > idle
     backend.recover()

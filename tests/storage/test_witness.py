@@ -58,7 +58,9 @@ def test_an_older_copy_is_noticed_once_however_it_is_put_back(rig, copy, put_bac
     rig.stop()
     put_back(copy, rig.directory)
     assert start(rig)
-    assert not start(rig)
+    restored_ns = rig.store.restored_ns
+    start(rig)  # it repeats the gap, which a crash may have lost
+    assert rig.store.restored_ns == restored_ns
     assert len(list(rig.directory.glob("changed-*"))) == 1
 
 

@@ -35,5 +35,5 @@ def test_a_new_file_is_filled_from_the_kept_definitions(tmp_path):
 
 
 def test_a_path_that_cannot_be_a_catalog_stops_the_start(tmp_path):
-    with pytest.raises(ConfigError, match="cannot be used as a catalog"):
+    with pytest.raises(ConfigError, match=f"exporters::catalog: cannot open {tmp_path}"):
         Pipeline.from_dict(config(tmp_path)).__enter__()
