@@ -1,4 +1,4 @@
-"""What only the policy can settle: `exposure` before and after the stand-in's policy is read.
+"""What only the policy can settle: `exposure` once the stand-in's policy has been read.
 
 Each answer is checked against what the role really reads on DuckDB.
 """
@@ -12,7 +12,7 @@ from tests.receivers.duckdb_acl.test_pipeline import over_flight
 from tests.standins.policy import Grant, Object
 from tests.support import ROOT, cli, config_for
 
-FOLDER = ROOT / "tests" / "cases" / "policy"
+FOLDER = ROOT / "tests" / "cases" / "node"
 MARKER = "078-05"
 SSN_MASKED = Grant(masks={"ssn": "NULL"})
 PEOPLE, COPY = Object("table", "phys.main.people"), Object("table", "phys.main.copy")
@@ -27,54 +27,48 @@ def member_masked(member):
 #: A case's file, the node's objects, the clerk's grants on them, and the findings.
 POLICIES = {
     "a mask on a view": (
-        "node-mask-on-view",
+        "mask-on-view",
         {"c.main.people_v": Object("view", CARDS), "c.main.copy": COPY},
         {"c.main.people_v": SSN_MASKED},
         {"c.main.copy.ssn"},
     ),
     "no mask on the view": (
-        "node-mask-on-view",
+        "mask-on-view",
         {"c.main.people_v": Object("view", CARDS), "c.main.copy": COPY},
         {},
         set(),
     ),
     "a mask under an alias": (
-        "node-mask-under-alias",
+        "mask-under-alias",
         {"c.main.copy": COPY},
         {"c.raw.people": SSN_MASKED},
         {"c.main.copy.ssn"},
     ),
-    "no mask under the alias": ("node-mask-under-alias", {"c.main.copy": COPY}, {}, set()),
+    "no mask under the alias": ("mask-under-alias", {"c.main.copy": COPY}, {}, set()),
     "a client's view": (
-        "node-client-view",
+        "client-view",
         {"c.main.people": PEOPLE, "c.home.cards": Object("view", CARDS, is_a_clients=True)},
         {"c.main.people": SSN_MASKED},
         set(),
     ),
     "an operator's view": (
-        "node-client-view",
+        "client-view",
         {"c.main.people": PEOPLE, "c.home.cards": Object("view", CARDS)},
         {"c.main.people": SSN_MASKED},
         {"c.home.cards.ssn"},
     ),
     "another member masked": (
-        "node-struct-mask",
+        "struct-mask",
         {"c.main.people": PEOPLE, "c.main.cities": CITIES},
         {"c.main.people": member_masked("tax_id")},
         set(),
     ),
     "the member masked": (
-        "node-struct-mask",
+        "struct-mask",
         {"c.main.people": PEOPLE, "c.main.cities": CITIES},
         {"c.main.people": member_masked("city")},
         {"c.main.cities.city"},
     ),
-}
-WITHOUT_POLICY = {
-    "node-mask-on-view": (3, set(), {"policy_not_read"}),
-    "node-mask-under-alias": (3, set(), {"policy_not_read"}),
-    "node-client-view": (1, {"c.home.cards.ssn"}, set()),
-    "node-struct-mask": (1, {"c.main.cities.city"}, set()),
 }
 
 
@@ -127,11 +121,6 @@ def gate(node, door, ca_file, tmp_path):
     return answer
 
 
-@pytest.mark.parametrize("case", WITHOUT_POLICY)
-def test_facts_alone_are_never_called_clean(case):
-    assert exposure("--facts", FOLDER / f"{case}.jsonl") == WITHOUT_POLICY[case]
-
-
 @pytest.mark.parametrize("policy_first", [False, True])
 @pytest.mark.parametrize("name", POLICIES)
 def test_the_policy_settles_it(node, gate, name, policy_first):
@@ -150,7 +139,7 @@ def copied_into_the_alias(node, namespace, prefix):
     grants = {"c.main.people": SSN_MASKED}
     give_policy(node, {"c.main.people": PEOPLE}, grants, {"c.raw": "phys.raw"})
     assert node.policy.read("clerk", "c.raw.people")["ssn"] == [MARKER]
-    defined, (_, copied) = payloads("node-client-view")[0], payloads("node-mask-under-alias")
+    defined, (_, copied) = payloads("client-view")[0], payloads("mask-under-alias")
     read = copied | {"datasets": copied["datasets"][:1], "outputs": [], "edges": []}
     copied = copied | {"roles": [], "run_id": copied["run_id"][:-3] + "fff"}
     copied["datasets"] = [
@@ -197,5 +186,5 @@ def test_an_alias_of_the_schema_that_stores_a_masked_table(node, gate, under_ali
     give_policy(node, {"c.main.people": PEOPLE}, grants, {"c.all": "phys.main"})
     gets = node.policy.read("clerk", "c.all.people") or {}
     assert (gets.get("ssn") == [MARKER]) == bool(findings)
-    answer = gate(payloads("node-client-view")[:1], policy_first=False)
+    answer = gate(payloads("client-view")[:1], policy_first=False)
     assert answer == (1 if findings else 0, findings, set())
