@@ -96,6 +96,12 @@ def test_a_query_in_duckdb(sql, expected):
         ("postgres", "select max from (select max(ssn) from people) p, unknown", "max<p.SSN+ max?"),
         ("postgres", "select date_bin('1 day', a, b) as v from unknown", "v<u.a~ v<u.b~"),
         ("snowflake", "select max_by(ssn, id) as v from people", "v<p.SSN+"),
+        ("snowflake", "select f.value v from people, table(flatten(input => ssn)) f", "v<p.SSN~"),
+        ("snowflake", "select array_agg(id) within group (order by ssn) v from people", "v<p.id+"),
+        ("snowflake", "select mode() within group (order by ssn) v from people", "v<p.SSN+"),
+        ("bigquery", "select v.id from (select struct(id, ssn as s) v from people)", "id<p.id"),
+        ("bigquery", "select (select as struct p.* except (ssn)) v from people p", "v<p.id"),
+        ("postgres", "select jsonb_build_object('a', ssn) as v from people", "v<p.SSN~"),
         ("spark", "select v from people lateral view explode(split(ssn, '-')) x as v", "v<p.SSN~"),
         ("clickhouse", "select ssn from people", "ssn<p.SSN ssn?"),
     ],
@@ -207,6 +213,27 @@ def test_a_table_that_the_event_does_not_list_becomes_an_input():
     assert [source.name for source in fact.sources] == ["memory.main.seed"]
     assert fact.target.derivation.reads_known
     assert not derived(run_of("select a from seed", ()), {}).target.derivation.reads_known
+
+
+@pytest.mark.parametrize(
+    ("sql", "may_take", "never_takes"),
+    [
+        ("select * exclude (a) from unknown", None, ("a",)),
+        ("select * exclude (a), upper(a) from unknown", None, ()),
+        ("select a from unknown, main.other", ("a",), ()),
+        ("select upper(ssn) from people", ("ssn",), ()),
+        ("select my_macro(id) as v from people", None, ()),
+    ],
+)
+def test_what_is_not_exact_is_bounded_where_it_can_be(sql, may_take, never_takes):
+    derivation = result(sql).target.derivation
+    assert (derivation.may_take, derivation.never_takes) == (may_take, never_takes)
+
+
+def test_an_input_that_the_statement_does_not_read_is_noted():
+    run = run_of("select 1 as one from people", ["people"])
+    assert not derived(run, KNOWN).target.derivation.has_unread_input
+    assert derived(run.replace(sql="select 1 as one"), KNOWN).target.derivation.has_unread_input
 
 
 def test_a_nodes_write_that_it_could_not_analyse_gets_its_tables_but_no_edges():

@@ -109,7 +109,8 @@ def _computed(node: Node, scope: Scope) -> Value:
             return _with(values_of([node.this], scope), sorted_by)
         case exp.WithinGroup():  # `percentile_disc(0.5) WITHIN GROUP (ORDER BY x)` returns an x
             keys = values_of(node.expression.expressions, scope)
-            ordered = keys.through(Kind.AGGREGATION, function_name(node.this))
+            name = function_name(node.this)
+            ordered = keys.through(Kind.SORT if name.endswith("_agg") else Kind.AGGREGATION, name)
             return merged((value_of(node.this, scope), ordered))
         case exp.Struct():
             return _struct(node.expressions, scope)
@@ -189,7 +190,7 @@ def _call(
         context.reads_known = False
     elif name in ("if", "iff") and receiver is None:
         return _conditional(arguments[:1], arguments[1:], scope)
-    elif name == "struct_pack" and receiver is None:
+    elif receiver is None and name == ("struct_pack" if context.is_duckdb else "struct"):
         return _struct(arguments, scope)
     elif name == "count" and len(arguments) == 1 and is_star(arguments[0]):
         return LITERAL
@@ -256,12 +257,15 @@ def _window_keys(window: Node, scope: Scope) -> Value:
 def _struct(items: Sequence[Node], scope: Scope) -> Value:
     values = [value_of(item, scope) for item in items]
     whole = merged(values).through(Kind.TRANSFORMATION)
-    names = [
-        (item.name,) if isinstance(item, exp.PropertyEQ) else dotted_name(item) for item in items
-    ]
-    if not all(names):
-        return whole
-    return whole._replace(members=tuple(map(Column, [name[-1] for name in names], values)))
+    names = list(map(_member_name, items))
+    return whole._replace(members=tuple(map(Column, names, values))) if all(names) else whole
+
+
+def _member_name(item: Node) -> str:
+    """Return the `a` of `a := x`, `x AS a` or `t.a` in a struct, or "" for any other item."""
+    if isinstance(item, exp.PropertyEQ):
+        return str(item.name)
+    return item.alias if isinstance(item, exp.Alias) else "".join(dotted_name(item)[-1:])
 
 
 def _list(items: Sequence[Value]) -> Value:

@@ -11,6 +11,15 @@ from .relations import Kind, Value
 _READS_OTHER_DATA = frozenset(
     {"current_setting", "eval", "getvariable", "identifier", "java_method", "reflect"}
 )
+_OF_JSON = (
+    *("agg", "array_length", "build_array", "build_object", "extract_path", "extract_path_text"),
+    *("object_agg", "object_keys", "set", "strip_nulls", "typeof"),
+)
+_POSTGRES = frozenset(
+    {"clock_timestamp", "digest", "num_nonnulls", "num_nulls", "regexp_match", "to_jsonb"}
+    | {f"{kind}_{name}" for kind in ("json", "jsonb") for name in _OF_JSON}
+)
+"""Common functions of PostgreSQL that neither DuckDB nor sqlglot lists."""
 _WINDOW_VALUES = frozenset({"first_value", "lag", "last_value", "lead", "nth_value"})
 _MORE_AGGREGATES = frozenset(
     {"arbitrary", "argmax", "argmin", "bit_and", "bit_or", "bit_xor", "bool_and", "bool_or"}
@@ -73,6 +82,8 @@ def _built_in(dialect: str) -> frozenset[str]:
     # DuckDB's list also fills the gaps in sqlglot's, since most names are common to all databases.
     names = set(files(__package__).joinpath("duckdb_functions.txt").read_text().split())
     names.update(("percentile_cont", "percentile_disc"))  # which DuckDB's parser renames
+    if dialect == "postgres":
+        names.update(_POSTGRES)
     if dialect != "duckdb":
         names.update(map(str.lower, Dialect.get_or_raise(dialect or None).parser_class.FUNCTIONS))
     return frozenset(names - _READS_OTHER_DATA)

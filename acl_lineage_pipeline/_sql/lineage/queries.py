@@ -49,7 +49,7 @@ def trace_query(node: Node, outer: Scope) -> Relation:
     if isinstance(node, exp.Pivot):
         source = source_of(node.this, scope)
         relation = pivoted(node, scope_over(source, scope))
-    elif not _UNDERSTOOD_PARTS.issuperset(key for key, part in node.args.items() if part):
+    elif not all(map(_is_understood, node.args.items())):
         relation = unknown_relation(scope)
     elif isinstance(node, exp.Select):
         relation = _select(node, scope)
@@ -65,6 +65,12 @@ def trace_query(node: Node, outer: Scope) -> Relation:
         relation = unknown_relation(scope)
     scope.context.spend(len(relation.columns) + len(relation.rows.paths))
     return relation
+
+
+def _is_understood(item: tuple[str, Node]) -> bool:
+    """Tell whether we can follow one part of a query, such as BigQuery's `SELECT AS STRUCT`."""
+    key, part = item
+    return not part or key in _UNDERSTOOD_PARTS or (key == "kind" and part == "STRUCT")
 
 
 def with_ctes(node: Node, scope: Scope) -> Scope:

@@ -200,6 +200,8 @@ def is_same_table(first: Name, second: Name) -> bool:
 
 def _table_function(call: Node, aliased: Node, scope: Scope) -> Source:
     """Trace a function in FROM whose rows are made from its arguments, such as UNNEST."""
+    if function_name(call) == "table" and len(call.expressions) == 1:  # `TABLE(flatten(x))`
+        call = call.expressions[0]
     name = function_name(call)
     aliased = aliased if aliased.args.get("alias") else call
     if name not in _EXPANDS_ITS_ARGUMENTS:
