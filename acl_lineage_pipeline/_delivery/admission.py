@@ -77,7 +77,10 @@ class Redelivery:
 
 
 def _note_removals(pipeline: RunningPipeline, draft: Draft) -> None:
-    """Tell the state and the catalogs which processors have removed lineage, for `exposure`."""
+    """Record in the draft and the catalogs which processors have removed lineage.
+
+    `exposure` reads that to know that its picture is incomplete.
+    """
     removals = pipeline.chain.removals
     if marks := merge_copies(draft, starmap(removal_mark, removals.items())).records:
         draft.update(marks)
@@ -91,6 +94,7 @@ def _bodies(items: Sequence[Item], lanes: Sequence[Lane]) -> Sequence[bytes]:
 
 
 def _sizes(items: Sequence[Item], bodies: Sequence[bytes], lane: Lane) -> list[int]:
+    """Return the bytes that each item takes in a lane's queue, on disk or in memory."""
     return list(map(len, bodies) if lane.queue.durable else map(memory_of, items))
 
 
@@ -132,6 +136,7 @@ class Commit:
         return self._effects[id(effect)][1]
 
     def _digest(self, definition: Fact) -> bytes:
+        """Return a definition's digest, and note the definition for `write` to store once."""
         if id(definition) not in self._definitions:
             body = codec.encode(definition)
             self._definitions[id(definition)] = definition, codec.digest(body), body
@@ -139,7 +144,10 @@ class Commit:
         return self._definitions[id(definition)][1]
 
     def write(self, db: tables.Connection) -> None:
-        """Write the queues' part of the commit. The states write their own."""
+        """Write the new queue rows and their definitions, and delete the retried dead letters.
+
+        The states' changes are written separately.
+        """
         letters.discard(db, self.letters)  # first, so that the rows reuse their pages
         tables.enqueue(db, self.rows)
         kept = [(digest, self.rows[-1][0], body) for _, digest, body in self._definitions.values()]
@@ -180,6 +188,10 @@ class Admission:
         ]
 
     def _reserve(self, lane: Lane, sizes: list[int], full: Container[Lane]) -> list[int]:
+        """Reserve a lane's room for facts of these sizes, and return the sizes.
+
+        In a `full` lane, a fact that does not fit is counted as dropped and its size is set to 0.
+        """
         if lane not in full:
             lane.reserve(len(sizes), sum(sizes))
             return sizes
@@ -193,7 +205,7 @@ class Admission:
 
     @property
     def promises_storage(self) -> bool:
-        """Whether a stored queue would rather have the batch refused than lose it."""
+        """Whether a fact is bound for a stored queue with backpressure, which must not lose it."""
         return any(
             lane.queue.durable and lane.pushes_back and any(sizes)
             for reserved in self._reserved
@@ -214,6 +226,7 @@ class Admission:
                 self._prepare_redelivery(commit, part)
 
     def _prepare_new(self, commit: Commit, new: NewFacts, sizes: dict[Lane, list[int]]) -> Steps:
+        """Apply new facts to the draft of their pipeline's state, and make each lane's entries."""
         pipeline = new.pipeline
         draft = commit.draft(pipeline.state)
         if pipeline.chain.removals:
@@ -259,7 +272,11 @@ class Admission:
         bodies: Sequence[bytes],
         sizes: Sequence[int],
     ) -> None:
-        """Make a lane's entry for each item whose size is not 0. The sequences run in step."""
+        """Make a lane's entries for `succeed` to queue, and add their rows to `commit` if stored.
+
+        The four sequences have one element for each item. An item of size 0 was dropped and gets no
+        entry. For an exporter that only relays events, the effect's copy of the run is left out.
+        """
         entries = self._entries.setdefault(lane, [])
         exporter, durable = lane.exporter, lane.queue.durable
         with_definitions = bool(definitions) and exporter.uses_definitions
@@ -281,7 +298,11 @@ class Admission:
                 entry.size += _memory_of_effect(effect)
 
     def succeed(self) -> None:
-        """Hand the entries to their lanes, which from now on count each at its full size."""
+        """Put the entries in their lanes, count stale and dropped facts, and call `on_success`.
+
+        The reserved room is exchanged for the entries' real sizes, and the admission's own hold on
+        the ticket is released.
+        """
         for state, count in self._stale.items():
             state.stale += count
         for lane, count in self._dropped.items():
@@ -297,6 +318,7 @@ class Admission:
             self._ticket.release()
 
     def _hand_over(self, lane: Lane, entries: list[Entry]) -> None:
+        """Queue entries in a lane, and attach the receipt and the ticket that wait for them."""
         for part in () if self.is_new else self.parts:
             if isinstance(part, Redelivery) and part.receipt:
                 part.receipt.waiting.update(entry.id for entry in entries)
@@ -338,6 +360,7 @@ def _memory_of_effect(effect: Effect) -> int:
 
 
 def _definitions_for(draft: Draft, item: Item, effect: Effect | None) -> Mapping[DatasetId, Fact]:
+    """Return the definitions of the datasets that a fact, or its whole run so far, names."""
     if effect is None or not isinstance(item, Fact):
         return NO_DEFINITIONS
     return draft.definitions_for(effect.run or item)

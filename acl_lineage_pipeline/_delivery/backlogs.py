@@ -67,18 +67,18 @@ class Backlogs:
         return True
 
     def leave_behind(self, anchor: Entry, entry: Entry, footprint: Footprint) -> None:
-        """Leave a fact on disk until the entry `anchor` is settled."""
+        """Add `entry` to the backlog that waits for `anchor`, starting one if there is none."""
         if (backlog := self._anchored.get(anchor.id)) is None:
             self.anchor(backlog := Backlog(), anchor)
         self._append(backlog, entry, footprint)
 
     def anchor(self, backlog: Backlog, entry: Entry) -> None:
-        """Make a backlog wait until `entry` is settled."""
+        """Make a backlog wait until `entry` has its outcome."""
         self.due.pop(backlog, None)
         backlog.anchor, self._anchored[entry.id] = entry.id, backlog
 
     def note_settled(self, entry: Entry) -> None:
-        """Make the backlog that waited for this entry due, if there is one."""
+        """Note that an entry has its outcome, so that the backlog waiting for it is read next."""
         if backlog := self._anchored.pop(entry.id, None):
             backlog.anchor, self.due[backlog] = None, None
 

@@ -20,23 +20,28 @@ class Blame:
         self._blamed: set[DatasetId] = set()
 
     def note_accepted(self) -> None:
+        """Forget all failures and blamed datasets, since the backend has taken a fact."""
         self.new_failures = 0
         self._blamed.clear()
 
     def note_failed(self, entries: Sequence[Entry]) -> None:
-        """Count a call that ended in failure while no other call was accepted."""
+        """Count a failed call in `new_failures` if it held a fact on its first try.
+
+        A fact whose dataset is already blamed does not count. The caller has checked that no other
+        call was accepted meanwhile.
+        """
         self.new_failures += any(
             entry.accepted_before is None and not self._has_blamed_target(entry)
             for entry in entries
         )
 
     def note_blamed(self, entry: Entry) -> None:
-        """Remember a failed fact's dataset, whose next facts need no new evidence."""
+        """Remember that a fact failed by its own fault, to blame its dataset's next facts too."""
         if target := _target_of(entry):
             self._blamed.add(target.id)
 
     def would_be_at_fault(self, entry: Entry, *, others_passed: bool) -> bool:
-        """Return whether a failure of this fact's next try would be its own.
+        """Return whether to blame this fact, and not the backend, if its next try fails.
 
         `others_passed` says that the backend took another fact since this one was first tried.
         That proves nothing if new facts have failed since: a key may be revoked between two

@@ -45,7 +45,11 @@ class Committer:
         self._task: asyncio.Task[None] | None = None
 
     async def commit(self, admission: Admission, *, can_be_refused: bool) -> None:
-        """Return once the facts are in their lanes, or raise `Busy`. Cancelling undoes nothing."""
+        """Apply and store an admission, and return once its facts are in their lanes.
+
+        If that fails it raises `Busy`, or counts the facts as lost: see `_fail`. Without
+        `can_be_refused` it never raises. Cancelling the call undoes nothing.
+        """
         begun = None
         if self._store is None and self._task is None:
             # In memory most admissions need no pause, and then no task either.
@@ -87,7 +91,10 @@ class Committer:
         return group
 
     async def _commit_together(self, group: list[_Waiting]) -> bool:
-        """Try to commit several admissions at once. Returns False, with none ended, on failure."""
+        """Commit several admissions in one transaction, and return whether that worked.
+
+        On failure all of them are still waiting, and can be tried again one by one.
+        """
         try:
             commit, writes = await self._prepare(group)
             await _write(self._store, commit, writes)
@@ -97,6 +104,7 @@ class Committer:
         return True
 
     async def _commit_alone(self, waiting: _Waiting) -> None:
+        """Commit one admission, and end it as queued, refused or lost."""
         writes = None
         try:
             commit, writes = await self._prepare([waiting])
@@ -107,6 +115,10 @@ class Committer:
             _succeed([waiting], writes)
 
     async def _prepare(self, group: list[_Waiting]) -> tuple[Commit, list[StateWrite]]:
+        """Apply admissions to drafts, and return the queues' rows and the states' changes to write.
+
+        Any error is raised as `Busy`.
+        """
         commit = Commit(self._ids)
         catch_up = all(each.admission.is_new for each in group)
         try:
@@ -135,6 +147,7 @@ async def _run(steps: Steps, step: Callable[[], Any] | None) -> None:
 
 
 async def _write(store: Store | None, commit: Commit, writes: list[StateWrite]) -> None:
+    """Write a commit and the states' changes in one transaction, if there is a store."""
     if store is None:
         return
 
@@ -153,6 +166,7 @@ async def _write(store: Store | None, commit: Commit, writes: list[StateWrite]) 
 
 
 def _succeed(group: list[_Waiting], writes: list[StateWrite]) -> None:
+    """Make the saved states current, queue the admissions' facts, and wake their callers."""
     for each in writes:
         each.state.make_current(each, saved=True)
     for waiting in group:

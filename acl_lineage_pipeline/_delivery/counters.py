@@ -24,7 +24,7 @@ class Counters:
         return self.fill + sum(self.outcomes.values())
 
     def queued(self, entries: Sequence[Entry]) -> None:
-        """Count entries that have entered the queue."""
+        """Count entries that have entered the queue, and those whose parent cannot be sent."""
         self.fill += len(entries)
         for entry in entries:
             fact = entry.item

@@ -54,9 +54,10 @@ class CrashGuard:
         self._one_at_a_time = asyncio.Lock()
 
     async def start(self, exporters: list[str], restored: int) -> None:
-        """Read the last run's note, and become `active` if that run crashed.
+        """Read the last run's note, become `active` if that run crashed, and save a new note.
 
-        `restored` is how many facts the queues of `exporters` hold.
+        It sets `culprit` if one fact was in flight at `STRIKES` crashes in a row. `restored` is how
+        many facts the queues of `exporters` hold.
         """
         self._restored = restored
         stored, oldest = await self._store.read(
@@ -96,9 +97,10 @@ class CrashGuard:
             self._one_at_a_time.release()
 
     async def _take_turn(self) -> bool:
-        """Wait for the right to send, or return False once the watch has lasted long enough.
+        """Acquire the lock for sending and return True, or end the watch and return False.
 
-        A backend that hangs must not hold up the others.
+        The watch is limited in calls and in time, so that a backend that hangs does not hold up the
+        others.
         """
         now = asyncio.get_running_loop().time()
         self._ends_at = self._ends_at or now + _MAX_SECONDS

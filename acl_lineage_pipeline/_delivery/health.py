@@ -25,7 +25,10 @@ class Health:
         self._accepted_at_error = 0
 
     def note_answer(self, *, sent: bool, failing: Cause | None) -> None:
-        """Note a call's result: whether it `sent` any fact, and the outage that it met, if any."""
+        """Note a call's result: whether it `sent` any fact, and the outage that it met, if any.
+
+        A lowered batch limit doubles again after enough accepted calls.
+        """
         self.failing = failing
         self.accepted += sent
         if self.batch_limit and self.accepted >= self._grows_at:

@@ -110,7 +110,10 @@ class Lane:
         return bool(self.exporter.config.sending_queue.on_overflow == "backpressure")
 
     async def restore(self) -> None:
-        """Count the facts that an earlier run left queued. `queue.resume` starts sending them."""
+        """Count the facts that an earlier run left queued, and reserve their room.
+
+        Sending them starts with `queue.resume`.
+        """
         self.counters.fill, size, self._last_id = await self.queue.restore()
         self.reserve(self.fill, size)
         if self.fill:
@@ -170,7 +173,7 @@ class Lane:
     # In and out
 
     def put(self, entries: Sequence[Entry]) -> None:
-        """Queue entries whose room was reserved."""
+        """Queue entries whose room was reserved. In a closed lane they stay stored or are lost."""
         self.counters.queued(entries)
         self._last_id = entries[-1].id
         if self.closed:
@@ -185,7 +188,7 @@ class Lane:
             self._log.warning("lost_queue: the queue is full, %d dropped", count)
 
     def never_queued(self, outcome: str, count: int) -> None:
-        """Count facts that were lost before they reached the queue."""
+        """Count facts that were lost before they reached the queue, and report the loss."""
         if count:
             self.counters.never_queued(outcome, count)
             self._note_loss(outcome)
@@ -193,14 +196,21 @@ class Lane:
                 self._loss.note(f"{outcome}: they could not be taken in")
 
     def _note_loss(self, outcome: str, facts: Sequence[Fact] = ()) -> None:
-        """Tell a catalog that it misses these facts, or else some that were made just now."""
+        """Report a gap in its history to a catalog's exporter; do nothing for other exporters.
+
+        The gap spans the times of the lost `facts`. Without them, it ends now and has no known
+        start.
+        """
         if self.takes_updates:
             times = [fact.time_ns for fact in facts]
             since, until = min(times, default=None), max(times, default=time.time_ns())
             cast(TakesUpdates, self.exporter).note_gap(since, until, f"{self.id}: {outcome}")
 
     def _settle(self, entry: Entry, outcome: str, reason: str) -> None:
-        """Take an entry out of the queue with its outcome, and tell all who wait for it."""
+        """Take an entry out of the queue, count its outcome, and release its ticket.
+
+        A failure is logged and reported as a loss. A sent fact is passed to `on_sent`.
+        """
         self.queue.remove(entry, outcome, reason)
         self._count(entry.id, entry.size, outcome)
         if outcome not in ("sent", "skipped"):
@@ -244,7 +254,7 @@ class Lane:
     async def flush(self, timeout: float | None) -> bool:
         """Wait until all that is queued now has its outcome. Returns False on timeout or stop.
 
-        Facts that come later do not hold it up.
+        Facts that come later do not hold it up. A backend that was down is tried at once.
         """
         self.retry_now()
         flush = _Flush(self._last_id, self.fill, asyncio.get_running_loop().create_future())
@@ -258,7 +268,7 @@ class Lane:
         return not flush.remaining
 
     def entries_in_memory(self) -> list[Entry]:
-        """Return the unsettled entries, except those that a stored queue has left on disk."""
+        """Return the entries without an outcome, except those that wait only on disk."""
         return list(self._sender.scheduler.entries.values())
 
     def retry_now(self) -> None:
@@ -268,7 +278,7 @@ class Lane:
     # Reload and stop
 
     def swap(self, exporter: Exporter[Any]) -> None:
-        """Go on with the exporter of a new config. Calls in flight end on the old one."""
+        """Switch to the exporter and bounds of a new config. Calls in flight end on the old one."""
         self.takes_updates = isinstance(exporter, TakesUpdates)
         self._sender.swap(exporter)
         self._read_bounds()
@@ -299,6 +309,7 @@ class Lane:
                 flush.done.set_result(None)
 
     def _abandon(self) -> None:
+        """Count what a closed memory queue still holds as `lost_stopped`, and end all receipts."""
         if self.fill and self.queue.durable:
             self._log.info("%d facts stay in the stored queue", self.fill)
         elif self.fill:
@@ -325,7 +336,10 @@ class Lane:
         }
 
     def _full_status(self) -> dict[str, str] | None:
-        """Return the limit by which the queue turns new facts away, or `None` if it has room."""
+        """Describe the limit that turns new facts away, or return `None` if there is room.
+
+        It also clears the record of a full queue once that is over.
+        """
         if self.has_room(*self._refused_room):
             self._full.note_success(began=time.time())
             if not self._full.is_current:

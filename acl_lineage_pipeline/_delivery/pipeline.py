@@ -80,7 +80,7 @@ class FilteredState:
         return any(pipeline.shares_source for pipeline in self.filtered_by)
 
     def recheck(self, fact: Fact) -> Fact | None:
-        """Return what the current filters leave of a kept fact, or `None` if they drop it."""
+        """Return what the current filters leave of an admitted fact, or `None` if they drop it."""
         kept: Fact | None = fact
         for pipeline in self.filtered_by:
             kept = kept and pipeline.chain.recheck(kept)
@@ -135,6 +135,7 @@ def update_of(entry: Entry, view: StateView, *, recheck: bool) -> Update | Failu
 
 
 def _filtered_fact(entry: Entry, view: StateView, recheck: bool) -> Fact | None:
+    """Return an entry's fact, filtered again if `recheck`, and save it as `entry.sent_as`."""
     assert isinstance(entry.item, Fact)
     entry.sent_as = view.recheck(entry.item) if recheck else entry.item
     return entry.sent_as
@@ -143,7 +144,11 @@ def _filtered_fact(entry: Entry, view: StateView, recheck: bool) -> Fact | None:
 def _filtered_update(
     entry: Entry, fact: Fact, effect: Effect, view: StateView
 ) -> FactUpdate | Failure:
-    """Build an update whose effect holds parts of the state, which need filtering of their own."""
+    """Build a `FactUpdate`, passing the effect's run and forgotten datasets through the filters.
+
+    Those come from the state, so they may predate today's filters. If the filters drop the whole
+    run, the result is a `Failure` that skips the entry.
+    """
     run = effect.run and view.recheck(effect.run)
     if effect.run and not run:
         return _SKIP

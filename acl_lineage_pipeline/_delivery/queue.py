@@ -34,7 +34,7 @@ class Outlet:
 
 
 class Queue(Protocol):
-    """Holds facts until they are settled, and feeds them to the scheduler."""
+    """Holds facts until they have their outcome, and feeds them to the scheduler."""
 
     durable: ClassVar[bool]
     """Its facts outlast the process. They are committed to the store before `put` is called."""
@@ -54,7 +54,7 @@ class Queue(Protocol):
         """Let go of a settled fact. A stored queue keeps one that failed as a dead letter."""
 
     def oldest(self) -> float | None:
-        """Return when the fact that has waited longest was admitted, or `None` if none waits."""
+        """Return the `time.time()` at which the oldest waiting fact came, or `None` if empty."""
 
     def dead_letters(self) -> int:
         """Count this exporter's dead letters."""
@@ -80,6 +80,7 @@ class MemoryQueue:
         pass
 
     def put(self, entries: Sequence[Entry]) -> None:
+        """Add entries to the scheduler and wake the sender. In a long queue, compact them first."""
         scheduler = self._scheduler
         is_deep = len(scheduler.entries) > _DEEP
         for entry in entries:
@@ -92,6 +93,7 @@ class MemoryQueue:
         pass
 
     def oldest(self) -> float | None:
+        """Return the `time.time()` at which the oldest waiting fact came, or `None` if empty."""
         first = next(iter(self._scheduler.entries.values()), None)
         return first.admitted if first else None
 
@@ -103,7 +105,7 @@ class MemoryQueue:
 
 
 def _share_strings(fact: Fact) -> None:
-    """Make a fact's equal names and types one string object each, which saves a third of it."""
+    """Change a fact in place so that equal names and types share one string, to save memory."""
     words: dict[str, str] = {}
     once, put = words.setdefault, object.__setattr__
     for edge in fact.edges:

@@ -69,6 +69,7 @@ class RetryPolicy:
 
     @property
     def waits_out_outages(self) -> bool:
+        """Whether facts are retried for as long as an outage lasts."""
         return Cause.OUTAGE in self.endless and self.retries > 0
 
     def is_outage(self, cause: Cause) -> bool:

@@ -87,6 +87,9 @@ class Router:
 
         It returns once they are committed. It raises `Busy`, with none admitted, at a stop or if
         `when_full` says to refuse.
+
+        A `receiver` of `None` feeds every pipeline. `on_success` is called at the commit, even if
+        the caller has stopped waiting.
         """
         made_for: object = None
 
@@ -184,6 +187,7 @@ class Router:
                         break
 
     async def _until_open(self) -> None:
+        """Wait until no reload is under way. Raises `Busy` if the service is stopping."""
         while not self.open.is_set():
             await self.open.wait()
         if self.is_closed:
@@ -224,6 +228,7 @@ class Router:
 
 
 def _filters(pipelines: dict[str, RunningPipeline]) -> list[object]:
+    """Return a value that differs between two configs if their processors or lanes do."""
     return [(each.id, each.chain.processors, each.lanes) for each in pipelines.values()]
 
 

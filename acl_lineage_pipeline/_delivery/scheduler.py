@@ -13,9 +13,9 @@ _SEARCHED = 4096
 
 
 class Scheduler:
-    """Holds the unsettled entries that are in memory, and hands out those that may go now.
+    """Holds the entries in memory that have no outcome yet, and hands out those that may go now.
 
-    An entry joins the end of `ready` when the last one that it waits for is settled. So a busy
+    An entry joins the end of `ready` when the last one that it waits for is removed. So a busy
     dataset has one place in that line, as a quiet one has. With `serial`, every entry is ready at
     once, in the order of admission.
     """
@@ -52,7 +52,7 @@ class Scheduler:
                 blocker.followers.append(entry)
 
     def remove(self, entry: Entry) -> None:
-        """Drop a settled entry, and make ready those that waited only for it."""
+        """Drop an entry that has its outcome, and make ready those that waited only for it."""
         del self.entries[entry.id]
         if self.serial:
             return
@@ -63,7 +63,7 @@ class Scheduler:
                 self.ready.append(follower)
 
     def take(self, batch_size: int) -> list[Entry]:
-        """Take the next batch from the head of the line, which must not be empty."""
+        """Remove and return the next batch of `ready` entries, of which there must be some."""
         ready = self.ready
         batch = [ready.popleft()]
         limit, size = batch[0].batch_limit, _size_of(batch[0])

@@ -60,6 +60,10 @@ class StoredQueue:
         self._closed = False
 
     async def restore(self) -> Restored:
+        """Commit pending outcomes, then count the rows that an earlier run left in the queue.
+
+        No fact is loaded until `resume`.
+        """
         await self._store.commit_outcomes()  # or what a closed lane has settled would be counted
         restored = Restored(*await self._store.read(lambda db: tables.queued(db, self._exporter)))
         self._last = self._last_restored = restored.last_id
@@ -79,6 +83,7 @@ class StoredQueue:
                 self._reading = loop.call_soon(self._read)
 
     def put(self, entries: Sequence[Entry]) -> None:
+        """Take entries that are already stored. Those that do not fit in memory are read later."""
         caught_up, self._last = self._seen == self._last, entries[-1].id
         for entry in entries if caught_up else ():
             if not self._has_room(1):
@@ -89,6 +94,7 @@ class StoredQueue:
         self.resume()
 
     def remove(self, entry: Entry, outcome: str, reason: str) -> None:
+        """Delete a finished fact's row, or make it a dead letter if it failed, and read on."""
         if outcome in ("sent", "skipped"):
             self._store.remove(entry.id)
         else:
@@ -163,7 +169,10 @@ class StoredQueue:
             self._seen = row.id
 
     def _read_backlog(self, backlog: Backlog) -> int:
-        """Move a backlog's next facts into the window, up to its share. Returns how many."""
+        """Move a backlog's next facts into the window, up to its share. Returns how many.
+
+        If facts remain, the backlog then waits for the last one that was moved.
+        """
         shares = 2 * len(self._backlogs)
         count = max(1, min(_PAGE, (_WINDOW - len(self._window)) // shares))
         size = min(_PAGE_BYTES, (_WINDOW_BYTES - self._window_bytes) // shares)
@@ -211,6 +220,7 @@ class StoredQueue:
         return item
 
     def _definitions_of(self, row: tables.Queued) -> Mapping[DatasetId, Fact]:
+        """Load the definitions that a row names by digest, leaving out any that cannot be read."""
         if not isinstance(row.definitions, bytes):
             return NO_DEFINITIONS
         found = {}

@@ -50,8 +50,11 @@ Update = FactUpdate | Refresh
 class TakesUpdates(Protocol):
     """The part of `_sync.CatalogExporter` that a lane calls."""
 
-    async def export_updates(self, updates: Sequence[Update]) -> Sequence[DeliveryError | None]: ...
+    async def export_updates(self, updates: Sequence[Update]) -> Sequence[DeliveryError | None]:
+        """Bring the catalog up to date, and return an error or `None` for each update."""
 
-    def note_gap(self, since_ns: int | None, until_ns: int, reason: str) -> None: ...
+    def note_gap(self, since_ns: int | None, until_ns: int, reason: str) -> None:
+        """Note that the facts of this period were lost. `since_ns` is `None` if unknown."""
 
-    def note_removals(self, removals: Mapping[str, int]) -> None: ...
+    def note_removals(self, removals: Mapping[str, int]) -> None:
+        """Note which processors have removed lineage, by their ids."""
