@@ -1,15 +1,27 @@
 """Builds ledgers from the displayed lineage, for a state that an earlier release stored.
 
 That release did not note when a source was read, so an imported write reads its sources at all
-times. A frozen source becomes an epoch at the start of time in the ledger of its name.
+times. A frozen source becomes an epoch in the ledger of its name: at the start of time, unless
+a RENAME dates it.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from ...facts import Job, Origin
 from ..columns import Columns
 from ..format1 import DatasetState1, Withheld1
-from ..state import DatasetState, Input, Key, LedgerEvent, LedgerEventKind, Moment, StoredLineage
+from ..state import (
+    DatasetState,
+    Grant,
+    Input,
+    Key,
+    LedgerEvent,
+    LedgerEventKind,
+    Moment,
+    StoredLineage,
+)
 from .bodies import (
     INDIRECT,
     Body,
@@ -27,7 +39,7 @@ _Events = list[tuple[LedgerEvent, Body | None]]
 _FROZEN: Moment = (0, 0)
 THAWED_NS = 2
 """What is dated before this was imported with no time of its own."""
-_CLOCK = "node "
+_CLOCK, _IMPORT = "node ", "import"
 
 
 def ledgers_from_format_1(old: DatasetState1) -> Iterator[LedgerCopy]:
@@ -45,20 +57,30 @@ def ledgers_from(
     if state.key == key:
         events += _definition_and_grants(state, withheld)
     for lineage in state.writes:
-        since = (max(lineage.since_ns, THAWED_NS), 0)
-        events += _writes(state, lineage, since, max(since, (lineage.last_ns, 0)))
+        events += _writes(state, lineage, *_span(lineage))
     if writes_lost:
         since = (max(state.life.began_ns, THAWED_NS), 0)
         lost = Write(evidence="forgotten", reads_anything=True)
         events.append((LedgerEvent("write", since, since, job=Job("", "earlier writes")), lost))
     yield LedgerCopy(key, tuple(events))
     lineages = (*state.writes, *(x for s in state.frozen_sources.values() for x in s.lineages))
-    for source in {(s.key, s.frozen_id): s for each in lineages for s in each.inputs}.values():
-        if frozen := state.frozen_sources.get(source.frozen_id):
+    readers = {(s.key, s.frozen_id, _renamed_at(state, r)) for r in lineages for s in r.inputs}
+    for source, frozen_id, renamed_ns in sorted(readers):
+        if frozen := state.frozen_sources.get(frozen_id):
             has_ended = frozen.ending in ("dropped", "renamed")
             end = _event("rename", (1, 0)) if has_ended else _event("rebuild", (1, 1))
-            writes = (e for each in frozen.lineages for e in _writes(state, each, _FROZEN, _FROZEN))
-            yield LedgerCopy(source.key, (*writes, (end, None)))
+            events = []
+            for each in frozen.lineages:
+                first, last = _span(each) if renamed_ns else (_FROZEN, _FROZEN)
+                events += _writes(state, each, min(first, (renamed_ns, 0)), last)
+            # No DROP, since a transaction has defined the name again before the copy is reported.
+            end = _event("rebuild", (renamed_ns, 1), _IMPORT) if renamed_ns else end
+            yield LedgerCopy(source, (*events, (end, None)))
+
+
+def _span(lineage: StoredLineage) -> tuple[Moment, Moment]:
+    since = (max(lineage.since_ns, THAWED_NS), 0)
+    return since, max(since, (lineage.last_ns, 0))
 
 
 def _event(kind: LedgerEventKind, moment: Moment, clock: str = _CLOCK) -> LedgerEvent:
@@ -81,6 +103,9 @@ def _definition_and_grants(state: DatasetState, withheld: Sequence[Withheld1]) -
         ]
     if state.life.last_drop:
         time_ns, node, seq = state.life.last_drop
+        defined = state.version if state.defined_by == "node" and state.status == "live" else None
+        if defined and defined.time_ns < time_ns:  # a transaction's RENAME is dated at its COMMIT
+            time_ns = defined.time_ns - 1
         events.append((_event("rename", (max(time_ns, THAWED_NS), seq or 0), _CLOCK + node), None))
     if state.defined_by != "node" or state.version is None:
         if state.definition:
@@ -95,10 +120,22 @@ def _definition_and_grants(state: DatasetState, withheld: Sequence[Withheld1]) -
     events.append((_event("define", moment, _CLOCK + node), definition if columns else None))
     if state.grants is not None:
         masked = tuple(edge.target for source in sources for edge in source.edges if edge.masks)
-        events.append(
-            (_event("grants", moment, _CLOCK + node), Grants(state.grants, columns, masked))
-        )
+        edges = (edge for source in lineage.inputs for edge in source.edges if edge.masking)
+        copies = {edge.target_field for edge in edges if edge.subtype == "IDENTITY"}
+        grants = tuple(_showing(grant, copies) for grant in state.grants)
+        events.append((_event("grants", moment, _CLOCK + node), Grants(grants, columns, masked)))
     return events
+
+
+def _showing(grant: Grant, copies: set[str]) -> Grant:
+    """Tag as visible the plain copies that a node called masked."""
+    fields = grant.fields or {}
+    if not (shown := [path for path in fields.get("masked", ()) if path in copies]):
+        return grant
+    masked = tuple(path for path in fields["masked"] if path not in copies)
+    return replace(
+        grant, fields={"visible": (*fields.get("visible", ()), *shown), "masked": masked}
+    )
 
 
 def _columns_behind(key: Key, withheld: Iterable[Withheld1]) -> Iterator[Source]:
@@ -109,23 +146,31 @@ def _columns_behind(key: Key, withheld: Iterable[Withheld1]) -> Iterator[Source]
                 yield Source(source, (ColumnEdge(entry.field, path),))
 
 
+def _is_rename(state: DatasetState, lineage: StoredLineage) -> bool:
+    frozen = lineage.inputs and state.frozen_sources.get(lineage.inputs[0].frozen_id)
+    return bool(frozen and frozen.ending == "renamed")
+
+
+def _renamed_at(state: DatasetState, lineage: StoredLineage) -> int:
+    """Return the time of a RENAME's copy, or 0. It tells the builds of one dbt model apart."""
+    return _span(lineage)[1][0] if lineage.since_ns and _is_rename(state, lineage) else 0
+
+
 def _writes(state: DatasetState, lineage: StoredLineage, start: Moment, end: Moment) -> _Events:
     """Convert one write. A RENAME's copy must begin before the frozen source's end."""
-    frozen = [state.frozen_sources.get(source.frozen_id) for source in lineage.inputs]
-    is_copy = bool(frozen and frozen[0] and frozen[0].ending == "renamed")
-    sources = _sources(lineage.inputs)
+    is_copy, sources = _is_rename(state, lineage), _sources(lineage.inputs)
+    is_dated = start != _FROZEN and bool(_renamed_at(state, lineage))
     write = Write(
         sources,
         _evidence(lineage),
         tuple(dict.fromkeys(e.target for source in sources for e in source.edges if e.target)),
         is_copy=is_copy,
-        is_timeless=True,
+        is_timeless=not is_dated,
         producer=(lineage.origin[2] or lineage.origin[0] or "?") if lineage.origin else "",
     )
-    clock = _CLOCK if start == _FROZEN else "import"
-    return [
-        (LedgerEvent("write", _FROZEN if is_copy else start, end, clock, job=lineage.job), write)
-    ]
+    clock = _CLOCK if start == _FROZEN else _IMPORT
+    start = _FROZEN if is_copy and not is_dated else start
+    return [(LedgerEvent("write", start, end, clock, job=lineage.job), write)]
 
 
 def _sources(inputs: Iterable[Input]) -> tuple[Source, ...]:
