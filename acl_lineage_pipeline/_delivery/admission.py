@@ -360,7 +360,7 @@ def _memory_of_effect(effect: Effect) -> int:
 
 
 def _definitions_for(draft: Draft, item: Item, effect: Effect | None) -> Mapping[DatasetId, Fact]:
-    """Return the definitions of the datasets that a fact, or its whole run so far, names."""
+    """Return the definitions in force of the other datasets that a fact or its run names."""
     if effect is None or not isinstance(item, Fact):
         return NO_DEFINITIONS
     return draft.definitions_for(effect.run or item)

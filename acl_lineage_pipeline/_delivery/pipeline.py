@@ -54,6 +54,7 @@ class RunningPipeline:
 
     @property
     def trust(self) -> Trust:
+        """How complete the state is: partial whenever other instances share the source."""
         return Trust.PARTIAL if self.shares_source else self.state.trust
 
     @property

@@ -51,7 +51,7 @@ class Queue(Protocol):
         """Take newly admitted entries."""
 
     def remove(self, entry: Entry, outcome: str, reason: str) -> None:
-        """Let go of a settled fact. A stored queue keeps one that failed as a dead letter."""
+        """Remove a finished fact. A stored queue keeps one that failed as a dead letter."""
 
     def oldest(self) -> float | None:
         """Return the `time.time()` at which the oldest waiting fact came, or `None` if empty."""

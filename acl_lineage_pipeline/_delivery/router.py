@@ -145,7 +145,7 @@ class Router:
             await full.until_room(part.count, 0)
 
     async def redeliver_patiently(self, plan: Callable[[], Redelivery | None]) -> None:
-        """Do as `redeliver` does, but wait out a full disk too."""
+        """Queue items as `redeliver` does, but wait out a full disk. Raises `Busy` at a stop."""
         while True:
             try:
                 return await self.redeliver(plan)

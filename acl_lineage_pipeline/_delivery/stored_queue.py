@@ -105,6 +105,7 @@ class StoredQueue:
         self.resume()
 
     def oldest(self) -> float | None:
+        """Return the `time.time()` at which the oldest fact in memory came, or `None`."""
         return min((entry.admitted for entry in self._window.values()), default=None)
 
     def dead_letters(self) -> int:

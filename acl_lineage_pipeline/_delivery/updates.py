@@ -57,4 +57,4 @@ class TakesUpdates(Protocol):
         """Note that the facts of this period were lost. `since_ns` is `None` if unknown."""
 
     def note_removals(self, removals: Mapping[str, int]) -> None:
-        """Note which processors have removed lineage, by their ids."""
+        """Note the processors that have removed lineage, each with the time it first did."""
