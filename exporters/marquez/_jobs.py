@@ -106,7 +106,8 @@ def is_our_job(job: JobId, drawn: StoredJob) -> bool:
 
     Another producer's job is never ours, even if its runs came through us.
     """
-    return drawn.from_node or bool(_SIBLING.search(job[1]))
+    is_definition = job in map(definition_job, drawn.outputs)
+    return drawn.from_node or is_definition or bool(_SIBLING.search(job[1]))
 
 
 def edges_to_send(run: Fact, edges: StoredJob, drawn: StoredJob | None) -> StoredJob:

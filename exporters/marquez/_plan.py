@@ -258,11 +258,10 @@ class Planner:
         stored = events.datasets[key]
         # A job that also reads other datasets may go only if they are drawn again here.
         at_hand = {self._keys(each.id) for each in self._work.datasets}
+        gone = {self._keys(each.id) for each in self._work.datasets if each.status == "forgotten"}
         for job, drawn in list(events.jobs.items()):
-            if drawn and (jobs.is_our_job(job, drawn) or job == jobs.definition_job(key)):
-                is_read = key in drawn.inputs and (
-                    drawn.inputs == {key} or drawn.outputs <= at_hand
-                )
+            if drawn and jobs.is_our_job(job, drawn):
+                is_read = key in drawn.inputs and (drawn.inputs <= gone or drawn.outputs <= at_hand)
                 if key in drawn.outputs or is_read:
                     self._hide(wanted.id, job, drawn, ())
         if stored.exists:

@@ -84,10 +84,12 @@ class Runs:
         return event
 
     def _fit_job_facets(self, facets: Event) -> None:
-        """Remove from a job's facets what Marquez would refuse."""
+        """Change what Marquez would refuse in a job's facets."""
         for name in ("sql", "jobType"):  # Marquez refuses these without their members
             if facets.get(name, {}).get("_deleted"):
                 del facets[name]
+        if "jobType" in facets:  # the specification does not require this member, but Marquez does
+            facets["jobType"] = {"jobType": ""} | facets["jobType"]
         if len(facets.get("sourceCodeLocation", {}).get("url", "")) > _MAX_URL:
             del facets["sourceCodeLocation"]["url"]
             self.not_carried += 1

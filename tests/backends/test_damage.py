@@ -59,7 +59,8 @@ class Vandal:
         return [key]
 
     def add_role_tag(self):
-        key = self.pick(key for key in self.live if key.namespace == self.backend.world.cluster)
+        """Where no fact has stated a table's grants, we cannot know that a role tag is wrong."""
+        key = self.pick(key for key, expected in self.live.items() if expected.grants)
         column = self.pick(["", *self.live[key].columns])
         self.backend.add_role_tag(key, Grant("intruder", "visible" if column else "select", column))
         return [key]

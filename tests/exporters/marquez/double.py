@@ -5,8 +5,6 @@ import re
 from datetime import datetime, timedelta
 from urllib.parse import unquote
 
-import attrs
-
 from tests.backends.serving import Double
 
 from .model import UNEXPECTED, Model, Refusal, not_found
@@ -53,13 +51,13 @@ class MarquezDouble(Double):
             case ["GET" | "DELETE", "namespaces", namespace, "jobs", name]:
                 job = self.model.job(namespace, name)
                 job.hidden = method == "DELETE"
-                # Unlike the graph, this route falls back on the run that is dated last.
-                last = max(job.runs, key=lambda run: run.changed, default=job)
-                edges = {
-                    "inputs": job.inputs or last.inputs,
-                    "outputs": job.outputs or last.outputs,
-                }
-                return 200, self._job((namespace, name), attrs.evolve(job, **edges))
+                # Unlike the graph, this route falls back on the run that is dated last, whose
+                # datasets it lists even if they are hidden.
+                shown = self._job((namespace, name), job)
+                if last := max(job.runs, key=lambda run: run.changed, default=None):
+                    for side in ("inputs", "outputs"):
+                        shown[side] = shown[side] or [*map(_named, getattr(last, side))]
+                return 200, shown
             case ["GET", "namespaces", namespace, "jobs"]:
                 jobs = [each for each in self.model.jobs.items() if each[0][0] == namespace]
                 return 200, {"jobs": [self._job(*each) for each in _page(jobs, request)]}

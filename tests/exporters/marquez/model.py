@@ -13,7 +13,7 @@ _OWNERS = {"DatasetEvent": ["dataset"], "JobEvent": ["job"]}
 _STATES = {"COMPLETE": "COMPLETED", "FAIL": "FAILED", "ABORT": "ABORTED"}
 _REQUIRED = {
     "documentation": ["description"],
-    "jobType": ["processingType", "integration"],
+    "jobType": ["processingType", "integration", "jobType"],
     "nominalTime": ["nominalStartTime"],
     "sql": ["query"],
 }

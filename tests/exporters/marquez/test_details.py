@@ -117,6 +117,12 @@ def test_a_test_does_not_overtake_the_write_that_it_tests(doubled):
     assert "dataQualityAssertions" in doubled.get(producer.clean)["facets"]
 
 
+def test_a_job_type_with_only_the_required_members_is_stored(backend, producer):
+    kind = facet(processingType="BATCH", integration="FLINK")
+    deliver(backend, [producer.end(1, job={"jobType": kind})])
+    assert job_of(backend, producer)["facets"]["jobType"]["integration"] == "FLINK"
+
+
 def test_a_source_url_that_marquez_cannot_hold_is_counted(backend, producer):
     location = facet(type="git", url=URL + "x" * 255)
     with started(backend) as submit:
