@@ -69,7 +69,7 @@ class Assembly:
 
     @property
     def states(self) -> dict[str, PipelineState]:
-        """Every state that is kept, by pipeline, with those of pipelines that have gone."""
+        """Each pipeline's state by its id, including those of pipelines that left the config."""
         running = {name: pipeline.state for name, pipeline in self.router.pipelines.items()}
         return self._states.all_former(running) | running
 
@@ -83,7 +83,10 @@ class Assembly:
         )
 
     async def open_storage(self, config: Config) -> None:
-        """Start the config's storage extension, if it has one. It is never reloaded."""
+        """Start the config's storage extension, if any, and make a router that uses its store.
+
+        Storage is never reloaded, so this is called once, before `change_to`.
+        """
         if spec := storage_spec(config):
             self.storage = self._factory(config.service.limits).build(spec)
             await self.storage.start(patiently=True)  # checking a large store takes its time
@@ -155,7 +158,11 @@ class Assembly:
     async def _start_beside(
         self, specs: dict[str, Spec], factory: Factory, undo: Undo
     ) -> dict[str, Instance]:
-        """Start each changed component while the old one works on. Returns all that should run."""
+        """Start each new or changed component, and leave the one that it replaces running.
+
+        Returns an instance for each of `specs`, changed or not. `undo` would shut the new ones
+        down.
+        """
         instances = {}
         for name, spec in specs.items():
             old = self.instances[spec.kind].get(name)
@@ -170,10 +177,10 @@ class Assembly:
     async def _change_receivers(
         self, specs: dict[str, Spec], leaving: list[Lane], factory: Factory, undo: Undo
     ) -> None:
-        """Replace receivers, and let the lanes that are leaving deliver what they can.
+        """Replace the changed receivers, and give the `leaving` lanes a second to deliver.
 
-        A receiver whose facts such a lane still holds starts afresh from its saved position,
-        which has not passed them.
+        It leaves the router closed to new facts; `change_to` opens it again. A receiver whose facts
+        a leaving lane still holds is restarted from its saved position, which has not passed them.
         """
         running = self.instances["receivers"]
         old = _changed(running, specs, factory)
@@ -211,7 +218,7 @@ class Assembly:
     async def _retire(
         self, instances: list[Instance], undo: Undo | None, *, drain: bool = False
     ) -> None:
-        """Stop components and take them off the list; `undo` would start them again.
+        """Stop components and remove them from `instances`; `undo` would start them again.
 
         With `drain`, what the receivers have read is delivered before they shut down.
         """
@@ -251,7 +258,7 @@ class Assembly:
             self._log.error("could not restore after a failed reload: %s", error)
 
     async def _lane(self, exporter: Instance) -> Lane:
-        """Return an exporter's lane: the running one, or a new one with its stored facts."""
+        """Return an exporter's running lane, or make one and count what its stored queue holds."""
         name = exporter.spec.id
         if name in self.lanes:
             return self.lanes[name]
@@ -290,7 +297,11 @@ class Assembly:
         lanes: dict[str, Lane],
         states: dict[str, PipelineState],
     ) -> Changeover:
-        """Switch to the new pipelines in one step that cannot fail, and return what changed."""
+        """Switch to the new pipelines, lanes and states, and start sending stored facts.
+
+        It is one step that cannot fail. `before` has the instances that ran before the change.
+        Returns what is left for the service to backfill and shut down.
+        """
         router, pipelines = self.router, self._pipelines(config, lanes, states)
         new_backends = []
         for name, lane in lanes.items():

@@ -50,7 +50,10 @@ def kept_keys(router: Router, lane: Lane) -> KeysByPipeline:
 
 
 def refresh_of(view: StateView, keys: Sequence[Key]) -> AppliedFact | None:
-    """Make the queue item that refreshes these datasets in a catalog. `None` if none is shown."""
+    """Make the queue item that refreshes these datasets in a catalog.
+
+    Returns `None` if the filtered state has neither a definition nor a write of any of them.
+    """
     states = filter(None, map(view.unfiltered, keys))
     shown = [state for state in states if view.definition(state.key) or view.as_written(state)]
     if not shown:
@@ -60,7 +63,10 @@ def refresh_of(view: StateView, keys: Sequence[Key]) -> AppliedFact | None:
 
 
 def definition_of(view: StateView, key: Key, *, or_drop: bool = False) -> AppliedFact | None:
-    """Make the queue item that gives an ordinary exporter a dataset's definition in force."""
+    """Make the queue item that gives an ordinary exporter a dataset's definition in force.
+
+    Returns `None` if there is none, or if it is a DROP and `or_drop` is not set.
+    """
     fact = view.definition(key)
     if fact is None or (fact.is_drop and not or_drop):
         return None
@@ -84,7 +90,11 @@ class Backfill:
     """
 
     def __init__(self, router: Router, lane: Lane, *, is_new_backend: bool = False) -> None:
-        """Prepare a backfill. Only a new backend gets restored definitions that are unconfirmed."""
+        """Prepare a backfill of one lane.
+
+        After a restore, an ordinary exporter is sent the definitions that no node has confirmed yet
+        only if it `is_new_backend`.
+        """
         self._router = router
         self._is_new_backend = is_new_backend
         self._lane = lane
@@ -115,7 +125,10 @@ class Backfill:
         return sum(self._receipt.outcomes[outcome] for outcome in LOSSES)
 
     async def add(self, pipeline: str, keys: Sequence[Key]) -> None:
-        """Queue these datasets. It stops at the first loss, since the rest would be lost too."""
+        """Queue a pipeline's datasets chunk by chunk, waiting for earlier chunks to be sent.
+
+        It stops at the first loss, since the rest would be lost too.
+        """
         if not self._lane.takes_updates:
             keys = await self._in_order_of_definition(pipeline, keys)
         size = max(1, min(_CHUNK, self._lane.capacity // 4))
@@ -132,12 +145,14 @@ class Backfill:
         await self._receipt.until_at_most(0)
 
     async def _in_order_of_definition(self, pipeline: str, keys: Sequence[Key]) -> list[Key]:
+        """Return the keys that have a definition, the one defined earliest first."""
         filtered = self._router.filtered_state(self._lane, pipeline)
         states = filter(None, map(StateView(filtered.state if filtered else {}).unfiltered, keys))
         times = {s.key: s.version.time_ns async for s in in_steps(states) if s.version}
         return sorted(times, key=times.__getitem__)
 
     def _redelivery(self, pipeline: str, keys: Sequence[Key]) -> Redelivery | None:
+        """Plan the queueing of one chunk, or return `None` if no pipeline feeds the lane now."""
         lane = self._lane
         if (filtered := self._router.filtered_state(lane, pipeline)) is None:
             return None
@@ -180,7 +195,11 @@ class Backfiller:
         return self._outcomes.get(lane.id)
 
     def begin(self, change: Changeover, config: Config, *, first: bool) -> None:
-        """Start backfilling the new backends and pipelines of a config. `first` is not a reload."""
+        """Start backfilling a config's new backends and pipelines, and cancel removed lanes'.
+
+        `first` says that the service is starting, not reloading. Then backends that an earlier run
+        has backfilled are skipped, and a restored store is followed up.
+        """
         for lane in change.removed_lanes:
             self._outcomes.pop(lane.id, None)
             if task := self._running.pop(lane.id, None):
@@ -197,7 +216,11 @@ class Backfiller:
                 self._track(self._fill_from(name, source))
 
     async def resend(self) -> dict[str, Outcome]:
-        """Have the nodes and the state send everything again. Returns each component's outcome."""
+        """Ask the receivers to send everything again, and backfill the lanes from the state.
+
+        A lane that the receivers alone can serve is not backfilled. Returns each receiver's and
+        lane's outcome, which is still `running` if it takes over 30 seconds.
+        """
         outcomes = {}
         for name, receiver in list(self._assembly.instances["receivers"].items()):
             if (text := await receiver.component.resend()) is not None:
@@ -230,7 +253,7 @@ class Backfiller:
         return all(each.receivers and receivers.issuperset(each.receivers) for each in feeding)
 
     def _ask_receivers(self, lanes: list[Lane]) -> set[Lane]:
-        """Tell receivers of new backends, and return the lanes that need only what they resend."""
+        """Ask these new backends' receivers to send again; return the lanes needing no backfill."""
         router, receivers = self._assembly.router, self._assembly.instances["receivers"]
         feeding = {
             lane: {name for each in router.feeding(lane) for name in each.receivers}
@@ -266,7 +289,11 @@ class Backfiller:
     def _start(
         self, lane: Lane, *, from_state: bool = True, resend: bool = False
     ) -> asyncio.Task[None]:
-        """Start a backfill of a lane, in place of any that is under way."""
+        """Start a backfill of a lane, in place of any that is under way, and return its task.
+
+        Without `from_state` it sends nothing, and only records the backend as backfilled. `resend`
+        says that a user asked for it, and the backend is not new.
+        """
         if earlier := self._running.get(lane.id):
             earlier.cancel()
         # Listed now: what a receiver brings in the next moment reaches the backend anyway.
@@ -275,6 +302,10 @@ class Backfiller:
         return task
 
     async def _run(self, lane: Lane, kept: KeysByPipeline, resend: bool) -> None:
+        """Backfill a lane with the datasets in `kept`, and record the outcome and the backend.
+
+        If facts were lost and no stored queue has them, another backfill starts a minute later.
+        """
         backend = (lane.exporter.backend or "").encode()
         has_work = any(kept.values())
         if has_work or resend:
@@ -318,9 +349,11 @@ class Backfiller:
 def _copy(
     router: Router, source: str, target: str, keys: Sequence[Key], runs: bool, draft: Draft
 ) -> None:
-    """Apply the writes (`runs`) or the definitions of some of a pipeline's datasets to another.
+    """Copy some datasets' writes (if `runs`) or definitions from one pipeline into `draft`.
 
-    They pass the source's filters and then all of the target's processors.
+    `draft` is of the `target` pipeline's state. The facts pass the `source` pipeline's filters and
+    then all of the target's processors. The ledgers are copied too, unless the target renames
+    datasets; then it is marked as lacking lineage.
     """
     if source in router.pipelines and target in router.pipelines:
         view = router.pipelines[source].filtered_state.view()

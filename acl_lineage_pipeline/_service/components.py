@@ -50,7 +50,7 @@ class Instance:
             raise _blame(self.spec, late if limit.expired() else error) from None
 
     def status(self) -> dict[str, Any]:
-        """Return the component's counters with its own status. One that raises is reported so."""
+        """Return the component's counters and own status, or `status_error` if that raises."""
         try:
             own = dict(self.component.status())
         except Exception as error:

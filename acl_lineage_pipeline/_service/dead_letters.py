@@ -45,7 +45,10 @@ def summary(row: tuple[Any, ...], item: codec.Item | None) -> dict[str, Any]:
 
 
 async def requeue(router: Router, store: Store, lane: Lane) -> None:
-    """Queue a lane's marked letters, oldest first, in steps that a full disk can take."""
+    """Move a lane's dead letters that are marked for a retry into its queue, oldest first.
+
+    If the disk is full it waits, and goes on in smaller steps.
+    """
     limit = _CHUNK
     while router.feeding(lane):
         count = min(limit, lane.capacity)
@@ -65,7 +68,10 @@ async def requeue(router: Router, store: Store, lane: Lane) -> None:
 async def _requeue_chunk(
     router: Router, store: Store, lane: Lane, rows: list[letters.Marked]
 ) -> None:
-    """Move letters of one pipeline into the queue. One that cannot go stays, with the reason."""
+    """Move one pipeline's dead letters into the queue.
+
+    One that cannot be sent stays a dead letter, loses its mark, and is given the reason.
+    """
     stuck: dict[int, str] = {}
 
     def plan() -> Redelivery | None:
@@ -110,7 +116,11 @@ async def _requeue_chunk(
 def _second_try(
     lane: Lane, filtered: FilteredState, draft: Draft, fact: Fact, effect: Effect | None
 ) -> list[AppliedFact]:
-    """Return what to queue for a dead letter, such that it undoes nothing that came later."""
+    """Return what to queue for a dead letter, such that it undoes nothing that came later.
+
+    A replaced definition gives way to today's. A fact without an `effect` never reached the state,
+    and is applied to `draft` now.
+    """
     if filtered.recheck(fact) is None:
         return [AppliedFact(fact, effect)]  # the lane drops it, and counts it as skipped
     letter = AppliedFact(fact, effect := effect or draft.apply(fact))
@@ -135,7 +145,10 @@ def _second_try(
 def _todays_in_place_of(
     letter: AppliedFact, lane: Lane, view: StateView, keys: tuple[Key, ...]
 ) -> AppliedFact:
-    """Return what to queue for a replaced definition. The first of `keys` is its dataset."""
+    """Return a refresh or today's definition, to queue in place of a replaced definition.
+
+    The first of `keys` is its dataset. Raises `InvalidFact` if the state no longer has that.
+    """
     if lane.takes_updates and letter.effect and view.unfiltered(keys[0]):
         return refresh_of(view, list(dict.fromkeys(keys))) or letter
     if (definition := definition_of(view, keys[0], or_drop=True)) is None:

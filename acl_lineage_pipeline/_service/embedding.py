@@ -146,7 +146,7 @@ class Pipeline:
             runner.inbox.add(pending)
 
     def _flush_or_store(self, timeout: float) -> bool:
-        """Flush, and return whether everything is delivered or at least stored. For `sdk`."""
+        """Flush as `Runner.flush_or_store` does, and return its answer. For `sdk`."""
         runner = self._current()
         if runner is None or runner.stopped:
             return self.flush(timeout)
@@ -156,7 +156,10 @@ class Pipeline:
             return False
 
     def _until_safe(self) -> Future[bool]:
-        """Return a future that ends once all that was handed in is delivered, counted or stored."""
+        """Return a future that ends once all facts so far are delivered, counted or stored.
+
+        Its result is false if the pipeline closes first.
+        """
         runner = self._current()
         try:
             return runner.call(runner.until_safe) if runner else _finished(True)
@@ -209,6 +212,8 @@ class Pipeline:
         """Return this process's runner, or `None` if the pipeline is off.
 
         A forked child has no thread of ours, so its first call starts one.
+
+        After `close`, a child that has started none also gets `None`.
         """
         runner, pid = self._runner, os.getpid()
         if runner is None or runner.pid == pid:

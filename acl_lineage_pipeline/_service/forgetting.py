@@ -42,7 +42,10 @@ class Selection:
         return _any_of(self.datasets, name) and _any_of([*self.namespaces, *below], namespace)
 
     async def in_state(self, view: StateView, keys: Iterable[Key]) -> dict[Key, Dataset]:
-        """Return the selected datasets of a state, filtered or not, as backends name them."""
+        """Return the state's selected datasets among `keys`, named as the backends name them.
+
+        Datasets that the filters hide are included.
+        """
         states = filter(None, (view.unfiltered(key) for key in keys))
         return {
             state.key: attrs.evolve(dataset_of(state), name=state.shown_id[1])
@@ -51,7 +54,10 @@ class Selection:
         }
 
     async def in_open_runs(self, state: PipelineState) -> dict[Key, Dataset]:
-        """Return the selected datasets that other producers' runs name. Some have no record yet."""
+        """Return the selected datasets that other producers' unfinished runs name.
+
+        The state may have no record of their own for them yet.
+        """
         found = {}
         async for key in in_steps(state.all_keys()):
             if key[0] == "run" and isinstance(run := state.get(key), OpenRun):
@@ -128,7 +134,7 @@ async def _remove(
 ) -> int:
     """Remove the chosen datasets from a lane's catalog, and any others that are selected there.
 
-    Returns how many those are.
+    Returns how many datasets it asked the catalog to remove. Any failure is raised as `Busy`.
     """
     exporter = lane.exporter
     assert isinstance(exporter, CatalogExporter)

@@ -130,7 +130,7 @@ class Inbox:
         return True
 
     async def drain(self, timeout: float) -> None:
-        """Pass on what is left after `close`, and count what does not make it in time."""
+        """Wait until the records left after `close` are admitted; count the late ones as lost."""
         await self.passed_on(timeout)
         with self._lock:
             self._lost["stopped"] += len(self._pending)

@@ -45,6 +45,7 @@ class Intake:
     async def submit(
         self, facts: Sequence[Fact], *, wait: bool = True, done: Callable[[], None] | None = None
     ) -> None:
+        """Admit facts. If a queue is full, `wait` for room, or else raise `Busy`."""
         await self.admit(facts, "wait" if wait else "refuse", done)
 
     async def admit(
@@ -108,9 +109,10 @@ class Intake:
             await self._router.edit_state(pipeline.id, edit, patiently=True)
 
     def is_excluded(self, fact: Fact) -> bool:
-        """Tell whether every pipeline is sure to drop a fact, so its names need not be stored.
+        """Return whether every pipeline is sure to drop a fact, so its names need no storing.
 
-        Behind a `rename` the answer is no, since only running it would tell, and that is recorded.
+        If any pipeline has a `rename` it returns false: only running that would tell, and running
+        it leaves a record.
         """
         chains = [pipeline.chain for pipeline in self._router.fed_by(self._receiver)]
         renames = any(isinstance(p, Renamer) for chain in chains for p in chain.processors)
@@ -151,6 +153,7 @@ class Intake:
             self._log.error("%s: %d facts could not be taken in", outcome, count)
 
     def invalid(self, place: str, reason: str) -> None:
+        """Count and log input that is no valid fact, and show it as the last refusal."""
         self.counters["invalid"] += 1
         self.refusal.note(first_line(f"{place}: {reason}"))
         self._log.warning("invalid: %s: %s", place, reason)

@@ -44,7 +44,10 @@ def _messages(db: sqlite3.Connection, owner: str) -> dict[str, _Message]:
 
 
 def ask(db: sqlite3.Connection, command: Command[Any], progress: Progress) -> bytes:
-    """Post a command and wait for its answer. Raises `ConfigError` if the service falls silent."""
+    """Post a command in the store, wait for the service's answer, and return that as JSON.
+
+    Raises `ConfigError` if the service gives no sign of life for 30 seconds.
+    """
     name, message = uuid.uuid4().hex, _Message(msgspec.json.encode(command).decode())
     tables.put_state(db, _COMMANDS, name, msgspec.json.encode(message))
     try:
@@ -65,7 +68,10 @@ def ask(db: sqlite3.Connection, command: Command[Any], progress: Progress) -> by
 
 
 async def take(store: Store) -> dict[str, Command[Any]]:
-    """Remove the new commands from the store, and return them by name."""
+    """Remove the posted commands from the store, and return them by name.
+
+    One that is too old, or is from another release, is dropped. So are answers that nobody fetched.
+    """
     if not store.read_now(_messages, _COMMANDS):
         return {}
 

@@ -57,7 +57,10 @@ class Problems:
         return found
 
     def _damage(self, kind: str, name: str, values: Values) -> Iterator[tuple[str, str]]:
-        """Yield a code and a sentence for each counter of damage that has risen lately."""
+        """Yield a code and a sentence for each `lost_*` or `_DAMAGE` counter that rose lately.
+
+        It remembers each count, to notice the next rise.
+        """
         for key, count in (
             values.items() if kind in ("receivers", "processors", "pipelines") else ()
         ):
@@ -78,7 +81,10 @@ def _errors(values: Values) -> Iterator[tuple[str, str]]:
 
 
 def _of_receiver(values: Values) -> Iterator[tuple[str, str]]:
-    """Yield a code and a sentence for a receiver's errors, its sources', and a refused input."""
+    """Yield a code and a sentence for each of a receiver's current problems.
+
+    They are its own last error, each node's last error, and input that it refused lately.
+    """
     if values.get("last_error"):
         yield "error", values["last_error"]
     nodes = values.get("nodes")

@@ -85,10 +85,10 @@ class Reconciler:
     async def reconcile(
         self, lane: Lane, progress: Callable[[Report], None], *, overwrite: bool = False
     ) -> Report:
-        """Compare a lane's catalog with the state, and wait until what differed has arrived.
+        """Compare a lane's catalog with the state, backfill what differs, and wait for that.
 
-        `progress` is called after each chunk of datasets. With `overwrite`, a restored state is
-        written even where the catalog may be newer.
+        A failure is returned in the report, not raised. `progress` is called after each chunk of
+        datasets. With `overwrite`, a restored state is written even where the catalog may be newer.
         """
         report, log = Report(lane.id), lane.exporter.context.logger
         with Backfill(self._router(), lane) as backfill:
@@ -135,7 +135,7 @@ class Reconciler:
                 progress(report)
 
     async def _compare(self, lane: Lane, pipeline: str, keys: list[Key]) -> tuple[list[Key], int]:
-        """Return which of these datasets to send again, and how many datasets differ."""
+        """Flush the lane and compare these datasets; return the keys to resend and the drift."""
         await lane.flush(None)  # live facts go first
         exporter, view = self._exporter_and_view(lane, pipeline)
         differing = {each.dataset for each in await exporter.differences(view, keys)}
@@ -147,7 +147,10 @@ class Reconciler:
     def _exporter_and_view(
         self, lane: Lane, pipeline: str
     ) -> tuple[CatalogExporter[Any], StateView]:
-        """Return a lane's exporter and a pipeline's state, or raise `Busy` if they are unfit."""
+        """Return a lane's exporter and its filtered view of a pipeline's state.
+
+        Raises `Busy` if the exporter was removed, or if this instance sees only some of the facts.
+        """
         filtered, exporter = self._router().filtered_state(lane, pipeline), lane.exporter
         if filtered is None or lane.closed or not isinstance(exporter, CatalogExporter):
             raise Busy("the exporter was removed")

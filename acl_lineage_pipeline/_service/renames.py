@@ -23,7 +23,7 @@ _Renames = Set[tuple[Key, PendingRename]]
 
 
 async def watch_renames(router: Router) -> None:
-    """Look once a minute for pending RENAMEs that hold writes, and give up those seen twice."""
+    """Release, once a minute, the writes whose pending RENAME was there a minute before too."""
     seen: dict[str, _Renames] = {}
     while True:
         await asyncio.sleep(_LOOK_SECONDS)
@@ -36,14 +36,14 @@ async def watch_renames(router: Router) -> None:
 
 
 async def give_up_in_memory(router: Router) -> None:
-    """Give up the pending RENAMEs of the states in memory, whose writes would end with them."""
+    """Release all writes that wait for a RENAME in unstored states, before they are lost."""
     for name, each in list(router.pipelines.items()):
         if isinstance(each.state, MemoryState) and (renames := holding_writes(each.state)):
             await _give_up(router, name, renames)
 
 
 async def _give_up(router: Router, name: str, overdue: _Renames) -> None:
-    """Give up these RENAMEs in a pipeline's state, and refresh their datasets in its catalogs."""
+    """Treat these pending RENAMEs as plain DROPs, apply their writes, and refresh the catalogs."""
 
     def resolve(draft: Draft) -> list[AppliedFact]:
         change = give_up_all(draft.records, overdue)

@@ -86,6 +86,8 @@ class Runner:
     def _schedule(
         self, function: Callable[..., Coroutine[Any, Any, T]], *arguments: Any
     ) -> Future[T]:
+        """Run a coroutine function on our loop once the start has ended, even during a close."""
+
         async def once_started() -> T:
             _suppress_instrumentation()
             try:
@@ -106,13 +108,20 @@ class Runner:
         return await self.service.flush(deadline and max(0.0, deadline - self._loop.time()))
 
     async def until_safe(self) -> bool:
-        """Wait until each fact so far is in a stored queue, or has left those in memory."""
+        """Wait until each fact so far is in a stored queue, or has left those in memory.
+
+        Returns false if a stop came first.
+        """
         await self.inbox.passed_on(None)
         in_memory = [lane for lane in self.service.lanes.values() if not lane.queue.durable]
         return all(await asyncio.gather(*(lane.flush(None) for lane in in_memory)))
 
     async def flush_or_store(self, timeout: float) -> bool:
-        """Flush, and return whether each fact so far is delivered or at least stored."""
+        """Flush, and return whether no fact is left in memory or was given up on there meanwhile.
+
+        Facts that wait in a stored queue do not make it false, and nor do those that a backend
+        rejects.
+        """
         failed = self._failures()
         safe = asyncio.create_task(self.until_safe())
         try:
@@ -127,7 +136,7 @@ class Runner:
         return sum(lane.counters.outcomes[each] for lane in in_memory for each in _GIVEN_UP)
 
     def status(self) -> dict[str, Any]:
-        """Return the status, read on our thread unless that has ended or hangs."""
+        """Return the service's status, read on its own thread unless that has ended or hangs."""
 
         def read() -> dict[str, Any]:
             self.inbox.report_counts()

@@ -157,7 +157,11 @@ class Service:
             await self._report_orphans()
 
     def _finish_change(self, change: Changeover) -> None:
-        """Keep removed exporters' last counters, and shut down the replaced components."""
+        """Do what is left after a change of config, other than backfills.
+
+        It saves the removed exporters' last status, starts shutting down the replaced components,
+        and starts or stops the reconcile timers.
+        """
         for lane in change.removed_lanes:
             self._retired[lane.id] = lane.status() | self._backfill_status(lane) | {"retired": True}
         while len(self._retired) > _RETIRED_SHOWN:
@@ -193,7 +197,7 @@ class Service:
                 )
 
     async def _watch_store(self, store: Store) -> None:
-        """Once a second, save what a full disk held back, and take up commands' requests."""
+        """Once a second, save unsaved states, run posted commands, and retry marked letters."""
         while True:
             await asyncio.sleep(_STORE_POLL_SECONDS)
             await self._assembly.router.save_states()
@@ -220,11 +224,15 @@ class Service:
         return list(self._requeueing.values())
 
     async def end_input(self) -> None:
-        """Release what waits in memory for a later fact, since the caller has no more."""
+        """Release the writes that wait in memory for a RENAME, since no more facts will come."""
         await give_up_in_memory(self._assembly.router)
 
     async def flush(self, timeout: float | None) -> bool:
-        """Poll the receivers, then wait for backfills and queues. Returns false on a timeout."""
+        """Poll the receivers, wait for backfills and queues, and return whether all is done.
+
+        Done means that each fact has its outcome, which need not be `sent`. It also syncs the
+        store, and looks for missing `rename` rules.
+        """
         polled = not self._assembly.instances["receivers"]
         try:
             async with asyncio.timeout(timeout):
@@ -248,7 +256,7 @@ class Service:
             return False
 
     async def resend(self) -> dict[str, str]:
-        """Do what `resend_outcomes` does, and return the outcomes as text, as `Host` promises."""
+        """Send the nodes' definitions and the state again, and return each outcome as text."""
         return {name: outcome.text for name, outcome in (await self.resend_outcomes()).items()}
 
     async def resend_outcomes(self) -> dict[str, Outcome]:
@@ -272,7 +280,11 @@ class Service:
         return list(await asyncio.gather(*work))
 
     async def forget(self, selection: Selection, *, from_backends: bool) -> Forgotten:
-        """Erase datasets from all that is kept, and with `from_backends` from the catalogs."""
+        """Erase datasets from the states, queues and dead letters, and from the components.
+
+        With `from_backends` they are removed from the catalogs too. Raises `Busy` if that or the
+        disk fails.
+        """
         assembly = self._assembly
         catalogs = list(filter(can_reconcile, self.lanes.values())) if from_backends else []
         forgotten = await forget(selection, assembly.router, self.store, assembly.states, catalogs)
@@ -281,6 +293,7 @@ class Service:
         return forgotten
 
     async def dead_letters(self, limit: int) -> list[dict[str, Any]]:
+        """Describe the newest `limit` dead letters as JSON values."""
         if self._assembly.store is None:
             return []
         return await self._assembly.store.read(
@@ -291,6 +304,7 @@ class Service:
         )
 
     def watch(self, observer: Callable[[str, Fact], None]) -> Callable[[], None]:
+        """Call `observer` with the exporter's id for each sent fact; return a function to stop."""
         self._observers = [*self._observers, observer]
 
         def stop_watching() -> None:
@@ -306,6 +320,7 @@ class Service:
                 self._log.error("an observer raised %s", type(error).__name__)
 
     def status(self) -> dict[str, Any]:
+        """Return the status object. It may start a background search for `rename` rules."""
         status = status_of(self._assembly, self._intakes, self._backfill_status)
         status["exporters"] |= {n: s for n, s in self._retired.items() if n not in self.lanes}
         for name, pipeline in status["pipelines"].items():

@@ -54,7 +54,10 @@ class Standalone:
         return ReadOnlyStore(Path(spec.config.directory), limits, ComponentLogger("service"))
 
     def _state_of(self, spec: Spec) -> State | None:
-        """Return a processor's stored values, so that it filters as it does in the service."""
+        """Return a processor's or exporter's stored values, read-only, or else `None`.
+
+        With them a processor filters as it does in the service.
+        """
         if spec.kind in ("processors", "exporters") and storage_spec(self._config):
             return ReadOnlyState(lambda: self.store, owner_of(spec))
         return None
@@ -67,7 +70,11 @@ class Standalone:
         return self._built[key].component
 
     async def start(self, spec: Spec) -> Any:
-        """Return a component, started unless it would take a source, a port or the store."""
+        """Build a component, start it once, and return it.
+
+        Receivers, the storage and whatever opens a port are not started, since a running service
+        has them.
+        """
         component, key = self.build(spec), (spec.kind, spec.id)
         exclusive = spec.kind == "receivers" or spec == storage_spec(self._config)
         if not (exclusive or getattr(spec.plugin, "listens", False) or key in self._started):

@@ -23,7 +23,11 @@ class States:
     async def for_config(
         self, config: Config, running: Mapping[str, RunningPipeline]
     ) -> dict[str, PipelineState]:
-        """Return the state of each of a config's pipelines. A renamed one keeps its state."""
+        """Return a state for each of a config's pipelines: the running one, or a newly opened one.
+
+        A new pipeline with the receivers and processors of one that has gone counts as renamed, and
+        takes over its state.
+        """
         pipelines = config.service.pipelines
         gone = {_source_of(old): old for old in running.values() if old.id not in pipelines}
         found = {}
@@ -43,7 +47,11 @@ class States:
     def switch(
         self, old: Mapping[str, RunningPipeline], new: Mapping[str, RunningPipeline], limits: Limits
     ) -> None:
-        """Put the `new` pipelines' states in force, and keep those that queued facts still need."""
+        """Give the `new` pipelines' states their limits, and rename renamed ones in the store.
+
+        The states of pipelines that have gone are held on to for `former`, while any facts are
+        queued.
+        """
         self._limits = limits
         for name, pipeline in new.items():
             state = pipeline.state

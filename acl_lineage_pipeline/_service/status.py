@@ -14,7 +14,7 @@ def status_of(
 ) -> dict[str, Any]:
     """Return the status of each component and pipeline, by kind and id.
 
-    `intakes` are the ways in that are no receivers, such as a command's. `more_of` returns more
+    `intakes` take facts from a command or a host, and show as receivers. `more_of` returns more
     values for an exporter's status.
     """
     status: dict[str, Any] = {
