@@ -1,6 +1,7 @@
 """Stores the model's records in a catalog's table."""
 
 import sqlite3
+import weakref
 from collections.abc import Iterator, Mapping
 
 from .._model import DatasetState, Key, Record
@@ -34,7 +35,9 @@ class StoredRecords:
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
-        self._cache = RecordCache(self._read_row)
+        # A cycle would keep each checkpoint's and reader's cache until a full garbage collection.
+        own = weakref.proxy(self)
+        self._cache = RecordCache(lambda key: own._read_row(key))
         self._changes: dict[Key, Record | None] = {}
 
     def _read_row(self, key: Key) -> bytes | None:

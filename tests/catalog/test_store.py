@@ -1,10 +1,12 @@
 import contextlib
 import sqlite3
 import stat
+import weakref
 
 import pytest
 
 from acl_lineage_pipeline._catalog.database import in_memory
+from acl_lineage_pipeline._catalog.records import StoredRecords
 from acl_lineage_pipeline._catalog.store import CatalogStore
 from acl_lineage_pipeline.catalog import Catalog, CatalogWriter
 from acl_lineage_pipeline.component import Delivery
@@ -174,3 +176,8 @@ def test_only_attached_sources_are_named():
 def test_search_finds_live_datasets_by_name_or_field(text, expected):
     found = catalog_of(*sample()).search(text, 10)
     assert [(dataset["name"], dataset["field"]) for dataset in found] == expected
+
+
+def test_cached_records_are_freed_without_a_garbage_collection():
+    records = weakref.ref(StoredRecords(in_memory()))
+    assert records() is None

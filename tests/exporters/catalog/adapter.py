@@ -125,11 +125,20 @@ def behind(catalog, key, field, life=""):
 def present(catalog, places, by_field):
     for far in places:
         source = Key(far.namespace, far.name)
-        if far.life and far.dropped:
+        lost_a_column = far.life and not far.dropped and ending_of(catalog, far.life) == "column"
+        if lost_a_column and not by_field:
+            yield source, ""
+        if lost_a_column or (far.life and far.dropped):
             if far.field or not by_field:
                 yield from behind(catalog, source, far.field, far.life)
         elif not (far.life or far.dropped):
             yield source, far.field
+
+
+def ending_of(catalog, life):
+    """An answer names an earlier state of a live dataset, but not what has changed since."""
+    states = (state for _, state in StoredRecords(catalog._database).scan("table"))
+    return next(s.frozen_sources[life].ending for s in states if life in s.frozen_sources)
 
 
 def as_tags(grant):
