@@ -167,6 +167,7 @@ class Intake:
         self.counters["ignored"] += count
 
     def missed(self, since_ns: int | None, until_ns: int, reason: str) -> None:
+        """Tell the catalogs that the source lost a period's facts. Its start may be unknown."""
         lanes = {lane for each in self._router.fed_by(self._receiver) for lane in each.lanes}
         for lane in lanes:
             if isinstance(lane.exporter, CatalogExporter):
