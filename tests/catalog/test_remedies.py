@@ -12,7 +12,7 @@ from acl_lineage_pipeline._model import Bounds
 from acl_lineage_pipeline._model.policy_facts import policy_fact
 from acl_lineage_pipeline._model.state import Grant
 from acl_lineage_pipeline._processing.derivation import Deriver
-from acl_lineage_pipeline.catalog import Catalog, Policy, Protect
+from acl_lineage_pipeline.catalog import Accept, Catalog, Policy, Protect
 from acl_lineage_pipeline.component import Delivery
 from acl_lineage_pipeline.facts import Fact
 from acl_lineage_pipeline.records import decode
@@ -195,8 +195,10 @@ def test_a_gap_and_a_filter_are_accepted_one_by_one(tmp_path):
     assert reasons(catalog) == {"not_looking", "filtered"}
     policy = pasted(tmp_path, catalog.exposure_report().unchecked)
     assert reasons(catalog, policy) == set()
-    lose_facts_at(START + 60)
+    lose_facts_at(START - 60)
     assert reasons(catalog, policy) == {"not_looking", "filtered"}
+    for_one_role = Policy(accept=(Accept("*", "a test role", ("intern",)),))
+    assert reasons(catalog, for_one_role) == {"not_looking", "filtered"}
 
 
 @pytest.mark.parametrize(

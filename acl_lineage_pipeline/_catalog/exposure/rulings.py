@@ -108,7 +108,8 @@ class Rulings:
     def accept_for_the_catalog(self, name: str) -> bool:
         """Whether an entry accepts a doubt about the whole catalog, such as `policy_not_read`."""
         for _, entry in self._accept:
-            if any_matches(entry.field, (name, name.partition(".")[0], "")):
+            is_for_all = "*" in entry.roles and entry.namespace == "*"
+            if is_for_all and any_matches(entry.field, (name, name.partition(".")[0], "")):
                 self._note(entry, Place("", "", ""), [], "unchecked")
                 return True
         return False

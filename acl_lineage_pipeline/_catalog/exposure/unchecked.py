@@ -76,7 +76,8 @@ class Doubts:
         if gaps:
             more = f" There are {len(gaps) - 1} earlier gaps." if len(gaps) > 1 else ""
             last = max(gaps, key=lambda gap: gap.until or "")
-            doubts.append(("not_looking", last.until or "", f"{last}{more}"))
+            # With the count in its name, accepting this accepts no gap that is found later.
+            doubts.append(("not_looking", f"{len(gaps)}.{last.until or ''}", f"{last}{more}"))
         elif not (self._datasets.roles or self._rulings.protects_anything):
             doubts.append(("no_role_tags", "", "The catalog has no role tags."))
         for mark in self._datasets.catalog.timeline.of_kind("mark"):
