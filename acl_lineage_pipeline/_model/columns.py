@@ -46,7 +46,10 @@ def parts_of(path: str) -> Parts:
 
 
 def members_below(path: str, depth: int) -> str:
-    """Return a path after its first `depth` names: `[].price`, of `items[].price` and 1."""
+    """Return the rest of a path after its first `depth` names.
+
+    For `items[].price` and a depth of 1, that is `[].price`.
+    """
     steps = _steps(path)
     return "".join(
         f"{'[]' * steps[at - 1][1]}.{quoted(steps[at][0])}" for at in range(depth, len(steps))
@@ -149,9 +152,10 @@ def merged(known: tuple[Field, ...], seen: Sequence[Field]) -> tuple[Field, ...]
 def with_paths(
     known: tuple[Field, ...], paths: Iterable[str], *, nested: bool
 ) -> tuple[Field, ...]:
-    """Add to `known` an untyped field for each path that it does not cover.
+    """Return `known` with an untyped field added for each path that it does not cover.
 
-    Only a node marks a dot in a name, so without `nested` a dot makes no new struct.
+    With `nested`, which is for a node's paths, `a.b` adds a member `b` to a struct `a`. Without it,
+    that is one column with a dot in its name, since other producers do not quote such names.
     """
     names = {field.name for field in known}
     unlisted = [path for path in dict.fromkeys(paths) if path not in names or _has_marks(path)]

@@ -35,7 +35,12 @@ def is_from_the_future(fact: Fact, now_ns: int) -> bool:
 def _new_version(
     txn: Transaction, fact: Fact, state: DatasetState | None, now_ns: int
 ) -> Version | None:
-    """Return the version that a definition or DROP puts in force, or `None` if it is stale."""
+    """Return the version that a definition or DROP puts in force.
+
+    If it is older than the one in force, set `txn.stale` and return `None`. A node's fact is never
+    older than another producer's. One that is dated in the future takes the time of the version in
+    force or, for a DROP, of the last write.
+    """
     in_force = state.version if state else None
     version = Version.of(fact)
     if is_from_the_future(fact, now_ns):  # or a wrong clock would block all that follows
@@ -53,7 +58,10 @@ def _new_version(
 
 
 def _note_if_misdated(txn: Transaction, fact: Fact, key: Key, now_ns: int) -> None:
-    """Remember a fact from the future, since its time cannot tell that it is delivered again."""
+    """Store a fact's version in `life.misdated` if it is dated in the future.
+
+    Such a fact is applied under another time, so only this shows when it is delivered again.
+    """
     if is_from_the_future(fact, now_ns) and (state := txn.dataset(key)):
         txn.put(key, replace(state, life=replace(state.life, misdated=Version.of(fact))))
 
@@ -82,6 +90,7 @@ def drop(
     """End a dataset's life, and return whether the DROP took effect.
 
     It does not if it is stale or a duplicate, or another producer's DROP of what a node defines.
+    `renamed_to` is the dataset's new name, if the DROP is part of a RENAME.
     """
     old = txn.dataset(key)
     if old and old.defined_by == "node" and fact.origin is not None:
@@ -107,7 +116,11 @@ def _is_duplicate_drop(state: DatasetState, version: Version) -> bool:
 
 
 def define(txn: Transaction, fact: Fact, keys: Sequence[Key], index: int, now_ns: int) -> bool:
-    """Apply the definition of the fact's dataset at `index`. Return `False` if it is stale."""
+    """Apply the definition of the fact's dataset at `index`. Return `False` if it is stale.
+
+    The dataset becomes live and is saved. A whole definition replaces its columns and edges, and
+    any other adds to them. Only a node's sets grants.
+    """
     key, target = keys[index], fact.datasets[index]
     old = txn.dataset(key)
     only_adds = bool(old and old.defined_by == "node" and fact.origin is not None)
@@ -158,6 +171,7 @@ def _graph(fact: Fact, keys: Sequence[Key], index: int) -> object:
 def _stated_lineage(
     txn: Transaction, fact: Fact, keys: Sequence[Key], key: Key, columns: Columns
 ) -> StoredLineage:
+    """Build the lineage that a definition states for `key`, and give its sources records."""
     edges = [edge for edge in fact.edges if keys[edge.target] == key]
     sources = Sources(txn, fact, keys, edges, skip=key)
     tables = [at for at in fact.inputs if keys[at] != key]
@@ -165,7 +179,10 @@ def _stated_lineage(
 
 
 def with_definition(state: DatasetState, stated: StoredLineage, *, replaces: bool) -> DatasetState:
-    """Make `stated` the dataset's definition or, unless it `replaces`, add its edges to that."""
+    """Return `state` with `stated` as its complete definition, if that `replaces` the old one.
+
+    Otherwise the sources and edges of `stated` are added to the definition that it has.
+    """
     known = state.definition
     if replaces:
         if known and replace(stated, since_ns=known.since_ns) == known:
@@ -181,7 +198,11 @@ def with_definition(state: DatasetState, stated: StoredLineage, *, replaces: boo
 def _with_name_and_tags(
     txn: Transaction, state: DatasetState, target: Dataset, fact: Fact
 ) -> DatasetState:
-    """Take a definition's spelling, type, tags and symlinks. With no schema it removes none."""
+    """Return `state` with a definition's spelling, type, symlinks and tags other than role tags.
+
+    A definition with no schema keeps the tags and symlinks if it gives none. If a node respells the
+    name, the old spelling becomes a former name and the readers are touched.
+    """
     if target.name != state.name and target.namespace == state.key[1] and not fact.origin:
         names = tuple(name for name in (*state.former.names, state.id) if name != target.id)
         former = replace(state.former, names=names[-_MAX_FORMER_NAMES:])
@@ -202,7 +223,11 @@ def _with_name_and_tags(
 
 
 def _with_grants(txn: Transaction, state: DatasetState, target: Dataset) -> DatasetState:
-    """Set the grants from a definition's role tags. A table function's has none to go by."""
+    """Return `state` with the grants that a definition's role tags state.
+
+    A definition with no schema keeps the earlier field tags. That of a table function, or of a
+    physical table with no schema, says nothing of grants and changes none.
+    """
     if state.key[0] == FUNCTION or (target.physical and not target.schema):
         return state
     grants = grants_of(target.tags, Columns(state.columns))
@@ -219,7 +244,11 @@ def _save(
     *,
     lists_every_column: bool,
 ) -> None:
-    """Put a definition in force. A resend gets the new time, but does not count as a change."""
+    """Store `new` as the definition in force at `version`, and have the catalogs look at it.
+
+    Its revision goes up, unless it is a resend of `old`: that gets the new time, but is no change.
+    `lists_every_column` says that the definition is whole.
+    """
     txn.mark_replaced(old.key)
     current = txn.dataset(old.key) or old
     new = replace(new, shares_name=current.shares_name, queue_position=current.queue_position)

@@ -76,17 +76,20 @@ def _timeless(lineage: StoredLineage) -> StoredLineage:
 def is_too_tangled(
     lineages: Iterable[StoredLineage], known: Mapping[str, FrozenSource], limit: int
 ) -> bool:
-    """Tell whether there are over `limit` frozen sources, or they mostly repeat the same names."""
+    """Tell whether these frozen sources are too large to keep, and should be summarised.
+
+    They are if there are over `limit`, or if their inputs mostly name the same datasets again.
+    """
     every = [*lineages, *(lineage for source in known.values() for lineage in source.lineages)]
     keys = [source.key for lineage in every for source in lineage.inputs]
     return len(known) > limit or len(keys) > 2 * (limit + len(set(keys)))
 
 
 def summarise(lineages: Sequence[StoredLineage], known: FrozenSources) -> StoredLineage:
-    """Merge writes into one, `SUMMARY_JOB`, from which catalogs draw the same edges.
+    """Merge writes into one by `SUMMARY_JOB`, from which catalogs draw the same edges.
 
-    It reads straight from the unfrozen sources. The earlier definitions of one of those, which no
-    catalog draws, become one frozen source, which is added to `known`.
+    It reads straight from the live sources behind the frozen ones. All the frozen earlier
+    definitions of one source, which no catalog draws, become one, which is added to `known`.
     """
     bridge = Bridge(known, keeps_others=True)
     inputs = merge_redefined(bridge.inputs(s for each in lineages for s in each.inputs), known)
@@ -96,7 +99,7 @@ def summarise(lineages: Sequence[StoredLineage], known: FrozenSources) -> Stored
 
 
 def _flatten(lineages: Sequence[StoredLineage], known: FrozenSources) -> StoredLineage:
-    """Merge writes into one that names no frozen source, by crossing every one of them."""
+    """Merge writes into one that reads straight from the sources behind all its frozen sources."""
     bridge = Bridge(known, through=get_args(Ending))
     return _summary(lineages, known, bridge.inputs(s for each in lineages for s in each.inputs))
 
@@ -104,6 +107,10 @@ def _flatten(lineages: Sequence[StoredLineage], known: FrozenSources) -> StoredL
 def _summary(
     lineages: Sequence[StoredLineage], known: FrozenSources, inputs: tuple[Input, ...]
 ) -> StoredLineage:
+    """Build the write of `SUMMARY_JOB` that has these `inputs` and stands for `lineages`.
+
+    It is approximate or truncated if any of them is, or any frozen source behind them.
+    """
     behind = reachable(lineages, known).values()
     every = [*lineages, *(each for source in behind for each in source.lineages)]
     return StoredLineage(
@@ -116,7 +123,10 @@ def _summary(
 
 
 def merge_redefined(inputs: Iterable[Input], known: FrozenSources) -> tuple[Input, ...]:
-    """Merge the inputs for one source's earlier definitions into one, and add that to `known`."""
+    """Return `inputs` with all the "redefined" frozen inputs of each source merged into one.
+
+    The merged frozen sources are added to `known`.
+    """
     kept, redefined = [], dict[Key, list[Input]]()
     for source in inputs:
         if source.frozen_id and known[source.frozen_id].ending == "redefined":
@@ -203,7 +213,7 @@ def map_inputs(
 
 
 def freeze_self_reads(life: DatasetState) -> DatasetState:
-    """Freeze the inputs by which a dropped table read itself, or they would follow its name.
+    """Return a dropped table with its reads of itself frozen, or they would follow its name.
 
     `UPDATE t SET b = a` may have run any number of times, so the loop is unrolled until one more
     round adds no path.
@@ -238,9 +248,9 @@ class Bridge:
         through: Iterable[Ending] = ("dropped", "renamed", "column"),
         keeps_others: bool = False,
     ) -> None:
-        """Cross the frozen sources whose ending is in `through`.
+        """Draw edges across those frozen sources in `known` whose ending is in `through`.
 
-        The others are left out or, with `keeps_others`, stay as they are.
+        Inputs with another ending are left out or, with `keeps_others`, stay as they are.
         """
         self._known, self._keeps_others = known, keeps_others
         self._through = set(through)
@@ -263,7 +273,11 @@ class Bridge:
 
 
 def _chain_inputs(outer: Input, inners: Iterable[Input]) -> Iterable[Input]:
-    """Yield those inputs of the table `outer` that reach its reader, with edges into the reader."""
+    """Yield the sources of a frozen table with their edges extended to the table's reader.
+
+    `outer` is the reader's input from that table, and `inners` are the table's own inputs. One that
+    fills only columns which the reader does not use is left out.
+    """
     by_column: dict[Parts, list[StoredEdge]] = {}
     for edge in outer.edges:
         by_column.setdefault(parts_of(edge.source_field)[:1], []).append(edge)
@@ -277,7 +291,11 @@ def _chain_inputs(outer: Input, inners: Iterable[Input]) -> Iterable[Input]:
 
 
 def _chain_edges(first: StoredEdge, second: StoredEdge) -> StoredEdge | None:
-    """Join an edge into a column and an edge out of it. `None` if they touch other members."""
+    """Join an edge into a column and an edge out of it into one edge.
+
+    It is INDIRECT if either is, masks if either does, and otherwise has the subtype that changes
+    the value more. Return `None` if the two name different members of a struct.
+    """
     source, target = first.source_field, second.target_field
     if first.target_field != second.source_field:
         filled, read = parts_of(first.target_field), parts_of(second.source_field)

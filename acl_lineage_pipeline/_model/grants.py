@@ -38,9 +38,10 @@ def grants_of(tags: Iterable[Tag], columns: Columns) -> tuple[Grant, ...]:
 
 
 def with_kept_fields(stated: Iterable[Grant], before: Sequence[Grant] | None) -> tuple[Grant, ...]:
-    """Give the grants of a definition with no schema the field tags that they had `before`.
+    """Return the `stated` grants, each with the field tags that its role had `before`.
 
-    Such a definition can say nothing of fields, so for a new role they are unknown.
+    This is for a definition with no schema, which can say nothing of fields. Only grants with
+    `select` and no field tags change. For a role that could not select before, they are unknown.
     """
     earlier = {grant.role: grant for grant in before or ()}
     grants = []

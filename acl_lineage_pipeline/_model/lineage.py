@@ -32,7 +32,8 @@ def lineage_of(
     """Build the lineage of one of a fact's outputs from the `edges` into it.
 
     `keys` are those of the fact's datasets. The datasets at the indexes in `tables` become inputs
-    even if no edge starts at them.
+    even if no edge starts at them. `target` and `columns_of` give the spelling of the output's and
+    each source's paths.
     """
     datasets: dict[Key, Dataset] = {}
     by_source: dict[Key, dict[StoredEdge, None]] = {}
@@ -111,7 +112,7 @@ def merge_inputs(inputs: Iterable[Input]) -> tuple[Input, ...]:
 
 
 def with_inputs(lineage: StoredLineage, inputs: Iterable[Input]) -> StoredLineage:
-    """Give a lineage other inputs, so that it no longer passes for a run of its statement."""
+    """Copy a lineage with other inputs, and clear the fingerprint of its statement."""
     return replace(lineage, inputs=tuple(inputs), fingerprint=b"")
 
 

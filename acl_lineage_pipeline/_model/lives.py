@@ -96,7 +96,10 @@ def mention(txn: Transaction, key: Key, dataset: Dataset, fact: Fact) -> Dataset
 
 
 def make_live(txn: Transaction, state: DatasetState, time_ns: int) -> DatasetState:
-    """Return a dataset as "live", for the caller to save. A dropped one starts its next life."""
+    """Return a dataset as "live" since `time_ns` or earlier, for the caller to save.
+
+    A dropped one starts its next life, and its readers are touched.
+    """
     life = state.life
     if state.status == "dropped":
         txn.touch_readers(state.key)  # views follow the name, and copies of the old life must not
@@ -112,9 +115,10 @@ def make_live(txn: Transaction, state: DatasetState, time_ns: int) -> DatasetSta
 
 
 def end_life(txn: Transaction, old: DatasetState, drop: Version, renamed_to: Key | None) -> None:
-    """Drop a dataset: freeze it in its readers, keep its last contents, and empty its record.
+    """Drop a dataset: freeze it in its readers, copy it to `ended_key`, and empty its record.
 
-    If the DROP comes late, the writes that are newer than it start the next life at once.
+    It is also queued for eviction. If the DROP comes late, the writes that are newer than it start
+    the next life at once. `renamed_to` is its new name, if the DROP is part of a RENAME.
     """
     later = [write for write in old.writes if write.since_ns > drop.time_ns]
     life = frozen.with_writes(old, (w for w in old.writes if w.since_ns <= drop.time_ns))
@@ -139,7 +143,10 @@ def end_life(txn: Transaction, old: DatasetState, drop: Version, renamed_to: Key
 
 
 def _emptied(old: DatasetState, drop: Version) -> DatasetState:
-    """Return the record that a DROP leaves: the name, and what late facts are judged by."""
+    """Return the record of a dropped dataset, with no columns, grants or lineage.
+
+    It keeps its names, the paths that it had, and the times by which late facts are recognised.
+    """
     return DatasetState(
         old.key,
         old.name,
@@ -158,6 +165,7 @@ def _emptied(old: DatasetState, drop: Version) -> DatasetState:
 
 
 def _archive_readers_of_earlier_lives(txn: Transaction, key: Key) -> None:
+    """Archive the readers that have only frozen copies of `key`, so that later facts skip them."""
     for reader in txn.readers(key):
         frozen_ids = {source.frozen_id for source in all_inputs(reader) if source.key == key}
         copies = map(reader.frozen_sources.get, frozen_ids)
@@ -166,9 +174,10 @@ def _archive_readers_of_earlier_lives(txn: Transaction, key: Key) -> None:
 
 
 def freeze_definition(txn: Transaction, life: DatasetState) -> DatasetState:
-    """Pin a dropped view to its sources as they were, not to later tables of the same names.
+    """Return a dropped view pinned to its sources as they were, not to later tables of their names.
 
-    The definition becomes the first of its writes, which are frozen when their sources end.
+    Its definition becomes the first of its writes, which are frozen when their sources end. A
+    dataset with no definition is returned as it is.
     """
     if life.definition is None:
         return life
@@ -197,9 +206,10 @@ def freeze_in_readers(
 ) -> None:
     """Give every dataset that was written from `life` a frozen copy of what `life` is made from.
 
-    That includes those written from a view of it; the view itself goes on following the name.
-    With `is_gone`, only the edges from the columns that it accepts are frozen. With `until_ns`,
-    only the writes up to that time are.
+    That includes those written from a view of it; the view itself goes on following the name. The
+    readers are saved, and the direct ones touched unless `ending` is "redefined". The reader
+    `renamed_to` gets the ending "renamed". With `is_gone`, only the edges from the columns that it
+    accepts are frozen. With `until_ns`, only the writes up to that time are.
     """
     waiting, seen = deque([(life, ending)]), {life.key}
     while waiting:
@@ -276,7 +286,10 @@ def _member_edges(source: Input, columns: Columns) -> Iterator[StoredEdge]:
 
 
 def _view_over(view: DatasetState, source: DatasetState) -> DatasetState | None:
-    """Copy a view with `source` frozen in its definition; `None` if nothing lies behind that."""
+    """Return a copy of `view` whose definition has `source` frozen, as it is made today.
+
+    Return `None` if it has no definition, or if `source` has no lineage into the columns it reads.
+    """
     definition = view.definition
     if not (definition and is_dataset(view.key)):
         return None

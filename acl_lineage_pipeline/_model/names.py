@@ -69,14 +69,18 @@ def _holds_files(namespace: str) -> bool:
 
 
 def plain_name(namespace: str, name: str) -> str:
-    """Return another producer's name without needless quotes or backticks. A path stays."""
+    """Return another producer's name without needless quotes or backticks, unless it is a path."""
     if ('"' not in name and "`" not in name) or _holds_files(namespace):
         return name
     return without_needless_quotes(_BACKTICKED.sub(r'"\1"', name))
 
 
 def key_of(records: Records, dataset: Dataset, *, from_node: bool = True) -> Key:
-    """Return the key of the record that holds this dataset, or that would hold it."""
+    """Return the key of the record that holds this dataset, or that would hold it.
+
+    Pass `from_node=False` for another producer's dataset, which is also looked up by its symlinks,
+    and whose name keeps its case if it is physical.
+    """
     if not from_node:
         name = plain_name(*dataset.id)
         new = TABLE, dataset.namespace, name if dataset.physical else fold_case(name)

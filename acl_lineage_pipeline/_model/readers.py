@@ -77,7 +77,7 @@ def _keys(records: Records, index: str, source: Key, branch: str) -> Iterator[Ke
 
 
 def _leaf(records: Records, index: str, source: Key, reader: Key) -> tuple[str, KeyList]:
-    """Find the page where `reader` belongs, by the hex digits of its hash, and its branch."""
+    """Return the branch and the page where `reader` belongs, by the hex digits of its hash."""
     branch = ""
     while (page := _page(records, index, source, branch)).is_split:
         digits = f"{zlib.crc32(' '.join(reader).encode(errors='replace')):08x}"

@@ -78,6 +78,7 @@ class Renames:
             self._list_node_if_writes_wait()
 
     def _list_node_if_writes_wait(self) -> None:
+        """Add this node to the index that `holding_writes` reads, or take it off if none wait."""
         txn, own = self._txn, node_key(self._fact)
         nodes = keys_under(txn, _NODES_WITH_WAITING_WRITES)
         has_waiting = any(txn.get(waiting_key(rename.old)) for rename in self._pending)
@@ -98,7 +99,10 @@ class Renames:
         return copied[1] if copied and copied[0] == old else None
 
     def before_drop(self, old: Key) -> None:
-        """Close the pending RENAME of a name that is dropped again: we keep one ended life."""
+        """Close the pending RENAME of a name that is about to be dropped again, if it has one.
+
+        Only one ended life of a name is kept. Any waiting writes first start a new life.
+        """
         if rename := self.pending_for(old):
             state = self._txn.dataset(old)
             if state is None or state.status != "dropped" or self._txn.get(waiting_key(old)):
@@ -140,7 +144,10 @@ class Renames:
         self._pending = tuple(shorter if each == rename else each for each in self._pending)
 
     def complete(self, rename: PendingRename) -> None:
-        """Close a pending RENAME whose copy has come: the waiting writes were the ended life's."""
+        """Close a pending RENAME whose copy has come, and move waiting writes to the ended life.
+
+        That life's readers get frozen copies of it, and its DROP is dated at this run.
+        """
         txn, fact = self._txn, self._fact
         self._remove(rename)
         ended = txn.dataset(ended_key(rename.old))
@@ -162,7 +169,10 @@ class Renames:
         self._pending = tuple(each for each in self._pending if each.old != rename.old)
 
     def give_up(self, rename: PendingRename) -> None:
-        """Close a pending RENAME that was none: the waiting writes start a new life of the name."""
+        """Close a pending RENAME as an unrelated DROP and CREATE.
+
+        The writes that were waiting start a new life of the old name, which is saved and touched.
+        """
         txn = self._txn
         self._remove(rename)
         waiting, state = txn.dataset(waiting_key(rename.old)), txn.dataset(rename.old)
@@ -184,7 +194,11 @@ def holding_writes(records: Records) -> set[tuple[Key, PendingRename]]:
 
 
 def give_up_all(records: Records, overdue: Iterable[tuple[Key, PendingRename]]) -> StateChange:
-    """Give up these RENAMEs of `holding_writes`, as their nodes have sent no fact that would."""
+    """Return the change that closes these pending RENAMEs as unrelated DROPs and CREATEs.
+
+    `overdue` came from `holding_writes`, and those closed since are passed over. A node's next fact
+    would do the same; this is for a node that has gone quiet.
+    """
     txn = Transaction(records, Bounds())
     for (_, _, node), rename in holding_writes(records).intersection(overdue):
         renames = Renames(txn, Fact(event_type="RUN_ABORT", time_ns=0, node=node), now_ns=0)
@@ -195,6 +209,7 @@ def give_up_all(records: Records, overdue: Iterable[tuple[Key, PendingRename]]) 
 
 
 def _with_writes_of(state: DatasetState, other: DatasetState) -> DatasetState:
+    """Return `state` with the writes, frozen sources and columns of `other` added."""
     writes = deduplicate((*state.writes, *other.writes))
     state = frozen.with_writes(state, writes, state.frozen_sources | other.frozen_sources)
     return replace(state, columns=merged(state.columns, other.columns))

@@ -69,7 +69,11 @@ def apply(
 
 
 def _apply_event_of_run(txn: Transaction, event: Fact, now_ns: int) -> Fact | None:
-    """Take another producer's event into its run, and return what was due to be applied."""
+    """Add another producer's event to its run, apply what is now due, and update the ledgers.
+
+    Return the fact that was applied, which may be the union of the run's events. `None` means that
+    the event changes no lineage yet.
+    """
     run = Run(txn, details.with_start_time(event))
     if due := run.take():
         _apply(txn, due, now_ns, was_provisional=run.was_provisional)
@@ -99,6 +103,11 @@ def _apply(
     *,
     was_provisional: bool = False,
 ) -> None:
+    """Apply one fact to the datasets that it names, to RENAME detection and to the ledgers.
+
+    `fingerprint` is a node's write's, from `repeats.py`. `was_provisional` says that an event with
+    no type had made the run count as completed.
+    """
     renames = Renames(txn, fact, now_ns)
     node = txn.get(node_key(fact))
     if fact.event_type == "NAMESPACE":
@@ -135,6 +144,10 @@ def _apply(
 def _define_or_drop(
     txn: Transaction, fact: Fact, keys: Sequence[Key], renames: Renames, now_ns: int
 ) -> None:
+    """Apply a definition or DROP of the fact's output, and tell `renames` of it.
+
+    A stale or duplicate one changes nothing, but the catalogs still look at the dataset.
+    """
     for index in fact.outputs[:1]:
         key, target = keys[index], fact.datasets[index]
         before = txn.dataset(key)
@@ -152,7 +165,7 @@ def _define_or_drop(
             if is_new and (created := txn.dataset(key)):
                 renames.after_create(created)
         if is_duplicate or txn.stale:
-            # Its first coming may have changed the state and then been lost from a memory queue.
+            # Its first delivery may have changed the state and then been lost from a memory queue.
             txn.touch(key)
             if target.lifecycle == "DROP":
                 txn.touch_readers(key)

@@ -51,6 +51,10 @@ class Sources:
     def _add_columns(
         self, state: DatasetState, dataset: Dataset, paths: Iterable[str], *, nested: bool
     ) -> None:
+        """Save a source with the columns that the fact's schema and the edges' `paths` show.
+
+        It and its readers are touched if that can reveal edges. `nested` is as for `with_paths`.
+        """
         # dbt lists documented columns that may not exist. A write of the table knew better.
         schema = () if dataset.partial_schema and state.status == "live" else dataset.schema
         columns = with_paths(merged(state.columns, schema), paths, nested=nested)

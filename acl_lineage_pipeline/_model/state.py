@@ -143,7 +143,11 @@ class Life(_Value, frozen=True):
     """The last definition or DROP that was dated in the future, with the time that it gave."""
 
     def has_seen_misdated(self, version: Version) -> bool:
-        """Tell whether a fact from the future is `misdated` again, or its node's from before it."""
+        """Tell whether a fact that is dated in the future has been applied or superseded.
+
+        That is so if it is the fact in `misdated`, or an earlier one of the same node. Without a
+        `seq` on both, the answer is no.
+        """
         last = self.misdated
         if last is None or last.node != version.node or last.seq is None or version.seq is None:
             return False
@@ -169,7 +173,7 @@ class InForce(_Value, frozen=True):
 
     lifecycle: str = ""
     digest: bytes = b""
-    """Stands for the last definition that had a schema, so that its resend changes nothing."""
+    """A hash of the last definition that had a schema, so that its resend changes nothing."""
     revision: int = 0
     """Goes up with each definition or DROP that changes the dataset."""
     columns_listed_at: Version | None = None
@@ -200,7 +204,7 @@ class AppliedPolicy(_Value, frozen=True):
     """What the node's policy has told of a dataset, besides its true grants."""
 
     read_ns: int
-    """When the first read that found it so ended."""
+    """When the read of the policy that first gave these values ended."""
     view_owner: str = ""
     """For a view `client` or `operator`, or empty if the node does not say."""
     storage: Key | None = None
@@ -218,7 +222,7 @@ class DatasetState(_Value, frozen=True, tag=7, tag_field="record"):
     status: Status = "mentioned"
     defined_by: Literal["", "node", "other"] = ""
     version: Version | None = None
-    """Of the definition or DROP in force."""
+    """The position in time of the definition or DROP in force."""
 
     # What a catalog shows.
     columns: tuple[Field, ...] = ()
@@ -273,7 +277,7 @@ class DatasetState(_Value, frozen=True, tag=7, tag_field="record"):
     def writes_in_common(self, earlier: "DatasetState") -> int:
         """Return the number of writes in `earlier` if this record begins with them all, or else 0.
 
-        Most facts only append a write, and this tells so without a step in Python for each.
+        Most facts only append a write, and one comparison of tuples shows that quickly.
         """
         count = len(earlier.writes)
         return count if self.writes[:count] == earlier.writes else 0
@@ -307,7 +311,7 @@ class NodeState(_Value, frozen=True, tag=4, tag_field="record"):
     """What one node said last, as far as it may be part of a RENAME."""
 
     copied: tuple[Key, Key] | None = None
-    """Its last fact copied the first into the second, all IDENTITY, or then dropped the first."""
+    """The source and target of a plain copy, if nothing followed it but the source's DROP."""
     dropped: Key | None = None
     """Its last fact dropped this."""
     pending: tuple[PendingRename, ...] = ()
@@ -400,14 +404,14 @@ class PolicyRule(_Value, frozen=True, tag=20, tag_field="record"):
     tags_then: tuple[Grant, ...] | None = None
     """The grants by the node's role tags when the policy was read."""
     tags_now: tuple[Grant, ...] | None = None
-    """And by its latest definition."""
+    """The grants by the role tags of the node's latest definition."""
 
 
 class RestoredMark(_Value, frozen=True, tag=30, tag_field="record"):
     """What is unconfirmed of a dataset that came from a backup; see `restored.py`."""
 
     version: Version | None = None
-    """Of the definition that was restored. Its redelivery confirms nothing."""
+    """The version of the definition that was restored. Its redelivery confirms nothing."""
     is_confirmed: bool = False
     """A later fact has said what the dataset's columns and grants are."""
     life: tuple[int, int] = (0, 0)
@@ -454,7 +458,11 @@ def is_dataset(key: Key) -> bool:
 
 
 def is_evictable(records: Records, key: Key) -> bool:
-    """Tell whether a full memory should evict this record before any live dataset."""
+    """Tell whether a full memory should evict this record before any live dataset.
+
+    Those are other producers' runs, copies of ended lives, and datasets that are not live and
+    withhold no field.
+    """
     record = records.get(key)
     if not isinstance(record, DatasetState):
         return isinstance(record, OpenRun)

@@ -44,7 +44,7 @@ def ended_key(key: Key) -> Key:
 
 
 def waiting_key(key: Key) -> Key:
-    """Return the key under which writes wait until a pending RENAME says whose they are."""
+    """Return the key that holds writes to a dropped name while its RENAME is unconfirmed."""
     return f"waiting {key[0]}", key[1], key[2]
 
 
@@ -57,7 +57,7 @@ def all_inputs(state: DatasetState | None) -> Iterator[Input]:
 
 
 def sources_of(state: DatasetState | None) -> set[Key]:
-    """Return every name that a dataset is made from, through frozen sources too."""
+    """Return the key of every dataset that this one is made from, through frozen sources too."""
     return {source.key for source in all_inputs(state)}
 
 
@@ -102,9 +102,11 @@ class Transaction:
         return list(filter(None, map(self.dataset, keys)))
 
     def save(self, state: DatasetState, *, added: Iterable[Key] | None = None) -> None:
-        """Store a dataset if it differs, and list it among the readers of its sources.
+        """Store a dataset if it differs, mark the state `changed`, and update the index of readers.
 
-        A caller that has only added sources passes them as `added`, which saves comparing all.
+        A source that loses its last reader and is not live is evicted, or queued for that. The
+        dataset is not touched. A caller that has only added sources passes them as `added`, which
+        saves comparing all.
         """
         key, old = state.key, self.dataset(state.key)
         if state == old:
@@ -150,6 +152,10 @@ class Transaction:
                 self._changes[index_key] = KeyList(others) if others else None
 
     def _stop_reading(self, reader: Key, sources: set[Key]) -> None:
+        """Take `reader` off the readers of `sources`, and let go of those that are then unused.
+
+        A file that was only mentioned is evicted at once. The others are queued for eviction.
+        """
         for source in sorted(sources):
             readers.remove(self, source, reader)
             if (state := self.dataset(source)) and self._is_unused(state):
@@ -159,7 +165,10 @@ class Transaction:
                     self.evict_later(source)
 
     def _tell_function_from_table(self, key: Key) -> None:
-        """Give a table function its `()` as soon as there is also a table of its name."""
+        """Set `shares_name` on a table function as soon as there is also a table of its name.
+
+        Catalogs then show it as `name()`, so it and its readers are touched.
+        """
         function = self.dataset((FUNCTION, key[1], key[2]))
         table = self.dataset((TABLE, key[1], key[2])) if function else None
         if function and table and not function.shares_name:
@@ -173,7 +182,8 @@ class Transaction:
     def readers(self, key: Key, *, archived_too: bool = False) -> Iterator[DatasetState]:
         """Yield the datasets that are made from this one.
 
-        Each is read just before it is yielded, so the caller may change them meanwhile.
+        Those made only from its earlier lives are left out, unless `archived_too`. Each is read
+        just before it is yielded, so the caller may change them meanwhile.
         """
         keys = readers.of(self, key) if archived_too else readers.current(self, key)
         return filter(None, map(self.dataset, list(keys)))
@@ -189,7 +199,10 @@ class Transaction:
             self.touch(reader)
 
     def mark_replaced(self, key: Key) -> None:
-        """Touch a dataset that this very fact defines, drops or overwrites."""
+        """Have the catalogs look at a dataset that this very fact defines, drops or overwrites.
+
+        It goes into `Effect.replaced`, which lets even a partial state remove writes that it lacks.
+        """
         self.touched[key] = self.replaced[key] = None
 
     def enqueue(self, queue: Queue, key: Key) -> int:
@@ -203,7 +216,10 @@ class Transaction:
             self._changes[key] = replace(state, queue_position=self.enqueue(EVICTABLE, key))
 
     def note_written_file(self, key: Key) -> None:
-        """Queue a new file with a date in its path behind those that differ only in numbers."""
+        """Queue a new file for eviction if its path has a date, and otherwise do nothing.
+
+        Paths that differ only in their numbers share a queue, which `max_dated_files` bounds.
+        """
         if _DATE_OR_EPOCH.search(key[2]):
             series = short_hash([key[1], _NUMBER_OR_ID.sub("", key[2])], 16)
             self.enqueue(("dated files", series), key)
@@ -212,15 +228,21 @@ class Transaction:
         return state.status != "live" and not self._is_needed(state)
 
     def _is_needed(self, state: DatasetState) -> bool:
+        """Tell whether something is made from a dataset, or a field of it stays withheld."""
         return still_withholds(self, state.key) or readers.exist(self, state.key)
 
     def _evict(self, state: DatasetState) -> None:
+        """Delete a dataset's record. A file that was only mentioned also leaves the catalogs."""
         self.delete(state.key)
         self.evicted.append(state.key)
         if state.status == "mentioned" and is_file(dataset_of(state)):
             self.forgotten.append(dataset_of(state))
 
     def _evict_excess(self, queue: Queue) -> None:
+        """Shorten one queue to its bound, and evict the records that leave it unless in use.
+
+        A run that has not ended moves from `RUNS` to `UNENDED_RUNS` first.
+        """
         if queue in (RUNS, UNENDED_RUNS):
             for _, key in queues.pop_excess(self, queue, self.bounds.max_open_runs):
                 run = self.get(key)
@@ -245,7 +267,10 @@ class Transaction:
             self._evict_excess(self._grown_queues.popitem()[0])
 
     def finish(self, *, run: Fact | None = None, held: bool = False) -> StateChange:
-        """Evict what is past the bounds, and return the changed records with the fact's effect."""
+        """Evict what is past the bounds, and return the changed records with the fact's effect.
+
+        `run` and `held` become the fields of `Effect` that have those names.
+        """
         self.evict_excess()
         effect = Effect(
             touched=tuple(self.touched),

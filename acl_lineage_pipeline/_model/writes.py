@@ -53,9 +53,11 @@ class Write:
         """The sources of which it read a life that has ended since."""
 
     def apply(self, *, is_rename: bool = False) -> None:
-        """Add the write's columns and lineage to each of its outputs.
+        """Add the write's columns and lineage to each of its outputs, and save them.
 
-        `is_rename` says that it is the copy of a RENAME. For a node's write, `Renames` tells.
+        An output that another producer marks DROP is dropped instead. `is_rename` says that the
+        write is the copy in another producer's RENAME. A node's RENAME is recognised here, and
+        completed.
         """
         txn, fact, keys = self._txn, self._fact, self._keys
         txn.reads_ended_life = bool(self._ended)
@@ -78,7 +80,11 @@ class Write:
             self._renames.complete(completed)
 
     def _match_rename(self) -> PendingRename | None:
-        """Note a plain copy as part of a RENAME, and return the pending one that it completes."""
+        """Return the pending RENAME that this write completes, if it is a plain copy of a table.
+
+        A copy of a live table is noted in `Renames`, since a DROP may follow. If it is the copy of
+        a RENAME whose DROP came first, its source is marked as "renamed".
+        """
         renames, copy = self._renames, copy_in(self._fact, self._keys)
         if copy is None:
             return None
@@ -93,7 +99,7 @@ class Write:
         return completed
 
     def _was_renamed(self, old: Key, new: Key) -> bool:
-        """Tell whether `new` already has `old` as its name before a RENAME."""
+        """Tell whether the state already has `new` as renamed from `old`."""
         state = self._txn.dataset(new)
         return state is not None and any(
             state.frozen_sources[source.frozen_id].ending == "renamed"
@@ -103,9 +109,11 @@ class Write:
         )
 
     def _table_sources(self) -> tuple[Sequence[int], Sequence[int]]:
-        """Return the inputs that count for an output with no edges, and for one with edges.
+        """Return the indexes of the inputs that get a table edge into an output, as two lists.
 
-        Edges tell several outputs apart, but an input that no edge uses may be in any of them.
+        The first is for an output with no column edges, and has every input. The second is for one
+        with edges. If there are several outputs, it has only the inputs that no edge uses, which
+        may have gone into any of them, and both lists are bounded.
         """
         fact, keys = self._fact, self._keys
         if len(self._outputs) == 1:
@@ -115,6 +123,7 @@ class Write:
         return fact.inputs[:limit], [at for at in fact.inputs if keys[at] not in used][:limit]
 
     def _precedes_last_drop(self, state: DatasetState) -> bool:
+        """Tell whether the write happened no later than the dataset's last DROP."""
         drop = state.life.last_drop
         if drop is None:
             return False
@@ -123,10 +132,12 @@ class Write:
         return self._version.is_before(drop) or self._version.is_same_fact(drop)
 
     def _precedes_life(self, state: DatasetState) -> bool:
+        """Tell whether a dataset was dropped once, and the write is older than its present life."""
         is_earlier = state.life.last_drop is not None and self._fact.time_ns < state.life.began_ns
         return is_earlier or self._precedes_last_drop(state)
 
     def _reads_ended_life(self, key: Key) -> bool:
+        """Tell whether the write read a life of this source that a DROP or RENAME has ended."""
         state = self._txn.dataset(key)
         if state is None:
             return False
@@ -140,7 +151,12 @@ class Write:
     def _life_to_fill(
         self, key: Key, dataset: Dataset, completed: PendingRename | None
     ) -> DatasetState:
-        """Return the record that takes the write: the live, the ended or the waiting one."""
+        """Touch an output, and return the record that the write is to be added to.
+
+        That is normally its own, made live. A write from before its last DROP gets the record under
+        `ended_key`, and one during a pending RENAME that under `waiting_key`; both set
+        `txn.writes_ended_life`. `completed` is the pending RENAME that this write completes.
+        """
         txn = self._txn
         state = lives.mention(txn, key, dataset, self._fact)
         txn.touch(key)
@@ -174,7 +190,12 @@ class Write:
         tables: Sequence[int],
         sources: Sources,
     ) -> None:
-        """Add the write to one output's record, less whatever later facts have removed."""
+        """Add the write's columns and lineage to one output's record, and save that.
+
+        Edges into columns that a later definition removed are left out, and so is a whole write
+        that has been overwritten since. `tables` are the indexes of the inputs that count even with
+        no edge. Readers are updated or touched where the write changes what they show.
+        """
         txn, fact, state = self._txn, self._fact, old
         has_ended = state.key[0].startswith("ended")
         if has_ended and self._precedes_last_drop(state):  # of a life before the one that we keep
@@ -208,7 +229,11 @@ class Write:
     def _save(
         self, old: DatasetState, state: DatasetState, dataset: Dataset, write: StoredLineage
     ) -> DatasetState:
-        """Freeze the write's ended inputs, and add it to the dataset or overwrite that with it."""
+        """Save `state` with the write added, or in place of those that it overwrites; return it.
+
+        The inputs that have ended since the write are frozen first. `old` is the record before this
+        fact.
+        """
         txn, fact = self._txn, self._fact
         known: FrozenSources = {}
         write = replace(
@@ -223,7 +248,10 @@ class Write:
         return contents.add_write(txn, state, write, known, is_snapshot=is_snapshot)
 
     def _overwrites(self, state: DatasetState, dataset: Dataset) -> bool:
-        """Tell whether the write ends the earlier ones. One that reads its own output does not."""
+        """Tell whether this is another producer's write that ends the dataset's earlier writes.
+
+        One that reads its own output never does.
+        """
         if self._fact.origin is None or state.key in self._read:
             return False
         if dataset.rebuilt or (dataset.derivation and dataset.derivation.replaces):
@@ -231,7 +259,10 @@ class Write:
         return dataset.lifecycle in _OVERWRITES and state.defined_by != "node"
 
     def _freeze(self, source: Input, known: FrozenSources) -> list[Input]:
-        """Split an input into what still exists of it, and what has ended since the write."""
+        """Return the inputs to store for `source`, with what has ended since the write frozen.
+
+        That may be its whole life, or only some columns. The frozen copies are added to `known`.
+        """
         if source.key in self._ended:
             return self._freeze_ended_life(source, known)
         was_removed = removals.removed_since(self._txn.dataset(source.key), self._version)
@@ -243,6 +274,10 @@ class Write:
         return [replace(source, edges=staying), removed] if staying else [removed]
 
     def _freeze_ended_life(self, source: Input, known: FrozenSources) -> list[Input]:
+        """Return `source` frozen to its ended life, and add the copy to `known`.
+
+        If a RENAME is pending and the name is live again, a second input is frozen to that life.
+        """
         aside = (ended_key(source.key), waiting_key(source.key))
         life = list(filter(None, map(self._txn.dataset, aside)))
         if life and self._precedes_life(life[0]):  # it read a life before that one
@@ -253,19 +288,26 @@ class Write:
         return inputs
 
     def _next_life(self, key: Key) -> DatasetState | None:
-        """Return the live dataset that the write really read, should a pending RENAME be none."""
+        """Return a source's live record if its RENAME is still pending, and otherwise `None`.
+
+        Should that turn out to be no RENAME, this is the life that the write read.
+        """
         is_in_doubt = self._ended[key] != "renamed" and self._renames.pending_for(key)
         state = self._txn.dataset(key) if is_in_doubt else None
         return state if state and state.status == "live" else None
 
 
 def _with_producers_tags(state: DatasetState, dataset: Dataset) -> DatasetState:
+    """Return `state` with the event's tags, less role tags, unless a node defines the dataset."""
     tags = tuple(tag for tag in dataset.tags if not tag.key.startswith(ROLE_TAG_PREFIX))
     return replace(state, tags=tags) if tags and state.defined_by != "node" else state
 
 
 def _pass_on_late_write(txn: Transaction, before: DatasetState, life: DatasetState) -> None:
-    """Update the frozen copies that readers have of an ended life, which has gained a write."""
+    """Update and touch the readers that have a frozen copy of an ended life with a new write.
+
+    `before` and `life` are that life's record before and after the late write.
+    """
     key = (life.key[0].removeprefix("ended "), life.key[1], life.key[2])
     began_ns = life.life.began_ns if life.life.last_drop else 0
 

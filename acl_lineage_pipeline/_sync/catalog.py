@@ -40,7 +40,10 @@ class CatalogExporter(Exporter[E], abc.ABC):
 
     @abc.abstractmethod
     async def export_updates(self, updates: Sequence[Update]) -> Sequence[DeliveryError | None]:
-        """Bring the backend in step with the updates. The outcomes are those of `export_batch`."""
+        """Make the backend show the present state of the datasets that the updates name.
+
+        Return one outcome for each, as `export_batch` does: `None` if delivered, or else its error.
+        """
 
     @abc.abstractmethod
     def read_only(self) -> None:
@@ -65,7 +68,10 @@ class CatalogExporter(Exporter[E], abc.ABC):
         """
 
     def note_removals(self, removals: Mapping[str, int]) -> None:
-        """Record which processors have removed lineage and since when, if the backend judges it."""
+        """Record that processors have removed lineage, if the backend answers `exposure`.
+
+        `removals` maps each such processor to the time since when it has.
+        """
 
     async def left_as_newer(self, view: StateView, keys: Sequence[Key]) -> set[DatasetId]:
         """Return the datasets that differ from a restored state, and that `differences` omits.

@@ -17,10 +17,10 @@ class Marked(NamedTuple):
     mark: str = ""
 
     def updated(self, stated: str | None) -> "Marked":
-        """Return the text that a producer `stated`, with its hash, unless someone else's is here.
+        """Return what the backend should hold after a producer has `stated` a text.
 
-        Only an empty text, or one that we wrote, is replaced. `None` states nothing, and `""`
-        clears our text.
+        That is the stated text and its hash, if the present text is empty or one that we wrote.
+        Someone else's text is kept. `None` states nothing, and `""` clears our text.
         """
         is_foreign = self.text not in ("", stated) and self.mark != short_hash(self.text, 6)
         if stated is None or is_foreign:
@@ -49,7 +49,7 @@ def split_owner(owner: Owner) -> tuple[str, bool]:
 
 
 def source_link(details: JobDetails) -> str:
-    """Return the URL of a job's source file if it is a web address, which is safe to link to."""
+    """Return the URL of a job's source file if it is HTTP or HTTPS, and otherwise `""`."""
     url = details.source.url if details.source else ""
     return url if url.startswith(("https://", "http://")) else ""
 
@@ -72,7 +72,10 @@ def run_properties(run: Fact) -> dict[str, str]:
 
 
 def count_details(fact: Fact) -> int:
-    """Count the fact's run, job and datasets that have details, for a route that takes none."""
+    """Count how many of a fact's run, job and datasets have details, such as a description.
+
+    An exporter that cannot send details reports this many as not carried.
+    """
     parts = (fact.run_details, fact.job_details, *(each.details for each in fact.datasets))
     return sum(part is not None for part in parts)
 

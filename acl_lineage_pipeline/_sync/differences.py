@@ -10,7 +10,7 @@ Shown = Mapping[tuple[str, str], str]
 
 
 def differences(dataset: DatasetId, before: Shown, after: Shown) -> Iterator[Difference]:
-    """Yield a line of a plan for each thing of a dataset that is added, changed or removed."""
+    """Yield a `Difference` for each column, tag or other entry that is added, changed or gone."""
     for (what, name), state in after.items():
         old = before.get((what, name))
         if old is None:

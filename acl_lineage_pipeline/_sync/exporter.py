@@ -53,6 +53,7 @@ class SyncedExporter(HttpExporter[C], CatalogExporter[C]):
 
     @cached_property
     def loop(self) -> Loop:
+        """The exporter's one `Loop`, which is made with its `Target` on first use."""
         return Loop(self.target(), self.context.counters, self.config.repeat_interval)
 
     @cached_property
@@ -65,9 +66,15 @@ class SyncedExporter(HttpExporter[C], CatalogExporter[C]):
         return self.loop.target.cannot_forget
 
     async def export_updates(self, updates: Sequence[Update]) -> Outcomes:
+        """Make the backend show the present state of the datasets that the updates name.
+
+        Return one outcome for each: `None` if it was delivered, or else its error. Of a restored
+        state, the backend gets only what `RestoreGuard` allows.
+        """
         return await self.loop.deliver([await self._guarded(update) for update in updates])
 
     async def _guarded(self, update: Update) -> Update:
+        """Return the update with its view cut to what `RestoreGuard` lets the backend have."""
         look_after = update.admitted if isinstance(update, Refresh) else 0.0
         view = await self._guard.usable(update.view, look_after=look_after)
         return update if view is update.view else attrs.evolve(update, view=view)
@@ -92,12 +99,17 @@ class SyncedExporter(HttpExporter[C], CatalogExporter[C]):
         return await self._all_differences(view, keys)
 
     async def _all_differences(self, view: StateView, keys: Sequence[Key]) -> list[Difference]:
+        """Compare these datasets with the backend a batch at a time, and sort what differs."""
         found = set[Difference]()
         for start in range(0, len(keys), _DATASETS_PER_READ):
             found.update(await self._differences(view, keys[start : start + _DATASETS_PER_READ]))
         return sorted(found)
 
     async def _differences(self, view: StateView, keys: Sequence[Key]) -> Sequence[Difference]:
+        """Read these datasets from the backend, and return what writing them would change.
+
+        A dataset that the backend rejects is reported as a difference. A refused key is raised.
+        """
         target = self.loop.target
         builder = WorkBuilder(target, view)
         try:

@@ -36,7 +36,10 @@ class FlatColumns:
 
 
 def nearest_column(names: Collection[str]) -> Callable[[str], str | None]:
-    """Return a function that finds a path's column among `names`, or the one that contains it."""
+    """Return a function from a path to its column among `names`, or `None` if it has none.
+
+    A member of a struct that `names` lacks gives the nearest column that contains it.
+    """
     find = field_finder(map(Field, sorted(names)))
 
     def column(path: str) -> str | None:

@@ -55,7 +55,7 @@ class _Written(NamedTuple):
     time: float
     """When the state was read for it."""
     fingerprint: object
-    """Of the state's record at that time."""
+    """The `_fingerprint` of its record then, or `None` if only some writes were sent."""
 
 
 @attrs.frozen
@@ -87,7 +87,7 @@ class Loop:
         self._has_read = self._others_have_written = False
 
     async def deliver(self, updates: Sequence[Update]) -> Outcomes:
-        """Bring the backend in step with the updates, and return one outcome for each.
+        """Bring the backend in step with the updates, and return each one's error, or `None`.
 
         Updates that fail together for their content are tried in halves, so that one bad dataset
         costs no other. Those behind one that is to be retried are `NotTried`.
@@ -114,7 +114,10 @@ class Loop:
         return outcomes
 
     async def _deliver_together(self, updates: Sequence[Update]) -> Outcomes:
-        """Carry out one round for the updates, once no other round uses their datasets."""
+        """Read, plan and write the updates as one `Work`, and return one outcome for each.
+
+        It first waits for earlier batches that use the same datasets or jobs. A failure is raised.
+        """
         round_ = self._round_for(updates)
         while True:
             claim = round_.claim
@@ -126,6 +129,10 @@ class Loop:
                     return round_.outcomes
 
     async def _run(self, round_: _Round, updates: Sequence[Update]) -> None:
+        """Write a round's `Work` to the backend, and then cache its datasets and runs as sent.
+
+        The datasets in which a `Refresh` found a difference are counted as `repaired`.
+        """
         work, state = round_.work, id(updates[0].view.records)
         for key in round_.written:
             self._written.pop((state, key), None)
@@ -141,7 +148,9 @@ class Loop:
     async def carry_out(self, work: Work) -> Plan[Any]:
         """Read, plan and write `work`, and return the plan that was written.
 
-        It starts again if the backend has changed between the read and the write.
+        It starts again if the backend has changed between the read and the write. After a failure
+        the datasets are next read afresh. After a success they are known to exist, and the edges
+        and tags that had no place are counted as `not_carried`.
         """
         self._has_read = True
         if any(map(self._may_be_outdated, work.by_id)):
@@ -184,7 +193,10 @@ class Loop:
         self._known_to_exist.clear()
 
     def _round_for(self, updates: Sequence[Update]) -> _Round:
-        """Work out from the present state what the updates ask of the backend."""
+        """Build the `Work` for these updates from the present state, with its outcomes and claim.
+
+        Nothing is sent. An update is `Skipped` if its event is left out and it changes no dataset.
+        """
         builder = WorkBuilder(self.target, updates[0].view)
         written = self._add_datasets(builder, updates)
         outcomes: Outcomes = []
@@ -213,7 +225,12 @@ class Loop:
         runs: list[Fact],
         earlier: dict[object, bool],
     ) -> str | None:
-        """Add a fact's run to the builder and to `runs`, or return why the backend gets none."""
+        """Add a fact's run, or else its counts and test results, to the builder.
+
+        Return the reason if the backend is not to get the event, and otherwise `None`, even where
+        there was nothing to add. A run is also appended to `runs`. `earlier` is the `batch` of
+        `Repeats.is_repeat`.
+        """
         fact, effect = update.fact, update.effect
         if fact.event_type == "NAMESPACE":
             return self.target.skips(fact)
@@ -241,7 +258,11 @@ class Loop:
         return None
 
     def _add_datasets(self, builder: WorkBuilder, updates: Sequence[Update]) -> dict[Key, _Written]:
-        """Add the updates' datasets that may differ from what the backend was last given."""
+        """Add to the builder the updates' datasets that may differ from what was last written.
+
+        Return their entries for the cache, to be stored once the write has succeeded. An attached
+        source is always added, and has no entry.
+        """
         now, view = time.time(), updates[0].view
         replaced = {k for u in updates if isinstance(u, FactUpdate) for k in u.effect.replaced}
         naming: dict[Key, list[Update]] = {}
@@ -297,7 +318,7 @@ def _keys_of(update: Update) -> tuple[Key, ...]:
 
 
 def _add_forgotten(builder: WorkBuilder, update: FactUpdate) -> None:
-    """Add the files that left the state with this fact, unless they have come back since."""
+    """Have the backend remove the files that this fact evicted, unless they are back since."""
     view = update.view
     for dataset in update.effect.forgotten:
         if view.unfiltered(key_of(view.records, dataset)) is None:
@@ -343,16 +364,16 @@ def _only_adding(updates: Sequence[Update]) -> set[Job] | None:
 
 
 def _asks_to_mend(update: Update) -> bool:
-    """Return whether an update is a refresh, or a definition that was only sent again."""
+    """Tell whether an update must bypass the caches, as a `Refresh` or a resent definition does."""
     if isinstance(update, Refresh):
         return True
     return update.fact.event_type == "DATASET" and not update.effect.changed
 
 
 def _restated_if_evicted(update: Update) -> Update:
-    """Apply a fact to an empty state if the datasets that it changed have since been evicted.
+    """Return the update, on a scratch state if a dataset that it changed has since been evicted.
 
-    The backend then still learns what the fact says by itself, such as a DROP.
+    The scratch state holds that one fact, so the backend still learns what it says, such as a DROP.
     """
     if isinstance(update, Refresh) or not (update.effect.touched and update.fact.outputs):
         return update

@@ -19,11 +19,12 @@ class Repeats:
         self._started: LRUCache[str, bool] = LRUCache(_MAX_STATEMENTS)
 
     def is_repeat(self, run: Fact, batch: dict[object, bool]) -> bool:
-        """Return whether the same statement was sent within the interval, and has not failed since.
+        """Tell whether the same statement was sent within the interval, with no failure since.
 
         A failure is never a repeat, nor is the end of a run whose START was sent. A START is one if
-        its job has completed within the interval. `batch` starts empty for each batch, and collects
-        what its earlier runs will send.
+        its job has completed within the interval. Pass the same `batch`, empty at first, for all
+        the runs of a batch: each run that is no repeat is noted there, and counts as sent for the
+        rest.
         """
         if run.event_type in ("RUN_FAIL", "RUN_ABORT"):
             batch[run.job] = True
@@ -53,7 +54,7 @@ class Repeats:
 
 
 def _shape(run: Fact) -> bytes:
-    """Hash all of a run but its id, its times and its SQL."""
+    """Hash a run's event type, job, parent jobs, datasets and edges, but no id, time or SQL."""
     parents = [(each.namespace, each.job) for each in (run.parent, run.root_parent) if each]
     graph = (run.datasets, run.inputs, run.outputs, run.edges)
     return digest((run.event_type, run.job, run.job_details, parents, graph))

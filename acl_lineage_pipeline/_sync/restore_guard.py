@@ -41,9 +41,11 @@ class RestoreGuard:
         self._confirmed: dict[int, Records] = {}
 
     async def usable(self, view: StateView, *, look_after: float = 0.0) -> StateView:
-        """Return `view` itself, or its confirmed part if the backend may be newer.
+        """Return the view to write from: `view`, or less if the backend may be newer than it.
 
-        The backend is asked what it holds unless that was last done after the time `look_after`.
+        Only a restored state is cut, to what facts have confirmed since. A backend that holds none
+        of our datasets is trusted with all of it, and that is stored. The backend is asked what it
+        holds unless that was last done after the time `look_after`.
         """
         restored_ns = restored.time_of(view.records)
         if restored_ns and not self._is_trusted and self._looked_at <= look_after:
@@ -66,4 +68,5 @@ class RestoreGuard:
             self._is_trusted = True
 
     def _trust_in(self, view: StateView) -> bytes:
+        """Encode the stored note that this backend may have all of this restored state."""
         return msgspec.json.encode(_Trust(self._backend, restored.time_of(view.records)))

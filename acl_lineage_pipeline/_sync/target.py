@@ -40,9 +40,9 @@ class Work:
     that is missing, with its columns and role tags; add missing columns; bring back a live one;
     remove nothing. Only a run names a dropped one: leave that as it is."""
     runs: tuple[Fact, ...] = ()
-    """Events to record, in order, spelled as the datasets are. Besides a node's three outcomes
-    there are `JOB`, and `RUN_START` or `RUN_RUNNING` of a job that may never end. The edges to
-    show are those of `datasets`; a run's own may be out of date."""
+    """Events to record, in order, spelled as the datasets are. Each is a completed, failed or
+    aborted run, a `JOB`, or the `RUN_START` or `RUN_RUNNING` of a job that may never end. The
+    edges to show are those of `datasets`; a run's own may be out of date."""
     starts: tuple[Fact, ...] = ()
     """The STARTs of other producers' runs that are still going, to record before `runs`. They have
     written nothing yet, so make none of their datasets."""
@@ -59,6 +59,7 @@ class Work:
 
     @cached_property
     def by_id(self) -> Mapping[DatasetId, Wanted]:
+        """All of `datasets` and `sources`, by their namespace and name."""
         return {**self.sources, **{wanted.id: wanted for wanted in self.datasets}}
 
 

@@ -40,7 +40,10 @@ class WorkBuilder:
             self.add_dataset(key, wanted)
 
     def add_dataset(self, key: Key, wanted: Wanted) -> None:
-        """Add a dataset whose `Wanted` is at hand, and its former spellings as dropped ones."""
+        """Add a dataset whose `Wanted` is at hand, and its former names as dropped datasets.
+
+        One that is only "mentioned" is passed over.
+        """
         self._keys.add(key)
         if wanted.status == "mentioned":
             return
@@ -55,7 +58,7 @@ class WorkBuilder:
         self._datasets[dataset.id] = forgotten(dataset)
 
     def add_run(self, fact: Fact) -> None:
-        """Add a run, with its datasets and fields spelled as the backend has them."""
+        """Add a run with its counts and test results, named as the backend names its datasets."""
         self._runs.append(self.projection.run(fact))
         self._measurements += _measurements(self._runs[-1])
 
@@ -69,14 +72,17 @@ class WorkBuilder:
             self._measurements += _measurements(self.projection.run(fact.replace(edges=())))
 
     def add_attachment(self, fact: Fact) -> bool:
-        """Add an ATTACH or DETACH, and return whether the backend has a place for it."""
+        """Add an ATTACH or DETACH if the backend has a place for it, and return whether it has."""
         is_carried = self._target.skips(fact) is None
         if is_carried:
             self._attachments.append(fact)
         return is_carried
 
     def work(self, *, fresh: bool) -> Work:
-        """Return all that was added, with the sources that its lineage and its runs name."""
+        """Return all that was added as one `Work`, with the sources that lineage and runs name.
+
+        With `fresh`, the target must read the backend again and trust none of its caches.
+        """
         known = self.projection.sources
         datasets = [_with_read_columns(w, known.get(w.id)) for w in self._datasets.values()]
         named = [name for wanted in datasets for each in wanted.lineages for name in each.sources]
@@ -95,6 +101,7 @@ class WorkBuilder:
 
 
 def _measurements(fact: Fact) -> list[Measurement]:
+    """List a `Measurement` for each dataset with counts, test results or deleted facets."""
     return [
         Measurement(each.id, details, fact.time_ns, fact.run_id)
         for each in fact.datasets
