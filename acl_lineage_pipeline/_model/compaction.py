@@ -27,9 +27,10 @@ _MAX_SUMMARISED_SOURCES = 2000
 
 
 def compact_history(state: DatasetState) -> DatasetState:
-    """Keep a dataset's frozen sources and its number of writes within their limits.
+    """Return a dataset with its frozen sources and its number of writes within their limits.
 
-    What no catalog draws is merged first, and then the oldest writes are summarised.
+    Its sources' earlier definitions, which no catalog draws, are merged first. Then the oldest
+    writes are summarised as one.
     """
     if _has_too_many_frozen_sources(state):
         state = merge_redefinitions(state)
@@ -41,9 +42,10 @@ def compact_history(state: DatasetState) -> DatasetState:
 
 
 def limit_files(txn: Transaction, state: DatasetState) -> DatasetState:
-    """Remove the files from the oldest write that read any, if too many writes have read files.
+    """Return `state` with the files taken out of one write, if too many writes have read files.
 
-    Files that a known job wrote have a limit of their own, and leave their sources in their place.
+    That is the oldest such write, and it goes if it has no other source. Writes from files that a
+    known job wrote are counted apart, and get those files' sources in their place.
     """
     reading: dict[bool, list[int]] = {False: [], True: []}
     for at, write in enumerate(state.writes):
@@ -72,7 +74,7 @@ def reads_files(write: StoredLineage) -> bool:
 
 
 def merge_redefinitions(state: DatasetState) -> DatasetState:
-    """Merge all the earlier definitions that a write remembers of one source into one."""
+    """Return `state` with each write's frozen earlier definitions of a source merged into one."""
     known = dict(state.frozen_sources)
 
     def merged(write: StoredLineage) -> StoredLineage:

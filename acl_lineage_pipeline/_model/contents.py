@@ -57,6 +57,11 @@ def _add_unless_known(
     *,
     only_adds: bool,
 ) -> DatasetState:
+    """Save `state` with `write` appended, or noted as a repeat if known; return what was saved.
+
+    `own` is the write's `identity`. `only_adds` says that the caller has removed no write from
+    `state`. A history that has outgrown its limits is compacted.
+    """
     sources = {source.key for source in write.inputs}
     name = write.job and write.job.name
     for at, known in enumerate(state.writes):
@@ -80,7 +85,10 @@ def _add_unless_known(
 def _note_repeat(
     txn: Transaction, state: DatasetState, at: int, write: StoredLineage
 ) -> DatasetState:
-    """Note that the write at position `at` has run again, which no catalog needs to hear."""
+    """Store that the write at position `at` has run again as `write`, and return the new record.
+
+    Only its fingerprint, last time and run id change, so that is no change for a catalog.
+    """
     known = state.writes[at]
     if write.run_id and known.run_id == write.run_id:
         return state
@@ -100,10 +108,11 @@ def overwrite(
     write: StoredLineage,
     frozen_sources: FrozenSources,
 ) -> DatasetState:
-    """Save a dataset with `write` in place of the writes from before its run began.
+    """Save a dataset with `write` in place of the writes from before its run began; return it.
 
-    `old` is the record before this fact. The columns become those of `dataset` if it lists them
-    all. Of a dataset that a node defines, the columns and the node's own writes stay.
+    `old` is the record before this fact, and its readers get frozen copies of the edges that go.
+    The columns become those of `dataset` if it lists them all. Of a dataset that a node defines,
+    the columns and the node's own writes stay.
     """
     own, is_nodes = identity(write), state.defined_by == "node"
     # Spark fills a table by an inner run, and then ends the outer one that says CREATE.

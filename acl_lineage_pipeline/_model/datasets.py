@@ -117,13 +117,8 @@ def _walk(fields: Iterable[Field], prefix: str, parents: tuple[str, ...]) -> Ite
             yield from _walk(field.fields, f"{flat.path}{lists}.", flat.parts)
 
 
-def field_finder(
-    schema: Iterable[Field], *, or_parent: bool = True
-) -> Callable[[str], FlatField | None]:
-    """Return a function that finds a path's field, or else its nearest listed parent.
-
-    Turn `or_parent` off for a tag: what a role sees of a member, it need not see of the struct.
-    """
+def field_finder(schema: Iterable[Field]) -> Callable[[str], FlatField | None]:
+    """Return a function that finds a path's field, or else its nearest listed parent."""
     fields = flatten(schema)
     by_path = {field.path: field for field in fields}
     by_parts = {tuple(part.lower() for part in field.parts): field for field in reversed(fields)}
@@ -133,8 +128,6 @@ def field_finder(
         if path in by_path:
             return by_path[path]
         parts = tuple(_without_lists(part)[0].lower() for part in split_name(path)[: deepest + 1])
-        if not or_parent:
-            return by_parts.get(parts)
         return next(filter(None, (by_parts.get(parts[:n]) for n in range(len(parts), 0, -1))), None)
 
     return find
@@ -167,7 +160,10 @@ def is_dropped(dataset: Dataset, definitions: Mapping[DatasetId, Fact]) -> bool:
 
 
 def completed(dataset: Dataset, definitions: Mapping[DatasetId, Fact]) -> Dataset | None:
-    """Complete a run's dataset from its definition. `None` if it has no live one."""
+    """Return a run's dataset as its definition describes it, plus the columns only the run has.
+
+    Return `None` if `definitions` has none for it, or has a DROP.
+    """
     definition = definitions.get(dataset.id)
     if definition is None or definition.is_drop or (defined := definition.target) is None:
         return None

@@ -28,7 +28,10 @@ def deleted_facets(dataset: Dataset) -> tuple[str, ...]:
 
 
 def apply_deletions(txn: Transaction, fact: Fact, keys: Sequence[Key]) -> Fact:
-    """Clear the facets that an event deletes, and return it without those that later ones did."""
+    """Clear from the state the facets that an event marks `_deleted`.
+
+    Return the event without what it says in facets that a later event has already deleted.
+    """
     outdated = {}
     for index, (key, dataset) in enumerate(zip(keys, fact.datasets, strict=True)):
         if (state := txn.dataset(key)) is None or state.status == "dropped":
@@ -41,7 +44,10 @@ def apply_deletions(txn: Transaction, fact: Fact, keys: Sequence[Key]) -> Fact:
 
 
 def without_facets(fact: Fact, names_by_index: dict[int, list[str]]) -> Fact:
-    """Remove from a fact what the named facets of each dataset said. Table edges stay."""
+    """Copy a fact without what the named facets say of the dataset at each index.
+
+    A column edge from a removed facet becomes a table edge.
+    """
     if not names_by_index:
         return fact
     datasets = list(fact.datasets)
@@ -59,6 +65,10 @@ def without_facets(fact: Fact, names_by_index: dict[int, list[str]]) -> Fact:
 
 
 def _clear(txn: Transaction, old: DatasetState, names: Collection[str], time_ns: int) -> None:
+    """Save and touch a dataset without what the named facets said, and note when they went.
+
+    If a node defines it, only other producers' column edges go.
+    """
     ours = [name for name in names if name in _EDGE_FACETS or name in _FIELD_OF_FACET]
     deleted_ns = old.life.deleted_ns | dict.fromkeys(ours, time_ns)
     new = replace(old, life=replace(old.life, deleted_ns=deleted_ns))
@@ -79,7 +89,10 @@ def _clear(txn: Transaction, old: DatasetState, names: Collection[str], time_ns:
 
 
 def _without_edges(state: DatasetState, time_ns: int) -> DatasetState:
-    """Remove other producers' column edges up to that time. Their runs still read the tables."""
+    """Return `state` without the column edges that other producers stated up to `time_ns`.
+
+    Their writes keep the tables as sources, and their definition loses those too.
+    """
 
     renames = frozen.Bridge(state.frozen_sources, through=["renamed"])
 
@@ -87,7 +100,7 @@ def _without_edges(state: DatasetState, time_ns: int) -> DatasetState:
         return bool(lineage.origin) and max(lineage.since_ns, lineage.last_ns) <= time_ns
 
     def tables_only(write: StoredLineage) -> StoredLineage:
-        inputs = (*write.inputs, *renames.inputs(write.inputs))  # a former name's are its own
+        inputs = (*write.inputs, *renames.inputs(write.inputs))  # and from before a RENAME
         return with_inputs(write, merge_inputs(replace(each, edges=()) for each in inputs))
 
     writes = deduplicate(
@@ -101,7 +114,7 @@ def _without_edges(state: DatasetState, time_ns: int) -> DatasetState:
 
 
 def _without_schema(state: DatasetState) -> DatasetState:
-    """Forget a dataset's columns and their types, but for the names that its edges need."""
+    """Return `state` with only the columns that its edges fill, untyped and marked incomplete."""
     edges = (edge for each in state.lineages for source in each.inputs for edge in source.edges)
     gone = (field.name for field in state.columns)
     return replace(

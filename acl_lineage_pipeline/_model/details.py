@@ -37,16 +37,24 @@ def joined(earlier: D | None, later: D | None) -> D | None:
     """Combine two sets of details. A part that `later` states replaces that of `earlier`."""
     if earlier is None or later is None or earlier == later:
         return later or earlier
-    parts = {name: _part(name, getattr(earlier, name), new) for name, new in _stated(later).items()}
+    parts = {
+        name: _joined_part(name, getattr(earlier, name), new)
+        for name, new in _stated(later).items()
+    }
     return attrs.evolve(earlier, **parts)
 
 
 def _stated(details: D) -> dict[str, Any]:
+    """Map the name of each part of `details` that is not at its default to its value."""
     values = ((field, getattr(details, field.name)) for field in attrs.fields(type(details)))
     return {field.name: value for field, value in values if value != field.default}
 
 
-def _part(name: str, old: Any, new: Any) -> Any:
+def _joined_part(name: str, old: Any, new: Any) -> Any:
+    """Return the value of the part `name` when `new` is stated after `old`.
+
+    That is `new`, except that the earliest start wins, and that lists are merged item by item.
+    """
     if name == "started_ns":  # Spark may send several STARTs
         return min(old or new, new)
     if not (old and new and name in _ITEM_KEYS):
@@ -55,7 +63,10 @@ def _part(name: str, old: Any, new: Any) -> Any:
 
 
 def with_start_time(event: Fact) -> Fact:
-    """Note a START's time in its details, where the union of the run's events keeps it."""
+    """Return a START with its time in `run_details`, which the run's union keeps.
+
+    Any other event is returned as it is.
+    """
     if event.event_type != "RUN_START":
         return event
     return event.replace(
@@ -64,7 +75,11 @@ def with_start_time(event: Fact) -> Fact:
 
 
 def remember(txn: Transaction, fact: Fact, keys: Sequence[Key]) -> None:
-    """Store the details in a fact whose lineage has been applied."""
+    """Store a fact's descriptions, owners, tests and counts on its datasets and its job's writes.
+
+    Call it after the fact's lineage is applied. A dataset that is dropped, or was dropped after the
+    fact, gets nothing.
+    """
     if not (fact.job_details or any(dataset.details for dataset in fact.datasets)):
         return
     outputs = set(fact.outputs)
@@ -85,6 +100,11 @@ def remember(txn: Transaction, fact: Fact, keys: Sequence[Key]) -> None:
 def _remember_parts(
     txn: Transaction, state: DatasetState, parts: dict[str, Any], time_ns: int, *, is_output: bool
 ) -> DatasetState:
+    """Store the parts of a dataset's details that a fact states, and return its new record.
+
+    The dataset is touched unless only parts that change with each run differ, such as counts. For
+    an output, the time is stored even if no part differs.
+    """
     stored = state.details or StoredDetails(DatasetDetails())
     if "schema" in parts.pop("deleted_facets", ()):
         parts.setdefault("column_descriptions", ())
@@ -100,21 +120,28 @@ def _remember_parts(
 
 
 def _with_parts(stored: StoredDetails, parts: Iterable[tuple[str, Any, int]]) -> StoredDetails:
-    """Add parts, each given as its name, its value and the time when it was stated."""
+    """Return `stored` updated with `parts`, each given as its name, value and time of statement.
+
+    The newest value of a part wins. Lists such as column descriptions are merged item by item, so
+    an older statement can still add the items that are missing.
+    """
     values, times = {}, dict(stored.stated_ns)
     for name, part, time_ns in parts:
         known, known_ns = getattr(stored.parts, name), times.get(name, 0)
         if time_ns >= known_ns:
-            values[name], times[name] = _part(name, known, part), time_ns
+            values[name], times[name] = _joined_part(name, known, part), time_ns
         elif name in _ITEM_KEYS and known:  # a late event only adds items
-            values[name] = _part(name, known, _part(name, part, known))
+            values[name] = _joined_part(name, known, _joined_part(name, part, known))
     return StoredDetails(attrs.evolve(stored.parts, **values), times)
 
 
 def merged_details(
     one: StoredDetails | None, other: StoredDetails | None, since_ns: int
 ) -> StoredDetails | None:
-    """Combine what two records of one dataset hold, less the parts from before `since_ns`."""
+    """Combine two records' details of one dataset, less the parts stated before `since_ns`.
+
+    The newest value of a part wins. Return `None` if no part is left.
+    """
     stored = StoredDetails(DatasetDetails())
     for each in filter(None, (one, other)):
         times = each.stated_ns.items()
@@ -124,7 +151,10 @@ def merged_details(
 
 
 def _remember_job(txn: Transaction, state: DatasetState, fact: Fact) -> None:
-    """Give all of a job's writes into one dataset the job's latest details."""
+    """Give all of a job's writes into one dataset the job's latest details.
+
+    If that changes any, the dataset is saved and touched.
+    """
     own = [write for write in state.writes if write.job == fact.job]
     known = next((write.job_details for write in own if write.job_details), None)
     stated = fact.job_details and attrs.evolve(fact.job_details, deleted_facets=())
@@ -140,7 +170,7 @@ def _remember_job(txn: Transaction, state: DatasetState, fact: Fact) -> None:
 
 
 def for_columns(details: DatasetDetails, columns: Columns) -> DatasetDetails:
-    """Spell the described columns as `columns` does, and leave out those that it lacks."""
+    """Return `details` with descriptions only for the paths in `columns`, spelled as there."""
     found = ((columns.find(path), text) for path, text in details.column_descriptions)
     descriptions = {field.path: text for field, text in found if field}
     return attrs.evolve(details, column_descriptions=tuple(descriptions.items()))

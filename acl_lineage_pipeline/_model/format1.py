@@ -58,7 +58,11 @@ class _Lineage1(msgspec.Struct, array_like=True):
     last_ns: int = 0
 
     def upgraded(self, for_exposure: bool) -> StoredLineage:
-        """Convert it. For `exposure`, a suspected input counts, and a masked read masks."""
+        """Convert this lineage to today's `StoredLineage`.
+
+        Inputs that were only `suspected` are dropped. With `for_exposure` they are kept, and an
+        edge from a field that was masked for the run's roles becomes a masking one.
+        """
 
         def edge(old: _Edge1) -> StoredEdge:
             if for_exposure and old.was_masked:
@@ -136,7 +140,12 @@ class DatasetState1(msgspec.Struct, array_like=True, tag=1, tag_field="record"):
     former_sources: tuple[Key, ...] = ()
 
     def upgraded(self, *, for_exposure: bool = False) -> DatasetState:
-        """Return the same dataset as today's record or, `for_exposure`, to build a ledger from."""
+        """Convert this record to today's `DatasetState`.
+
+        `for_exposure` gives the form from which a ledger is built: it keeps the inputs that were
+        only suspected, and marks as masking the edges from fields that were masked for the run's
+        roles.
+        """
 
         def lineages(old: Iterable[_Lineage1]) -> tuple[StoredLineage, ...]:
             return tuple(each.upgraded(for_exposure) for each in old)

@@ -28,7 +28,11 @@ from .transaction import Transaction, ended_key
 
 
 def merge_names(txn: Transaction, fact: Fact) -> None:
-    """Merge the records that any one of a fact's datasets names, by its spelling or symlinks."""
+    """Merge into one the records that turn out to be the same dataset of this fact.
+
+    Another spelling or a symlink shows that. The record that a node named stays, or else a live
+    one.
+    """
     for dataset in fact.datasets:
         if fact.origin is None:
             _merge_into_nodes(txn, fact, dataset)
@@ -49,6 +53,7 @@ def _merge_into_nodes(txn: Transaction, fact: Fact, dataset: Dataset) -> None:
 
 
 def _merge_all(txn: Transaction, into: Key, keys: Iterable[Key]) -> None:
+    """Merge the records at `keys` into the one at `into`, except those that a node has named."""
     for key in keys:
         kept, other = txn.dataset(into), txn.dataset(key)
         if kept and other and key != into and not other.named_by_node:
@@ -56,7 +61,10 @@ def _merge_all(txn: Transaction, into: Key, keys: Iterable[Key]) -> None:
 
 
 def _merge(txn: Transaction, kept: DatasetState, other: DatasetState) -> None:
-    """Move the contents, the readers and the name of `other` to `kept`, and delete `other`."""
+    """Move the contents, readers and ledger of `other` to `kept`, and delete `other`.
+
+    Its name becomes an alias and a former name of `kept`, so that catalogs retire it.
+    """
     new = _with_contents_of(txn, kept, other)
     links = [*kept.symlinks, *other.symlinks]
     if other.name.lower() != kept.name.lower() or other.key[1] != kept.key[1]:
@@ -81,7 +89,11 @@ def _merge(txn: Transaction, kept: DatasetState, other: DatasetState) -> None:
 
 
 def _with_contents_of(txn: Transaction, kept: DatasetState, other: DatasetState) -> DatasetState:
-    """Add the columns, tags and lineage of `other` to `kept`, less what predates its last DROP."""
+    """Return `kept` with the columns, tags, details and lineage of `other` added.
+
+    Writes and details from before the last DROP of `kept` are left out. A dropped `other` adds
+    nothing.
+    """
     drop_ns = kept.life.last_drop_ns
     writes = [write for write in other.writes if max(write.since_ns, write.last_ns) > drop_ns]
     if other.status == "dropped" or (kept.status == "dropped" and not writes):

@@ -41,12 +41,12 @@ _Tags = dict[Parts, tuple[str, str]]
 
 
 def rule_key(key: Key) -> Key:
-    """Return the key of the rule for a dataset, or for a schema's key that of its alias."""
+    """Return the key of the `PolicyRule` for a dataset or, given a `schema_key`, for its alias."""
     return f"policy {key[0]}", key[1], key[2]
 
 
 def policy_was_read(records: Records, key: Key) -> bool:
-    """Tell whether the policy has settled the grants of a name, even one that is now dropped."""
+    """Tell whether a name's grants come from the node's policy, even if it is now dropped."""
     state = records.get(key)
     if isinstance(state, DatasetState) and (state.policy or state.defined_by == "node"):
         return state.policy is not None
@@ -84,7 +84,11 @@ def apply_policy(txn: Transaction, fact: Fact) -> None:
 
 
 def cover_datasets(txn: Transaction, fact: Fact, keys: Sequence[Key], at: Iterable[int]) -> None:
-    """Give the datasets at these indices of a run the grants of the rules that cover them."""
+    """Give a run's virtual datasets at the indexes `at` the grants that the policy has for them.
+
+    One with no definition is made live, and gains the columns that the run reads. One that is used
+    after its rule has gone gets unknown grants. Those that change are saved and touched.
+    """
     for index in at:
         dataset, key = fact.datasets[index], keys[index]
         state = txn.dataset(key)
@@ -106,7 +110,11 @@ def cover_datasets(txn: Transaction, fact: Fact, keys: Sequence[Key], at: Iterab
 
 
 def after_definition(txn: Transaction, state: DatasetState, time_ns: int) -> DatasetState:
-    """Correct a dataset whose grants a node's definition has just set from its role tags."""
+    """Return a dataset that a node has just defined, with its grants corrected by the policy.
+
+    `state.grants` are those of the definition's role tags, and `time_ns` is its time. They are also
+    stored in the dataset's rule, so that a later change in them can be seen.
+    """
     if (rule := _rule_for(txn, state)) is None:
         return replace(state, policy=None) if state.policy else state
     if state.key[0] == TABLE:
@@ -115,7 +123,7 @@ def after_definition(txn: Transaction, state: DatasetState, time_ns: int) -> Dat
         if (then, state.grants) != (rule.tags_then, rule.tags_now):
             rule = replace(rule, tags_then=then, tags_now=state.grants)
             txn.put(rule_key(state.key), rule)
-    return _under(txn, rule, state)
+    return _with_rule(txn, rule, state)
 
 
 def latest_tags(records: Records, state: DatasetState) -> tuple[Grant, ...] | None:
@@ -129,7 +137,10 @@ def grants_under_alias(records: Records, key: Key, columns: tuple[Field, ...]) -
     state = DatasetState(key, key[2], "TABLE", False, columns=columns)
     if (rule := _rule_for(records, state)) is None:
         return ()
-    return _under(records, rule, replace(state, columns=merged(columns, rule.columns))).grants or ()
+    return (
+        _with_rule(records, rule, replace(state, columns=merged(columns, rule.columns))).grants
+        or ()
+    )
 
 
 def _rule_at(records: Records, place: Key) -> PolicyRule | None:
@@ -164,11 +175,14 @@ def _with_columns(state: DatasetState, paths: Iterable[str]) -> DatasetState:
 
 
 def _save(txn: Transaction, old: DatasetState, new: DatasetState) -> None:
-    """Store a dataset under its rule, if it has one, and tell the catalogs if it has changed."""
+    """Give `new` the grants of the rule that covers it, and save and touch it if `old` differs.
+
+    A rule also makes it live and, if no node defines it, adds the columns that the rule names.
+    """
     if rule := _rule_for(txn, new):
         if new.defined_by != "node":
             new = replace(new, columns=merged(new.columns, rule.columns))
-        new = _under(txn, rule, lives.make_live(txn, new, new.life.began_ns))
+        new = _with_rule(txn, rule, lives.make_live(txn, new, new.life.began_ns))
     if new == old:
         return
     if old.grants != new.grants:  # a statement's next run may see other values
@@ -177,15 +191,19 @@ def _save(txn: Transaction, old: DatasetState, new: DatasetState) -> None:
     txn.touch(new.key)
 
 
-def _under(records: Records, rule: PolicyRule, state: DatasetState) -> DatasetState:
-    """Return a dataset with the grants of a rule, and with what its tags have changed since."""
+def _with_rule(records: Records, rule: PolicyRule, state: DatasetState) -> DatasetState:
+    """Return a dataset with the grants and masks of a rule.
+
+    Whatever the node's role tags have changed since the policy was read is applied on top. If that
+    alters any grant, `policy` is `None`, so the dataset counts as one whose policy is not read.
+    """
     then, now = ({g.role: g for g in each or ()} for each in (rule.tags_then, rule.tags_now))
     granted = {
         grant.role: _resolved(grant, rule, state, then.get(grant.role), now.get(grant.role))
         for grant in rule.grants
     }
     grants = {
-        role: _changed(grant, then[role], now[role], state) if role in then else grant
+        role: _with_tag_changes(grant, then[role], now[role], state) if role in then else grant
         for role, grant in granted.items()
         if role in now or role not in then
     }
@@ -205,7 +223,11 @@ def _under(records: Records, rule: PolicyRule, state: DatasetState) -> DatasetSt
 def _resolved(
     grant: Grant, rule: PolicyRule, state: DatasetState, then: Grant | None, now: Grant | None
 ) -> Grant:
-    """Turn a rule's grant into tags on the columns that the dataset has."""
+    """Return a rule's grant with its `*` and `hidden` turned into tags on the dataset's columns.
+
+    `then` and `now` are the role's grant by the node's tags, when the policy was read and at
+    present. They decide where the rule cannot: on columns added since, and on computed ones.
+    """
     tags, shown = _tags_of(grant), _tags_of(now)
     _, others = tags.pop((OTHER_COLUMNS,), ("", "hidden"))
     if others == "unknown":
@@ -223,8 +245,12 @@ def _resolved(
     return _grant_with(grant, tags, state)
 
 
-def _changed(grant: Grant, then: Grant, now: Grant, state: DatasetState) -> Grant:
-    """Apply to a grant what the node's tags have changed between `then` and `now`."""
+def _with_tag_changes(grant: Grant, then: Grant, now: Grant, state: DatasetState) -> Grant:
+    """Return `grant` with the rights and field tags that changed between `then` and `now`.
+
+    Those are the role's grant by the node's tags, when the policy was read and at present. If any
+    of the three has unknown fields, `grant` is returned as it is.
+    """
     if then == now or None in (grant.fields, then.fields, now.fields):
         return grant
     added = (right for right in now.rights if right not in (*then.rights, *grant.rights))
@@ -262,9 +288,9 @@ def _on_columns(tags: _Tags, columns: Columns) -> Iterator[tuple[str, str]]:
 
 
 def _with_true_masks(definition: StoredLineage, rule: PolicyRule) -> StoredLineage:
-    """Mark as masking only those of a table's own expressions that change the value.
+    """Return a definition whose edges are `masking` only where the rule says the value changes.
 
-    The node marks any expression that has the name of a column of the source.
+    The node itself marks any expression that has the name of a column of the source.
     """
     if not (rule.copies or rule.computed):
         return definition
@@ -283,7 +309,7 @@ def _with_true_masks(definition: StoredLineage, rule: PolicyRule) -> StoredLinea
 
 
 def _storage(records: Records, rule: PolicyRule, state: DatasetState) -> Key | None:
-    """Return the key of the physical table that a table under an alias stands for."""
+    """Return the key of the physical table behind a table under a schema alias, or else `None`."""
     alias = _rule_at(records, rule_key(schema_key(state.key)))
     if not (alias and alias.storage and (rule is alias or rule.is_under_alias)):
         return None

@@ -45,8 +45,8 @@ class Projection:
     ) -> Wanted | None:
         """Return what a backend should show of a dataset; `None` if it is unknown or filtered out.
 
-        `replaced` says that a fact at hand defined, dropped or overwrote it. Then even a partial
-        state may remove the writes that it lacks.
+        Its sources are added to `sources`. `replaced` says that a fact at hand defined, dropped or
+        overwrote it. Then even a partial state may remove the writes that it lacks.
 
         `jobs` is for a backend that lacks nothing but new writes of these jobs. A dataset with many
         writes then lists only theirs, and one of each set of others that have the same edges.
@@ -79,13 +79,19 @@ class Projection:
             wanted = self._with_removals(wanted, state, replaced)
         return attrs.evolve(
             wanted,
-            definition=self._shown(definition, state, wanted) if definition else None,
-            writes=tuple(filter(None, (self._shown(each, state, wanted) for each in state.writes))),
+            definition=self._shown_lineage(definition, state, wanted) if definition else None,
+            writes=tuple(
+                filter(None, (self._shown_lineage(each, state, wanted) for each in state.writes))
+            ),
             orphans=self._orphans,
         )
 
     def _with_removals(self, wanted: Wanted, state: DatasetState, replaced: bool) -> Wanted:
-        """Add to a live dataset what a backend may remove from it."""
+        """Return `wanted` with the fields that say what a backend may remove from a live dataset.
+
+        Those are which parts are known in full, and which columns and sources have gone. `replaced`
+        is as for the method `wanted`.
+        """
         view, complete = self._view, state.complete
         knows_writes = complete.writes and (replaced or view.trust is Trust.WHOLE)
         is_new_life = knows_writes and state.life.last_drop is not None
@@ -131,7 +137,10 @@ class Projection:
         ]
 
     def _described(self, state: DatasetState) -> Wanted | None:
-        """Return a dataset's columns and tags as the filters let them out, with no lineage."""
+        """Build a `Wanted` with a dataset's columns, tags and details but no lineage.
+
+        It has only what the filters let out, and is `None` if they exclude the dataset.
+        """
         view = self._view
         fact = view.definition(state.key) or view.as_written(state)
         if fact is None or (target := fact.target) is None:
@@ -159,9 +168,10 @@ class Projection:
         )
 
     def source(self, key: Key, dataset: Dataset, paths: Iterable[str] = ()) -> Wanted:
-        """Describe a source that has passed the filters, and add it to `sources`.
+        """Return the `Wanted`, without lineage, of a dataset that is read, and add it to `sources`.
 
-        If its columns are not all known, it gains those that `paths` name.
+        The caller has passed it through the filters. If its columns are not all known, it gains
+        those that `paths` name.
         """
         state = self._view.unfiltered(key)
         if key not in self._by_key:
@@ -179,10 +189,14 @@ class Projection:
             self.sources[wanted.id] = attrs.evolve(gathered, columns=columns)
         return wanted
 
-    def _shown(
+    def _shown_lineage(
         self, lineage: StoredLineage, state: DatasetState, target: Wanted
     ) -> ShownLineage | None:
-        """Bridge and filter one definition or write. `None` if a filter drops it."""
+        """Convert one definition or write of `state` into the sources and edges to show for it.
+
+        An edge from a dropped table or column is redrawn from the source behind that. The result
+        passes today's filters, and is `None` if they drop it. Its sources are added to `sources`.
+        """
         inputs, unbridged = self._bridged_inputs(lineage, state)
         fact = self._view.recheck(as_fact(lineage, dataset_of(state), inputs))
         if fact is None or fact.target is None:
@@ -221,9 +235,11 @@ class Projection:
     def _bridged_inputs(
         self, lineage: StoredLineage, state: DatasetState
     ) -> tuple[list[Input], set[tuple[Key, str, str]] | None]:
-        """Return the unfrozen sources behind a lineage, and the edges that needed no bridge.
+        """Return a lineage's inputs with each frozen one replaced by the sources behind it.
 
-        The second is `None` if no input is frozen. A RENAME does not count as a bridge.
+        Also return the edges that cross no dropped table or column, as source key, source path and
+        target path, or `None` if no input is frozen. An edge that crosses only a RENAME is among
+        them.
         """
         inputs, known, unbridged = lineage.inputs, state.frozen_sources, None
         if any(source.frozen_id for source in inputs):
@@ -241,7 +257,11 @@ class Projection:
     def _shown_edges(
         self, edge: Edge, source: Wanted, target: Wanted, bridged: bool
     ) -> Iterable[ShownEdge]:
-        """Yield an edge between the nearest listed columns, and one for each member it copies."""
+        """Yield an edge between the nearest listed columns, and one for each member that it copies.
+
+        An edge with no source column yields nothing. Nor does one whose column a dataset lacks,
+        which is counted in `Wanted.orphans`.
+        """
         if not edge.source_field:
             return
         read = source.paths.nearest(edge.source_field)
@@ -261,7 +281,11 @@ class Projection:
     def _ended_sources(
         self, state: DatasetState
     ) -> tuple[set[tuple[DatasetId, Parts]], set[DatasetId]]:
-        """Return the sources and columns whose edges must go, and the sources whose may stay."""
+        """Return a dataset's `Wanted.ended_sources` and `Wanted.dropped_sources`.
+
+        The first are the sources, or columns of them, from which a backend must remove its edges.
+        The second are dropped sources whose edges may stay until their name is used again.
+        """
         ended: set[tuple[DatasetId, Parts]] = set()
         dropped: set[DatasetId] = set()
         own = {source.key for lineage in state.lineages for source in lineage.inputs}

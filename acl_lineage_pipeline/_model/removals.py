@@ -54,13 +54,19 @@ def replace_columns(txn: Transaction, old: DatasetState, new: DatasetState) -> D
 
 
 def note_removed_edges(old: DatasetState, new: DatasetState) -> DatasetState:
-    """Add to `new.former` each source that has lost a written edge, so that catalogs remove it."""
+    """Return `new` with each source that lost a written edge since `old` in `former.sources`.
+
+    That allows catalogs to remove the edge.
+    """
     sources = lives.latest(new.former.sources, sorted(key for key, _ in _drawn(old) - _drawn(new)))
     return replace(new, former=replace(new.former, sources=sources))
 
 
 def _drawn(state: DatasetState) -> set[tuple[Key, StoredEdge | None]]:
-    """Return the written edges that a backend may show, and `None` for each table edge."""
+    """Return each written edge that a backend may show, with the key of its source.
+
+    Each source is also listed with `None`, for its table edge.
+    """
     inputs = [source for write in state.writes for source in write.inputs]
     known = state.frozen_sources
     shown = (s for s in inputs if not s.frozen_id or known[s.frozen_id].ending != "redefined")
@@ -83,7 +89,11 @@ def freeze_replaced_edges(txn: Transaction, old: DatasetState, new: DatasetState
 
 
 def note_defined_columns(old: DatasetState, new: DatasetState) -> DatasetState:
-    """Record that a definition lists the columns of `new`, and since when each can have existed."""
+    """Return `new` with all of its columns marked as listed by its definition.
+
+    For each path that an earlier whole definition lacked, `absent_at` gets that one's version, by
+    which `removed_since` recognises a write into an earlier column of the same name.
+    """
     absent_at = {}
     if listed_at := old.in_force.columns_listed_at:
         before, known = Columns(old.columns[: old.defined_columns]), old.in_force.absent_at

@@ -14,7 +14,7 @@ from .transaction import Transaction, ended_key, waiting_key
 
 
 def put_snapshot(records: Records, state: DatasetState) -> StateChange:
-    """Replace a dataset's record by one from another state, and update the indexes."""
+    """Return the change that replaces a dataset's record by `state`, and updates the indexes."""
     txn = Transaction(records, Bounds())
     known = txn.dataset(state.key)
     txn.save(replace(state, queue_position=known.queue_position if known else 0))
@@ -25,7 +25,7 @@ def put_snapshot(records: Records, state: DatasetState) -> StateChange:
 
 
 def forget(records: Records, keys: Iterable[Key]) -> StateChange:
-    """Delete these datasets, and take their names out of all that is made from them."""
+    """Return the change that deletes these datasets, and removes them from others' sources."""
     txn = Transaction(records, Bounds())
     going = dict.fromkeys(keys)
 

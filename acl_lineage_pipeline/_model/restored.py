@@ -50,7 +50,10 @@ def time_of(records: Records) -> int:
 
 
 def confirm(records: Records, fact: Fact, effect: Effect) -> dict[Key, Record | None]:
-    """Return the marks that a fact changes. `records` already have the fact's own changes."""
+    """Return the changes to `RestoredMark`s for the datasets that a fact defines or writes.
+
+    `None` deletes a mark. `records` must already have the fact's own changes.
+    """
     fact = effect.run or fact
     if effect.stale or effect.held or fact.event_type in ("RUN_FAIL", "RUN_ABORT"):
         return {}
@@ -66,7 +69,11 @@ def confirm(records: Records, fact: Fact, effect: Effect) -> dict[Key, Record | 
 
 
 def _confirmed_by(mark: RestoredMark, state: DatasetState, fact: Fact) -> RestoredMark | None:
-    """Return a dataset's mark after a fact that defines or writes it; `None` if none is left."""
+    """Return a dataset's mark after a fact that defines or writes it; `None` if none is needed.
+
+    A run confirms its job's writes. A new definition or DROP confirms the columns and grants, as
+    does a run if there is no definition. The mark goes once the writes have been replaced as well.
+    """
     if fact.is_run:
         mark = replace(mark, jobs=mark.jobs - {_number_of(fact.job)})
     has_only_writes = state.status == "live" and not state.defined_by
@@ -95,6 +102,10 @@ def confirmed(records: Records) -> Records:
 
 
 def _confirmed_part(state: DatasetState, mark: RestoredMark) -> DatasetState:
+    """Return a restored dataset less all that its mark says no later fact has confirmed.
+
+    With no confirmed definition it keeps only its name, and its confirmed writes and their columns.
+    """
     if _life_of(state) == mark.life:
         writes = tuple(write for write in state.writes if _number_of(write.job) not in mark.jobs)
         complete = replace(state.complete, writes=False)

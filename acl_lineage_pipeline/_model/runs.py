@@ -48,7 +48,13 @@ class Run:
         return self._run.fact
 
     def take(self) -> Fact | None:
-        """Return what to apply now: the run's union, only this event's part, or `None`."""
+        """Add the event to its run, and return the fact to apply now, or `None` if there is none.
+
+        That is the run's union when it ends, when a late event adds to it, or when it streams or
+        has run for long. After that, a run that is still going gives only each event's own part. If
+        the run had counted as completed and this event shows that it was not, its writes are taken
+        back.
+        """
         event, run = self._event, self._run
         if run.is_provisional and self._says_it_did_not_complete():
             for index in run.fact.outputs:
@@ -61,7 +67,7 @@ class Run:
             is_continued = run.times_grown > _MAX_TIMES_GROWN
         else:
             is_continued = not ends and not self._is_snapshot()
-        if is_continued and run.applied_to and run.applied_to == self._lives():
+        if is_continued and run.applied_to and run.applied_to == self._digest_of_lives():
             return self._as_completed_if_untyped(self._own_part())
         whole, self.has_grown = self._join()
         if ends or (
@@ -74,10 +80,13 @@ class Run:
         return self._as_completed_if_untyped(whole)
 
     def save(self) -> None:
-        """Store the run, if this event has changed more than its time."""
+        """Store the run, unless only its time has changed or it has too many datasets and edges.
+
+        A new run also joins the queue from which old runs are evicted.
+        """
         run = replace(self._run, started_ns=min(self._run.started_ns, self._event.time_ns))
         if self._applies_union:
-            run = replace(run, applied_to=self._lives())
+            run = replace(run, applied_to=self._digest_of_lives())
         if self._before is None:
             self._txn.enqueue(RUNS, self._key)
         elif not self._is_snapshot():
@@ -94,7 +103,11 @@ class Run:
         return event.event_type in ("RUN_FAIL", "RUN_ABORT")
 
     def _is_provisional(self, before: OpenRun) -> bool:
-        """Count the run as completed if the event has no type and no later one has had a type."""
+        """Tell whether the run counts as completed only because an event had no `eventType`.
+
+        It is first marked so if this event has none, and is no older than the run as it was
+        `before`.
+        """
         if self._is_untyped and self._event.time_ns >= before.fact.time_ns:
             self._run = replace(self._run, is_provisional=True)
         return self._run.is_provisional
@@ -105,6 +118,7 @@ class Run:
         return fact
 
     def _is_snapshot(self) -> bool:
+        """Tell whether the producer says that each event states the whole run, not a part of it."""
         return any(f.origin and f.origin.snapshot for f in (self._event, self._run.fact))
 
     def _shows_before_its_end(self, before: OpenRun) -> bool:
@@ -113,14 +127,17 @@ class Run:
         if not run.fact.outputs:
             return False
         if before.applied_to:
-            return bool(event.datasets) or before.applied_to != self._lives()
+            return bool(event.datasets) or before.applied_to != self._digest_of_lives()
         kind = run.fact.origin.processing_type.upper() if run.fact.origin else ""
         age_ns = event.time_ns - run.started_ns if event.event_type == "RUN_RUNNING" else 0
         is_long = age_ns > _LONG_RUNNING_NS or run.times_grown > _MAX_TIMES_GROWN
         return is_long or kind in ("STREAMING", "SERVICE")
 
     def _join(self) -> tuple[Fact, bool]:
-        """Add the event to the run's union. Return that, and whether its graph has changed."""
+        """Add the event to the run's union; return that, and whether its datasets or edges changed.
+
+        Of a run that comes in snapshots, only the newest event's datasets and edges count.
+        """
         event, known = self._event, self._run.fact
         if self._before is None:
             whole = event
@@ -133,6 +150,7 @@ class Run:
         return whole, self._keep(whole)
 
     def _keep(self, whole: Fact) -> bool:
+        """Make `whole` the run's union, and return whether its datasets or edges have changed."""
         kept = without_kept_facets(whole)
         if kept.origin and kept.origin.untyped:
             kept = kept.replace(event_type="RUN_OTHER")
@@ -142,10 +160,11 @@ class Run:
         return has_grown
 
     def _own_part(self) -> Fact | None:
-        """Return an event of a run that was applied before, with what it needs from the union.
+        """Return the fact to apply for this event alone, when the run's union is already applied.
 
-        A new input goes into all of the run's outputs, and a new output gets all of its inputs.
-        The union takes in new tables and edges, but no new files, of which there may be no end.
+        A new input goes into all of the run's outputs, and a new output gets all of its inputs. An
+        event with no datasets gives `None`, unless it ends the run. The stored union takes in new
+        tables and edges, but no new files, of which there may be no end.
         """
         event, known = self._event, self._run.fact
         if not event.datasets:
@@ -172,8 +191,11 @@ class Run:
         )
         return union(frame, event).replace(time_ns=event.time_ns)
 
-    def _lives(self) -> bytes:
-        """Digest what would make the union worth applying again, such as a DROP of an output."""
+    def _digest_of_lives(self) -> bytes:
+        """Hash the run's job, and the revision, life and last overwrite of each of its datasets.
+
+        When this changes, as after a DROP of an output, the union is worth applying again.
+        """
         txn, fact = self._txn, self._run.fact
         states = (txn.dataset(key_of(txn, each, from_node=False)) for each in fact.datasets)
         marks = [
@@ -189,7 +211,10 @@ def _untyped(fact: Fact) -> Origin:
 
 
 def is_open_start(records: Records, event: Fact) -> bool:
-    """Tell whether an event is the first START of a run that is named and has not ended since."""
+    """Tell whether an event is the first START of a run that has not ended since.
+
+    It is not while the run's job is "unknown".
+    """
     if event.event_type != "RUN_START" or is_unnamed(event):
         return False
     _, run = _find(records, event)

@@ -19,9 +19,10 @@ from .transaction import all_inputs
 
 
 def merge_snapshot(records: Records, snapshot: DatasetState, *, is_whole: bool) -> StateChange:
-    """Merge a snapshot with what `records` know of the dataset, and give its sources records.
+    """Return the change that merges another state's record of a dataset into `records`.
 
-    Unless it `is_whole`, nothing that it merely lacks is removed.
+    Its sources get records too. The newer definition wins. `is_whole` says that the other state has
+    seen the whole history; without that, no write goes merely because the snapshot lacks it.
     """
     known = records.get(snapshot.key)
     state = snapshot
@@ -45,6 +46,11 @@ def merge_snapshot(records: Records, snapshot: DatasetState, *, is_whole: bool) 
 
 
 def _merged(known: DatasetState, snapshot: DatasetState, is_whole: bool) -> DatasetState:
+    """Merge two records of one dataset, starting from that with the newer definition or DROP.
+
+    The other adds its writes and the columns that may be missing, unless either is dropped. Its
+    writes are not added if the newer is the snapshot, `is_whole`, and knows all of its writes.
+    """
     is_older = known.version and (not snapshot.version or snapshot.version.is_before(known.version))
     newer, older = (known, snapshot) if is_older else (snapshot, known)
     drops = filter(None, (newer.life.last_drop, older.life.last_drop))
@@ -77,7 +83,7 @@ def _merged(known: DatasetState, snapshot: DatasetState, is_whole: bool) -> Data
 
 
 def _without_writes_ended_in(state: DatasetState, other: DatasetState) -> DatasetState:
-    """Remove the writes that a DROP or an overwrite ended, if only `other` has seen that."""
+    """Return `state` without the writes from before a DROP or overwrite that only `other` saw."""
     ended_ns = max(other.life.last_drop_ns, other.life.overwritten_ns)
     if ended_ns <= max(state.life.last_drop_ns, state.life.overwritten_ns):
         return state
@@ -87,7 +93,10 @@ def _without_writes_ended_in(state: DatasetState, other: DatasetState) -> Datase
 
 
 def _with_definition_of(unbound: DatasetState, bound: DatasetState) -> DatasetState:
-    """Complete a newer state that has seen only definitions with no schema, from an older one."""
+    """Return `unbound` with the columns, edges and field tags of the older record `bound`.
+
+    `unbound` has seen only definitions with no schema, which say nothing of those.
+    """
     stated = (replace(grant, fields=grant.fields or {}) for grant in unbound.grants or ())
     return replace(
         unbound,
@@ -101,7 +110,10 @@ def _with_definition_of(unbound: DatasetState, bound: DatasetState) -> DatasetSt
 
 
 def _with_writes_of(state: DatasetState, other: DatasetState) -> DatasetState:
-    """Add those writes of `other` that belong to this life, less their edges into lost columns."""
+    """Return `state` plus the writes of `other` since the last DROP or overwrite of `state`.
+
+    Edges into columns that `state` is known to lack are left out.
+    """
     began_ns = max(state.life.last_drop_ns, state.life.overwritten_ns)
     names = {field.name for field in state.columns}
     gone = {f.name for f in other.columns if state.complete.columns and f.name not in names}

@@ -74,9 +74,10 @@ def union(earlier: Fact, later: Fact, skip: Callable[[Dataset], bool] | None = N
 
 
 def _without_what_is_superseded(earlier: Fact, later: Fact) -> Fact:
-    """Remove from `earlier` what it said in the facets that `later` deletes or derives anew.
+    """Return `earlier` without what it said in the facets that `later` deletes or derives anew.
 
-    Lineage that we derive from a guessing producer's SQL gets better as more columns are known.
+    Lineage that we derive from a producer's SQL gets better as more columns are known, so for a
+    producer that only guesses its own, the later derivation replaces the earlier.
     """
     if later.job_details and "sql" in later.job_details.deleted_facets:
         earlier = earlier.replace(sql="", dialect="")
@@ -93,7 +94,10 @@ def _without_what_is_superseded(earlier: Fact, later: Fact) -> Fact:
 
 
 def _yielding_to_lineage_facet(fact: Fact, other: Fact) -> Fact:
-    """Remove the edges into each output for which only `other` has a `lineage` facet."""
+    """Return `fact` without its edges into outputs that only `other` has a `lineage` facet for.
+
+    That facet states all of an output's sources. A RENAME's edge stays.
+    """
     explicit = {each.id for each in other.datasets if each.explicit_lineage}
     outputs = ((at, fact.datasets[at]) for at in fact.outputs if explicit)
     if targets := {at for at, each in outputs if each.id in explicit and not each.explicit_lineage}:
@@ -110,6 +114,10 @@ def _stated(earlier: object, later: object, kind: type[Dataset | Origin]) -> dic
 def _joined_graph(
     earlier: Fact, later: Fact, skip: Callable[[Dataset], bool] | None
 ) -> dict[str, Any]:
+    """Merge two events' datasets, inputs, outputs and edges, as arguments for `Fact.replace`.
+
+    The datasets that only `later` has and that `skip` accepts are left out, with their edges.
+    """
     # A dataset that is both read and written is listed twice, as its two sides differ.
     positions: dict[tuple[DatasetId, bool], int] = {}
     datasets: list[Dataset] = []
@@ -145,6 +153,10 @@ def _between(edge: Edge, source: int, target: int) -> Edge:
 
 
 def _joined_dataset(earlier: Dataset, later: Dataset, *, is_late: bool) -> Dataset:
+    """Merge what two events say of one dataset, with the columns, tags and symlinks of both.
+
+    Elsewhere `later` wins. If it `is_late`, being dated before `earlier`, its details do not.
+    """
     if earlier == later:
         return earlier
     values = _stated(earlier, later, Dataset)

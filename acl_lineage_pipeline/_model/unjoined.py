@@ -47,11 +47,11 @@ class Unjoined:
 
 
 def unjoined(foreign: Iterable[DatasetId], node: Iterable[DatasetId]) -> list[Unjoined]:
-    """Find the `rename` rules that seem to be missing, the one that joins most first.
+    """Find the `rename` rules that seem to be missing, starting with the one that joins most.
 
-    `foreign` are the datasets that only other producers name, and `node` the node's virtual ones.
-    A name looks like another when both end in the same schema and table, in any case. A bare
-    table's name counts only in an `acl://` namespace, where it is the node's as a client typed it.
+    `foreign` are the datasets that only other producers name, and `node` the node's virtual ones. A
+    name looks like another when both end in the same schema and table, in any case. A bare table's
+    name counts only in an `acl://` namespace, where it is the node's as a client typed it.
     """
     ours = sorted(set(node))
     by_ending: dict[tuple[str, ...], list[DatasetId]] = {}

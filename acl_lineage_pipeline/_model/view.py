@@ -55,7 +55,10 @@ class StateView:
         return state if isinstance(state, DatasetState) else None
 
     def definition(self, key: Key) -> Fact | None:
-        """Rebuild the definition, DROP, ATTACH or DETACH in force as one whole fact."""
+        """Rebuild the definition, DROP, ATTACH or DETACH in force as one whole, filtered fact.
+
+        Return `None` if the dataset has none, or if the filters drop it.
+        """
         state = self.unfiltered(key)
         if state is None or state.version is None:
             return None
@@ -78,7 +81,10 @@ class StateView:
         return self.recheck(fact)
 
     def facts(self, key: Key) -> list[Fact]:
-        """Rebuild a dataset's definition and writes as facts that would make it elsewhere."""
+        """Rebuild a dataset's definition and writes as filtered facts, to send it again.
+
+        Edges from dropped sources are bridged. Each write has a run id that is the same every time.
+        """
         state = self.unfiltered(key)
         if state is None:
             return []
@@ -97,7 +103,11 @@ class StateView:
         return list(filter(None, facts))
 
     def as_written(self, state: DatasetState) -> Fact | None:
-        """Describe a dataset that has no definition by a write of its columns, with no source."""
+        """Build a filtered write with a dataset's columns and tags but no sources.
+
+        It describes a dataset that has no definition. Return `None` for a dropped dataset or an
+        attached source, and if the filters exclude the dataset or all the jobs that wrote it.
+        """
         if state.status == "dropped" or state.key[0] == SOURCE:
             return None
         tags = (*state.tags, *tags_of(state.grants or ()))
@@ -117,8 +127,8 @@ class StateView:
     def details(self, state: DatasetState, described: Fact) -> DatasetDetails | None:
         """Return a dataset's description and other details, less what the filters take out.
 
-        `described` is its `definition` or `as_written`. Its sources are added to that, since a
-        description goes if it names one that a filter removes.
+        `described` is the fact from `definition` or `as_written`. The filters see it with all the
+        dataset's sources, since they remove a description that names an excluded one.
         """
         if state.details is None or state.status == "dropped":
             return None
@@ -141,7 +151,7 @@ class StateView:
         return checked is not None and any(each.id == dataset.id for each in checked.datasets)
 
     def snapshots(self, keys: Iterable[Key], last_drop_ns: int) -> list[DatasetState]:
-        """Take the `state` of each dataset for a backfill that was queued some time ago.
+        """Return filtered copies of these datasets' records, for a backfill queued earlier.
 
         `last_drop_ns` is the latest DROP among them at that time. One that was dropped since is
         left out: its DROP is queued behind the backfill, and must still find the life that it ends.
@@ -151,14 +161,18 @@ class StateView:
         return list(filter(None, map(self.state, current)))
 
     def ledgers(self, key: Key) -> tuple[LedgerCopy, ...]:
-        """Copy the ledgers that go with a dataset's snapshot, less what the filters take out."""
+        """Copy, through the filters, the ledgers that `exposure` needs to judge one dataset.
+
+        Those are its own history of writes and grants, and the shared ones that `copies_for` lists.
+        A backfill sends them to the embedded catalog along with the dataset's record.
+        """
         copies = copies_for(self.records, key)
         if self.recheck is _unfiltered:
             return tuple(copies)
         return tuple(kept for each in copies for kept in filtered(self.records, self.recheck, each))
 
     def state(self, key: Key) -> DatasetState | None:
-        """Take a snapshot of a dataset's record, less what the filters take out."""
+        """Copy a dataset's record less what the filters take out; `None` if unknown or excluded."""
         state = self.unfiltered(key)
         fact = (self.definition(key) or self.as_written(state)) if state else None
         if state is None or fact is None or (target := fact.target) is None:
@@ -186,6 +200,7 @@ class StateView:
         )
 
     def _keeps_role_tags(self, target: Dataset) -> bool:
+        """Tell whether the filters let a role tag on this dataset through, by trying one."""
         probe = attrs.evolve(target, lifecycle="", tags=tuple(tags_of([Grant("r", ("select",))])))
         checked = self.recheck(as_fact(StoredLineage(), probe))
         return bool(checked and checked.target and checked.target.tags)
@@ -197,7 +212,11 @@ class StateView:
         state: DatasetState,
         known: dict[str, FrozenSource],
     ) -> tuple[StoredLineage, ...]:
-        """Pass lineages through the filters, and put their filtered frozen sources in `known`."""
+        """Return these lineages of `target` less the sources, jobs and SQL that filters take out.
+
+        The frozen sources that they name are taken from `state`, filtered too, and added to
+        `known`.
+        """
         kept = []
         for lineage in lineages:
             fact = self.recheck(as_fact(lineage, target))
@@ -227,7 +246,11 @@ class StateView:
 
 
 def _with_paths_of(fact: Fact, inputs: Sequence[Input]) -> list[Input]:
-    """Name the edges' columns as `fact` does, since a processor may have cut a constant out."""
+    """Return `inputs` with their edges' columns named as in `fact`, their filtered form.
+
+    A processor may have cut a constant out of a name. If it has also removed edges, the two cannot
+    be matched, and the inputs are returned as they are.
+    """
     if sum(len(source.edges) for source in inputs) != len(fact.edges):
         return list(inputs)
     edges = iter(fact.edges)

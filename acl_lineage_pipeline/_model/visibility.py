@@ -86,7 +86,11 @@ class Visibility:
         return self.judged != self.selecting or bool(self._untagged)
 
     def tagged(self, parts: Parts) -> tuple[int, int]:
-        """Return the roles for which a field is tagged visible, and those for which masked."""
+        """Return the bits of the roles that have a field tagged visible, and of those with masked.
+
+        The field is given as by `parts_of`. For each role, the tag nearest above it or on it
+        counts.
+        """
         if len(parts) == 1:
             return self._tags.get(parts, (0, 0))
         visible = masked = 0
@@ -96,14 +100,17 @@ class Visibility:
         return visible, masked
 
     def unknown(self, parts: Parts) -> int:
-        """Return the roles that can select, but whose view of the field we do not know."""
+        """Return the bits of the roles that can select, but whose view of the field is unknown."""
         if parts and parts[0] in self._untagged:
             visible, masked = self.tagged(parts)
             return self.selecting & ~(visible | masked)
         return self.selecting & ~self.judged
 
     def withheld(self, parts: Parts) -> tuple[int, int]:
-        """Return the roles for which a whole field is masked, and those it is hidden from."""
+        """Return the bits of the roles that have a field masked, and of those it is hidden from.
+
+        A role that sees any member of it, or whose view of it is unknown, is in neither.
+        """
         visible, masked = self.tagged(parts)
         kept = self.selecting & ~(visible | self._below.get(parts, 0) | self.unknown(parts))
         return kept & masked, kept & ~masked

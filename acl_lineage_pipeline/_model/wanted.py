@@ -59,7 +59,7 @@ class ShownLineage:
     """With or without column edges. None is dropped, and each is in `Work.sources`."""
     edges: tuple[ShownEdge, ...] = ()
     approximate: bool = False
-    """Also when a source is opaque."""
+    """Edges may be missing: the sender said so, or an edge names no column of its source."""
     truncated: bool = False
     sql: str = ""
     dialect: str = ""
@@ -91,12 +91,12 @@ class Wanted:
     is_abridged: bool = False
     """`writes` has every edge, but leaves out jobs that the backend was given before."""
     time_ns: int = 0
-    """Of its definition or DROP, or else of when it was first seen."""
+    """The time of its definition or DROP, or else when it was first seen."""
     leaves_a_marker: bool = False
     """If it is dropped and the backend lacks it, make it as dropped: another instance, or this one
     after a restart, may yet mention it."""
     orphans: int = 0
-    """Edges and tags that name a column which the dataset does not have."""
+    """How many edges and tags were left out because they name a column that does not exist."""
 
     columns_complete: bool = False
     grants_complete: bool = False
@@ -104,7 +104,7 @@ class Wanted:
     definition_complete: bool = False
     writes_complete: bool = False
     ended_sources: frozenset[tuple[DatasetId, tuple[str, ...]]] = frozenset()
-    """Each with the parts of a column that has ended, or with none if all of it has."""
+    """Sources whose edges must go, each with a removed column's parts, or `()` for all columns."""
     former_columns: frozenset[tuple[str, ...]] = frozenset()
     """The parts of each path that is known to have gone, though it may be back."""
     former_sources: frozenset[DatasetId] = frozenset()
@@ -112,7 +112,7 @@ class Wanted:
     dropped_sources: frozenset[DatasetId] = frozenset()
     """An edge from one of these is left as it is."""
     deleted_facets: frozenset[str] = frozenset()
-    """Those that a producer has cleared, such as `tags`. Only what this has of them is to stay."""
+    """Facets that a producer has cleared, such as `tags`. What this lacks of them is to go."""
 
     @cached_property
     def paths(self) -> Columns:
