@@ -11,7 +11,7 @@ from ...facts import Field, Tag
 from ..state import Grant, Key
 
 FAMILY, JOB = "family", "job"
-"""The kinds of ledger that belong to no dataset: evicted datasets, and the reads of a job."""
+"""The kinds of shared ledger: of evicted datasets with similar names, and of a job's reads."""
 
 CATALOG: Key = ("catalog", "", "")
 """The ledger of what concerns every dataset, such as a write whose target is unknown."""
@@ -101,7 +101,10 @@ class Write(_Part, frozen=True, tag=1):
     has_unread_input: bool = False
 
     def cannot_take(self, column: str) -> bool:
-        """Tell whether a source's column, with its case folded, goes only where its edges do."""
+        """Tell whether a source's column is proved to go nowhere but along this write's edges.
+
+        `column` is its name with the case folded.
+        """
         return column in self.never_takes or not (self.may_take is None or column in self.may_take)
 
 
@@ -153,12 +156,18 @@ decode_body = msgspec.msgpack.Decoder(Body).decode
 
 
 def stands_for_its_source(edge: ColumnEdge) -> bool:
-    """Whether a definition's edge copies or masks a column, so that both hold the same secret."""
+    """Tell whether a definition's edge copies or masks one named column into another.
+
+    What is withheld of the one is then withheld of the other.
+    """
     return (edge.subtype == "IDENTITY" or edge.masks) and bool(edge.source and edge.target)
 
 
 def union_of_sources(sources: Iterable[Source]) -> tuple[Source, ...]:
-    """List each source once, with all its edges and the weakest of its flags."""
+    """Merge the entries for each source into one, with all their edges and tags.
+
+    A flag such as `is_used` stays set only if all of them have it.
+    """
     grouped: dict[Key, list[Source]] = {}
     for source in sources:
         grouped.setdefault(source.key, []).append(source)
@@ -179,7 +188,7 @@ def union_of_sources(sources: Iterable[Source]) -> tuple[Source, ...]:
 
 
 def family_of(key: Key) -> Key:
-    """Return the key that a dataset shares with those whose names differ only in their numbers.
+    """Return the key of a dataset's family: those whose names differ from it only in numbers.
 
     `exports/2026-03-01/part7` and `exports/2026-03-02/part1` are both `exports/#-#-#/#`. The key
     has only a digest of that, so that it keeps no name which `forget` would have to find.

@@ -50,6 +50,7 @@ class LedgerEditor:
     """Collects changes to one dataset's ledger. `save` puts them into the transaction."""
 
     def __init__(self, txn: Transaction, key: Key, *, follows_merges: bool = True) -> None:
+        """Open the ledger of `key` or, with `follows_merges`, of the name it was merged into."""
         self._txn = txn
         self._stored = ledger_of(txn, key)
         while follows_merges and self._stored and self._stored.merged_into:
@@ -63,12 +64,14 @@ class LedgerEditor:
 
     @property
     def timeline(self) -> Timeline:
+        """A new `Timeline` of the events as they are now, with the unsaved changes."""
         return Timeline(self._txn, self.key, self.events)
 
     def add(self, event: LedgerEvent, body: Body | None = None, *, is_news: bool = True) -> None:
-        """Add an event, or extend the one that it repeats.
+        """Add an event and store its body, or extend an earlier event that it repeats.
 
-        Without `is_news` it only takes the place of one with other times.
+        A new event sets `txn.ledger_grew`. Pass `is_news=False` to put back one whose end alone has
+        moved, which does not count as growth.
         """
         if body is not None:
             event = replace(event, body=self.store(encode_body(body)))
@@ -86,12 +89,17 @@ class LedgerEditor:
         return digest
 
     def remove(self, is_removed: Callable[[LedgerEvent], bool]) -> None:
+        """Remove the events that `is_removed` accepts. If any go, set `txn.ledger_grew`."""
         kept = [event for event in self.events if not is_removed(event)]
         self._txn.ledger_grew |= len(kept) < len(self.events)
         self.events = kept
 
     def save(self, *, merged_into: Key | None = None) -> None:
-        """Compact the ledger if it has grown, and delete the bodies that no event names."""
+        """Put the ledger into the transaction if it has changed, compacted to its bounds.
+
+        Bodies that no event names are deleted, and so is an empty ledger. `merged_into` is the name
+        whose ledger has taken over the events.
+        """
         stored = self._stored or Ledger()
         if (tuple(self.events), merged_into) == (stored.events, stored.merged_into):
             return
@@ -106,6 +114,7 @@ class LedgerEditor:
         self._txn.put(ledger_key(self.key), ledger)
 
     def _compact(self) -> None:
+        """Bring the ledger within bounds: remove old clears, and merge repeats and old events."""
         if self._has_new_clear:
             self._remove_old_clears()
         with_ids = [event for event in self.events if event.run_id and event.kind == "write"]
@@ -120,11 +129,16 @@ class LedgerEditor:
             self._sum_up_oldest_grants()
 
     def _is_over_limit(self, kinds: tuple[str, ...]) -> bool:
+        """Tell whether there are too many events of these kinds, or too many different bodies."""
         bodies = [event.body for event in self.events if event.kind in kinds]
         return len(bodies) > max(2, self._limit) or len(set(bodies)) > max(2, self._limit // 4)
 
     def _merge_repeats(self, old_runs: Sequence[LedgerEvent], *, of_any_job: bool) -> None:
-        """Join the events that no clear divides any more. The `old_runs` lose their ids for it."""
+        """Merge the events that say the same and have no DROP, rebuild or overwrite between them.
+
+        The events in `old_runs` first lose their run ids, which would keep them apart. With
+        `of_any_job`, events of different jobs are merged too.
+        """
         events, old = self.events, set(map(id, old_runs))
         self.events = [event for event in events if event.kind in CLEARS]
         for event in (event for event in events if event.kind not in CLEARS):
@@ -133,18 +147,26 @@ class LedgerEditor:
                 bisect.insort(self.events, event, key=_start)
 
     def _remove_old_clears(self) -> None:
+        """Remove the DROPs, rebuilds and overwrites across which the contents cannot differ.
+
+        The last two and the last DROP always stay. Past the limit, the oldest of the others go too.
+        """
         timeline = self.timeline
         clears = [clear.event for clear in timeline.clears]
         if len(timeline.of_kind(*CLEARS)) <= _RECENT_CLEARS:
             return
         kept = clears[-_RECENT_CLEARS:] + timeline.of_kind(*CLEARS)[-_RECENT_CLEARS:]
         kept += timeline.drops[-1:]  # it says whether the dataset is live
-        telling = list(_telling_clears(self._txn, timeline, len(clears) - _RECENT_CLEARS))
+        telling = list(_clears_that_matter(self._txn, timeline, len(clears) - _RECENT_CLEARS))
         kept += telling[max(0, len(telling) + len(set(kept)) - self._limit) :]
         self.events = [event for event in self.events if event.kind not in CLEARS or event in kept]
 
     def _sum_up_oldest_writes(self) -> None:
-        """Replace the older half of the writes in the fullest epoch by as few as possible."""
+        """Merge the older half of the writes in the epoch that has most, into as few as possible.
+
+        An epoch is the time between two clears. Writes that differ only in their sources are merged
+        with each other or, if that saves too little, all become one.
+        """
         timeline = self.timeline
         starts = [clear.period.start for clear in timeline.clears]
         epochs: dict[int, list[LedgerEvent]] = {}
@@ -162,7 +184,10 @@ class LedgerEditor:
             self.add(*summary)
 
     def _sum_up_oldest_definitions(self) -> bool:
-        """Merge the oldest two that no DROP divides. Returns False if there are none such."""
+        """Merge the oldest two definitions that no DROP divides; `False` if there are none.
+
+        The newest definition is never one of them.
+        """
         timeline = self.timeline
         for first, second in pairwise(timeline.of_kind(*DEFINITIONS)[:-1]):
             if not any(first.start < drop.start < second.end for drop in timeline.drops):
@@ -180,6 +205,7 @@ class LedgerEditor:
         )
 
     def _replace_both(self, first: LedgerEvent, second: LedgerEvent, body: Body | None) -> None:
+        """Replace two events by one that spans both and has this body."""
         self.events = [event for event in self.events if event is not first and event is not second]
         digest = "" if body is None else self.store(encode_body(body))
         bisect.insort(self.events, replace(_spanning(first, second), body=digest), key=_start)
@@ -191,7 +217,12 @@ def digest_of(data: bytes) -> str:
 
 
 def _extend(events: list[LedgerEvent], new: LedgerEvent, *, of_any_job: bool = False) -> bool:
-    """Stretch an event that `new` repeats over both, unless something happened between them."""
+    """Merge `new` into the event that it repeats, in place; return `False` if there is none.
+
+    That event must say the same, with no clear or other version between the two, and then spans
+    both. A mark or a clear is only recognised as a duplicate. With `of_any_job` the jobs may
+    differ.
+    """
     if new.kind == "mark":
         return any((e.kind, e.job) == (new.kind, new.job) for e in events)
     if new.kind in CLEARS:
@@ -216,6 +247,11 @@ def _extend(events: list[LedgerEvent], new: LedgerEvent, *, of_any_job: bool = F
 
 
 def _lies_between(event: LedgerEvent, after: Moment, until: Moment, new: LedgerEvent) -> bool:
+    """Tell whether `event` starts or ends in the gap between `new` and the event that it repeats.
+
+    The gap is from just past `after` to `until`. Unless `new` is a write, only a clear's start
+    counts.
+    """
     if event.kind in CLEARS and new.kind not in WRITES:
         return after < event.start <= until
     return after < event.start <= until or after < event.end <= until
@@ -229,10 +265,10 @@ def _spanning(first: LedgerEvent, second: LedgerEvent) -> LedgerEvent:
     return replace(later, kind=kind, start=min(first.start, second.start), clock=clock)
 
 
-def _telling_clears(txn: Transaction, timeline: Timeline, count: int) -> Iterable[LedgerEvent]:
-    """Yield those of the first `count` clears across which the contents may differ.
+def _clears_that_matter(txn: Transaction, timeline: Timeline, count: int) -> Iterable[LedgerEvent]:
+    """Yield those of the first `count` clears across which the dataset's contents may differ.
 
-    They cannot if the same statements ran on both sides, and none of their sources changed.
+    They cannot differ if the same statements ran on both sides, and none of their sources changed.
     """
     epochs = [
         [
@@ -258,7 +294,11 @@ def _telling_clears(txn: Transaction, timeline: Timeline, count: int) -> Iterabl
 
 
 def _changes_upstream(txn: Transaction, target: Key, write: Write) -> list[Moment]:
-    """List the times at which a source, or a table behind a view among them, became different."""
+    """List the times at which what a write reads was cleared or redefined.
+
+    That covers its sources, those behind the views among them, and virtual tables stored in them,
+    up to a limit. If the write has roles, changes of grants count too.
+    """
     keys = [source.key for source in write.sources if source.key != target]
     seen, moments = {target, *keys}, list[Moment]()
     for key in islice(keys, _MOST_SOURCES_CHECKED):  # it grows meanwhile
@@ -290,14 +330,21 @@ def _grouped(
 
 
 def _all_but_the_sources(event: LedgerEvent, write: Write) -> object:
-    """Writes that are alike in this can be merged without losing what their edges prove."""
+    """Return a key that is equal for writes which differ only in the sources that they read.
+
+    Such writes can be merged without losing what their edges prove.
+    """
     filled = frozenset(edge.target for source in write.sources for edge in source.edges)
     has_edges = any(source.is_used for source in write.sources)
     return event.kind, replace(write, sources=(), is_copy=False), filled, has_edges
 
 
 def _summary_of(writes: dict[LedgerEvent, Write], most_sources: int) -> tuple[LedgerEvent, Write]:
-    """Merge writes into one that reads and fills all that any of them did."""
+    """Merge writes into one event and body that read and fill all that any of them did.
+
+    If they differ in more than their sources and are not all exact, the evidence is `forgotten`.
+    `most_sources` is the `limit` of `_with_sources`.
+    """
     event, *others = writes
     for other in others:
         event = _spanning(event, other)
@@ -324,7 +371,11 @@ def _summary_of(writes: dict[LedgerEvent, Write], most_sources: int) -> tuple[Le
 
 
 def _with_sources(write: Write, sources: Sequence[Source], limit: int) -> Write:
-    """Give the write these sources. Past `limit`, a family of names stands for its members."""
+    """Return `write` with these sources, cut down to `limit`.
+
+    Past it, sources whose names differ only in numbers become one, under their `family_of` key. If
+    there are still too many, the rest go, and the write may have read anything.
+    """
     if len(sources) > limit:
         sizes = Counter(family_of(source.key) for source in sources)
         sources = union_of_sources(

@@ -21,7 +21,10 @@ _NO_DATASET = Dataset(namespace="ledger", name="ledger", physical=False)
 
 
 def filtered(records: Records, recheck: Recheck, copy: LedgerCopy) -> Iterator[LedgerCopy]:
-    """Yield the ledger as the filters leave it, and a mark if they have removed any lineage."""
+    """Yield a ledger's copy less the events, sources and grants that the filters take out.
+
+    If they have removed any lineage, a `removal_mark` follows, so that `exposure` knows of the gap.
+    """
     events: list[tuple[LedgerEvent, Body | None]] = []
     has_lost = False
     for event, body in copy.events:
@@ -40,6 +43,10 @@ def filtered(records: Records, recheck: Recheck, copy: LedgerCopy) -> Iterator[L
 def _filtered_lineage(
     records: Records, recheck: Recheck, key: Key, event: LedgerEvent, body: Write | Definition
 ) -> tuple[LedgerEvent, Write | Definition] | None:
+    """Return a write or definition, and its event, as the filters leave them; `None` if dropped.
+
+    Excluded sources go, and so do the roles, file and owners if a processor strips them.
+    """
     named = [source for source in body.sources if is_dataset(source.key)]
     fact = _as_fact(records, key, event, body, named)
     if (kept := recheck(fact)) is None or (fact.outputs and not kept.outputs):
@@ -78,7 +85,10 @@ def _filtered_lineage(
 def _as_fact(
     records: Records, key: Key, event: LedgerEvent, body: Write | Definition, sources: list[Source]
 ) -> Fact:
-    """Build a fact with all of a body that a filter could object to. Source `i` is dataset `i`."""
+    """Turn a write or definition back into a fact, with every name that a filter may look at.
+
+    `sources[i]` becomes the fact's dataset `i`.
+    """
     datasets = [_dataset_at(records, source.key) for source in sources]
     target = attrs.evolve(_dataset_at(records, key), schema=tuple(map(Field, body.columns)))
     last, write = len(datasets), body if isinstance(body, Write) else Write()
@@ -118,7 +128,10 @@ def _without_hidden_storage(records: Records, recheck: Recheck, body: Body | Non
 
 
 def _dataset_at(records: Records, key: Key) -> Dataset:
-    """Name a dataset for the filters. One with no record counts as physical, the stricter kind."""
+    """Return the `Dataset` to show the filters for a key.
+
+    One with no record counts as physical, which more filters exclude.
+    """
     if isinstance(state := records.get(key), DatasetState):
         return dataset_of(state)
     return Dataset(namespace=key[1], name=key[2], physical=True) if is_dataset(key) else _NO_DATASET

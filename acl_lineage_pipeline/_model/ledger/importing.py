@@ -139,7 +139,7 @@ def _showing(grant: Grant, copies: set[str]) -> Grant:
 
 
 def _columns_behind(key: Key, withheld: Iterable[Withheld1]) -> Iterator[Source]:
-    """Yield the columns that lapsed masks stood for, as the sources of an earlier definition."""
+    """Yield a source for each other dataset's column that a `withheld` field copied or masked."""
     for entry in withheld:
         for (kind, namespace, name), path in entry.behind:
             if (source := (kind.rpartition(" ")[2], namespace, name)) != key:

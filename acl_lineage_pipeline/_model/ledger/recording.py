@@ -38,9 +38,11 @@ _NODE_CLOCK = "node "
 def extend_repeat(
     records: Records, fact: Fact, fingerprint: bytes, change: StateChange, now_ns: int
 ) -> bool:
-    """Extend a known write to this run of it, in `change`. Returns False if it is not known.
+    """Add to `change` the ledger in which a repeated write's event lasts until this run.
 
-    Most of a node's facts are such repeats, and this saves reading their edges again.
+    Return `False`, and add nothing, if the ledger has no such event since it was last cleared, or
+    the fact is dated in the future. Most of a node's facts are repeats, and this saves reading
+    their edges again.
     """
     key, moment = ledger_key(change.effect.touched[0]), (fact.time_ns, fact.seq or 0)
     ledger = records.get(key)
@@ -83,7 +85,11 @@ class Recorder:
             self._note_statement(pending, fingerprint)
 
     def note_policy(self, before: Records) -> None:
-        """Note the grants that the node's policy has just given to datasets, as their newest."""
+        """Add a `policy` event to the ledger of each dataset whose grants the policy has changed.
+
+        `before` is the state without this fact. Each event is dated after all earlier grants and
+        DROPs.
+        """
         for state in self._txn.changed_datasets():
             old = before.get(state.key)
             was_covered = isinstance(old, DatasetState) and old.policy is not None
@@ -97,7 +103,7 @@ class Recorder:
                 editor.save()
 
     def note_late_policy(self) -> None:
-        """Note what a `POLICY` fact granted, if a newer one or a DROP has come before it."""
+        """Note what a `POLICY` fact granted, if the ledger already has a later policy or DROP."""
         for subject in self._fact.datasets[:1]:
             if not (subject.physical or subject.type == ALIAS_TYPE or subject.lifecycle == "DROP"):
                 editor = LedgerEditor(self._txn, key_of(self._txn, subject))
@@ -105,7 +111,10 @@ class Recorder:
                 editor.save()
 
     def _note_superseded(self, editor: LedgerEditor, rule: PolicyRule) -> None:
-        """Note a rule that the state will never apply. What it withheld stays withheld."""
+        """Add a rule's grants at the rule's own time, if the ledger has a later policy or DROP.
+
+        The state will never apply such a rule, but what it withheld must stay withheld.
+        """
         moment = (rule.time_ns, 0)
         if any(event.start > moment for event in editor.timeline.of_kind("policy", *DROPS)):
             event = LedgerEvent("policy", moment, moment, self._clock)
@@ -119,9 +128,10 @@ class Recorder:
         return statements.grants_in_force(state)
 
     def note_foreign_event(self, *, was_provisional: bool = False) -> None:
-        """Note another producer's run as far as it is known, in place of what was known before.
+        """Note another producer's writes, DROPs and overwrites in the ledgers of its outputs.
 
-        `was_provisional` says that an event with no type had made it count as completed.
+        They replace what earlier events of the same run had noted. `was_provisional` says that an
+        event with no type had made the run count as completed.
         """
         fact, kind = self._fact, self._kind_of_write()
         has_failed = fact.event_type in ("RUN_FAIL", "RUN_ABORT")
@@ -140,7 +150,10 @@ class Recorder:
             editor.save()
 
     def extend_run(self, latest: Fact) -> None:
-        """Stretch a run's events to the time of `latest`, and end its writes if that ends it."""
+        """Make a run's unfinished writes in the ledgers last until `latest`, its newest event.
+
+        If that ends the run, they become completed writes. A start that came late is noted too.
+        """
         moment = min(_moment_of(latest), self._now)
         ends = latest.event_type in RUN_ENDS and not (latest.origin and latest.origin.untyped)
         for output in self._fact.outputs if self._run_id else ():
@@ -161,16 +174,19 @@ class Recorder:
         return LedgerEvent(kind, self._start, self._end, self._clock, job=job, run_id=run_id)
 
     def _clear(self, editor: LedgerEditor, kind: LedgerEventKind) -> None:
+        """Add a DROP, rebuild or overwrite to a ledger, unless the fact is dated in the future."""
         if not self._is_from_the_future:  # a wrong clock proves nothing
             editor.add(self._event(kind, self._run_id))
 
     def _write(self, editor: LedgerEditor, event: LedgerEvent, write: Write) -> None:
+        """Add a write to a ledger. One dated ten years before the newest event lasts until now."""
         # One that is dated long before all else would pass for a write that a clear has ended.
         if editor.events and event.end[0] < editor.events[-1].start[0] - _TOO_OLD_NS:
             event = replace(event, end=max(self._now, event.end))
         editor.add(event, write)
 
     def _writes(self) -> list[tuple[int, Write]]:
+        """List each output's index with the `Write` that says what the fact puts into it."""
         fact, keys = self._fact, self._keys
         edges: dict[Key, list[Edge]] = {keys[output]: [] for output in fact.outputs}
         for edge in fact.edges:
@@ -178,6 +194,7 @@ class Recorder:
         return [(at, statements.write_of(fact, keys, at, edges[keys[at]])) for at in fact.outputs]
 
     def _note_reads(self, key: Key, event: LedgerEvent) -> None:
+        """Note the fact's inputs, with no edges, as `event` in the job's ledger at `key`."""
         editor = LedgerEditor(self._txn, key)
         sources = tuple(Source(self._keys[at], is_used=False) for at in self._fact.inputs)
         editor.add(event, Write(sources, roles=statements.roles_of(self._fact)))
@@ -186,6 +203,10 @@ class Recorder:
     # A node's facts.
 
     def _note_definition(self, output: int) -> None:
+        """Note a node's DROP, or its definition and grants, in the ledger of dataset `output`.
+
+        A TRUNCATE also clears the dataset, and a CREATE may show that a DROP was part of a RENAME.
+        """
         target, editor = self._fact.datasets[output], LedgerEditor(self._txn, self._keys[output])
         if target.lifecycle == "DROP":
             self._clear(editor, "drop")
@@ -208,6 +229,12 @@ class Recorder:
         editor.save()
 
     def _note_statement(self, pending: Sequence[PendingRename], fingerprint: bytes) -> None:
+        """Note a node's completed statement as a write in the ledger of each of its outputs.
+
+        A read under a parent run goes into that job's ledger, which is then the source of the job's
+        writes that name none. An approximate statement with no datasets goes into `CATALOG`, as one
+        that may have read anything. `pending` is as for `note_nodes_fact`.
+        """
         fact = self._fact
         parent = fact.parent or fact.root_parent
         parent_run = parent.run_id.lower() if parent else ""
@@ -225,7 +252,9 @@ class Recorder:
             event = replace(self._event("write"), fingerprint=fingerprint)
             if reads and not write.sources:  # an ingest, of rows that its job may have read before
                 if any(
-                    _explains(editor.timeline, e) for e in editor.events if e.run_id == parent_run
+                    _is_traced_by_its_job(editor.timeline, e)
+                    for e in editor.events
+                    if e.run_id == parent_run
                 ):
                     continue
                 event, write = (
@@ -240,35 +269,43 @@ class Recorder:
             editor.save()
 
     def _note_rename_in_autocommit(self, new: Timeline) -> None:
-        """Recognise a copy, a DROP of its source and this CREATE of its target as a RENAME."""
+        """Mark a DROP as a RENAME if its table was just copied into `new`, now created."""
         earlier = [e for e in new.events if e.start < self._end and e.kind != "policy"]
         copy = earlier[-1] if earlier and earlier[-1].kind == "write" else None
         if copy and (write := new.write(copy)).is_copy:
             old = LedgerEditor(self._txn, write.sources[0].key)
             since = [e for e in old.events if copy.end < e.end < self._end and e.kind != "policy"]
             if [event.kind for event in since] == ["drop"]:
-                _call_it_a_rename(old, since[0], since[0].end, new.key)
+                _mark_as_rename(old, since[0], since[0].end, new.key)
 
     def _note_rename_in_transaction(
         self, source: Key, new: LedgerEditor, pending: Sequence[PendingRename]
     ) -> None:
-        """Recognise this copy as the end of a RENAME whose DROP and CREATE have come before it."""
+        """Mark the last DROP of `source` as a RENAME, if this copy into `new` is the end of one.
+
+        It is if that RENAME is `pending` and `new` was created since the DROP, or if nothing has
+        defined or written `source` since. In the first case `new` is also cleared, unless it has
+        been written.
+        """
         old = LedgerEditor(self._txn, source)
         drops = [event for event in old.timeline.of_kind(*DROPS) if event.start < self._end]
         if not drops or (drop := drops[-1]).kind != "drop":
             return
         since = {event.kind for event in new.events if drop.end < event.end < self._end}
         if "create" in since and any((each.old, each.new) == (source, new.key) for each in pending):
-            _call_it_a_rename(old, drop, self._end, new.key)
+            _mark_as_rename(old, drop, self._end, new.key)
             if since.isdisjoint(WRITES):
                 self._clear(new, "rebuild")
         elif not any(e.end > drop.end for e in old.timeline.of_kind(*WRITES, *DEFINITIONS)):
-            _call_it_a_rename(old, drop, self._end, new.key)
+            _mark_as_rename(old, drop, self._end, new.key)
 
     # Other producers' events.
 
     def _kind_of_write(self) -> LedgerEventKind:
-        """A stream has written whether or not it ends well. A batch has only once it completes."""
+        """Return whether another producer's run counts as a `write`, a `stream` or still `open`.
+
+        A stream has written whether or not it ends well. A batch has only once it completes.
+        """
         fact = self._fact
         if fact.event_type == "RUN_COMPLETE" or not fact.is_run:
             return "write"
@@ -277,7 +314,11 @@ class Recorder:
         return "open"
 
     def _retract(self, editor: LedgerEditor, write: Write, *, keeps_completed: bool) -> None:
-        """Remove the run's earlier events, unless they say more because the run was evicted."""
+        """Remove from a ledger the earlier events of this run that `write` is about to replace.
+
+        A write stays if it began earlier or read a source that `write` lacks, as when the run's
+        record was evicted meanwhile. With `keeps_completed`, only `open` events go.
+        """
         timeline, read = editor.timeline, {source.key for source in write.sources}
 
         def is_superseded(event: LedgerEvent) -> bool:
@@ -291,7 +332,10 @@ class Recorder:
             editor.remove(is_superseded)
 
     def _note_unplaced_reads(self) -> None:
-        """Keep the inputs of a run that has named no output yet, in case the run is evicted."""
+        """Note in its job's ledger the inputs of an unfinished run that has named no output yet.
+
+        That keeps them in case the run's record is evicted. The run's earlier such note is removed.
+        """
         fact = self._fact
         key = job_key(fact.job.namespace, fact.job.name)
         if ledger_of(self._txn, key):
@@ -303,7 +347,11 @@ class Recorder:
             self._note_reads(key, self._event("open", self._run_id))
 
     def _completed(self, editor: LedgerEditor, output: int, write: Write) -> Write:
-        """Note what a completed run did besides writing, and return its write."""
+        """Note a completed run's overwrite, rebuild or RENAME, and return the write to add for it.
+
+        If the run has column edges, the node's writes under that run are removed, since this one
+        says where their rows came from.
+        """
         target = self._fact.datasets[output]
         if _empties(target):
             self._clear(editor, "rebuild")
@@ -320,7 +368,10 @@ class Recorder:
         return write
 
     def _renamed(self, old_key: Key, new_key: Key, write: Write) -> Write:
-        """Note a RENAME's DROP, and return the write with a copy of every known column."""
+        """Note a RENAME's DROP in the old name's ledger, and return the write for the new name.
+
+        That is `write` with a copy of every column that is known under either name.
+        """
         old, state = LedgerEditor(self._txn, old_key), self._txn.dataset(new_key)
         known = [c for e in old.timeline.of_kind(*WRITES) for c in old.timeline.write(e).columns]
         known += [*write.columns, *Columns(state.columns if state else ()).by_path]
@@ -334,8 +385,11 @@ class Recorder:
         return replace(write, sources=(source, *others), columns=columns, exact=exact, is_copy=True)
 
 
-def _call_it_a_rename(old: LedgerEditor, drop: LedgerEvent, copied_at: Moment, new: Key) -> None:
-    """Mark a DROP as part of a RENAME: the rows left at the copy, and no CREATE restores them."""
+def _mark_as_rename(old: LedgerEditor, drop: LedgerEvent, copied_at: Moment, new: Key) -> None:
+    """Turn a DROP in the ledger `old` into a RENAME to `new` that ends at `copied_at`, and save.
+
+    Unlike a DROP, a RENAME is never taken to be undone by a later CREATE.
+    """
     old.remove(lambda event: event is drop)
     old.add(replace(drop, kind="rename", end=copied_at, run_id=rename_id(new)))
     old.save()
@@ -347,8 +401,8 @@ def _empties(target: Dataset) -> bool:
     return is_replaced or bool(target.rebuilt) or target.lifecycle == "TRUNCATE"
 
 
-def _explains(timeline: Timeline, event: LedgerEvent) -> bool:
-    """Whether this is a job's own event, with the column lineage of what the job ingested."""
+def _is_traced_by_its_job(timeline: Timeline, event: LedgerEvent) -> bool:
+    """Tell whether an event is another producer's completed write with column edges."""
     is_foreign_write = event.kind == "write" and not _is_a_nodes(event)
     return is_foreign_write and any(source.edges for source in timeline.write(event).sources)
 

@@ -75,7 +75,10 @@ def definition_of(fact: Fact, keys: Sequence[Key], output: int) -> Definition:
 
 
 def grants_stated_by(target: Dataset, definition: Definition | None) -> Grants:
-    """Read a definition's role tags. One that did not bind says nothing about fields."""
+    """Build the `Grants` that the role tags on a defined dataset state.
+
+    `definition` is `None` if the fact had no schema. What each role sees of fields is then unknown.
+    """
     grants = grants_of(target.tags, Columns(target.schema))
     if definition is None:
         return Grants(with_kept_fields(grants, None))
@@ -125,7 +128,11 @@ def sources_of(
 
 
 def _column_edge(edge: Edge, *, is_nodes: bool) -> ColumnEdge | None:
-    """Keep what carries data, and what accounts for a column of another producer."""
+    """Convert an edge for the ledger, or return `None` for one that the ledger does not need.
+
+    It needs the edges that carry data into a column or through known functions. It also needs
+    another producer's INDIRECT edge into a column, which shows that the column was traced.
+    """
     kind, subtype = edge.type.upper(), edge.subtype.upper()
     if kind == TABLE_EDGE or (kind == INDIRECT and (is_nodes or not edge.target_field)):
         return None
@@ -140,6 +147,7 @@ def _column_edge(edge: Edge, *, is_nodes: bool) -> ColumnEdge | None:
 
 
 def _listed(dataset: Dataset, edges: Iterable[ColumnEdge]) -> tuple[str, ...] | None:
+    """Return the edges' source paths that the dataset's schema has; `None` with no whole schema."""
     if not dataset.schema or dataset.partial_schema:
         return None
     columns = Columns(dataset.schema)

@@ -44,6 +44,7 @@ class Period(NamedTuple):
         return self.start[0] <= other.end[0] + CLOCK_ALLOWANCE_NS
 
     def may_overlap(self, other: "Period") -> bool:
+        """Whether the two may share a moment, allowing for clocks that differ."""
         return self.may_start_before_end_of(other) and other.may_start_before_end_of(self)
 
 
@@ -56,14 +57,14 @@ def period_of(event: LedgerEvent) -> Period:
 
 
 class Clear(NamedTuple):
-    """The end of an epoch. A run during `period` may have read either side of it."""
+    """A DROP, rebuild or overwrite. A run during `period` may have read either side of it."""
 
     period: Period
     event: LedgerEvent
 
     @property
     def is_proved(self) -> bool:
-        """False for an OVERWRITE, which may have replaced only one partition."""
+        """Whether all earlier rows are gone. An OVERWRITE may have replaced only one partition."""
         return self.event.kind != "overwrite"
 
     def may_precede(self, write: LedgerEvent) -> bool:
@@ -117,16 +118,21 @@ class Timeline:
         return body if isinstance(body, Write) else Write((), "forgotten", reads_anything=True)
 
     def definition(self, event: LedgerEvent) -> Definition:
+        """Decode a definition. One with no stored body has no sources, and is `forgotten`."""
         body = self.body(event)
         return body if isinstance(body, Definition) else Definition((), "forgotten")
 
     def grants(self, event: LedgerEvent) -> Grants | None:
+        """Decode the grants of an event. `None` if it has none, or if their record was lost."""
         body = self.body(event)
         return body if isinstance(body, Grants) else None
 
     @functools.cached_property
     def drops(self) -> list[LedgerEvent]:
-        """The DROPs, also those that were undone. Only a node can drop what a node defined."""
+        """The DROPs and RENAMEs, oldest first, also those that were undone.
+
+        Another producer's are left out if a node has ever defined the dataset.
+        """
         return self.of_kind(*(DROPS[:2] if self.of_kind(*DEFINITIONS) else DROPS))
 
     @property
@@ -140,20 +146,28 @@ class Timeline:
 
     @functools.cached_property
     def clears(self) -> list[Clear]:
-        """The ends of all epochs but the present one, oldest first."""
+        """The rebuilds, overwrites and DROPs that were not undone, oldest first."""
         clears = [Clear(period_of(e), e) for e in self.of_kind("rebuild", "overwrite")]
         clears += (Clear(self._drop_period(d), d) for d in self.drops if not self._was_undone(d))
         return sorted(clears, key=lambda clear: clear.period)
 
     def _drop_period(self, drop: LedgerEvent) -> Period:
-        """A transaction reports its DROPs at once, and its runs only at COMMIT."""
+        """Return the period in which a run may still have read the table that was dropped.
+
+        A transaction reports its DROPs at once, and its runs only at COMMIT. So it lasts until the
+        name is next written or defined, and an hour at most. A RENAME's is the moment of its copy.
+        """
         start = drop.end  # of a RENAME, this is the run that copied the table
         later = _moments_after(self.of_kind(*WRITES, *DEFINITIONS), start)
         end = min([*later, (start[0] + LONGEST_TRANSACTION_NS, 0)])
         return Period(start, start if drop.kind == "rename" else end, drop.clock)
 
     def _was_undone(self, drop: LedgerEvent) -> bool:
-        """Whether the table was defined again on the same storage before anything was written."""
+        """Tell whether a node's DROP may have been rolled back, so that the rows are still there.
+
+        That is so if the table was defined again, on what may be the same storage, before any
+        write.
+        """
         definitions = self.of_kind(*DEFINITIONS)
         following = [event for event in definitions if event.end >= drop.start]
         if drop.kind != "drop" or not following:
@@ -174,7 +188,10 @@ class Timeline:
         return bool(new) or again.kind == "create" or not again.body
 
     def epochs_during(self, period: Period) -> range:
-        """Return the numbers of the epochs that a run during `period` may have read."""
+        """Return the numbers of the epochs that a run during `period` may have read.
+
+        Epoch 0 is the time before the first of `clears`, and epoch `n` follows the `n`th.
+        """
         first = last = len(self.clears)
         for number, clear in reversed(list(enumerate(self.clears))):
             if period.may_start_before_end_of(clear.period):
@@ -184,7 +201,11 @@ class Timeline:
         return range(first, last + 1)
 
     def writes_in(self, epochs: range) -> Iterator[tuple[LedgerEvent, bool]]:
-        """Yield each write whose rows these epochs may hold, and whether an OVERWRITE followed."""
+        """Yield each write whose rows the dataset may have held in these epochs, with a flag.
+
+        The flag says that an OVERWRITE came between the write and these epochs, so that its rows
+        are there only if that replaced other partitions.
+        """
         earlier, later = self.clears[: epochs.start], self.clears[epochs.stop - 1 :]
         proved = [clear for clear in earlier if clear.is_proved][-1:]
         for write in self.of_kind(*WRITES):
@@ -194,10 +215,10 @@ class Timeline:
 
     @functools.cached_property
     def definitions(self) -> list[tuple[LedgerEvent, Period]]:
-        """Each definition that bound, with the period in which it may have been in force.
+        """Each definition that had a schema, with the period in which it may have been in force.
 
-        The first one after a DROP also stands for the time before it: a table that a client
-        created is defined only by the next resend.
+        The first one of a life also stands for the time back to that life's start: a table that a
+        client created is defined only by the next resend.
         """
         bound = [event for event in self.of_kind(*DEFINITIONS) if event.body]
         drops = [clear for clear in self.clears if clear.event.kind in DROPS]
@@ -220,7 +241,11 @@ class Timeline:
         return changes
 
     def grants_during(self, period: Period) -> list[LedgerEvent]:
-        """Return the grants that may have been in force, or none if some of the time is unknown."""
+        """Return the events of the grants that may have been in force at any time in `period`.
+
+        The list is empty if the grants are unknown for part of it, as before the first or after a
+        DROP.
+        """
         versions = self.of_kind("grants", "policy", *DROPS)
         if not versions or period.may_start_before_end_of(
             Period(BEGINNING, _just_before(versions[0].start), versions[0].clock)

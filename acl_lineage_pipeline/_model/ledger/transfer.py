@@ -52,7 +52,11 @@ def sources_in(copy: LedgerCopy) -> Iterator[Source]:
 
 
 def copies_for(records: Records, key: Key) -> Iterator[LedgerCopy]:
-    """Yield a dataset's ledger, and the ledgers of no dataset that are needed to judge it."""
+    """Yield a copy of a dataset's ledger, and of the shared ledgers that are needed to judge it.
+
+    Those are `CATALOG`, the reads of the jobs that wrote it, the ledgers of evicted datasets that
+    are named like it or its sources (see `family_of`), and those of sources that have no record.
+    """
     related: dict[Key, None] = {CATALOG: None, family_of(key): None}
     own = copy_of(records, key)
     for job in {event.job for event, _ in own.events if event.job} if own else ():
@@ -66,7 +70,10 @@ def copies_for(records: Records, key: Key) -> Iterator[LedgerCopy]:
 
 
 def removal_mark(processor: str, time_ns: int) -> LedgerCopy:
-    """Make the note that a processor has removed lineage, which any ledger may therefore lack."""
+    """Build the entry for the `CATALOG` ledger which says that a processor has removed lineage.
+
+    Once it is merged into a state, `exposure` knows that any ledger there may lack something.
+    """
     mark = LedgerEvent("mark", (time_ns, 0), (time_ns, 0), job=Job("", processor))
     return LedgerCopy(CATALOG, ((mark, None),))
 
@@ -80,7 +87,7 @@ def merge_copies(records: Records, copies: Iterable[LedgerCopy]) -> StateChange:
 
 
 def is_missing_from(records: Records, copy: LedgerCopy) -> bool:
-    """Whether a ledger has a write, a definition, grants or a last DROP that the state lacks."""
+    """Tell whether `copy` has a write, a definition, grants or a last DROP that `records` lack."""
     known = LedgerEditor(Transaction(records, Bounds()), copy.key).events
 
     def is_known(event: LedgerEvent, body: Body) -> bool:
@@ -98,7 +105,11 @@ def is_missing_from(records: Records, copy: LedgerCopy) -> bool:
 
 
 def merge_copy(txn: Transaction, copy: LedgerCopy) -> None:
-    """Add another state's events to a ledger. Nothing is removed for being absent from them."""
+    """Add the events of another state's ledger to this state's, and save it.
+
+    Nothing is removed for being absent from the copy, but a run that either side has completed is
+    no longer `open`. A copy that has `merged_into` merges the two names here too.
+    """
     if copy.merged_into:
         merge_ledgers(txn, copy.key, copy.merged_into)
         return
@@ -113,7 +124,10 @@ def merge_copy(txn: Transaction, copy: LedgerCopy) -> None:
 
 
 def merge_ledgers(txn: Transaction, old: Key, new: Key) -> None:
-    """Join two names of one dataset. What was read under the old name is read under the new."""
+    """Move the events of the ledger of `old` to that of `new`, and leave a pointer to it.
+
+    What was read under the old name then counts as read under the new.
+    """
     source, copy = LedgerEditor(txn, old), copy_of(txn, old)
     if source.key != old or LedgerEditor(txn, new).key == old:
         return
@@ -124,9 +138,10 @@ def merge_ledgers(txn: Transaction, old: Key, new: Key) -> None:
 
 
 def evict(txn: Transaction, key: Key) -> None:
-    """Delete a dataset's ledger, and keep in its family's ledger where its rows came from.
+    """Delete a dataset's ledger, and keep its sources in the ledger of its `family_of` key.
 
-    A dataset that withholds a field leaves its family unchecked for every role.
+    All datasets whose names differ only in numbers share that one. If this one withholds a field, a
+    mark there makes them unchecked for every role.
     """
     if (copy := copy_of(txn, key)) is None or copy.merged_into:
         return
@@ -151,7 +166,10 @@ def delete_ledger(txn: Transaction, key: Key) -> None:
 
 
 def without_sources(copy: LedgerCopy, is_removed: Callable[[Key], bool]) -> LedgerCopy:
-    """Take some sources out of a ledger. What read them may then have read anything."""
+    """Return `copy` without the sources that `is_removed` accepts.
+
+    A write that loses one may then have read anything, and such a definition is `forgotten`.
+    """
 
     def cut(body: Body | None) -> Body | None:
         if isinstance(body, Grants):

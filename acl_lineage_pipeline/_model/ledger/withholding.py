@@ -22,9 +22,10 @@ Version = tuple[int, Grants]
 
 
 def with_known_fields(versions: Iterable[Version]) -> list[Version]:
-    """Complete the versions that list no columns, from the ones before them.
+    """Return the versions of a dataset's grants, with columns filled in from earlier versions.
 
-    Those are a definition whose source did not bind, and a rule of the policy as it was read.
+    A definition with no schema lists no columns, nor does a rule of the policy as it was read. Each
+    takes those of the version before it, and that one's field tags where its own are unknown.
     """
     filled: list[Version] = []
     for since_ns, version in versions:
@@ -46,7 +47,11 @@ def with_known_fields(versions: Iterable[Version]) -> list[Version]:
 
 
 def _on_columns(grant: Grant, columns: Iterable[Field]) -> Grant:
-    """Turn a rule's grant, which may say `hidden` and speak of all other columns, into tags."""
+    """Return a policy's grant as the paths of `columns` that are `visible` and that are `masked`.
+
+    A policy may also say `hidden`, which gets no entry, and `*`, which stands for each column that
+    it does not name. If it says `unknown` of those, the result's `fields` is `None`.
+    """
     tags = {path: tag for tag, paths in (grant.fields or {}).items() for path in paths}
     others = tags.pop(OTHER_COLUMNS, "hidden")
     if grant.fields is None or others == "unknown":
@@ -58,7 +63,11 @@ def _on_columns(grant: Grant, columns: Iterable[Field]) -> Grant:
 
 
 def withheld_after(versions: Sequence[Version]) -> list[Withheld]:
-    """List all that is withheld after these versions, oldest first, whether or not in force."""
+    """List the fields that are withheld from some role after these versions of the grants.
+
+    `versions` are oldest first. A field stays withheld through a revoke or its own removal, until a
+    later version shows it to the role in the clear. Once the policy has been read, only it can.
+    """
     memory: dict[tuple[Parts, str], Withheld] = {}
     has_seen_policy = False
     for since_ns, version in versions:
@@ -97,6 +106,11 @@ def withholds_anything(timeline: Timeline) -> bool:
 def _withheld_by(
     visibility: Visibility, columns: Columns, bit_of: dict[str, int], since_ns: int
 ) -> Iterator[Withheld]:
+    """Yield a `Withheld` for each field that one version masks for any role, or hides from any.
+
+    A struct with listed members is judged by those.
+    """
+
     def names(bits: int) -> tuple[str, ...]:
         return tuple(role for role, bit in bit_of.items() if bit & bits)
 
@@ -119,9 +133,9 @@ def _may_have(columns: Columns, path: str) -> bool:
 
 
 def summed_up(earlier: Version, later: Version) -> Grants:
-    """Merge two versions into one that remembers what both withheld.
+    """Merge two versions of a dataset's grants into one that lists all they left withheld.
 
-    Its tags say `masked` only where both did, since they serve as proof of what a run saw.
+    A field is `masked` in it only if it was in both, since that serves as proof of what a run saw.
     """
     both = with_known_fields([earlier, later])
     before = {grant.role: grant for grant in both[0][1].grants}
@@ -132,6 +146,11 @@ def summed_up(earlier: Version, later: Version) -> Grants:
 
 
 def _shown_by_either(earlier: Grant, later: Grant) -> Grant:
+    """Merge one role's two grants: a field that either shows is visible, unless masked by both.
+
+    One with no field tags at all does not count against a mask. If either's are unknown, so are
+    these.
+    """
     if earlier.fields is None or later.fields is None:
         return replace(later, fields=None)
     visible = dict.fromkeys((*earlier.fields.get("visible", ()), *later.fields.get("visible", ())))
