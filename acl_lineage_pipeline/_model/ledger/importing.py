@@ -50,7 +50,11 @@ def ledgers_from_format_1(old: DatasetState1) -> Iterator[LedgerCopy]:
 def ledgers_from(
     state: DatasetState, withheld: Sequence[Withheld1] = (), *, writes_lost: bool = False
 ) -> Iterator[LedgerCopy]:
-    """Yield the events that give what an earlier release knew of a dataset, in several ledgers."""
+    """Yield the ledgers for a dataset that an earlier release stored: its own, then its sources'.
+
+    Each frozen source gets one. `withheld` are the fields that stayed withheld with no grant saying
+    so. `writes_lost` adds a write that may have read anything.
+    """
     kind = state.key[0].rpartition(" ")[2]  # an ended or waiting life belongs to its name
     key = kind, *state.key[1:]
     events: _Events = []
@@ -88,6 +92,7 @@ def _event(kind: LedgerEventKind, moment: Moment, clock: str = _CLOCK) -> Ledger
 
 
 def _definition_and_grants(state: DatasetState, withheld: Sequence[Withheld1]) -> _Events:
+    """Build the events for a dataset's definition, grants, last DROP and still withheld fields."""
     events: _Events = []
     lapsed = tuple(
         Withheld(each.field, each.roles, each.how == "masked", each.since_ns, each.granted)
@@ -128,7 +133,7 @@ def _definition_and_grants(state: DatasetState, withheld: Sequence[Withheld1]) -
 
 
 def _showing(grant: Grant, copies: set[str]) -> Grant:
-    """Tag as visible the plain copies that a node called masked."""
+    """Return `grant` with those of its masked fields that are in `copies` tagged visible."""
     fields = grant.fields or {}
     if not (shown := [path for path in fields.get("masked", ()) if path in copies]):
         return grant
@@ -157,7 +162,10 @@ def _renamed_at(state: DatasetState, lineage: StoredLineage) -> int:
 
 
 def _writes(state: DatasetState, lineage: StoredLineage, start: Moment, end: Moment) -> _Events:
-    """Convert one write. A RENAME's copy must begin before the frozen source's end."""
+    """Convert one stored write into its ledger event, from `start` to `end`, and its body.
+
+    A RENAME's copy with no time of its own begins at time 0, before its frozen source ends.
+    """
     is_copy, sources = _is_rename(state, lineage), _sources(lineage.inputs)
     is_dated = start != _FROZEN and bool(_renamed_at(state, lineage))
     write = Write(
