@@ -13,7 +13,10 @@ _MOST_SEEN_FIRST: tuple[Sight, ...] = ("visible", "partly", "unknown", "masked",
 
 
 def access_to(state: DatasetState, roles: Iterable[str] = ()) -> list[Access]:
-    """Return each role's access to a dataset, sorted by role. With no `roles`, that of all."""
+    """Return the access of each of `roles` that has a grant on a dataset, sorted by role.
+
+    With no `roles`, every role that has a grant is listed.
+    """
     wanted = set(roles)
     grants = {g.role: g for g in state.grants or () if not wanted or g.role in wanted}
     bit_of = role_bits(grants)
@@ -39,6 +42,7 @@ def access_to(state: DatasetState, roles: Iterable[str] = ()) -> list[Access]:
 
 
 def _sight(bit: int, visible: int, masked: int, unknown: int) -> Sight:
+    """Return what the role with this bit sees of a field, given three bit sets of roles."""
     if bit & (visible | masked):
         return "visible" if bit & visible else "masked"
     return "unknown" if bit & unknown else "hidden"
@@ -47,9 +51,10 @@ def _sight(bit: int, visible: int, masked: int, unknown: int) -> Sight:
 def _with_structs(
     fields: dict[str, Sight], paths: dict[str, Parts], listed: set[Parts]
 ) -> dict[str, Sight]:
-    """Give each struct the visibility that its members share, or `partly` if they differ.
+    """Set each struct in `fields` to its members' common visibility, or else to `partly`.
 
-    A struct that is not in `listed` may have further members, for which its own tag speaks.
+    `fields` is changed in place and returned. A struct that is not in `listed` may have further
+    members, which count as having the struct's own visibility.
     """
     parents = {parts[:-1] for parts in paths.values()}
     members: dict[Parts, set[Sight]] = {}

@@ -120,8 +120,8 @@ def _visibility_changes(
 ) -> Iterator[Line]:
     """Yield a line for each role and field that became visible, masked or hidden.
 
-    For a new grant only what is masked or hidden is news, since `granted` says the rest. A member
-    is left out where its whole struct changed in the same way.
+    A new grant gets lines only for what it masks or hides, since its `granted` line implies the
+    rest. A member is left out where its whole struct changed in the same way.
     """
     roles, earlier = list(bit_of), Columns(old.columns if old else ())
     before, after = old and Visibility.of(old, bit_of), Visibility.of(new, bit_of)
@@ -166,7 +166,11 @@ _EdgesByMaker = dict[tuple[Key, str], tuple[str, dict[tuple[str, str], None]]]
 
 
 def _edges_by_maker(lineages: Iterable[StoredLineage]) -> _EdgesByMaker:
-    """Group the pairs of target and source field by their source and the job that made them."""
+    """Group column edges by their source's key and the job or definition that made them.
+
+    Each group has the source's name and its pairs of target and source field. A source without
+    column edges has one pair of empty names.
+    """
     found: _EdgesByMaker = {}
     for lineage in lineages:
         maker = "definition" if lineage.job is None else f"job {lineage.job.name}"
@@ -194,7 +198,7 @@ class ChangeLog:
         self._execute = database.execute
 
     def note(self, time_ns: int, old: DatasetState | None, new: DatasetState | None) -> None:
-        """Store the difference between two states of a dataset, if there is any."""
+        """Store how a dataset's state changed, unless nothing did or `new` is `None`."""
         if new and (found := difference(old, new)):
             counts = len(found.lines), sum(len(edges.fields) for edges in found.edges)
             self._execute(

@@ -72,6 +72,7 @@ class PastRecords(StoredRecords):
         return ((s, body) for s, body, _ in self.stored_rows() if first <= s < end)
 
     def flush(self) -> None:
+        """Store the changed records as versions from `writes_at` on, leaving out ended runs."""
         # The journal has the whole union for any later event of an ended run. Such runs would be
         # most of a checkpoint.
         for key, record in self._changes.items():
@@ -85,6 +86,7 @@ class PastRecords(StoredRecords):
         return _inflated(row[1]) if row and row[0] <= self._at_ns else None
 
     def _write_row(self, subject: str, body: bytes | None) -> None:
+        """End a row's open version, and start one with `body` unless that is `None`."""
         execute, row = self._database.execute, {"subject": subject, "at": self._writes_at}
         is_open = f"subject = :subject AND until = {LAST_NS}"
         execute(f"DELETE FROM versions WHERE {is_open} AND +since >= :at", row)
@@ -115,7 +117,7 @@ class Checkpoints:
         self._journal = Journal(database)
 
     def base(self) -> Checkpoint:
-        """Return the oldest state that is kept. It has none of the journal's entries."""
+        """Return the checkpoint of the oldest state kept, which includes no journal entry."""
         (horizon,) = self._execute("SELECT coalesce(horizon, -1) FROM marks").fetchone()
         return Checkpoint(horizon, 0)
 
@@ -128,7 +130,11 @@ class Checkpoints:
     def entries_after(
         self, checkpoint: Checkpoint, until_ns: int = LAST_NS, about: Key | None = None
     ) -> Iterator[Entry]:
-        """Yield the entries up to a time that a checkpoint lacks, or those about one dataset."""
+        """Yield the journal entries up to `until_ns` that a checkpoint does not include.
+
+        Late ones, which are older than the checkpoint, come first. With `about`, only that
+        dataset's entries are yielded.
+        """
         yield from self._journal.late_entries(checkpoint.last_id, checkpoint.time_ns, about)
         if about:
             yield from self._journal.entries_about(about, until_ns, checkpoint.time_ns)
@@ -136,7 +142,10 @@ class Checkpoints:
             yield from (entry for _, entry in self._journal.entries(until_ns, checkpoint.time_ns))
 
     def note_late(self, after_id: int) -> None:
-        """Take note of the entries since `after_id` that are older than the last checkpoint."""
+        """List as late the entries after `after_id` that are older than the last checkpoint.
+
+        If it is cheap to make them again, the checkpoints that lack late entries are deleted.
+        """
         note = "INSERT INTO late SELECT id, time FROM journal WHERE id > ? AND +time <= ?"
         if not self._execute(note, (after_id, self.before().time_ns)).rowcount:
             return
@@ -147,7 +156,7 @@ class Checkpoints:
             self.discard_since(oldest)
 
     def discard_since(self, time_ns: int) -> None:
-        """Delete the checkpoints that an entry of this time is part of."""
+        """Delete the checkpoints at and after a time. `advance` makes them again."""
         self._discard_after(self.before(time_ns - 1))
 
     def rewrite_base(self) -> StoredRecords:
@@ -197,7 +206,10 @@ class Checkpoints:
         return time_ns if time_ns < newest_ns else None
 
     def _make(self, time_ns: int, bounds: Bounds) -> int:
-        """Store the checkpoint at a time, and return the number of entries that it took."""
+        """Replay the journal from the last checkpoint to `time_ns`, and store a new checkpoint.
+
+        Returns how many journal entries were replayed.
+        """
         last = self.before()
         records, count = PastRecords(self._database, last.time_ns, time_ns), 0
         for entry in self.entries_after(last, time_ns):
@@ -209,7 +221,7 @@ class Checkpoints:
         return count
 
     def _expire(self, checkpoint: Checkpoint) -> None:
-        """Make a checkpoint the base, and delete all history that it sums up."""
+        """Make a checkpoint the oldest state kept, and delete the history up to its time."""
         self._journal.remove_up_to(*checkpoint)
         values = {"at": checkpoint.time_ns, "id": self._journal.last_id()}
         self._execute("UPDATE marks SET horizon = :at", values)

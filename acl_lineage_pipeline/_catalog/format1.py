@@ -93,6 +93,7 @@ class _Reader:
         self._cuts = 0
 
     def states(self) -> Iterator[DatasetState]:
+        """Yield the state of each dataset and attached source. A name in use hides its DROP."""
         version = self._version
         live = {row.key for row in self.rows.values() if not row.dropped}
         for number, row in self.rows.items():
@@ -154,6 +155,10 @@ class _Reader:
         return merged((), list(reversed(members[()])))
 
     def _grants(self, number: int, columns: Columns, *, is_bound: bool) -> tuple[Grant, ...]:
+        """Build a dataset's grants. `is_bound` says that the file has its definition's edges.
+
+        Without those and without any field tags, what a role with `select` sees is unknown.
+        """
         rights: defaultdict[str, list[str]] = defaultdict(list)
         fields: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
         query = "SELECT role, field, value FROM grants WHERE dataset = ?"
@@ -216,6 +221,7 @@ class _Reader:
         *,
         by_name: bool,
     ) -> Input:
+        """Build an input from a dataset's row id. A dropped one is frozen, unless `by_name`."""
         row = self.rows[number]
         source = Input(row.key, row.dataset, links)
         if by_name or not row.dropped:
@@ -223,7 +229,7 @@ class _Reader:
         return frozen.freeze(source, self._ended_life(number), "dropped", known)
 
     def _ended_life(self, number: int) -> list[DatasetState]:
-        """Build the state of a dropped dataset, or nothing where that would close a cycle.
+        """Return a list with the state of a dropped dataset, or an empty list at a cycle.
 
         Format 1 had one row for all that was dropped under a name, so these rows can form cycles.
         """

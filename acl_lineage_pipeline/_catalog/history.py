@@ -31,10 +31,14 @@ class History:
         self._out_of_order: dict[Key, tuple[int, int]] = {}
         """The times of each dataset's first late fact and of its last."""
         self.grew = False
-        """The past is different, so a reader's answers may be too."""
+        """Whether this batch has changed the past, so that a reader's answers may differ."""
 
     def note(self, records: StoredRecords, entry: Entry, change: StateChange) -> None:
-        """Journal an entry and log what it changed. `records` must not have the change yet."""
+        """Add an entry to the journal, and log what it changed in each dataset.
+
+        `records` must not have the change yet. An entry that no replay would need is left out. For
+        one that comes late, `finish` computes its datasets' changes again.
+        """
         effect, newest = change.effect, self._newest
         is_late = newest is not None and entry.time_ns < newest
         subjects: list[Key] = []
@@ -74,18 +78,25 @@ class History:
                 self._note_changes(entry, records.dataset(key), change.records[key])
 
     def _note_changes(self, entry: Entry, old: DatasetState | None, new: object) -> None:
-        # A dataset that a fill brings is new to this file, not to the world.
+        # A dataset that a backfill brings is new to this file, not to the world.
         is_news = isinstance(entry, Fact) or (old and old.status != "mentioned")
         if is_news and isinstance(new, DatasetState) and is_searchable(new.key):
             self._changes.note(entry.time_ns, old, new)
 
     def _with_a_sane_time(self, fact: Fact) -> Fact:
-        """Date a fact from the future with the newest, so that a wrong clock cannot hide it."""
+        """Return the fact, dated as the newest entry if it is over a day in the future.
+
+        Otherwise a wrong clock would hide it from every question about the past.
+        """
         is_from_the_future = fact.time_ns > time.time_ns() + DAY_NS
         return fact.replace(time_ns=self._newest or 0) if is_from_the_future else fact
 
     def _as_kept(self, records: StoredRecords, fact: Fact) -> tuple[Fact, list[Key]]:
-        """Return the fact as the journal stores it, and the datasets that it is about."""
+        """Return the fact as the journal stores it, and the datasets that it is about.
+
+        An event of an unfinished run becomes a `RUN_COMPLETE`. A fact is about the datasets that it
+        defines, drops or writes.
+        """
         keys, fact = keys_of(records, fact), self._with_a_sane_time(fact)
         if fact.event_type in ("RUN_START", "RUN_RUNNING", "RUN_OTHER"):
             fact = fact.replace(event_type="RUN_COMPLETE")
@@ -100,7 +111,7 @@ class History:
     def finish(self, retention_ns: int | None) -> None:
         """Recompute the changes that late facts have affected, then checkpoint and expire.
 
-        With no `retention_ns` the catalog is a passing one, which is not worth checkpoints.
+        With no `retention_ns` nothing expires and no checkpoint is made, as in a temporary catalog.
         """
         self._checkpoints.note_late(self._last_id)
         for key, span in self._out_of_order.items():
@@ -196,6 +207,6 @@ def gaps_between(database: sqlite3.Connection, since_ns: int, until_ns: int) -> 
 
 
 def losses_until(database: sqlite3.Connection, time_ns: int) -> list[Gap]:
-    """List the periods up to a time whose facts were lost, and whose effects may so be unknown."""
+    """List the periods of lost facts that began by `time_ns`, oldest first."""
     rows = database.execute("SELECT * FROM gaps WHERE since <= ? ORDER BY since", (time_ns,))
     return [Gap(iso(since), iso(until), reason) for since, until, reason in rows]

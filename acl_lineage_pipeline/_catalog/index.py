@@ -83,6 +83,7 @@ def _name_row(state: DatasetState) -> tuple[object, ...]:
 
 
 def _searched(state: DatasetState) -> tuple[object, ...]:
+    """Return the parts of a state, other than roles, that the search tables are made from."""
     return _described(state), state.columns, state.symlinks
 
 
@@ -94,6 +95,7 @@ def _addresses(state: DatasetState | None) -> set[tuple[str]]:
 
 
 def _writers(state: DatasetState | None, first: int) -> set[tuple[str, str]]:
+    """Return the namespace and name of each job among a dataset's writes from `first` on."""
     jobs = (write.job for write in (state.writes[first:] if state else ()))
     return {(job.namespace, job.name) for job in jobs if job and job.name}
 

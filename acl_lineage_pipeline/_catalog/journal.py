@@ -76,8 +76,9 @@ class Journal:
     ) -> bool:
         """Store an entry under the datasets that it is about, and return whether it was stored.
 
-        One that `changed` nothing is left out, unless a replay could need it. A run that
-        `empties` a table counts as a definition, since a later run then reads other rows.
+        Without `changed`, it is left out unless a replay could need it. `empties` says that a run
+        changed which rows a table holds; it then counts as a definition, so later repeats of other
+        runs are stored.
         """
         time_ns, defines = entry.time_ns, isinstance(entry, Snapshot) or not entry.is_run or empties
         body = self._body_id(_packed(entry))
@@ -96,6 +97,7 @@ class Journal:
         return True
 
     def _body_id(self, body: bytes) -> int:
+        """Return the row id of an encoded entry, storing it first if it is new."""
         digest = hashlib.blake2b(body, digest_size=16).digest()
         known = self._execute("SELECT id FROM bodies WHERE digest = ?", (digest,)).fetchone()
         if known:
@@ -157,7 +159,11 @@ class Journal:
         ]
 
     def late_entries(self, after_id: int, until_ns: int, about: Key | None = None) -> list[Entry]:
-        """List the entries up to a time that came after a checkpoint and the entry `after_id`."""
+        """List the late entries up to `until_ns` whose ids are above `after_id`, oldest first.
+
+        An entry is late if it is older than a checkpoint that was made before it came. With
+        `about`, only that dataset's entries are listed.
+        """
         chosen = (
             "SELECT entry FROM late WHERE entry > :id AND time <= :until AND (:about IS NULL OR"
             " EXISTS (SELECT 1 FROM subjects WHERE subject = :about AND entry = late.entry))"
@@ -202,6 +208,7 @@ class Journal:
         self._release(body)
 
     def _release(self, body: int) -> None:
+        """Delete a body if no entry uses it any more."""
         unused = "NOT EXISTS (SELECT 1 FROM journal WHERE body = :id)"
         self._execute(f"DELETE FROM bodies WHERE id = :id AND {unused}", {"id": body})
 

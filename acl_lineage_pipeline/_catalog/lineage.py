@@ -22,7 +22,7 @@ _READ = StoredEdge("", "", "")
 """Stands for the edge from a source that has no column edges."""
 
 Life = tuple[Key, str]
-"""A dataset's key, and nothing for the dataset as it is or else the name of an ended life."""
+"""A dataset's key and the id of one of its ended lives. The id is empty for the present life."""
 
 
 Enters = Callable[[Life], bool]
@@ -106,7 +106,10 @@ class LifeGraph:
         return self._columns[life].spell(path)
 
     def has(self, life: Life) -> bool:
-        """Whether anything is still made from this ended life. Only its readers record it."""
+        """Return whether any dataset is still made from this ended life.
+
+        Only its readers record an ended life, so this loads them.
+        """
         for kind, namespace, name in sorted(readers.of(self._records, life[0])):
             if life not in self._places:
                 self._read_dataset((kind.rpartition(" ")[2], namespace, name))
@@ -197,6 +200,7 @@ class LifeGraph:
                     self._out_of.setdefault((edge.source[0], "*"), []).append(edge)
 
     def _life(self, source: Input, past: Mapping[str, FrozenSource]) -> Life:
+        """Return the life that an input refers to, and remember its `Place`."""
         ended = past.get(source.frozen_id)
         life = (source.key, source.frozen_id if ended else "")
         if life not in self._places:
@@ -220,6 +224,8 @@ class Walk:
 
         An edge has a hop for each job that makes it. At the limit, an edge's further jobs are left
         out before any edge is. The result is then marked incomplete, as when `enters` refused.
+
+        Each place that it comes to is added to `reached`.
         """
         found, further_jobs = self._walk(life, path, depth, limit, enters)
         if (excess := len(found.hops) - limit) > 0:

@@ -111,9 +111,10 @@ class Names:
         raise self._unknown(text)
 
     def near(self, pattern: str, namespace: str | None, condition: str) -> Iterator[Key]:
-        """Yield, by name, the datasets that meet an SQL condition and may match a pattern.
+        """Yield the keys of the datasets that meet an SQL condition and may match a pattern.
 
-        Only the pattern's literal start is compared, so the caller must still match it.
+        They are sorted by name. Only the pattern's literal start is compared, so the caller must
+        still match it.
         """
         start = literal_start(pattern).casefold()
         for subject, folded in self._execute(

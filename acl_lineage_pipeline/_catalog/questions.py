@@ -79,6 +79,7 @@ class LineageQuestion(msgspec.Struct, tag="lineage"):
     as_of: str | None
 
     def answer_from(self, catalog: Catalog) -> LineageAnswer:
+        """Trace the lineage. An unknown name gives an empty answer if `as_of` is in a gap."""
         gaps = _gaps_at(catalog, self.as_of)
         with catalog.as_of(self.as_of) as then:
             try:
@@ -108,6 +109,7 @@ class AccessQuestion(msgspec.Struct, tag="access"):
     as_of: str | None
 
     def answer_from(self, catalog: Catalog) -> AccessAnswer:
+        """List the grants. An unknown name gives an empty answer if `as_of` is in a gap."""
         gaps = _gaps_at(catalog, self.as_of)
         with catalog.as_of(self.as_of) as then:
             # A role that was granted nothing at the time is an answer, not a typing mistake.
@@ -168,6 +170,7 @@ class ChangesQuestion(msgspec.Struct, tag="changes"):
     edges: bool
 
     def answer_from(self, catalog: Catalog) -> ChangesAnswer:
+        """List the changes. If there are none, an unknown name raises `ConfigError`."""
         changes = catalog.changes(
             self.since,
             self.until,
@@ -195,7 +198,10 @@ _MOST_PATHS_FROM_A_SERVICE = 20_000
 
 
 def answer(catalog: Catalog, body: bytes, policy: Policy) -> Answer | StateAnswer:
-    """Decode a question from JSON and answer it. `policy` applies unless it brings its own."""
+    """Decode a question from JSON and answer it, under `policy` unless it brings its own.
+
+    An answer on exposure has the paths of at most 20,000 fields.
+    """
     try:
         question: Question = msgspec.json.Decoder(Question).decode(body)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

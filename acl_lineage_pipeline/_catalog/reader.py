@@ -273,6 +273,8 @@ class Catalog:
         """Yield the datasets that a name or pattern selects, each with the selected fields.
 
         `None` stands for all of a dataset's fields. `condition` is SQL on the `names` table.
+
+        `condition` and `roles` narrow only a pattern or a missing `text`, not an exact name.
         """
         names = self._names()
         if text is not None:

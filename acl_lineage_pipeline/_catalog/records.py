@@ -59,13 +59,17 @@ class StoredRecords:
         return state if isinstance(state, DatasetState) else None
 
     def put(self, key: Key, record: Record | None) -> None:
+        """Set a record, or delete it with `None`. The table changes only at `flush`."""
         self._changes[key] = record
 
     def update(self, records: Mapping[Key, Record | None]) -> None:
         self._changes.update(records)
 
     def scan(self, *kinds: str) -> Iterator[tuple[Key, Record]]:
-        """Yield the stored records of these kinds, or of all kinds, without caching them."""
+        """Yield the stored records of these kinds, or of all kinds, without caching them.
+
+        Changes that are not flushed yet are not seen.
+        """
         ranges = [(kind + _SEPARATOR, kind + " ") for kind in kinds] or [("", "\U0010ffff")]
         for bounds in ranges:
             for subject, body in self._rows(*bounds):

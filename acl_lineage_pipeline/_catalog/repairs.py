@@ -104,7 +104,7 @@ def erase(batch: CatalogBatch, datasets: Iterable[Dataset]) -> None:
 
 
 def erase_from_open_runs(batch: CatalogBatch, names: Iterable[DatasetId]) -> None:
-    """Take datasets out of the runs that may get more events, because a filter now excludes them.
+    """Erase datasets that a filter now excludes from unfinished runs and their journal entries.
 
     The catalog joins a run's events itself, and would otherwise draw them when the run ends. So
     would a replay, from the journal's events that were held until then.

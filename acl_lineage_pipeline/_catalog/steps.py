@@ -20,7 +20,7 @@ def ended_place(source: Input, life: FrozenSource) -> Place:
 
 
 def at(place: Place, path: str) -> Place:
-    """Return the place of a field of the dataset at `place`."""
+    """Return the place of the field `path` in the dataset of `place`, or of all of it if empty."""
     return Place(place.namespace, place.name, path, place.dropped, place.life)
 
 

@@ -92,7 +92,11 @@ class CatalogBatch:
         self._has_new_reads = False
 
     def deliver(self, delivery: Delivery) -> None:
-        """Apply a fact, after those of its `definitions` that the catalog has never seen."""
+        """Apply a fact, after those of its `definitions` that the catalog has never seen.
+
+        Its SQL and who ran it are stripped first. A run that has ended is also listed under its
+        datasets.
+        """
         for definition in delivery.definitions.values():
             if self._has_never_seen(definition):
                 self.enter(anonymous(definition))
@@ -119,7 +123,7 @@ class CatalogBatch:
             self.enter(Snapshot(None, False, time_ns, (removal_mark(processor, time_ns),)))
 
     def take_once(self, entry_id: int, admitted: float) -> bool:
-        """Note a queue's entry as taken, and return False if it was taken before.
+        """Record a queue entry as applied, and return whether this is the first time.
 
         After a crash a queue sends some entries again, and an old write would then be read against
         a newer state.
@@ -133,7 +137,7 @@ class CatalogBatch:
         return not any(state and state.version for state in states)
 
     def _note_run(self, run: Fact) -> None:
-        """List an ended run under each output or, if it only read, under each input."""
+        """List an ended run under each output or, if it completed and only read, each input."""
         keys, job, execute = keys_of(self.records, run), run.job, self.database.execute
         outcome = run.event_type.removeprefix("RUN_")
         producer = (run.origin.integration or run.origin.producer) if run.origin else ""

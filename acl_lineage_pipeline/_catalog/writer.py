@@ -89,7 +89,7 @@ class CatalogWriter:
         await in_thread(self._write, add, sum(_cost_of(each.fact) for each in deliveries))
 
     async def _apply(self, updates: Sequence[Update]) -> None:
-        """Commit what a pipeline's lane hands over: all of it, or none and raise `Retryable`."""
+        """Commit all of a lane's updates, or commit none and raise `Retryable`."""
         # The pipeline's state may be read only here, on its event loop.
         changes = [
             _take_snapshots(each) if isinstance(each, Refresh) else self._take_fact(each)
@@ -147,6 +147,7 @@ class CatalogWriter:
             await self.add([])
 
     async def _newly_found(self, report: ExposureReport) -> list[ExposedField]:
+        """Return the findings that have not been logged yet, and record them as logged."""
         return await self._edit(lambda database: newly_found(database, report))
 
     async def _edit(self, change: Callable[[sqlite3.Connection], T]) -> T:
@@ -185,12 +186,17 @@ class CatalogWriter:
         return await in_thread(read)
 
     async def _forget(self, datasets: Sequence[Dataset]) -> None:
+        """Erase datasets from the state, the history, the notifications and SQLite's log."""
         await in_thread(self._write, lambda batch: repairs.erase(batch, datasets), 0)
         await self._edit(lambda database: notifications.forget(database, (d.id for d in datasets)))
         await in_thread(self._empty_log)
 
     def _take_fact(self, update: FactUpdate) -> Callable[[CatalogBatch], None]:
-        """Read what a fact needs of the pipeline's state, and return the call that enters it."""
+        """Return a function that applies a fact to a batch, unless the catalog already has it.
+
+        It reads the earlier definitions of the fact's datasets from the pipeline's state now, in
+        case the file lacks them.
+        """
         view, fact = update.view, update.fact
         if len(self._checked) > _MOST_KEYS_CHECKED:
             self._checked.clear()
@@ -219,6 +225,7 @@ class CatalogWriter:
             yield opened
 
     def _open(self) -> None:
+        """Open the file, and note a gap if it has been put back to an earlier revision."""
         self._database = open_for_writing(self.path, self._timeout, upgrade)
         self._store, self._inode = None, self.path.stat().st_ino
         if 0 < (revision := _revision_of(self._database)) < self._revision:
@@ -226,7 +233,11 @@ class CatalogWriter:
         self._revision = revision
 
     def _write(self, change: Callable[[CatalogBatch], T], size: int) -> T:
-        """Run `change` in one transaction, if the disk has room for `size` more bytes."""
+        """Run `change` in one transaction, store the waiting gaps too, and return its result.
+
+        Raises `Retryable` if the file is closed or damaged, or the disk has no room for `size` more
+        bytes.
+        """
         with self._lock:
             if self._inode is None:
                 raise Retryable(f"{self.path} is closed")
@@ -268,6 +279,7 @@ class CatalogWriter:
         return self._database
 
     def _check_room(self, database: sqlite3.Connection, size: int) -> None:
+        """Raise `Retryable` if `size` bytes do not fit on the disk, even with the log emptied."""
         if shutil.disk_usage(self.path.parent).free < _TIGHT + size:
             empty_log(database)
             if shutil.disk_usage(self.path.parent).free < _LEFT_FREE + size:

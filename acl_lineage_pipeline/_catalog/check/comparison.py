@@ -1,4 +1,4 @@
-"""Compares the gate's answers before and after a change."""
+"""Compares what `exposure` answers before and after a change."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -24,7 +24,7 @@ class RemovedColumn(msgspec.Struct):
 
 
 class Comparison(msgspec.Struct):
-    """What a change adds to the gate's answer, and what it takes away."""
+    """What a change adds to the answer of `exposure`, and what it takes away."""
 
     new: ExposureAnswer
     """With only the findings and unchecked places that production does not have."""
@@ -39,7 +39,11 @@ class Comparison(msgspec.Struct):
 def compare(
     before: ExposureAnswer, after: ExposureAnswer, removed: list[RemovedColumn]
 ) -> Comparison:
-    """Compare two whole answers. A finding is also new if its kind has become stronger."""
+    """Return the findings and unchecked places that a change adds, and those that it clears.
+
+    Both answers must have all their findings. A finding is also new if its kind has become
+    stronger. One is not cleared if it is now only accepted, or its dataset is unchecked.
+    """
     old = {_identity(each): _STRONGEST_FIRST.index(each.kind) for each in before.exposures}
     new = [
         replace(each, since=None)
@@ -77,7 +81,7 @@ def compare(
 
 
 def _where(place: Place) -> tuple[str, str, str]:
-    """Name a place whatever life of its dataset it is in, since a rebuild starts another."""
+    """Return a place's namespace, name and field, ignoring case and which life it is in."""
     return place.namespace, fold_case(place.name), fold_case(place.field)
 
 
@@ -86,6 +90,7 @@ def _identity(exposure: Exposure) -> object:
 
 
 def _doubts(unchecked: Unchecked) -> set[object]:
+    """Return a value for each role of an unchecked place, by which two answers are compared."""
     return {(_where(unchecked.place), unchecked.reason, role) for role in unchecked.roles or [""]}
 
 
@@ -129,7 +134,11 @@ def _reads(reader: DatasetState) -> Iterator[tuple[Key, str, str]]:
 
 
 def _still_reads(change: Fact | None, column: str) -> bool:
-    """Tell whether a reader still needs a column, given the fact that changes it, if any."""
+    """Return whether a reader still uses a column after `change`, the fact that rewrites it.
+
+    With no `change` it does. If the change has SQL, it does only where the lineage is approximate
+    and the SQL names the column.
+    """
     if change is None:
         return True
     if (

@@ -17,14 +17,14 @@ _Name = tuple[str, ...]
 class Joiner:
     """Moves a manifest's tables from the namespace `unplaced` to where production has them.
 
-    A new model goes where the other tables of its schema or its database are, or else to the node
-    that the project reads. There it gets the grants of the node's policy, or is unchecked.
+    A new dbt model goes where the other tables of its schema or its database are, or else to the
+    node that the project reads. There it gets the grants of the node's policy, or is unchecked.
     """
 
     def __init__(
         self, production: Iterable[DatasetState], unplaced: str, chosen: str | None
     ) -> None:
-        """`chosen` is the namespace to prefer where several would do."""
+        """Index production's tables. `chosen` is the namespace to prefer where several would do."""
         self.unplaced, self._chosen = unplaced, chosen
         self._by_name: dict[_Name, dict[str, DatasetState]] = defaultdict(dict)
         self._by_prefix: dict[_Name, Counter[tuple[str, bool]]] = defaultdict(Counter)
@@ -42,7 +42,11 @@ class Joiner:
         return bool(self._read_from)
 
     def learn(self, runs: Iterable[Fact]) -> None:
-        """Decide where the models of these runs, and their sources, belong."""
+        """Choose a namespace for each table that these dbt runs write and production lacks.
+
+        It first counts the namespaces in which production has the runs' other tables. `placed` and
+        `joined` then use the choice.
+        """
         runs = list(runs)
         for dataset in {d.id: d for run in runs for d in run.datasets}.values():
             if dataset.namespace != self.unplaced:  # a `rename` has placed it
@@ -62,7 +66,7 @@ class Joiner:
                     self._places[name] = (namespace, output.name), is_physical
 
     def joined(self, fact: Fact) -> Fact:
-        """Return the fact with each of its tables in its place."""
+        """Return the fact with each table under its namespace and name in production."""
         return fact.replace(datasets=tuple(map(self.placed, fact.datasets)))
 
     def placed(self, dataset: Dataset) -> Dataset:

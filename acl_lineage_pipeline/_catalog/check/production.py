@@ -43,6 +43,7 @@ class StateQuestion(msgspec.Struct, tag="state"):
     policy: Policy | None
 
     def answer_from(self, catalog: Catalog) -> StateAnswer:
+        """Copy the catalog's tables, other than those in `_HISTORY`, into a new SQLite file."""
         with contextlib.closing(in_memory()) as copy:
             tables = copy.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
             with transaction(copy):

@@ -26,7 +26,7 @@ from ..store import CatalogStore
 from .joining import Joiner
 
 _STEP_NS = 5 * 10**9
-"""Between a model and its readers: more than the gate's allowance for clocks."""
+"""The time between a dbt model and its readers: more than `exposure` allows for clock skew."""
 
 
 @attrs.define(kw_only=True)
@@ -100,7 +100,11 @@ class Trial:
         return max(self._latest_ns, last_run or 0, *defined) + _STEP_NS
 
     def _prepared(self, run: Fact) -> Fact:
-        """Add the columns that the policy names to a run's inputs, and check it against limits."""
+        """Return a run whose inputs also have the columns that the policy's `protect` names.
+
+        Inputs with a complete schema stay as they are, and the others are marked as partial. Raises
+        `ConfigError` if the run is then invalid or over the limits.
+        """
         renamed = self.chain.renamed(run).datasets
         datasets = []
         for index, (dataset, new) in enumerate(zip(run.datasets, renamed, strict=True)):
@@ -131,6 +135,11 @@ class Trial:
         joiner: Joiner | None = None,
         hooked: Container[str] = (),
     ) -> None:
+        """Derive the facts' lineage, process them, apply them to the catalog, and fill `written`.
+
+        `joiner` moves a manifest's tables to production's namespaces. `hooked` has the ids of the
+        runs with a dbt hook that writes, whose lineage is taken as approximate.
+        """
         store = CatalogStore(self.database, keeps_history=False)
         with transaction(self.database), store.batch() as batch:
             for derived in deriver.derive_each(facts, batch.records):
@@ -148,7 +157,10 @@ class Trial:
 
 
 def _unproven(run: Fact) -> Fact:
-    """Take back what was proved of a model whose hook writes, since we cannot follow the hook."""
+    """Return a dbt model's run marked as approximate, without what its SQL proved.
+
+    That is for a model with a hook that writes, since the hook's lineage is unknown.
+    """
     output, *inputs = run.datasets
     return run.replace(
         datasets=(attrs.evolve(output, derivation=Derivation()), *inputs), approximate=True
