@@ -184,6 +184,10 @@ class _Reader:
     def _lineages(
         self, number: int, columns: Columns, known: dict[str, FrozenSource]
     ) -> list[StoredLineage]:
+        """Build a dataset's lineage from its edges, grouped by the job that made them.
+
+        The frozen sources of its dropped inputs are added to `known`.
+        """
         grouped: dict[tuple[str | None, bool, bool], dict[int, list[StoredEdge]]] = {}
         for source, defined, job, approximate, truncated, *link in self._execute(
             "SELECT source, defined, job, approximate, truncated, target_field, source_field, type,"

@@ -129,7 +129,7 @@ class LifeGraph:
         return self._out_of.get(life, []) + self._out_of.get((life[0], "*"), [])
 
     def neighbours(self, life: Life, path: str, *, downstream: bool) -> dict[Life, Neighbour]:
-        """Return the lives one step from a field, or from any field if `path` is empty, by name."""
+        """Return the lives one step from the field `path`, or from any field, sorted by name."""
         found: dict[Life, Neighbour] = {}
         walk = Walk(self, downstream=downstream, by_field=bool(path))
         for edge, links in walk.edges(life, self.spell(life, path)):
@@ -144,7 +144,7 @@ class LifeGraph:
         return {far: found[far] for far in sorted(found, key=names.__getitem__)}
 
     def reach(self, start: Life, depth: int | None, limit: int, *, downstream: bool) -> Reach:
-        """Find the datasets that a `Walk` from a dataset reaches, without visiting each column."""
+        """Find up to `limit` datasets within `depth` steps of one, ignoring columns."""
         found = Reach([], True, [], [], {start: self.place(start)})
         waiting = deque([(start, 0)])
         while waiting:
@@ -295,6 +295,7 @@ class Walk:
         return [(edge, edge.links) for edge in edges]
 
     def _links(self, life: Life, parts: Parts) -> list[tuple[_Edge, StoredEdge]]:
+        """List the column edges in the walk's direction that may carry a field, or any field."""
         lives, downstream = self._lives, self._downstream
         edges = lives.out_of(life) if downstream else lives.into(life)
         if not parts:

@@ -102,7 +102,7 @@ class Names:
         return found
 
     def dataset_or_field(self, text: str, namespace: str | None) -> tuple[DatasetState, str]:
-        """Split `text` into the longest dataset name that it starts with, and a field's path."""
+        """Return the dataset whose name is the longest start of `text`, and the path after it."""
         ends = [len(text), *(at for at in range(len(text) - 1, 0, -1) if text[at] == ".")]
         for exactly in (True, False):
             for end in ends:

@@ -43,7 +43,7 @@ async def give_up_in_memory(router: Router) -> None:
 
 
 async def _give_up(router: Router, name: str, overdue: _Renames) -> None:
-    """Treat these pending RENAMEs as plain DROPs, apply their writes, and refresh the catalogs."""
+    """Stop waiting for these RENAMEs, apply the writes they held, and refresh the catalogs."""
 
     def resolve(draft: Draft) -> list[AppliedFact]:
         change = give_up_all(draft.records, overdue)
