@@ -11,4 +11,9 @@ narrows this to certain columns, and only proof ends it.
 | spread what is withheld along the proved edges | `secrets`, with a `flow` |
 | spread the doubts | `unchecked` |
 | apply the policy, and explain each result | `rulings`, `findings`, `advice` |
+
+A *secret* is a field's data together with the roles from which it is withheld. A *doubt* is a place
+where data may have gone without proof either way; its edges are *doubtful*, and lead to unchecked
+places instead of findings. Sets of roles are integers, with the bits that `datasets.RoleBits` gives
+out.
 """

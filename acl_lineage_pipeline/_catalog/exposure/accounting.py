@@ -48,7 +48,10 @@ class Unaccounted(NamedTuple):
 
 
 def sort_of(edge: ColumnEdge, masks: Collection[str]) -> Down | None:
-    """Return how much of its source an edge gives away, or `None` if it carries no secret."""
+    """Return how much of its source an edge gives away, or `None` if it carries no secret.
+
+    `masks` are the SQL functions whose result gives nothing away.
+    """
     paths = [path for path in edge.functions if not any(name in masks for name in path)]
     if edge.masks or edge.subtype == INDIRECT or (edge.functions and not paths):
         return None
@@ -60,7 +63,11 @@ def sort_of(edge: ColumnEdge, masks: Collection[str]) -> Down | None:
 
 
 def with_masks(edges: Iterable[ColumnEdge], masked: Iterable[str]) -> tuple[ColumnEdge, ...]:
-    """Correct a definition's edges by the policy, which tells a mask from a cast or a trim."""
+    """Return a definition's edges with `masks` set only into the `masked` columns.
+
+    Those come from the node's policy, which tells a mask from a cast or a trim. Any other edge that
+    looked like a mask becomes a plain copy.
+    """
     columns = set(map(parts_of, masked))
 
     def corrected(edge: ColumnEdge) -> ColumnEdge:
@@ -73,7 +80,7 @@ def with_masks(edges: Iterable[ColumnEdge], masked: Iterable[str]) -> tuple[Colu
 
 
 def doubt_about(definition: Definition) -> Reason | None:
-    """Say why a definition may show more of its sources than its edges do, if it may."""
+    """Return why a definition may show more of its sources than its edges say, or `None`."""
     if definition.evidence != "exact":
         return "forgotten" if definition.evidence == "forgotten" else "inexact_lineage"
     return None if any(source.is_used for source in definition.sources) else "no_column_lineage"
@@ -103,7 +110,7 @@ def earlier_reads(
 def unaccounted_in(
     write: Write, target: DatasetInfo, datasets: Datasets, masks: Collection[str]
 ) -> Iterator[Unaccounted]:
-    """Yield the parts of a write whose column edges prove nothing."""
+    """Yield the groups of a write's columns that may hold more than its edges say, and why."""
     sources = tuple(source for source in write.sources if source.key[0] != JOB)
     has_edges = any(source.is_used for source in sources)
     if write.evidence == "exact":
@@ -163,14 +170,14 @@ def _real_columns(source: Source, info: DatasetInfo) -> set[Parts] | None:
 
 
 class RunMasks(NamedTuple):
-    """What all the roles of a node's run were kept from in one source, the whole time it ran."""
+    """The grants on a source that were in force while a node's run with these roles read it."""
 
     roles: int
     versions: list[GrantVersion]
 
     @classmethod
     def of(cls, source: DatasetInfo, roles: int, period: Period) -> "RunMasks | None":
-        """Return the masks, or `None` if we cannot prove that the run saw any."""
+        """Return a source's grants during `period`, or `None` unless all are known for `roles`."""
         events = source.timeline.grants_during(period) if roles and source.versions else []
         versions = [version for version in source.versions if version.event in events]
         is_known = all(version.visibility.judged & roles == roles for version in versions)
@@ -179,19 +186,20 @@ class RunMasks(NamedTuple):
         )
 
     def is_masked(self, parts: Parts) -> bool:
+        """Return whether the field was masked for all of the run's roles throughout."""
         return all(
             v.visibility.withheld(parts)[0] & self.roles == self.roles for v in self.versions
         )
 
     def is_unseen(self, parts: Parts) -> bool:
-        """Whether the field was masked or hidden."""
+        """Return whether the field was masked or hidden for all of the run's roles throughout."""
         return not self.may_be_partly_masked(parts) and all(
             sum(version.visibility.withheld(parts)) & self.roles == self.roles
             for version in self.versions
         )
 
     def may_be_partly_masked(self, parts: Parts) -> bool:
-        """Whether it is in a struct that is tagged `masked`, as one with any masked member is."""
+        """Return whether the field's struct is tagged `masked`, perhaps for another member."""
         return any(
             not version.from_policy
             and parts[:1] in version.members

@@ -68,7 +68,7 @@ _HOW_IT_READ: dict[Reason, str] = {
 
 
 def cause_of(doubt: Doubt, maker: Maker, it: str = "it") -> str:
-    """Say in a sentence why withheld data may be in the dataset that is called `it`."""
+    """Return a sentence on why withheld data may be in a dataset, which it calls `it`."""
     if doubt.reason == "unknown_sources":
         return f"No definition has said what {it} is made from."
     if doubt.needs_a_reader and doubt.reason == "forgotten":

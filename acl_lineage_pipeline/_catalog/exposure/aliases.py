@@ -50,10 +50,10 @@ def _databases(
     tables: Mapping[tuple[str, _Path], list[tuple[Key, str]]],
     is_named_by_node: Mapping[Key, bool],
 ) -> set[_Path]:
-    """Return the databases that a source which is attached with a declared identity may be.
+    """Return the databases on the server `identity` that an attached source may stand for.
 
-    The ATTACH fact has only the server. So they are those in which a node has named a table, or
-    else all that we know of there.
+    The ATTACH fact names only the server. So they are the databases in which a node has named a
+    table, or else all that are known there.
     """
     schemas = {path: found for (namespace, path), found in tables.items() if namespace == identity}
     used = [path for path, found in schemas.items() if any(is_named_by_node[k] for k, _ in found)]

@@ -58,7 +58,10 @@ class GraphBuilder:
     """Adds a `Table` for each state of a dataset that matters, and the edges into it."""
 
     def __init__(self, datasets: Datasets, masks: Collection[str]) -> None:
-        """`masks` are the functions whose result carries no secret."""
+        """Build the graph for all datasets, short of `finish`.
+
+        `masks` are the SQL functions whose result gives nothing away.
+        """
         self._datasets, self._masks = datasets, masks
         self.graph = FieldGraph()
         self.read_without_policy: dict[DatasetInfo, None] = {}
@@ -76,7 +79,11 @@ class GraphBuilder:
         self.build()
 
     def table(self, info: DatasetInfo, period: Period = NOW) -> Table:
-        """Return the dataset as a run during `period` may have seen it."""
+        """Return the `Table` for a dataset as a run during `period` may have seen it.
+
+        Periods with no change between them share one. A new one is added to the graph, and gets its
+        edges at the next `build`.
+        """
         changes = () if period is NOW else self.changes_behind(info)
         sides = b""
         if any(period.may_start_before_end_of(change) for change in changes):
@@ -148,7 +155,10 @@ class GraphBuilder:
                 self.table(self._datasets[key], table.period)
 
     def finish(self) -> None:
-        """Point each doubt at the columns that it concerns, now that all columns are known."""
+        """Limit each doubt to the columns that it concerns, and finish the graph.
+
+        Call this last, once all columns have their nodes.
+        """
         graph = self.graph
         for node, unaccounted, write in self._unaccounted:
             if unaccounted.is_unnamed:
@@ -158,6 +168,7 @@ class GraphBuilder:
         graph.finish()
 
     def _fields_in_doubt(self, node: int, unaccounted: Unaccounted, write: Write) -> Iterator[int]:
+        """Yield the nodes of the fields that a write filled and its edges do not account for."""
         graph, accounted = self.graph, unaccounted.accounted
         written = write.written and {parts_of(name)[:1] for name in write.written}
         above = {parts[:depth] for parts in accounted for depth in range(1, len(parts) + 1)}
@@ -176,7 +187,11 @@ class GraphBuilder:
         graph.closed_structs.update(graph.node(table, path) for path in info.closed_structs)
 
     def _add_definitions(self, table: Table) -> dict[int, int]:
-        """Add the edges of the definitions in force, and return the column behind each mask."""
+        """Add the edges of a table's definitions in force, and record the fields they mask.
+
+        Returns the node of each field that all of them mask alike, with the node of the column
+        behind it.
+        """
         in_force = (each for each in table.info.definitions if each[1].may_overlap(table.period))
         masks = [self._add_definition(table, *each) for each in in_force]
         always = {
@@ -215,7 +230,10 @@ class GraphBuilder:
     def _origins(
         self, table: Table, sources: Iterable[Source], period: Period
     ) -> Iterator[tuple[Source, Table]]:
-        """Yield each source with its table. A function such as `read_parquet` holds no data."""
+        """Yield each source with its `Table` during `period`, and add that to `table.sources`.
+
+        Jobs are skipped, and so are functions such as `read_parquet` that no node has defined.
+        """
         for source in sources:
             if source.key[0] != JOB:
                 info = self._datasets[source.key]
@@ -242,6 +260,11 @@ class GraphBuilder:
     def _add_write(
         self, table: Table, event: LedgerEvent, is_overwritten: bool, behind_masks: dict[int, int]
     ) -> None:
+        """Add the edges of one write into a table, and doubtful edges for what it cannot prove.
+
+        All its edges are doubtful if the run never ended, or if `is_overwritten`. `behind_masks` is
+        the result of `_add_definitions`.
+        """
         write = table.info.timeline.write(event)
         maker, period = _maker_of(write, event), _period_read(write, event, table)
         if write.is_copy:
@@ -285,7 +308,11 @@ class GraphBuilder:
         masks: RunMasks | None = None,
         doubt: Doubt | None = None,
     ) -> None:
-        """Add column edges between two tables, as doubtful ones if there is a `doubt`."""
+        """Add column edges between two tables, as doubtful ones if there is a `doubt`.
+
+        An edge from a field that `masks` kept from the run is left out. An edge into a key of
+        `behind_masks` goes to the column behind that field instead.
+        """
         graph, written = self.graph, 0 if maker.job is None or maker.is_rename else WRITTEN
         node, add = graph.node, graph.down.add
         filled, read = table.nodes.get, origin.nodes.get  # most nodes exist, and this loop is hot
@@ -324,7 +351,7 @@ class GraphBuilder:
     def _add_earlier_reads(
         self, table: Table, write: Write, event: LedgerEvent, maker: Maker
     ) -> None:
-        """Doubt a write for what its run had read before, where other facts than its own say so."""
+        """Add doubtful edges into a table from what other facts say the write's run had read."""
         for reason, read, body in earlier_reads(write, event, self._datasets):
             roles, period = self._datasets.bits_of_run(body.roles), period_of(read)
             for _, origin in self._origins(table, body.sources, period):
@@ -342,7 +369,11 @@ class GraphBuilder:
         period: Period,
         spared: Callable[[Parts], bool] | None = None,
     ) -> None:
-        """Say that all that these roles could read in the doubt's source may have reached `end`."""
+        """Add a doubtful edge to `end` from all that `roles` could read in the doubt's source.
+
+        Fields that `spared` accepts are left out. If the source stands for evicted datasets, those
+        with similar names that are still kept get such an edge too.
+        """
         assert doubt.source
         members = self._datasets.members_of(doubt.source.info.key)
         for origin in (doubt.source, *(self.table(member, period) for member in members)):
@@ -355,7 +386,10 @@ class GraphBuilder:
             )
 
     def _add_evicted(self, table: Table, last_clear: Period | None) -> None:
-        """Doubt a dataset whose name is like those of evicted ones, since it may be one of them."""
+        """Add a doubtful edge into a table if evicted datasets had names like its own.
+
+        It may be one of them, unless `last_clear` proves that it was emptied since.
+        """
         if (family := self._datasets.family(table.info)) is None:
             return
         events = family.timeline.events
@@ -364,12 +398,13 @@ class GraphBuilder:
             self._doubt_all(table, Maker(""), Doubt("forgotten", source, True))
 
     def _fan_out(self, table: Table) -> int:
+        """Make a node that passes whatever reaches it on to the table's fields."""
         node = self.graph.new_node(table)
         self.graph.fanning_out[node] = None
         return node
 
     def _doubt_all(self, table: Table, maker: Maker, doubt: Doubt) -> None:
-        """Say that any field of the doubt's source may have gone into any field of the table."""
+        """Add a doubtful edge from all of the doubt's source, or of any dataset, to all fields."""
         start = self.graph.any_field(doubt.source) if doubt.source else self.anything
         self.graph.add_doubt(start, self._fan_out(table), Label(maker, _MIXED, (), doubt))
 

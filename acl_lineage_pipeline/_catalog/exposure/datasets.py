@@ -49,7 +49,7 @@ class RoleBits(dict[str, int]):
     def __init__(self) -> None:
         self.by_number: list[str] = []
         self.of_roles = 0
-        """The bits of all the roles, without those of the watchers."""
+        """The bits of all the real roles, without those that `add_watcher` gave out."""
 
     def __missing__(self, role: str) -> int:
         bit = self[role] = 1 << len(self.by_number)
@@ -58,7 +58,10 @@ class RoleBits(dict[str, int]):
         return bit
 
     def add_watcher(self) -> int:
-        """Return a new bit that stands for whoever reads a dataset, with or without a role."""
+        """Allocate the bit of a *watcher*: a pseudo-role for anyone who reads a dataset.
+
+        The policy's `protect` entries use watchers to judge datasets whatever their grants.
+        """
         self.by_number.append(ANYONE)
         return 1 << len(self.by_number) - 1
 
@@ -161,7 +164,7 @@ class DatasetInfo:
         )
 
     def unchanged_since(self, parts: Parts, role: int) -> int:
-        """Return when the role with this bit began to see a field as it does now, or 0."""
+        """Return since when, in ns, the role with this bit has seen a field as now, or else 0."""
 
         def seen(version: GrantVersion) -> list[int]:
             visibility = version.visibility
@@ -184,7 +187,7 @@ class DatasetInfo:
             self.closed_structs += (path for path in columns.by_path if any(columns.members(path)))
 
     def read_contents(self) -> None:
-        """Note the columns and the sources that its definitions and writes name."""
+        """Fill in its definitions, columns, sources and tags from the ledger's events."""
         timeline, defined_until = self.timeline, (-1, 0)
         for event, period in timeline.definitions:
             definition = timeline.definition(event)
@@ -262,6 +265,7 @@ class DatasetInfo:
         return withheld_after([(event.start[0], body) for event, body in self._grant_bodies()])
 
     def _less_what_is_in_force(self, entry: Withheld, bit_of: RoleBits) -> Withheld:
+        """Return an entry without the roles from which today's grants still withhold its field."""
         if self.visibility is None or entry.field not in self.paths:
             return entry
         in_force = sum(self.visibility.withheld(parts_of(entry.field)))
@@ -328,7 +332,7 @@ class Datasets:
         return self._known.get(family_of(info.key)) if info.key[0] in (TABLE, FUNCTION) else None
 
     def members_of(self, family: Key) -> list[DatasetInfo]:
-        """List the datasets whose names belong to a family, or none for any other key."""
+        """List the datasets still kept whose names fit a `family`, or none for any other key."""
         if family[0] == FAMILY and not self._members:
             for info in (info for info in self if info.key[0] in (TABLE, FUNCTION)):
                 self._members.setdefault(family_of(info.key), []).append(info)
@@ -349,12 +353,15 @@ class Datasets:
             del info.timeline, info.definitions, info.declared, info.copies
 
     def bits_of_run(self, pseudonyms: tuple[str, ...]) -> int:
-        """Return the bits of a run's roles, or 0 unless every one of them is known."""
+        """Return the bits of the roles with these pseudonyms, or 0 unless all are known."""
         bits = [self._pseudonyms.get(each, 0) for each in pseudonyms]
         return sum(set(bits)) if all(bits) else 0
 
     def _resolved(self, key: Key) -> Key:
-        """Follow merged names. A run calls a table function a table until it is defined."""
+        """Return the key under which a dataset is kept, following merged names.
+
+        A run calls a table function a table until it is defined, so the kind may change too.
+        """
         while (ledger := ledger_of(self._records, key)) and ledger.merged_into:
             key = ledger.merged_into
         function = FUNCTION, key[1], key[2]
@@ -386,6 +393,7 @@ class Datasets:
             info.show_storage(storage.key, grants, self.bit_of)
 
     def _link_to_storage(self, info: DatasetInfo) -> None:
+        """Give a table under a schema alias a definition that copies each column of its storage."""
         if info.alias_storage and not info.definitions:
             storage = self[info.alias_storage]
             paths = {*info.paths, *info.declared, *storage.paths, *storage.declared}

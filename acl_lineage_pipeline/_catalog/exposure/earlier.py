@@ -20,7 +20,10 @@ _MOST_COLUMNS_BEHIND = 256
 
 
 def add_lapsed_masks(builder: GraphBuilder, datasets: Datasets) -> None:
-    """Give each mask that has lapsed a node, which leads to all the columns that it covered."""
+    """Add a node for each mask of an earlier grant, with `up` edges to all that it covered.
+
+    Where a dataset or one that it shows was redefined, today's masks get such a node too.
+    """
     graph = builder.graph
     redefined = {info for info in datasets if _was_redefined(info)}
     labels = [graph.label(Label()), graph.label(Label(edge=MASK))]
@@ -46,7 +49,10 @@ def _was_redefined(info: DatasetInfo) -> bool:
 def _columns_behind(
     datasets: Datasets, start: DatasetInfo, entry: Withheld
 ) -> Iterator[tuple[DatasetInfo, str, bool]]:
-    """Yield the columns that the field has copied or masked since it was first withheld."""
+    """Yield each column that a withheld field has copied or masked since it was first withheld.
+
+    Each comes as its dataset, its path, and whether a mask lies between the two.
+    """
     waiting = [(start, entry.field, False)]
     seen = {(start, parts_of(entry.field))}
     for info, path, is_masked in waiting:  # it grows meanwhile
@@ -66,7 +72,7 @@ def _columns_behind(
 
 
 def add_earlier_states(builder: GraphBuilder, datasets: Datasets) -> None:
-    """Lead from each field to the same field in its dataset's earlier states and former names."""
+    """Add `up` edges from each field to itself in its dataset's earlier states and former names."""
     graph = builder.graph
     earlier: dict[DatasetInfo, list[Table]] = {}
     for table in graph.tables:
@@ -87,7 +93,7 @@ def add_earlier_states(builder: GraphBuilder, datasets: Datasets) -> None:
 def _add_renames(
     builder: GraphBuilder, datasets: Datasets, earlier: dict[DatasetInfo, list[Table]]
 ) -> None:
-    """Lead from a renamed table's fields to those that it had under its old name and storage."""
+    """Add `up` edges from a renamed table's fields to those under its old name and storage."""
     graph = builder.graph
     renames = [
         (new, event, source, datasets[source.key], drop)

@@ -128,6 +128,7 @@ class ExposureReport:
         return self._graph.table_of[self._exposed[field.exposed][0]].info.key
 
     def _find(self, rulings: Rulings) -> list[ExposedField]:
+        """Return the exposed fields that the policy does not accept, and fill in `_exposed`."""
         graph, secrets, names = self._graph, self._secrets, self._datasets.bit_of.names
         by_kind: list[list[ExposedField]] = [[] for _ in KINDS]
         for node, visible in secrets.visible.items():
@@ -183,6 +184,7 @@ class ExposureReport:
         )
 
     def _exposure(self, role: str, exposed: Place) -> Exposure:
+        """Build one role's finding on a field, with the path by which the data got there."""
         graph, (node, roles) = self._graph, self._exposed[exposed]
         roles &= self._datasets.bit_of.named(role)
         kind = self._kind(node, roles)
@@ -228,7 +230,7 @@ class ExposureReport:
         return self._entries[exposed]
 
     def _note(self, origin: int, exposed: int) -> str:
-        """Say why a finding may be false, if role tags alone cannot settle it."""
+        """Return why a finding may be false where role tags alone cannot tell, or else nothing."""
         source, info = (self._graph.table_of[node].info for node in (origin, exposed))
         notes = []
         if info.is_view and not info.view_owner:

@@ -58,7 +58,7 @@ class Maker(NamedTuple):
 
 
 class Doubt(NamedTuple):
-    """Why data may have gone along a doubtful edge."""
+    """The reason why data may have gone along an edge, although no fact proves that it did."""
 
     reason: Reason
     source: "Table | None"
@@ -208,10 +208,12 @@ class FieldGraph:
         return table.unnamed
 
     def label(self, label: Label) -> int:
+        """Store a label, and return the number by which edges refer to it."""
         self.labels.append(label)
         return len(self.labels) - 1
 
     def add_doubt(self, start: int, end: int, label: Label) -> None:
+        """Add a `Down.DOUBTFUL` edge: data may have gone from `start` to `end`."""
         self.doubtful[start] = None
         self.down.add(start, end, Down.DOUBTFUL, self.label(label))
 
@@ -286,6 +288,11 @@ class FieldGraph:
                     self.down.ends[edge] |= Down.DOUBTFUL
 
     def _copy_edge_to_member(self, edges: Edges, edge: int, member: int, depth: int) -> None:
+        """Repeat a struct's edge for its `member`, unless the run could not see that.
+
+        An edge that copies the struct leads to the same member of the copy. `depth` is the number
+        of names in the struct's path.
+        """
         far, sort, number = edges.ends[edge] >> 3, edges.ends[edge] & 7, edges.labels[edge]
         label = self.labels[number]
         if label.unseen and _is_among(self.parts_of[member], label.unseen):

@@ -50,7 +50,7 @@ class Event(msgspec.Struct, omit_defaults=True):
 
 
 def changes_since_notified(database: sqlite3.Connection, report: ExposureReport) -> Changes:
-    """Compare a report with what the webhook was told.
+    """Return what the webhook has yet to be told: new, cleared and expired subjects.
 
     A finding whose field has become unchecked is not cleared, since we do not know that it is.
     """

@@ -52,7 +52,7 @@ class Rulings:
         ]
 
     def assumed_fields(self, dataset: DatasetInfo) -> Iterator[str]:
-        """Yield the fields that the entries take for granted, though no fact may have named them.
+        """Yield the fields that `protect` entries name in a dataset, though no fact may have.
 
         `*` stands for the unknown columns of a dataset that is protected as a whole.
         """
@@ -72,7 +72,10 @@ class Rulings:
                 yield field
 
     def barred(self, entries: list[Protect], dataset: DatasetInfo, place: Place) -> int:
-        """Return the bits of those who may not see a field under these entries."""
+        """Return the bits of the roles and watchers that these entries bar from a field.
+
+        The entries that match are noted as used.
+        """
         bits, parts = 0, parts_of(place.field)
         for entry in self._matching(entries, place):
             tagged = (parts_of(tag.field) for tag in dataset.tags if _has_tag(entry.tag, tag))
@@ -83,7 +86,7 @@ class Rulings:
         return bits
 
     def forbidding(self, dataset: Place) -> int:
-        """Return the bits of the entries whose `only_in` does not allow this dataset."""
+        """Return the watcher bit of each entry whose `only_in` does not allow this dataset."""
         return sum(
             bit
             for entry, bit in self.confined.items()
@@ -91,12 +94,15 @@ class Rulings:
         )
 
     def naming(self, place: Place) -> int:
-        """Return the bits of the entries with `only_in` that name this field without a wildcard."""
+        """Return the watcher bit of each `only_in` entry that names this field with no wildcard."""
         literal = [e for e in self.confined if not (e.tag or is_pattern(e.field))]
         return sum(self.confined[entry] for entry in self._matching(literal, place))
 
     def accept(self, place: Place, bits: int, kind: Kind | Literal["unchecked"]) -> int:
-        """List as accepted the roles for which an entry accepts a place, and return the others."""
+        """Add to `accepted` the roles in `bits` for which the policy accepts a place.
+
+        Returns the bits of the other roles.
+        """
         if self._accept and place.name not in self._near:
             self._near[place.name] = _near(self._accept, place.name)
         for entry in self._matching(self._near.get(place.name, []), place):
@@ -143,6 +149,7 @@ class Rulings:
                 yield entry
 
     def _roles(self, patterns: tuple[str, ...]) -> int:
+        """Return the bits of the roles that match any of these patterns."""
         if patterns not in self._bits:
             self._bits[patterns] = sum(
                 1 << number
@@ -153,7 +160,10 @@ class Rulings:
 
 
 def _has_tag(pattern: str, tag: Tag) -> bool:
-    """`pii` matches `pii: true` and `class: pii`, and `class=pii` matches only the latter."""
+    """Return whether a `protect` entry's tag pattern matches a tag.
+
+    `pii` matches `pii: true` and `class: pii`, and `class=pii` matches only the latter.
+    """
     names = [tag.value, f"{tag.key}={tag.value}"]
     return any_matches(pattern, names if tag.value.lower() in _NO else [tag.key, *names])
 

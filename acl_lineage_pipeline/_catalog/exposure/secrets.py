@@ -1,26 +1,26 @@
 """Works out which fields hold data that is withheld from which roles.
 
 A secret first spreads up, from a masked field to the columns behind it, and then down with the
-data. To do that for all roles in one pass, each node holds one integer. It has nine planes, each
-with a bit for every role:
+data. To do that for all roles in one pass, each node holds one integer. It packs nine sets of
+roles side by side, set 0 in the lowest bits, and each set has a bit for every role:
 
 | the data is | by copies alone | by no aggregate | by any path |
 | --- | --- | --- | --- |
-| withheld from the role | plane 0 | 1 | 2 |
+| withheld from the role | set 0 | 1 | 2 |
 | masked for others, and has been written since | 3 | 4 | 5 |
 | masked for others, and has only passed through views | 6 | 7 | 8 |
 
 Say `people.ssn` is masked for `analyst`, and `intern` has no grant on `people`:
 
-| node | made by | analyst is in planes | intern is in planes |
+| node | made by | analyst is in sets | intern is in sets |
 | --- | --- | --- | --- |
 | `people.ssn` | | 0 1 2 | 6 7 8 |
 | `view.ssn` | `CREATE VIEW … SELECT ssn` | 0 1 2 | 6 7 8 |
 | `report.x` | `INSERT … SELECT upper(ssn)` | 1 2 | 4 5 |
 | `totals.n` | `INSERT … SELECT count(x)` | 2 | 5 |
 
-So an edge clears the columns of the first table that it does not qualify for, and a write moves the
-third row to the second. A role that sees a field has a finding there if it is in planes 0 to 5.
+So a transformation clears sets 0, 3 and 6, an aggregate also clears 1, 4 and 7, and a write moves
+sets 6 to 8 into 3 to 5. A role that sees a field has a finding there if it is in sets 0 to 5.
 """
 
 from collections.abc import Callable
@@ -33,7 +33,7 @@ from .rulings import Rulings
 
 _KINDS = (Down.COPY, Down.TRANSFORMATION, Down.AGGREGATE)
 _WITHHELD, _WRITTEN, _UNWRITTEN = 0, 3, 6
-"""The first plane of each row."""
+"""The first of the three role sets in each row of the table above."""
 
 
 def _only(*sorts: int) -> list[int]:
@@ -47,7 +47,7 @@ class Secrets:
     def __init__(self, graph: FieldGraph, datasets: Datasets, rulings: Rulings) -> None:
         self._graph, self._datasets, self._rulings = graph, datasets, rulings
         self._width = len(datasets.bit_of.by_number)
-        self._plane = (1 << self._width) - 1
+        self._all_roles = (1 << self._width) - 1
         self.order = graph.order()
         self.visible: dict[int, int] = {}
         """For each field of a live dataset, the roles that read it in the clear."""
@@ -55,17 +55,20 @@ class Secrets:
         self._chosen: dict[int, int] = {}
         self._origins = self._find_origins()
         self.with_a_secret = 0
-        """The roles from which anything is withheld."""
+        """The bits of the roles from which anything is withheld."""
         for bits in self._origins.values():
-            self.with_a_secret |= bits & self._plane | bits >> self._width
+            self.with_a_secret |= bits & self._all_roles | bits >> self._width
         self._shown = self._shown_by_a_definition()
         self.up, self.down = self._spread(self._origins)
         self._add_watchers()
 
     def reaching(self, node: int, kind: int = Down.AGGREGATE) -> int:
-        """Return the roles whose withheld data is at the node, by this kind or a stronger one."""
+        """Return the bits of the roles whose withheld data reaches a node.
+
+        Only paths that give away at least as much as `kind`, a `Down`, are counted.
+        """
         bits = self.down.held[node] >> kind * self._width
-        return (bits | bits >> _WRITTEN * self._width) & self._plane
+        return (bits | bits >> _WRITTEN * self._width) & self._all_roles
 
     def reaching_if_written(self, node: int) -> int:
         """Return the roles whose withheld data a write would take from the node."""
@@ -76,7 +79,7 @@ class Secrets:
         """Return a function like `reaching` that counts only the secrets of the chosen nodes."""
         held = self._spread({n: bits for n, bits in self._origins.items() if is_origin(n)})[1].held
         shifts = [(row + Down.AGGREGATE) * self._width for row in (_WITHHELD, _WRITTEN)]
-        return lambda node: (held[node] >> shifts[0] | held[node] >> shifts[1]) & self._plane
+        return lambda node: (held[node] >> shifts[0] | held[node] >> shifts[1]) & self._all_roles
 
     def datasets_reached_from(self, is_origin: Callable[[int], bool]) -> set[tuple[str, str]]:
         """Name the datasets that the chosen nodes' secrets may reach, also by doubtful edges."""
@@ -93,7 +96,12 @@ class Secrets:
     def trails(
         self, node: int, number: int, kind: int, avoided: frozenset[int]
     ) -> tuple[Trail, Trail]:
-        """Trace how data got here for the role of that number: up from its origin, then down."""
+        """Return the paths by which a role's withheld data reached a node: up, and then down.
+
+        The first leads from the withheld field to the column behind it, and the second from there
+        to `node`. `number` is the position of the role's bit. Labels in `avoided` are avoided if
+        possible.
+        """
         bit = kind * self._width + number
         if not self.down.held[node] >> bit & 1:
             bit += _WRITTEN * self._width
@@ -102,7 +110,10 @@ class Secrets:
         return self.up.trail(down.seed, number + self._width * is_ungranted), down
 
     def last_write(self, node: int, number: int) -> Maker:
-        """Return the last write by which the withheld data of the role of that number got here."""
+        """Return the last write by which a role's withheld data reached a node, or a blank one.
+
+        `number` is the position of the role's bit.
+        """
         edges = self.trails(node, number, Down.AGGREGATE, frozenset())[1].edges()
         makers = (self._graph.labels[self._graph.down.labels[edge]].maker for edge in edges)
         return next((maker for maker in makers if maker.job is not None), Maker())
@@ -123,7 +134,11 @@ class Secrets:
         return "protected", 0
 
     def _find_origins(self) -> dict[int, int]:
-        """Return two planes: withheld from the role, and masked while the role has no grant."""
+        """Return the nodes at which secrets start, each with two sets of roles in one integer.
+
+        The lower set has the roles from which the field is withheld. The upper has, for a masked
+        field, the roles with no grant on its dataset. It also fills in `visible`.
+        """
         graph, rulings, origins = self._graph, self._rulings, dict[int, int]()
         for table in (table for table in graph.tables if table.is_present):
             if table.info.visibility:
@@ -144,7 +159,7 @@ class Secrets:
         return origins
 
     def _add_tagged(self, table: Table, origins: dict[int, int]) -> None:
-        """Note who sees each field of a dataset with grants, and from whom it is withheld."""
+        """Add a table's withheld fields to `origins`, and its clear ones to `visible`."""
         graph, visibility = self._graph, table.info.visibility
         assert visibility
         ungranted = (self._datasets.roles & ~visibility.selecting) << self._width
@@ -170,7 +185,10 @@ class Secrets:
                 origins[node] = bits
 
     def _add_watchers(self) -> None:
-        """Let the policy's stand-ins for readers see the datasets that may not hold its fields."""
+        """Add the policy's watchers to `visible`, in datasets that may not hold protected fields.
+
+        A protected field that reaches such a dataset is then a finding, whoever has a grant there.
+        """
         graph, rulings = self._graph, self._rulings
         for table in graph.tables if rulings.outside else ():
             watchers = self.watchers_of(table)
@@ -182,7 +200,7 @@ class Secrets:
                     self.visible[node] = self.visible.get(node, 0) | watchers & ~exempt
 
     def watchers_of(self, table: Table) -> int:
-        """Return the bits of the policy's entries that do not allow their fields in this table."""
+        """Return the watcher bits of the policy's entries that bar their fields from this table."""
         if not (self._rulings.outside and table.is_live) or self._datasets.is_storage(table.info):
             return 0
         is_outside = table.info.is_physical and table.info.is_written_by_others
@@ -192,20 +210,20 @@ class Secrets:
         """Spread these origins up to the columns behind them, and from there down with the data."""
         graph, width = self._graph, self._width
         up = Flow(graph.up, origins, self.order[::-1], passing=_only(*Up), stopped=self._shown)
-        withheld, unwritten = self._planes(_WITHHELD), self._planes(_UNWRITTEN)
+        withheld, unwritten = self._multiplier(_WITHHELD), self._multiplier(_UNWRITTEN)
         seeds = {}
         for node, bits in enumerate(up.held):
             if node in graph.masked_by_definition:  # the secret is the column behind it
                 bits &= self._protected.get(node, 0)
             if bits:
-                seeds[node] = (bits & self._plane) * withheld | (bits >> width) * unwritten
+                seeds[node] = (bits & self._all_roles) * withheld | (bits >> width) * unwritten
         passing = [0] * 8
         for kind in _KINDS:
-            carried = self._planes(_WITHHELD, kind) | self._planes(_WRITTEN, kind)
-            passing[kind | WRITTEN] = carried * self._plane
-            passing[kind] = (carried | self._planes(_UNWRITTEN, kind)) * self._plane
+            carried = self._multiplier(_WITHHELD, kind) | self._multiplier(_WRITTEN, kind)
+            passing[kind | WRITTEN] = carried * self._all_roles
+            passing[kind] = (carried | self._multiplier(_UNWRITTEN, kind)) * self._all_roles
         # Where a copy masks the field for some role, someone has chosen who sees it there.
-        written = self._planes(_WRITTEN)
+        written = self._multiplier(_WRITTEN)
         return up, Flow(
             graph.down,
             seeds,
@@ -216,14 +234,19 @@ class Secrets:
             stopped={node: roles * written for node, roles in self._chosen.items() if roles},
         )
 
-    def _planes(self, row: int, first_kind: int = Down.COPY) -> int:
-        """Return the factor that copies a set of roles into a row's planes, from a kind onward."""
-        return sum(1 << (row + kind) * self._width for kind in _KINDS[first_kind:])
+    def _multiplier(self, first_set: int, first_kind: int = Down.COPY) -> int:
+        """Return the number by which to multiply roles' bits to copy them into some of the sets.
+
+        Those are the three sets from `first_set` on, less the ones for kinds before `first_kind`.
+        With two roles, `_multiplier(0)` is `0b01_01_01`.
+        """
+        return sum(1 << (first_set + kind) * self._width for kind in _KINDS[first_kind:])
 
     def _shown_by_a_definition(self) -> dict[int, int]:
-        """Return, in the second plane, the roles to which some view shows the column of a node.
+        """Return for each node the roles to which some view shows its column in the clear.
 
         What a definition shows to a role is no secret from it merely for being masked for others.
+        So the bits are shifted into the upper set of `_find_origins`, which they cancel.
         """
         up, back = self._graph.up, Edges()
         for start, end in zip(up.starts, up.ends, strict=True):

@@ -17,7 +17,7 @@ _MOST_NAMES = 3
 
 
 class _Found(NamedTuple):
-    """An unchecked place before the policy has had its say."""
+    """An unchecked place, before the policy's `accept` entries are applied."""
 
     table: Table
     place: Place
@@ -50,7 +50,11 @@ class Doubts:
         """Other producers' datasets that look like the node's."""
 
     def places(self, gaps: Sequence[Gap]) -> list[Unchecked]:
-        """List each unchecked place once with all its roles, less what the policy accepts."""
+        """List each unchecked place once with all its roles, less what the policy accepts.
+
+        `gaps` are the periods whose facts were lost. Call it only once: it adds to the rulings'
+        `accepted`.
+        """
         found: dict[Place, _Found] = {}
         for each in (*self._holding(), *self._doubtful(), *self._unjoined()):
             first = found.setdefault(each.place, each)
@@ -169,7 +173,10 @@ class Doubts:
                 )
 
     def _entering(self) -> dict[tuple[int, Place], tuple[int, Label]]:
-        """Return, for each node that doubtful edges bring withheld data to, its roles and cause."""
+        """Return the roles and the first label for each node that doubtful edges bring secrets to.
+
+        Such edges of a write whose target is unknown are also noted in `_unplaced`.
+        """
         graph, secrets, down = self._graph, self._secrets, self._graph.down
         entering: dict[tuple[int, Place], tuple[int, Label]] = {}
         edges = (edge for start in graph.doubtful for edge in down.out.get(start, ()))

@@ -63,9 +63,10 @@ class Watch:
 
 
 def newly_found(database: sqlite3.Connection, report: ExposureReport) -> list[ExposedField]:
-    """Return the findings that were not announced before, and note all as announced.
+    """Return the findings that were not announced before, each with only its new roles.
 
-    The caller commits the notes.
+    It makes the `announced` table match the report, so a finding that clears and returns is new
+    again. The caller commits.
     """
     rows = database.execute("SELECT subject, field, roles FROM announced")
     told = {(subject, field): roles for subject, field, roles in rows}

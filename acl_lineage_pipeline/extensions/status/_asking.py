@@ -27,19 +27,24 @@ class Asker:
         self._threads = asyncio.Semaphore(2)
 
     def writer(self) -> CatalogWriter:
+        """Return the writer of the first exporter that has a catalog, or raise a 501."""
         for exporter in self._host.exporters.values():
             if isinstance(writer := getattr(exporter, "catalog", None), CatalogWriter):
                 return writer
         raise web.HTTPNotImplemented(text="no pipeline has a `catalog` exporter")
 
     async def report(self) -> ExposureReport:
+        """Return the latest exposure report, or raise a 503 if it cannot be made."""
         try:
             return await self.writer().report()
         except (ConfigError, OSError) as error:
             raise web.HTTPServiceUnavailable(text=str(error)) from None
 
     async def ask(self, question: Callable[[Catalog], T]) -> T:
-        """A name that the catalog lacks is a 404, and a file that cannot be read a 503."""
+        """Open the catalog in a thread, and return what `question` makes of it.
+
+        It raises a 404 for a name that the catalog lacks, and a 503 if the file cannot be read.
+        """
         path = self.writer().path
 
         def ask() -> T:
@@ -58,7 +63,11 @@ class Asker:
     async def unless_known(
         self, request: web.Request, question: Callable[[Catalog], object], check: int = 0
     ) -> web.Response:
-        """304 for a page that has the answer already. `check` numbers the report that it uses."""
+        """Respond with the answer to `question` as JSON, or with 304 if the page has it already.
+
+        The ETag changes with the catalog, every ten seconds, and with `check`, the number of the
+        exposure report that the answer uses.
+        """
         known, period = request.headers.get("If-None-Match"), time.time() // _OLDEST_ANSWER_SECONDS
 
         def respond(catalog: Catalog) -> web.Response:

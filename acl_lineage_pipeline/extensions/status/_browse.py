@@ -27,7 +27,7 @@ _LARGEST_QUESTION = 2 << 20
 
 
 class Browser:
-    """Each route reads its query here, on the event loop, and the catalog in a thread."""
+    """Serves the page's catalog routes. Each reads its query here, and the catalog in a thread."""
 
     def __init__(self, host: Host) -> None:
         self._asker = Asker(host)
@@ -56,6 +56,7 @@ class Browser:
         self._marks.close()
 
     async def answer_command(self, request: web.Request) -> web.Response:
+        """Answer the JSON question that a command with `--endpoint` has posted."""
         writer = self._asker.writer()
         question = await request.clone(client_max_size=_LARGEST_QUESTION).read()
         try:
@@ -206,7 +207,7 @@ def _role_asked(request: web.Request) -> _grants.RoleQuestion:
 
 
 def _picked(request: web.Request) -> Place:
-    """The field is the chosen dataset's, unless `in_name` names another."""
+    """Return the query's `field`, as one of the chosen dataset or of the one in `in_name`."""
     prefix = "in_" if "in_name" in request.query else ""
     return place_in(request, prefix, request.query.get("field", ""))
 

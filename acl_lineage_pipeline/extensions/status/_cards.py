@@ -17,7 +17,11 @@ FOLDED = -2
 
 
 class Card:
-    """Is told which fields are picked, lit and linked, and then folds."""
+    """One dataset's box in the graph, with a row for each field that there is room for.
+
+    Set `picked` and `lit` (the fields on the picked one's path), call `link` and `mark`, then
+    `fold`, and last `drawn`.
+    """
 
     def __init__(self, lives: CatalogLives, life: Life, number: int) -> None:
         self.life, self.number, self.place = life, number, lives.place(life)
@@ -39,7 +43,7 @@ class Card:
         self._rows: dict[str, int] = {}
 
     def field(self, path: str) -> str:
-        """The field itself, or else the nearest struct around it. One of neither kind is added."""
+        """Return the card's path for a field or the nearest struct around it, adding it if new."""
         if not path or path in self._types:
             return path
         parts = parts_of(path)
@@ -59,6 +63,7 @@ class Card:
             self._leads_to[column] = min(end, self._leads_to.get(column, end))
 
     def mark(self, marks: Marks) -> None:
+        """Note which of the card's fields are exposed or unchecked."""
         for found in marks.exposed.get(self.place, ()):
             roles = self._exposed.setdefault(self.field(found.exposed.field), [])
             roles += [role for role in found.roles if role not in roles]
@@ -66,7 +71,11 @@ class Card:
             self._unchecked.setdefault(self.field(doubt.place.field), doubt.detail)
 
     def fold(self, most_rows: int | None) -> None:
-        """Keep that many rows, in the dataset's own order."""
+        """Choose the `most_rows` most important fields as rows, or all of them with `None`.
+
+        Picked, lit, marked and linked fields count most, in that order. Rows keep the dataset's own
+        order.
+        """
         shown: Iterable[str] = self._types
         if most_rows is not None and len(self._types) > most_rows:
             by_weight = sorted(self._types, key=self._weight, reverse=True)
@@ -81,9 +90,11 @@ class Card:
         return path == self.picked, path in self.lit, *marked, path in self._linked
 
     def row(self, path: str) -> int:
+        """Return the number of a field's row after `fold`, or else `TITLE` or `FOLDED`."""
         return self._rows.get(self.field(path), FOLDED) if path else TITLE
 
     def drawn(self) -> dict[str, object]:
+        """Return the card as the JSON values from which the page draws it."""
         state = self._lives.records.dataset(self.life[0])
         grants = state.grants if state and not self.place.life else None
         roles = role_bits(grant.role for grant in grants or ())
@@ -113,6 +124,6 @@ class Card:
         }
 
     def _foreign_jobs(self) -> list[tuple[str, str]]:
-        """The jobs of other producers that write it, each with its producer."""
+        """List the jobs of other producers that write the dataset, each with its producer."""
         found = self._lives.neighbours(self.life, "", downstream=False)
         return list(dict.fromkeys(job for each in found.values() for job in each.jobs if job[1]))

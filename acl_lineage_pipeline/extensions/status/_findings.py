@@ -108,6 +108,7 @@ class Marks:
         return marks
 
     def standing(self, revision: int) -> dict[str, object]:
+        """Return the check's error, and whether the marks are `behind` this catalog revision."""
         return {"error": self.error, "behind": not self.error and self.revision != revision}
 
 

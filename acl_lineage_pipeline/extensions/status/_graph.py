@@ -40,7 +40,10 @@ class GraphQuestion(NamedTuple):
 
 
 def graph(catalog: Catalog, question: GraphQuestion, marks: Marks | None) -> dict[str, object]:
-    """The first card is the chosen dataset's. Without `marks`, exposure is not known yet."""
+    """Return the cards and wires that the page draws around a dataset, as JSON values.
+
+    The first card is the chosen dataset's. `marks` is `None` while exposure is not known yet.
+    """
     lives = CatalogLives(catalog)
     drawing = _Drawing(lives, lives.find(question.dataset))
     for downstream in (False, True):
@@ -129,6 +132,10 @@ class _Drawing:
             self._lit.append((source, target, hop.step))
 
     def fold(self, marks: Marks, *, unfolded: bool) -> None:
+        """Choose each card's rows, and count its neighbours that are not drawn.
+
+        With `unfolded`, the chosen dataset shows all its fields.
+        """
         for card, downstream in self._sides:
             missing = sum(life not in self.cards for life in self._next_to(card.life, downstream))
             card.beyond["downstream" if downstream else "upstream"] = missing
@@ -142,7 +149,7 @@ class _Drawing:
                 card.fold(_ROWS if len(self.cards) <= _CROWD else _ROWS_IN_A_CROWD)
 
     def _edges(self) -> Iterator[tuple[Card, Card, StoredLineage, tuple[StoredEdge, ...]]]:
-        """What each statement or definition links between two cards."""
+        """Yield the source's card, the target's, the lineage and its column edges for each link."""
         for target in self.cards.values():
             for edge in self._lives.into(target.life):
                 if source := self.cards.get(edge.source):
@@ -153,7 +160,10 @@ class _Drawing:
                 yield self.chosen, self.cards[edge.target], edge.lineage, edge.links
 
     def wires(self) -> tuple[list[dict[str, object]], bool]:
-        """Also whether none is left out. Each pair of cards has the same share of them."""
+        """Return the wires between the cards' rows, and whether none was left out.
+
+        Each pair of cards gets the same share of the limit. Highlighted wires are always drawn.
+        """
         by_pair: dict[tuple[int, int], dict[_WireKey, Step]] = {}
         for source, target, lineage, links in self._edges():
             steps = by_pair.setdefault((source.number, target.number), {})

@@ -25,7 +25,10 @@ _HEADERS = {
 
 
 def reading(config: ListenerConfig, handler: Handler) -> Handler:
-    """For a GET. With no token, it answers only to the server's own names."""
+    """Wrap a GET handler to add the security headers and, with no token, to check `Host`.
+
+    A name that is not the server's own gets a 403, except on the health probes.
+    """
 
     async def guarded(request: web.Request) -> web.StreamResponse:
         is_open = config.token or request.path in _PROBES
@@ -42,7 +45,7 @@ def reading(config: ListenerConfig, handler: Handler) -> Handler:
 
 
 def asking(config: ListenerConfig, handler: Handler) -> Handler:
-    """For a POST, which only a program may make."""
+    """Wrap a POST handler as `reading` does, and refuse any request that a web page could make."""
 
     async def guarded(request: web.Request) -> web.StreamResponse:
         if "Origin" in request.headers:
@@ -55,7 +58,7 @@ def asking(config: ListenerConfig, handler: Handler) -> Handler:
 
 
 def changing(config: ListenerConfig, handler: Handler) -> Handler:
-    """For a POST that makes the service do something."""
+    """Wrap a POST handler as `asking` does, and also require `auth` off loopback."""
 
     async def guarded(request: web.Request) -> web.StreamResponse:
         refuse_strangers(config)
@@ -71,7 +74,10 @@ def refuse_strangers(config: ListenerConfig) -> None:
 
 
 def _is_ours(host: str, config: ListenerConfig) -> bool:
-    """DNS rebinding needs a name that a stranger controls, so any IP address is safe."""
+    """Return whether a `Host` header is an IP address, localhost or the configured host.
+
+    DNS rebinding needs a name that a stranger controls, so any IP address is safe.
+    """
     match = _HOST.fullmatch(host)
     if not match:
         return False

@@ -20,7 +20,7 @@ class Picked(NamedTuple):
 
 
 class CatalogLives(LifeGraph):
-    """Reads each record once, however many walks and cards one answer has."""
+    """A `LifeGraph` that also finds datasets by name, for all the cards of one answer."""
 
     def __init__(self, catalog: Catalog) -> None:
         self.records = StoredRecords(catalog._database)
@@ -28,14 +28,14 @@ class CatalogLives(LifeGraph):
         super().__init__(self.records)
 
     def find(self, place: Place) -> Life:
-        """Raises `ConfigError` for a dataset or a life that the catalog does not have."""
+        """Return the life that a place names. Raises `ConfigError` if the catalog lacks it."""
         life = (self._names.dataset(place.name, place.namespace).key, place.life)
         if place.life and not self.has(life):
             raise ConfigError(f"nothing is made from that life of {place.name} any more")
         return life
 
     def find_field(self, place: Place) -> Picked:
-        """Raises `ConfigError` also for a field that the dataset does not have."""
+        """Return the life and field that a place names. Raises `ConfigError` for an unknown one."""
         life = self.find(place)
         if state := self.state(life):
             return Picked(life, known_field(state, place.field))
@@ -45,7 +45,7 @@ class CatalogLives(LifeGraph):
         return Picked(life, place.field)
 
     def state(self, life: Life) -> DatasetState | None:
-        """For a dropped dataset, its last. An earlier life has none."""
+        """Return a dataset's state, or its last before a DROP. An earlier life gives `None`."""
         key, ended = life
         state = None if ended else self.records.dataset(key)
         if state and state.status == "dropped":
@@ -53,7 +53,7 @@ class CatalogLives(LifeGraph):
         return state
 
     def fields(self, life: Life) -> dict[str, str]:
-        """Each path and its type. Of a life without a state, the fields that were read."""
+        """Return each field's type by its path. A life with no state has only the fields read."""
         if state := self.state(life):
             return {field.path: field.type for field in Columns(state.columns)}
         links = (link for edge in self.out_of(life) for link in edge.links)
@@ -68,7 +68,7 @@ class CatalogLives(LifeGraph):
         limit: int,
         enters: Enters = anywhere,
     ) -> tuple[Lineage, dict[Place, Life]]:
-        """A field's path, and the life of each place on it."""
+        """Walk a field's lineage, and return it with the life of each place on it."""
         walk = Walk(self, downstream=downstream, by_field=True)
         found = walk.trace(field.life, field.path, depth, limit, enters)
         return found, {place: life for (life, _), place in walk.reached.items()}

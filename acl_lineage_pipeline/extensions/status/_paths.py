@@ -22,7 +22,10 @@ class Side(NamedTuple):
     depth: int | None
 
     def listing(self, catalog: Catalog, offset: int, readers_offset: int) -> dict[str, object]:
-        """Return a page of a field's steps or of a dataset's datasets, and one of their readers."""
+        """Return a page of the steps from a field, or of the datasets reached from a dataset.
+
+        With it comes a page of the jobs that only read them.
+        """
         if self.start.field:
             CatalogLives(catalog).find_field(self.start)  # raises for a mistyped field
             found = self._trace(catalog, min(offset + _STEPS_COUNTED, _MAX_STEPS))

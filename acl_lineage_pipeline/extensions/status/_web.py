@@ -14,15 +14,17 @@ def answer(value: object) -> web.Response:
 
 
 def page_of(items: Sequence[object], total: int, offset: int, size: int) -> dict[str, object]:
-    """A part of a long list, with what the page's pager needs to know of the whole."""
+    """Wrap one page of a long list with what the pager needs to know of the whole."""
     return {"items": items, "total": total, "offset": offset, "size": size}
 
 
 def sliced(items: Sequence[object], offset: int, size: int) -> dict[str, object]:
+    """Cut one page out of a whole list, and wrap it as `page_of` does."""
     return page_of(items[offset : offset + size], len(items), offset, size)
 
 
 def number(request: web.Request, name: str, default: float, *, most: float = 2**53) -> float:
+    """Return a query parameter as a number from 0 to `most`, or raise a 400."""
     try:
         value = float(request.query.get(name, default))
     except ValueError:
@@ -37,12 +39,13 @@ def offset_in(request: web.Request, name: str = "offset") -> int:
 
 
 def text(request: web.Request, name: str) -> str:
+    """Return a required query parameter, or raise a 400."""
     if name not in request.query:
         raise web.HTTPBadRequest(text=f"`{name}` is missing")
     return request.query[name]
 
 
 def place_in(request: web.Request, prefix: str = "", field: str = "") -> Place:
-    """The dataset that `namespace`, `name` and `life` name, each after `prefix`."""
+    """Return the place in the query's `namespace`, `name` and `life`, each after `prefix`."""
     namespace, name = (text(request, prefix + key) for key in ("namespace", "name"))
     return Place(namespace, name, field, life=request.query.get(f"{prefix}life", ""))
