@@ -205,6 +205,7 @@ class GraphBuilder:
     def _add_definition(
         self, table: Table, definition: Definition, period: Period, event: LedgerEvent
     ) -> dict[int, int]:
+        """Add one definition's edges, and map each masked field's node to its source's."""
         graph, maker = self.graph, _maker_of(definition, event)
         labels = [graph.label(Label(maker)), graph.label(Label(maker, MASK))]
         behind_masks = {}

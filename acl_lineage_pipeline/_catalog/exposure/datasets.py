@@ -223,7 +223,7 @@ class DatasetInfo:
         ]
 
     def read_grants(self, bit_of: RoleBits) -> None:
-        """Work out what each version of its grants shows, and what stays withheld."""
+        """Fill in `versions`, today's `visibility`, and the earlier masks in `lapsed`."""
         bodies = self._grant_bodies()
         for event, grants in bodies:
             visibility = Visibility(grants.grants, bit_of)
@@ -328,7 +328,7 @@ class Datasets:
         return Timeline(self._records, key)
 
     def family(self, info: DatasetInfo) -> DatasetInfo | None:
-        """Return what is left of the evicted datasets with a name like this one, if any."""
+        """Return a dataset's *family*, if any: a summary of evicted ones with similar names."""
         return self._known.get(family_of(info.key)) if info.key[0] in (TABLE, FUNCTION) else None
 
     def members_of(self, family: Key) -> list[DatasetInfo]:
@@ -404,6 +404,7 @@ class Datasets:
             self._declare_sources(info)
 
     def _declare_sources(self, info: DatasetInfo) -> None:
+        """Note on each source of a dataset's definitions its columns, and if it is storage."""
         for definition, _, _ in info.definitions:
             for source in definition.sources:
                 behind = self[source.key]

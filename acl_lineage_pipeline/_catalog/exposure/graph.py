@@ -193,7 +193,7 @@ class FieldGraph:
         return len(self.path_of) - 1
 
     def any_field(self, table: Table, is_unseen: Callable[[Parts], bool] | None = None) -> int:
-        """Return a node that holds whatever any field of the table holds, but for the unseen."""
+        """Return a node that holds what any field of the table does, but for `is_unseen` ones."""
         if is_unseen:
             self._partly_read.append((node := self.new_node(table), table, is_unseen))
             return node

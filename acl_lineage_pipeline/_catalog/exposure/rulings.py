@@ -112,7 +112,11 @@ class Rulings:
         return bits
 
     def accept_for_the_catalog(self, name: str) -> bool:
-        """Whether an entry accepts a doubt about the whole catalog, such as `policy_not_read`."""
+        """Return whether an entry accepts a whole-catalog doubt; if so, add it to `accepted`.
+
+        `name` is the doubt's reason, such as `policy_not_read`, perhaps with a dot and a detail.
+        Only an entry for all roles and namespaces counts.
+        """
         for _, entry in self._accept:
             is_for_all = "*" in entry.roles and entry.namespace == "*"
             if is_for_all and any_matches(entry.field, (name, name.partition(".")[0], "")):

@@ -75,7 +75,7 @@ class Doubts:
         return places
 
     def _of_the_catalog(self, gaps: Sequence[Gap]) -> Iterator[Unchecked]:
-        """Yield the doubts that concern no one dataset. A policy accepts each by its name."""
+        """Yield the unchecked entries about the whole catalog that the policy does not accept."""
         doubts: list[tuple[Reason, str, str]] = []
         if gaps:
             more = f" There are {len(gaps) - 1} earlier gaps." if len(gaps) > 1 else ""
@@ -237,6 +237,7 @@ class Doubts:
                 )
 
     def _unjoined(self) -> Iterator[_Found]:
+        """Yield the look-alikes of the node's datasets where either holds withheld data."""
         for theirs, own, _ in self._alike:
             roles = 0
             for node in (*theirs.fields, *own.fields):

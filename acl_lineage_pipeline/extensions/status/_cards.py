@@ -54,6 +54,7 @@ class Card:
         return path
 
     def link(self, target: "Card", links: Iterable[StoredEdge]) -> None:
+        """Note which fields these edges join to `target`, for `fold` to prefer and order."""
         positions = target.positions
         for link in links:
             read, written = self.field(link.source_field), target.field(link.target_field)

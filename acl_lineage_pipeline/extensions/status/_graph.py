@@ -104,7 +104,7 @@ class _Drawing:
                     waiting.append((self._card(life), distance + 1))
 
     def light(self, place: Place, depth: int | None) -> None:
-        """Light a field's path, and add the nearest of its datasets that are missing."""
+        """Highlight a field's lineage, and add cards for the nearest datasets that lack one."""
         picked = self._lives.find_field(place)
         start = self._card(picked.life)
         start.picked = start.field(picked.path)
