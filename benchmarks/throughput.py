@@ -14,7 +14,7 @@ from benchmarks.harness import COMMAND, COMMANDS, measure, nginx, send, write_fi
 
 FACTS = int(os.environ.get("ACL_LINEAGE_FACTS", 50_000))
 TUNING_FACTS = min(FACTS, 3_000)
-ROUNDS = 3
+ROUNDS = int(os.environ.get("ACL_LINEAGE_ROUNDS", 3))
 
 
 def _peer(sink, facts, count, setup):

@@ -37,6 +37,8 @@ class _Statement(NamedTuple):
     digest: bytes
     node_state: NodeState
     effect: Effect
+    fingerprints: dict[object, bytes]
+    """The last run's fingerprint, by all else that went into it."""
     pinned: object
     """The tuples by whose ids the cache finds it, so that those ids are not used again."""
 
@@ -98,6 +100,7 @@ def _statement_of(fact: Fact) -> _Statement:
         _digest((keys, fact.inputs, fact.outputs, edges, schema)),
         NodeState(copied=copy_in(fact, keys)),
         Effect(touched=(keys[fact.outputs[0]],), only_adds=True),
+        {},
         (fact.datasets, fact.edges),
     )
 
@@ -120,4 +123,11 @@ def _fingerprint(fact: Fact, statement: _Statement, states: Sequence[Record | No
             return b""
         lives.append((state.in_force.revision, life.number))
     job, flags = fact.job, (fact.approximate, fact.truncated)
-    return _digest((statement.digest, job.namespace, job.name, fact.roles, flags, lives))
+    rest, known = (
+        (job.namespace, job.name, tuple(fact.roles), flags, tuple(lives)),
+        statement.fingerprints,
+    )
+    if (fingerprint := known.get(rest)) is None:
+        known.clear()
+        fingerprint = known[rest] = _digest((statement.digest, *rest))
+    return fingerprint

@@ -128,12 +128,14 @@ class Chain:
 
 
 def _has_lost_lineage(fact: Fact, result: Fact | None, processor: Processor[Any]) -> bool:
-    """Whether a processor has removed a dataset or an edge that `exposure` would have followed."""
+    """Tell whether a processor removed a dataset or an edge that `exposure` would follow."""
     if result is not None:
-        has_all = len(result.datasets) >= len(fact.datasets) and len(result.edges) >= len(
-            fact.edges
-        )
-        if has_all or isinstance(processor, Renamer):
+        if result.datasets is fact.datasets and result.edges is fact.edges:
+            return False
+        has_datasets = len(result.datasets) >= len(fact.datasets)
+        if (has_datasets and len(result.edges) >= len(fact.edges)) or isinstance(
+            processor, Renamer
+        ):
             return False
     is_a_read = fact.is_run and fact.inputs and not (fact.outputs or fact.parent or fact.origin)
     is_empty = not (fact.datasets or fact.approximate)

@@ -119,7 +119,7 @@ class Deriver:
             return fact, None
         if fact.approximate:
             return fact, fact if fact.is_run and (fact.outputs or not fact.datasets) else None
-        if not any(e.type == "DIRECT" and e.subtype != "IDENTITY" for e in fact.edges):
+        if not [e for e in fact.edges if e.subtype != "IDENTITY" and e.type == "DIRECT"]:
             return fact, None
         edges = self._node_edges.get(_shape_of(fact))
         return (fact, fact) if edges is None else (_changed(fact, fact.replace(edges=edges)), None)

@@ -26,7 +26,8 @@ _DECIMAL = r"\.?[0-9](?:[0-9.]++|_[0-9]|[eE][-+]?[0-9])*+(?![eE][-+])"
 # them we accept only what both would leave as it is.
 _KEPT = re.compile(
     rf"""(?:
-        [ \t-\r!#%&()*+,:;<=>@\[\\\]^{{|}}~]++
+        [A-Za-z_][A-Za-z0-9_]*+[ ,]++  # only for speed: the next two would take it in two turns
+      | [ \t-\r!#%&()*+,:;<=>@\[\\\]^{{|}}~]++
       | (?![eE]'|{_STRING_PREFIX}'){_WORD_START}{_WORD_PART}*+
       | \.(?![0-9]) | -(?!-) | /(?!\*)
       | (?<!{_WORD_PART})(?:"[^"]*+")++(?!{_WORD_PART})

@@ -6,6 +6,7 @@ A fact is the array [time_ns, seq, node, size, payload] in every format of the s
 
 import hashlib
 import zlib
+from typing import Any
 
 import msgspec
 
@@ -15,6 +16,9 @@ from ..facts import Fact
 
 DAMAGED = "the stored fact is damaged: its checksum does not match"
 DIGEST_SIZE = 16
+
+_MAX_GRAPHS = 512
+_MAX_REMEMBERED_FACT = 8 << 10
 
 
 class RefreshRequest(msgspec.Struct, frozen=True, gc=False):
@@ -31,14 +35,29 @@ _StoredFact = tuple[int, int | None, str, int, UnparsedPayload]
 _read = msgspec.msgpack.Decoder(_StoredFact | RefreshRequest).decode
 _parsed = GraphParser(msgspec.msgpack.Decoder).parse
 _write = msgspec.msgpack.Encoder().encode
+_graphs: dict[tuple[int, int], tuple[tuple[msgspec.Raw, msgspec.Raw], object]] = {}
 
 
 def encode(item: Item) -> bytes:
     if isinstance(item, RefreshRequest):
         body = _write(item)
     else:
-        body = _write((item.time_ns, item.seq, item.node, item._size, to_payload(item)))
+        payload: Any = to_payload(item)
+        if item.origin is None and item.run_id and 0 < item._size <= _MAX_REMEMBERED_FACT:
+            payload.datasets, payload.edges = _encoded_graph(item)
+        body = _write((item.time_ns, item.seq, item.node, item._size, payload))
     return zlib.crc32(body).to_bytes(4) + body
+
+
+def _encoded_graph(run: Fact) -> tuple[msgspec.Raw, msgspec.Raw]:
+    """Encode a run's datasets and edges, or recall them from an earlier run of its statement."""
+    key = id(run.datasets), id(run.edges)  # decoding gives such runs the very same tuples
+    if (known := _graphs.get(key)) is None:
+        if len(_graphs) >= _MAX_GRAPHS:
+            _graphs.clear()
+        encoded = msgspec.Raw(_write(run.datasets)), msgspec.Raw(_write(run.edges))
+        known = _graphs[key] = encoded, (run.datasets, run.edges)  # held, so the ids stay theirs
+    return known[0]
 
 
 def decode(stored: object) -> Item | None:

@@ -20,7 +20,7 @@ from .._model import (
     restored,
 )
 from .._model.ledger.transfer import evict
-from .._model.state import TABLE, LedgerBody
+from .._model.state import TABLE, Ledger, LedgerBody, NodeState
 from .._model.transaction import Transaction
 from .._text import place_of
 from ..errors import Busy
@@ -28,6 +28,9 @@ from ..facts import DatasetId, Fact
 from ..settings import Limits
 from .codec import Item
 from .records import is_defined
+
+_NEVER_EVICTED = {Ledger, NodeState}
+"""Records that take no part in eviction. A repeated statement changes only these."""
 
 
 def memory_of(item: Item) -> int:
@@ -80,8 +83,12 @@ class Draft:
 
     def __init__(self, state: PipelineState) -> None:
         self.state = state
-        self.records: Records = self
         self.changes: dict[Key, Record | None] = {}
+
+    @property
+    def records(self) -> Records:
+        """What the model reads. As an attribute it would be a cycle that keeps old records."""
+        return self
 
     def get(self, key: Key, /) -> Record | None:
         changes = self.changes
@@ -166,8 +173,11 @@ class MemoryState(PipelineState):
 
     def commit(self, changes: Mapping[Key, Record | None], growth: int) -> None:
         """Make the changes, and then evict records until the state is within its limits."""
+        if _NEVER_EVICTED.issuperset(map(type, changes.values())):
+            self.records.update(changes)  # type: ignore[arg-type]
+            return
         # Datasets go last, since a dataset's ledger says whether it may be evicted.
-        for key in sorted(changes, key=_model.is_dataset) if len(changes) > 1 else changes:
+        for key in sorted(changes, key=_model.is_dataset):
             self._put(key, changes[key], growth)
         while victim := self._next_to_evict():
             self._evict(victim)
@@ -227,8 +237,12 @@ class _WriteThrough(Draft):
 
     def __init__(self, state: MemoryState) -> None:
         super().__init__(state)
-        self.records = state.records
+        self._records = state.records
         self._commit = state.commit
+
+    @property
+    def records(self) -> Records:
+        return self._records
 
     def update(self, records: Mapping[Key, Record | None], growth: int = 0) -> None:
         self._commit(records, growth)

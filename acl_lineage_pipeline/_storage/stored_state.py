@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 
 from .. import _model
-from .._model import Key, Record, Trust
+from .._model import DatasetState, Key, Record, Trust
 from ..settings import Limits
 from . import records, tables
 from .record_cache import DEFAULT_CACHE_BYTES, RecordCache
@@ -91,7 +91,8 @@ class StoredState(PipelineState):
         self.definitions += write.more_definitions
         for key, record in write.changes.items():
             size = write.record_sizes[key]
-            self._unsaved_bytes -= self._unsaved.pop(key, (None, 0))[1]
+            if self._unsaved:
+                self._unsaved_bytes -= self._unsaved.pop(key, (None, 0))[1]
             if saved:
                 self._cache.put(key, record, size)
             else:
@@ -109,6 +110,10 @@ class StateWrite:
         self.more_definitions = 0
         self._rows: dict[Key, bytes | None] = {}
         for key, record in changes.items():
+            if record is not None and not isinstance(record, DatasetState):  # it has no pages
+                body = self._rows[key] = _model.encode(record)
+                self.record_sizes[key] = len(body)
+                continue
             rows, self.record_sizes[key] = rows_for(
                 state.read_row, key, state.committed(key), record
             )

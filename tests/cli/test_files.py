@@ -1,11 +1,14 @@
 """`send`, `render` and `demo`."""
 
+import asyncio
 import json
 import os
 import pty
 import signal
 import subprocess
 import sys
+from importlib import import_module
+from types import SimpleNamespace
 
 import pytest
 
@@ -105,3 +108,17 @@ def test_help_imports_nothing_heavy():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "exposure" in result.stdout
     assert not [name for name in ("aiohttp", "httpx", "yaml", "rich") if name in result.stderr]
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+async def test_send_reads_on_into_a_stored_queue_whose_backend_takes_nothing(
+    is_stored, monkeypatch
+):
+    send = import_module("acl_lineage_pipeline._cli.send")
+    monkeypatch.setattr(send, "_STALLED_SECONDS", 0)
+    lane = SimpleNamespace(fill=send._READ_AHEAD + 1, queue=SimpleNamespace(durable=is_stored))
+    waiting = asyncio.create_task(send._wait_for_backends(SimpleNamespace(lanes={"a": lane})))
+    await asyncio.sleep(0.05)
+    assert waiting.done() == is_stored
+    lane.fill = 0
+    await waiting
