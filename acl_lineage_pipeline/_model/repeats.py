@@ -51,6 +51,7 @@ class StatementCache:
         self._bytes = 0
 
     def statement_of(self, fact: Fact) -> _Statement:
+        """Return the keys and digest of a write's statement, and cache them unless it is large."""
         # The decoder gives the runs of one statement the very same tuples.
         which = (id(fact.datasets), id(fact.edges), fact.inputs, fact.outputs)
         if statement := self._statements.get(which):
@@ -68,9 +69,10 @@ class StatementCache:
 def recognise(
     records: Records, fact: Fact, cache: StatementCache | None
 ) -> tuple[bytes, StateChange | None]:
-    """Return a write's fingerprint and, if its target has a write with that one, its whole change.
+    """Return a node's write's fingerprint, and its `StateChange` if it repeats a stored write.
 
-    The fingerprint is empty for any fact whose meaning it would not settle.
+    The second is `None` if the fact must be applied in full. The fingerprint is empty for any other
+    kind of fact, and for a write whose lineage also depends on its time or its parent run.
     """
     if fact.event_type != "RUN_COMPLETE" or len(fact.outputs) != 1 or fact.origin is not None:
         return b"", None
