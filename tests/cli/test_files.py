@@ -111,9 +111,7 @@ def test_help_imports_nothing_heavy():
 
 
 @pytest.mark.parametrize("is_stored", [False, True])
-async def test_send_reads_on_into_a_stored_queue_whose_backend_takes_nothing(
-    is_stored, monkeypatch
-):
+async def test_send_reads_on_into_a_stored_queue_that_does_not_drain(is_stored, monkeypatch):
     send = import_module("acl_lineage_pipeline._cli.send")
     monkeypatch.setattr(send, "_STALLED_SECONDS", 0)
     lane = SimpleNamespace(fill=send._READ_AHEAD + 1, queue=SimpleNamespace(durable=is_stored))
