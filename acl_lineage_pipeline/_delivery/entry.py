@@ -14,7 +14,7 @@ NO_DEFINITIONS: Mapping[DatasetId, Fact] = {}
 
 
 class Ticket:
-    """Calls a receiver's `done` once every memory queue has settled its part of a batch.
+    """Calls a receiver's `done` once each fact of a batch has left every memory queue.
 
     Stored queues hold no ticket, since their facts are safe once they are committed.
     """

@@ -32,7 +32,7 @@ def footprint_of(entry: Entry, extra_keys: Iterable[Hashable], *, strict: bool) 
 
 
 class _Users:
-    """The last unsettled writer and definition of one dataset, and its unsettled readers."""
+    """The last queued writer and definition of one dataset, and its queued readers."""
 
     __slots__ = ("definition", "readers", "writer")
 
@@ -43,7 +43,7 @@ class _Users:
 
 
 class Order:
-    """Tracks which unsettled entries use each dataset, to tell what a new entry must wait for.
+    """Tracks which queued entries use each dataset, to tell what a new entry must wait for.
 
     Time and memory are linear in the entries' footprints.
     """
@@ -86,7 +86,7 @@ class Order:
         return earlier
 
     def remove(self, entry: Entry, footprint: Footprint) -> None:
-        """Take out a settled entry, so that later ones no longer wait for it."""
+        """Take out an entry that has its outcome, so that later ones no longer wait for it."""
         for keys in (footprint.written, footprint.read):
             for key in keys:
                 users = self._users[key]

@@ -85,7 +85,11 @@ class Sender:
         self._closed = False
 
     def wake(self) -> None:
-        """Start as many consumers as the ready facts need."""
+        """Start as many consumer tasks as the ready facts need, up to the concurrency limit.
+
+        If the order of sending has to change, it starts none until all have ended. It then cancels
+        the waits of parked facts and rebuilds the scheduler.
+        """
         if self._closed:
             return
         if self._reordering:
@@ -126,7 +130,7 @@ class Sender:
         return {"retried": retried, **self.health.status(retrying=bool(self._waits))}
 
     async def close(self) -> None:
-        """Cancel the calls in flight, and drop the unsettled entries without an outcome."""
+        """Cancel the calls in flight, and drop the remaining entries without giving an outcome."""
         self._closed = True
         self._waits.forget_parked()
         for task in self._consumers:
@@ -136,6 +140,10 @@ class Sender:
         self.scheduler.clear()
 
     def _footprint(self, entry: Entry) -> Footprint:
+        """Return what an entry writes and reads, including the exporter's `order_keys`.
+
+        If those raise, the error is noted, and all such entries go one after the other.
+        """
         exporter, item = self.exporter, entry.item
         strict = exporter.uses_definitions
         try:
@@ -227,14 +235,17 @@ class Sender:
                 return
 
     async def _try(self, batch: list[Entry]) -> tuple[list[Entry], Result]:
-        """Do as `_call` does, under the crash guard if that is watching."""
+        """Send a batch with `_call`, under the crash guard if that is watching."""
         if self._guard and self._guard.active and len(batch) == 1:
             async with self._guard.watching(batch[0].id):
                 return await self._call(batch)
         return await self._call(batch)
 
     async def _call(self, batch: list[Entry]) -> tuple[list[Entry], Result]:
-        """Settle the entries that are skipped, and send the rest. Returns those, and the result."""
+        """Call the exporter once, and return the entries that it was given and the result.
+
+        Entries for which `prepare` gives no delivery are finished first, as skipped or rejected.
+        """
         exporter, wanted, deliveries = self.exporter, [], []
         for entry in batch:
             delivery = self._prepare(entry)
@@ -270,6 +281,9 @@ class Sender:
         """Put a failed batch back in halves, spending no retry, if its content may be the cause.
 
         Returns whether it did. So one bad fact costs no other fact its tries.
+
+        `shrinks` is the answer of `_may_be_too_much`; halving for that reason also lowers the
+        lane's batch limit.
         """
         first, failure = batch[0], result.failures[0]
         if len(batch) == 1 or failure is None:
@@ -285,7 +299,11 @@ class Sender:
         return True
 
     def _is_in_doubt(self, entry: Entry, failure: Failure | None) -> bool:
-        """Return whether a failure would end this fact, although it may be the backend's outage."""
+        """Return whether to find out if the fact or the backend is at fault before giving up.
+
+        That is so for a 403, and for an error on the last retry, where the policy waits out
+        outages.
+        """
         if failure is None or (self.exporter.serial and not self.exporter._lets_others_pass):
             return False  # no other fact could show which it is
         if failure.cause is Cause.FORBIDDEN:
@@ -299,7 +317,12 @@ class Sender:
         )
 
     def _judge(self, entry: Entry, failure: Failure | None, *, at_fault: bool) -> Failure | None:
-        """Return a doubtful failure as the fact's own if it is `at_fault`, or else as an outage."""
+        """Return the failure to act on, deciding one that may be the fact's or the backend's.
+
+        With `at_fault`, a 403 becomes a rejection, an error stands, and the fact's dataset is
+        remembered as blamed. Without it, either is waited out. Other failures are returned
+        unchanged.
+        """
         if failure is None or not self._is_in_doubt(entry, failure):
             return failure
         if at_fault:
@@ -311,7 +334,11 @@ class Sender:
     def _handle_failures(
         self, batch: list[Entry], result: Result, accepted_before: int, *, at_fault: bool = False
     ) -> _Retry:
-        """Settle or park each fact of a call that had failures, or keep it for another try."""
+        """Finish or park each fact of a call that had failures, and return the rest to retry.
+
+        It also updates the backend's health and the blame. `accepted_before` is how many calls the
+        backend had accepted when this one began; `at_fault` is passed to `_judge`.
+        """
         failures = [
             self._judge(entry, failure, at_fault=at_fault)
             for entry, failure in zip(batch, result.failures, strict=True)
@@ -355,13 +382,16 @@ class Sender:
                 retry.wait, retry.free = max(retry.wait, wait), retry.free and free
             elif self.scheduler.serial:
                 self._set_aside.add(entry)
-                self._reordering = True  # by dataset, until this fact is settled
+                self._reordering = True  # by dataset, until this fact has its outcome
             else:
                 self._waits.park(entry, wait, free=free)
         return retry
 
     def _waits_aside(self, entry: Entry, failure: Failure, accepted_before: int) -> bool:
-        """Return whether a failed fact should wait by itself, and free its consumer for others."""
+        """Return whether a failed fact should wait by itself, and free its consumer for others.
+
+        It also notes on the entry whether the backend has taken other facts since its last try.
+        """
         took_others = self.health.took_others(entry)
         entry.suspect |= took_others
         entry.accepted_before = accepted_before
