@@ -194,7 +194,7 @@ class Sender:
             self.wake()
 
     async def _deliver(self, batch: list[Entry]) -> None:
-        """Send a batch and retry it, until each fact is settled, parked or back in line."""
+        """Send a batch and retry it, until each fact is finished, parked or back in line."""
         while not self._halted:
             if len(batch) > 1 and not self.exporter.batches:  # a reload has turned them off
                 self.scheduler.split(batch, first_alone=True)
