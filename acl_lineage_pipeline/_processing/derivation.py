@@ -64,7 +64,10 @@ class Deriver:
                 for earlier in results[noted:]:
                     state.add(earlier)
                 noted = len(results)
-                known = self._known_columns(with_sql, statement, state)
+                question = self._question(with_sql, statement)
+                for _ in state.catch_up(question.datasets):
+                    await asyncio.sleep(0)  # thousands of a batch's tables may have one name
+                known = _known_columns(with_sql, statement, question, state)
                 derived = await self._run(with_sql.sql, _derived, fact, statement, known)
                 result = self._keep(fact, derived)
             results.append(result)
@@ -93,7 +96,9 @@ class Deriver:
         for fact in facts:
             result, with_sql = self._prepare(fact)
             if with_sql and (statement := _read(with_sql)):
-                known = self._known_columns(with_sql, statement, state)
+                question = self._question(with_sql, statement)
+                list(state.catch_up(question.datasets))
+                known = _known_columns(with_sql, statement, question, state)
                 result = self._keep(fact, _derived(fact, statement, known))
             if records is None:
                 state.add(result)
@@ -129,27 +134,28 @@ class Deriver:
             self._node_edges[_shape_of(fact)] = derived.edges
         return derived
 
-    def _known_columns(
-        self, fact: Fact, statement: "Statement", state: "_Preview"
-    ) -> "dict[DatasetId, KnownColumns]":
-        from .._sql.derive import KnownColumns
-
+    def _question(self, fact: Fact, statement: "Statement") -> Fact:
+        """Make a run that reads the statement's datasets, under the names that the state has."""
         datasets = tuple(statement.datasets)
-        written = {fact.datasets[index].id for index in fact.outputs}
-        question = self._renamed(
-            fact.replace(event_type="RUN_COMPLETE", datasets=datasets, outputs=())
-        )
-        for dataset in question.datasets:
-            state.catch_up(dataset)
-        known = {}
-        with contextlib.suppress(Busy):  # with a store that cannot be read, nothing is exact
-            for dataset, key in zip(datasets, _model.keys_of(state, question), strict=True):
-                record = state.get(key)
-                if isinstance(record, DatasetState) and record.status != "dropped":
-                    outlasting = _outlasting(record) if dataset.id in written else ()
-                    is_complete = record.lists_every_column
-                    known[dataset.id] = KnownColumns(record.columns, is_complete, outlasting)
-        return known
+        return self._renamed(fact.replace(event_type="RUN_COMPLETE", datasets=datasets, outputs=()))
+
+
+def _known_columns(
+    fact: Fact, statement: "Statement", question: Fact, state: Records
+) -> "dict[DatasetId, KnownColumns]":
+    """Look up the columns of the statement's datasets, which `question` has under other names."""
+    from .._sql.derive import KnownColumns
+
+    written = {fact.datasets[index].id for index in fact.outputs}
+    known = {}
+    with contextlib.suppress(Busy):  # with a store that cannot be read, nothing is exact
+        for dataset, key in zip(statement.datasets, _model.keys_of(state, question), strict=True):
+            record = state.get(key)
+            if isinstance(record, DatasetState) and record.status != "dropped":
+                outlasting = _outlasting(record) if dataset.id in written else ()
+                is_complete = record.lists_every_column
+                known[dataset.id] = KnownColumns(record.columns, is_complete, outlasting)
+    return known
 
 
 def _outlasting(record: DatasetState) -> tuple[Field, ...]:
@@ -235,13 +241,14 @@ class _Preview:
                     waiting.pop(shape, None)
                     waiting[shape] = fact
 
-    def catch_up(self, dataset: Dataset) -> None:
-        """Apply the facts that may have changed a dataset's columns."""
-        for name in _last_names(dataset):
+    def catch_up(self, datasets: Iterable[Dataset]) -> Iterator[None]:
+        """Apply the facts that may have changed these datasets' columns, yielding after each."""
+        for name in [name for dataset in datasets for name in _last_names(dataset)]:
             for fact in self._waiting.pop(name, {}).values():
                 # The model's own failure is reported when the fact reaches the real state.
                 with contextlib.suppress(Exception):
                     self._changes.update(_model.apply(self, fact).records)
+                yield
 
 
 def _last_names(dataset: Dataset) -> set[str]:

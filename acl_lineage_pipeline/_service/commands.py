@@ -141,7 +141,7 @@ async def _retry_letters(
 
 
 @attrs.frozen
-class Entry:
+class Handler:
     """How one type of command is carried out, and which carriers may take it."""
 
     perform: Callable[[Operable, Any, Progress], Awaitable[object]]
@@ -153,13 +153,13 @@ class Entry:
     """With no service running, the command line starts one for it."""
 
 
-TABLE: Mapping[type[Command[Any]], Entry] = {
-    Status: Entry(_status, dict[str, Any], by_port=True),
-    Flush: Entry(_flush, bool, by_port=True),
-    Resend: Entry(_resend, dict[str, Outcome], by_port=True),
-    Reconcile: Entry(_reconcile, list[Report], alone=True),
-    Forget: Entry(_forget, forgetting.Forgotten, alone=True),
-    RetryLetters: Entry(_retry_letters, LettersRetried, alone=True),
+TABLE: Mapping[type[Command[Any]], Handler] = {
+    Status: Handler(_status, dict[str, Any], by_port=True),
+    Flush: Handler(_flush, bool, by_port=True),
+    Resend: Handler(_resend, dict[str, Outcome], by_port=True),
+    Reconcile: Handler(_reconcile, list[Report], alone=True),
+    Forget: Handler(_forget, forgetting.Forgotten, alone=True),
+    RetryLetters: Handler(_retry_letters, LettersRetried, alone=True),
 }
 
 
