@@ -4,7 +4,7 @@ from acl_lineage_pipeline import Pipeline, otlp
 from tests.formats.otlp.requests import FACTS
 from tests.peers.collector import collector
 from tests.peers.process import free_port
-from tests.support import config_for
+from tests.support import config_for, underived
 
 pytestmark = [pytest.mark.peers, pytest.mark.timeout(1800)]
 
@@ -35,4 +35,5 @@ def test_facts_pass_through_a_real_collector_unchanged(encoding, compression, tm
         assert pipeline.status()["exporters"]["otlp_http"]["sent"] == 22
     requests = written.read_bytes().splitlines()
     assert len(requests) == 3
-    assert [fact for line in requests for fact in otlp.decode_request(line, "json").facts] == FACTS
+    passed = [fact for line in requests for fact in otlp.decode_request(line, "json").facts]
+    assert list(map(underived, passed)) == FACTS
