@@ -5,7 +5,6 @@ import contextlib
 import queue
 import sys
 import threading
-import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -18,6 +17,7 @@ from .._config import tree
 from .._config.defaults import default_config
 from .._config.loader import load
 from .._config.model import Config
+from .._delivery.lane import Lane
 from .._service.patience import drain
 from .._service.service import Service, without_listeners
 from .._storage import database
@@ -28,8 +28,8 @@ from .carriers import is_in_use
 
 _BATCH_FACTS = 256
 _BATCH_BYTES = 4 << 20
-_READ_AHEAD = 1536  # with a batch more, still less than a stored queue keeps in memory
-_STALLED_SECONDS = 1.0
+_READ_AHEAD = 2048
+_STORED_READ_AHEAD = 1024  # with a batch more, still within what a stored queue keeps in memory
 _RETRIES = 3
 
 
@@ -124,17 +124,17 @@ async def _send(config: Config, paths: Sequence[str]) -> tuple[dict[str, Any], b
 async def _wait_for_backends(service: Service) -> None:
     """Pause reading while every queue is far ahead of its backend.
 
-    Facts that a stored queue takes beyond that would only have to be read back from the disk. But
-    it takes them all if its backend is down or slow, so that they are safe when `send` gives up.
+    What a stored queue took beyond that would only have to be read back from the disk. But in an
+    outage it takes everything, so that the facts are safe when `send` gives up.
     """
-    lanes = service.lanes.values()
-    is_stored = any(lane.queue.durable for lane in lanes)
-    give_up_at = time.monotonic() + _STALLED_SECONDS
-    while all(lane.fill > _READ_AHEAD for lane in lanes):
-        is_behind = all(lane.fill > _READ_AHEAD + _BATCH_FACTS for lane in lanes)
-        if is_stored and (is_behind or time.monotonic() > give_up_at):
-            return
+    while all(map(_is_far_ahead, service.lanes.values())):
         await asyncio.sleep(0.02)
+
+
+def _is_far_ahead(lane: Lane) -> bool:
+    if lane.queue.durable:
+        return lane.fill > _STORED_READ_AHEAD and not lane.is_waiting_out_an_outage
+    return lane.fill > _READ_AHEAD
 
 
 async def _batches_from_files(facts: Iterable[Fact]) -> AsyncIterator[list[Fact]]:

@@ -1,6 +1,5 @@
 """`send`, `render` and `demo`."""
 
-import asyncio
 import json
 import os
 import pty
@@ -8,13 +7,15 @@ import signal
 import subprocess
 import sys
 from importlib import import_module
-from types import SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
 
+from acl_lineage_pipeline._cli import main
+from acl_lineage_pipeline._service import patience
 from tests.peers.process import wait_until
 from tests.schemas import needs_schemas, validate_event
-from tests.support import COMMAND, SAMPLE, by_time, cli, config_for, running_sink
+from tests.support import COMMAND, SAMPLE, by_time, cli, config_for, running_sink, sample_rows
 
 
 def events_of(result):
@@ -110,13 +111,15 @@ def test_help_imports_nothing_heavy():
     assert not [name for name in ("aiohttp", "httpx", "yaml", "rich") if name in result.stderr]
 
 
-@pytest.mark.parametrize("is_stored", [False, True])
-async def test_send_reads_on_into_a_stored_queue_that_does_not_drain(is_stored, monkeypatch):
-    send = import_module("acl_lineage_pipeline._cli.send")
-    monkeypatch.setattr(send, "_STALLED_SECONDS", 0)
-    lane = SimpleNamespace(fill=send._READ_AHEAD + 1, queue=SimpleNamespace(durable=is_stored))
-    waiting = asyncio.create_task(send._wait_for_backends(SimpleNamespace(lanes={"a": lane})))
-    await asyncio.sleep(0.05)
-    assert waiting.done() == is_stored
-    lane.fill = 0
-    await waiting
+def test_send_stores_all_of_a_long_file_while_its_backend_is_down(tmp_path, sink, monkeypatch):
+    monkeypatch.setattr(patience, "_OUTAGE_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(import_module("acl_lineage_pipeline._cli.send"), "_STORED_READ_AHEAD", 8)
+    sink.answer = lambda *_: 503
+    row = next(row for row in sample_rows() if row["payload"]["event_type"] == "RUN_COMPLETE")
+    (tmp_path / "facts.jsonl").write_text(f"{json.dumps(row)}\n" * 300)
+    storage = {"file_storage": {"directory": str(tmp_path / "state")}}
+    config = config_for({"openlineage": {"endpoint": sink.url}}, extensions=storage)
+    (tmp_path / "config.yaml").write_text(json.dumps(config))
+    arguments = ["send", tmp_path / "facts.jsonl", "--json", "--config", tmp_path / "config.yaml"]
+    result = CliRunner().invoke(main, list(map(str, arguments)))
+    assert json.loads(result.stdout)["exporters"]["openlineage"]["queue_fill"] == 300

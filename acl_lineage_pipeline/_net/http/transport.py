@@ -110,7 +110,7 @@ class Transport(httpx.AsyncBaseTransport):
                     method,
                     url,
                     headers=headers,
-                    data=body,
+                    data=body and aiohttp.BytesPayload(body),  # or aiohttp looks up its type
                     allow_redirects=False,
                     ssl=self._tls_context.get() if self._tls_context else True,
                     proxy=proxy.url if proxy else None,
