@@ -35,9 +35,13 @@ def add_write(
     """
     own = identity(write)
     same_run = [w for w in state.writes if w.run_id == write.run_id] if write.run_id else []
-    if outdated := [
-        w for w in same_run if (is_snapshot or covers(write, w)) and identity(w) != own
-    ]:
+
+    def is_outdated(earlier: StoredLineage) -> bool:
+        # A snapshot that comes again after a source has ended knows less than it did at first.
+        is_redelivered = bool(frozen_sources) and earlier.since_ns == write.since_ns
+        return (is_snapshot and not is_redelivered) or covers(write, earlier)
+
+    if outdated := [w for w in same_run if is_outdated(w) and identity(w) != own]:
         rest = _without(state, outdated)
         kept = frozen.with_writes(
             rest, (*rest.writes, write), state.frozen_sources | frozen_sources

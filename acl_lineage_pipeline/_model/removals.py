@@ -15,8 +15,8 @@ from msgspec.structs import replace
 
 from . import frozen, lives
 from .columns import Columns
-from .lineage import filter_edges
-from .state import DatasetState, Key, StoredEdge, Version
+from .lineage import filter_edges, merge_inputs, with_inputs
+from .state import DatasetState, Key, StoredEdge, StoredLineage, Version
 from .transaction import Transaction
 
 
@@ -42,7 +42,7 @@ def replace_columns(txn: Transaction, old: DatasetState, new: DatasetState) -> D
         txn.touch_readers(old.key)  # their edges may start at a member or a spelling that is new
     # A table that reads itself has just been changed as one of its readers.
     current = new if old.status == "dropped" else txn.dataset(old.key) or old
-    writes = (filter_edges(w, lambda edge: not is_gone(edge.target_field)) for w in current.writes)
+    writes = (_without_edges_into(is_gone, w, current.frozen_sources) for w in current.writes)
     new = frozen.with_writes(new, filter(None, writes), current.frozen_sources)
     unused = sorted(key for key, edge in _drawn(current) - _drawn(new) if edge is None)
     former = replace(
@@ -51,6 +51,24 @@ def replace_columns(txn: Transaction, old: DatasetState, new: DatasetState) -> D
         sources=lives.latest(new.former.sources, unused),
     )
     return replace(new, former=former)
+
+
+def _without_edges_into(
+    is_gone: Callable[[str], bool], write: StoredLineage, known: frozen.FrozenSources
+) -> StoredLineage | None:
+    """Remove a write's edges into the columns that are gone, and the sources left with none.
+
+    The tables that an earlier name had only read, with no column edge, stay sources.
+    """
+    kept = filter_edges(write, lambda edge: not is_gone(edge.target_field))
+    if kept is write:
+        return write
+    inputs = kept.inputs if kept else ()
+    ids = {"", *(source.frozen_id for source in inputs)}
+    lost = [source for source in write.inputs if source.frozen_id not in ids]
+    bridge = frozen.Bridge(known, through=["renamed"], keeps_others=True)
+    read = [source for source in bridge.inputs(lost) if not source.edges]
+    return with_inputs(write, merge_inputs((*inputs, *read))) if read else kept
 
 
 def note_removed_edges(old: DatasetState, new: DatasetState) -> DatasetState:

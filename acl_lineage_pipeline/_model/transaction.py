@@ -203,7 +203,8 @@ class Transaction:
 
         It goes into `Effect.replaced`, which lets even a partial state remove writes that it lacks.
         """
-        self.touched[key] = self.replaced[key] = None
+        if is_dataset(key):  # a late overwrite of an ended life must not drop the live one
+            self.touched[key] = self.replaced[key] = None
 
     def enqueue(self, queue: Queue, key: Key) -> int:
         """Put a record at the back of a queue that `finish` evicts from; return its position."""

@@ -4,8 +4,9 @@ import attrs
 import pytest
 
 from acl_lineage_pipeline._model import Trust, forget, sources_of
+from acl_lineage_pipeline.testing import write
 
-from .history import History, every_column, table
+from .history import SPARK, History, every_column, table
 
 PEOPLE, OTHER, STAGE, REPORT = map(table, ("people", "other", "stage", "report"))
 M, TMP, BACKUP = map(table, ("m", "m__tmp", "m__backup"))
@@ -167,6 +168,34 @@ def test_a_summary_of_old_writes_draws_the_same_edges_and_keeps_an_earlier_defin
     assert report.writes[0].job.name == "earlier writes"
     assert history.edges(REPORT) == {"view.id > id", "view.ssn > ssn"}
     assert history.key(PEOPLE) in sources_of(report)
+
+
+def test_a_late_overwrite_of_an_ended_life_shows_no_catalog_that_life():
+    history = History()
+    history.copy(PEOPLE, STAGE, at=1, origin=SPARK)
+    history.drop(STAGE, at=3)
+    history.copy(PEOPLE, STAGE, at=4)
+    effect = history.copy(OTHER, attrs.evolve(STAGE, lifecycle="OVERWRITE"), at=2, origin=SPARK)
+    assert (effect.touched, effect.replaced) == ((history.key(STAGE),), ())
+
+
+def test_a_snapshot_that_comes_again_keeps_the_path_through_a_removed_column():
+    history, run = History(), "0190a9f0-0000-7000-8000-000000000001"
+    history.define(STAGE, every_column(PEOPLE))
+    history.copy(STAGE, REPORT, origin=attrs.evolve(SPARK, snapshot=True), run_id=run)
+    history.define(table("stage", "id"), {"id": (PEOPLE, "id")})
+    history.tell(history.facts[1])
+    assert history.edges(REPORT) == {"stage.id > id", "people.ssn > ssn"}
+
+
+def test_a_table_that_was_only_read_stays_a_source_past_a_rename_and_new_columns():
+    history = History()
+    copy = write(TMP, every_column(PEOPLE), **history.next())
+    history.tell(copy.replace(datasets=(*copy.datasets, OTHER), inputs=(*copy.inputs, 2)))
+    history.copy(TMP, M)
+    history.drop(TMP)
+    history.define(table("m", "note"))
+    assert [each.sources for each in history.wanted(M).writes] == [(OTHER.id,)]
 
 
 def test_forgetting_takes_a_name_out_of_every_record():
