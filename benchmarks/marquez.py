@@ -157,7 +157,7 @@ def main(scale=1.0):
     for title, (base, *others), target in (
         (f"{len(rows):,} runs of {scaled(STATEMENTS)} statements, `repeat_interval`", repeated, 20),
         ("definitions of 20 columns and 5 roles", defined, 0.2),
-        ("every run sent", each_run, ""),
+        ("every run sent, the default", each_run, ""),
     ):
         cells = " | ".join(f"{rate:,.1f} ({rate / base:.2f})" for rate in others)
         click.echo(f"| {title} | {base:,.1f} | {cells} | {target} |")
