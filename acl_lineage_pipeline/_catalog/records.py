@@ -76,6 +76,11 @@ class StoredRecords:
                 if not is_page(key := key_in(subject)):
                     yield key, self._decoded(key, body)
 
+    def ledgers(self) -> dict[Key, Record]:
+        """Read all stored ledgers and their bodies, which is far quicker than one by one."""
+        rows = ((key_in(subject), body) for subject, body in self._rows("ledger", "ledges"))
+        return {key: self._decoded(key, body) for key, body in rows}
+
     def _rows(self, first: str, end: str) -> Iterator[tuple[str, bytes]]:
         """Yield the subject and body of each row from the subject `first` up to before `end`."""
         query = "SELECT subject, body FROM records WHERE subject >= ? AND subject < ?"

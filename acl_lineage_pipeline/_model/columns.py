@@ -6,6 +6,7 @@ has the paths `address`, `address.city`, `items`, `items[].price` and `"a.b"`, s
 spells them. Paths are compared by their parts, which ignore case and list marks.
 """
 
+import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -40,9 +41,16 @@ def _steps(path: str) -> list[tuple[str, int]]:
 
 def parts_of(path: str) -> Parts:
     """Split a path for comparison: `Items[].Price` gives `("items", "price")`."""
+    return _recent_parts(path) if len(path) < 256 else _parts(path)
+
+
+def _parts(path: str) -> Parts:
     if not _has_marks(path):
         return (fold_case(path),) if path else ()
     return tuple(fold_case(name) for name, _ in _steps(path))
+
+
+_recent_parts = functools.lru_cache(4096)(_parts)  # names recur, and equal ones then share memory
 
 
 def members_below(path: str, depth: int) -> str:

@@ -45,9 +45,9 @@ def rule_key(key: Key) -> Key:
     return f"policy {key[0]}", key[1], key[2]
 
 
-def policy_was_read(records: Records, key: Key) -> bool:
+def policy_was_read(records: Records, key: Key, known: DatasetState | None = None) -> bool:
     """Tell whether a name's grants come from the node's policy, even if it is now dropped."""
-    state = records.get(key)
+    state = known or records.get(key)
     if isinstance(state, DatasetState) and (state.policy or state.defined_by == "node"):
         return state.policy is not None
     return any(records.get(rule_key(each)) for each in (key, schema_key(key)))

@@ -22,6 +22,7 @@ class Relation:
         self.name, self.kind, self.grants = name, kind, grants
         self.is_defined = grants is not None  # the node keeps a record of it
         self.markers = {}  # by leaf; a view adds its own to what it computes
+        self.was_renamed = False
         self.own_mask = None  # the column that a table's definition masks
         self.base = None  # of a view: the table, by name
         self.on_storage = False  # the view reads that table's storage, not the virtual table
@@ -136,6 +137,11 @@ class MarkedNode:
         if mode in ("append", "partition"):
             self.database.execute(f"INSERT INTO {target.name} {query}")
         else:
+            if target.was_renamed:  # planted again, its former name's markers would be a copy
+                target.markers = {
+                    leaf: f"<0{marker[1:]}" for leaf, marker in target.markers.items()
+                }
+                target.was_renamed = False
             rows = f"{_own_row(target)} UNION ALL ({query})"
             self.database.execute(f"CREATE OR REPLACE TABLE {target.name} AS {rows}")
         self.reports.job(target.name, mode, template, (left.name, right.name), edges)
@@ -180,6 +186,7 @@ class MarkedNode:
             table = self.rng.choice(tables)
             self._drop_views_of(table)
             self._rename(table, self._free_name("t"), None)
+            table.was_renamed = True
 
     def drop(self):
         if relations := self._in_the_node():

@@ -26,6 +26,8 @@ from .marked_reports import LEAVES, full_name
 
 HISTORIES = int(os.environ.get("EXPOSURE_HISTORIES", "60"))
 FIRST_SEED = int(os.environ.get("EXPOSURE_SEED", "0"))
+#: Histories with a rare order of facts, on which a leak is easy to miss.
+RARE = (497, 534, 769, 802, 835, 874, 1545, 2707, 2733)
 LOW = _model.Bounds(max_evictable=2, max_open_runs=1, max_dated_files=1, max_ledger_events=2)
 
 
@@ -207,7 +209,7 @@ def judge(database, seed, tally):
 def test_no_leak_is_called_clean_and_few_alarms_are_false():
     tally, misses = Counter(), []
     with duckdb.connect(config={"threads": 1}) as database:
-        for seed in range(FIRST_SEED, FIRST_SEED + HISTORIES):
+        for seed in dict.fromkeys([*range(FIRST_SEED, FIRST_SEED + HISTORIES), *RARE]):
             database.begin()
             misses += judge(database, seed, tally)
             database.rollback()

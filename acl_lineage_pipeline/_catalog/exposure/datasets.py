@@ -194,6 +194,8 @@ class DatasetInfo:
             self.definitions.append((definition, period, event))
             self.declared |= dict.fromkeys(map(sys.intern, definition.columns))
             self.follows |= dict.fromkeys(source.key for source in definition.sources)
+            if period.end == END and self.is_live:  # the state passes over one that comes late
+                self.paths |= dict.fromkeys(map(sys.intern, definition.columns))
             if period.end == END and definition.evidence != "truncated":
                 defined_until = max(defined_until, event.end)
         count = len(timeline.clears)
@@ -282,19 +284,21 @@ class Datasets:
     """Every dataset that the catalog's state or ledgers name, by key."""
 
     def __init__(self, records: StoredRecords) -> None:
-        self._records = records
+        self._records, self._ledgers = records, records.ledgers()
         self.bit_of = RoleBits()
         self._known: dict[Key, DatasetInfo] = {}
         for key, state in records.scan(TABLE, FUNCTION):
             if isinstance(state, DatasetState) and self._resolved(key) == key:
                 self._load(key, state)
         kinds = {ledger_key((kind, "", ""))[0]: kind for kind in (TABLE, FUNCTION, FAMILY)}
-        for (kind, namespace, name), ledger in records.scan(*kinds):
-            if isinstance(ledger, Ledger) and not ledger.merged_into:
+        for (kind, namespace, name), ledger in self._ledgers.items():
+            if kind in kinds and isinstance(ledger, Ledger) and not ledger.merged_into:
                 key = kinds[kind], namespace, name
                 if key not in self._known:
                     self._load(key, None)
         self.catalog = self[CATALOG]
+        self.marks = self.catalog.timeline.of_kind("mark")
+        """One for each processor that has removed lineage."""
         self._members: dict[Key, list[DatasetInfo]] = {}
         for info in self:
             self._declare_sources(info)
@@ -325,7 +329,7 @@ class Datasets:
 
     def timeline(self, key: Key) -> Timeline:
         """Return the timeline of any ledger, such as that of a job's reads."""
-        return Timeline(self._records, key)
+        return Timeline(self._ledgers, key)
 
     def family(self, info: DatasetInfo) -> DatasetInfo | None:
         """Return a dataset's *family*, if any: a summary of evicted ones with similar names."""
@@ -348,7 +352,7 @@ class Datasets:
 
     def release(self) -> None:
         """Let go of the ledgers, and of the database that they are read from."""
-        del self._records
+        del self._records, self._ledgers
         for info in self:
             del info.timeline, info.definitions, info.declared, info.copies
 
@@ -362,18 +366,18 @@ class Datasets:
 
         A run calls a table function a table until it is defined, so the kind may change too.
         """
-        while (ledger := ledger_of(self._records, key)) and ledger.merged_into:
+        while (ledger := ledger_of(self._ledgers, key)) and ledger.merged_into:
             key = ledger.merged_into
         function = FUNCTION, key[1], key[2]
-        is_function = key[0] == TABLE and not ledger and ledger_of(self._records, function)
+        is_function = key[0] == TABLE and not ledger and ledger_of(self._ledgers, function)
         return function if is_function else key
 
     def _load(self, key: Key, state: DatasetState | None) -> None:
-        info = self._known[key] = DatasetInfo(Timeline(self._records, key), state)
+        info = self._known[key] = DatasetInfo(Timeline(self._ledgers, key), state)
         if state and state.status == "dropped" and (last := self._records.dataset(ended_key(key))):
             info.tags = last.tags
         is_virtual = key[0] in (TABLE, FUNCTION) and not info.is_physical
-        info.policy_was_read = is_virtual and policy_was_read(self._records, key)
+        info.policy_was_read = is_virtual and policy_was_read(self._records, key, state)
         info.read_contents()
         info.read_grants(self.bit_of)
 

@@ -79,6 +79,15 @@ def add_earlier_states(builder: GraphBuilder, datasets: Datasets) -> None:
         if table.period is not NOW:
             earlier.setdefault(table.info, []).append(table)
     _add_renames(builder, datasets, earlier)
+    # What an earlier definition computed is its own secret, whatever the name shows today.
+    for origin, entry in graph.lapsed.items():
+        info, column = graph.table_of[origin].info, parts_of(entry.field)[:1]
+        for table in earlier.get(info, ()):
+            then = (d for d, period, _ in info.definitions if period.may_overlap(table.period))
+            if any(
+                all(parts_of(f)[:1] != column for _, f, _ in _behind(datasets, [d])) for d in then
+            ):
+                graph.up.add(origin, graph.node(table, entry.field), Up.EARLIER, NO_STEP)
     for info, tables in earlier.items():
         present = builder.table(info)
         for table in tables:

@@ -49,6 +49,7 @@ class ExposureReport:
         """Those that have a grant, or from which something stays withheld."""
         rulings = Rulings(policy, datasets.bit_of, now_ns)
         builder = _built(datasets, policy, rulings)
+        datasets.release()
         self._graph, self._secrets = builder.graph, Secrets(builder.graph, datasets, rulings)
         self._exposed: dict[Place, tuple[int, int]] = {}
         self._entries: dict[Place, str] = {}
@@ -66,7 +67,6 @@ class ExposureReport:
         """The policy's entries that have expired or match nothing."""
         self.copies_outside = self._count_copies_outside()
         """The number of fields outside the node that hold withheld data. They are not judged."""
-        datasets.release()
 
     @property
     def count(self) -> int:

@@ -84,7 +84,7 @@ class Doubts:
             doubts.append(("not_looking", f"{len(gaps)}.{last.until or ''}", f"{last}{more}"))
         elif not (self._datasets.roles or self._rulings.protects_anything):
             doubts.append(("no_role_tags", "", "The catalog has no role tags."))
-        for mark in self._datasets.catalog.timeline.of_kind("mark"):
+        for mark in self._datasets.marks:
             name = mark.job.name if mark.job else ""
             doubts.append(("filtered", name, f"The processor {name} has removed lineage."))
         if self._datasets.roles and (read := list(self._builder.read_without_policy)):

@@ -121,9 +121,9 @@ class Recorder:
             editor.add(event, Grants(rule.grants, from_policy=True))
 
     def _grants_in_force(self, state: DatasetState) -> Grants:
-        """Return a dataset's grants or, if it has no columns to apply it to, the policy's rule."""
+        """Return a dataset's grants or, if no definition has listed its columns, the policy's rule."""
         rule = self._txn.get(rule_key(state.key))
-        if state.policy and not state.columns and isinstance(rule, PolicyRule):
+        if state.policy and not state.defined_columns and isinstance(rule, PolicyRule):
             return Grants(rule.grants, from_policy=True, storage=state.policy.storage)
         return statements.grants_in_force(state)
 

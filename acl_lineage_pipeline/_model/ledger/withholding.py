@@ -142,7 +142,12 @@ def summed_up(earlier: Version, later: Version) -> Grants:
     grants = before | {
         g.role: _shown_by_either(before.get(g.role, g), g) for g in both[1][1].grants
     }
-    return replace(both[1][1], grants=tuple(grants.values()), withheld=tuple(withheld_after(both)))
+    return replace(
+        both[1][1],
+        grants=tuple(grants.values()),
+        columns=both[1][1].columns or both[0][1].columns,
+        withheld=tuple(withheld_after(both)),
+    )
 
 
 def _shown_by_either(earlier: Grant, later: Grant) -> Grant:
