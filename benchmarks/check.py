@@ -1,6 +1,8 @@
 """`acl-lineage check` beside dbt-colibri: its time on a large manifest, and the leaks it finds.
 
-    python -m benchmarks.check [MODELS]
+    python -m benchmarks.check [MODELS [FEWER]]
+
+Both tools read MODELS models. `check` is then timed on FEWER models and on ten times as many.
 
 The large project has ten layers. Each model imports two tables of the layer before with `select *`,
 joins them, and selects 30 columns, a third of them computed. Its nodes are copies of those that the
@@ -109,7 +111,7 @@ def colibri(project):
     return seconds, run.peak_mb, {key.split(".")[-1] for key, _ in reached[1:]}
 
 
-def main(count=2000):
+def main(count=2000, fewer=200):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_project(real := folder / "real")
@@ -129,8 +131,11 @@ def main(count=2000):
                 flush=True,
             )
         print(f"check is {seconds[colibri] / seconds[ours]:.1f} times as fast", flush=True)
-        longer, peak, _ = ours(large_project(real, folder / "larger", 10 * count))
-        print(f"{10 * count} models: {longer / seconds[ours]:.1f} times as long, in {peak:.0f} MB")
+        times = {count: seconds[ours]}
+        for size in {fewer, 10 * fewer} - {count}:
+            times[size] = ours(large_project(real, folder / str(size), size))[0]
+        growth = times[10 * fewer] / times[fewer]
+        print(f"{10 * fewer} models take {growth:.1f} times as long as {fewer}")
 
 
 if __name__ == "__main__":

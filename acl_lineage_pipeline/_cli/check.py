@@ -1,6 +1,7 @@
 """The command `check`, which tells what a change would expose before it is deployed."""
 
 import contextlib
+import gc
 import os
 import sqlite3
 import sys
@@ -61,6 +62,8 @@ def check(
     if not paths:
         raise click.UsageError("give the FILE to check, such as target/manifest.json")
     job = _Check(paths, None if policy is None else Policy.load(policy), namespace, where)
+    # Syntax trees have cycles, so the collector must run. By default it takes a sixth of the time.
+    gc.set_threshold(50_000, 20, 100)
     comparison = job.run()
     if form == "markdown":
         commands.print_lines(check_reports.markdown(comparison, job.notes))

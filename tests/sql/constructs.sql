@@ -293,3 +293,4 @@ select a as z, * rename (b as z), z as v from t
 select * from u, unnest(l) with ordinality as x(v)
 select * from u, unnest(l) with ordinality as x(v, n)
 select * from t, range(1) with ordinality as x(v, n)
+select a_1 as v from (select * from u, t)

@@ -1,5 +1,6 @@
 """Parses SQL with sqlglot, within limits, into a tree that stays close to the text."""
 
+import inspect
 import logging
 import re
 import threading
@@ -23,6 +24,7 @@ _WRITES = (exp.Into, exp.Insert, exp.Update, exp.Merge, exp.Delete, exp.Copy)
 Node = Any
 """A node of sqlglot's tree, whose parts are untyped."""
 
+_log = logging.getLogger("acl_lineage_pipeline.sql")
 _parsing = threading.local()
 # sqlglot's warnings quote the statement, constants included.
 logging.getLogger("sqlglot").addFilter(lambda _: not getattr(_parsing, "active", False))
@@ -47,11 +49,11 @@ def parse(sql: str, dialect: str) -> Script | None:
     if len(sql) > MAX_LENGTH:
         return None
     reader = Dialect.get_or_raise(dialect or ("spark" if "`" in sql else None))
+    parser_class = _parser_class(type(reader), dialect not in _QUOTES_DATE_PARTS)
     _parsing.active = True
     try:
         tokens = reader.tokenize(sql)
         limit = min(_MAX_NODES, 100 + _NODES_PER_TOKEN * len(tokens))
-        parser_class = _parser_class(type(reader), dialect not in _QUOTES_DATE_PARTS)
         parser = parser_class(dialect=reader, max_nodes=limit)
         statements = [each for each in parser.parse(tokens, sql) if each]
     except Exception:  # on odd SQL, sqlglot raises more than its own errors
@@ -61,17 +63,19 @@ def parse(sql: str, dialect: str) -> Script | None:
     tables: dict[Name, None] = {}
     targets: dict[Name, None] = {}
     has_columns_expression = False
+    is_query = all(isinstance(each, exp.Query) for each in statements)
     for statement in statements:
         target = target_of(statement)
         if target and (name := name_of(target)):
             targets[name] = None
-        for node in statement.find_all(exp.Table, exp.Columns, bfs=False):
+        for node in statement.find_all(exp.Table, exp.Columns, *_WRITES, bfs=False):
             if isinstance(node, exp.Columns):
                 has_columns_expression = True
+            elif isinstance(node, _WRITES):
+                is_query = False
             elif not (node is target and isinstance(statement, exp.Create)):
                 tables[name_of(node)] = None
     tables.pop((), None)
-    is_query = all(isinstance(each, exp.Query) and not each.find(*_WRITES) for each in statements)
     return Script(
         statements, dialect, tuple(tables), tuple(targets), has_columns_expression, is_query
     )
@@ -100,6 +104,8 @@ def _parser_class(dialect: type[Dialect], has_date_words: bool) -> Any:
     that only where a bare word is no column, as `day` in `dateadd(day, 1, d)`.
     """
     base: Any = dialect.parser_class
+    if not inspect.isfunction(base.parse):
+        _log.error("no lineage is derived from SQL: uninstall sqlglotc, which we cannot extend")
     special = {n: p for n, p in base.FUNCTION_PARSERS.items() if not _PLAIN_CALL.fullmatch(n)}
     functions = {
         name: builder

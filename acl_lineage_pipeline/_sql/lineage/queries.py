@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from ..._model.names import fold_case
 from .expressions import value_of, values_of
-from .parsing import Node
+from .parsing import Node, dotted_name
 from .pivots import pivoted
 from .relations import (
     UNKNOWN,
@@ -144,6 +144,8 @@ def _with_an_alias(item: Node, part: Relation) -> Sequence[Column]:
     """Return the columns of a SELECT list's item that later items may refer to by name."""
     if isinstance(item, exp.Alias):
         return part.columns
+    if dotted_name(item):
+        return ()
     renames = (each for star in item.find_all(exp.Star) for each in star.args.get("rename") or ())
     names = {each.alias for each in renames}
     return [column for column in part.columns if column.name in names]

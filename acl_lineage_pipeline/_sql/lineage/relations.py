@@ -240,7 +240,7 @@ class Relation:
         listed = self._by_name.get(fold_case(name), ())
         unnamed = self._by_name.get("", ()) if name else ()
         found = [Candidate(c.value.doubted(), False) for c in unnamed if c.may_be_called(name)]
-        if certain := [Candidate(c.value, name=c.name) for c in listed if c.is_certain]:
+        if certain := [Candidate(c.value, True, True, c.name) for c in listed if c.is_certain]:
             return certain + found
         found += [Candidate(column.value, False, name=column.name) for column in listed]
         values = (each.named(name) for each in self.unlisted)
@@ -288,13 +288,13 @@ class Relation:
 
         With unlisted columns we cannot tell which of two alike keeps its name, so neither is exact.
         """
-        repeats = Counter(fold_case(column.name) for column in self.columns)
-        has_repeats = len(repeats) < len(self.columns)
+        has_repeats = len({column.name.lower() for column in self.columns}) < len(self.columns)
         if not (has_repeats or self.unlisted):
             return self
+        repeats = Counter(fold_case(column.name) for column in self.columns)
         numbers: dict[str, int] = {}
         columns = []
-        may_repeat = False
+        may_repeat = len(self.unlisted) > 1
         for column in self.columns:
             key, name, value = fold_case(column.name), column.name, column.value
             while name and fold_case(name) in numbers:

@@ -26,6 +26,8 @@ _GROUP_REFERENCE = re.compile(r"\\(\d)")
 def columns_of(item: Node, scope: Scope) -> Relation:
     """Return the columns, one or many, that an item of a SELECT list gives."""
     node, alias = (item.this, item.alias) if isinstance(item, exp.Alias) else (item, "")
+    if type(node) is exp.Column and (name := dotted_name(node)):  # by far the commonest
+        return Relation((Column(alias or name[-1], value_of(node, scope)),))
     if is_star(node):
         return expand_star(node, scope).doubted() if alias else expand_star(node, scope)
     if scope.context.has_columns_expression and (picker := _columns_expression(node)):
@@ -34,9 +36,11 @@ def columns_of(item: Node, scope: Scope) -> Relation:
     if scope.context.is_duckdb and (argument := _unnested(bare)) is not None:
         return _unnest(node, argument, alias, scope)
     if isinstance(bare, exp.PositionalColumn) and not alias:
-        name, value, *_ = positional(bare, scope)
+        label, value, *_ = positional(bare, scope)
         return (
-            UNKNOWN_RELATION if value is UNKNOWN and not name else Relation((Column(name, value),))
+            UNKNOWN_RELATION
+            if value is UNKNOWN and not label
+            else Relation((Column(label, value),))
         )
     if isinstance(item, exp.Aliases):  # Spark's `explode(m) AS (key, value)`
         value = value_of(item.this, scope)
