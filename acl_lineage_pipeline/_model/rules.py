@@ -55,7 +55,7 @@ def apply(
     due: Fact | None = fact
     if fact.event_type == POLICY:
         node_policy.apply_policy(txn, fact)
-        Recorder(txn, fact, (), now_ns).note_late_policy()
+        Recorder(txn, fact, (), now_ns).note_late_policy(records)
     elif fact.origin is None or not fact.is_run:
         _apply(txn, with_true_masks(fact), now_ns, fingerprint)
     else:

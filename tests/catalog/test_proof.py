@@ -15,6 +15,8 @@ from acl_lineage_pipeline.catalog import Catalog
 from acl_lineage_pipeline.component import Delivery
 from acl_lineage_pipeline.records import decode
 
+from .facts import NAMESPACE, define, edge, on, write
+
 CASES = Path(__file__).parents[1] / "cases"
 FILES = {path.stem: path for folder in ("node", "producers") for path in (CASES / folder).iterdir()}
 REPORT, PROFILES = {"mart.main.report.ssn"}, {"mart.main.profiles.ssn"}
@@ -115,3 +117,15 @@ def test_the_nodes_policy_settles_a_case(case):
     facts = [*facts_of(case), *rules]
     assert said_of(facts) == answer
     assert_no_order_is_more_lenient(facts, answer)
+
+
+def test_a_mask_that_went_before_the_policy_was_read_counts_though_its_facts_lag():
+    history = [
+        on(1, define("people", ["ssn"], masked=["ssn"])),
+        on(1, define("report", ["x"], visible=["x"])),
+        on(2, write("report", edge("people", "ssn", "x"))),
+        on(3, define("people", ["ssn"])),
+    ]
+    facts = list(map(decode, history))
+    revoked = policy_fact(NAMESPACE, "people", [], time_ns=facts[-1].time_ns + 10**9)
+    assert said_of([revoked, *facts]) == said_of([*facts, revoked]) == ({"report.x"}, set())

@@ -102,23 +102,39 @@ class Recorder:
                 editor.add(event, self._grants_in_force(state))
                 editor.save()
 
-    def note_late_policy(self) -> None:
-        """Note what a `POLICY` fact granted, if the ledger already has a later policy or DROP."""
+    def note_late_policy(self, before: Records) -> None:
+        """Note a rule that a newer one or a DROP has replaced before the state could apply it."""
         for subject in self._fact.datasets[:1]:
-            if not (subject.physical or subject.type == ALIAS_TYPE or subject.lifecycle == "DROP"):
-                editor = LedgerEditor(self._txn, key_of(self._txn, subject))
-                self._note_superseded(editor, rule_in(self._fact))
-                editor.save()
+            if subject.physical or subject.type == ALIAS_TYPE or subject.lifecycle == "DROP":
+                return
+            key, rule = key_of(self._txn, subject), rule_in(self._fact)
+            editor, other = LedgerEditor(self._txn, key), before.get(rule_key(key))
+            self._note_if_superseded(editor, rule)
+            if isinstance(other, PolicyRule) and other.grants != rule.grants:
+                older, newer = sorted((other, rule), key=lambda each: each.time_ns)
+                state = self._txn.dataset(key)
+                if older is rule or not (state and state.policy):
+                    self._note_rule(editor, older)
+                    self._note_again(editor, state, newer)
+            editor.save()
 
-    def _note_superseded(self, editor: LedgerEditor, rule: PolicyRule) -> None:
-        """Add a rule's grants at the rule's own time, if the ledger has a later policy or DROP.
+    def _note_again(
+        self, editor: LedgerEditor, state: DatasetState | None, rule: PolicyRule
+    ) -> None:
+        """Note the grants in force at the time of their rule, after something older was noted."""
+        if state and state.policy:
+            event = LedgerEvent("policy", (rule.time_ns, 1), (rule.time_ns, 1), _NODE_CLOCK)
+            editor.add(event, self._grants_in_force(state))
 
-        The state will never apply such a rule, but what it withheld must stay withheld.
-        """
-        moment = (rule.time_ns, 0)
-        if any(event.start > moment for event in editor.timeline.of_kind("policy", *DROPS)):
-            event = LedgerEvent("policy", moment, moment, self._clock)
-            editor.add(event, Grants(rule.grants, from_policy=True))
+    def _note_if_superseded(self, editor: LedgerEditor, rule: PolicyRule) -> None:
+        later = (e for e in editor.timeline.of_kind("policy", *DROPS) if e.start[0] > rule.time_ns)
+        if next(later, None):
+            self._note_rule(editor, rule)
+
+    def _note_rule(self, editor: LedgerEditor, rule: PolicyRule) -> None:
+        """Note a rule as it was read, so that what it withheld stays withheld."""
+        event = LedgerEvent("policy", (rule.time_ns, 0), (rule.time_ns, 0), self._clock)
+        editor.add(event, Grants(rule.grants, from_policy=True))
 
     def _grants_in_force(self, state: DatasetState) -> Grants:
         """Return a dataset's grants or, if no definition has listed its columns, the policy's rule."""
@@ -218,14 +234,18 @@ class Recorder:
             self._note_rename_in_autocommit(editor.timeline)
         bound = statements.definition_of(self._fact, self._keys, output) if target.schema else None
         editor.add(self._event("create" if target.lifecycle == "CREATE" else "define"), bound)
-        state = self._txn.dataset(editor.key)
-        if state and not self._txn.stale and (state.policy or editor.timeline.of_kind("policy")):
+        state, rule = self._txn.dataset(editor.key), self._txn.get(rule_key(editor.key))
+        # The policy is read ahead of facts that lag, whose tags may show a mask that has gone.
+        newer = rule if isinstance(rule, PolicyRule) and rule.time_ns > self._end[0] else None
+        is_current = not (self._txn.stale or newer)
+        if state and is_current and (state.policy or editor.timeline.of_kind("policy")):
             editor.add(self._event("grants"), self._grants_in_force(state))
         elif target.type != "TABLE_FUNCTION" and (bound or not target.physical):  # it has no tags
             editor.add(self._event("grants"), statements.grants_stated_by(target, bound))
-        rule = self._txn.get(rule_key(editor.key))
         if self._txn.stale and isinstance(rule, PolicyRule):
-            self._note_superseded(editor, rule)
+            self._note_if_superseded(editor, rule)
+        if newer:
+            self._note_again(editor, state, newer)
         editor.save()
 
     def _note_statement(self, pending: Sequence[PendingRename], fingerprint: bytes) -> None:
