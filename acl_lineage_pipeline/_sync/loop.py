@@ -252,7 +252,7 @@ class Loop:
             return None
         if fact.event_type == "RUN_START" != run.event_type:
             builder.late_starts.add(run.run_id)
-        builder.add_run(run.replace(edges=()) if effect.writes_ended_life else run)
+        builder.add_run(_without_lineage(run, update) if effect.writes_ended_life else run)
         for key in effect.touched if self.target.draws_runs else ():
             builder.add_key(key, replaced=False, jobs={run.job})
         return None
@@ -383,3 +383,10 @@ def _restated_if_evicted(update: Update) -> Update:
     records: dict[Key, Record] = {}
     effect = commit(records, apply(records, update.fact))
     return FactUpdate(update.fact, effect, StateView(records, view.recheck), time.time())
+
+
+def _without_lineage(run: Fact, update: FactUpdate) -> Fact:
+    """Return a write into an ended life without what would be drawn into the name's next life."""
+    states = filter(None, map(update.view.unfiltered, update.effect.touched))
+    is_live_again = any(state.status == "live" for state in states)
+    return run.replace(edges=(), inputs=() if is_live_again else run.inputs)

@@ -91,6 +91,16 @@ def test_a_definition_removes_the_column_that_a_late_write_brought_back(backend)
     assert see(backend, table).columns == ["id"]
 
 
+def test_a_late_write_into_an_ended_life_draws_nothing_into_the_next(backend):
+    world, (table,) = backend.world, tables(backend, "t")
+    late = world.run("late", table, copy_of(world.pg("p"), "id"))
+    dropped, filled = world.drop(table), world.run("load", table, copy_of(world.pg("q"), "id"))
+    with started(backend) as submit:
+        for row in (dropped, filled, late):
+            submit([row])
+    assert see(backend, table).sources == {world.pg("q")}
+
+
 def test_a_change_of_type_survives_an_outage_in_which_a_reader_is_dropped(doubled):
     world, double, (table, view) = doubled.world, doubled.double, tables(doubled, "t", "v")
     with started(doubled, retry_on_failure={"enabled": False}) as submit:
