@@ -64,6 +64,7 @@ def direct(fact):
         ("with s as (select * from unknown) select a as b from s", "b<u.a"),
         ("select ssn, a from people, unknown", "a<u.a ssn<p.SSN"),
         ("select a from unknown, main.other", "a?"),
+        ("select ssn from unknown natural join unknown u, people", "ssn<p.SSN ssn?"),
         ("select a as b, b as c from unknown", "b<u.a c<u.a c?"),
         ("select to_json(u) as v from unknown u", "v<u.~ v?"),
         # Constructs that are not on our list.

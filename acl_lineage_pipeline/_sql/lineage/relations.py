@@ -190,6 +190,8 @@ class Unlisted(NamedTuple):
     """How all of their names end."""
     numbered: bool = False
     """One of them may have been renamed from `a` to `a_1`, because there was another `a`."""
+    may_be_shared: bool = False
+    """Some may be the keys of a NATURAL JOIN, which hide other tables' columns of their names."""
 
     def named(self, name: str) -> Value | None:
         """Return the value that the column `name` would have, or `None` if it cannot be here."""
@@ -240,6 +242,7 @@ class Relation:
         listed = self._by_name.get(fold_case(name), ())
         unnamed = self._by_name.get("", ()) if name else ()
         found = [Candidate(c.value.doubted(), False) for c in unnamed if c.may_be_called(name)]
+        found += [Candidate(UNKNOWN, False, False) for each in self.unlisted if each.may_be_shared]
         if certain := [Candidate(c.value, True, True, c.name) for c in listed if c.is_certain]:
             return certain + found
         found += [Candidate(column.value, False, name=column.name) for column in listed]

@@ -109,7 +109,8 @@ def _join(join: Node, left: Relation, right: Relation, both: Scope) -> Relation:
     names = [each.name for each in join.args.get("using") or ()]
     if join.method == "NATURAL":
         if left.unlisted or right.unlisted:
-            return _side_by_side(left, right).doubted()
+            doubted = _side_by_side(left, right).doubted()
+            return attrs.evolve(doubted, unlisted=(Unlisted(may_be_shared=True),))
         names = [c.name for c in left.columns if c.name and right.candidates(c.name)]
     keys = [values_of([join.args.get("on"), join.args.get("match_condition")], both)]
     shared: dict[str, Column] = {}
