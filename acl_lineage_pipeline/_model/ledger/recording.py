@@ -137,7 +137,7 @@ class Recorder:
         editor.add(event, Grants(rule.grants, from_policy=True))
 
     def _grants_in_force(self, state: DatasetState) -> Grants:
-        """Return a dataset's grants or, if no definition has listed its columns, the policy's rule."""
+        """Return a dataset's grants or, if its columns are not all known, the policy's rule."""
         rule = self._txn.get(rule_key(state.key))
         if state.policy and not state.defined_columns and isinstance(rule, PolicyRule):
             return Grants(rule.grants, from_policy=True, storage=state.policy.storage)
