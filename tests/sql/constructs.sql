@@ -294,3 +294,7 @@ select * from u, unnest(l) with ordinality as x(v)
 select * from u, unnest(l) with ordinality as x(v, n)
 select * from t, range(1) with ordinality as x(v, n)
 select a_1 as v from (select * from u, t)
+select columns(['a']) from t full join u using (a), t x -- approximate
+select list_transform([b], lambda a: a.lower()) as v from t -- approximate
+select list_transform([b], lambda k: k.lower()) as v from t
+select n.s.x.lower() as v from (select *, a as x from t) n -- approximate

@@ -12,9 +12,12 @@ from .relations import (
     CONSTANT,
     LITERAL,
     UNKNOWN,
+    Candidate,
     Column,
     Kind,
+    Name,
     Value,
+    choose,
     merged,
 )
 from .scopes import Scope
@@ -178,7 +181,17 @@ def _after_dot(node: Node, scope: Scope) -> Value:
             return _call(name, call.expressions, scope)
         if not (is_built_in and candidates):
             return _call(".".join((*prefix, name)).lower(), call.expressions, scope)
-    return _call(name, call.expressions, scope, scope.resolve(prefix))
+    return _call(name, call.expressions, scope, _receiver(prefix, scope))
+
+
+def _receiver(name: Name, scope: Scope) -> Value:
+    """Trace the name before a method call, which DuckDB resolves by other rules than elsewhere."""
+    rivals: list[Candidate] = []
+    if fold_case(name[0]) in scope.parameters:  # a column wins over a lambda's parameter
+        rivals += attrs.evolve(scope, parameters={}).candidates(name)[0]
+    if len(name) > 2:  # `t.s.x.f()` is `t.x.f()`
+        rivals += scope.candidates((name[0], name[-1]))[0]
+    return choose([Candidate(scope.resolve(name)), *rivals])
 
 
 def _call(

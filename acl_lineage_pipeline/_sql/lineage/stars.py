@@ -138,7 +138,9 @@ def picked_columns(picker: Node, scope: Scope) -> Relation:
     if isinstance(argument, exp.Array) and all(each.is_string for each in argument.expressions):
         names = {fold_case(each.name) for each in argument.expressions}
         kept = [column for column in everything.columns if fold_case(column.name) in names]
-        return Relation(tuple(kept), everything.unlisted)
+        picked = Relation(tuple(kept), everything.unlisted)
+        # DuckDB does not find the key of a FULL JOIN by its name here.
+        return picked.doubted() if any(c.shared_by == "FULL" for c in kept) else picked
     if isinstance(argument, exp.Lambda):
         return _filtered(everything, argument.this, scope)
     return _filtered(everything, argument if argument.is_string else exp.Null(), scope)
