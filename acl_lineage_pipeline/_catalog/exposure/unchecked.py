@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ..._model.columns import parts_of
 from ..._model.unjoined import unjoined
 from ..results import Gap, Place, Reason, Unchecked, Unjoined
 from . import advice
@@ -164,7 +165,7 @@ class Doubts:
                 roles &= (secrets.visible.get(node, 0) | self._unknown_roles(node)) & ~found
             if roles:
                 cause = causes[maybe.trail(node, roles.bit_length() - 1).seed]
-                yield _found(graph.table_of[node], roles, cause)
+                yield _found(graph.table_of[node], roles, cause, graph.place(node))
         for table in graph.tables if seeds else ():
             unnamed = table.unnamed
             if unnamed is not None and (roles := maybe.held[unnamed] & self._reading_whole(table)):
@@ -247,16 +248,19 @@ class Doubts:
                 yield _Found(theirs, theirs.place, roles, "unjoined_name", detail)
 
 
-def _found(table: Table, roles: int, cause: _Cause) -> _Found:
-    """Describe a doubt at the table that it entered, or at one that was made from that."""
+def _found(table: Table, roles: int, cause: _Cause, field: Place | None = None) -> _Found:
+    """Describe a doubt where it entered, or at a table or another `field` made from that."""
     maker, doubt = cause.label.maker, cause.label.doubt
     assert doubt
-    if cause.table is table:
+    entered = parts_of(cause.place.field)
+    is_within = field is None or parts_of(field.field)[: len(entered)] == entered
+    if cause.table is table and is_within:
         return _Found(table, cause.place, roles, doubt.reason, advice.cause_of(doubt, maker), maker)
     detail = f"It is made from {cause.place}. {advice.cause_of(doubt, maker, 'that')}"
     if doubt.needs_a_reader or not cause.table.is_live:  # that one is not listed with its remedy
         detail += f" {advice.REMEDIES[doubt.reason]}" if cause.table.is_live else ""
-    return _Found(table, table.place, roles, "downstream_of_unchecked", detail, maker)
+    place = field if field and cause.table is table else table.place
+    return _Found(table, place, roles, "downstream_of_unchecked", detail, maker)
 
 
 def _by_name(found: _Found) -> tuple[str, str, str]:
