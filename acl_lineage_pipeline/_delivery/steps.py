@@ -8,8 +8,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-STEP_SECONDS = 0.05
-"""How long one piece of work may keep other tasks waiting."""
+STEP_SECONDS = 0.02
+"""How long one piece of work may keep other tasks waiting. A request waits for about three."""
 
 
 async def in_steps(items: Iterable[T]) -> AsyncIterator[T]:
