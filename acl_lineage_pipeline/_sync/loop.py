@@ -255,6 +255,10 @@ class Loop:
         builder.add_run(_without_lineage(run, update) if effect.writes_ended_life else run)
         for key in effect.touched if self.target.draws_runs else ():
             builder.add_key(key, replaced=False, jobs={run.job})
+            state = update.view.unfiltered(key)
+            if state and run.time_ns <= state.life.last_drop_ns:
+                # The DROP is still queued, and must not be passed over: it ends what this draws.
+                self._written.pop((id(update.view.records), key), None)
         return None
 
     def _add_datasets(self, builder: WorkBuilder, updates: Sequence[Update]) -> dict[Key, _Written]:

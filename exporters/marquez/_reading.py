@@ -64,8 +64,11 @@ class Reader:
         attached = (fact.datasets[0].id for fact in work.attachments)
         measured = (each.dataset for each in work.measurements)
         await self._find_missing_parents()
-        own_jobs = map(jobs.job_of, (*work.starts, *work.runs))
+        own_jobs = {jobs.job_of(run): run for run in (*work.starts, *work.runs)}
         await self._read_jobs([*own_jobs, *self._missing_parents.values()], may_be_cached=False)
+        redrawn = (job for job, run in own_jobs.items() if run.origin)
+        for job in (*redrawn, *self._missing_parents.values()):
+            self._jobs[job] = (stored := self._jobs[job]) and stored.restored()
         await self._read_jobs(map(self._job_to_send, work.runs), may_be_cached=False)
         await self._read_datasets(
             map(keys, [*(w.id for w in work.datasets), *in_runs, *attached, *measured])

@@ -41,6 +41,10 @@ class Runs:
         edges = jobs.edges_to_send(run, self._keys.edges_of(run), before)
         job = jobs.job_to_send(run, edges, before)
         event["job"]["name"] += job[1].removeprefix(own_job[1])
+        has_failed = run.event_type in ("RUN_FAIL", "RUN_ABORT")
+        erased = jobs.erased_edges(run, edges, before)
+        if erased and not has_failed:  # first, since a second try could not tell what was erased
+            self._redraw(jobs.stand_in_job(run.job, erased), erased, run.time_ns, {})
         is_going = run.event_type in ("RUN_START", "RUN_RUNNING")
         # Marquez would not draw a streaming job's edges again after a START that lacks them.
         started_ns = 0 if is_going or (before and _is_streaming(run)) else start_of(run)
@@ -54,11 +58,8 @@ class Runs:
         events.add_run(event, job, edges, column_edges)
         if is_going and not _is_streaming(run):
             events.jobs[job] = before  # Marquez draws a batch job when it ends
-        if erased := jobs.erased_edges(run, edges, before):
-            if run.event_type in ("RUN_FAIL", "RUN_ABORT"):
-                self._redraw(job, erased, run.time_ns, event["job"]["facets"])
-            else:
-                self._redraw(jobs.stand_in_job(run.job, erased), erased, run.time_ns, {})
+        if erased and has_failed:
+            self._redraw(job, erased, run.time_ns, event["job"]["facets"])
         return edges
 
     def add_stand_in(

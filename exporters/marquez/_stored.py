@@ -3,7 +3,7 @@
 Marquez forgets whatever an event leaves out of a dataset, so each event repeats what is read here.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -105,6 +105,13 @@ class StoredJob:
     description: Marked = attrs.field(default=Marked(), eq=False)
     starts: Mapping[str, int] = attrs.field(factory=dict, eq=False)
     """When each of its latest runs started, in milliseconds, by run id."""
+    erased: "StoredJob | None" = attrs.field(default=None, eq=False)
+    """The edges of its last run that wrote, if a START or a failed run has taken their place."""
+
+    def restored(self) -> "StoredJob":
+        """Return the job as it was before a write that stopped between erasing and redrawing."""
+        edges = self.erased or self
+        return attrs.evolve(self, inputs=edges.inputs, outputs=edges.outputs, erased=None)
 
 
 NO_EDGES = StoredJob(frozenset(), frozenset())
@@ -174,8 +181,15 @@ class _Memo(_Answer):
     late_runs: int = 0
 
 
+class _Version(_Answer):
+    dataset_version_id: _Named
+
+
 class _Run(_Answer):
     id: str = ""
+    state: str = ""
+    input_dataset_versions: list[_Version] | None = None
+    output_dataset_versions: list[_Version] | None = None
     started_at: datetime | None = None
     facets: dict[str, Any] | None = None
 
@@ -232,16 +246,37 @@ def parse_dataset(answer: object) -> StoredDataset:
 def parse_job(answer: object) -> StoredJob:
     """Parse Marquez's JSON for a job, or raise `msgspec.ValidationError`."""
     job = msgspec.convert(answer, _Job)
-    inputs, outputs = (
-        frozenset((each.namespace, each.name) for each in side)
-        for side in (job.inputs, job.outputs)
-    )
+    drawn = StoredJob(_keys(job.inputs), _keys(job.outputs))
     facets = (job.latest_run and job.latest_run.facets) or {}
     mark = str((job.facets or {}).get(MEMO, {}).get("mark", ""))
     runs = reversed(job.latest_runs or ())
     starts = {run.id: millis(run.started_at) for run in runs if run.started_at}
     description = Marked(job.description or "", mark)
-    return StoredJob(inputs, outputs, "duckdb_acl" in facets, description, starts)
+    erased = _erased(drawn, job.latest_runs or [])
+    return StoredJob(
+        drawn.inputs, drawn.outputs, "duckdb_acl" in facets, description, starts, erased
+    )
+
+
+def _erased(drawn: StoredJob, runs: list[_Run]) -> StoredJob | None:
+    """Return the edges of the last run that wrote, if `drawn` are none or a failed run's."""
+
+    def edges(run: _Run) -> StoredJob:
+        sides = run.input_dataset_versions, run.output_dataset_versions
+        inputs, outputs = (_keys(x.dataset_version_id for x in side or ()) for side in sides)
+        return StoredJob(inputs, outputs)
+
+    failed = (edges(run) for run in runs if run.state in ("FAILED", "ABORTED"))
+    before = (
+        edges(run)
+        for run in runs
+        if run.state == "COMPLETED" or (run.state == "RUNNING" and edges(run) != NO_EDGES)
+    )
+    return next(before, None) if drawn in (NO_EDGES, *failed) else None
+
+
+def _keys(datasets: Iterable[_Named]) -> frozenset[DatasetId]:
+    return frozenset((each.namespace, each.name) for each in datasets)
 
 
 def millis(time: datetime) -> int:

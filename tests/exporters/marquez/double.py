@@ -128,6 +128,8 @@ def _run(run):
     times = [datetime.fromisoformat(time) for time in (run.started, run.ended) if time]
     duration = (times[1] - times[0]) // timedelta(milliseconds=1) if len(times) == 2 else None
     shown = {"id": run.id, "state": run.state, "facets": run.facets}
+    for side, keys in (("input", run.inputs), ("output", run.outputs)):
+        shown[f"{side}DatasetVersions"] = [{"datasetVersionId": _named(key)} for key in keys]
     return shown | {"startedAt": run.started, "endedAt": run.ended, "durationMs": duration}
 
 
