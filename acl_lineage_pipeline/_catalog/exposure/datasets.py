@@ -276,7 +276,7 @@ class DatasetInfo:
     def _grant_bodies(self) -> list[tuple[LedgerEvent, Grants]]:
         timeline = self.timeline
         stated = [(e, body) for e in timeline.grant_versions() if (body := timeline.grants(e))]
-        filled = with_known_fields((0, body) for _, body in stated)
+        filled = with_known_fields([(0, body) for _, body in stated])
         return [(event, body) for (event, _), (_, body) in zip(stated, filled, strict=True)]
 
 

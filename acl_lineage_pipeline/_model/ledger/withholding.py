@@ -21,16 +21,19 @@ Version = tuple[int, Grants]
 """A dataset's grants, and the time at which they began."""
 
 
-def with_known_fields(versions: Iterable[Version]) -> list[Version]:
+def with_known_fields(versions: Sequence[Version]) -> list[Version]:
     """Return the versions of a dataset's grants, with columns filled in from earlier versions.
 
     A definition with no schema lists no columns, nor does a rule of the policy as it was read. Each
     takes those of the version before it, and that one's field tags where its own are unknown.
     """
     filled: list[Version] = []
+    first_known = next((version.columns for _, version in versions if version.columns), ())
     for since_ns, version in versions:
         if not version.columns and version.withheld is None:
             earlier = filled[-1][1] if filled else version
+            if version.from_policy and not earlier.columns:  # it hides what it does not name
+                earlier = replace(earlier, columns=first_known)
             known = {grant.role: grant.fields for grant in earlier.grants if grant.fields}
             grants = (_on_columns(grant, earlier.columns) for grant in version.grants)
             version = replace(
