@@ -1,8 +1,7 @@
-"""Small functions on text: making it safe to show, and hashing it."""
+"""Small functions on text that make it safe to show."""
 
-import hashlib
 
-__all__ = ["digest", "first_line", "place_of", "printable", "short_hash"]
+__all__ = ["first_line", "place_of", "printable"]
 
 
 def printable(text: str) -> str:
@@ -24,19 +23,3 @@ def place_of(error: BaseException) -> str:
     while trace and trace.tb_next:
         trace = trace.tb_next
     return f" at {trace.tb_frame.f_code.co_filename}:{trace.tb_lineno}" if trace else ""
-
-
-def digest(value: object) -> bytes:
-    """Hash a JSON-like or attrs value to 16 bytes, whatever the order of its dicts and sets.
-
-    The result is part of names that users' backends store, so it must never change.
-    """
-    import msgspec  # `--help` imports this module, and must be quick
-
-    encoded = msgspec.json.encode(value, order="deterministic")
-    return hashlib.blake2b(encoded, digest_size=16).digest()
-
-
-def short_hash(value: object, digits: int = 8) -> str:
-    """Return the first hex digits of `digest(value)`, to keep shortened names apart."""
-    return digest(value).hex()[:digits]

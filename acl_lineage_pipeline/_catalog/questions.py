@@ -6,9 +6,9 @@ import msgspec
 
 from ..errors import ConfigError
 from .access import union_by_dataset
-from .check.production import StateAnswer, StateQuestion
 from .exposure.policy import Policy, is_pattern
 from .names import known_field
+from .production import StateAnswer, StateQuestion
 from .reader import Catalog
 from .results import (
     Accepted,

@@ -25,7 +25,6 @@ from .anonymous import without_sql
 from .database import Damaged, in_memory, open_for_writing, snapshot
 from .exposure import notifications
 from .exposure.findings import ExposureReport
-from .exposure.watch import Watch, newly_found
 from .journal import Snapshot
 from .questions import Answer, Refusal, answer
 from .reader import Catalog
@@ -33,6 +32,7 @@ from .records import StoredRecords, key_in
 from .results import ExposedField
 from .store import DEFAULT_RETENTION_DAYS, CatalogBatch, CatalogStore
 from .upgrades import upgrade
+from .watch import Watch, newly_found
 
 T = TypeVar("T")
 

@@ -121,8 +121,8 @@ class _Check:
 
     def _production(self) -> tuple[sqlite3.Connection, Sequence[str]]:
         """Return a copy of production's catalog, and the manifests in --facts, yet to be added."""
-        from .._catalog.check.production import StateQuestion
         from .._catalog.database import in_memory
+        from .._catalog.production import StateQuestion
         from .._formats.dbt_manifest import is_artifact
 
         where = self.where

@@ -12,7 +12,8 @@ import click
 from .._catalog import spreadsheet
 from .._catalog.check.comparison import Comparison
 from .._catalog.results import ANYONE, Exposure, Place, Unchecked
-from .._text import printable, short_hash
+from .._model.digests import short_hash
+from .._text import printable
 from . import printing
 from .catalog import counted, fails
 

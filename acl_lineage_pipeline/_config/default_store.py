@@ -13,7 +13,7 @@ from pathlib import Path
 import attrs
 import platformdirs
 
-from .._text import short_hash
+from .._model.digests import short_hash
 from ..errors import ConfigError
 
 _APPLICATION = "acl-lineage"

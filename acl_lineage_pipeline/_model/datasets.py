@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
-from .._text import short_hash
 from ..facts import Dataset, DatasetId, Edge, Fact, Field
+from .digests import short_hash
 
 ROLE_TAG_PREFIX = "acl.role."
 

@@ -12,11 +12,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from .._text import digest
 from ..facts import Dataset, Fact
 from . import lives, node_policy, removals
 from .columns import Columns, distinct, merged
 from .datasets import ROLE_TAG_PREFIX
+from .digests import digest
 from .grants import grants_of, with_kept_fields
 from .lineage import lineage_of, merge_inputs
 from .sources import Sources

@@ -19,9 +19,9 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from .._text import digest
 from ..facts import Job
 from .columns import Parts, members_below, parts_of
+from .digests import digest
 from .lineage import deduplicate, filter_edges, identity, merge_inputs, with_inputs
 from .state import DatasetState, Ending, FrozenSource, Input, Key, StoredEdge, StoredLineage
 

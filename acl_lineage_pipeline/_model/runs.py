@@ -14,9 +14,9 @@ itself, and costs what it says, however much the run has said before:
 import attrs
 from msgspec.structs import replace
 
-from .._text import digest
 from ..facts import Fact, Origin
 from . import contents
+from .digests import digest
 from .names import is_file, key_of, name_only
 from .queues import RUNS
 from .state import Key, OpenRun, Records

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from .._text import short_hash
 from ..facts import Dataset, Fact
 from . import queues, readers
+from .digests import short_hash
 from .effect import Bounds, Effect, StateChange
 from .names import ALIAS, dataset_of, index_keys, is_file, keys_under, schema_key
 from .queues import EVICTABLE, RUNS, UNENDED_RUNS, Queue

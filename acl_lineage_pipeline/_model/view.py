@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable, Sequence
 import attrs
 from msgspec.structs import replace
 
-from .._text import digest
 from ..facts import Dataset, DatasetDetails, Fact
 from . import frozen
+from .digests import digest
 from .grants import tags_of
 from .ledger.filtering import filtered
 from .ledger.transfer import LedgerCopy, copies_for

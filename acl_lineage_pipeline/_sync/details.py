@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from .._formats.times import format_time
 from .._model import Wanted
-from .._text import short_hash
+from .._model.digests import short_hash
 from ..facts import Fact, JobDetails, Owner
 
 _GROUP_KINDS = ("team", "group")

@@ -30,10 +30,10 @@ from cachetools import TTLCache
 
 from .._delivery.updates import FactUpdate, Refresh, Update
 from .._model import DatasetState, Key, Record, StateView, Wanted, apply, commit
+from .._model.digests import digest
 from .._model.names import key_of
 from .._model.runs import is_open_start
 from .._model.state import SOURCE
-from .._text import digest
 from ..errors import DeliveryError, KeyRefused, NotTried, Rejected, Retryable, Skipped
 from ..facts import DatasetId, Fact, Job
 from .claims import Claim, Claims

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from cachetools import LRUCache, TTLCache
 
-from .._text import digest
+from .._model.digests import digest
 from ..facts import Fact, Job
 
 _MAX_STATEMENTS = 100_000

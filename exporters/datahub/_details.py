@@ -6,6 +6,7 @@ Descriptions go where connectors put theirs, so one that a person writes in the 
 import msgspec
 
 from acl_lineage_pipeline._model import Wanted
+from acl_lineage_pipeline._model.digests import digest
 from acl_lineage_pipeline._sync.details import (
     Marked,
     known,
@@ -14,7 +15,6 @@ from acl_lineage_pipeline._sync.details import (
     stated_descriptions,
 )
 from acl_lineage_pipeline._sync.target import Measurement
-from acl_lineage_pipeline._text import digest
 from acl_lineage_pipeline.facts import Assertion, Counts, DatasetDetails, JobDetails, Owner
 from acl_lineage_pipeline.openlineage import PRODUCER
 

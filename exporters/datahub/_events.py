@@ -6,8 +6,8 @@ from collections import Counter
 import attrs
 
 from acl_lineage_pipeline._model.datasets import respelled
+from acl_lineage_pipeline._model.digests import digest, short_hash
 from acl_lineage_pipeline._sync.details import count_details
-from acl_lineage_pipeline._text import digest, short_hash
 from acl_lineage_pipeline.component import Delivery
 from acl_lineage_pipeline.errors import Skipped
 from acl_lineage_pipeline.facts import Dataset, DatasetId, Fact, Field, Job

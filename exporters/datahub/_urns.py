@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote
 import attrs
 
 from acl_lineage_pipeline._model.datasets import RoleTag, split_name
-from acl_lineage_pipeline._text import short_hash
+from acl_lineage_pipeline._model.digests import short_hash
 from acl_lineage_pipeline.facts import Dataset, Job, Origin
 
 from ._config import DataHubConfig, NamespaceConfig

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import attrs
 
-from acl_lineage_pipeline._text import digest
+from acl_lineage_pipeline._model.digests import digest
 from acl_lineage_pipeline.facts import DatasetId, Fact
 from acl_lineage_pipeline.openlineage import PRODUCER, Event, event_time, facet
 

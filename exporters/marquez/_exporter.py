@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 
+from acl_lineage_pipeline._model.digests import short_hash
 from acl_lineage_pipeline._sync import SyncedExporter
-from acl_lineage_pipeline._text import short_hash
 from acl_lineage_pipeline.component import Check
 from acl_lineage_pipeline.errors import DeliveryError
 from acl_lineage_pipeline.facts import Fact, Job

@@ -12,8 +12,8 @@ from collections.abc import Mapping
 import attrs
 
 from acl_lineage_pipeline._model import Wanted
+from acl_lineage_pipeline._model.digests import short_hash
 from acl_lineage_pipeline._sync.names import gone_sources
-from acl_lineage_pipeline._text import short_hash
 from acl_lineage_pipeline.facts import DatasetId, Fact, Job, Parent
 
 from ._config import NamespaceConfig

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from acl_lineage_pipeline._model.datasets import shortened, split_name
-from acl_lineage_pipeline._text import short_hash
+from acl_lineage_pipeline._model.digests import short_hash
 from acl_lineage_pipeline.errors import Rejected
 from acl_lineage_pipeline.facts import DatasetId
 

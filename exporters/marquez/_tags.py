@@ -7,7 +7,7 @@ import msgspec
 
 from acl_lineage_pipeline._model import Wanted
 from acl_lineage_pipeline._model.datasets import ROLE_TAG_PREFIX, RoleTag, role_tags
-from acl_lineage_pipeline._text import short_hash
+from acl_lineage_pipeline._model.digests import short_hash
 from acl_lineage_pipeline.facts import Dataset, Tag
 from acl_lineage_pipeline.openlineage import PRODUCER, Event, facet
 

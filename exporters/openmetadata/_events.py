@@ -13,8 +13,8 @@ from acl_lineage_pipeline._model.datasets import (
     role_tags,
     split_name,
 )
+from acl_lineage_pipeline._model.digests import digest
 from acl_lineage_pipeline._sync.details import count_details
-from acl_lineage_pipeline._text import digest
 from acl_lineage_pipeline.component import Delivery
 from acl_lineage_pipeline.errors import Rejected, Skipped
 from acl_lineage_pipeline.facts import Dataset, Fact, Field, Job

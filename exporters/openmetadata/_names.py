@@ -8,8 +8,8 @@ from urllib.parse import unquote
 
 from acl_lineage_pipeline._formats.reading import is_virtual
 from acl_lineage_pipeline._model.datasets import shortened, split_name
+from acl_lineage_pipeline._model.digests import short_hash
 from acl_lineage_pipeline._model.names import is_file, quoted
-from acl_lineage_pipeline._text import short_hash
 from acl_lineage_pipeline.facts import Dataset
 
 from ._api import DATABASE_SERVICES, Json

@@ -3,8 +3,8 @@
 import attrs
 
 from acl_lineage_pipeline._model.datasets import completed
+from acl_lineage_pipeline._model.digests import short_hash
 from acl_lineage_pipeline._sync import SyncedExporter
-from acl_lineage_pipeline._text import short_hash
 from acl_lineage_pipeline.component import Check, Context, Delivery
 from acl_lineage_pipeline.errors import DeliveryError, Rejected
 from acl_lineage_pipeline.http import HttpExporter, Keys, segment

@@ -8,7 +8,7 @@ import attrs
 import msgspec
 
 from acl_lineage_pipeline._model import ShownLineage
-from acl_lineage_pipeline._text import digest
+from acl_lineage_pipeline._model.digests import digest
 from acl_lineage_pipeline.facts import DatasetId
 
 from ._assets import Entity, Ref

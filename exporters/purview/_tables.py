@@ -9,8 +9,9 @@ import attrs
 import msgspec
 
 from acl_lineage_pipeline._model import Wanted
+from acl_lineage_pipeline._model.digests import short_hash
 from acl_lineage_pipeline._sync.flat_columns import FlatColumns
-from acl_lineage_pipeline._text import first_line, short_hash
+from acl_lineage_pipeline._text import first_line
 from acl_lineage_pipeline.errors import Rejected
 from acl_lineage_pipeline.facts import DatasetId
 

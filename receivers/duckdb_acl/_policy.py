@@ -9,8 +9,8 @@ from typing import NamedTuple
 import attrs
 import msgspec
 
+from acl_lineage_pipeline._model.digests import digest
 from acl_lineage_pipeline._model.policy_facts import removal_fact
-from acl_lineage_pipeline._text import digest
 from acl_lineage_pipeline.component import Context, Intake, in_thread
 from acl_lineage_pipeline.errors import Busy
 from acl_lineage_pipeline.facts import Fact

@@ -6,8 +6,8 @@ from typing import Literal
 
 import msgspec
 
-from ..._text import short_hash
 from ...facts import Field, Tag
+from ..digests import short_hash
 from ..state import Grant, Key
 
 FAMILY, JOB = "family", "job"

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ..._text import short_hash
 from ...facts import RENAME_EDGE, Dataset, Edge, Fact
 from ..columns import Columns
+from ..digests import short_hash
 from ..effect import StateChange
 from ..names import key_of
 from ..node_policy import rule_key

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import msgspec
 
-from ..reader import Catalog
-from ..records import subject_of
-from ..results import ExposedField
-from .findings import ExposureReport
-from .policy import Policy
+from .exposure.findings import ExposureReport
+from .exposure.policy import Policy
+from .reader import Catalog
+from .records import subject_of
+from .results import ExposedField
 
 _QUICK_SECONDS = 0.5
 _REST_FOR_EACH_SECOND = 10

@@ -6,11 +6,11 @@ from typing import ClassVar
 
 import msgspec
 
-from ..._storage.sqlite import transaction
-from ...errors import ConfigError
-from ..database import VERSION, in_memory
-from ..exposure.policy import Policy
-from ..reader import Catalog
+from .._storage.sqlite import transaction
+from ..errors import ConfigError
+from .database import VERSION, in_memory
+from .exposure.policy import Policy
+from .reader import Catalog
 
 _HISTORY = frozenset(
     ("announced", "base", "bodies", "bookmarks", "changes", "journal", "reads", "subjects", "taken")
