@@ -1,6 +1,5 @@
 """Small functions on text that make it safe to show."""
 
-
 __all__ = ["first_line", "place_of", "printable"]
 
 

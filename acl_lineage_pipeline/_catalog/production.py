@@ -12,9 +12,8 @@ from .database import VERSION, in_memory
 from .exposure.policy import Policy
 from .reader import Catalog
 
-_HISTORY = frozenset(
-    ("announced", "base", "bodies", "bookmarks", "changes", "journal", "reads", "subjects", "taken")
-)
+_PRESENT = ("addresses", "gaps", "marks", "names", "records", "roles", "runs", "writers")
+"""The tables that hold the present state. The others hold history, or what was announced."""
 
 
 class StateAnswer(msgspec.Struct):
@@ -43,11 +42,10 @@ class StateQuestion(msgspec.Struct, tag="state"):
     policy: Policy | None
 
     def answer_from(self, catalog: Catalog) -> StateAnswer:
-        """Copy the catalog's tables, other than those in `_HISTORY`, into a new SQLite file."""
+        """Copy the tables of the present state into a new SQLite file."""
         with contextlib.closing(in_memory()) as copy:
-            tables = copy.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
             with transaction(copy):
-                for table in {name for (name,) in tables} - _HISTORY:
+                for table in _PRESENT:
                     rows = catalog._database.execute(f"SELECT * FROM {table}")
                     marks = ", ".join("?" * len(rows.description))
                     copy.execute(f"DELETE FROM {table}")

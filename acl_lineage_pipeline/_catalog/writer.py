@@ -26,6 +26,7 @@ from .database import Damaged, in_memory, open_for_writing, snapshot
 from .exposure import notifications
 from .exposure.findings import ExposureReport
 from .journal import Snapshot
+from .production import StateAnswer
 from .questions import Answer, Refusal, answer
 from .reader import Catalog
 from .records import StoredRecords, key_in
@@ -137,7 +138,7 @@ class CatalogWriter:
 
         return await in_thread(in_json)
 
-    def _ask(self, question: bytes) -> Answer:
+    def _ask(self, question: bytes) -> Answer | StateAnswer:
         # One at a time, since a replay or a check of a large catalog takes much memory.
         with self._asking, Catalog.open(self.path) as catalog:
             return answer(catalog, question, self._watch.policy())

@@ -53,9 +53,13 @@ def _filtered_lineage(
         return None
     admitted = {dataset.id for dataset in kept.datasets}
     gone = {s.key for s, each in zip(named, fact.datasets, strict=False) if each.id not in admitted}
+    if gone:  # filter the rest again, so that its edges line up with those that come back
+        rest = replace(body, sources=tuple(s for s in body.sources if s.key not in gone))
+        rest = replace(rest, is_copy=False) if isinstance(rest, Write) else rest
+        return _filtered_lineage(records, recheck, key, event, rest)
     # A processor may have cut a constant out of a column's name.
     names: dict[str, str] = {}
-    for old, new in zip(fact.edges, kept.edges, strict=True) if not gone else ():
+    for old, new in zip(fact.edges, kept.edges, strict=True):
         names |= {old.source_field: new.source_field, old.target_field: new.target_field}
     if fact.target and kept.target and len(fact.target.schema) == len(kept.target.schema):
         names |= {
@@ -65,15 +69,15 @@ def _filtered_lineage(
     def renamed(paths: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(names.get(path, path) for path in paths)
 
-    sources = tuple(_renamed(source, names) for source in body.sources if source.key not in gone)
+    sources = tuple(_renamed(source, names) for source in body.sources)
     body = replace(body, sources=sources, columns=renamed(body.columns))
     if isinstance(body, Definition):
         return event, body
     details = kept.job_details or JobDetails()
     return replace(event, job=event.job and kept.job), replace(
         body,
-        is_copy=body.is_copy and not gone,
         exact=renamed(body.exact),
+        exact_but_for=tuple((names.get(path, path), calls) for path, calls in body.exact_but_for),
         partly_traced=renamed(body.partly_traced),
         written=body.written and renamed(body.written),
         roles=body.roles if kept.roles else (),
@@ -118,7 +122,8 @@ def _renamed(source: Source, names: dict[str, str]) -> Source:
         replace(e, source=names.get(e.source, e.source), target=names.get(e.target, e.target))
         for e in source.edges
     )
-    return replace(source, edges=tuple(edges))
+    listed = source.listed and tuple(names.get(path, path) for path in source.listed)
+    return replace(source, edges=tuple(edges), listed=listed)
 
 
 def _without_hidden_storage(records: Records, recheck: Recheck, body: Body | None) -> Body | None:

@@ -103,7 +103,7 @@ def withheld_after(versions: Sequence[Version]) -> list[Withheld]:
 def withholds_anything(timeline: Timeline) -> bool:
     """Whether any field of a dataset is withheld from a role, now or since an earlier time."""
     versions = filter(None, map(timeline.grants, timeline.grant_versions()))
-    return bool(withheld_after([(0, version) for version in versions]))
+    return bool(withheld_after(with_known_fields([(0, version) for version in versions])))
 
 
 def _withheld_by(
