@@ -128,8 +128,8 @@ def retry(ids: Sequence[int], exporter: str | None, **where: Any) -> None:
             f"`dead-letters discard --all --exporter {shlex.quote(name)}`"
         )
     if not isinstance(carrier, Alone):
-        if chosen:
-            click.echo(f"{sum(chosen.values())} handed to the running service")
+        handed = sum(chosen.values())
+        click.echo(f"{handed} handed to the running service" if handed else "0 retried")
         raise SystemExit(int(failed))
 
     failed |= common.report_problems(result.status)

@@ -4,6 +4,7 @@ import re
 import threading
 
 import httpx
+import pytest
 from playwright.sync_api import expect
 
 from acl_lineage_pipeline import _incidents
@@ -11,6 +12,8 @@ from tests.catalog.facts import define, write
 from tests.extensions.status.browser.steps import component, go
 from tests.extensions.status.service import serving
 from tests.support import running_sink, sample_events
+
+pytestmark = pytest.mark.peers
 
 UTC_TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC"
 
