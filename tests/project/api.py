@@ -4,6 +4,9 @@ import importlib
 import inspect
 import pkgutil
 
+import attrs
+import msgspec
+
 import acl_lineage_pipeline
 
 COMPONENTS = ("exporters", "extensions", "processors", "receivers")
@@ -12,9 +15,9 @@ INTRODUCTION = """\
 # Python API
 
 Generated from the modules of `acl_lineage_pipeline` by `make reference`; `help()` has the
-signatures. These names keep working in later releases, as do the commands, flags, YAML keys and
-routes. Anything else may change: names that start with `_`, and the classes of the built-in
-components.
+signatures, and describes each data type and its fields. These names keep working in later releases,
+as do the commands, flags, YAML keys and routes. Anything else may change: names that start
+with `_`, and the classes of the built-in components.
 """
 
 
@@ -39,10 +42,25 @@ def api_names():
             yield name, public, getattr(module, public)
 
 
+def _is_data(thing):
+    """Whether it is a constant, a type alias, or a class that is there to hold its fields."""
+    if not inspect.isclass(thing):
+        return not inspect.isfunction(thing)
+    return attrs.has(thing) or issubclass(thing, (tuple, msgspec.Struct))
+
+
 def markdown():
-    lines, modules = [INTRODUCTION], dict(_modules())
-    for name in modules:
-        own = [(public, summary(thing)) for module, public, thing in api_names() if module == name]
-        lines += [f"## `{name}`", "", summary(modules[name]), ""]
-        lines += [f"- `{public}`{f': {text}' if text else ''}" for public, text in own] + [""]
+    lines, described = [INTRODUCTION], set()
+    for name, module in _modules():
+        lines += [f"## `{name}`", "", summary(module), ""]
+        data = []
+        for public in module.__all__:
+            thing = getattr(module, public)
+            if _is_data(thing):
+                data.append(f"`{public}`")
+            else:
+                text = "" if thing in described else f": {summary(thing)}"
+                lines.append(f"- `{public}`{text}")
+                described.add(thing)
+        lines += [f"- Data types and constants: {', '.join(data)}", ""] if data else [""]
     return "\n".join(lines)
