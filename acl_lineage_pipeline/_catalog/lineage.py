@@ -295,7 +295,11 @@ class Walk:
         return [(edge, edge.links) for edge in edges]
 
     def _links(self, life: Life, parts: Parts) -> list[tuple[_Edge, StoredEdge]]:
-        """List the column edges in the walk's direction that may carry a field, or any field."""
+        """List the column edges in the walk's direction that may carry the field at `parts`.
+
+        They are those of its whole top-level column, and those that name no column at this end
+        (upstream, not filters or joins). With empty `parts`, all edges are listed.
+        """
         lives, downstream = self._lives, self._downstream
         edges = lives.out_of(life) if downstream else lives.into(life)
         if not parts:

@@ -140,7 +140,10 @@ class Committer:
 
 
 async def _run(steps: Steps, step: Callable[[], Any] | None) -> None:
-    """Carry out the step that `steps` has just yielded, and all that follow."""
+    """Run the generator `steps` to its end, starting with the `step` that it has just yielded.
+
+    Each step is called on another thread, and its result is sent back. `None` lets other tasks run.
+    """
     with contextlib.suppress(StopIteration):
         while True:
             step = steps.send(await (in_thread(step) if step else asyncio.sleep(0)))

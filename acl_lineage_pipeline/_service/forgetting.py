@@ -38,6 +38,7 @@ class Selection:
     namespaces: list[str]
 
     def matches(self, namespace: str, name: str) -> bool:
+        """Whether both name and namespace match one of their patterns. An empty list allows all."""
         below = [f"{pattern.rstrip('/')}/*" for pattern in self.namespaces]
         return _any_of(self.datasets, name) and _any_of([*self.namespaces, *below], namespace)
 

@@ -256,6 +256,8 @@ class FieldGraph:
         """Give each member of a struct the edges of the struct.
 
         A copied struct keeps its members apart. Anything else that is made from it mixes them.
+        A member also joins its struct in `masked_by_definition`, `doubtful` and, unless the struct
+        is in `closed_structs`, `columns`.
         """
         own = {edges: len(edges.ends) for edges in (self.down, self.up)}
         for member in self._nested:  # it grows meanwhile

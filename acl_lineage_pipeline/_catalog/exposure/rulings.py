@@ -94,7 +94,11 @@ class Rulings:
         )
 
     def naming(self, place: Place) -> int:
-        """Return the watcher bit of each `only_in` entry that names this field with no wildcard."""
+        """Return a bit set of the entries with `only_in` that name this field with no wildcard.
+
+        An entry's bit is that of its watcher, a pseudo-role for whoever reads a dataset that
+        `only_in` does not list. Entries with a tag are left out.
+        """
         literal = [e for e in self.confined if not (e.tag or is_pattern(e.field))]
         return sum(self.confined[entry] for entry in self._matching(literal, place))
 
