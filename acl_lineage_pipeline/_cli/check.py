@@ -62,9 +62,10 @@ def check(
     if not paths:
         raise click.UsageError("give the FILE to check, such as target/manifest.json")
     job = _Check(paths, None if policy is None else Policy.load(policy), namespace, where)
-    # Syntax trees have cycles, so the collector must run. By default it takes a sixth of the time.
-    gc.set_threshold(50_000, 20, 100)
+    # Little of the garbage has cycles, and by default the collector takes a sixth of the time.
+    gc.set_threshold(1_000_000, 20, 100)
     comparison = job.run()
+    gc.freeze()  # the exit need not scan what is left
     if form == "markdown":
         commands.print_lines(check_reports.markdown(comparison, job.notes))
     elif form == "sarif":
@@ -102,13 +103,15 @@ class _Check:
     def run(self) -> "Comparison":
         """Compare production with and without the change, through the processors of --config."""
         from .._processing.chain import Chain
-        from .._service.standalone import Standalone
         from ..settings import Limits
-        from . import inputs
-        from .common import run_loop
 
         if not self.where["configs"]:
             return self._compare(Chain(()), Limits(), *self._production())
+
+        from .._service.standalone import Standalone
+        from . import inputs
+        from .common import run_loop
+
         config, pipeline = inputs.processors_of(self.where["configs"], (), self.where["pipeline"])
         production = self._production()
 
@@ -184,7 +187,6 @@ class _Check:
 
     def _deploy(self, trial: "Trial", path: str) -> None:
         from .._formats.dbt_manifest import Manifest, is_artifact
-        from .inputs import Inputs
 
         earlier, project = dict(trial.written), None
         if is_artifact(Path(path)):
@@ -193,6 +195,8 @@ class _Check:
             self._lacks_columns = not manifest.has_catalog
             project = Path(os.path.relpath(Path(path).absolute().parent.parent))
         else:
+            from .inputs import Inputs  # which imports the whole service
+
             counters: Counter[str] = Counter()
             facts = list(Inputs([path], trial.limits, counters))
             self.failed |= bool(counters["invalid"])

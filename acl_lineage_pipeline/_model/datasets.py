@@ -42,6 +42,8 @@ _ALIASES = {
 
 def split_name(name: str) -> tuple[str, ...]:
     """Split a name at its dots: `mart."q4.final".Scores` gives `mart`, `q4.final`, `Scores`."""
+    if '"' not in name:
+        return tuple(name.split("."))
     parts = []
     position = 0
     while position <= len(name):

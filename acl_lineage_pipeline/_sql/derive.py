@@ -40,7 +40,7 @@ class Statement:
         outline = _recalled(self._key)
         if outline is None:
             self._script = tracing.parse(fact.sql, self._dialect)
-            outline = (self._script and self._script._replace(statements=[]),)
+            outline = (self._script and self._script._replace(statements=[], nodes=[]),)
             _remember(self._key, outline, len(self._script.tables) if self._script else 0)
         self._outline: Script | None = outline[0]
         self._outputs: dict[Name, int] = {}
@@ -83,11 +83,14 @@ class Statement:
 
     def _trace(self, tables: dict[Name, Table]) -> Lineage | None:
         """Trace the statement, unless that was done before on the same columns."""
-        key = self._key, tuple(tables.items())
+        key = self._key, frozenset(tables.items())  # which, unlike a tuple, is hashed only once
         result = _recalled(key)
         if result is None and self._outline:
             script = self._script or tracing.parse(self._fact.sql, self._dialect)
             lineage = script and tracing.trace(script, tables)
+            if script:
+                self._script = None
+                script.release()
             writes = lineage.writes.values() if lineage else ()
             size = sum(4 + len(c.value.paths) for write in writes for c in write.relation.columns)
             result = (lineage,)

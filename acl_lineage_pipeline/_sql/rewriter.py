@@ -57,10 +57,7 @@ class Rewriter:
         self._datasets = list(fact.datasets)
         self._inputs = dict.fromkeys(fact.inputs)
         self._sources = {d.id: n for n, d in enumerate(fact.datasets) if n not in fact.outputs}
-        self._known_names = {
-            dataset.id: {fold_case(field.name) for field in table.fields}
-            for dataset, table in zip(named, tables, strict=True)
-        }
+        self._tables = tables
         self._is_exact = True
 
     def rewritten(self, writes: Mapping[int, Write]) -> Fact:
@@ -258,6 +255,13 @@ class Rewriter:
             source = self._datasets[edge.source].id
             return source, fold_case(edge.source_field), fold_case(edge.target_field)
 
+        if all(edge.type == TABLE_EDGE and not edge.target_field for edge in stated):
+            yield from stated
+            return
+        known_names = {
+            dataset.id: {fold_case(field.name) for field in table.fields}
+            for dataset, table in zip(self._named, self._tables, strict=True)
+        }
         repeated = set(map(ends, ours))
         for edge in stated:
             column = columns.get(fold_case(edge.target_field))
@@ -265,7 +269,7 @@ class Rewriter:
                 continue
             if is_guess(self._fact) and edge.target_field:
                 is_replaced = UNRESOLVED not in column.value.doubts if column else is_closed
-                real = self._known_names.get(self._datasets[edge.source].id, ())
+                real = known_names.get(self._datasets[edge.source].id, ())
                 if is_replaced or _column_in(edge.source_field) not in real:
                     continue
             yield edge

@@ -199,7 +199,8 @@ def _call(
 ) -> Value:
     """Trace a function call. The `receiver` of a method call is its first argument."""
     context = scope.context
-    if not functions.is_built_in(name, context.dialect):
+    is_built_in = functions.is_built_in(name, context.dialect)
+    if not is_built_in:
         context.reads_known = False
     elif name in ("if", "iff") and receiver is None:
         return _conditional(arguments[:1], arguments[1:], scope)
@@ -224,7 +225,7 @@ def _call(
         values[1] = values[1].through(Kind.CONDITIONAL)
     given = merged(values)
     value = given.through(functions.kind_of(name), name)
-    if not functions.is_built_in(name, context.dialect):
+    if not is_built_in:
         return value.doubted(name)
     return value._replace(
         is_list=functions.returns_a_list(name), is_scalar=functions.returns_a_scalar(name, given)

@@ -7,7 +7,7 @@ import threading
 from functools import cache
 from typing import Any, NamedTuple
 
-from sqlglot import Dialect, exp
+from sqlglot import Dialect, TokenType, exp
 
 from .relations import Name
 
@@ -20,6 +20,13 @@ _QUOTES_DATE_PARTS = ("athena", "duckdb", "oracle", "postgres", "presto", "sqlit
 _PLAIN_CALL = re.compile(r"(?:ARG_?)?M(?:AX|IN)(?:_BY|_NULL)?|(?:APPROX_)?QUANTILE\w*")
 """These have a parser of their own in sqlglot, and no syntax of their own."""
 _WRITES = (exp.Into, exp.Insert, exp.Update, exp.Merge, exp.Delete, exp.Copy)
+_NOTABLE = (exp.Table, exp.Columns, *_WRITES)
+_DOT = TokenType.DOT
+_NAMES = frozenset({TokenType.VAR, TokenType.IDENTIFIER})
+_ENDS_AN_ARGUMENT = frozenset({TokenType.COMMA, TokenType.R_PAREN})
+_ENDS_AN_EXPRESSION = _ENDS_AN_ARGUMENT | {
+    TokenType[name] for name in ("ALIAS", "FROM", "WHEN", "THEN", "ELSE", "END")
+}
 
 Node = Any
 """A node of sqlglot's tree, whose parts are untyped."""
@@ -42,6 +49,16 @@ class Script(NamedTuple):
     has_columns_expression: bool
     is_query: bool
     """It only reads."""
+    nodes: list[Node]
+    """Every node of the statements."""
+
+    def release(self) -> None:
+        """Break the trees' cycles, so that they are freed without the garbage collector.
+
+        The script must not be traced afterwards.
+        """
+        for node in self.nodes:
+            node.parent = None
 
 
 def parse(sql: str, dialect: str) -> Script | None:
@@ -62,13 +79,15 @@ def parse(sql: str, dialect: str) -> Script | None:
         _parsing.active = False
     tables: dict[Name, None] = {}
     targets: dict[Name, None] = {}
+    nodes: list[Node] = []
     has_columns_expression = False
     is_query = all(isinstance(each, exp.Query) for each in statements)
     for statement in statements:
         target = target_of(statement)
         if target and (name := name_of(target)):
             targets[name] = None
-        for node in statement.find_all(exp.Table, exp.Columns, *_WRITES, bfs=False):
+        nodes += (own := _nodes_of(statement))
+        for node in [each for each in own if isinstance(each, _NOTABLE)]:
             if isinstance(node, exp.Columns):
                 has_columns_expression = True
             elif isinstance(node, _WRITES):
@@ -77,8 +96,24 @@ def parse(sql: str, dialect: str) -> Script | None:
                 tables[name_of(node)] = None
     tables.pop((), None)
     return Script(
-        statements, dialect, tuple(tables), tuple(targets), has_columns_expression, is_query
+        statements, dialect, tuple(tables), tuple(targets), has_columns_expression, is_query, nodes
     )
+
+
+def _nodes_of(statement: Node) -> list[Node]:
+    """List a tree's nodes depth first, in far less time than sqlglot's `walk` takes."""
+    nodes: list[Node] = []
+    stack = [statement]
+    while stack:
+        part = stack.pop()
+        if type(part) is exp.Identifier:  # half of all nodes, and a leaf
+            nodes.append(part)
+        elif type(part) is list:
+            stack += reversed(part)
+        elif isinstance(part, exp.Expr):
+            nodes.append(part)
+            stack += reversed(part.args.values())
+    return nodes
 
 
 def target_of(statement: Node) -> Node | None:
@@ -94,6 +129,37 @@ def name_of(table: Node) -> Name:
     parts = table.parts
     is_plain = all(isinstance(part, exp.Identifier) for part in parts)
     return tuple(part.name for part in parts) if is_plain else ()
+
+
+class _ColumnShortcut:
+    """Parses a lone `a` or `t.a` without descending through every level of operators."""
+
+    __slots__ = ()
+
+    def _parse_disjunction(self: Any) -> Node:
+        if _is_at_lone_column(self, _ENDS_AN_EXPRESSION):
+            return self._parse_column()
+        return super()._parse_disjunction()  # type: ignore[misc]
+
+    def _parse_lambda(self: Any, alias: bool = False) -> Node:
+        if self._next.token_type is _DOT and _is_at_lone_column(self, _ENDS_AN_ARGUMENT):
+            return self._parse_column()
+        return super()._parse_lambda(alias)  # type: ignore[misc]
+
+
+def _is_at_lone_column(parser: Any, ends: frozenset[TokenType]) -> bool:
+    """Tell whether the next tokens are `a` or `t.a`, and then one of `ends`."""
+    first, after = parser._curr, parser._next
+    if first.token_type not in _NAMES:
+        return False
+    if after.token_type is _DOT and parser._index + 3 < len(parser._tokens):
+        name, after = parser._tokens[parser._index + 2 : parser._index + 4]
+        if name.token_type not in _NAMES:
+            return False
+    if after.token_type not in ends:
+        return False
+    word = first.text.upper()  # some keywords have no token type of their own
+    return word != "LAMBDA" and word not in parser.NO_PAREN_FUNCTION_PARSERS
 
 
 @cache
@@ -117,15 +183,19 @@ def _parser_class(dialect: type[Dialect], has_date_words: bool) -> Any:
         "FUNCTION_PARSERS": special,
         "_replace_lambda": lambda _self, body, _parameters: body,
     }
-    return type("Parser", (base,), members)
+    return type("Parser", (_ColumnShortcut, base), members)
 
 
 def dotted_name(node: Node) -> Name:
     """Return the parts of a name such as `t.address.city`, or none if `node` is something else."""
     if isinstance(node, exp.Identifier):
         return (node.name,)
-    if isinstance(node, exp.Column) and isinstance(node.this, exp.Identifier):
-        return tuple(part.name for part in node.parts) if len(node.args) > 1 else (node.name,)
+    if isinstance(node, exp.Column) and isinstance(last := node.args.get("this"), exp.Identifier):
+        if len(node.args) == 1:
+            return (last.args["this"],)
+        if len(node.args) == 2 and isinstance(table := node.args.get("table"), exp.Identifier):
+            return table.args["this"], last.args["this"]
+        return tuple(part.name for part in node.parts)
     if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Identifier):
         start = dotted_name(node.this)
         return start and (*start, node.expression.name)

@@ -10,6 +10,7 @@ from .expressions import value_of, values_of
 from .parsing import Node, dotted_name
 from .pivots import pivoted
 from .relations import (
+    CONSTANT,
     UNKNOWN,
     UNKNOWN_RELATION,
     Column,
@@ -125,8 +126,8 @@ def _select(node: Node, scope: Scope) -> Relation:
         unlisted += part.unlisted
         for column in _with_an_alias(item, part):
             key = fold_case(column.name)
-            earlier = [scope.aliases[key]] if key in scope.aliases else []
-            scope.aliases[key] = merged((*earlier, column.value))
+            earlier = scope.aliases.get(key)
+            scope.aliases[key] = merged((earlier, column.value)) if earlier else column.value
     selected = Relation(tuple(columns), tuple(unlisted))
     scope = attrs.evolve(scope, in_select_list=False)
     rows = [scope.joined.rows, _order_keys(node, selected, scope)]
@@ -137,7 +138,7 @@ def _select(node: Node, scope: Scope) -> Relation:
         rows.append(_by_position(group.expressions, selected).through(Kind.GROUP_BY))
     if (distinct := node.args.get("distinct")) and distinct.args.get("on"):
         rows.append(value_of(distinct.args["on"], scope).through(Kind.GROUP_BY))
-    return attrs.evolve(selected, rows=merged(rows))
+    return Relation(selected.columns, selected.unlisted, merged(rows))
 
 
 def _with_an_alias(item: Node, part: Relation) -> Sequence[Column]:
@@ -154,10 +155,11 @@ def _with_an_alias(item: Node, part: Relation) -> Sequence[Column]:
 def _order_keys(node: Node, selected: Relation, scope: Scope) -> Value:
     """Trace ORDER BY, where the names of the result hide those of the tables."""
     order = node.args.get("order")
-    keys = [each.this for each in order.expressions] if order else []
-    if keys:
-        names = {fold_case(column.name): column.value for column in selected.columns}
-        scope = attrs.evolve(scope, parameters=names)
+    if not order:
+        return CONSTANT
+    keys = [each.this for each in order.expressions]
+    names = {fold_case(column.name): column.value for column in selected.columns}
+    scope = attrs.evolve(scope, parameters=names)
     return merged((values_of(keys, scope), _by_position(keys, selected))).through(Kind.SORT)
 
 

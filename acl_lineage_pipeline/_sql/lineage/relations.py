@@ -127,15 +127,19 @@ UNKNOWN = CONSTANT.doubted()
 
 def merged(values: Iterable[Value]) -> Value:
     """Return a value that comes from all of `values`."""
-    first, *others = list(values) or [CONSTANT]
-    if not others:
-        return first
-    paths = first.paths.union(*[each.paths for each in others])
-    doubts = first.doubts.union(*[each.doubts for each in others])
-    is_list = first.is_list and all(each.is_list for each in others)
-    is_scalar = first.is_scalar and all(each.is_scalar for each in others)
-    suspects = first.suspects.union(*[each.suspects for each in others]) if doubts else _NOTHING
-    return Value(paths, doubts, (), is_list, is_scalar, None, suspects)
+    given = list(values)
+    if len(given) < 2:
+        return given[0] if given else CONSTANT
+    paths, doubts, _, are_lists, are_scalars, _, suspects = zip(*given, strict=True)
+    return Value(
+        frozenset.union(*paths),
+        frozenset.union(*doubts),
+        (),
+        all(are_lists),
+        all(are_scalars),
+        None,
+        frozenset.union(*suspects) if any(doubts) else _NOTHING,
+    )
 
 
 def _bounded(paths: set[Path]) -> frozenset[Path]:
@@ -241,6 +245,8 @@ class Relation:
                 self._by_name.setdefault(fold_case(column.name), []).append(column)
         listed = self._by_name.get(fold_case(name), ())
         unnamed = self._by_name.get("", ()) if name else ()
+        if len(listed) == 1 and not (unnamed or self.unlisted):  # by far the commonest
+            return [Candidate(listed[0].value, listed[0].is_certain, True, listed[0].name)]
         found = [Candidate(c.value.doubted(), False) for c in unnamed if c.may_be_called(name)]
         found += [Candidate(UNKNOWN, False, False) for each in self.unlisted if each.may_be_shared]
         if certain := [Candidate(c.value, True, True, c.name) for c in listed if c.is_certain]:
@@ -263,6 +269,8 @@ class Relation:
     def without(self, names: Iterable[str]) -> "Relation":
         """Return the relation without the columns of these names."""
         gone = frozenset(map(fold_case, names))
+        if not gone:
+            return self
         return Relation(
             tuple(column for column in self.columns if fold_case(column.name) not in gone),
             tuple(each._replace(excluded=each.excluded | gone) for each in self.unlisted),

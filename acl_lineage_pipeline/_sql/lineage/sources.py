@@ -53,6 +53,8 @@ def with_sources(first: Node, joins: Sequence[Node], scope: Scope) -> Scope:
 
 def _with_joins(joins: Sequence[Node], scope: Scope) -> Scope:
     """Return the scope with more tables joined to those that it has."""
+    if not joins:
+        return scope
     sources: list[Source] = list(scope.sources)
     # A comma binds less tightly than JOIN, so USING sees only the tables since the last one.
     before_comma, current = Relation(), scope.joined
@@ -172,7 +174,7 @@ def _aliased(relation: Relation, node: Node, scope: Scope, name: Name = ()) -> S
     qualifiers = {(last,), (*schemas, last), *[(schema, last) for schema in schemas]}
     columns = tuple([Column(c.name, c.value, last, c.is_certain) for c in relation.columns])
     scope.context.spend(len(columns))
-    return Source(frozenset(qualifiers), attrs.evolve(relation, columns=columns))
+    return Source(frozenset(qualifiers), Relation(columns, relation.unlisted, relation.rows))
 
 
 def _table(name: Name, scope: Scope) -> tuple[Relation, Name]:
