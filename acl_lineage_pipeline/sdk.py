@@ -46,7 +46,7 @@ class LineageLogProcessor(LogRecordProcessor):
         _hand_over(self.pipeline, log_record)
 
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
-        """Return true once the facts so far are delivered or in a stored queue."""
+        """Return true once the facts so far are delivered, rejected or in a stored queue."""
         return self.pipeline._flush_or_store(timeout_millis / 1000)
 
     def shutdown(self, timeout_millis: float = 30_000, **_: object) -> None:
@@ -75,7 +75,7 @@ class LineageLogExporter(LogRecordExporter):
         return LogRecordExportResult.SUCCESS
 
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
-        """Return true once the facts so far are delivered or in a stored queue.
+        """Return true once the facts so far are delivered, rejected or in a stored queue.
 
         The SDK's batch processor does not call this: its own flush ends with `export`.
         """

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 CLOSE_SECONDS = 2.0
 _INBOX_DRAIN_SECONDS = 0.8
-_GIVEN_UP = ("lost_retries", "lost_key", "rejected")
+_GIVEN_UP = ("lost_retries", "lost_key")
 
 
 def _suppress_instrumentation() -> None:

@@ -241,17 +241,6 @@ def test_with_the_backend_down_a_flush_is_true_only_for_what_is_stored(tmp_path,
             assert LineageLogProcessor(pipeline).force_flush(1000) is stored
 
 
-def test_a_flush_is_false_for_a_fact_that_is_rejected_meanwhile():
-    may_answer = threading.Event()
-    with (
-        running_sink(lambda request: may_answer.wait(60) and 400) as sink,
-        Pipeline.from_dict(config(sink.url, timeout=60)) as pipeline,
-    ):
-        pipeline.submit(sample_facts()[0])
-        threading.Timer(2, may_answer.set).start()
-        assert not LineageLogProcessor(pipeline).force_flush(60_000)
-
-
 @pytest.mark.parametrize(
     ("on_record", "on_resource", "node"),
     [("n1", {"acl.node": "n2"}, "n1"), ("", {"acl.node": "n2"}, "n2"), ("", {}, "random")],

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -14,9 +15,15 @@ CACHE = Path(os.environ.get("ACL_LINEAGE_PEERS") or Path(__file__).parents[2] / 
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Return an unused port below the range from which the system hands out its own.
+
+    Within that range, any other test's connection could take the port before its server does.
+    """
+    while True:
+        port = 20_000 + secrets.randbelow(12_000)
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def listening(port):

@@ -9,6 +9,8 @@ import pyarrow
 from google.protobuf import any_pb2, wrappers_pb2
 from pyarrow import flight
 
+from tests.peers.process import free_port
+
 _COOKIE = "acl_session"
 _PREFIX = "ACL NATIVE "
 _DRAINING = "acl: node is draining - not accepting new sessions"
@@ -33,7 +35,7 @@ class Door:
         self.statements = []
         self.authority = authority
         self._scheme = "grpc+tls" if authority else "grpc"
-        self._port = 0
+        self._port = free_port()
         self._server = None
 
     @property
@@ -59,7 +61,6 @@ class Door:
             tls_certificates=certificates,
             middleware={"session": _Sessions(self)},
         )
-        self._port = self._server.port
 
     def close(self):
         if self._server:
