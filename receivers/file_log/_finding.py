@@ -7,7 +7,7 @@ import os
 import re
 import stat
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatch
 
 import attrs
@@ -42,10 +42,23 @@ def rotated_files(paths: Iterable[str], config: FileLogConfig) -> dict[Inode, Fo
     return _regular_files(siblings, config)
 
 
-def rotation_pattern(path: str, original: str) -> str:
-    """Return what the rotated names of `original` share: `.log.0` for `a.log.2.gz`."""
+def rotated_alike(path: str, original: str, files: Sequence[tuple[str, Inode]]) -> list[Inode]:
+    """Return those of the sorted `files` that are rotations of `original` in the way `path` is.
+
+    For `a.log.1` of `a.log`, those are `a.log.2` and `a.log.3.gz`, but not `a.log.bak`.
+    """
     stem = os.path.splitext(original)[0]
-    return re.sub("[0-9]+", "0", path.removeprefix(stem).removesuffix(".gz"))
+
+    def pattern(name: str) -> str:
+        return re.sub("[0-9]+", "0", name.removeprefix(stem).removesuffix(".gz"))
+
+    def start_of(file: tuple[str, Inode]) -> str:
+        return file[0][: len(stem)]
+
+    first = bisect.bisect_left(files, stem, key=start_of)
+    last = bisect.bisect_right(files, stem, key=start_of)
+    wanted = pattern(path)
+    return [inode for name, inode in files[first:last] if pattern(name) == wanted]
 
 
 def is_included(path: str, config: FileLogConfig) -> bool:

@@ -22,7 +22,7 @@ from ._checkpoint import (
     sample_before,
 )
 from ._config import FileLogConfig
-from ._finding import Found, Inode, included_files, is_included, rotated_files, rotation_pattern
+from ._finding import Found, Inode, included_files, is_included, rotated_alike, rotated_files
 from ._offsets import Offset
 from ._tail import GuardedFile, ReplacedError, Signature, Tail, signature
 
@@ -194,6 +194,7 @@ class Follower:
                     candidates.setdefault(owner, []).append((inode, file))
         rests: dict[Inode, _Arrival] = {}
         later: dict[Inode, _Arrival] = {}
+        by_name = sorted((sibling.path, inode) for inode, sibling in siblings.items())
         for owner, files in candidates.items():
             inode, file = max(
                 files, key=lambda each: (each[0] in found, each[1].status.st_mtime_ns)
@@ -202,13 +203,10 @@ class Follower:
                 name = file.path if inode in found else lost[owner].path
                 rests[inode] = _Arrival(inode, file, name)
             track = lost[owner]
-            pattern = rotation_pattern(file.path, track.path)
             later |= {
-                other: _Arrival(other, sibling, track.path)
-                for other, sibling in siblings.items()
-                if rotation_pattern(sibling.path, track.path) == pattern
-                and sibling.status.st_mtime_ns >= track.signature[1]
-                and other not in found
+                other: _Arrival(other, siblings[other], track.path)
+                for other in rotated_alike(file.path, track.path, by_name)
+                if siblings[other].status.st_mtime_ns >= track.signature[1] and other not in found
             }
         return rests, later
 
