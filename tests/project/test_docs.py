@@ -21,7 +21,7 @@ from tests.peers.marquez import running_marquez
 from tests.peers.process import free_port, running, wait_until
 from tests.project import api
 from tests.project.reference import generated
-from tests.support import COMMAND, ROOT, SAMPLE, cli, config_for, sample_facts
+from tests.support import COMMAND, ROOT, SAMPLE, cli, config_for, sample_events, sample_facts
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = ROOT / "examples"
@@ -119,6 +119,18 @@ def follow(page, folder):
 
 def test_the_readmes_commands():
     follow(ROOT / "README.md", ROOT)
+
+
+def test_the_readmes_config_takes_a_nodes_events_to_marquez(tmp_path):
+    [config] = blocks(ROOT / "README.md", "yaml")
+    port = free_port()
+    with running_marquez() as marquez:
+        (tmp_path / "lineage.yaml").write_text(config.replace("http://localhost:5000", marquez))
+        with serving(tmp_path, "lineage.yaml", f"receivers.openlineage.endpoint=127.0.0.1:{port}"):
+            for event in sample_events():
+                httpx.post(f"http://127.0.0.1:{port}/api/v1/lineage", json=event).raise_for_status()
+            url = f"{marquez}/api/v1/namespaces/acl%3A%2F%2Fprod/datasets/mart.main.profiles"
+            wait_until(lambda: httpx.get(url).json().get("tags"), "the role tags")
 
 
 def test_the_tutorial(tmp_path):
