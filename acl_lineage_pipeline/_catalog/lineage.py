@@ -10,6 +10,7 @@ from .._model import DatasetState, Key, readers
 from .._model.columns import Columns, Parts, members_below, parts_of
 from .._model.state import FrozenSource, Input, StoredEdge, StoredLineage
 from .._model.transaction import ended_key
+from ..errors import ConfigError
 from . import results
 from .records import StoredRecords, is_searchable
 from .results import Hop, Neighbour, Place, Reader
@@ -105,15 +106,22 @@ class LifeGraph:
             self._columns[life] = Columns(state.columns if state else ())
         return self._columns[life].spell(path)
 
-    def has(self, life: Life) -> bool:
-        """Return whether any dataset is still made from this ended life.
+    def life_of(self, state: DatasetState, life: str) -> Life:
+        """Return the life of a dataset that a `Place.life` names, or raise `ConfigError`.
 
-        Only its readers record an ended life, so this loads them.
+        A finding's path says only `EARLIER`. That leads to an ended life if the displayed lineage
+        still has one, and else to the present one.
         """
-        for kind, namespace, name in sorted(readers.of(self._records, life[0])):
-            if life not in self._places:
+        # Only its readers record an ended life.
+        for kind, namespace, name in sorted(readers.of(self._records, state.key)) if life else ():
+            if (state.key, life) not in self._places:
                 self._read_dataset((kind.rpartition(" ")[2], namespace, name))
-        return life in self._places
+        if life == results.EARLIER:
+            ended = (each for each in self._places if each[0] == state.key and each[1])
+            return max(ended, default=(state.key, ""))
+        if life and (state.key, life) not in self._places:
+            raise ConfigError(f"nothing is made from that life of {state.name} any more")
+        return state.key, life
 
     def into(self, life: Life) -> list[_Edge]:
         """List the edges from the sources of a life."""

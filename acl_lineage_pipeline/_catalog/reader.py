@@ -29,7 +29,7 @@ from .lineage import DEFAULT_LIMIT, Life, LifeGraph, Reach, Walk, joined
 from .names import Names, known_field, shortened_list
 from .records import StoredRecords, key_in, subject_of
 from .replay import replayed
-from .results import EARLIER, Access, Change, Exposure, Gap, Lineage, Neighbour, Page, Place, Reader
+from .results import Access, Change, Exposure, Gap, Lineage, Neighbour, Page, Place, Reader
 from .steps import at, place_of
 from .times import LAST_NS, Moment, iso, nanoseconds
 from .upgrades import upgrade
@@ -125,9 +125,9 @@ class Catalog:
             columns = last.columns
         fields = {field.path: field.type for field in Columns(columns)}
         dropped = state.status == "dropped"
-        if life:
-            lives = LifeGraph(records)
-            read = lives.out_of(_life(lives, state, life))
+        lives = LifeGraph(records)
+        if life := lives.life_of(state, life)[1]:
+            read = lives.out_of((state.key, life))
             fields = {link.source_field: "" for e in read for link in e.links if link.source_field}
             dropped, runs = lives.place((state.key, life)).dropped, []
         stated = (
@@ -187,7 +187,7 @@ class Catalog:
 
         def trace(state: DatasetState, path: str, room: int) -> Lineage:
             walk = Walk(lives, downstream=downstream, by_field=bool(path))
-            found = walk.trace(_life(lives, state, life), path, depth, room)
+            found = walk.trace(lives.life_of(state, life), path, depth, room)
             if downstream:
                 reached = {life: place for (life, _), place in walk.reached.items()}
                 found.readers = list(self._readers(reached))[:limit]
@@ -222,7 +222,7 @@ class Catalog:
         records = StoredRecords(self._database)
         state = Names(self._database, records).dataset(start.name, start.namespace)
         lives = LifeGraph(records)
-        found = lives.reach(_life(lives, state, start.life), depth, limit, downstream=downstream)
+        found = lives.reach(lives.life_of(state, start.life), depth, limit, downstream=downstream)
         if downstream:
             found.readers = list(self._readers(found.places))
         return found
@@ -240,7 +240,7 @@ class Catalog:
         """List, by name, the datasets one step from this one or from one of its fields."""
         records = StoredRecords(self._database)
         state, lives = Names(self._database, records).dataset(name, namespace), LifeGraph(records)
-        found = lives.neighbours(_life(lives, state, life), field, downstream=downstream)
+        found = lives.neighbours(lives.life_of(state, life), field, downstream=downstream)
         return list(found.values())
 
     def access(
@@ -368,13 +368,6 @@ class Catalog:
 
     def _names(self) -> Names:
         return Names(self._database, StoredRecords(self._database))
-
-
-def _life(lives: LifeGraph, state: DatasetState, life: str) -> Life:
-    life = "" if life == EARLIER else life
-    if life and not lives.has((state.key, life)):
-        raise ConfigError(f"nothing is made from that life of {state.name} any more")
-    return state.key, life
 
 
 def _span(since: Moment | None, until: Moment | None) -> tuple[int, int]:

@@ -204,5 +204,7 @@ def test_everything_at_once(tmp_path, report):
         )
         assert (backend.missing(count), out_of_order, backend.altered) == ([], set(), [])
         assert backend.stale_definitions() == []
-        kept = shutil.copy(chaos.catalog, tmp_path)  # to look into, once the disk is gone
-    assert shown_by(kept) == shown_by(clean_catalog(tmp_path / "clean", count))
+        # On a full disk, SQLite leaves the last commits in its log beside the file.
+        for file in disk.glob("catalog.db*"):
+            shutil.copy(file, tmp_path)  # to look into, once the disk is gone
+    assert shown_by(tmp_path / "catalog.db") == shown_by(clean_catalog(tmp_path / "clean", count))

@@ -29,10 +29,7 @@ class CatalogLives(LifeGraph):
 
     def find(self, place: Place) -> Life:
         """Return the life that a place names. Raises `ConfigError` if the catalog lacks it."""
-        life = (self._names.dataset(place.name, place.namespace).key, place.life)
-        if place.life and not self.has(life):
-            raise ConfigError(f"nothing is made from that life of {place.name} any more")
-        return life
+        return self.life_of(self._names.dataset(place.name, place.namespace), place.life)
 
     def find_field(self, place: Place) -> Picked:
         """Return the life and field that a place names. Raises `ConfigError` for an unknown one."""

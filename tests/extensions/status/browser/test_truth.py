@@ -225,6 +225,22 @@ def test_a_stop_at_a_dropped_table_leads_to_its_old_life(page, tmp_path):
             page.reload()
 
 
+def test_every_stop_on_a_findings_path_opens(page, tmp_path):
+    with serving(tmp_path) as service:
+        service.send(
+            [
+                *(PEOPLE, REPORT, define("staging", ["x"], [edge("people", "ssn", "x")])),
+                write("report", edge("staging", "x", "x")),
+                define("staging", ["x"], [edge("pg.other", "x", "x")]),
+            ]
+        )
+        for stop in range(3):
+            go(page, service, "exposures")
+            expect(page.locator(".stop")).to_have_count(3)
+            page.locator(".stop").nth(stop).click()
+            expect(page.locator(".field.lit").first).to_be_visible()
+
+
 @pytest.mark.parametrize("status", [503, 400])
 def test_a_refusal_shows_the_servers_message(page, sample, status):
     def refuse(route):
