@@ -16,7 +16,14 @@ export function follow(path, { ask, draw, after, secondary = false }, signal) {
   const part = h("div.part", {}, warning, content);
   let [asked, answer, asking] = [null, undefined, new AbortController()];
 
+  function questionNow() {
+    const wanted = ask(query());
+    return wanted && compact(wanted);
+  }
+
   function show() {
+    // An answer can arrive between a change of the address and the event that tells of it.
+    if (JSON.stringify(questionNow()) !== asked) return;
     render(content, draw(answer, query()));
     after?.(content, answer);
   }
@@ -53,8 +60,7 @@ export function follow(path, { ask, draw, after, secondary = false }, signal) {
   }
 
   function onAddress() {
-    const wanted = ask(query());
-    const question = wanted && compact(wanted);
+    const question = questionNow();
     if (asked === (asked = JSON.stringify(question))) return answer !== undefined && show();
     asking.abort();
     [answer, asking] = [undefined, new AbortController()];
