@@ -18,7 +18,7 @@ from .columns import Columns, distinct, merged
 from .datasets import ROLE_TAG_PREFIX
 from .digests import digest
 from .grants import grants_of, with_kept_fields
-from .lineage import lineage_of, merge_inputs
+from .lineage import lineage_of, one_per_source
 from .sources import Sources
 from .state import FUNCTION, SOURCE, DatasetState, InForce, Key, StoredLineage, Version
 from .transaction import Transaction
@@ -190,7 +190,7 @@ def with_definition(state: DatasetState, stated: StoredLineage, *, replaces: boo
         return replace(state, definition=stated, complete=replace(state.complete, definition=True))
     if known is None:
         return replace(state, definition=stated)
-    inputs = merge_inputs((*known.inputs, *stated.inputs))
+    inputs = one_per_source((*known.inputs, *stated.inputs))
     truncated = known.truncated or stated.truncated
     return replace(state, definition=replace(known, inputs=inputs, truncated=truncated))
 

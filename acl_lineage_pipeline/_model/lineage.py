@@ -102,11 +102,23 @@ def deduplicate(lineages: Iterable[StoredLineage]) -> tuple[StoredLineage, ...]:
 
 
 def merge_inputs(inputs: Iterable[Input]) -> tuple[Input, ...]:
-    """Merge the inputs that name the same source into one, which has the edges of them all."""
+    """Merge the inputs that name the same source into one, which has the edges of them all.
+
+    One with no edges stays apart, since that table is still a source when the columns have gone.
+    """
+    return _merged_by(lambda source: (_which(source), not source.edges), inputs)
+
+
+def one_per_source(inputs: Iterable[Input]) -> tuple[Input, ...]:
+    """Merge the inputs that name the same source, with or without edges, as a fact lists them."""
+    return _merged_by(_which, inputs)
+
+
+def _merged_by(group: Callable[[Input], object], inputs: Iterable[Input]) -> tuple[Input, ...]:
     first: dict[object, Input] = {}
     edges: dict[object, dict[StoredEdge, None]] = {}
     for source in inputs:
-        first.setdefault(which := _which(source), source)
+        first.setdefault(which := group(source), source)
         edges.setdefault(which, {}).update(dict.fromkeys(source.edges))
     return tuple(replace(source, edges=tuple(edges[which])) for which, source in first.items())
 

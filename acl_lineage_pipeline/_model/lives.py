@@ -218,7 +218,7 @@ def freeze_in_readers(
         for reader in txn.readers(source.key):
             if reader.key != source.key or how != "dropped":
                 own = "renamed" if is_direct and reader.key == renamed_to else how
-                change = _freezer(source, own, is_gone if is_direct else None)
+                change = _freezer(source, reader, own, is_gone if is_direct else None)
                 _change_writes(txn, reader, change, until_ns)
             if is_direct and how != "redefined":
                 txn.touch(reader.key)
@@ -228,10 +228,13 @@ def freeze_in_readers(
 
 
 def _freezer(
-    life: DatasetState, ending: Ending, is_gone: Callable[[str], bool] | None
+    life: DatasetState, reader: DatasetState, ending: Ending, is_gone: Callable[[str], bool] | None
 ) -> Callable[[Input, FrozenSources], Sequence[Input]]:
     """Return the function for `frozen.map_inputs` that freezes a reader's inputs from `life`."""
-    columns = Columns(life.columns if is_gone else ())
+    structs = Columns(field for field in life.columns if field.fields)
+
+    def frozen_whole(source: Input, known: FrozenSources) -> Input:
+        return frozen.freeze(_narrowed(source, structs, reader), [life], ending, known)
 
     def change(source: Input, known: FrozenSources) -> Sequence[Input]:
         if source.key != life.key:
@@ -246,12 +249,12 @@ def _freezer(
             before = frozen.freeze(source, [life], ending, known)
             return [source, before] if known[before.frozen_id].lineages else [source]
         if is_gone is None:
-            return [frozen.freeze(source, [life], ending, known)]
-        edges = (*source.edges, *_member_edges(source, columns))
+            return [frozen_whole(source, known)]
+        edges = (*source.edges, *_member_edges(source, structs))
         if not (gone := tuple(edge for edge in edges if is_gone(edge.source_field))):
             return [source]
         staying = tuple(edge for edge in source.edges if not is_gone(edge.source_field))
-        ended = frozen.freeze(replace(source, edges=gone), [life], ending, known)
+        ended = frozen_whole(replace(source, edges=gone), known)
         return [replace(source, edges=staying), ended] if staying else [ended]
 
     return change
@@ -283,6 +286,28 @@ def _member_edges(source: Input, columns: Columns) -> Iterator[StoredEdge]:
         for member in columns.members(struct.path) if struct and edge.target_field else ():
             below = members_below(member.path, len(parts_of(edge.source_field)))
             yield edge._replace(target_field=edge.target_field + below, source_field=member.path)
+
+
+def _narrowed(source: Input, columns: Columns, reader: DatasetState) -> Input:
+    """Return `source` with each copy of a struct into a wider one spelled out, member by member.
+
+    `columns` are the source's. Such a struct's own edge becomes a TRANSFORMATION, or else, once it
+    is bridged, it would carry a member that the source never had.
+    """
+    if not (members := tuple(_member_edges(source, columns))):
+        return source
+    filled, copied = Columns(reader.columns), {parts_of(edge.target_field) for edge in members}
+
+    def widens(edge: StoredEdge) -> bool:
+        is_copy = edge.subtype == "IDENTITY" and any(columns.members(edge.source_field))
+        below = filled.members(edge.target_field) if is_copy else ()
+        return any(parts_of(member.path) not in copied for member in below)
+
+    if not any(map(widens, source.edges)):
+        return source
+    edges = dict.fromkeys((*source.edges, *members))
+    narrowed = (edge._replace(subtype="TRANSFORMATION") if widens(edge) else edge for edge in edges)
+    return replace(source, edges=tuple(narrowed))
 
 
 def _view_over(view: DatasetState, source: DatasetState) -> DatasetState | None:

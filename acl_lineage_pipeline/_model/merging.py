@@ -21,7 +21,7 @@ from .definitions import with_definition
 from .details import merged_details
 from .frozen import FrozenSources
 from .ledger.transfer import merge_ledgers
-from .lineage import deduplicate, merge_inputs
+from .lineage import deduplicate, one_per_source
 from .names import ALIAS, SPELLING, dataset_of, key_of, keys_under, known_keys
 from .state import TABLE, DatasetState, Input, Key
 from .transaction import Transaction, ended_key
@@ -127,5 +127,5 @@ def _reading_instead(reader: DatasetState, old: Key, new: DatasetState) -> Datas
 
     reader = frozen.map_inputs(reader, change)
     if definition := reader.definition:
-        definition = replace(definition, inputs=merge_inputs(map(moved, definition.inputs)))
+        definition = replace(definition, inputs=one_per_source(map(moved, definition.inputs)))
     return replace(reader, definition=definition)

@@ -19,7 +19,7 @@ from .columns import Columns, Parts, members_below, merged, parts_of, with_paths
 from .datasets import ROLE_TAG_PREFIX
 from .details import for_columns
 from .grants import grants_of, role_tags_of
-from .lineage import as_fact, with_current_names
+from .lineage import as_fact, one_per_source, with_current_names
 from .names import dataset_of
 from .rules import keys_of
 from .state import FUNCTION, SOURCE, TABLE, DatasetState, Input, Key, StoredLineage
@@ -252,7 +252,7 @@ class Projection:
                 if source.frozen_id and known[source.frozen_id].ending == "column"
             ]
             inputs = frozen.Bridge(known).inputs([*inputs, *tables])
-        return with_current_names(inputs, self._view.unfiltered), unbridged
+        return with_current_names(one_per_source(inputs), self._view.unfiltered), unbridged
 
     def _shown_edges(
         self, edge: Edge, source: Wanted, target: Wanted, bridged: bool

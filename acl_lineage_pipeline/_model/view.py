@@ -18,7 +18,7 @@ from .digests import digest
 from .grants import tags_of
 from .ledger.filtering import filtered
 from .ledger.transfer import LedgerCopy, copies_for
-from .lineage import as_fact, with_current_names
+from .lineage import as_fact, one_per_source, with_current_names
 from .names import dataset_of
 from .state import (
     SOURCE,
@@ -96,7 +96,7 @@ class StateView:
             details=state.details.parts if state.details else None,
         )
         for write in state.writes:
-            inputs = bridge.inputs(write.inputs)
+            inputs = one_per_source(bridge.inputs(write.inputs))
             fact = as_fact(write, target, with_current_names(inputs, self.unfiltered))
             run_id = str(uuid.UUID(bytes=digest([key, write.job, fact.edges]), version=4))
             facts.append(self.recheck(fact.replace(run_id=run_id)))

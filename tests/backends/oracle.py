@@ -48,6 +48,8 @@ class Table:
     columns: dict[str, Column] = attrs.Factory(dict)
     #: Every column that it has had.
     ever: list[Column] = attrs.Factory(list)
+    #: Columns that an ended view read while this table's were known only in part.
+    presumed: dict[str, Column] = attrs.Factory(dict)
     #: Its latest definition was whole, so it has no other columns.
     complete: bool = False
     grants: set[Grant] = attrs.Factory(set)
@@ -161,8 +163,9 @@ class Oracle:
         table = self.live(key)
         for column in [each for path, each in table.columns.items() if path]:
             for source, certain in column.made_from.items():
-                whole = source.table.columns[WHOLE]
-                table.columns[WHOLE].link(whole, certain and not source.ended)
+                table.columns[WHOLE].link(source.table.columns[WHOLE], certain and not source.ended)
+                if source.ended:  # the data has outlived it, so what filled it is a source
+                    table.columns[WHOLE].link(source, certain)
             column.made_from.clear()
 
     @_change
@@ -219,6 +222,7 @@ class Oracle:
         seen = set(steps)
         while steps:
             source, certain, direct, whole = steps.pop()
+            certain = certain and source in source.table.ever
             ends = (WHOLE, WHOLE) if whole or not source.path else (path, source.path)
             edge = Edge(ends[0], source.table.key, ends[1])
             if not source.ended:
@@ -258,7 +262,8 @@ class Oracle:
         for path in paths:
             if path not in table.columns:
                 struct = table.columns[path.partition(".")[0]] if "." in path else None
-                table.columns[path] = Column(table, path, struct=struct)
+                table.columns[path] = table.presumed.pop(path, None) or Column(table, path)
+                table.columns[path].struct = struct
                 table.ever.append(table.columns[path])
                 self._last_columns[folded(table.key), path] = table.columns[path]
 
@@ -273,11 +278,18 @@ class Oracle:
                     named = self._column(edge.source, WHOLE)
                     column.link(named, certain=False)
                     if not named.ended:
-                        column.link(Column(named.table, edge.source_column), certain=False)
+                        self._presume(column, named.table, edge.source_column)
         for column in columns:
             column.ended = True
             if not column.table.dropped:
                 del column.table.columns[column.path]
+
+    def _presume(self, column, table, path):
+        """Only a whole definition shows that a column is missing. Else it is the one seen later."""
+        source = Column(table, path)
+        if not table.complete:
+            source = table.presumed.setdefault(path, source)
+        column.link(source, certain=not table.complete)
 
     def _column(self, key, path):
         table = self.tables[folded(key)]

@@ -4,6 +4,7 @@ import attrs
 import pytest
 
 from acl_lineage_pipeline._model import Trust, forget, sources_of
+from acl_lineage_pipeline.facts import DatasetDetails, Field
 from acl_lineage_pipeline.testing import write
 
 from .history import SPARK, History, every_column, table
@@ -196,6 +197,50 @@ def test_a_table_that_was_only_read_stays_a_source_past_a_rename_and_new_columns
     history.drop(TMP)
     history.define(table("m", "note"))
     assert [each.sources for each in history.wanted(M).writes] == [(OTHER.id,)]
+
+
+def test_a_table_that_was_only_read_stays_a_source_when_a_column_that_it_filled_goes():
+    history = History()
+    history.write(TMP, {"ssn": (PEOPLE, "ssn")})
+    read = write(TMP, {"id": (OTHER, "id")}, **history.next())
+    history.tell(read.replace(datasets=(*read.datasets, PEOPLE), inputs=(*read.inputs, 2)))
+    history.copy(TMP, M)
+    history.drop(TMP)
+    assert [each.sources for each in history.wanted(M).writes] == [(PEOPLE.id, OTHER.id)]
+    history.define(table("m", "id"))
+    assert {*history.wanted(M).writes[0].sources} == {PEOPLE.id, OTHER.id}
+    history.define(table("m", "note"))
+    assert [each.sources for each in history.wanted(M).writes] == [(PEOPLE.id,)]
+
+
+@pytest.mark.parametrize("ending", ["drop", "new columns", "drop of a later stop first"])
+def test_a_struct_carries_only_the_members_that_it_had_on_the_way(ending):
+    def with_struct(name, *members):
+        return table(name, Field("s", "STRUCT", tuple(Field(each, "INT") for each in members)))
+
+    people, stage = with_struct("people", "p", "q"), with_struct("stage", "p")
+    history, stop, report = History(), with_struct("stop", "p", "q"), with_struct("report", "p", "q")
+    history.define(people)
+    history.copy(people, stage)
+    if ending == "drop of a later stop first":
+        history.copy(stage, stop)
+        history.copy(stop, report)
+        history.drop(stop)
+    else:
+        history.copy(stage, report)
+    history.define(table("stage", "id")) if ending == "new columns" else history.drop(stage)
+    assert history.edges(report) == {"people.s > s", "people.s.p > s.p"}
+
+
+def test_what_filled_a_removed_column_stays_a_source_when_the_column_edges_are_deleted():
+    history = History()
+    history.copy(PEOPLE, STAGE)
+    history.write(REPORT, {"ssn": (STAGE, "ssn")}, origin=SPARK)
+    history.define(table("stage", "id"))
+    deleted = attrs.evolve(REPORT, details=DatasetDetails(deleted_facets=("columnLineage",)))
+    history.define(deleted, origin=SPARK)
+    assert {*history.wanted(REPORT).writes[0].sources} == {STAGE.id, PEOPLE.id}
+    assert not history.edges(REPORT)
 
 
 def test_forgetting_takes_a_name_out_of_every_record():
