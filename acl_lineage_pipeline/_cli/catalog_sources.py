@@ -1,7 +1,6 @@
 """Gets a catalog command's answer from a catalog file, a running service, or files of facts."""
 
 import contextlib
-import gc
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeVar, cast
@@ -11,6 +10,7 @@ import click
 
 from .._text import printable
 from ..errors import ConfigError
+from . import garbage
 
 if TYPE_CHECKING:
     from .._catalog.reader import Catalog
@@ -50,18 +50,9 @@ class Source:
         if self.pipeline and not (self.facts and self.configs):
             raise click.UsageError("--pipeline goes with --facts and --config")
 
+    @garbage.collected_after(garbage.QUESTION)
     def ask(self, question: _Question[Answer_co]) -> Answer_co:
         """Answer the question from the file, the service or the facts that the options name."""
-        # A large answer is millions of small objects; scanning them often finds nothing.
-        thresholds = gc.get_threshold()
-        gc.set_threshold(5_000_000)
-        try:
-            return self._ask(question)
-        finally:
-            gc.freeze()
-            gc.set_threshold(*thresholds)
-
-    def _ask(self, question: _Question[Answer_co]) -> Answer_co:
         from .._catalog.reader import Catalog
 
         if self.endpoint:

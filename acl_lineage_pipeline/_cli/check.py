@@ -1,7 +1,6 @@
 """The command `check`, which tells what a change would expose before it is deployed."""
 
 import contextlib
-import gc
 import os
 import sqlite3
 import sys
@@ -15,6 +14,7 @@ import click
 
 from ..errors import ConfigError
 from . import catalog as commands
+from . import garbage
 from .catalog_sources import Source
 
 if TYPE_CHECKING:
@@ -62,10 +62,8 @@ def check(
     if not paths:
         raise click.UsageError("give the FILE to check, such as target/manifest.json")
     job = _Check(paths, None if policy is None else Policy.load(policy), namespace, where)
-    # Little of the garbage has cycles, and by default the collector takes a sixth of the time.
-    gc.set_threshold(1_000_000, 20, 100)
-    comparison = job.run()
-    gc.freeze()  # the exit need not scan what is left
+    with garbage.collected_after(garbage.CHECK):
+        comparison = job.run()
     if form == "markdown":
         commands.print_lines(check_reports.markdown(comparison, job.notes))
     elif form == "sarif":
@@ -151,8 +149,9 @@ class _Check:
         from .._catalog.check.comparison import compare, removed_columns
         from .._catalog.check.trial import Trial
         from .._catalog.exposure.policy import Policy
-        from .._catalog.questions import ExposureQuestion
+        from .._catalog.questions import ExposureAnswer, ExposureQuestion
         from .._catalog.reader import Catalog
+        from .._model.state import FUNCTION, TABLE
 
         with contextlib.closing(database):
             policy = self.policy or Policy()
@@ -166,15 +165,17 @@ class _Check:
             question = ExposureQuestion(self.policy, None, None)
             for path in baseline:
                 self._deploy(trial, path)
-            before, tables = question.answer_from(Catalog(database)), trial.tables()
-            if not tables:  # an empty catalog is unchecked as a whole, which excuses nothing
-                before.unchecked = []
+            tables = trial.live(TABLE)
+            if tables or trial.live(FUNCTION):
+                before = question.answer_from(Catalog(database))
+            else:  # `exposure` would call it unchecked as a whole, which excuses nothing
+                before = ExposureAnswer([], [], [], 0, [], [], [], [])
             trial.written.clear()
             self.files.clear()
             for path in self.paths:
                 self._deploy(trial, path)
             after = question.answer_from(Catalog(database))
-            removed = removed_columns(tables, trial.tables(), trial.written) if tables else []
+            removed = removed_columns(tables, trial.live(TABLE), trial.written) if tables else []
         self.failed |= trial.has_failed
         comparison = compare(before, after, removed)
         self.notes = list(dict.fromkeys(trial.notes))

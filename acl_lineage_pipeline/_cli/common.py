@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import json
 import logging
 import signal
@@ -21,6 +20,7 @@ from .._service.loops import new_loop
 from .._service.service import Service, without_listeners
 from .._service.status import shortfalls
 from .._text import printable
+from . import garbage
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -94,11 +94,9 @@ def set_up_logging(logs: LogsConfig) -> None:
     logging.getLogger(ROOT).setLevel(logs.level.replace("warn", "warning").upper())
 
 
+@garbage.collected_after(garbage.SERVICE)
 def run_loop(work: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine as `asyncio.run` does, but wait for no task that ignores cancellation."""
-    # Queued facts are many small objects with no cycles; scanning them often finds nothing.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
     loop = new_loop()
     try:
         return loop.run_until_complete(work)
@@ -108,7 +106,6 @@ def run_loop(work: Coroutine[Any, Any, T]) -> T:
                 task.cancel()
             loop.run_until_complete(asyncio.wait(tasks, timeout=0.05))
         loop.close()
-        gc.freeze()  # the exit, which counts toward a stop's two seconds, need not scan them
 
 
 def on_signal(name: str, react: Callable[[], None]) -> None:

@@ -50,9 +50,9 @@ class Trial:
         """Whether a processor failed on a fact, which is then missing."""
         return any(count for (_, counter), count in self._tally.items() if counter == "failed")
 
-    def tables(self) -> dict[Key, DatasetState]:
-        """Return the tables and views that exist now."""
-        records = StoredRecords(self.database).scan(TABLE)
+    def live(self, kind: str) -> dict[Key, DatasetState]:
+        """Return the datasets that exist now and whose keys are of this kind, such as `TABLE`."""
+        records = StoredRecords(self.database).scan(kind)
         return {
             key: state
             for key, state in records
@@ -61,14 +61,14 @@ class Trial:
 
     def deploy_facts(self, facts: Sequence[Fact]) -> None:
         """Apply facts or events. If production has later ones, they are moved to after those."""
-        start_ns = self._start_ns(self.tables().values())
+        start_ns = self._start_ns(self.live(TABLE).values())
         delay = max(0, start_ns - min((fact.time_ns for fact in facts), default=0))
         later = (fact.replace(time_ns=fact.time_ns + delay) for fact in facts)
         self._deploy(later, self.chain.deriver)
 
     def deploy_manifest(self, manifest: Manifest) -> None:
         """Apply the runs that building every model of a manifest would report."""
-        production = self.tables().values()
+        production = self.live(TABLE).values()
         joiner = Joiner(production, self._namespace_of(manifest), self.namespace)
         models = list(manifest.models(joiner.unplaced))
         joiner.learn(self.chain.renamed(model.run) for model in models)
