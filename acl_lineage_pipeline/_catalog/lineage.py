@@ -109,16 +109,13 @@ class LifeGraph:
     def life_of(self, state: DatasetState, life: str) -> Life:
         """Return the life of a dataset that a `Place.life` names, or raise `ConfigError`.
 
-        A finding's path says only `EARLIER`. That leads to an ended life if the displayed lineage
-        still has one, and else to the present one.
+        `EARLIER` names none that the displayed lineage has, and leads to the present one.
         """
+        life = "" if life == results.EARLIER else life
         # Only its readers record an ended life.
         for kind, namespace, name in sorted(readers.of(self._records, state.key)) if life else ():
             if (state.key, life) not in self._places:
                 self._read_dataset((kind.rpartition(" ")[2], namespace, name))
-        if life == results.EARLIER:
-            ended = (each for each in self._places if each[0] == state.key and each[1])
-            return max(ended, default=(state.key, ""))
         if life and (state.key, life) not in self._places:
             raise ConfigError(f"nothing is made from that life of {state.name} any more")
         return state.key, life

@@ -143,11 +143,12 @@ class ExposureQuestion(msgspec.Struct, tag="exposure"):
     def answer_from(self, catalog: Catalog) -> ExposureAnswer:
         with catalog.as_of(self.as_of) as then:
             report = then.exposure_report(self.policy)
-        explained = report.fields[: self.limit]
+            explained = report.fields[: self.limit]
+            exposures = then.with_lives(report.exposures(explained))
         return ExposureAnswer(
             report.roles,
             report.fields,
-            report.exposures(explained),
+            exposures,
             len(explained),
             report.unchecked,
             report.accepted,

@@ -27,6 +27,7 @@ from .history import gaps_between, losses_until
 from .index import has_unknown_grants
 from .lineage import DEFAULT_LIMIT, Life, LifeGraph, Reach, Walk, joined
 from .names import Names, known_field, shortened_list
+from .path_lives import PathLives
 from .records import StoredRecords, key_in, subject_of
 from .replay import replayed
 from .results import Access, Change, Exposure, Gap, Lineage, Neighbour, Page, Place, Reader
@@ -324,7 +325,13 @@ class Catalog:
 
     def exposures(self) -> list[Exposure]:
         """List every finding, copies first. `exposure_report` also has what is unchecked."""
-        return self.exposure_report().exposures()
+        return self.with_lives(self.exposure_report().exposures())
+
+    def with_lives(self, exposures: Iterable[Exposure]) -> list[Exposure]:
+        """Give the ended places on a report's paths the `life` by which `lineage` opens them."""
+        records = StoredRecords(self._database)
+        lives = PathLives(LifeGraph(records), Names(self._database, records))
+        return list(map(lives.added_to, exposures))
 
     def exposure_report(self, policy: Policy | None = None) -> ExposureReport:
         """Find where roles see withheld data in the clear, and where the facts cannot tell."""

@@ -36,7 +36,7 @@ ANYONE = "(anyone)"
 """The role of a finding that is one for whoever reads the dataset, as under `only_in`."""
 
 EARLIER = "earlier"
-"""The `life` of a place on a finding's path that has been rebuilt or redefined since."""
+"""The `life` of a rebuilt or redefined place on a finding's path, if `lineage` has no id for it."""
 
 KINDS: tuple[Kind, ...] = ("copy", "transformation", "aggregate")
 """From the kind of finding that gives most away to the one that gives least."""

@@ -1,11 +1,12 @@
 """What `access`, `lineage --downstream` and `--format csv` give an auditor."""
 
 import csv
+import json
 import re
 
 import pytest
 
-from .facts import NAMESPACE, answer, ask, catalog_of, define, drop, edge, sample, struct, write
+from .facts import NAMESPACE, answer, ask, catalog_of, define, drop, edge, on, sample, struct, write
 
 
 def table(result):
@@ -77,6 +78,26 @@ def test_downstream_goes_on_through_filters_and_opaque_sources_and_names_the_rea
     assert reached == {("filtered", ""), ("after", "a"), ("scored", "score"), ("dumped", "")}
     assert [(r["place"]["name"], r["job"]) for r in found["readers"]] == [("after", "dashboard")]
     assert "read by job dashboard" in ask("lineage", "people.ssn", "--downstream", rows=rows).stdout
+
+
+@pytest.mark.parametrize("leaking", range(3))
+@pytest.mark.parametrize("is_dropped", [False, True])
+def test_a_findings_path_names_the_life_that_held_the_data(leaking, is_dropped):
+    rows = [define("people", ["ssn"], masked=["ssn"]), define("report", ["x"], visible=["x"])]
+    for night in range(3):
+        source = edge("people", "ssn", "x") if night == leaking else edge(f"pg{night}", "x", "x")
+        rows.append(write("stage", source) if is_dropped else define("stage", ["x"], [source]))
+        rows += [write("report", edge("stage", "x", "x")), *[drop("stage")] * is_dropped]
+    rows.append(define("stage", ["x"], [edge("pg_today", "x", "x")]))
+    rows = [on(day, row) for day, row in enumerate(rows, 1)]
+    catalog = catalog_of(*rows)
+    (found,) = catalog.exposures()
+    stop = found.path[-1].source
+    assert (found.path[0].target, stop.dropped) == (stop, is_dropped)
+    behind = catalog.lineage(stop.name, field=stop.field, life=stop.life).hops
+    assert [str(hop.far) for hop in behind] == ["people.ssn"]
+    (printed,) = json.loads(ask("exposure", "--json", rows=rows).stdout)["exposures"]
+    assert printed["path"][-1]["source"]["life"] == stop.life
 
 
 def test_an_old_life_is_told_from_the_table_that_has_its_name_now():

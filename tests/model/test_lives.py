@@ -219,7 +219,11 @@ def test_a_struct_carries_only_the_members_that_it_had_on_the_way(ending):
         return table(name, Field("s", "STRUCT", tuple(Field(each, "INT") for each in members)))
 
     people, stage = with_struct("people", "p", "q"), with_struct("stage", "p")
-    history, stop, report = History(), with_struct("stop", "p", "q"), with_struct("report", "p", "q")
+    history, stop, report = (
+        History(),
+        with_struct("stop", "p", "q"),
+        with_struct("report", "p", "q"),
+    )
     history.define(people)
     history.copy(people, stage)
     if ending == "drop of a later stop first":

@@ -141,7 +141,7 @@ class Browser:
         report = await self._asker.report()
 
         def listing(catalog: Catalog) -> object:
-            found = _findings.listing(report, wanted, show, offset)
+            found = _findings.listing(catalog, report, wanted, show, offset)
             return found | {"behind": report.revision != catalog.revision}
 
         return await self._asker.unless_known(request, listing, report.number)

@@ -11,6 +11,7 @@ from acl_lineage_pipeline._catalog.spreadsheet import csv_file
 from acl_lineage_pipeline._catalog.steps import at
 from acl_lineage_pipeline._catalog.times import iso
 from acl_lineage_pipeline.catalog import (
+    Catalog,
     CatalogWriter,
     ExposedField,
     ExposureReport,
@@ -50,14 +51,16 @@ class Filter(NamedTuple):
         return self.text.casefold() in f"{place.namespace} {place}".casefold()
 
 
-def listing(report: ExposureReport, wanted: Filter, show: str, offset: int) -> dict[str, object]:
+def listing(
+    catalog: Catalog, report: ExposureReport, wanted: Filter, show: str, offset: int
+) -> dict[str, object]:
     """Return a page of one of the `LISTS`, and the size of each."""
     found = wanted.applied_to(report)
     counts = {name: len(getattr(found, name)) for name in LISTS[1:]}
     counts["findings"] = sum(len(field.roles) for field in found.fields)
     if show == "findings":
         fields = found.fields[offset : offset + _PAGE_SIZE]
-        exposures = report.exposures(fields)
+        exposures = catalog.with_lives(report.exposures(fields))
         items = [[one for one in exposures if one.exposed == field.exposed] for field in fields]
         page = page_of(items, len(found.fields), offset, _PAGE_SIZE)
     else:
