@@ -278,18 +278,18 @@ class Oracle:
                     named = self._column(edge.source, WHOLE)
                     column.link(named, certain=False)
                     if not named.ended:
-                        self._presume(column, named.table, edge.source_column)
+                        self._presume(column, named.table, edge)
         for column in columns:
             column.ended = True
             if not column.table.dropped:
                 del column.table.columns[column.path]
 
-    def _presume(self, column, table, path):
+    def _presume(self, column, table, edge):
         """Only a whole definition shows that a column is missing. Else it is the one seen later."""
-        source = Column(table, path)
-        if not table.complete:
-            source = table.presumed.setdefault(path, source)
-        column.link(source, certain=not table.complete)
+        source = Column(table, edge.source_column)
+        if is_presumed := edge.column == column.path and not table.complete:
+            source = table.presumed.setdefault(source.path, source)
+        column.link(source, certain=is_presumed)
 
     def _column(self, key, path):
         table = self.tables[folded(key)]
