@@ -34,15 +34,32 @@ _START = rf"(?:(?<![^{_BETWEEN}])|(?<=:/)|(?<=\A//)|(?<=\\/\\/))"  # or after a 
 _USER = rf"(?!(?:jdbc|oracle|:?thin|file):)[^{_BETWEEN}:/]{{0,128}}+"
 _PASSWORD = r"(?:(?!://)\S){0,256}?"
 _HOST_THEN_PORT = r"(?:[a-z][\w.-]{0,256}+|[0-9.]{7,15}+):[1-9][0-9]{1,4}+\b"
+_SERVER = (
+    r"(?:localhost|[0-9]{1,3}+(?:\.[0-9]{1,3}+){3}|\[[0-9a-f:]{2,39}+\]"
+    r"|(?:[\w-]{1,63}+\.){1,8}(?:internal|local|lan|corp|svc)"
+    r"|(?:[\w-]{1,63}+\.){2,8}(?:com|net|org|io|cloud))(?![\w-]|\.\w)"
+)
+"""A host that is neither a schedule, a branch or a version, nor the usual domain of an email."""
+_BEFORE_AN_EMAIL = (
+    r"(?:mailto|e?-?mail|owners?|contact|author|maintainer|steward|team|group|serviceaccount"
+    r"|by|to|from|cc):"
+)
+_BARE = r"[^\s,/]"
 _USERS_WITHOUT_URL = (
     # Oracle's JDBC: `jdbc:oracle:thin:scott/tiger@host`
     r'(?P<driver>:(?:thin|oci8?|kprb):)(?:"[^"]{0,256}+"|[^\s"@]){1,512}+'
     r"(?:@[^\s@,;?(]{0,256}+(?=@)){0,8}+(?=@)",
     # Go's MySQL: `user:password@tcp(host)/db`
     rf"(?<![^{_BETWEEN}/]){_USER}:(?!//){_PASSWORD}@(?=(?:(?:tcp|unix)[46]?|cloudsql|)\()",
-    # Go's others: `user:password@account/db`. A bare host is no proof, as in `task:load@daily`.
+    # Go's others: `user:password@account/db`
     rf"{_START}(?P<jdbc>jdbc:\w{{1,32}}+:)?{_USER}:(?![/\\]){_PASSWORD}@"
     rf"(?=[\w.-]{{0,256}}+\\?/|{_HOST_THEN_PORT})",
+    # A bare host is no proof, as in `task:load@daily`. The host, user or password must look it.
+    rf"{_START}(?!{_BEFORE_AN_EMAIL}){_USER}:{_BARE}{{1,256}}@(?={_SERVER})",
+    rf"{_START}(?:root|admin|sa|postgres|user):(?=[^\s@]{{0,64}}[0-9])[^\s,/@]{{1,64}}+@"
+    r"(?=[\w-]++(?![.:@]\w))",
+    rf"{_START}(?!{_BEFORE_AN_EMAIL}){_USER}:(?=[^\s@]{{0,64}}[0-9])(?=[^\s@]{{0,64}}[a-z])"
+    rf"(?=[^\s@]{{0,64}}[!$^&*#](?!\{{)){_BARE}{{8,64}}@(?=\w)",
     # SQL*Plus: `scott/tiger@//host/service`
     rf"{_START}(?P<tool>oracle:)?[\w#$.]{{1,128}}+/[^\s/]{{1,256}}@(?=//|\(|{_HOST_THEN_PORT})",
     r"(?P<command>\b(?:sqlplus|sqlldr|expdp|impdp) |\buserid=)[\w#$]{1,128}+/\S{1,256}@",
@@ -63,6 +80,36 @@ _SETTING = re.compile(
 )
 """What precedes a value that has no `=`, as in `"password": "x"` or `PASSWORD 'x'`."""
 _SETTING_VALUE = re.compile(rf"\s*+(?:{_IN_QUOTES}|\S+?(?=[,;)}}]?(?:\s|\Z)))")
+_TOKEN = r"[\w.~+/-]++=*+"
+_LOOKS_RANDOM = (
+    r"(?!oauth|[0-9]++-[a-z]++(?!\S))(?:(?=[\w.~+/-]{20})|(?=[\w.~+/-]{6,19}+=)"
+    r"|(?=[\w.~+/-]{6})(?=[\w.~+/-]{0,19}[0-9])(?=[\w.~+/-]{0,19}[a-z]))"
+)
+_ACCOUNT = r"\S{1,256}+\s{1,8}+"
+_IDENTIFIED_BY = r"identified\s++(?:with\s++\w{1,64}+\s++)?by\s++(?:(?:password|values)\s++)?"
+_SQL_PASSWORD = rf"(?:{_IN_QUOTES}|[^\s;]++)(?:\s++replace\s++(?:{_IN_QUOTES}|[^\s;]++))?"
+_PHRASES = (
+    # An HTTP header. Alone, `bearer` may be followed by `bonds`.
+    rf"""\bauthorization["']?\s{{0,8}}+[:=]\s{{0,8}}+["']?"""
+    rf"(?:bearer\s++(?!tokens?\b)|(?:basic|token)\s++{_LOOKS_RANDOM}){_TOKEN}",
+    rf"\bbearer\s++{_LOOKS_RANDOM}{_TOKEN}",
+    # SQL for an account. In prose, rows are `identified by` their key.
+    rf"(?P<sql>\b(?:(?:create|alter)\s++(?:user|role)\s++(?:if\s++(?:not\s++)?exists\s++)?"
+    rf"|(?:link\s++{_ACCOUNT}connect\s++|grant\s++(?:{_ACCOUNT}){{1,16}}?)to\s++){_ACCOUNT})"
+    rf"""(?:{_IDENTIFIED_BY}|(?:with\s++)?(?:\w{{1,16}}+\s++)?password\s++(?=')){_SQL_PASSWORD}""",
+    rf"\b(?=(?-i:IDENTIFIED\s++(?:WITH|BY)\s)){_IDENTIFIED_BY}{_SQL_PASSWORD}",
+    # Commands that take a password after a one-letter flag.
+    rf"(?P<mysql>\b(?:mysql|mariadb)[\w-]{{0,16}}+(?: (?!(?-i:-p))\S{{1,256}}+){{0,16}}+)"
+    rf" (?-i:-p)(?:{_IN_QUOTES}|\S++)",
+    rf"(?P<curl>\bcurl(?: (?!-u|--user )\S{{1,256}}+){{0,16}}+) (?:-u ?|--user )"
+    rf"(?:{_IN_QUOTES}|\S++)",
+)
+_PHRASE = re.compile("|".join(_PHRASES), re.IGNORECASE)
+_PHRASE_WORDS = ("bearer", "authorization", "identified", "password", " -p", "curl ")
+"""Every phrase has one of these, which are far quicker to look for."""
+_IDENTIFIED_BY_IN_A_NAME = re.compile(
+    rf"""(?i)\b{_IDENTIFIED_BY}(?:(?=["'])|{_LOOKS_RANDOM}){_SQL_PASSWORD}"""
+)
 _PROPERTY = re.compile(
     r"(?:(?<=;) *+(?P<spaced>[\w.%-]{1,64}+(?: [\w.%-]{1,64}+){1,2})"
     r"|(?<![\w.%-])(?P<key>[\w.%-]{1,128}+(?:\[\w{1,64}+\])?)) *+="
@@ -135,6 +182,8 @@ def clean_name(text: str) -> str:
     """Cut users and secrets from each URL and connection string in a path or a job's name."""
     if not may_hold_secret(text):
         return text
+    if _may_hold_phrase(text):
+        text = _IDENTIFIED_BY_IN_A_NAME.sub("", _without_phrases(text))
     if "@" in text:
         kept = r"\g<driver>\g<jdbc>\g<tool>\g<command>"
         text = _USER_WITHOUT_URL.sub(kept, _without_url_users(text))
@@ -148,9 +197,20 @@ def clean_name(text: str) -> str:
 
 def clean_prose(text: str) -> str:
     """Cut users and secrets from a description, word by word, so that its sentences stay whole."""
+    if _may_hold_phrase(text):
+        text = _without_phrases(text)
     if "@" not in text and "=" not in text and "%40" not in text:
         return text
     return _WORD_THAT_MAY_HOLD_SECRET.sub(lambda word: clean_name(word[0]), text)
+
+
+def _may_hold_phrase(text: str) -> bool:
+    return any(map(text.lower().__contains__, _PHRASE_WORDS))
+
+
+def _without_phrases(text: str) -> str:
+    """Cut each secret that only the words before it give away, as in `Bearer x`."""
+    return _PHRASE.sub(r"\g<sql>\g<mysql>\g<curl>", text)
 
 
 def _words(key: str) -> str:

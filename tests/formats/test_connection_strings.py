@@ -111,6 +111,49 @@ CUT = {
     "jdbc:teradata://h/LOGDATA=u@@pw,DATABASE=d": "jdbc:teradata://h/DATABASE=d",
     "https://h/x?pass%77ord=pw&x[password]=pw&keyword=k": "https://h/x?keyword=k",
 }
+ALSO_IN_PROSE = {
+    "load u:pw@db.example.com daily": "load db.example.com daily",
+    "user:p@w@x.y.rds.amazonaws.com": "x.y.rds.amazonaws.com",
+    "from u:pw@pg.internal.": "from pg.internal.",
+    "from u:pw@10.0.0.7": "from 10.0.0.7",
+    "from u:pw@[fd00::7]": "from [fd00::7]",
+    "from u:pw@localhost": "from localhost",
+    "from root:hunter2@db": "from db",
+    "from etl:Tr0ub4dor&3@db": "from db",
+    "get Bearer eyJhbGciOi.eyJzdWIi.c2ln-_ daily": "get  daily",
+    "get bearer s3cr3t": "get ",
+    "get -H 'Authorization: Bearer pw' x": "get -H '' x",
+    "get Authorization=Bearer pw x": "get  x",
+    "get Authorization: Basic dTpwdw== x": "get  x",
+    "create user u identified by pw; grant": "create user u ; grant",
+    "alter user 'u'@'%' identified with sha2 by 'p w' replace 'pw' x": "alter user 'u'@'%'  x",
+    "grant all on d.* to u identified by password 'pw'": "grant all on d.* to u ",
+    'link l connect to u identified by "p w" using x': "link l connect to u  using x",
+    "create role r with login password 'p w'": "create role r ",
+    "u IDENTIFIED BY pw": "u ",
+    "mysqldump -h h -P3306 -uroot -ppw d": "mysqldump -h h -P3306 -uroot d",
+    "curl -s -u u:pw https://h": "curl -s https://h",
+}
+CUT |= ALSO_IN_PROSE | {"u identified by 'p w' x": "u  x", "u identified by hunter2": "u "}
+ORDINARY = [
+    "task:load@daily",
+    "admin:cleanup@daily",
+    "task:load2@prod.eu",
+    "task:${name}_1@daily",
+    "build:#12@main",
+    "model:orders@1.2.3",
+    "postgres:16@sha256:0a1b",
+    "user:ann2@example.com",
+    "reviewer:ann@example.co.uk",
+    "owner:ann@mail.example.com",
+    "serviceAccount:etl@p.iam.gserviceaccount.com",
+    "Bearer bonds, and bearer 10-year notes",
+    "Send a Bearer token, a bearer OAuth2 one, as Authorization: Bearer <token>",
+    "Authorization: basic users only",
+    "Each user is identified by email",
+    "Data on sales to customers identified by email",
+    "mysql -p then mkdir",
+]
 KEPT = [
     "cassandra://h?keyspace=sales",
     "iceberg://h?warehouse=sales",
@@ -148,6 +191,13 @@ def test_secrets_are_cut_and_cutting_again_changes_nothing(clean):
 def test_a_bare_host_after_a_password_is_known_only_in_a_namespace(given):
     assert (clean_namespace(given), clean_name(given)) == ("h", given)
     assert clean_namespace(f"{given},{given}") == "h,h"
+
+
+def test_prose_loses_a_secret_that_its_words_give_away_and_nothing_else():
+    assert {given: clean_prose(given) for given in ALSO_IN_PROSE} == ALSO_IN_PROSE
+    kept = [*ORDINARY, "Rows are identified by 'id', and files identified by sha256."]
+    assert list(map(clean_prose, kept)) == kept
+    assert list(map(clean_name, ORDINARY)) == ORDINARY
 
 
 def test_a_job_named_after_a_time_keeps_its_name():
