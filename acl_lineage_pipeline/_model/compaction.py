@@ -9,7 +9,8 @@ become one write by the job `earlier writes`, straight from `people`. No edge is
 names of the jobs and of the stops on the way.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -19,11 +20,19 @@ from .names import is_file
 from .state import DatasetState, Input, StoredLineage
 from .transaction import Transaction
 
+T = TypeVar("T")
+
 MAX_WRITES = 2000
 MAX_WRITES_FROM_FILES = 100
 
+_MAX_FORMER = 1024
 _MAX_FROZEN_SOURCES = 48
 _MAX_SUMMARISED_SOURCES = 2000
+
+
+def latest(earlier: Iterable[T], later: Iterable[T]) -> tuple[T, ...]:
+    """Join two lists of a dataset's `former` items, once each, and keep the last 1,024."""
+    return tuple(dict.fromkeys((*earlier, *later)))[-_MAX_FORMER:]
 
 
 def compact_history(state: DatasetState) -> DatasetState:
@@ -102,12 +111,18 @@ def _has_too_many_frozen_sources(state: DatasetState) -> bool:
 
 
 def _summarise_writes(state: DatasetState, writes: Sequence[StoredLineage]) -> DatasetState:
-    """Replace these writes, and the summary that the dataset has so far, by one summary."""
+    """Replace these writes, and the summary that the dataset has so far, by one summary.
+
+    The ended sources that it no longer names become `former`, or a catalog would keep their edges.
+    """
     going = {id(write): write for write in (*filter(_is_summary, state.writes), *writes)}
     known = dict(state.frozen_sources)
     summary = frozen.summarise(list(going.values()), known)
     if len(summary.inputs) > _MAX_SUMMARISED_SOURCES:
         summary = replace(summary, inputs=summary.inputs[-_MAX_SUMMARISED_SOURCES:], truncated=True)
         state = replace(state, complete=replace(state.complete, writes=False))
+    inputs = (source for write in writes for source in write.inputs)
+    ended = (s.key for s in inputs if s.frozen_id and known[s.frozen_id].ending != "redefined")
+    former = replace(state.former, sources=latest(state.former.sources, ended))
     staying = (write for write in state.writes if id(write) not in going)
-    return frozen.with_writes(state, [summary, *staying], known)
+    return frozen.with_writes(replace(state, former=former), [summary, *staying], known)

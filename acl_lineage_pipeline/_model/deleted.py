@@ -12,8 +12,9 @@ import attrs
 from msgspec.structs import replace
 
 from ..facts import TABLE_EDGE, Dataset, Edge, Fact
-from . import frozen, lives, removals
+from . import frozen, removals
 from .columns import with_paths
+from .compaction import latest
 from .lineage import deduplicate, merge_inputs, with_inputs
 from .state import DatasetState, Key, StoredLineage
 from .transaction import Transaction
@@ -123,5 +124,5 @@ def _without_schema(state: DatasetState) -> DatasetState:
         defined_columns=0,
         complete=replace(state.complete, columns=False),
         in_force=replace(state.in_force, columns_listed_at=None, absent_at={}),
-        former=replace(state.former, columns=lives.latest(state.former.columns, gone)),
+        former=replace(state.former, columns=latest(state.former.columns, gone)),
     )

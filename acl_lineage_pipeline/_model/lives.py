@@ -20,15 +20,14 @@ Step 5 starts life 2. Now `recent` comes from `other` through `stage`, and `repo
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from ..facts import Dataset, Fact
 from . import frozen, readers
 from .columns import Columns, members_below, parts_of
-from .compaction import compact_history, merge_redefinitions
+from .compaction import compact_history, latest, merge_redefinitions
 from .details import merged_details
 from .frozen import FrozenSources
 from .names import plain_name
@@ -48,17 +47,9 @@ from .state import (
 )
 from .transaction import Transaction, all_inputs, ended_key
 
-T = TypeVar("T")
-
 MAX_SYMLINKS = 16
 
-_MAX_FORMER = 1024
 _MAX_FROZEN_SOURCES_PASSED_ON = 8
-
-
-def latest(earlier: Iterable[T], later: Iterable[T]) -> tuple[T, ...]:
-    """Join two lists of a dataset's `former` items, once each, and keep the last 1,024."""
-    return tuple(dict.fromkeys((*earlier, *later)))[-_MAX_FORMER:]
 
 
 def new_state(key: Key, dataset: Dataset, fact: Fact) -> DatasetState:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from ..facts import Dataset, Fact, Symlink
 from . import frozen, lives
 from .columns import merged
-from .compaction import compact_history
+from .compaction import compact_history, latest
 from .definitions import with_definition
 from .details import merged_details
 from .frozen import FrozenSources
@@ -74,7 +74,7 @@ def _merge(txn: Transaction, kept: DatasetState, other: DatasetState) -> None:
     new = replace(
         new,
         symlinks=tuple(reversed(once.values()))[: lives.MAX_SYMLINKS],
-        former=replace(new.former, names=lives.latest(new.former.names, names)),
+        former=replace(new.former, names=latest(new.former.names, names)),
     )
     txn.save(new)
     txn.touch(new.key)

@@ -259,10 +259,12 @@ class Projection:
     ) -> Iterable[ShownEdge]:
         """Yield an edge between the nearest listed columns, and one for each member that it copies.
 
-        An edge with no source column yields nothing. Nor does one whose column a dataset lacks,
-        which is counted in `Wanted.orphans`.
+        An edge with no source column, or into a member that was removed, yields nothing. Nor does
+        one whose column a dataset lacks, which is counted in `Wanted.orphans`.
         """
-        if not edge.source_field:
+        former = target.former_columns
+        is_former = former and parts_of(edge.target_field) in former
+        if not edge.source_field or (is_former and not target.paths.find(edge.target_field)):
             return
         read = source.paths.nearest(edge.source_field)
         filled = target.paths.nearest(edge.target_field) if edge.target_field else None

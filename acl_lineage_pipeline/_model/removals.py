@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from . import frozen, lives
 from .columns import Columns
+from .compaction import latest
 from .lineage import filter_edges, merge_inputs, with_inputs
 from .state import DatasetState, Key, StoredEdge, StoredLineage, Version
 from .transaction import Transaction
@@ -47,8 +48,8 @@ def replace_columns(txn: Transaction, old: DatasetState, new: DatasetState) -> D
     unused = sorted(key for key, edge in _drawn(current) - _drawn(new) if edge is None)
     former = replace(
         new.former,
-        columns=lives.latest(new.former.columns, gone),
-        sources=lives.latest(new.former.sources, unused),
+        columns=latest(new.former.columns, gone),
+        sources=latest(new.former.sources, unused),
     )
     return replace(new, former=former)
 
@@ -76,7 +77,7 @@ def note_removed_edges(old: DatasetState, new: DatasetState) -> DatasetState:
 
     That allows catalogs to remove the edge.
     """
-    sources = lives.latest(new.former.sources, sorted(key for key, _ in _drawn(old) - _drawn(new)))
+    sources = latest(new.former.sources, sorted(key for key, _ in _drawn(old) - _drawn(new)))
     return replace(new, former=replace(new.former, sources=sources))
 
 
@@ -136,6 +137,8 @@ def removed_since(state: DatasetState | None, write: Version) -> Callable[[str],
     def was_removed(path: str) -> bool:
         if (found := defined.nearest(path)) is None:
             return bool(path)
+        if not defined.find(path) and any(defined.members(found.path)):  # a member that it lacks
+            return True
         return found.path in absent_at and write.is_before(absent_at[found.path])
 
     return was_removed

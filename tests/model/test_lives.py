@@ -14,6 +14,10 @@ M, TMP, BACKUP = map(table, ("m", "m__tmp", "m__backup"))
 FROM_PEOPLE = {"people.id > id", "people.ssn > ssn"}
 
 
+def with_struct(name, *members):
+    return table(name, Field("s", "STRUCT", tuple(Field(each, "INT") for each in members)))
+
+
 def build_in_autocommit(history, source):
     history.copy(source, TMP)
     for old, new in ((M, BACKUP), (TMP, M)):
@@ -215,9 +219,6 @@ def test_a_table_that_was_only_read_stays_a_source_when_a_column_that_it_filled_
 
 @pytest.mark.parametrize("ending", ["drop", "new columns", "drop of a later stop first"])
 def test_a_struct_carries_only_the_members_that_it_had_on_the_way(ending):
-    def with_struct(name, *members):
-        return table(name, Field("s", "STRUCT", tuple(Field(each, "INT") for each in members)))
-
     people, stage = with_struct("people", "p", "q"), with_struct("stage", "p")
     history, stop, report = (
         History(),
@@ -234,6 +235,16 @@ def test_a_struct_carries_only_the_members_that_it_had_on_the_way(ending):
         history.copy(stage, report)
     history.define(table("stage", "id")) if ending == "new columns" else history.drop(stage)
     assert history.edges(report) == {"people.s > s", "people.s.p > s.p"}
+
+
+def test_a_removed_member_takes_its_edge_from_behind_a_dropped_table_along():
+    history, stage = History(), with_struct("stage", "p", "q")
+    history.write(stage, {"s.p": (PEOPLE, "id"), "s.q": (PEOPLE, "ssn")})
+    history.copy(stage, with_struct("report", "p", "q"))
+    history.drop(stage)
+    assert history.edges(REPORT) == {"people.id > s.p", "people.ssn > s.q"}
+    history.define(with_struct("report", "p"))
+    assert history.edges(REPORT) == {"people.id > s.p"}
 
 
 def test_what_filled_a_removed_column_stays_a_source_when_the_column_edges_are_deleted():
@@ -283,6 +294,28 @@ def test_a_repeated_write_does_not_reach_a_column_that_was_defined_again(changed
     assert not effect.changed
     history.copy(PEOPLE, REPORT)
     assert history.edges(REPORT) == FROM_PEOPLE
+
+
+def test_a_repeated_write_does_not_read_a_member_that_was_removed():
+    history = History()
+    history.define(with_struct("stage", "p", "q"))
+    history.write(REPORT, {"ssn": (STAGE, "s.q")})
+    history.define(with_struct("stage", "p"))
+    history.tell(history.facts[1])
+    history.define(with_struct("stage", "p", "q"))
+    assert history.edges(REPORT) == set()
+
+
+def test_a_summary_of_old_writes_lets_catalogs_remove_the_edges_from_dropped_stops():
+    history = History()
+    for night in range(60):
+        history.copy(PEOPLE, stage := table(f"stage_{night}"))
+        history.copy(stage, REPORT)
+        history.drop(stage)
+    wanted = history.wanted(REPORT)
+    assert wanted.writes[0].job.name == "earlier writes"
+    assert wanted.may_remove_edge(table("stage_0").id, "id", "id", defined=False)
+    assert not wanted.may_remove_edge(OTHER.id, "id", "id", defined=False)
 
 
 def test_a_late_write_does_not_reach_a_column_that_is_newer_than_it():
