@@ -7,7 +7,7 @@ but no fact or snapshot that a `StateView` gives has it.
 """
 
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from ..facts import Dataset, DatasetDetails, Fact
 from . import frozen
 from .digests import digest
 from .grants import tags_of
-from .ledger.filtering import filtered
+from .ledger.filtering import Recheck, admits, filtered
 from .ledger.transfer import LedgerCopy, copies_for
 from .lineage import as_fact, one_per_source, with_current_names
 from .names import dataset_of
@@ -33,8 +33,6 @@ from .state import (
 )
 from .transaction import all_inputs
 from .wanted import Trust
-
-Recheck = Callable[[Fact], Fact | None]
 
 
 def _unfiltered(fact: Fact) -> Fact:
@@ -146,9 +144,7 @@ class StateView:
 
     def admits(self, dataset: Dataset) -> bool:
         """Tell whether today's filters let this name out."""
-        read = Fact(event_type="RUN_COMPLETE", time_ns=0, datasets=(dataset,), inputs=(0,))
-        checked = self.recheck(read)
-        return checked is not None and any(each.id == dataset.id for each in checked.datasets)
+        return admits(self.recheck, dataset)
 
     def snapshots(self, keys: Iterable[Key], last_drop_ns: int) -> list[DatasetState]:
         """Return filtered copies of these datasets' records, for a backfill queued earlier.

@@ -11,9 +11,7 @@ from ..._model.columns import parts_of
 from ..._model.names import fold_case
 from ...facts import Fact
 from ..questions import ExposureAnswer
-from ..results import ExposedField, Exposure, Place, Unchecked
-
-_STRONGEST_FIRST = ("copy", "transformation", "aggregate")
+from ..results import KINDS, ExposedField, Exposure, Place, Unchecked
 
 
 class RemovedColumn(msgspec.Struct):
@@ -44,14 +42,14 @@ def compare(
     Both answers must have all their findings. A finding is also new if its kind has become
     stronger. One is not cleared if it is now only accepted, or its dataset is unchecked.
     """
-    old = {_identity(each): _STRONGEST_FIRST.index(each.kind) for each in before.exposures}
+    old = {_identity(each): KINDS.index(each.kind) for each in before.exposures}
     new = [
         replace(each, since=None)
         for each in after.exposures
-        if _STRONGEST_FIRST.index(each.kind) < old.get(_identity(each), len(_STRONGEST_FIRST))
+        if KINDS.index(each.kind) < old.get(_identity(each), len(KINDS))
     ]
     fields: dict[Place, ExposedField] = {}
-    for each in sorted(new, key=lambda each: _STRONGEST_FIRST.index(each.kind)):
+    for each in sorted(new, key=lambda each: KINDS.index(each.kind)):
         field = fields.setdefault(each.exposed, ExposedField(each.exposed, each.kind, []))
         field.roles = list(dict.fromkeys((*field.roles, each.role)))
     remaining = {(each.role, _where(each.exposed)) for each in after.exposures}

@@ -43,7 +43,7 @@ class Unaccounted(NamedTuple):
     reads_anything: bool = False
     is_unnamed: bool = False
     """It is about the columns of the target that nobody has named, not about the known ones."""
-    spared: Callable[[Parts], bool] | None = None
+    is_ruled_out: Callable[[Parts], bool] | None = None
     """Tells which fields of the sources are proved not to be among what they may hold."""
 
 
@@ -126,10 +126,12 @@ def unaccounted_in(
         accounted |= _sourced_by_engine(write, datasets)
     reason = _reason_for(write, has_edges)
     is_bounded = write.evidence == "guess" and (write.never_takes or write.may_take is not None)
-    spared = (lambda parts: bool(parts) and write.cannot_take(parts[0])) if is_bounded else None
-    yield Unaccounted(reason, sources, accounted, write.reads_anything, spared=spared)
+    is_ruled_out = (
+        (lambda parts: bool(parts) and write.cannot_take(parts[0])) if is_bounded else None
+    )
+    yield Unaccounted(reason, sources, accounted, write.reads_anything, is_ruled_out=is_ruled_out)
     if write.has_unnamed_columns and write.evidence == "guess" and not target.is_defined:
-        yield Unaccounted(reason, sources, accounted, write.reads_anything, True, spared)
+        yield Unaccounted(reason, sources, accounted, write.reads_anything, True, is_ruled_out)
     if write.has_unread_input and write.evidence == "guess":
         yield Unaccounted("unused_input", tuple(s for s in sources if not s.is_used), frozenset())
 

@@ -38,17 +38,19 @@ REMEDIES: dict[Reason, str] = {
     " the node's definitions, and then accept this.",
 }
 
-UNKNOWN_TARGET = "Find the statement in the node's audit log, check its target, and accept this."
+REMEDY_FOR_UNKNOWN_TARGET = (
+    "Find the statement in the node's audit log, check its target, and accept this."
+)
 
-ON_A_VIEW = (
+NOTE_ON_A_VIEW = (
     "The node's policy was not read, so this may be false: role tags do not show a grant's masks"
     " on a view, nor whether it is a client's view, which is read with its reader's grants."
 )
-ON_A_VIEWS_OWNER = (
+NOTE_ON_A_VIEWS_OWNER = (
     "This may be false: a client's view is read with its reader's grants, and the node's policy"
     " does not say whether this is one."
 )
-ON_A_STRUCT = (
+NOTE_ON_A_STRUCT = (
     "The node's policy was not read, so this may be false: a mask on one member of a struct tags"
     " the whole struct."
 )

@@ -69,6 +69,7 @@ class GraphBuilder:
         self._tables: dict[tuple[Key, bytes, frozenset[LedgerEvent]], Table] = {}
         self._changes: dict[Key, list[Period]] = {}
         self._waiting: deque[Table] = deque()
+        self._joined_to_storage: set[Table] = set()
         self._unaccounted: list[tuple[int, Unaccounted, Write]] = []
         self._readable: dict[tuple[int, Period], int] = {}
         self._under_policy = {info.key[1] for info in datasets if info.is_under_policy}
@@ -84,7 +85,7 @@ class GraphBuilder:
         Periods with no change between them share one. A new one is added to the graph, and gets its
         edges at the next `build`.
         """
-        changes = () if period is NOW else self.changes_behind(info)
+        changes = () if period is NOW else self._changes_shown_by(info)
         sides = b""
         if any(period.may_start_before_end_of(change) for change in changes):
             sides = bytes(
@@ -109,13 +110,13 @@ class GraphBuilder:
             return set()
         return {
             write
-            for each in self.behind(info)
+            for each in self.shown_by(info)
             for write in each.timeline.of_kind(*WRITES)
             if not period_of(write).may_start_before_end_of(period)
             or (period_of(write) == period and period in each.timeline.changes)  # its own rebuild
         }
 
-    def behind(self, start: DatasetInfo) -> list[DatasetInfo]:
+    def shown_by(self, start: DatasetInfo) -> list[DatasetInfo]:
         """List a dataset and those that it shows: a view's sources, and tables on one storage."""
         found, seen = [start], {start.key}
         for info in found:  # it grows meanwhile
@@ -125,10 +126,10 @@ class GraphBuilder:
                     found.append(self._datasets[key])
         return found
 
-    def changes_behind(self, info: DatasetInfo) -> list[Period]:
+    def _changes_shown_by(self, info: DatasetInfo) -> list[Period]:
         """List the times at which what a reader gets from this dataset may have changed."""
         if info.key not in self._changes:
-            changes = (change for each in self.behind(info) for change in each.timeline.changes)
+            changes = (change for each in self.shown_by(info) for change in each.timeline.changes)
             self._changes[info.key] = sorted(set(changes), key=lambda c: c.end, reverse=True)
         return self._changes[info.key]
 
@@ -149,7 +150,7 @@ class GraphBuilder:
             if writes:
                 self._add_storage(table, proved[-1].end if proved else BEGINNING)
             elif table.info.is_defined and not (table.info.definitions or table.info.is_physical):
-                self._doubt_all(table, Maker(), Doubt("unknown_sources", None))
+                self._doubt_every_field(table, Maker(), Doubt("unknown_sources", None))
             self._add_evicted(table, proved[-1] if proved else None)
             for key in table.info.stored_here:
                 self.table(self._datasets[key], table.period)
@@ -210,7 +211,7 @@ class GraphBuilder:
         labels = [graph.label(Label(maker)), graph.label(Label(maker, MASK))]
         behind_masks = {}
         reason = doubt_about(definition)
-        for source, origin in self._origins(table, definition.sources, table.period):
+        for source, origin in self._tables_read(table, definition.sources, table.period):
             edges = source.edges
             if table.info.is_under_policy and period.end == END:
                 edges = with_masks(edges, table.info.masked_by_definition)
@@ -223,12 +224,12 @@ class GraphBuilder:
                     graph.up.add(field, column, sort, labels[edge.masks])
             self._add_edges(origin, table, edges, maker, {})
             if reason:
-                self._doubt_all(table, maker, Doubt(reason, origin))
+                self._doubt_every_field(table, maker, Doubt(reason, origin))
         if reason == "forgotten":
-            self._doubt_all(table, maker, Doubt(reason, None))
+            self._doubt_every_field(table, maker, Doubt(reason, None))
         return behind_masks
 
-    def _origins(
+    def _tables_read(
         self, table: Table, sources: Iterable[Source], period: Period
     ) -> Iterator[tuple[Source, Table]]:
         """Yield each source with its `Table` during `period`, and add that to `table.sources`.
@@ -247,8 +248,8 @@ class GraphBuilder:
         graph, waiting = self.graph, [written]
         label = graph.label(Label(Maker(is_storage=True)))
         for table in waiting:  # it grows meanwhile, where a storage is itself virtual
-            definitions = () if table.is_stored else table.info.definitions
-            table.is_stored = True
+            definitions = () if table in self._joined_to_storage else table.info.definitions
+            self._joined_to_storage.add(table)
             for definition, period, _ in definitions:
                 is_in_time = period.end > since and period.may_start_before_end_of(table.period)
                 for source in definition.sources if definition.is_stored and is_in_time else ():
@@ -280,7 +281,7 @@ class GraphBuilder:
         elif is_overwritten:
             instead = Doubt("overwritten", None, needs_a_reader=True)
         self._add_earlier_reads(table, write, event, maker)
-        for source, origin in self._origins(table, write.sources, period):
+        for source, origin in self._tables_read(table, write.sources, period):
             if source.key[0] == FAMILY:
                 self._doubt_read(self._fan_out(table), maker, Doubt("forgotten", origin), 0, period)
                 continue
@@ -292,9 +293,9 @@ class GraphBuilder:
         for unaccounted in unaccounted_in(write, table.info, self._datasets, self._masks):
             end, doubt = self._fan_out(table), instead or Doubt(unaccounted.reason, None)
             self._unaccounted.append((end, unaccounted, write))
-            for _, origin in self._origins(table, unaccounted.sources, period):
+            for _, origin in self._tables_read(table, unaccounted.sources, period):
                 about = doubt._replace(source=origin)
-                self._doubt_read(end, maker, about, roles, period, unaccounted.spared)
+                self._doubt_read(end, maker, about, roles, period, unaccounted.is_ruled_out)
             if unaccounted.reads_anything:
                 start = self._readable_anywhere(roles, period)
                 self.graph.add_doubt(start, end, Label(maker, _MIXED, (), doubt))
@@ -355,11 +356,11 @@ class GraphBuilder:
         """Add doubtful edges into a table from what other facts say the write's run had read."""
         for reason, read, body in earlier_reads(write, event, self._datasets):
             roles, period = self._datasets.bits_of_run(body.roles), period_of(read)
-            for _, origin in self._origins(table, body.sources, period):
+            for _, origin in self._tables_read(table, body.sources, period):
                 self._doubt_read(self._fan_out(table), maker, Doubt(reason, origin), roles, period)
                 self._note_read(origin.info)
             if body.reads_anything:
-                self._doubt_all(table, maker, Doubt("forgotten", None))
+                self._doubt_every_field(table, maker, Doubt("forgotten", None))
 
     def _doubt_read(
         self,
@@ -368,18 +369,18 @@ class GraphBuilder:
         doubt: Doubt,
         roles: int,
         period: Period,
-        spared: Callable[[Parts], bool] | None = None,
+        is_ruled_out: Callable[[Parts], bool] | None = None,
     ) -> None:
         """Add a doubtful edge to `end` from all that `roles` could read in the doubt's source.
 
-        Fields that `spared` accepts are left out. If the source stands for evicted datasets, those
-        with similar names that are still kept get such an edge too.
+        Fields that `is_ruled_out` accepts are left out. If the source stands for evicted datasets,
+        those with similar names that are still kept get such an edge too.
         """
         assert doubt.source
         members = self._datasets.members_of(doubt.source.info.key)
         for origin in (doubt.source, *(self.table(member, period) for member in members)):
-            if spared:  # only another producer's write has it, and that has no roles
-                start = self.graph.any_field(origin, spared)
+            if is_ruled_out:  # only another producer's write has it, and that has no roles
+                start = self.graph.any_field(origin, is_ruled_out)
             else:
                 start = self._readable_in(origin, roles, period)
             self.graph.add_doubt(
@@ -396,7 +397,7 @@ class GraphBuilder:
         events = family.timeline.events
         if events and (last_clear is None or any(map(last_clear.may_start_before_end_of, events))):
             source = None if family.timeline.of_kind("mark") else self.table(family)
-            self._doubt_all(table, Maker(""), Doubt("forgotten", source, True))
+            self._doubt_every_field(table, Maker(""), Doubt("forgotten", source, True))
 
     def _fan_out(self, table: Table) -> int:
         """Make a node that passes whatever reaches it on to the table's fields."""
@@ -404,7 +405,7 @@ class GraphBuilder:
         self.graph.fanning_out[node] = None
         return node
 
-    def _doubt_all(self, table: Table, maker: Maker, doubt: Doubt) -> None:
+    def _doubt_every_field(self, table: Table, maker: Maker, doubt: Doubt) -> None:
         """Add a doubtful edge from all of the doubt's source, or of any dataset, to all fields."""
         start = self.graph.any_field(doubt.source) if doubt.source else self.anything
         self.graph.add_doubt(start, self._fan_out(table), Label(maker, _MIXED, (), doubt))

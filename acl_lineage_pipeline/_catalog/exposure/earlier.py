@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from ..._model.columns import members_below, parts_of
 from ..._model.ledger.bodies import Definition, Withheld, rename_id, stands_for_its_source
-from ..._model.ledger.importing import THAWED_NS
+from ..._model.ledger.importing import FIRST_DATED_NS
 from ..._model.ledger.timeline import END, LONGEST_TRANSACTION_NS, NOW, Period, period_of
 from ..._model.state import LedgerEvent
 from .building import GraphBuilder
@@ -29,7 +29,7 @@ def add_lapsed_masks(builder: GraphBuilder, datasets: Datasets) -> None:
     labels = [graph.label(Label()), graph.label(Label(edge=MASK))]
     for info in datasets:
         is_redefined = (
-            redefined and info.versions and not redefined.isdisjoint(builder.behind(info))
+            redefined and info.versions and not redefined.isdisjoint(builder.shown_by(info))
         )
         for entry in info.withheld() if is_redefined else info.lapsed:
             table = builder.table(info)
@@ -57,7 +57,9 @@ def _columns_behind(
     seen = {(start, parts_of(entry.field))}
     for info, path, is_masked in waiting:  # it grows meanwhile
         parts = parts_of(path)
-        since = (d for d, p, _ in info.definitions if not THAWED_NS <= p.end[0] <= entry.since_ns)
+        since = (
+            d for d, p, _ in info.definitions if not FIRST_DATED_NS <= p.end[0] <= entry.since_ns
+        )
         for source in (source for definition in since for source in definition.sources):
             behind = datasets[source.key]
             for edge in source.edges if behind.is_defined or not source.is_function else ():
@@ -85,7 +87,8 @@ def add_earlier_states(builder: GraphBuilder, datasets: Datasets) -> None:
         for table in earlier.get(info, ()):
             then = (d for d, period, _ in info.definitions if period.may_overlap(table.period))
             if any(
-                all(parts_of(f)[:1] != column for _, f, _ in _behind(datasets, [d])) for d in then
+                all(parts_of(f)[:1] != column for _, f, _ in _copied_or_masked(datasets, [d]))
+                for d in then
             ):
                 graph.up.add(origin, graph.node(table, entry.field), Up.EARLIER, NO_STEP)
     for info, tables in earlier.items():
@@ -123,13 +126,15 @@ def _add_renames(
                 ends = graph.node(start, edge.target), graph.node(renamed, edge.source)
                 graph.up.add(*ends, Up.EARLIER, label)
         copied = {parts_of(edge.target): edge.source for edge in source.edges}
-        for info, field, column in _behind(datasets, (d for d, _, _ in new.definitions)):
+        for info, field, column in _copied_or_masked(datasets, (d for d, _, _ in new.definitions)):
             if info.is_physical and parts_of(field) in copied:  # any view of it may mask it
                 start = builder.table(info)
                 ends = graph.node(start, column), graph.node(renamed, copied[parts_of(field)])
                 graph.up.add(*ends, Up.EARLIER, label)
         same = [(old, edge.source, edge.source) for edge in source.edges]
-        same += _behind(datasets, (d for d, p, _ in old.definitions if p.start <= drop.start))
+        same += _copied_or_masked(
+            datasets, (d for d, p, _ in old.definitions if p.start <= drop.start)
+        )
         is_undone = all(clear.period != drop for clear in old.timeline.clears)
         for info, field, column in dict.fromkeys(same):
             tables = [t for t in earlier.get(info, ()) if t.period.may_start_before_end_of(drop)]
@@ -138,7 +143,7 @@ def _add_renames(
                 graph.up.add(*ends, Up.EARLIER, NO_STEP)
 
 
-def _behind(
+def _copied_or_masked(
     datasets: Datasets, definitions: Iterable[Definition]
 ) -> Iterator[tuple[DatasetInfo, str, str]]:
     """Yield each source that these definitions copy or mask, with the field and its column."""

@@ -134,7 +134,7 @@ class ExposureReport:
         for node, visible in secrets.visible.items():
             roles = secrets.reaching(node) & visible & ~rulings.outside
             if roles and len(graph.parts_of[node]) > 1:
-                roles &= ~self._told_by_struct(node)
+                roles &= ~self._reported_for_struct(node)
             if roles:
                 place = graph.place(node)
                 kind = self._kind(node, roles)
@@ -163,24 +163,24 @@ class ExposureReport:
         reaching = self._secrets.reaching
         return 0 if reaching(node, 0) & roles else 1 if reaching(node, 1) & roles else 2
 
-    def _told_by_struct(self, member: int) -> int:
+    def _reported_for_struct(self, member: int) -> int:
         """Return the roles for which the struct around a member is a finding of no weaker kind."""
         graph, secrets = self._graph, self._secrets
         whole = graph.table_of[member].nodes.get(graph.parts_of[member][:-1])
         if whole is None:
             return 0
-        told = secrets.visible.get(whole, 0)
+        reported = secrets.visible.get(whole, 0)
         for kind in range(len(KINDS)):
-            told &= secrets.reaching(whole, kind) | ~secrets.reaching(member, kind)
-        return told
+            reported &= secrets.reaching(whole, kind) | ~secrets.reaching(member, kind)
+        return reported
 
     @functools.cached_property
     def _inexact_labels(self) -> frozenset[int]:
         """The labels that a path avoids if it can, since an exact path is more convincing."""
         return frozenset(
             number
-            for number, (maker, edge, *_) in enumerate(self._graph.labels)
-            if maker.approximate or maker.truncated or not edge.source
+            for number, label in enumerate(self._graph.labels)
+            if label.is_approximate or label.maker.truncated
         )
 
     def _exposure(self, role: str, exposed: Place) -> Exposure:
@@ -207,7 +207,7 @@ class ExposureReport:
             protection,
             exposed,
             KINDS[kind],
-            any(label.maker.approximate or not label.edge.source for label in labels),
+            any(label.is_approximate for label in labels),
             any(maker.truncated for maker in makers),
             shared_source,
             path,
@@ -234,9 +234,11 @@ class ExposureReport:
         source, info = (self._graph.table_of[node].info for node in (origin, exposed))
         notes = []
         if info.is_view and not info.view_owner:
-            notes.append(advice.ON_A_VIEWS_OWNER if info.is_under_policy else advice.ON_A_VIEW)
+            notes.append(
+                advice.NOTE_ON_A_VIEWS_OWNER if info.is_under_policy else advice.NOTE_ON_A_VIEW
+            )
         if source.is_masked_whole(self._graph.parts_of[origin]):
-            notes.append(advice.ON_A_STRUCT)
+            notes.append(advice.NOTE_ON_A_STRUCT)
         return " ".join(notes)
 
     def _step(self, edge: int, is_upward: bool) -> Step:
@@ -245,7 +247,7 @@ class ExposureReport:
         if len(self._steps) > _MOST_STEPS_KEPT:
             self._steps = {}
         edges = self._graph.up if is_upward else self._graph.down
-        near, far = edges.starts[edge], edges.ends[edge] >> 3
+        near, far = edges.starts[edge], edges.end_of(edge)
         ends = (far, near) if is_upward else (near, far)
         step = self._steps[is_upward, edge] = self._graph.step(edges.labels[edge], *ends)
         return step

@@ -33,6 +33,12 @@ class Edges:
         self.ends.append(end << 3 | sort)
         self.labels.append(label)
 
+    def end_of(self, edge: int) -> int:
+        return self.ends[edge] >> 3
+
+    def sort_of(self, edge: int) -> int:
+        return self.ends[edge] & 7
+
     def into(self, node: int) -> Iterator[int]:
         """Yield the edges that end at a node. Call this only once all edges have been added."""
         first, following = self._by_end
@@ -164,7 +170,7 @@ class Flow:
         """Yield each edge that brings the bit, with the node and the bit that it starts from."""
         edges, unmoved = self._edges, bit + self._moved_by
         for edge in edges.into(node):
-            sort, start = edges.ends[edge] & 7, edges.starts[edge]
+            sort, start = edges.sort_of(edge), edges.starts[edge]
             if self._passing[sort] >> bit & 1:
                 may_have_moved = sort & WRITTEN and unmoved >= self._moved_from > bit
                 if may_have_moved and self.held[start] >> unmoved & 1:

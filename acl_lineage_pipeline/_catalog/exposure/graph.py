@@ -80,6 +80,11 @@ class Label(NamedTuple):
     """The members of the source struct that the run's roles could not see."""
     doubt: Doubt | None = None
 
+    @property
+    def is_approximate(self) -> bool:
+        """Whether its sender said so, or named no source column."""
+        return self.maker.approximate or not self.edge.source
+
 
 NO_STEP = 0
 """The label of an edge that no path shows, such as that from a struct to its member."""
@@ -92,7 +97,7 @@ _DEEPEST_PATH = 60
 class Table:
     """A dataset with the contents that it has now, or had during some earlier period."""
 
-    __slots__ = ("any_field", "info", "is_stored", "nodes", "period", "place", "sources", "unnamed")
+    __slots__ = ("any_field", "info", "nodes", "period", "place", "sources", "unnamed")
 
     def __init__(self, info: DatasetInfo, period: Period, *, dropped: bool = False) -> None:
         self.info, self.period = info, period
@@ -106,8 +111,6 @@ class Table:
         """The node that each of its fields leads to."""
         self.unnamed: int | None = None
         """The node that stands for the columns that nobody has named."""
-        self.is_stored = False
-        """The edges down to its storage have been added."""
 
     @property
     def is_present(self) -> bool:
@@ -139,7 +142,9 @@ class FieldGraph:
         self.columns: set[int] = set()
         """The nodes that are fields of a live dataset today."""
         self.closed_structs: set[int] = set()
+        """The structs whose members are all listed."""
         self.masked_by_definition: set[int] = set()
+        """The fields that show a mask to everyone, so that the secret is the column behind them."""
         self.lapsed: dict[int, Withheld] = {}
         """The nodes that stand for a mask which is no longer in force."""
         self.fanning_out: dict[int, list[int] | None] = {}
@@ -159,15 +164,15 @@ class FieldGraph:
         """Describe the edge between two nodes as a step of a path."""
         maker, edge = self.labels[label][:2]
         return Step(
-            *(
-                self.place(source),
-                self.place(target),
-                "DIRECT",
-                edge.subtype,
-                edge.masks,
-                maker.job,
-            ),
-            *(maker.approximate or not edge.source, maker.truncated, maker.producer),
+            self.place(source),
+            self.place(target),
+            "DIRECT",
+            edge.subtype,
+            edge.masks,
+            maker.job,
+            self.labels[label].is_approximate,
+            maker.truncated,
+            maker.producer,
             maker.is_storage,
         )
 
@@ -235,22 +240,20 @@ class FieldGraph:
     def finish(self) -> None:
         """Add the edges between wholes and their parts, once all other edges are there."""
         self._join_members()
-        add = self.down.add
         for node, fields in self.fanning_out.items():
             table = self.table_of[node]
             for field in (*table.fields, self.unnamed(table)) if fields is None else fields:
-                add(node, field, Down.COPY, NO_STEP)
+                self.down.add(node, field, Down.COPY, NO_STEP)
         for node, table, is_unseen in self._partly_read:
-            for field in table.fields:
-                if not is_unseen(self.parts_of[field]):
-                    add(field, node, Down.COPY, NO_STEP)
-            if table.unnamed is not None:
-                add(table.unnamed, node, Down.COPY, NO_STEP)
+            self._gather(table, (f for f in table.fields if not is_unseen(self.parts_of[f])), node)
         for table in self.tables:
-            for node in table.fields if table.any_field is not None else ():
-                add(node, self.any_field(table), Down.COPY, NO_STEP)
-            if table.any_field is not None and table.unnamed is not None:
-                add(table.unnamed, table.any_field, Down.COPY, NO_STEP)
+            if table.any_field is not None:
+                self._gather(table, table.fields, table.any_field)
+
+    def _gather(self, table: Table, fields: Iterable[int], into: int) -> None:
+        """Add an edge to the node `into` from these fields, and from the table's unnamed ones."""
+        for field in fields if table.unnamed is None else (*fields, table.unnamed):
+            self.down.add(field, into, Down.COPY, NO_STEP)
 
     def _join_members(self) -> None:
         """Give each member of a struct the edges of the struct.
@@ -295,7 +298,7 @@ class FieldGraph:
         An edge that copies the struct leads to the same member of the copy. `depth` is the number
         of names in the struct's path.
         """
-        far, sort, number = edges.ends[edge] >> 3, edges.ends[edge] & 7, edges.labels[edge]
+        far, sort, number = edges.end_of(edge), edges.sort_of(edge), edges.labels[edge]
         label = self.labels[number]
         if label.unseen and _is_among(self.parts_of[member], label.unseen):
             return

@@ -52,7 +52,9 @@ class Secrets:
         self.visible: dict[int, int] = {}
         """For each field of a live dataset, the roles that read it in the clear."""
         self._protected: dict[int, int] = {}
-        self._chosen: dict[int, int] = {}
+        """For each field that the policy protects, the roles and watchers that it bars."""
+        self._unmasked: dict[int, int] = {}
+        """For each field that is masked for some role, the roles that read it in the clear."""
         self._origins = self._find_origins()
         self.with_a_secret = 0
         """The bits of the roles from which anything is withheld."""
@@ -176,7 +178,7 @@ class Secrets:
             masked, hidden = visibility.withheld(parts)
             bits = masked | hidden
             if masked:
-                self._chosen[node] = visible
+                self._unmasked[node] = visible
                 bits |= ungranted
             if len(parts) > 1:  # a struct stands for its members
                 all_masked, all_hidden = visibility.withheld(parts[:-1])
@@ -231,7 +233,7 @@ class Secrets:
             passing=passing,
             moved_from=_UNWRITTEN * width,
             moved_by=(_UNWRITTEN - _WRITTEN) * width,
-            stopped={node: roles * written for node, roles in self._chosen.items() if roles},
+            stopped={node: roles * written for node, roles in self._unmasked.items() if roles},
         )
 
     def _multiplier(self, first_set: int, first_kind: int = Down.COPY) -> int:

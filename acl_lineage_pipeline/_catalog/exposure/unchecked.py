@@ -45,7 +45,7 @@ class Doubts:
     ) -> None:
         self._builder, self._graph, self._datasets = builder, builder.graph, datasets
         self._secrets, self._rulings = secrets, rulings
-        self._unplaced: list[_Found] = []
+        self._jobs_with_unknown_target: dict[str, None] = {}
         self._alike = list(self._lookalikes())
         self.unjoined = [pair for _, _, pair in self._alike]
         """Other producers' datasets that look like the node's."""
@@ -57,7 +57,7 @@ class Doubts:
         `accepted`.
         """
         found: dict[Place, _Found] = {}
-        for each in (*self._holding(), *self._doubtful(), *self._unjoined()):
+        for each in (*self._with_unknown_readers(), *self._reached_by_doubts(), *self._unjoined()):
             first = found.setdefault(each.place, each)
             found[each.place] = first._replace(roles=first.roles | each.roles)
         places = list(self._of_the_catalog(gaps))
@@ -67,11 +67,9 @@ class Doubts:
             ):
                 entry = advice.accept_entry(str(place), names, self._datasets.qualifier(place))
                 owners = tuple(dict.fromkeys((*maker.owners, *table.info.owners)))
+                remedy, job = advice.REMEDIES[reason], maker.job or None
                 places.append(
-                    Unchecked(
-                        *(place, names, reason, detail, advice.REMEDIES[reason]),
-                        *(maker.job or None, maker.file, owners, entry),
-                    )
+                    Unchecked(place, names, reason, detail, remedy, job, maker.file, owners, entry)
                 )
         return places
 
@@ -93,19 +91,17 @@ class Doubts:
             names += f" and {len(read) - _MOST_NAMES} more" if len(read) > _MOST_NAMES else ""
             cause = "Role tags miss a grant's masks on a view or under a schema alias"
             doubts.append(("policy_not_read", "", f"{cause}, and data was written from {names}."))
-        for job in dict.fromkeys(found.maker.job or "" for found in self._unplaced):
+        for job in self._jobs_with_unknown_target:
             cause = "The node could not tell what it wrote, and its roles can read withheld data"
             doubts.append(("unanalysed_write", job, f"Job {job} ran a statement. {cause}."))
+        remedies = advice.REMEDIES | {"unanalysed_write": advice.REMEDY_FOR_UNKNOWN_TARGET}
         for reason, which, detail in doubts:
             name = f"{reason}.{which}" if which else reason
             if not self._rulings.accept_for_the_catalog(name):
-                remedy = (
-                    advice.UNKNOWN_TARGET
-                    if reason == "unanalysed_write"
-                    else advice.REMEDIES[reason]
-                )
                 entry = advice.accept_entry(name)
-                yield Unchecked(Place("", "", ""), [], reason, detail, remedy, accept=entry)
+                yield Unchecked(
+                    Place("", "", ""), [], reason, detail, remedies[reason], accept=entry
+                )
 
     def _unknown_roles(self, node: int) -> int:
         """Return the roles of which we do not know whether they see this field."""
@@ -116,17 +112,15 @@ class Doubts:
             return self._datasets.roles
         return info.visibility.unknown(self._graph.parts_of[node]) if info.visibility else 0
 
-    def _holding(self) -> Iterator[_Found]:
+    def _with_unknown_readers(self) -> Iterator[_Found]:
         """Yield the fields that do hold withheld data, where we cannot tell who sees them."""
         graph, secrets, outside = self._graph, self._secrets, self._rulings.outside
         for table in (table for table in graph.tables if table.is_live):
             info = table.info
             reason: Reason
             if info.has_unknown_grants:
-                reason, why = (
-                    "unknown_grants",
-                    "It holds withheld data, and its grants are unknown.",
-                )
+                reason = "unknown_grants"
+                why = "It holds withheld data, and its grants are unknown."
             elif info.visibility and info.visibility.has_unknowns:
                 reason = "unknown_field_tags"
                 why = "It holds withheld data, and the tags of this field are unknown."
@@ -144,7 +138,7 @@ class Doubts:
                     maker = secrets.last_write(node, roles.bit_length() - 1)
                     yield _Found(table, graph.place(node), roles, reason, why, maker)
 
-    def _doubtful(self) -> Iterator[_Found]:
+    def _reached_by_doubts(self) -> Iterator[_Found]:
         """Yield the targets of writes that we cannot follow, and what was made from them."""
         graph, secrets = self._graph, self._secrets
         seeds: dict[int, int] = {}
@@ -157,7 +151,7 @@ class Doubts:
             if roles := self._rulings.accept(place, roles, "unchecked"):
                 seeds[node], causes[node] = roles, cause
                 if roles := roles & self._concerned_by(cause):
-                    yield _found(cause.table, roles, cause)
+                    yield _described(cause.table, roles, cause)
         maybe = Flow(graph.down, seeds, secrets.order)
         for node in sorted(graph.columns) if seeds else ():
             if roles := maybe.held[node]:
@@ -165,28 +159,25 @@ class Doubts:
                 roles &= (secrets.visible.get(node, 0) | self._unknown_roles(node)) & ~found
             if roles:
                 cause = causes[maybe.trail(node, roles.bit_length() - 1).seed]
-                yield _found(graph.table_of[node], roles, cause, graph.place(node))
+                yield _described(graph.table_of[node], roles, cause, graph.place(node))
         for table in graph.tables if seeds else ():
             unnamed = table.unnamed
             if unnamed is not None and (roles := maybe.held[unnamed] & self._reading_whole(table)):
-                yield _found(
+                yield _described(
                     table, roles, causes[maybe.trail(unnamed, roles.bit_length() - 1).seed]
                 )
 
     def _entering(self) -> dict[tuple[int, Place], tuple[int, Label]]:
         """Return the roles and the first label for each node that doubtful edges bring secrets to.
 
-        Such edges of a write whose target is unknown are also noted in `_unplaced`.
+        It also fills in `_jobs_with_unknown_target`.
         """
         graph, secrets, down = self._graph, self._secrets, self._graph.down
         entering: dict[tuple[int, Place], tuple[int, Label]] = {}
         edges = (edge for start in graph.doubtful for edge in down.out.get(start, ()))
         for edge in sorted(edges):
-            start, end, label = (
-                down.starts[edge],
-                down.ends[edge] >> 3,
-                graph.labels[down.labels[edge]],
-            )
+            start, end = down.starts[edge], down.end_of(edge)
+            label = graph.labels[down.labels[edge]]
             if label.doubt is None:
                 continue
             if start == self._builder.anything:
@@ -197,9 +188,7 @@ class Doubts:
                 roles = secrets.reaching_if_written(start)
             table, fields = graph.table_of[end], graph.fanning_out.get(end)
             if roles and table.info is self._datasets.catalog:
-                self._unplaced.append(
-                    _Found(table, table.place, roles, "unanalysed_write", "", label.maker)
-                )
+                self._jobs_with_unknown_target[label.maker.job or ""] = None
             for node in ([end] if fields is None else fields) if roles else ():
                 earlier, first = entering.get(which := (node, graph.place(node)), (0, label))
                 entering[which] = earlier | roles, first
@@ -211,8 +200,8 @@ class Doubts:
         assert cause.label.doubt
         if not table.is_live or info.view_owner == "client":
             return 0
-        is_loud = not cause.label.doubt.needs_a_reader and cause.label.maker.job is not None
-        roles = self._datasets.roles if info.is_physical and is_loud else 0
+        needs_a_reader = cause.label.doubt.needs_a_reader or cause.label.maker.job is None
+        roles = self._datasets.roles if info.is_physical and not needs_a_reader else 0
         return roles if cause.place.field else roles | self._reading_whole(table)
 
     def _reading_whole(self, table: Table) -> int:
@@ -230,12 +219,8 @@ class Doubts:
         foreign = [name for name, table in live.items() if table.info.is_foreign]
         ours = (n for n, t in live.items() if not (t.info.is_foreign or t.info.is_physical))
         for found in unjoined(foreign, ours) if foreign else ():
-            for theirs, own in found.pairs:
-                yield (
-                    live[theirs],
-                    live[own],
-                    Unjoined(live[theirs].place, live[own].place, found.rule),
-                )
+            for theirs, own in ((live[a], live[b]) for a, b in found.pairs):
+                yield theirs, own, Unjoined(theirs.place, own.place, found.rule)
 
     def _unjoined(self) -> Iterator[_Found]:
         """Yield the look-alikes of the node's datasets where either holds withheld data."""
@@ -248,7 +233,7 @@ class Doubts:
                 yield _Found(theirs, theirs.place, roles, "unjoined_name", detail)
 
 
-def _found(table: Table, roles: int, cause: _Cause, field: Place | None = None) -> _Found:
+def _described(table: Table, roles: int, cause: _Cause, field: Place | None = None) -> _Found:
     """Describe a doubt where it entered, or at a table or another `field` made from that."""
     maker, doubt = cause.label.maker, cause.label.doubt
     assert doubt

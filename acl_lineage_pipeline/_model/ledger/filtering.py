@@ -143,7 +143,11 @@ def _dataset_at(records: Records, key: Key) -> Dataset:
 
 
 def _is_admitted(records: Records, recheck: Recheck, key: Key) -> bool:
-    dataset = _dataset_at(records, key)
+    return admits(recheck, _dataset_at(records, key))
+
+
+def admits(recheck: Recheck, dataset: Dataset) -> bool:
+    """Tell whether the filters let a dataset's name out."""
     kept = recheck(Fact(event_type="RUN_COMPLETE", time_ns=0, datasets=(dataset,), inputs=(0,)))
     return kept is not None and any(each.id == dataset.id for each in kept.datasets)
 

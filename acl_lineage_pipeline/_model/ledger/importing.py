@@ -37,8 +37,8 @@ from .transfer import LedgerCopy
 
 _Events = list[tuple[LedgerEvent, Body | None]]
 _FROZEN: Moment = (0, 0)
-THAWED_NS = 2
-"""What is dated before this was imported with no time of its own."""
+FIRST_DATED_NS = 2
+"""The earliest time of an imported event that has one. Frozen sources, with none, precede it."""
 _CLOCK, _IMPORT = "node ", "import"
 
 
@@ -63,7 +63,7 @@ def ledgers_from(
     for lineage in state.writes:
         events += _writes(state, lineage, *_span(lineage))
     if writes_lost:
-        since = (max(state.life.began_ns, THAWED_NS), 0)
+        since = _moment(state.life.began_ns)
         lost = Write(evidence="forgotten", reads_anything=True)
         events.append((LedgerEvent("write", since, since, job=Job("", "earlier writes")), lost))
     yield LedgerCopy(key, tuple(events))
@@ -82,9 +82,12 @@ def ledgers_from(
             yield LedgerCopy(source, (*events, (end, None)))
 
 
+def _moment(time_ns: int, seq: int | None = None) -> Moment:
+    return max(time_ns, FIRST_DATED_NS), seq or 0
+
+
 def _span(lineage: StoredLineage) -> tuple[Moment, Moment]:
-    since = (max(lineage.since_ns, THAWED_NS), 0)
-    return since, max(since, (lineage.last_ns, 0))
+    return _moment(lineage.since_ns), _moment(max(lineage.since_ns, lineage.last_ns))
 
 
 def _event(kind: LedgerEventKind, moment: Moment, clock: str = _CLOCK) -> LedgerEvent:
@@ -111,14 +114,14 @@ def _definition_and_grants(state: DatasetState, withheld: Sequence[Withheld1]) -
         defined = state.version if state.defined_by == "node" and state.status == "live" else None
         if defined and defined.time_ns < time_ns:  # a transaction's RENAME is dated at its COMMIT
             time_ns = defined.time_ns - 1
-        events.append((_event("rename", (max(time_ns, THAWED_NS), seq or 0), _CLOCK + node), None))
+        events.append((_event("rename", _moment(time_ns, seq), _CLOCK + node), None))
     if state.defined_by != "node" or state.version is None:
         if state.definition:
-            since = (max(state.definition.since_ns, THAWED_NS), 0)
+            since = _moment(state.definition.since_ns)
             events += _writes(state, state.definition, since, since)
         return events
     time_ns, node, seq = state.version
-    moment, lineage = (max(time_ns, THAWED_NS), seq or 0), state.definition or StoredLineage()
+    moment, lineage = _moment(time_ns, seq), state.definition or StoredLineage()
     columns = state.columns[: state.defined_columns]
     sources, is_stored = _sources(lineage.inputs), not state.physical and state.type == "TABLE"
     definition = Definition(sources, _evidence(lineage), tuple(Columns(columns).by_path), is_stored)

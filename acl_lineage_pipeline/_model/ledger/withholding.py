@@ -17,17 +17,17 @@ from ..visibility import Visibility, role_bits
 from .bodies import Grants, Withheld
 from .timeline import Timeline
 
-Version = tuple[int, Grants]
+DatedGrants = tuple[int, Grants]
 """A dataset's grants, and the time at which they began."""
 
 
-def with_known_fields(versions: Sequence[Version]) -> list[Version]:
+def with_known_fields(versions: Sequence[DatedGrants]) -> list[DatedGrants]:
     """Return the versions of a dataset's grants, with columns filled in from earlier versions.
 
     A definition with no schema lists no columns, nor does a rule of the policy as it was read. Each
     takes those of the version before it, and that one's field tags where its own are unknown.
     """
-    filled: list[Version] = []
+    filled: list[DatedGrants] = []
     first_known = next((version.columns for _, version in versions if version.columns), ())
     for since_ns, version in versions:
         if not version.columns and version.withheld is None:
@@ -65,7 +65,7 @@ def _on_columns(grant: Grant, columns: Iterable[Field]) -> Grant:
     return replace(grant, fields={how: paths for how, paths in fields.items() if paths})
 
 
-def withheld_after(versions: Sequence[Version]) -> list[Withheld]:
+def withheld_after(versions: Sequence[DatedGrants]) -> list[Withheld]:
     """List the fields that are withheld from some role after these versions of the grants.
 
     `versions` are oldest first. A field stays withheld through a revoke or its own removal, until a
@@ -135,7 +135,7 @@ def _may_have(columns: Columns, path: str) -> bool:
     )
 
 
-def summed_up(earlier: Version, later: Version) -> Grants:
+def summed_up(earlier: DatedGrants, later: DatedGrants) -> Grants:
     """Merge two versions of a dataset's grants into one that lists all they left withheld.
 
     A field is `masked` in it only if it was in both, since that serves as proof of what a run saw.

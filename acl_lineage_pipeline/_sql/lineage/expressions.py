@@ -88,7 +88,7 @@ def _value_of(node: Node, scope: Scope) -> Value:
         case _ if isinstance(node, QUERIES):
             relation = scope.context.subquery(node, scope)
             is_scalar = len(relation.columns) == 1 and not relation.unlisted
-            return _with(
+            return _with_indirect(
                 relation.columns[0].value if is_scalar else relation.whole_row, relation.rows
             )
     return _computed(node, scope)
@@ -103,13 +103,13 @@ def _computed(node: Node, scope: Scope) -> Value:
             results = [each.args.get(key) for each in branches for key in ("true", "false")]
             return _conditional(conditions, [*results, node.args.get("default")], scope)
         case exp.Window():
-            return _with(values_of([node.this], scope), _window_keys(node, scope))
+            return _with_indirect(values_of([node.this], scope), _window_keys(node, scope))
         case exp.Filter():
             condition = value_of(node.expression, scope).through(Kind.CONDITIONAL)
-            return _with(value_of(node.this, scope), condition)
+            return _with_indirect(value_of(node.this, scope), condition)
         case exp.Order():
             sorted_by = values_of(node.expressions, scope).through(Kind.SORT)
-            return _with(values_of([node.this], scope), sorted_by)
+            return _with_indirect(values_of([node.this], scope), sorted_by)
         case exp.WithinGroup():  # `percentile_disc(0.5) WITHIN GROUP (ORDER BY x)` returns an x
             keys = values_of(node.expression.expressions, scope)
             name = function_name(node.this)
@@ -146,7 +146,7 @@ def _computed(node: Node, scope: Scope) -> Value:
     return UNKNOWN
 
 
-def _with(value: Value, indirect: Value) -> Value:
+def _with_indirect(value: Value, indirect: Value) -> Value:
     """Add the columns that only choose or order the rows from which `value` is computed."""
     if not (indirect.paths or indirect.doubts):
         return value
@@ -252,7 +252,7 @@ def _with_parameters(scope: Scope, names: Iterable[Node], value: Value) -> Scope
 def _conditional(conditions: Iterable[Node], results: Iterable[Node], scope: Scope) -> Value:
     chosen_by = values_of(conditions, scope).through(Kind.CONDITIONAL)
     result = values_of(results, scope)
-    return _with(
+    return _with_indirect(
         result.through(Kind.TRANSFORMATION)._replace(is_scalar=result.is_scalar), chosen_by
     )
 

@@ -151,7 +151,7 @@ def _bounded(paths: set[Path]) -> frozenset[Path]:
         return frozenset(paths)
     direct: dict[tuple[int, str], list[Path]] = {}
     for path in paths:
-        if path.kind <= Kind.AGGREGATION:
+        if path.kind.is_direct:
             direct.setdefault(path[:2], []).append(path)
     for source, alike in direct.items():
         if len(alike) > _MAX_PATHS_PER_SOURCE:
@@ -313,9 +313,9 @@ class Relation:
                 name = f"{column.name}_{numbers[key]}"
             numbers[fold_case(name)] = 0
             is_alike = repeats[key] > 1 or (has_repeats and _NUMBERED.search(key))
-            twins = [twin for each in self.unlisted if name and (twin := each.named(key))]
-            if twins or (name and is_alike and self.unlisted):
-                may_repeat, value = True, value.doubted() if is_alike else value.or_else(twins)
+            namesakes = [other for each in self.unlisted if name and (other := each.named(key))]
+            if namesakes or (name and is_alike and self.unlisted):
+                may_repeat, value = True, value.doubted() if is_alike else value.or_else(namesakes)
             columns.append(Column(name, value, column.qualifier, column.is_certain))
         unlisted = [each._replace(numbered=True) if may_repeat else each for each in self.unlisted]
         return Relation(tuple(columns), tuple(unlisted), self.rows)

@@ -58,6 +58,10 @@ class Context:
     def is_duckdb(self) -> bool:
         return self.dialect == "duckdb"
 
+    def stored(self, relation: Relation) -> Relation:
+        """Return a query's result as a table has it: DuckDB numbers the names that repeat."""
+        return relation.with_unique_names() if self.is_duckdb else relation
+
     def spend(self, steps: int) -> None:
         """Count work that was done. Raises `TooComplexError` past the limit."""
         self._steps += steps

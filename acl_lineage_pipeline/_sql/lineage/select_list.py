@@ -9,14 +9,7 @@ from ..._model.names import fold_case
 from . import patterns
 from .expressions import QUERIES, positional, value_of
 from .parsing import Node, dotted_name, function_name
-from .relations import (
-    UNKNOWN,
-    UNKNOWN_RELATION,
-    Column,
-    Relation,
-    Unlisted,
-    Value,
-)
+from .relations import UNKNOWN, UNKNOWN_RELATION, Column, Relation, Unlisted, Value
 from .scopes import Scope
 from .stars import expand_star, is_star, picked_columns
 
@@ -37,11 +30,8 @@ def columns_of(item: Node, scope: Scope) -> Relation:
         return _unnest(node, argument, alias, scope)
     if isinstance(bare, exp.PositionalColumn) and not alias:
         label, value, *_ = positional(bare, scope)
-        return (
-            UNKNOWN_RELATION
-            if value is UNKNOWN and not label
-            else Relation((Column(label, value),))
-        )
+        is_unknown = value is UNKNOWN and not label
+        return UNKNOWN_RELATION if is_unknown else Relation((Column(label, value),))
     if isinstance(item, exp.Aliases):  # Spark's `explode(m) AS (key, value)`
         value = value_of(item.this, scope)
         return Relation(tuple(Column(name.name, value) for name in item.aliases))

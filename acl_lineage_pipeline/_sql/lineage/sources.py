@@ -33,8 +33,7 @@ _EXPANDS_ITS_ARGUMENTS = frozenset(
 
 def as_table(relation: Relation, aliased: Node, scope: Scope) -> Relation:
     """Give a query's columns the names by which the query around it sees them."""
-    relation = relation.renamed(aliased.alias_column_names)
-    return relation.with_unique_names() if scope.context.is_duckdb else relation
+    return scope.context.stored(relation.renamed(aliased.alias_column_names))
 
 
 def scope_over(source: Source, scope: Scope) -> Scope:

@@ -8,15 +8,7 @@ from sqlglot import exp
 from ..._model.names import fold_case
 from . import patterns
 from .parsing import Node, dotted_name
-from .relations import (
-    CONSTANT,
-    UNKNOWN,
-    Column,
-    Kind,
-    Relation,
-    Unlisted,
-    Value,
-)
+from .relations import CONSTANT, UNKNOWN, Column, Kind, Relation, Unlisted, Value
 from .scopes import Scope
 
 _STAR_FILTERS = (exp.Like, exp.ILike, exp.Glob, exp.RegexpFullMatch, exp.SimilarTo)
@@ -38,14 +30,12 @@ def expand_star(node: Node, scope: Scope) -> Relation:
     if isinstance(node, (exp.Not, *_STAR_FILTERS)):
         pattern = node.this if isinstance(node, exp.Not) else node
         return _filtered(expand_star(pattern.this, scope), node, scope)
-    star = node
-    relation: Relation | None = scope.joined
+    star, relation = node, scope.joined
     if isinstance(node, exp.Column):
         star, name = node.this, tuple(part.name for part in node.parts[:-1])
         relation = scope.source(name) or _members(scope.resolve(name))
     elif isinstance(node, exp.Dot):
         star, relation = node.expression, _members(scope.context.expression(node.this, scope))
-    assert relation is not None
     context.spend(len(relation.columns))
     return _modified(attrs.evolve(relation, rows=CONSTANT), star, scope)
 
@@ -64,12 +54,9 @@ def _modified(relation: Relation, star: Node, scope: Scope) -> Relation:
         if not qualifier:
             relation = relation.without([name])
             continue
-        gone = [
-            c for c in relation.columns if (c.qualifier, fold_case(c.name)) == (qualifier[-1], name)
-        ]
-        relation = attrs.evolve(
-            relation, columns=tuple(c for c in relation.columns if c not in gone)
-        )
+        table, columns = qualifier[-1], relation.columns
+        gone = [c for c in columns if c.qualifier == table and fold_case(c.name) == name]
+        relation = attrs.evolve(relation, columns=tuple(c for c in columns if c not in gone))
         # Of a column in USING, the other table's copy then shows in its own place.
         if relation.unlisted or len(qualifier) > 1 or any(column.shared_by for column in gone):
             relation = relation.doubted()

@@ -10,7 +10,7 @@ from ..._model.names import fold_case
 from .expressions import value_of, values_of
 from .parsing import Node, Script, dotted_name, name_of, target_of
 from .queries import trace_query, with_ctes
-from .relations import UNKNOWN, Column, Kind, Name, Relation, Table, merged, union_by_name
+from .relations import CONSTANT, UNKNOWN, Column, Kind, Name, Relation, Table, merged, union_by_name
 from .scopes import Context, Scope, Source, unknown_relation
 from .sources import is_same_table, scope_over, source_of, with_sources
 
@@ -84,9 +84,8 @@ def _trace_script(script: Script, context: Context) -> dict[Name, Write]:
         name = name_of(target) if target else ()
         scope = Scope(context=context)
         if isinstance(statement, exp.Query | exp.Values | exp.Pivot):
-            relation = trace_query(statement, scope)
-            unique = relation.with_unique_names() if context.is_duckdb else relation
-            writes[()] = Write(unique, expands_star=context.expands_star)
+            relation = context.stored(trace_query(statement, scope))
+            writes[()] = Write(relation, expands_star=context.expands_star)
         elif name:
             key = tuple(map(fold_case, name))
             write = _write(statement, name, with_ctes(statement, scope))
@@ -159,10 +158,9 @@ def _create(statement: Node, scope: Scope) -> Write:
         is_empty = is_table and listed and not statement.args.get("properties")
         if not is_empty:
             return Write(unknown_relation(scope))
-        columns = tuple(Column(name, merged(())) for name in listed)
+        columns = tuple(Column(name, CONSTANT) for name in listed)
         return Write(Relation(columns), creates=is_new, replaces=is_new)
-    relation = trace_query(statement.expression, scope)
-    relation = relation.with_unique_names() if scope.context.is_duckdb else relation
+    relation = scope.context.stored(trace_query(statement.expression, scope))
     return Write(relation.renamed(listed), creates=is_new, replaces=is_new)
 
 
@@ -232,7 +230,7 @@ def _assignments(assignments: Iterable[Node], scope: Scope) -> Relation:
             if len(name) != 1:  # a member of a struct, or an element of a list
                 return unknown_relation(scope)
             is_default = fold_case(result.name) == "default" and isinstance(result, exp.Column)
-            columns.append(Column(name[0], merged(()) if is_default else value_of(result, scope)))
+            columns.append(Column(name[0], CONSTANT if is_default else value_of(result, scope)))
     return Relation(tuple(columns))
 
 
