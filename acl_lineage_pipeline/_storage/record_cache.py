@@ -19,7 +19,8 @@ class RecordCache:
     """Reads records on demand, and keeps the recently used ones up to `max_bytes` of memory.
 
     It holds two generations, and drops the older when the newer fills half the room. So a hit is
-    one look-up in a dict, where an LRU would also reorder it. Absent records are cached too.
+    one look-up in a dict, where an LRU would also reorder it. Absent records are cached too. A
+    generation's largest record is not counted, or each use of a huge one would push out the rest.
     """
 
     def __init__(self, read_row: ReadRow, max_bytes: int = DEFAULT_CACHE_BYTES) -> None:
@@ -37,7 +38,7 @@ class RecordCache:
         self._older: dict[Key, Record | None] = {}
         self._sizes: dict[Key, int] = {}
         self._older_sizes: dict[Key, int] = {}
-        self._bytes = 0
+        self._bytes = self._largest = 0
 
     def get(self, key: Key, /) -> Record | None:
         """Return a record, or `None` if there is none. Raises `ValueError` if it is damaged."""
@@ -54,11 +55,13 @@ class RecordCache:
     def put(self, key: Key, record: Record | None, stored_size: int) -> None:
         """Cache a record that has just been read or written."""
         with self._lock:
-            if 2 * self._bytes > self.max_bytes:
+            if 2 * (self._bytes - _BYTES_DECODED * self._largest) > self.max_bytes:
                 self._older, self._older_sizes = self._newer, self._sizes
-                self._newer, self._sizes, self._bytes = {}, {}, 0
+                self._newer, self._sizes, self._bytes, self._largest = {}, {}, 0, 0
             if key not in self._sizes:
                 self._bytes += _BYTES_OF_A_KEY
             self._bytes += _BYTES_DECODED * (stored_size - self._sizes.get(key, 0))
             self._newer[key], self._sizes[key] = record, stored_size
             self._older.pop(key, None)
+            if stored_size > self._largest:
+                self._largest = stored_size
