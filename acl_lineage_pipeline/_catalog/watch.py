@@ -15,8 +15,9 @@ from .reader import Catalog
 from .records import subject_of
 from .results import ExposedField
 
-_QUICK_SECONDS = 0.5
 _REST_FOR_EACH_SECOND = 10
+_QUICK_SECONDS = 0.2
+"""A shorter check needs no rest: the default `exposure_interval` is already ten times as long."""
 
 
 class Watch:
