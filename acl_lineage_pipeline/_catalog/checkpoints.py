@@ -89,7 +89,8 @@ class PastRecords(StoredRecords):
         """End a row's open version, and start one with `body` unless that is `None`."""
         execute, row = self._database.execute, {"subject": subject, "at": self._writes_at}
         is_open = f"subject = :subject AND until = {LAST_NS}"
-        execute(f"DELETE FROM versions WHERE {is_open} AND +since >= :at", row)
+        if self._writes_at == self._at_ns:  # a checkpoint is rewritten, and not followed
+            execute(f"DELETE FROM versions WHERE {is_open} AND +since >= :at", row)
         execute(f"UPDATE versions SET until = :at WHERE {is_open}", row)
         if body is not None:
             values = (subject, self._writes_at, LAST_NS, zlib.compress(body, 1))

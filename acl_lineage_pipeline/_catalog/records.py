@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from .._model import DatasetState, Key, Record
 from .._model.state import FUNCTION, TABLE
 from .._storage.record_cache import RecordCache
-from .._storage.record_rows import is_page, load, rows_for
+from .._storage.record_rows import is_page, load, rows_for, without_pages
 from .database import Damaged
 from .index import index_dataset
 
@@ -39,6 +39,15 @@ class StoredRecords:
         own = weakref.proxy(self)
         self._cache = RecordCache(lambda key: own._read_row(key))
         self._changes: dict[Key, Record | None] = {}
+        self._held: dict[Key, Record | None] | None = None
+
+    def hold_reads(self) -> None:
+        """Keep the records that are read from now on until each `flush`, whatever their size.
+
+        A change is compared with the stored record twice more, for the history and the indexes.
+        A DROP may change more readers than the cache holds, and each would be decoded three times.
+        """
+        self._held = {}
 
     def _read_row(self, key: Key) -> bytes | None:
         query = "SELECT body FROM records WHERE subject = ?"
@@ -49,10 +58,16 @@ class StoredRecords:
         return self._changes[key] if key in self._changes else self._stored(key)
 
     def _stored(self, key: Key) -> Record | None:
+        held = self._held
+        if held and key in held:
+            return held[key]
         try:
-            return self._cache.get(key)
+            record = self._cache.get(key)
         except (ValueError, TypeError) as error:
             raise Damaged(str(error)) from None
+        if held is not None:
+            held[key] = record
+        return record
 
     def dataset(self, key: Key) -> DatasetState | None:
         state = self.get(key)
@@ -75,6 +90,17 @@ class StoredRecords:
             for subject, body in self._rows(*bounds):
                 if not is_page(key := key_in(subject)):
                     yield key, self._decoded(key, body)
+
+    def outlines(self) -> Iterator[DatasetState]:
+        """Yield the stored tables and functions, without the older writes of any that has many."""
+        for kind in (TABLE, FUNCTION):
+            for _, body in self._rows(kind + _SEPARATOR, kind + " "):
+                try:
+                    state = without_pages(body)
+                except (ValueError, TypeError) as error:
+                    raise Damaged(str(error)) from None
+                if isinstance(state, DatasetState):
+                    yield state
 
     def ledgers(self) -> dict[Key, Record]:
         """Read all stored ledgers and their bodies, which is far quicker than one by one."""
@@ -106,7 +132,7 @@ class StoredRecords:
                 before = old if isinstance(old, DatasetState) else None
                 after = new if isinstance(new, DatasetState) else None
                 self._index(subject_of(key), before, after)
-        self._changes = {}
+        self._changes, self._held = {}, self._held and {}
 
     def _write_row(self, subject: str, body: bytes | None) -> None:
         if body is None:

@@ -67,6 +67,7 @@ class CatalogStore:
         (data_version,) = database.execute("PRAGMA data_version").fetchone()
         if records is None or data_version != self._data_version:
             records = StoredRecords(database)
+            records.hold_reads()
         batch = CatalogBatch(database, records, self._bounds, self._keeps_history)
         yield batch
         batch.finish(self._max_history, self._retention_ns)

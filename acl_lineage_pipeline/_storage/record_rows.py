@@ -33,7 +33,7 @@ class _Page(NamedTuple):
     size: int
 
 
-_writes_of = attrgetter("writes")
+_writes_of, _size_of = attrgetter("writes"), attrgetter("size")
 _pack = msgspec.msgpack.Encoder().encode
 _unpack_head = msgspec.msgpack.Decoder(tuple[list[_Page], msgspec.Raw]).decode
 _unpack_state = msgspec.msgpack.Decoder(DatasetState).decode
@@ -58,7 +58,14 @@ def load(read_row: ReadRow, key: Key) -> tuple[Record | None, int]:
             raise ValueError("a record of the state is damaged: a page of its writes is missing")
         writes += _unpack_page(unsealed(stored, FORMAT_VERSION))
     state = _unpack_state(rest)
-    return replace(state, writes=(*writes, *state.writes)), len(body) + sum(p.size for p in pages)
+    return replace(state, writes=(*writes, *state.writes)), len(body) + sum(map(_size_of, pages))
+
+
+def without_pages(body: bytes) -> Record:
+    """Decode one row, so that a dataset lacks its older writes. Raises `ValueError` as `load`."""
+    if body[5:6] != _HEAD_MARK:
+        return _model.decode(body)
+    return _unpack_state(_unpack_head(unsealed(body, FORMAT_VERSION)[1:])[1])
 
 
 def rows_for(
@@ -91,7 +98,7 @@ def rows_for(
         rows[key] = None if new is None else _model.encode(new)
     for page in set(stored).difference(pages) if stored else ():
         rows[_page_key(key, page.number)] = None
-    return rows, len(rows[key] or b"") + sum(page.size for page in pages)
+    return rows, len(rows[key] or b"") + sum(map(_size_of, pages))
 
 
 _Writes = Sequence[StoredLineage]

@@ -1,13 +1,17 @@
 import contextlib
+import functools
 import sqlite3
 import stat
 import weakref
+from collections import Counter
 
 import pytest
 
+from acl_lineage_pipeline._catalog import records
 from acl_lineage_pipeline._catalog.database import in_memory
 from acl_lineage_pipeline._catalog.records import StoredRecords
 from acl_lineage_pipeline._catalog.store import CatalogStore
+from acl_lineage_pipeline._storage.record_cache import RecordCache
 from acl_lineage_pipeline.catalog import Catalog, CatalogWriter
 from acl_lineage_pipeline.component import Delivery
 from acl_lineage_pipeline.errors import ConfigError, Retryable
@@ -179,5 +183,24 @@ def test_search_finds_live_datasets_by_name_or_field(text, expected):
 
 
 def test_cached_records_are_freed_without_a_garbage_collection():
-    records = weakref.ref(StoredRecords(in_memory()))
-    assert records() is None
+    kept = weakref.ref(StoredRecords(in_memory()))
+    assert kept() is None
+
+
+def test_a_drop_decodes_each_reader_once_though_they_outgrow_the_cache(monkeypatch):
+    monkeypatch.setattr(records, "RecordCache", functools.partial(RecordCache, max_bytes=20_000))
+    database, statements = in_memory(), []
+    store = CatalogStore(database)
+    store.add(deliveries(*(write(f"copy{n}", edge("people", "a", "a")) for n in range(50))))
+    database.set_trace_callback(statements.append)
+    store.add(deliveries(drop("people")))
+    reads = Counter(s for s in statements if s.startswith("SELECT body FROM records"))
+    assert len(reads) > 50 and set(reads.values()) == {1}
+
+
+def test_exposure_needs_none_of_the_pages_of_a_table_with_many_writes():
+    writes = (write("mart", edge("people", "ssn", "x"), job=f"job{n}") for n in range(300))
+    people, mart = define("people", ["ssn"], masked=["ssn"]), define("mart", ["x"], visible=["x"])
+    catalog = catalog_of(people, mart, *writes)
+    assert catalog._database.execute("DELETE FROM records WHERE subject GLOB 'writes *'").rowcount
+    assert [str(found.exposed) for found in catalog.exposures()] == ["mart.x"]

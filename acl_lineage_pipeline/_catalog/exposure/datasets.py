@@ -287,9 +287,9 @@ class Datasets:
         self._records, self._ledgers = records, records.ledgers()
         self.bit_of = RoleBits()
         self._known: dict[Key, DatasetInfo] = {}
-        for key, state in records.scan(TABLE, FUNCTION):
-            if isinstance(state, DatasetState) and self._resolved(key) == key:
-                self._load(key, state)
+        for state in records.outlines():  # their writes are read from the ledgers
+            if self._resolved(state.key) == state.key:
+                self._load(state.key, state)
         kinds = {ledger_key((kind, "", ""))[0]: kind for kind in (TABLE, FUNCTION, FAMILY)}
         for (kind, namespace, name), ledger in self._ledgers.items():
             if kind in kinds and isinstance(ledger, Ledger) and not ledger.merged_into:
