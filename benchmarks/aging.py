@@ -123,7 +123,8 @@ def measure(name):
     (workload, young), costs, done = WORKLOADS[name], [], 0
     with tempfile.TemporaryDirectory() as folder:
         config = {
-            # The exposure check runs by the clock, so its share of a step would be chance.
+            # The exposure check runs by the clock, so whether one fell within the few steps that
+            # are timed would be chance. `year` counts it.
             "exporters": {"catalog": {"path": f"{folder}/catalog.db", "check_exposure": False}},
             "extensions": {"file_storage": {"directory": folder, "fsync": False}},
         }

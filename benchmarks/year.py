@@ -4,12 +4,17 @@ Each hour dbt rebuilds its models, a streaming job reports, one model is exporte
 path, and someone runs a statement that is never seen again. Each day one grant changes. All of it
 goes through a pipeline with a store and an embedded catalog, an hour to a commit.
 
+The service's timed check of exposure is on, and counts toward a fact's cost. But these hours pass
+in moments, so one check serves many. At their real pace each would get its own, and the second
+result adds that.
+
     python -m benchmarks.year [--days 300] [--models 3] [--retention-days 150] [--folder DIR]
 """
 
 import argparse
 import datetime
 import gc
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -20,14 +25,17 @@ import uuid
 from pathlib import Path
 
 from acl_lineage_pipeline import Pipeline
+from acl_lineage_pipeline.catalog import Catalog
 from acl_lineage_pipeline.facts import Job, Tag
 from acl_lineage_pipeline.testing import dataset, definition, write
 from benchmarks.harness import COMMAND
 
 MAX_AGING, MAX_AS_OF, MAX_PAUSE_SECONDS, MAX_LATE_GROWTH = 1.5, 3, 1, 1.1
+GC_THRESHOLDS = 50_000, 20, 100  # as the command sets them
 COLUMNS = ["ssn", *(f"column_{number}" for number in range(9))]
 QUESTIONS = ["access --role analyst", "lineage mart.main.model_1.column_1", "exposure"]
 RAW = dataset("shop.main.raw", *COLUMNS)
+ROW = "{:3} {:10.2f} {:11.0f} {:10.0f} {:9.1f} {:11.1f}"
 
 
 class Platform:
@@ -139,17 +147,32 @@ def _command_seconds(*words):
     return min(run() for _ in range(3))
 
 
+def _one_check(path):
+    began = time.process_time()
+    with Catalog.open(path) as catalog:
+        catalog.exposure_report()
+    return time.process_time() - began
+
+
+def _check_seconds(path):
+    """Return the least CPU time of five checks of exposure, whose memory is another process's."""
+    with multiprocessing.get_context("spawn").Pool(1, gc.set_threshold, GC_THRESHOLDS) as pool:
+        return min(pool.map(_one_check, [path] * 5))
+
+
 def simulate(platform, days, retention_days, folder):
-    """Print the costs in ten steps. Return each day's cost of a fact, the sizes, and a pause."""
+    """Print the costs in ten steps.
+
+    Return each day's cost of a fact, each step's cost of a check and its sizes, and a pause.
+    """
     catalog = {"path": f"{folder}/catalog.db", "retention_days": retention_days}
     config = {
-        # The exposure check runs by the clock, and not by the fact. `main` times it as a command.
-        "exporters": {"catalog": catalog | {"check_exposure": False}},
+        "exporters": {"catalog": catalog},
         "extensions": {"file_storage": {"directory": str(folder), "fsync": False}},
         "service": {"telemetry": {"logs": {"level": "error"}}},
     }
-    costs, sizes, tenth = [], [], max(1, days // 10)
-    print("day  ms a fact  memory MB  store MB  catalog MB")
+    costs, checks, sizes, tenth = [], [], [], max(1, days // 10)
+    print("day  ms a fact  ms a check  memory MB  store MB  catalog MB")
     with Pipeline.from_dict(config) as pipeline:
         (pauses := Pauses(pipeline)).start()
         try:
@@ -163,12 +186,15 @@ def simulate(platform, days, retention_days, folder):
                 if len(costs) % tenth == 0:
                     files = _megabytes(folder, "pipeline.db"), _megabytes(folder, "catalog.db")
                     sizes.append((_resident_megabytes(), *files))
-                    row = len(costs), 1e3 * sum(costs[-tenth:]) / tenth, *sizes[-1]
-                    print("{:3} {:10.2f} {:10.0f} {:9.1f} {:11.1f}".format(*row), flush=True)
+                    checks.append(_check_seconds(catalog["path"]))
+                    times = 1e3 * sum(costs[-tenth:]) / tenth, 1e3 * checks[-1]
+                    print(ROW.format(len(costs), *times, *sizes[-1]), flush=True)
+            if pipeline.status()["exporters"]["catalog"]["findings"] is None:
+                raise SystemExit(f"exposure was not checked: {pipeline.status()}")
         finally:
             pauses.done.set()
             pauses.join()
-    return costs, sizes, pauses.longest
+    return costs, checks, sizes, pauses.longest
 
 
 def main():
@@ -177,11 +203,11 @@ def main():
         parser.add_argument(flag, type=int, default=default)
     parser.add_argument("--folder", help="an empty folder in which to leave the files")
     asked = parser.parse_args()
-    gc.set_threshold(50_000, 20, 100)  # as the command sets it
+    gc.set_threshold(*GC_THRESHOLDS)
     platform, days, ratios = Platform(asked.days, asked.models), asked.days, []
     with tempfile.TemporaryDirectory() as temporary:
         name = asked.folder or temporary
-        costs, sizes, pause = simulate(platform, days, asked.retention_days, Path(name))
+        costs, checks, sizes, pause = simulate(platform, days, asked.retention_days, Path(name))
         for question in QUESTIONS:
             words = [*question.split(), "--json", "--catalog", f"{name}/catalog.db"]
             today = _command_seconds(*words)
@@ -193,9 +219,14 @@ def main():
             ratios.append(max(past) / today)
             print(f"{question}: {today:.2f} s; --as-of {', '.join(f'{s:.2f}' for s in past)} s")
     window = max(1, days // 30)
-    young, old = costs[days // 10 - window : days // 10], costs[-window:]
+    young, old = (sum(costs[day - window : day]) / window for day in (days // 10, days))
+    hourly = len(list(platform.facts(1)))
     results = {
-        f"a fact on day {days}, against day {days // 10}": (sum(old) / sum(young), MAX_AGING),
+        f"a fact on day {days}, against day {days // 10}": (old / young, MAX_AGING),
+        "the same with a check for each hour's facts": (
+            (hourly * old + checks[-1]) / (hourly * young + checks[0]),
+            MAX_AGING,
+        ),
         "--as-of, against today": (max(ratios), MAX_AS_OF),
         "the loop's longest pause, in seconds": (pause, MAX_PAUSE_SECONDS),
     }
