@@ -1,5 +1,6 @@
 """The questions of the four commands and their answers, as values that can be sent to a service."""
 
+from collections.abc import Iterator
 from typing import Annotated, ClassVar
 
 import msgspec
@@ -196,6 +197,7 @@ Question = LineageQuestion | AccessQuestion | ExposureQuestion | ChangesQuestion
 Answer = LineageAnswer | AccessAnswer | ExposureAnswer | ChangesAnswer
 
 _MOST_PATHS_FROM_A_SERVICE = 20_000
+_ITEMS_A_PIECE = 1000
 
 
 def answer(catalog: Catalog, body: bytes, policy: Policy) -> Answer | StateAnswer:
@@ -213,6 +215,22 @@ def answer(catalog: Catalog, body: bytes, policy: Policy) -> Answer | StateAnswe
         most = _MOST_PATHS_FROM_A_SERVICE
         question.limit = most if question.limit is None else min(max(question.limit, 0), most)
     return question.answer_from(catalog)
+
+
+def json_pieces(value: object) -> Iterator[bytes]:
+    """Yield an answer's JSON in pieces, since no other thread runs while one is encoded."""
+    if isinstance(value, Answer | Lineage):
+        for number, name in enumerate(value.__struct_fields__):
+            yield f'{"," if number else "{"}"{name}":'.encode()
+            yield from json_pieces(getattr(value, name))
+        yield b"}"
+    elif isinstance(value, list) and value:
+        for at in range(0, len(value), _ITEMS_A_PIECE):
+            items = msgspec.json.encode(value[at : at + _ITEMS_A_PIECE])[1:-1]
+            yield (b"," if at else b"[") + items
+        yield b"]"
+    else:
+        yield msgspec.json.encode(value)
 
 
 def _gaps_at(catalog: Catalog, moment: str | None) -> list[Gap]:

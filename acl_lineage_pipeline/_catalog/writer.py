@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-import msgspec
-
 from .._model import DatasetState, Key, StateView, Trust, keys_of
 from .._model.names import dataset_of
 from .._storage.sqlite import empty_log, transaction
@@ -27,7 +25,7 @@ from .exposure import notifications
 from .exposure.findings import ExposureReport
 from .journal import Snapshot
 from .production import StateAnswer
-from .questions import Answer, Refusal, answer
+from .questions import Answer, Refusal, answer, json_pieces
 from .reader import Catalog
 from .records import StoredRecords, key_in
 from .results import ExposedField
@@ -127,14 +125,14 @@ class CatalogWriter:
             await self._save_gaps()
         await in_thread(self._close)
 
-    async def _answer(self, question: bytes) -> bytes:
-        """Answer a question that a command sent to `--endpoint`. Both are JSON."""
+    async def _answer(self, question: bytes) -> list[bytes]:
+        """Answer the JSON question that a command sent to `--endpoint`, in pieces of JSON."""
 
-        def in_json() -> bytes:
+        def in_json() -> list[bytes]:
             try:
-                return msgspec.json.encode(self._ask(question))
+                return list(json_pieces(self._ask(question)))
             except ConfigError as error:
-                return msgspec.json.encode(Refusal(str(error)))
+                return list(json_pieces(Refusal(str(error))))
 
         return await in_thread(in_json)
 

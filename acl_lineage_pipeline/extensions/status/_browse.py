@@ -1,6 +1,7 @@
 """The routes by which the page, and the commands' `--endpoint`, read the catalog."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any
 
@@ -60,11 +61,10 @@ class Browser:
         writer = self._asker.writer()
         question = await request.clone(client_max_size=_LARGEST_QUESTION).read()
         try:
-            return web.Response(
-                body=await writer._answer(question), content_type="application/json"
-            )
+            pieces = await writer._answer(question)
         except ConfigError as error:
             raise web.HTTPServiceUnavailable(text=str(error)) from None
+        return web.Response(body=_in_turns(pieces), content_type="application/json")
 
     async def _search(self, request: web.Request) -> web.Response:
         words, offset = _words(request), offset_in(request)
@@ -182,6 +182,12 @@ class Browser:
             return csv_file(question(catalog), iso(nanoseconds(moment or "0s")))
 
         return _csv_response(await self._asker.ask(file))
+
+
+async def _in_turns(pieces: list[bytes]) -> AsyncIterator[bytes]:
+    for piece in pieces:
+        yield piece
+        await asyncio.sleep(0)
 
 
 def _csv_response(body: bytes) -> web.Response:

@@ -11,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from acl_lineage_pipeline import Pipeline
+from acl_lineage_pipeline._catalog import questions
 from acl_lineage_pipeline._cli import main
 from acl_lineage_pipeline._storage.store import Store
 from acl_lineage_pipeline.catalog import Catalog, CatalogWriter
@@ -98,7 +99,9 @@ def test_the_policy_is_read_again_and_a_broken_one_is_no_clean_bill(tmp_path):
         Pipeline.from_dict(config(tmp_path, policy=str(policy))).__enter__()
 
 
-def test_a_running_service_answers_as_its_facts_do(tmp_path):
+@pytest.mark.parametrize("items_a_piece", [2, 1000])
+def test_a_running_service_answers_as_its_facts_do(tmp_path, monkeypatch, items_a_piece):
+    monkeypatch.setattr(questions, "_ITEMS_A_PIECE", items_a_piece)
     own, mine = tmp_path / "own.yaml", tmp_path / "mine.yaml"
     own.write_text("accept: [{field: '*.spend', reason: a sum}]")
     mine.write_text("accept: [{field: 'mart.*', reason: agreed, until: 2200-01-01}]")
