@@ -254,7 +254,7 @@ class Bridge:
         """
         self._known, self._keeps_others = known, keeps_others
         self._through = set(through)
-        self._behind: dict[str, tuple[Input, ...]] = {}
+        self._behind: dict[tuple[str, tuple[StoredEdge, ...]], tuple[Input, ...]] = {}
 
     def inputs(self, inputs: Iterable[Input]) -> tuple[Input, ...]:
         """Replace each frozen input by the sources behind it, with the edges joined end to end."""
@@ -263,13 +263,22 @@ class Bridge:
             if not source.frozen_id:
                 found.append(source)
             elif (copy := self._known.get(source.frozen_id)) and copy.ending in self._through:
-                if source.frozen_id not in self._behind:
-                    inner = (each for lineage in copy.lineages for each in lineage.inputs)
-                    self._behind[source.frozen_id] = self.inputs(inner)
-                found += _chain_inputs(source, self._behind[source.frozen_id])
+                found += self._across(source, copy)
             elif copy and self._keeps_others:
                 found.append(source)
         return merge_inputs(found)
+
+    def _across(self, source: Input, copy: FrozenSource) -> tuple[Input, ...]:
+        """Return the sources behind one frozen input, with their edges extended to its reader.
+
+        The copy may be older than the reader's loss of a column. A frozen source that filled only
+        such columns is not followed, or the tables that it had merely read would still show.
+        """
+        if (which := (source.frozen_id, source.edges)) not in self._behind:
+            inner = (each for lineage in copy.lineages for each in lineage.inputs)
+            used = (s for s in inner if not s.frozen_id or any(_chain_inputs(source, [s])))
+            self._behind[which] = tuple(_chain_inputs(source, self.inputs(used)))
+        return self._behind[which]
 
 
 def _chain_inputs(outer: Input, inners: Iterable[Input]) -> Iterable[Input]:

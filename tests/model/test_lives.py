@@ -247,6 +247,19 @@ def test_a_removed_member_takes_its_edge_from_behind_a_dropped_table_along():
     assert history.edges(REPORT) == {"people.id > s.p"}
 
 
+def test_a_table_that_was_only_read_goes_with_the_column_that_it_stood_behind():
+    history = History()
+    read = write(TMP, {"ssn": (PEOPLE, "ssn")}, **history.next())
+    history.tell(read.replace(datasets=(*read.datasets, OTHER), inputs=(*read.inputs, 2)))
+    history.write(STAGE, {"id": (PEOPLE, "id"), "ssn": (TMP, "ssn")})
+    history.copy(STAGE, REPORT)
+    history.drop(STAGE)
+    history.drop(TMP)
+    assert {*history.wanted(REPORT).writes[0].sources} == {PEOPLE.id, OTHER.id}
+    history.define(table("report", "id"))
+    assert history.wanted(REPORT).writes[0].sources == (PEOPLE.id,)
+
+
 def test_what_filled_a_removed_column_stays_a_source_when_the_column_edges_are_deleted():
     history = History()
     history.copy(PEOPLE, STAGE)
