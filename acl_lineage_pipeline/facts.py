@@ -3,6 +3,7 @@
 import re
 
 import attrs
+import msgspec
 
 __all__ = [
     "Assertion",
@@ -223,8 +224,7 @@ class Dataset:
         return self.namespace, self.name
 
 
-@attrs.frozen(weakref_slot=False)
-class _KeptFacet:
+class _KeptFacet(msgspec.Struct, frozen=True, gc=False):
     """A facet that we do not read, and pass on because `keep_facets` names it."""
 
     slot: str

@@ -1,10 +1,8 @@
 """Renders a fact as an OpenLineage 2-0-2 event. The same fact always gives the same bytes."""
 
-import threading
 from typing import NamedTuple
 from urllib.parse import quote
 
-import cachetools
 import msgspec
 
 from ._formats.columns import Columns, columns_by_target, lineage_entries, schema_fields
@@ -25,6 +23,7 @@ from ._formats.spec import (
     facet,
 )
 from ._formats.times import format_time
+from ._memo import Memo, graph_key
 from .facts import (
     RENAME_EDGE,
     TABLE_EDGE,
@@ -138,33 +137,19 @@ class _Graph(NamedTuple):
     inputs: msgspec.Raw
     outputs: msgspec.Raw
     is_opaque: bool
-    size: int
-    made_from: object
-    """Held so that no other object gets the ids by which this is found."""
 
 
-_graphs: cachetools.FIFOCache[object, _Graph] = cachetools.FIFOCache(4 << 20, lambda g: g.size)
-_graphs_lock = threading.Lock()  # reading a FIFO cache changes nothing, and needs no lock
-_MAX_REMEMBERED_GRAPH = 64 << 10
+_graphs: Memo[_Graph] = Memo()
 
 
 def _graph(fact: Fact) -> _Graph:
     """Render a run's inputs and outputs, or recall them from an earlier run of its statement."""
-    # Decoding gives the runs of one statement the very same tuples, and comparing would be slow.
-    datasets, edges = fact.datasets, fact.edges
-    key = id(datasets), id(edges), tuple(fact.inputs), tuple(fact.outputs), fact.event_type
-    try:
-        return _graphs[key]
-    except KeyError:
-        inputs = _encode([_named(source, _symlinks(source), "input") for source in fact.sources])
+    if known := _graphs.get(key := (graph_key(fact), fact.event_type)):
+        return known
+    inputs = _encode([_named(source, _symlinks(source), "input") for source in fact.sources])
     outputs = _encode(_outputs(fact))
-    size, is_opaque = fact._size + len(inputs) + len(outputs), _has_opaque_source(fact)
-    graph = _Graph(msgspec.Raw(inputs), msgspec.Raw(outputs), is_opaque, size, (datasets, edges))
-    is_decoded = fact._size and type(datasets) is tuple and type(edges) is tuple
-    if is_decoded and size <= _MAX_REMEMBERED_GRAPH:
-        with _graphs_lock:
-            _graphs[key] = graph
-    return graph
+    graph = _Graph(msgspec.Raw(inputs), msgspec.Raw(outputs), _has_opaque_source(fact))
+    return _graphs.keep(key, graph, fact._size and fact._size + len(inputs) + len(outputs), fact)
 
 
 def _outputs(fact: Fact) -> list[Event]:

@@ -10,7 +10,6 @@ The model does no I/O and keeps nothing between calls. Start with `state.py` for
 
 from .effect import Bounds, Effect, StateChange, decode_effect, encode_effect
 from .repairs import forget, put_snapshot
-from .repeats import StatementCache
 from .rules import apply, keys_of
 from .state import DatasetState, Key, Record, Records, is_dataset, is_evictable
 from .stored import decode, encode, size_of
@@ -29,7 +28,6 @@ __all__ = [
     "ShownLineage",
     "StateChange",
     "StateView",
-    "StatementCache",
     "Trust",
     "Wanted",
     "apply",

@@ -30,6 +30,10 @@ _ITEM_KEYS: dict[str, Callable[[Any], Hashable]] = {
     "deleted_facets": str,
 }
 """For the parts that events add to item by item, what identifies an item."""
+_DEFAULTS: dict[type, dict[str, Any]] = {
+    kind: {field.name: field.default for field in attrs.fields(kind)}
+    for kind in (DatasetDetails, JobDetails, RunDetails)
+}
 _CHANGES_WITH_EACH_RUN = frozenset(("version", "statistics", "metrics", "assertions"))
 
 
@@ -37,17 +41,16 @@ def joined(earlier: D | None, later: D | None) -> D | None:
     """Combine two sets of details. A part that `later` states replaces that of `earlier`."""
     if earlier is None or later is None or earlier == later:
         return later or earlier
-    parts = {
-        name: _joined_part(name, getattr(earlier, name), new)
-        for name, new in _stated(later).items()
-    }
-    return attrs.evolve(earlier, **parts)
+    parts = {name: getattr(earlier, name) for name in _DEFAULTS[type(earlier)]}
+    for name, new in _stated(later).items():
+        parts[name] = _joined_part(name, parts[name], new)
+    return type(earlier)(**parts)
 
 
 def _stated(details: D) -> dict[str, Any]:
     """Map the name of each part of `details` that is not at its default to its value."""
-    values = ((field, getattr(details, field.name)) for field in attrs.fields(type(details)))
-    return {field.name: value for field, value in values if value != field.default}
+    defaults = _DEFAULTS[type(details)].items()
+    return {name: value for name, empty in defaults if (value := getattr(details, name)) != empty}
 
 
 def _joined_part(name: str, old: Any, new: Any) -> Any:

@@ -12,7 +12,7 @@ import re
 import string
 from collections.abc import Iterator
 
-from ..facts import Dataset, DatasetId
+from ..facts import Dataset, DatasetId, Symlink
 from .datasets import split_name
 from .state import FUNCTION, TABLE, DatasetState, Key, KeyList, Records
 
@@ -82,9 +82,10 @@ def key_of(records: Records, dataset: Dataset, *, from_node: bool = True) -> Key
     and whose name keeps its case if it is physical.
     """
     if not from_node:
+        for key in known_keys(records, dataset):
+            return key
         name = plain_name(*dataset.id)
-        new = TABLE, dataset.namespace, name if dataset.physical else fold_case(name)
-        return next(known_keys(records, dataset), new)
+        return TABLE, dataset.namespace, name if dataset.physical else fold_case(name)
     if is_file(dataset):
         return TABLE, dataset.namespace, dataset.name
     kind = FUNCTION if dataset.type == "TABLE_FUNCTION" else TABLE
@@ -106,13 +107,16 @@ def existing_key_of(records: Records, dataset: Dataset, *, from_node: bool = Tru
 
 def known_keys(records: Records, dataset: Dataset) -> Iterator[Key]:
     """Yield the keys of the records that another producer's dataset, or a symlink of it, names."""
-    for namespace, name in (dataset.id, *((x.namespace, x.name) for x in dataset.symlinks)):
+    names: tuple[Dataset | Symlink, ...] = (dataset, *dataset.symlinks)
+    for each in names:
+        namespace, name = each.namespace, each.name
         plain = plain_name(namespace, name)
-        for spelling in dict.fromkeys((plain, name, fold_case(plain))):
-            state = records.get(key := (TABLE, namespace, spelling))
-            if isinstance(state, DatasetState) and (
-                spelling in (plain, name) or state.named_by_node or not state.physical
-            ):
+        for spelling in (plain,) if plain == name else (plain, name):
+            if records.get(key := (TABLE, namespace, spelling)):
+                yield key
+        if (folded := fold_case(plain)) not in (plain, name):
+            state = records.get(key := (TABLE, namespace, folded))
+            if isinstance(state, DatasetState) and (state.named_by_node or not state.physical):
                 yield key
         yield from filter(records.get, keys_under(records, (ALIAS, namespace, plain)))
 

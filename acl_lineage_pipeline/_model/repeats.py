@@ -14,14 +14,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from .._memo import Memo, graph_key
 from ..facts import Fact
 from .effect import Effect, StateChange
 from .names import key_of
 from .renames import copy_in, node_key
 from .state import DatasetState, Key, NodeState, Record, Records
-
-_MAX_CACHE_BYTES = 4 << 20
-_MAX_CACHED_FACT_BYTES = 64 << 10
 
 _edge_values = attrgetter(
     "target", "target_field", "source", "source_field", "type", "subtype", "masking", "functions"
@@ -39,36 +37,12 @@ class _Statement(NamedTuple):
     effect: Effect
     fingerprints: dict[object, bytes]
     """The last run's fingerprint, by all else that went into it."""
-    pinned: object
-    """The tuples by whose ids the cache finds it, so that those ids are not used again."""
 
 
-class StatementCache:
-    """Saves `apply` from digesting a statement anew for each run. It empties when it is full."""
-
-    def __init__(self) -> None:
-        self._statements: dict[object, _Statement] = {}
-        self._bytes = 0
-
-    def statement_of(self, fact: Fact) -> _Statement:
-        """Return the keys and digest of a write's statement, and cache them unless it is large."""
-        # The decoder gives the runs of one statement the very same tuples.
-        which = (id(fact.datasets), id(fact.edges), fact.inputs, fact.outputs)
-        if statement := self._statements.get(which):
-            return statement
-        statement = _statement_of(fact)
-        size = fact._size or 200 * sum(1 + len(each.schema) for each in fact.datasets)
-        if (size := max(size, 100 * len(fact.edges))) <= _MAX_CACHED_FACT_BYTES:
-            if self._bytes > _MAX_CACHE_BYTES:
-                self._statements, self._bytes = {}, 0
-            self._statements[which] = statement
-            self._bytes += size + 256
-        return statement
+_statements: Memo[_Statement] = Memo()
 
 
-def recognise(
-    records: Records, fact: Fact, cache: StatementCache | None
-) -> tuple[bytes, StateChange | None]:
+def recognise(records: Records, fact: Fact) -> tuple[bytes, StateChange | None]:
     """Return a node's write's fingerprint, and its `StateChange` if it repeats a stored write.
 
     The second is `None` if the fact must be applied in full. The fingerprint is empty for any other
@@ -78,7 +52,7 @@ def recognise(
         return b"", None
     if not fact.inputs and (fact.parent or fact.root_parent):  # its parent run has a say
         return b"", None
-    statement = cache.statement_of(fact) if cache else _statement_of(fact)
+    statement = _statement_of(fact)
     states = [records.get(key) for key in statement.keys]
     fingerprint = _fingerprint(fact, statement, states)
     target, node = states[fact.outputs[0]], records.get(key := node_key(fact))
@@ -94,17 +68,20 @@ def recognise(
 
 
 def _statement_of(fact: Fact) -> _Statement:
+    """Digest a write's statement, or recall it from an earlier run."""
+    if known := _statements.get(key := graph_key(fact)):
+        return known
     keys = [key_of({}, dataset) for dataset in fact.datasets]
     edges = list(map(_edge_values, fact.edges))
     schema = list(map(_field_values, fact.datasets[fact.outputs[0]].schema))
-    return _Statement(
+    statement = _Statement(
         keys,
         _digest((keys, fact.inputs, fact.outputs, edges, schema)),
         NodeState(copied=copy_in(fact, keys)),
         Effect(touched=(keys[fact.outputs[0]],), only_adds=True),
         {},
-        (fact.datasets, fact.edges),
     )
+    return _statements.keep(key, statement, fact._size, fact)
 
 
 def _digest(values: object) -> bytes:

@@ -26,7 +26,6 @@ from .merging import merge_names
 from .names import existing_key_of, key_of, name_only, quoted
 from .policy_facts import POLICY
 from .renames import Renames, node_key
-from .repeats import StatementCache
 from .runs import Run
 from .state import Key, NodeState, Records, Version
 from .transaction import Transaction, ended_key
@@ -40,14 +39,12 @@ def apply(
     fact: Fact,
     bounds: Bounds = _DEFAULT_BOUNDS,
     now_ns: int | None = None,
-    statements: StatementCache | None = None,
 ) -> StateChange:
     """Work out what one fact changes, without changing `records`.
 
-    `now_ns` is the time by which a fact from the future is recognised. A caller that applies many
-    facts passes the same `statements` each time, which makes a repeated statement cheaper.
+    `now_ns` is the time by which a fact from the future is recognised.
     """
-    fingerprint, repeat = repeats.recognise(records, fact, statements)
+    fingerprint, repeat = repeats.recognise(records, fact)
     now_ns = time.time_ns() if now_ns is None else now_ns
     if repeat and extend_repeat(records, fact, fingerprint, repeat, now_ns):
         return repeat
@@ -78,10 +75,12 @@ def _apply_event_of_run(txn: Transaction, event: Fact, now_ns: int) -> Fact | No
     if due := run.take():
         _apply(txn, due, now_ns, was_provisional=run.was_provisional)
     run.save()
-    recorder = Recorder(txn, run.union, keys_of(txn, run.union), now_ns)
-    if due is None and run.has_grown:  # no catalog shows it yet, but it may have written
-        recorder.note_foreign_event(was_provisional=run.was_provisional)
-    recorder.extend_run(event)
+    may_have_written = due is None and run.has_grown  # though no catalog shows it yet
+    if may_have_written or run.union.outputs:
+        recorder = Recorder(txn, run.union, keys_of(txn, run.union), now_ns)
+        if may_have_written:
+            recorder.note_foreign_event(was_provisional=run.was_provisional)
+        recorder.extend_run(event)
     return due
 
 

@@ -7,22 +7,24 @@ become a COMPLETE that reads `people` and writes `report`, with its schema.
 """
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import attrs
 
+from .._memo import Memo, graph_key
 from ..facts import RENAME_EDGE, Dataset, DatasetId, Edge, Fact, Origin
 from .columns import merged
 from .deleted import deleted_facets, without_facets
 from .details import joined
 from .transaction import RUN_ENDS
 
-_LATEST_STATED = ("parent", "root_parent", "approximate", "truncated")
 _NO_GRAPH = {"datasets": (), "inputs": (), "outputs": (), "edges": ()}
-_FIELDS = {  # less the facets that are kept as text
-    kind: [name for name in attrs.fields_dict(kind) if not name.startswith("_")]
-    for kind in (Dataset, Origin)
-}
+_DATASET_FIELDS = tuple(attrs.fields_dict(Dataset))
+_ORIGIN_FIELDS = "producer", "processing_type", "integration", "job_type", "snapshot"
+_origin_values = attrgetter(*_ORIGIN_FIELDS)
+_unions: Memo[tuple[dict[str, Any], bool]] = Memo()
+_plain_datasets: Memo[tuple[Dataset, ...]] = Memo()
 
 
 def is_unnamed(fact: Fact) -> bool:
@@ -50,45 +52,70 @@ def union(earlier: Fact, later: Fact, skip: Callable[[Dataset], bool] | None = N
 
     The datasets of `later` that `skip` accepts are left out, with their edges.
     """
-    earlier = _without_what_is_superseded(earlier, later)
-    earlier, later = (
-        _yielding_to_lineage_facet(earlier, later),
-        _yielding_to_lineage_facet(later, earlier),
-    )
+    graph, is_derived_anew = _graph_of_both(earlier, later, skip)
     has_ended = earlier.event_type in RUN_ENDS and later.event_type not in RUN_ENDS
-    stated = {name: getattr(later, name) or getattr(earlier, name) for name in _LATEST_STATED}
-    origin = _stated(earlier.origin, later.origin, Origin)
-    origin["untyped"] = bool(later.origin and later.origin.untyped) and not has_ended
     first, last = (later, earlier) if has_ended else (earlier, later)
+    deletes_sql = later.job_details and "sql" in later.job_details.deleted_facets
+    sql, dialect = ("", "") if deletes_sql else (earlier.sql, earlier.dialect)
+    is_untyped = bool(later.origin and later.origin.untyped) and not has_ended
     return last.replace(
-        **(_joined_graph(earlier, later, skip) if later.datasets else graph_of(earlier)),
-        **stated,
+        **graph,
+        parent=later.parent or earlier.parent,
+        root_parent=later.root_parent or earlier.root_parent,
+        approximate=later.approximate or (earlier.approximate and not is_derived_anew),
+        truncated=later.truncated or earlier.truncated,
         job_details=joined(first.job_details, last.job_details),
         run_details=joined(first.run_details, last.run_details),
         job=earlier.job if is_unnamed(later) else later.job,
-        sql=later.sql or earlier.sql,
-        dialect=later.dialect if later.sql else earlier.dialect,
-        origin=Origin(**origin),
+        sql=later.sql or sql,
+        dialect=later.dialect if later.sql else dialect,
+        origin=_joined_origin(earlier.origin or Origin(), later.origin or Origin(), is_untyped),
         _size=earlier._size + later._size,
     )
 
 
-def _without_what_is_superseded(earlier: Fact, later: Fact) -> Fact:
-    """Return `earlier` without what it said in the facets that `later` deletes or derives anew.
+def _joined_origin(earlier: Origin, later: Origin, is_untyped: bool) -> Origin:
+    """Combine what two events say of their producer, and leave out their kept facets."""
+    old, new = _origin_values(earlier), _origin_values(later)
+    values = new if new == old else tuple([a or b for a, b in zip(new, old, strict=True)])
+    if values == old and earlier.untyped == is_untyped and not _has_facets(earlier):
+        return earlier
+    return Origin(**dict(zip(_ORIGIN_FIELDS, values, strict=True)), untyped=is_untyped)
+
+
+def _has_facets(origin: Origin) -> bool:
+    return bool(origin._facets or origin._facets_dropped)
+
+
+def _graph_of_both(
+    earlier: Fact, later: Fact, skip: Callable[[Dataset], bool] | None
+) -> tuple[dict[str, Any], bool]:
+    """Return the datasets and edges of two events' union, and whether `later` derives any anew.
 
     Lineage that we derive from a producer's SQL gets better as more columns are known, so for a
     producer that only guesses its own, the later derivation replaces the earlier.
     """
-    if later.job_details and "sql" in later.job_details.deleted_facets:
-        earlier = earlier.replace(sql="", dialect="")
+    if not later.datasets:
+        return graph_of(earlier), False
+    guesses = bool(later.origin and later.origin.guesses_from_text)
+    key = graph_key(earlier), graph_key(later), skip, guesses, later.time_ns < earlier.time_ns
+    if known := _unions.get(key):
+        return known
+    derived = {each.id for each in later.datasets if guesses and each.derivation}
+    anew = {at for at in earlier.outputs if earlier.datasets[at].id in derived}
+    rest = _without_what_is_superseded(earlier, later, anew)
+    both = _yielding_to_lineage_facet(rest, later), _yielding_to_lineage_facet(later, rest)
+    size = earlier._size and later._size and earlier._size + later._size
+    return _unions.keep(key, (_joined_graph(*both, skip), bool(anew)), size, earlier, later)
+
+
+def _without_what_is_superseded(earlier: Fact, later: Fact, anew: set[int]) -> Fact:
+    """Return `earlier` without the facets that `later` deletes, and the edges into `anew`."""
     names = {each.id: list(deleted) for each in later.datasets if (deleted := deleted_facets(each))}
-    if later.origin and later.origin.guesses_from_text:
-        derived = {each.id for each in later.datasets if each.derivation}
-        if outputs := {at for at in earlier.outputs if earlier.datasets[at].id in derived}:
-            earlier = without_facets(earlier, {at: ["schema"] for at in outputs}).replace(
-                edges=tuple(edge for edge in earlier.edges if edge.target not in outputs),
-                approximate=False,
-            )
+    if anew:
+        earlier = without_facets(earlier, {at: ["schema"] for at in anew}).replace(
+            edges=tuple(edge for edge in earlier.edges if edge.target not in anew)
+        )
     datasets = enumerate(earlier.datasets if names else ())
     return without_facets(earlier, {at: names[d.id] for at, d in datasets if d.id in names})
 
@@ -106,9 +133,9 @@ def _yielding_to_lineage_facet(fact: Fact, other: Fact) -> Fact:
     return fact
 
 
-def _stated(earlier: object, later: object, kind: type[Dataset | Origin]) -> dict[str, Any]:
-    """Return each field of `kind` as `later` has it or, where that is empty, as `earlier` has."""
-    return {name: getattr(later, name) or getattr(earlier, name) for name in _FIELDS[kind]}
+def _stated(earlier: Dataset, later: Dataset) -> dict[str, Any]:
+    """Return each field as `later` has it or, where that is empty, as `earlier` has."""
+    return {name: getattr(later, name) or getattr(earlier, name) for name in _DATASET_FIELDS}
 
 
 def _joined_graph(
@@ -159,7 +186,7 @@ def _joined_dataset(earlier: Dataset, later: Dataset, *, is_late: bool) -> Datas
     """
     if earlier == later:
         return earlier
-    values = _stated(earlier, later, Dataset)
+    values = _stated(earlier, later)
     first, last = (later, earlier) if is_late else (earlier, later)
     values |= {
         "physical": earlier.physical,
@@ -173,11 +200,11 @@ def _joined_dataset(earlier: Dataset, later: Dataset, *, is_late: bool) -> Datas
 
 def without_kept_facets(fact: Fact) -> Fact:
     """Copy a fact without the facets that `keep_facets` passes on, which the state never holds."""
-    datasets = tuple(
-        each if type(each) is Dataset else Dataset(**_stated(each, each, Dataset))
-        for each in fact.datasets
-    )
-    origin = fact.origin
-    if origin and (origin._facets or origin._facets_dropped):
-        origin = Origin(**_stated(origin, origin, Origin))
+    datasets, origin = fact.datasets, fact.origin
+    if not {Dataset}.issuperset(map(type, datasets)):
+        datasets = _plain_datasets.get(key := graph_key(fact)) or _plain_datasets.keep(
+            key, tuple([Dataset(**_stated(each, each)) for each in datasets]), fact._size, fact
+        )
+    if origin and _has_facets(origin):
+        origin = _joined_origin(origin, origin, origin.untyped)
     return fact.replace(datasets=datasets, origin=origin)

@@ -10,15 +10,17 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from cachetools import LRUCache
 
 from .. import _model
 from .._formats.decode.payload import to_payload
-from .._formats.decode.sizes import check_sizes
+from .._formats.decode.sizes import check_graph, check_run
+from .._memo import Memo, graph_key
 from .._model import DatasetState, Key, Record, Records
 from .._model.names import fold_case
+from .._model.union import graph_of
 from .._sql.lexer import normalize
 from ..component import in_thread
 from ..errors import Busy, InvalidFact
@@ -39,6 +41,14 @@ T = TypeVar("T")
 _log = logging.getLogger("acl_lineage_pipeline.sql")
 
 
+class _LastRun(NamedTuple):
+    """What was derived for the last run of another producer's job, and from which columns."""
+
+    statement: "Statement"
+    known: "dict[DatasetId, KnownColumns]"
+    derived: Fact | None
+
+
 class Deriver:
     """Derives lineage for the facts of one pipeline."""
 
@@ -51,6 +61,7 @@ class Deriver:
         )
         # A node runs the same few statements at a high rate, with other constants each time.
         self._node_edges: LRUCache[object, tuple[Edge, ...]] = LRUCache(_MAX_NODE_EDGES, len)
+        self._last_runs: Memo[_LastRun] = Memo()
         self._quick: LRUCache[object, bool] = LRUCache(_MAX_TIMED)
 
     async def derive(self, facts: Sequence[Fact], records: Records) -> Sequence[Fact]:
@@ -60,18 +71,35 @@ class Deriver:
         noted = 0
         for fact in facts:
             result, with_sql = self._prepare(fact)
-            if with_sql and (statement := await self._run(with_sql.sql, _read, with_sql)):
+            if with_sql:
                 for earlier in results[noted:]:
                     state.add(earlier)
                 noted = len(results)
-                question = self._question(with_sql, statement)
-                for _ in state.catch_up(question.datasets):
-                    await asyncio.sleep(0)  # thousands of a batch's tables may have one name
-                known = _known_columns(with_sql, statement, question, state)
-                derived = await self._run(with_sql.sql, _derived, fact, statement, known)
-                result = self._keep(fact, derived)
+                result = await self._derive_one(fact, with_sql, state)
             results.append(result)
         return results
+
+    async def _derive_one(self, fact: Fact, with_sql: Fact, state: "_Preview") -> Fact:
+        """Derive from the SQL of `with_sql`, unless the job's last run had the same columns."""
+        sql, origin = with_sql.sql, fact.origin
+        producer = origin and (origin.producer, origin.integration, origin.job_type)
+        key = graph_key(fact), sql, with_sql.dialect, fact.approximate, producer, id(fact._checked)
+        last = self._last_runs.get(key)
+        statement = last.statement if last else await self._run(sql, _read, with_sql)
+        if statement is None:
+            return fact
+        known = {}
+        if statement.datasets:
+            question = self._question(with_sql, statement)
+            for _ in state.catch_up(question.datasets):
+                await asyncio.sleep(0)  # thousands of a batch's tables may have one name
+            known = _known_columns(with_sql, statement, question, state)
+        if last and last.known == known:
+            return _with_lineage(fact, last.derived)
+        derived = await self._run(sql, _derived, fact, statement, known)
+        if origin:
+            self._last_runs.keep(key, _LastRun(statement, known, derived), fact._size, fact)
+        return self._keep(fact, _with_lineage(fact, derived))
 
     async def _run(self, sql: str, step: Callable[..., T], *arguments: object) -> T:
         """Run a step on another thread, unless it was quick for this SQL the last time.
@@ -99,7 +127,7 @@ class Deriver:
                 question = self._question(with_sql, statement)
                 list(state.catch_up(question.datasets))
                 known = _known_columns(with_sql, statement, question, state)
-                result = self._keep(fact, _derived(fact, statement, known))
+                result = self._keep(fact, _with_lineage(fact, _derived(fact, statement, known)))
             if records is None:
                 state.add(result)
             yield result
@@ -136,7 +164,7 @@ class Deriver:
 
     def _question(self, fact: Fact, statement: "Statement") -> Fact:
         """Make a run that reads the statement's datasets, under the names that the state has."""
-        datasets = tuple(statement.datasets)
+        datasets = statement.datasets
         return self._renamed(fact.replace(event_type="RUN_COMPLETE", datasets=datasets, outputs=()))
 
 
@@ -187,19 +215,33 @@ def _read(fact: Fact) -> "Statement | None":
         return None
 
 
-def _derived(fact: Fact, statement: "Statement", known: "dict[DatasetId, KnownColumns]") -> Fact:
-    """Return the fact with derived lineage, or as it came if that would be over the limits."""
+def _derived(
+    fact: Fact, statement: "Statement", known: "dict[DatasetId, KnownColumns]"
+) -> Fact | None:
+    """Derive the statement's lineage, or return `None` if it would put `fact` over the limits."""
     try:
         derived = statement.derive(known)
-        size = fact._size + _BYTES_PER_EDGE * max(0, len(derived.edges) - len(fact.edges))
+        payload, size = to_payload(derived), _size_with(fact, derived)
         limits = fact._checked if isinstance(fact._checked, Limits) else Limits()
-        check_sizes(to_payload(derived), size, limits)
+        check_run(payload, size, check_graph(payload, size, limits), limits)
     except InvalidFact:
-        return fact
+        return None
     except Exception as error:
         _report(error)
+        return None
+    return derived
+
+
+def _size_with(fact: Fact, derived: Fact) -> int:
+    return fact._size + _BYTES_PER_EDGE * max(0, len(derived.edges) - len(fact.edges))
+
+
+def _with_lineage(fact: Fact, derived: Fact | None) -> Fact:
+    """Give a run the lineage that was derived for it, or for an earlier run of its job."""
+    if derived is None:
         return fact
-    return _changed(fact, derived.replace(sql=fact.sql, dialect=fact.dialect, _size=size))
+    rest = {"approximate": derived.approximate, "_size": _size_with(fact, derived)}
+    return _changed(fact, fact.replace(**graph_of(derived), **rest))
 
 
 def _changed(fact: Fact, derived: Fact) -> Fact:

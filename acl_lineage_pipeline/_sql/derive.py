@@ -49,7 +49,9 @@ class Statement:
             self._outputs = outputs_named(fact, self._outline.targets)
             self._named = datasets_named(fact, self._outline.tables, self._outputs)
         both = (*self._named.values(), *[fact.datasets[index] for index in fact.outputs])
-        self.datasets = list({dataset.id: dataset for dataset in both}.values())
+        # An engine has just asked its database, so the state can add nothing to its schemas.
+        in_doubt = (each for each in both if not (is_engine(fact) and _lists_all(each)))
+        self.datasets = tuple({dataset.id: dataset for dataset in in_doubt}.values())
 
     def derive(self, known: Mapping[DatasetId, KnownColumns]) -> Fact:
         """Return the fact with what the SQL proves. `known` has the `datasets` that are known."""
@@ -108,10 +110,14 @@ def _remember(key: object, value: object, size: int) -> None:
         _memo[key] = value, min(size + 4, _MAX_REMEMBERED)
 
 
+def _lists_all(dataset: Dataset) -> bool:
+    return bool(dataset.schema) and not dataset.partial_schema
+
+
 def _table(number: int, dataset: Dataset, known: KnownColumns, fact: Fact) -> Table:
     """Return a dataset with all the columns that the state or the event gives it."""
     integration = fact.origin.integration.upper() if fact.origin else ""
-    lists_all = bool(dataset.schema) and not dataset.partial_schema
+    lists_all = _lists_all(dataset)
     if lists_all and integration in (*ENGINES, "AIRFLOW"):  # it asked the database just now
         fields, is_complete = dataset.schema, True
     elif known.is_complete:

@@ -1,7 +1,8 @@
 """The stored form of a queue's items: a CRC-32, then MessagePack.
 
 A fact is the array [time_ns, seq, node, size, payload] in every format of the store. Since format
-3, a refresh request is a map. Records and effects are stored as the model encodes them.
+3, a refresh request is a map, and a relayed event's run and job have their facets only in its text.
+Records and effects are stored as the model encodes them.
 """
 
 import hashlib
@@ -10,15 +11,14 @@ from typing import Any
 
 import msgspec
 
+from .._formats.decode.events import relayed_facets
 from .._formats.decode.payload import GraphParser, UnparsedPayload, to_fact, to_payload
+from .._memo import Memo, graph_key
 from .._model import Effect, Key, decode_effect
 from ..facts import Fact
 
 DAMAGED = "the stored fact is damaged: its checksum does not match"
 DIGEST_SIZE = 16
-
-_MAX_GRAPHS = 512
-_MAX_REMEMBERED_FACT = 8 << 10
 
 
 class RefreshRequest(msgspec.Struct, frozen=True, gc=False):
@@ -35,29 +35,29 @@ _StoredFact = tuple[int, int | None, str, int, UnparsedPayload]
 _read = msgspec.msgpack.Decoder(_StoredFact | RefreshRequest).decode
 _parsed = GraphParser(msgspec.msgpack.Decoder).parse
 _write = msgspec.msgpack.Encoder().encode
-_graphs: dict[tuple[int, int], tuple[tuple[msgspec.Raw, msgspec.Raw], object]] = {}
+_graphs: Memo[tuple[msgspec.Raw, msgspec.Raw]] = Memo()
 
 
 def encode(item: Item) -> bytes:
+    """Return the bytes to store for a fact or a refresh request."""
     if isinstance(item, RefreshRequest):
         body = _write(item)
     else:
         payload: Any = to_payload(item)
-        if item.origin is None and item.run_id and 0 < item._size <= _MAX_REMEMBERED_FACT:
+        if item.run_id:
             payload.datasets, payload.edges = _encoded_graph(item)
+        if item._verbatim and item.origin:
+            payload.openlineage.facets = ()
         body = _write((item.time_ns, item.seq, item.node, item._size, payload))
     return zlib.crc32(body).to_bytes(4) + body
 
 
 def _encoded_graph(run: Fact) -> tuple[msgspec.Raw, msgspec.Raw]:
     """Encode a run's datasets and edges, or recall them from an earlier run of its statement."""
-    key = id(run.datasets), id(run.edges)  # decoding gives such runs the very same tuples
-    if (known := _graphs.get(key)) is None:
-        if len(_graphs) >= _MAX_GRAPHS:
-            _graphs.clear()
-        encoded = msgspec.Raw(_write(run.datasets)), msgspec.Raw(_write(run.edges))
-        known = _graphs[key] = encoded, (run.datasets, run.edges)  # held, so the ids stay theirs
-    return known[0]
+    if known := _graphs.get(key := graph_key(run)):
+        return known
+    encoded = msgspec.Raw(_write(run.datasets)), msgspec.Raw(_write(run.edges))
+    return _graphs.keep(key, encoded, run._size, run)
 
 
 def decode(stored: object) -> Item | None:
@@ -72,6 +72,8 @@ def decode(stored: object) -> Item | None:
         if isinstance(values, RefreshRequest):
             return values
         time_ns, seq, node, size, payload = values
+        if (foreign := payload.openlineage) and foreign.verbatim and not foreign.facets:
+            foreign.facets = relayed_facets(foreign.verbatim)
         return to_fact(_parsed(payload), time_ns, seq, node, size)
     except (msgspec.DecodeError, ValueError, RecursionError):
         return None

@@ -57,7 +57,6 @@ class PipelineState(abc.ABC):
         self.is_restored = False
         """Whether it was ever restored from a backup, and so may have unconfirmed datasets."""
         self.trust = Trust.PARTIAL
-        self.statements = _model.StatementCache()
         self.rebuilt: WeakValueDictionary[object, Fact] = WeakValueDictionary()
         """The definitions that queued facts hold, so that those facts share them."""
 
@@ -111,7 +110,7 @@ class Draft:
         It only reads the draft, so it may run on another thread.
         """
         try:
-            return _model.apply(self.records, fact, statements=self.state.statements)
+            return _model.apply(self.records, fact)
         except Busy:
             raise
         except Exception as error:

@@ -11,18 +11,23 @@ from .payload import Payload
 Details = TypeVar("Details", DatasetDetails, JobDetails)
 
 
-def cut_credentials(payload: Payload) -> bool:
-    """Cut credentials from the names, tags and details in `payload`. Return whether it had any."""
-    before = payload.datasets, payload.job, payload.parent, payload.root_parent, payload.job_details
-    for dataset in payload.datasets:
+def without_credentials(datasets: tuple[Dataset, ...]) -> tuple[Dataset, ...]:
+    """Cut credentials from names, tags and details. Return the same tuple if it had none."""
+    for dataset in datasets:
         text = dataset.namespace + dataset.name
         if dataset.tags:
             text += "".join([tag.value for tag in dataset.tags])
         if dataset.symlinks:
             text += "".join([link.namespace + link.name for link in dataset.symlinks])
         if dataset.details or may_hold_secret(text):
-            payload.datasets = tuple(map(_dataset, payload.datasets))
-            break
+            cleaned = tuple(map(_dataset, datasets))
+            return datasets if cleaned == datasets else cleaned
+    return datasets
+
+
+def cut_credentials_of_jobs(payload: Payload) -> bool:
+    """Cut credentials from the job, its details and its parents. Return whether they had any."""
+    before = payload.job, payload.parent, payload.root_parent, payload.job_details
     if (job := payload.job) and may_hold_secret(job.namespace + job.name):
         payload.job = Job(clean_namespace(job.namespace), clean_name(job.name))
     if payload.parent:
@@ -31,8 +36,7 @@ def cut_credentials(payload: Payload) -> bool:
         payload.root_parent = _parent(payload.root_parent)
     if payload.job_details:
         payload.job_details = _job_details(payload.job_details)
-    after = payload.datasets, payload.job, payload.parent, payload.root_parent, payload.job_details
-    return before != after
+    return before != (payload.job, payload.parent, payload.root_parent, payload.job_details)
 
 
 def _dataset(dataset: Dataset) -> Dataset:

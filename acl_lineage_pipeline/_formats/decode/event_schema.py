@@ -6,6 +6,8 @@ import msgspec
 
 from ...facts import Tag
 
+NULL = msgspec.Raw(b"null")
+
 Facets = dict[str, msgspec.Raw] | None
 """Left as text: most are dropped, and one that we do not read cannot be wrong."""
 
@@ -34,10 +36,19 @@ class EventJob(Part):
 
 
 class Event(Part):
+    """An event, with the parts that make up its `EventGraph` still as text."""
+
     event_time: Any
     event_type: str | None = None
     producer: str | None = None
     run: EventRun | None = None
+    job: msgspec.Raw = NULL
+    inputs: msgspec.Raw = NULL
+    outputs: msgspec.Raw = NULL
+    dataset: msgspec.Raw = NULL
+
+
+class EventGraph(Part):
     job: EventJob | None = None
     inputs: list[EventDataset] | None = None
     outputs: list[EventDataset] | None = None

@@ -1,49 +1,29 @@
 """Decodes an OpenLineage event as another producer's fact or, if the settings allow, a node's."""
 
+import contextlib
 import hashlib
 import uuid
-from typing import Any
 
-import attrs
 import msgspec
+from msgspec.structs import replace
 
 from ...errors import InvalidFact
-from ...facts import (
-    _UUID,
-    RENAME_EDGE,
-    TABLE_EDGE,
-    Dataset,
-    DatasetId,
-    Edge,
-    Fact,
-    Field,
-    Job,
-    Parent,
-    Symlink,
-    Tag,
-)
+from ...facts import _UUID, Fact, Parent
 from ...facts import _KeptFacet as KeptFacet
 from ...settings import Limits
-from ..columns import field_path
-from ..reading import NOT_UTF8, EventSettings, FileEvents, garbles_a_name, is_virtual
-from ..spec import PRODUCER, UNKNOWN_DIALECT
+from ..reading import NOT_UTF8, EventSettings, FileEvents, garbles_a_name
+from ..spec import PRODUCER
 from ..times import parse_time
 from . import details, lenient
 from . import event_schema as schema
-from .facets import FacetSorter, located, matcher, one_line
-from .lineage_facet import entries_by_target
-from .payload import FOREIGN_PREFIX, Foreign, Payload
+from .event_graph import graph_of
+from .facets import FacetSorter, located, one_line
+from .payload import FOREIGN_PREFIX, Payload
 from .rules import valid_fact
 
 _ENDS = ("COMPLETE", "FAIL", "ABORT")
 _STAGES = ("START", "RUNNING", *_ENDS, "OTHER")
-_OLDER_TRANSFORMATIONS = {
-    "IDENTITY": schema.Transformation("DIRECT", "IDENTITY"),
-    "MASKED": schema.Transformation("DIRECT", "TRANSFORMATION", masking=True),
-}
-_UNKNOWN_TRANSFORMATION = schema.Transformation()
-_REBUILT = ("table", "view")
-_NO_SOURCES = schema.Lineage([])
+_RELAY = EventSettings(keep_facets=("*",))
 _read_event = msgspec.json.Decoder(schema.Event).decode
 
 
@@ -51,292 +31,84 @@ def decode_event(data: bytes, limits: Limits, settings: EventSettings) -> Fact:
     """Decode an event that has passed `check_shape`. Raises `InvalidFact`."""
     if not lenient.has_escaped_nul(data):
         try:
-            return _EventReader(data, settings).fact(limits)
+            return _fact_of(data, limits, settings)
         except InvalidFact:
             raise
         except (msgspec.DecodeError, ValueError, RecursionError):
             pass
-    fact = _EventReader(msgspec.json.encode(lenient.parse(data)), settings).fact(limits)
+    fact = _fact_of(msgspec.json.encode(lenient.parse(data)), limits, settings)
     if garbles_a_name(data, fact):
         raise InvalidFact(NOT_UTF8)
     return fact
 
 
-class _EventReader:
-    """Builds the payload of one event."""
+def relayed_facets(verbatim: str) -> tuple[KeptFacet, ...]:
+    """Return the facets of the run and the job that a lossless relay keeps of this event."""
+    kept: list[KeptFacet] = []
+    # Another instance may have passed on an event that this release would refuse.
+    with contextlib.suppress(InvalidFact, msgspec.DecodeError):
+        event = _read_event(verbatim)
+        if event.run:
+            FacetSorter(_RELAY.keep_facets).read(event.run.facets, "run", "run", kept)
+        kept += graph_of(event, _RELAY, [], is_a_nodes=False).foreign.facets
+    return tuple(kept)
 
-    def __init__(self, data: bytes, settings: EventSettings) -> None:
-        try:
-            self._event = _read_event(data)
-        except msgspec.ValidationError as error:
-            raise located(error) from None
-        self._data = data
-        self._settings = settings
-        self._may_be_a_nodes = settings.from_node or (
-            isinstance(settings, FileEvents) and self._event.producer == PRODUCER
+
+def _fact_of(data: bytes, limits: Limits, settings: EventSettings) -> Fact:
+    """Decode an event that is strict JSON."""
+    try:
+        event = _read_event(data)
+    except msgspec.ValidationError as error:
+        raise located(error) from None
+    time_ns, run = parse_time(event.event_time, "eventTime"), event.run
+    if event.job == schema.NULL and (run or event.dataset == schema.NULL):
+        raise InvalidFact("`job` is missing" if run else "it has no `job` or `dataset`")
+    is_a_nodes = settings.from_node or (
+        isinstance(settings, FileEvents) and event.producer == PRODUCER
+    )
+    sorter, kept = FacetSorter(settings.keep_facets), list[KeptFacet]()
+    facets = sorter.read(run.facets, "run", "run", kept) if run else {}
+    stage = (event.event_type or "OTHER").upper()
+    if event.job != schema.NULL:
+        is_a_nodes = is_a_nodes and stage in _ENDS and "duckdb_acl" in facets
+    graph = graph_of(event, settings, details.dbt_model_tags(facets), is_a_nodes=is_a_nodes)
+    payload = replace(graph.payload)
+    if run:
+        _add_run(payload, run, stage, facets, is_a_nodes=is_a_nodes)
+    if not is_a_nodes:
+        payload.event_type = FOREIGN_PREFIX + payload.event_type
+        payload.openlineage = replace(
+            graph.foreign,
+            facets=(*kept, *graph.foreign.facets),
+            verbatim=one_line(data.strip()) if "*" in (settings.keep_facets or ()) else "",
+            untyped=run is not None and not event.event_type,
         )
-        self._is_a_nodes = False
-        self._sorter = FacetSorter(data, settings.keep_facets)
-        self._payload = Payload("", ())
-        self._foreign = Foreign(self._event.producer or "")
-        self._datasets: list[Dataset] = []
-        self._dataset_facets: list[tuple[int, tuple[KeptFacet, ...]]] = []
-        self._sources: dict[DatasetId, int] = {}
-        self._edges: list[Edge] = []
-        self._output_tags: list[Tag] = []
-        self._is_dbt = "/integration/dbt" in self._foreign.producer
-
-    def fact(self, limits: Limits) -> Fact:
-        event, payload, foreign = self._event, self._payload, self._foreign
-        time_ns = parse_time(event.event_time, "eventTime")
-        if event.job:
-            self._read_job(event.job)
-        elif event.dataset and not event.run:
-            self._read_description(event.dataset)
-        else:
-            raise InvalidFact("`job` is missing" if event.run else "it has no `job` or `dataset`")
-        payload.datasets, payload.edges = tuple(self._datasets), tuple(self._edges)
-        if not self._is_a_nodes:
-            payload.event_type = FOREIGN_PREFIX + payload.event_type
-            payload.openlineage = foreign
-            foreign.dataset_facets = tuple(self._dataset_facets)
-            if "*" in (self._settings.keep_facets or ()):
-                foreign.verbatim = one_line(self._data.strip())
-        size = len(self._data) - self._sorter.dropped_bytes
-        fact = valid_fact(payload, time_ns, None, "", size, limits)
-        if fact.origin:  # it is ours alone as yet, and a copy takes a tenth of the decoding
-            object.__setattr__(fact.origin, "_facets_dropped", self._sorter.dropped)
-        return fact
-
-    def _read_job(self, job: schema.EventJob) -> None:
-        payload, foreign = self._payload, self._foreign
-        _require_names(job, "job")
-        payload.event_type, payload.job = "JOB", Job(job.namespace, job.name)
-        kept: list[KeptFacet] = []
-        if self._event.run:
-            self._read_run(self._event.run, kept)
-        facets = self._sorter.read(job.facets, "job", "job", kept)
-        foreign.facets, payload.job_details = tuple(kept), details.job_details(facets)
-        if kind := facets.get("jobType"):
-            foreign.processing_type = kind.processing_type or ""
-            foreign.integration, foreign.job_type = kind.integration or "", kind.job_type or ""
-            mode = kind.emission_pattern and kind.emission_pattern.event_content_mode
-            foreign.snapshot = str(mode).upper() == "COMPLETE_SNAPSHOT"
-            self._is_dbt |= foreign.integration.upper() == "DBT"
-        if (sql := facets.get("sql")) and sql.query:
-            payload.sql = sql.query
-            payload.dialect = sql.dialect or ("" if self._is_a_nodes else UNKNOWN_DIALECT)
-        inputs = enumerate(self._event.inputs or ())
-        payload.inputs = tuple([self._add_input(each, f"inputs[{n}]") for n, each in inputs])
-        outputs = [
-            self._add(each, f"outputs[{n}]") for n, each in enumerate(self._event.outputs or ())
-        ]
-        entries = None
-        if stated := facets.get("lineage"):
-            entries = entries_by_target(stated, job, self._event.inputs or ())
-            listed = {self._datasets[index].id for index, _ in outputs}
-            unlisted = (schema.EventDataset(*name) for name in entries if name not in listed)
-            outputs += [self._add(each, "job.facets.lineage") for each in unlisted]
-        payload.outputs = tuple([index for index, _ in outputs])
-        for index, own in outputs:
-            entry = entries.get(self._datasets[index].id) if entries else None
-            if entries is not None and not (entry or own.keys() & {"lineage", "columnLineage"}):
-                entry = _NO_SOURCES
-            self._add_lineage(index, own, entry)
-
-    def _read_run(self, run: schema.EventRun, kept: list[KeptFacet]) -> None:
-        payload = self._payload
-        stage = (self._event.event_type or "OTHER").upper()
-        if stage not in _STAGES:
-            raise InvalidFact(f"`eventType` is not one of {', '.join(_STAGES)}")
-        if run.run_id == "":
-            raise InvalidFact("`run.runId` is empty")
-        payload.event_type, payload.run_id = f"RUN_{stage}", _as_uuid(run.run_id)
-        self._foreign.untyped = not self._event.event_type
-        facets = self._sorter.read(run.facets, "run", "run", kept)
-        payload.run_details = details.run_details(facets)
-        self._output_tags = details.dbt_model_tags(facets)
-        if parent := facets.get("parent") or facets.get("parentRun"):
-            payload.parent, payload.root_parent = _parent(parent), _parent(parent.root)
-        if own := facets.get("duckdb_acl"):
-            self._note_precision(own)
-            self._is_a_nodes = self._may_be_a_nodes and stage in _ENDS
-        if own and self._is_a_nodes:
-            payload.client, payload.issuer = own.client or "", own.issuer or ""
-            payload.subject, payload.node_group = own.subject or "", own.node_group or ""
-            payload.roles = tuple(own.roles or ())
-
-    def _read_description(self, described: schema.EventDataset) -> None:
-        self._is_a_nodes = self._may_be_a_nodes
-        index, facets = self._add(described, "dataset")
-        dataset = self._datasets[index]
-        if self._is_a_nodes and dataset.type == "SOURCE":
-            self._payload.event_type = "NAMESPACE"
-            self._datasets[index] = attrs.evolve(
-                dataset,
-                type=facets["datasetType"].sub_type or "",
-                physical=True,
-                lifecycle=dataset.lifecycle or "CREATE",
-            )
-            return
-        self._payload.event_type, self._payload.outputs = "DATASET", (index,)
-        self._add_lineage(index, facets)
-        self._payload.inputs = tuple(self._sources.values())
-
-    def _note_precision(self, own: schema.Acl) -> None:
-        self._payload.approximate |= bool(own.approximate)
-        self._payload.truncated |= bool(own.truncated)
-
-    def _add_input(self, dataset: schema.EventDataset, place: str) -> int:
-        index, _ = self._add(dataset, place, written=False)
-        self._sources.setdefault((dataset.namespace, dataset.name), index)
-        return index
-
-    def _add(
-        self, dataset: schema.EventDataset, place: str, *, written: bool = True
-    ) -> tuple[int, dict[str, Any]]:
-        """Add a dataset; return its index and the facets that we know."""
-        _require_names(dataset, place)
-        index = len(self._datasets)
-        kept: list[KeptFacet] = []
-        facets = self._sorter.read(dataset.facets, "facets", place, kept)
-        if dataset.input_facets:
-            facets |= self._sorter.read(dataset.input_facets, "inputFacets", place, kept)
-        if dataset.output_facets:
-            facets |= self._sorter.read(dataset.output_facets, "outputFacets", place, kept)
-        if kept:
-            self._dataset_facets.append((index, tuple(kept)))
-        if own := facets.get("duckdb_acl"):
-            self._note_precision(own)
-        kind, fields = facets.get("datasetType"), facets.get("schema")
-        lifecycle = facets.get("lifecycleStateChange") if written else None
-        links, model = facets.get("symlinks"), facets.get("dbt_model") if written else None
-        materialized = model and model.config and model.config.materialized
-        tags = [tag.as_tag() for tag in facets["tags"].tags or ()] if "tags" in facets else []
-        descriptions: list[tuple[str, str]] = []
-        columns = _fields(fields.fields, "", descriptions) if fields and fields.fields else ()
-        if descriptions and not self._sorter.passes("documentation"):
-            descriptions = []
-        self._datasets.append(
-            Dataset(
-                namespace=dataset.namespace,
-                name=dataset.name,
-                type=((kind and kind.dataset_type) or self._usual_type(dataset.namespace)).upper(),
-                physical=self._is_physical(dataset.namespace),
-                lifecycle=((lifecycle and lifecycle.lifecycle_state_change) or "").upper(),
-                schema=columns,
-                tags=tuple(tags + self._output_tags if written else tags),
-                symlinks=tuple(map(_link, links.identifiers or ())) if links else (),
-                details=details.dataset_details(facets, tuple(descriptions)),
-                rebuilt=str(materialized) if materialized in _REBUILT else "",
-                partial_schema=self._is_dbt and bool(columns),
-            )
-        )
-        return index, facets
-
-    def _add_lineage(
-        self, target: int, facets: dict[str, Any], entry: schema.Lineage | None = None
-    ) -> None:
-        """Add the edges into an output, from its `entry` in the job's `lineage` or its facets."""
-        stated, columns = entry or facets.get("lineage"), facets.get("columnLineage")
-        if stated and (stated.inputs is not None or stated.fields):
-            self._datasets[target] = attrs.evolve(self._datasets[target], explicit_lineage=True)
-            self._add_stated_edges(target, stated)
-            columns = columns and _not_contradicted(columns, stated)
-        if columns:
-            self._add_column_edges(target, columns)
-        is_renamed = self._datasets[target].lifecycle == "RENAME"
-        old = facets["lifecycleStateChange"].previous_identifier if is_renamed else None
-        if old and old.namespace and old.name:
-            source = self._source(old.namespace, old.name)
-            self._edges.append(
-                Edge(target=target, source=source, type=TABLE_EDGE, subtype=RENAME_EDGE)
-            )
-
-    def _add_stated_edges(self, target: int, stated: schema.Lineage) -> None:
-        for name, column in (stated.fields or {}).items():
-            sources = [each for each in (column and column.inputs) or () if each.type != "JOB"]
-            self._add_column(target, name, sources, _UNKNOWN_TRANSFORMATION)
-        for each in stated.inputs or ():
-            if each.field:
-                self._add_column(target, "", [each], _UNKNOWN_TRANSFORMATION)
-            elif each.namespace and each.name and each.type != "JOB":
-                source = self._source(each.namespace, each.name)
-                self._edges.append(Edge(target=target, source=source, type=TABLE_EDGE))
-
-    def _source(self, namespace: str, name: str) -> int:
-        """Return the index of an edge's source. dbt-ol leaves seeds out of `inputs`."""
-        if (index := self._sources.get((namespace, name))) is None:
-            index = self._add_input(schema.EventDataset(namespace, name), "field")
-        return index
-
-    def _add_column_edges(self, target: int, lineage: schema.ColumnLineage) -> None:
-        for name, column in (lineage.fields or {}).items():
-            if column and column.input_fields:
-                older = (column.transformation_type or "").upper()
-                usual = _OLDER_TRANSFORMATIONS.get(older, _UNKNOWN_TRANSFORMATION)
-                self._add_column(target, name, column.input_fields, usual)
-        if lineage.dataset:
-            self._add_column(target, "", lineage.dataset, _UNKNOWN_TRANSFORMATION)
-
-    def _add_column(
-        self, target: int, name: str, inputs: list[schema.InputField], usual: schema.Transformation
-    ) -> None:
-        for each in inputs:
-            if not (each.namespace and each.name):
-                self._payload.approximate = True
-                continue
-            source = self._source(each.namespace, each.name)
-            for step in each.transformations or (usual,):
-                self._edges.append(
-                    Edge(
-                        target=target,
-                        target_field=name,
-                        source=source,
-                        source_field=each.field or "",
-                        type=(step.type or ("DIRECT" if name else "INDIRECT")).upper(),
-                        subtype=(step.subtype or "").upper(),
-                        masking=bool(step.masking),
-                    )
-                )
-
-    def _is_physical(self, namespace: str) -> bool:
-        if patterns := self._settings.node_namespaces:
-            return "/source/" in namespace or not matcher(patterns)(namespace)
-        return not is_virtual(namespace)
-
-    def _usual_type(self, namespace: str) -> str:
-        """Infer the type of a node's dataset from its namespace, where the event states none."""
-        if not self._is_a_nodes:
-            return ""
-        if namespace == "file":
-            return "FILE"
-        return "FUNCTION" if namespace.endswith("/function") else "TABLE"
+    size = len(data) - sorter.dropped_bytes - graph.bytes_dropped
+    fact = valid_fact(payload, time_ns, None, "", size, limits)
+    if fact.origin:  # it is ours alone as yet, and a copy takes a tenth of the decoding
+        object.__setattr__(fact.origin, "_facets_dropped", sorter.dropped + graph.facets_dropped)
+    return fact
 
 
-def _not_contradicted(
-    columns: schema.ColumnLineage, stated: schema.Lineage
-) -> schema.ColumnLineage:
-    """Keep of `columnLineage` the columns that `lineage` leaves out, from tables that it names."""
-    by_field = (each for c in (stated.fields or {}).values() if c for each in c.inputs or ())
-    tables = {(each.namespace, each.name) for each in (*(stated.inputs or ()), *by_field)}
-
-    def named(inputs: list[schema.InputField] | None) -> list[schema.InputField]:
-        return [each for each in inputs or () if (each.namespace, each.name) in tables]
-
-    fields: dict[str, schema.Column | None] = {
-        name: schema.Column(named(column.input_fields), column.transformation_type)
-        for name, column in (columns.fields or {}).items()
-        if column and name not in (stated.fields or ())
-    }
-    return schema.ColumnLineage(fields, named(columns.dataset))
-
-
-def _require_names(named: schema.EventDataset | schema.EventJob, place: str) -> None:
-    if not named.namespace.strip():
-        raise InvalidFact(f"`{place}.namespace` is empty")
-    if not named.name.strip():
-        raise InvalidFact(f"`{place}.name` is empty")
+def _add_run(
+    payload: Payload, run: schema.EventRun, stage: str, facets: details.Parsed, *, is_a_nodes: bool
+) -> None:
+    """Put a run's id and stage into `payload`, and what its parsed `facets` say."""
+    if stage not in _STAGES:
+        raise InvalidFact(f"`eventType` is not one of {', '.join(_STAGES)}")
+    if run.run_id == "":
+        raise InvalidFact("`run.runId` is empty")
+    payload.event_type, payload.run_id = f"RUN_{stage}", _as_uuid(run.run_id)
+    payload.run_details = details.run_details(facets)
+    if parent := facets.get("parent") or facets.get("parentRun"):
+        payload.parent, payload.root_parent = _parent(parent), _parent(parent.root)
+    if own := facets.get("duckdb_acl"):
+        payload.approximate |= bool(own.approximate)
+        payload.truncated |= bool(own.truncated)
+    if own and is_a_nodes:
+        payload.client, payload.issuer = own.client or "", own.issuer or ""
+        payload.subject, payload.node_group = own.subject or "", own.node_group or ""
+        payload.roles = tuple(own.roles or ())
 
 
 def _as_uuid(run_id: str | int) -> str:
@@ -353,24 +125,3 @@ def _parent(ancestor: schema.Ancestor | None) -> Parent | None:
         return None
     run_id = _as_uuid(ancestor.run.run_id) if ancestor.run.run_id else ""
     return Parent(ancestor.job.namespace or "", ancestor.job.name or "", run_id)
-
-
-def _fields(
-    fields: list[schema.SchemaField], parent: str, descriptions: list[tuple[str, str]]
-) -> tuple[Field, ...]:
-    """Convert the fields below the path `parent`, and add their descriptions to `descriptions`."""
-    converted = []
-    for field in fields:
-        if not field.name:
-            continue
-        if field.description and isinstance(field.description, str):
-            descriptions.append((field_path(parent, field.name), field.description))
-        members = field.fields and _fields(
-            field.fields, field_path(parent, field.name), descriptions
-        )
-        converted.append(Field(field.name, field.type or "", members or ()))
-    return tuple(converted)
-
-
-def _link(identifier: schema.Identifier) -> Symlink:
-    return Symlink(identifier.namespace, identifier.name, identifier.type or "")

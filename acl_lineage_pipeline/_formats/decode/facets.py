@@ -35,7 +35,6 @@ _LENIENT_FACETS: dict[str, dict[str, type]] = {
 """These are always read too. A producer may use the name for another shape, which is unknown."""
 _PARTLY_READ = frozenset((("job", "dbt_node"), ("run", "tags"), ("facets", "dbt_model")))
 """The facets of which we read so little that they are kept as text too, if `keep_facets` asks."""
-_NULL = msgspec.Raw(b"null")
 
 
 class _Deletion(msgspec.Struct, gc=False):
@@ -57,17 +56,17 @@ _read_deletion = msgspec.json.Decoder(_Deletion).decode
 
 
 class FacetSorter:
-    """Parses the facets of the event `data`, and counts those that it drops.
+    """Parses the facets of one event, and counts those that it drops.
 
     `keep` is the setting `keep_facets`. A facet that we read whole is never also kept as text, so
-    processors see all that it says.
+    processors see all that it says. Without `has_deletions`, none is searched for `_deleted`.
     """
 
-    def __init__(self, data: bytes, keep: tuple[str, ...] | None) -> None:
+    def __init__(self, keep: tuple[str, ...] | None, *, has_deletions: bool = False) -> None:
         self._is_kept = matcher(keep or ())
         self.passes = matcher(("*",) if keep is None else keep)
         """Whether the details in a facet of this name may pass."""
-        self._has_deletions = b'"_deleted"' in data
+        self._has_deletions = has_deletions
         self.dropped = 0
         self.dropped_bytes = 0
 
@@ -80,7 +79,7 @@ class FacetSorter:
         lineage_readers, detail_readers = _LINEAGE_READERS[slot], _DETAIL_READERS[slot]
         always = _LENIENT_FACETS.get(slot, ())
         for name, text in (facets or {}).items():
-            if text == _NULL:
+            if text == schema.NULL:
                 continue
             if self._has_deletions and slot in ("job", "facets") and _is_deletion(text):
                 if name in lineage_readers or name in always or self.passes(name):
@@ -118,6 +117,8 @@ def _is_deletion(text: msgspec.Raw) -> bool:
 @lru_cache(maxsize=64)
 def matcher(patterns: tuple[str, ...]) -> Callable[[str], object]:
     """Return a function that tests whether a name matches any of these patterns of `*` and `?`."""
+    if "*" in patterns:
+        return lambda name: True
     return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)").match
 
 

@@ -146,9 +146,11 @@ def to_payload(fact: Fact) -> Payload:
             origin.job_type,
             origin._facets,
             tuple(
-                (index, dataset._facets)
-                for index, dataset in enumerate(fact.datasets)
-                if isinstance(dataset, _DatasetWithFacets)
+                [
+                    (index, dataset._facets)
+                    for index, dataset in enumerate(fact.datasets)
+                    if isinstance(dataset, _DatasetWithFacets)
+                ]
             ),
             fact._verbatim,
             origin.snapshot,
@@ -203,13 +205,14 @@ def to_fact(payload: Payload, time_ns: int, seq: int | None, node: str, size: in
             facets=foreign.facets,
         )
         if foreign.dataset_facets:
-            values["datasets"] = _with_facets(payload.datasets, dict(foreign.dataset_facets))
+            values["datasets"] = with_facets(payload.datasets, dict(foreign.dataset_facets))
     return _from_values(values)
 
 
-def _with_facets(
+def with_facets(
     datasets: tuple[Dataset, ...], facets: dict[int, tuple[_KeptFacet, ...]]
 ) -> tuple[Dataset, ...]:
+    """Give the datasets at the indexes in `facets` those kept facets."""
     return tuple(
         _DatasetWithFacets(
             **{name: getattr(dataset, name) for name in _DATASET_FIELDS}, facets=facets[index]

@@ -5,23 +5,38 @@ No message quotes a value: processors have not yet stripped what must not leave.
 
 import hashlib
 import re
+from typing import NamedTuple
 
 import attrs
 import msgspec
+from msgspec.structs import replace
 
+from ..._memo import Memo, graph_key
 from ...errors import InvalidFact
 from ...facts import _UUID, Dataset, Fact, Job
 from ...settings import Limits
 from ..connection_strings import clean_name
-from .credentials import cut_credentials
+from .credentials import cut_credentials_of_jobs, without_credentials
 from .payload import EVENT_TYPES, FOREIGN_TYPES, NO_JOB, Foreign, Payload, to_fact
-from .sizes import check_sizes
+from .sizes import check_graph, check_run
 
 ROLE_TAG_PREFIX = "acl.role."
 _BELOW_CLUSTER = re.compile(r"/(?:source/.*|function)$")
 _SLOTS = {"run", "job", "facets", "inputFacets", "outputFacets"}
 _read_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _read_value = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+class _CheckedGraph(NamedTuple):
+    """The datasets of a payload whose datasets and edges have passed `limits`."""
+
+    datasets: tuple[Dataset, ...]
+    had_credentials: bool
+    items: int
+    limits: Limits
+
+
+_checked_graphs: Memo[_CheckedGraph] = Memo()
 
 
 def valid_fact(
@@ -37,17 +52,11 @@ def valid_fact(
     if foreign is None and kind not in EVENT_TYPES:
         shown = f" {kind}" if re.fullmatch(r"[A-Z_]{1,32}", kind) else ""
         raise InvalidFact(f"unknown event_type{shown}; known: {', '.join(EVENT_TYPES)}")
-    if cut_credentials(payload) and foreign:
+    graph = _checked_graph(payload, size, limits, is_foreign=foreign is not None)
+    payload.datasets = graph.datasets
+    if (cut_credentials_of_jobs(payload) or graph.had_credentials) and foreign:
         foreign.verbatim = ""
-    if kind == "NAMESPACE":
-        _name_source(payload)
-    for position, dataset in enumerate(payload.datasets):
-        if not dataset.namespace.strip():
-            raise InvalidFact(f"datasets[{position}] has no namespace")
-        if not dataset.name.strip():
-            raise InvalidFact(f"datasets[{position}] has no name")
-    _check_indices(payload)
-    check_sizes(payload, size, limits)
+    check_run(payload, size, graph.items, limits)
     if kind == "DATASET":
         if not payload.outputs:
             raise InvalidFact("a DATASET fact needs `outputs` to say which dataset it defines")
@@ -62,11 +71,32 @@ def valid_fact(
             )
     if foreign:
         foreign.producer = clean_name(foreign.producer)
-        if any(dataset.tags for dataset in payload.datasets):
-            payload.datasets = tuple(map(_without_grants, payload.datasets))
     fact = to_fact(payload, time_ns, seq, node, size)
     fact.__dict__["_checked"] = limits
     return fact
+
+
+def _checked_graph(given: Payload, size: int, limits: Limits, *, is_foreign: bool) -> _CheckedGraph:
+    """Check and clean a payload's datasets and edges, unless an earlier run had the same."""
+    is_source = given.event_type == "NAMESPACE"
+    key = graph_key(given), is_source, is_foreign
+    if (known := _checked_graphs.get(key)) and known.limits is limits:
+        return known
+    payload = replace(given, datasets=without_credentials(given.datasets))
+    had_credentials = payload.datasets is not given.datasets
+    if is_source:
+        _name_source(payload)
+    for position, dataset in enumerate(payload.datasets):
+        if not dataset.namespace.strip():
+            raise InvalidFact(f"datasets[{position}] has no namespace")
+        if not dataset.name.strip():
+            raise InvalidFact(f"datasets[{position}] has no name")
+    _check_indices(payload)
+    items, datasets = check_graph(payload, size, limits), payload.datasets
+    if is_foreign and any(dataset.tags for dataset in datasets):
+        datasets = tuple(map(_without_grants, datasets))
+    checked = _CheckedGraph(datasets, had_credentials, items, limits)
+    return _checked_graphs.keep(key, checked, size, given) if given.run_id else checked
 
 
 def check_kept_json(foreign: Foreign) -> None:

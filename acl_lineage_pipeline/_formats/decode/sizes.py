@@ -4,8 +4,7 @@ An edge is a few bytes in a payload, but an event or a backend spells out both o
 So a small fact can expand without bound, and is measured here before anything renders it.
 """
 
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Sequence
 
 import msgspec
 
@@ -18,23 +17,42 @@ _SYNTAX = 128
 """Bytes of JSON around one edge, field or tag."""
 
 
-def check_sizes(payload: Payload, size: int, limits: Limits) -> None:
-    """Refuse a payload of `size` bytes that is over a limit. Its indices must be in range."""
+def check_graph(payload: Payload, size: int, limits: Limits) -> int:
+    """Refuse the datasets and edges of a payload of `size` bytes if they are over a limit.
+
+    Return how many items they expand to, for `check_run`. The indices must be in range.
+    """
     fields = tags = 0
     for position, dataset in enumerate(payload.datasets):
         if dataset.schema:
             fields += _count_fields(dataset.schema, position, 1, limits)
         tags += len(dataset.tags) + len(dataset.symlinks)
     edges, inputs, outputs = len(payload.edges), len(payload.inputs), len(payload.outputs)
-    counts = len(payload.datasets), fields, tags, edges, inputs, outputs, len(payload.roles)
+    counts = len(payload.datasets), fields, tags, edges, inputs, outputs
     if max(counts) > limits.max_items:
-        names = "datasets", "fields", "tags", "edges", "inputs", "outputs", "roles"
-        count, what = max(zip(counts, names, strict=True))
-        raise InvalidFact(f"{count} {what} is over max_items ({limits.max_items})")
+        names = "datasets", "fields", "tags", "edges", "inputs", "outputs"
+        raise _too_many(*max(zip(counts, names, strict=True)), limits)
     # No part is longer than the whole, so most facts need no closer look.
-    if size > limits.max_name_length or size > limits.max_tag_value_length:
-        _check_lengths(payload, limits)
-    items = fields + tags + edges + inputs * outputs + 1
+    if size > limits.max_name_length:
+        for what, texts in _names(payload).items():
+            _check_length(what, texts, limits)
+    if size > limits.max_tag_value_length:
+        values = [tag.value for dataset in payload.datasets for tag in dataset.tags]
+        _check_length("a tag's value", values, limits, "max_tag_value_length")
+    return fields + tags + edges + inputs * outputs + 1
+
+
+def check_run(payload: Payload, size: int, items: int, limits: Limits) -> None:
+    """Refuse a payload whose job, parents, roles or expanded size are over a limit."""
+    if len(payload.roles) > limits.max_items:
+        raise _too_many(len(payload.roles), "roles", limits)
+    if size > limits.max_name_length:
+        if job := payload.job:
+            _check_length("the job's namespace or name", (job.namespace, job.name), limits)
+        for parent in filter(None, (payload.parent, payload.root_parent)):
+            names = parent.namespace, parent.job, parent.run_id
+            _check_length("a parent's namespace, job or run id", names, limits)
+        _check_length("a role", payload.roles, limits)
     if items * (2 * size + _SYNTAX) > limits.max_rendered_size:
         expanded = size + _expansion(payload)
         if expanded > limits.max_rendered_size:
@@ -58,24 +76,20 @@ def _count_fields(fields: tuple[Field, ...], position: int, depth: int, limits: 
     return count
 
 
-def _check_lengths(payload: Payload, limits: Limits) -> None:
-    def check(what: str, texts: Iterable[str], setting: str = "max_name_length") -> None:
-        if (longest := max(map(len, texts), default=0)) > (limit := getattr(limits, setting)):
-            raise InvalidFact(f"{what} has {longest} characters, which is over {setting} ({limit})")
+def _too_many(count: int, what: str, limits: Limits) -> InvalidFact:
+    return InvalidFact(f"{count} {what} is over max_items ({limits.max_items})")
 
-    names = _names(payload)
-    if len("".join(chain.from_iterable(names.values()))) > limits.max_name_length:
-        for what, texts in names.items():
-            check(what, texts)
-    if values := [tag.value for dataset in payload.datasets for tag in dataset.tags]:
-        check("a tag's value", values, "max_tag_value_length")
+
+def _check_length(
+    what: str, texts: Sequence[str], limits: Limits, setting: str = "max_name_length"
+) -> None:
+    if texts and (longest := max(map(len, texts))) > (limit := getattr(limits, setting)):
+        raise InvalidFact(f"{what} has {longest} characters, which is over {setting} ({limit})")
 
 
 def _names(payload: Payload) -> dict[str, Sequence[str]]:
-    """Gather every name in a payload, by what a message would call it."""
+    """Gather every name in the datasets and edges, by what a message would call it."""
     namespaces, names, types, fields, keys, paths = [], [], [], [], [], []
-    jobs: list[str] = []
-    parents: list[str] = []
     level: list[Field] = []
     for dataset in payload.datasets:
         namespaces.append(dataset.namespace)
@@ -91,10 +105,6 @@ def _names(payload: Payload) -> dict[str, Sequence[str]]:
     for field in level:  # it grows meanwhile
         fields.append(field.name)
         level += field.fields
-    if payload.job:
-        jobs += payload.job.namespace, payload.job.name
-    for parent in filter(None, (payload.parent, payload.root_parent)):
-        parents += parent.namespace, parent.job, parent.run_id
     return {
         "a dataset's namespace": namespaces,
         "a dataset's name": names,
@@ -104,9 +114,6 @@ def _names(payload: Payload) -> dict[str, Sequence[str]]:
         + [e.target_field for e in payload.edges],
         "a tag's key": keys,
         "a tag's field": paths,
-        "the job's namespace or name": jobs,
-        "a parent's namespace, job or run id": parents,
-        "a role": payload.roles,
     }
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal
 
 import msgspec
@@ -196,6 +197,7 @@ def family_of(key: Key) -> Key:
     return FAMILY, "", short_hash([key[1], _NUMBERED_WORD.sub("#", key[2])], 16)
 
 
+@lru_cache(1024)
 def job_key(namespace: str, name: str) -> Key:
     """Return the key of the ledger that lists what was read under a job's runs."""
     return JOB, "", family_of((JOB, namespace, name))[2]

@@ -1,10 +1,11 @@
 """Noting facts in the ledgers. Every fact is noted, also one that comes late or twice."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from msgspec.structs import replace
 
-from ...facts import RENAME_EDGE, Dataset, Edge, Fact
+from ...facts import RENAME_EDGE, Dataset, Fact
 from ..columns import Columns
 from ..digests import short_hash
 from ..effect import StateChange
@@ -69,8 +70,10 @@ class Recorder:
         self._now: Moment = (now_ns, 0)
         self._is_from_the_future = fact.time_ns > now_ns + _DAY_NS
         self._end = self._now if self._is_from_the_future else _moment_of(fact)
-        starts = (txn.started_ns, fact.run_details and fact.run_details.started_ns)
-        self._start = min([self._end, *((time_ns, 0) for time_ns in starts if time_ns)])
+        self._start = self._end
+        for time_ns in (txn.started_ns, fact.run_details and fact.run_details.started_ns):
+            if time_ns:
+                self._start = min(self._start, (time_ns, 0))
         self._clock = _clock_of(fact)
         self._run_id = fact.run_id.lower() if fact.origin else ""
 
@@ -152,7 +155,7 @@ class Recorder:
         fact, kind = self._fact, self._kind_of_write()
         has_failed = fact.event_type in ("RUN_FAIL", "RUN_ABORT")
         self._note_unplaced_reads()
-        for output, write in self._writes():
+        for output, write in statements.writes_of(fact, self._keys):
             target, editor = fact.datasets[output], LedgerEditor(self._txn, self._keys[output])
             self._retract(editor, write, keeps_completed=kind == "open" and not was_provisional)
             is_complete = kind == "write" and not has_failed
@@ -200,14 +203,6 @@ class Recorder:
         if editor.events and event.end[0] < editor.events[-1].start[0] - _TOO_OLD_NS:
             event = replace(event, end=max(self._now, event.end))
         editor.add(event, write)
-
-    def _writes(self) -> list[tuple[int, Write]]:
-        """List each output's index with the `Write` that says what the fact puts into it."""
-        fact, keys = self._fact, self._keys
-        edges: dict[Key, list[Edge]] = {keys[output]: [] for output in fact.outputs}
-        for edge in fact.edges:
-            edges.get(keys[edge.target], []).append(edge)
-        return [(at, statements.write_of(fact, keys, at, edges[keys[at]])) for at in fact.outputs]
 
     def _note_reads(self, key: Key, event: LedgerEvent) -> None:
         """Note the fact's inputs, with no edges, as `event` in the job's ledger at `key`."""
@@ -267,7 +262,7 @@ class Recorder:
                 self._event("write"), Write((), "approximate", (), roles, reads_anything=True)
             )
             editor.save()
-        for output, write in self._writes():
+        for output, write in statements.writes_of(fact, self._keys):
             editor = LedgerEditor(self._txn, self._keys[output])
             event = replace(self._event("write"), fingerprint=fingerprint)
             if reads and not write.sources:  # an ingest, of rows that its job may have read before
@@ -447,6 +442,11 @@ def _clock_of(fact: Fact) -> str:
     if fact.origin is None:
         return _NODE_CLOCK + fact.node
     root = fact.root_parent or fact.parent
-    return short_hash(
-        (root.namespace, root.job) if root else (fact.job.namespace, fact.job.name), 8
+    return _clock_of_job(
+        *(root.namespace, root.job) if root else (fact.job.namespace, fact.job.name)
     )
+
+
+@lru_cache(1024)
+def _clock_of_job(namespace: str, name: str) -> str:
+    return short_hash((namespace, name), 8)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from ..._memo import Memo, graph_key
 from ...facts import TABLE_EDGE, Dataset, Edge, Fact
 from ..columns import Columns, distinct, parts_of
 from ..grants import grants_of, with_kept_fields
@@ -19,9 +20,26 @@ from .bodies import (
 )
 
 _FUNCTIONS = ("FUNCTION", "TABLE_FUNCTION")
+_writes: Memo[list[tuple[int, Write]]] = Memo()
 
 
-def write_of(fact: Fact, keys: Sequence[Key], output: int, edges: Sequence[Edge]) -> Write:
+def writes_of(fact: Fact, keys: Sequence[Key]) -> Sequence[tuple[int, Write]]:
+    """List each output's index with the `Write` that says what the fact puts into it."""
+    if not fact.outputs:
+        return ()
+    producer = fact.origin and (fact.origin.producer, fact.origin.integration)
+    flags = fact.approximate, fact.truncated, fact.event_type == "DATASET"
+    which = graph_key(fact), *keys, flags, producer, fact.job_details, tuple(fact.roles)
+    if known := _writes.get(which):
+        return known
+    edges: dict[Key, list[Edge]] = {keys[output]: [] for output in fact.outputs}
+    for edge in fact.edges:
+        edges.get(keys[edge.target], []).append(edge)
+    writes = [(at, _write_of(fact, keys, at, edges[keys[at]])) for at in fact.outputs]
+    return _writes.keep(which, writes, fact._size, fact)
+
+
+def _write_of(fact: Fact, keys: Sequence[Key], output: int, edges: Sequence[Edge]) -> Write:
     """Describe what a run puts into its dataset number `output`, whose column edges are given."""
     target, evidence = fact.datasets[output], _evidence_of(fact)
     sources = sources_of(fact, keys, edges, () if target.explicit_lineage else fact.inputs)
