@@ -16,6 +16,7 @@ import attrs
 
 from .._model import Effect, encode_effect
 from .._model.ledger.transfer import merge_copies, removal_mark
+from .._steps import STEP_SECONDS
 from .._storage import codec, letters, tables
 from .._storage.codec import Item
 from .._storage.state import Draft, PipelineState, memory_of
@@ -23,7 +24,6 @@ from ..facts import DatasetId, Fact
 from .entry import NO_DEFINITIONS, UNKNOWN_FILTERS, Entry, Ticket
 from .lane import Lane, Receipt
 from .pipeline import RunningPipeline
-from .steps import STEP_SECONDS
 from .updates import TakesUpdates
 
 _BYTES_FOR_A_THREAD = 1 << 20

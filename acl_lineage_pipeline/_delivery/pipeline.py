@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from .._model import Effect, Records, StateView, Trust
 from .._processing.chain import Chain, Tally
+from .._steps import chunks, in_steps
 from .._storage.codec import RefreshRequest
 from .._storage.state import PipelineState
 from ..component import Delivery
@@ -16,7 +17,6 @@ from ..facts import Fact
 from .entry import Entry
 from .lane import Lane
 from .retry import Cause, Failure
-from .steps import chunks, in_steps
 from .updates import FactUpdate, Refresh, Update
 
 _UNFINISHED_EVENT_TYPES = frozenset(("RUN_START", "RUN_RUNNING", "RUN_OTHER", "JOB"))

@@ -19,12 +19,12 @@ from .._delivery.admission import AppliedFact, Redelivery
 from .._delivery.counters import LOSSES
 from .._delivery.lane import Lane, Receipt
 from .._delivery.router import Router
-from .._delivery.steps import in_steps
 from .._model import Effect, Key, StateView, restored
 from .._model.ledger.filtering import filtered
 from .._model.ledger.timeline import is_of_a_ledger
 from .._model.ledger.transfer import merge_copies, removal_mark
 from .._processing.processors import Renamer
+from .._steps import in_steps
 from .._storage import tables
 from .._storage.codec import RefreshRequest
 from .._storage.state import Draft

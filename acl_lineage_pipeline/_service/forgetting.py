@@ -14,11 +14,11 @@ import attrs
 from .._delivery.attempt import failure_of, reason_for
 from .._delivery.lane import Lane
 from .._delivery.router import Router
-from .._delivery.steps import chunks, in_steps
 from .._model import Key, StateView, keys_of
 from .._model.names import dataset_of, name_only
 from .._model.state import OpenRun
 from .._processing.erasure import Erasure
+from .._steps import chunks, in_steps
 from .._storage import erasing
 from .._storage.state import Draft, PipelineState
 from .._storage.store import Store
