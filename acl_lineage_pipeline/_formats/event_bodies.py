@@ -32,7 +32,8 @@ def split_batch(data: bytes, limits: Limits) -> Sequence[bytes | msgspec.Raw]:
     """Split a JSON array into the text of each element. Raises `InvalidFact` if it is no array."""
     elements: Sequence[bytes | msgspec.Raw]
     try:
-        elements = _read_array(data) if data.count(b",") < _MAX_COMMAS else _split(data, limits)
+        is_short = len(data) < _MAX_COMMAS or data.count(b",") < _MAX_COMMAS
+        elements = _read_array(data) if is_short else _split(data, limits)
     except InvalidFact:
         raise
     except (ValueError, RecursionError):

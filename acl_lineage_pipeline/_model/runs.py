@@ -19,7 +19,7 @@ from . import contents
 from .digests import digest
 from .names import is_file, key_of, name_only
 from .queues import RUNS
-from .state import Key, OpenRun, Records
+from .state import RUN, Key, OpenRun, Records
 from .transaction import RUN_ENDS, Transaction
 from .union import graph_of, is_unnamed, union, without_graph, without_kept_facets
 
@@ -89,7 +89,7 @@ class Run:
             run = replace(run, applied_to=self._digest_of_lives())
         if self._before is None:
             self._txn.enqueue(RUNS, self._key)
-        elif not self._is_snapshot():
+        elif not self._is_snapshot() and run.fact.event_type == self._before.fact.event_type:
             at_the_same_time = run.fact.replace(time_ns=self._before.fact.time_ns)
             if replace(run, fact=at_the_same_time) == self._before:
                 return
@@ -119,7 +119,8 @@ class Run:
 
     def _is_snapshot(self) -> bool:
         """Tell whether the producer says that each event states the whole run, not a part of it."""
-        return any(f.origin and f.origin.snapshot for f in (self._event, self._run.fact))
+        own, known = self._event.origin, self._run.fact.origin
+        return bool((own and own.snapshot) or (known and known.snapshot))
 
     def _shows_before_its_end(self, before: OpenRun) -> bool:
         """Tell whether to apply a run that is still going: it streams, or has gone on for long."""
@@ -229,8 +230,8 @@ def _find(txn: Records, event: Fact) -> tuple[Key, OpenRun | None]:
     A run is found by its id, so that its job may be "unknown" at first. If a producer gives one id
     to several jobs, all but the first are found by the job's name as well.
     """
-    by_id = ("run", "", event.run_id)
-    by_job = ("run", event.job.namespace, f"{event.job.name} {event.run_id}")
+    by_id = (RUN, "", event.run_id)
+    by_job = (RUN, event.job.namespace, f"{event.job.name} {event.run_id}")
     if not isinstance(first := txn.get(by_id), OpenRun):
         first = None
     elif first.fact.job == event.job or is_unnamed(first.fact) or is_unnamed(event):

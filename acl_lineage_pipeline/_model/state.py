@@ -21,6 +21,8 @@ Key = tuple[str, str, str]
 
 TABLE, FUNCTION, SOURCE = "table", "function", "source"
 """The kinds of key that users know: a table, view or file; a table function; an attached source."""
+RUN = "run"
+"""The kind of key of another producer's run."""
 
 Status = Literal["mentioned", "live", "dropped"]
 """A dataset is "mentioned" while facts have only read it, and "live" once defined or written."""

@@ -12,6 +12,7 @@ from aiohttp import web
 
 from .._formats.compression import decompress
 from .._formats.reading import DecodeError, TooLargeError
+from .._steps import in_steps
 from .._text import first_line
 from ..component import Context, Intake, in_thread
 from ..errors import Busy
@@ -25,7 +26,6 @@ Hold = Callable[[int], None]
 
 RETRY_SECONDS = 1
 _INLINE_BYTES = 256 * 1024
-_SMALLEST_PART = 512  # a shorter one takes about as long
 
 
 class Requests:
@@ -130,15 +130,11 @@ class Requests:
 
         Small ones are decoded on the loop, with pauses: a thread would cost a fifth more.
         """
-        results, since_pause = [], 0
-        for part in parts:
-            if len(part) > _INLINE_BYTES:
-                async with self._one_large_request:
-                    results.append(await in_thread(decoder, bytes(part)))
+        results = []
+        async for part in in_steps(parts):
+            if len(part) <= _INLINE_BYTES:
+                results.append(decoder(bytes(part)))
                 continue
-            since_pause += max(len(part), _SMALLEST_PART)
-            if since_pause > _INLINE_BYTES:
-                since_pause = len(part)
-                await asyncio.sleep(0)
-            results.append(decoder(bytes(part)))
+            async with self._one_large_request:
+                results.append(await in_thread(decoder, bytes(part)))
         return results

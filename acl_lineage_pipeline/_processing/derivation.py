@@ -5,7 +5,6 @@ that it adds must pass the filters like any others. `_sql.derive` does the work,
 only when a fact needs it, since sqlglot is slow to load.
 """
 
-import asyncio
 import contextlib
 import logging
 import time
@@ -22,6 +21,7 @@ from .._model import DatasetState, Key, Record, Records
 from .._model.names import fold_case
 from .._model.union import graph_of
 from .._sql.lexer import normalize
+from .._steps import in_steps
 from ..component import in_thread
 from ..errors import Busy, InvalidFact
 from ..facts import Dataset, DatasetId, Edge, Fact, Field
@@ -69,7 +69,7 @@ class Deriver:
         state = _Preview(records, self._renamed)
         results: list[Fact] = []
         noted = 0
-        for fact in facts:
+        async for fact in in_steps(facts):
             result, with_sql = self._prepare(fact)
             if with_sql:
                 for earlier in results[noted:]:
@@ -91,8 +91,8 @@ class Deriver:
         known = {}
         if statement.datasets:
             question = self._question(with_sql, statement)
-            for _ in state.catch_up(question.datasets):
-                await asyncio.sleep(0)  # thousands of a batch's tables may have one name
+            async for _ in in_steps(state.catch_up(question.datasets)):
+                pass  # thousands of a batch's tables may have one name
             known = _known_columns(with_sql, statement, question, state)
         if last and last.known == known:
             return _with_lineage(fact, last.derived)
@@ -108,7 +108,6 @@ class Deriver:
         """
         key = step, hash(sql)
         if self._quick.get(key):
-            await asyncio.sleep(0)
             result, seconds = _timed(step, *arguments)
         else:
             result, seconds = await in_thread(_timed, step, *arguments)

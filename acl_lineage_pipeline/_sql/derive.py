@@ -49,9 +49,7 @@ class Statement:
             self._outputs = outputs_named(fact, self._outline.targets)
             self._named = datasets_named(fact, self._outline.tables, self._outputs)
         both = (*self._named.values(), *[fact.datasets[index] for index in fact.outputs])
-        # An engine has just asked its database, so the state can add nothing to its schemas.
-        in_doubt = (each for each in both if not (is_engine(fact) and _lists_all(each)))
-        self.datasets = tuple({dataset.id: dataset for dataset in in_doubt}.values())
+        self.datasets = tuple({d.id: d for d in both if _needs_the_state(d, fact)}.values())
 
     def derive(self, known: Mapping[DatasetId, KnownColumns]) -> Fact:
         """Return the fact with what the SQL proves. `known` has the `datasets` that are known."""
@@ -108,6 +106,14 @@ def _recalled(key: object) -> Any:
 def _remember(key: object, value: object, size: int) -> None:
     with _memo_lock:
         _memo[key] = value, min(size + 4, _MAX_REMEMBERED)
+
+
+def _needs_the_state(dataset: Dataset, fact: Fact) -> bool:
+    """Tell whether the state may know columns of a dataset that matter and that the fact lacks.
+
+    An engine has just asked its database, so nothing can be added to a schema that it gives.
+    """
+    return not (is_engine(fact) and (dataset.lifecycle == "DROP" or _lists_all(dataset)))
 
 
 def _lists_all(dataset: Dataset) -> bool:

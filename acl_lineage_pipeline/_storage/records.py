@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from sqlite3 import Connection
 
 from .._model import DatasetState, Key, Record, is_dataset
-from .._model.state import FUNCTION, SOURCE, TABLE
+from .._model.state import FUNCTION, RUN, SOURCE, TABLE
 from .record_rows import is_page
 from .tables import insert
 
@@ -45,6 +45,12 @@ def dataset_keys(db: Connection, pipeline: int) -> list[Key]:
     """Return the keys of a state's tables, functions and attached sources."""
     query = "SELECT kind, namespace, name FROM records WHERE pipeline = ? AND kind IN (?, ?, ?)"
     return db.execute(query, (pipeline, TABLE, FUNCTION, SOURCE)).fetchall()
+
+
+def run_keys(db: Connection, pipeline: int) -> set[Key]:
+    """Return the keys of the other producers' runs that a state holds."""
+    query = "SELECT kind, namespace, name FROM records WHERE pipeline = ? AND kind = ?"
+    return set(db.execute(query, (pipeline, RUN)))
 
 
 def all_keys(read: Callable[..., list[Key]], pipeline: int) -> Iterator[Key]:

@@ -7,6 +7,7 @@ from itertools import islice
 
 from .. import _model
 from .._model import DatasetState, Key, Record, Trust
+from .._model.state import RUN
 from ..settings import Limits
 from . import records, tables
 from .record_cache import DEFAULT_CACHE_BYTES, RecordCache
@@ -37,6 +38,8 @@ class StoredState(PipelineState):
         self._store = store
         self.read_row = partial(store.read_now, records.get, number)
         self._cache = RecordCache(self.read_row)
+        # Most runs are new, and asking SQLite so would be a tenth of their cost.
+        self._stored_runs = store.read_now(records.run_keys, number)
         self._unsaved: dict[Key, tuple[Record | None, int]] = {}  # each with its size
         self._unsaved_bytes = 0
 
@@ -51,6 +54,8 @@ class StoredState(PipelineState):
 
     def committed(self, key: Key) -> Record | None:
         """Return a record as the disk has it. A damaged one counts as missing."""
+        if key[0] == RUN and key not in self._stored_runs:
+            return None
         try:
             return self._cache.get(key)
         except ValueError:
@@ -95,6 +100,8 @@ class StoredState(PipelineState):
                 self._unsaved_bytes -= self._unsaved.pop(key, (None, 0))[1]
             if saved:
                 self._cache.put(key, record, size)
+                if key[0] == RUN:
+                    (self._stored_runs.add if record else self._stored_runs.discard)(key)
             else:
                 self._unsaved[key] = record, size + _BYTES_OF_A_KEY
                 self._unsaved_bytes += size + _BYTES_OF_A_KEY

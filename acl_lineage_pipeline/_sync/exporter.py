@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 import attrs
 
-from .._delivery.steps import in_steps
 from .._delivery.updates import Refresh, Update
 from .._model import Key, StateView, restored
 from .._model.names import dataset_of
+from .._steps import in_steps
 from ..errors import KeyRefused, Rejected
 from ..facts import Dataset, DatasetId
 from ..http import HttpExporter, HttpExporterConfig

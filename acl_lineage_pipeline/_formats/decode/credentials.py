@@ -45,7 +45,7 @@ def _dataset(dataset: Dataset) -> Dataset:
     if dataset.physical or "://" in name:
         name = clean_name(name)
     links = tuple([_symlink(link) for link in dataset.symlinks])
-    tags = tuple([_tag(t) if "=" in t.value or "@" in t.value else t for t in dataset.tags])
+    tags = tuple([_tag(t) if may_hold_secret(t.value) else t for t in dataset.tags])
     details = dataset.details and _dataset_details(dataset.details)
     old = dataset.namespace, dataset.name, dataset.symlinks, dataset.tags, dataset.details
     if (namespace, name, links, tags, details) == old:

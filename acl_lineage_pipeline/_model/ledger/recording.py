@@ -343,7 +343,7 @@ class Recorder:
                 return False
             return event.kind in CLEARS or read >= {s.key for s in timeline.write(event).sources}
 
-        if self._run_id:
+        if self._run_id and self._run_id in [event.run_id for event in editor.events]:
             editor.remove(is_superseded)
 
     def _note_unplaced_reads(self) -> None:
