@@ -44,8 +44,8 @@ class Ticket:
 class Footprint:
     """The datasets that an entry writes and reads, which decide what it has to wait for."""
 
-    written: set[Hashable]
-    read: set[Hashable]
+    written: frozenset[Hashable]
+    read: frozenset[Hashable]
     defines: bool
     """Later readers of what it writes wait for it."""
     follows_readers: bool

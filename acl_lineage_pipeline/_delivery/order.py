@@ -6,8 +6,12 @@ definitions. A DROP waits for earlier readers, and in strict order so does every
 
 from collections.abc import Hashable, Iterable
 
+from .._memo import Memo, graph_key
 from ..facts import Fact
 from .entry import Entry, Footprint
+
+_Names = tuple[frozenset[Hashable], frozenset[Hashable]]
+_names_of_runs: Memo[_Names] = Memo()
 
 
 def footprint_of(entry: Entry, extra_keys: Iterable[Hashable], *, strict: bool) -> Footprint:
@@ -17,18 +21,25 @@ def footprint_of(entry: Entry, extra_keys: Iterable[Hashable], *, strict: bool) 
     """
     fact = entry.item
     if not isinstance(fact, Fact):
-        refreshed: set[Hashable] = {(namespace, name.lower()) for _, namespace, name in fact.keys}
-        return Footprint(refreshed, set(), defines=True, follows_readers=False)
-    names = [(dataset.namespace, dataset.name.lower()) for dataset in fact.datasets]
-    outputs = (0,) if fact.event_type == "NAMESPACE" else fact.outputs
-    written: set[Hashable] = {names[index] for index in outputs}
-    read: set[Hashable] = set(names)
-    read -= written
-    for key in extra_keys:
-        written.add((key,))  # wrapped, so that it cannot equal a dataset's name
+        refreshed = frozenset([(namespace, name.lower()) for _, namespace, name in fact.keys])
+        return Footprint(refreshed, frozenset(), defines=True, follows_readers=False)
+    written, read = _names_in(fact)
+    if extra_keys:
+        written |= {(key,) for key in extra_keys}  # wrapped, so that none equals a dataset's name
     # A RENAME is a run, but it makes its target exist.
     defines = not fact.is_run or (entry.effect is not None and entry.effect.renames)
     return Footprint(written, read, defines, defines and (strict or fact.is_drop))
+
+
+def _names_in(fact: Fact) -> _Names:
+    """Return the names of the datasets that a fact writes, and of the others."""
+    if known := _names_of_runs.get(key := (graph_key(fact), fact.event_type)):
+        return known
+    names = [(dataset.namespace, dataset.name.lower()) for dataset in fact.datasets]
+    outputs = (0,) if fact.event_type == "NAMESPACE" else fact.outputs
+    written = frozenset([names[index] for index in outputs])
+    both = written, frozenset(names) - written
+    return _names_of_runs.keep(key, both, fact._size, fact) if fact.run_id else both
 
 
 class _Users:

@@ -66,6 +66,8 @@ class Scheduler:
         """Remove and return the next batch of `ready` entries, of which there must be some."""
         ready = self.ready
         batch = [ready.popleft()]
+        if batch_size == 1:
+            return batch
         limit, size = batch[0].batch_limit, _size_of(batch[0])
         batch_size = min(batch_size, limit or batch_size)
         while len(batch) < batch_size and ready and ready[0].batch_limit == limit:

@@ -12,7 +12,6 @@ The exporter's side of the batch protocol is in `Exporter.export_batch`. Ours:
 """
 
 import asyncio
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -80,7 +79,7 @@ class Sender:
         self._consumers: set[asyncio.Task[None]] = set()
         self._starting = 0
         self._set_aside: set[Entry] = set()  # what a serial exporter lets others pass
-        self._calls: Counter[int] = Counter()  # in flight, by the exporter's id()
+        self._calls: dict[Entry, Exporter[Any]] = {}  # in flight, by their first entry
         self._reordering = False  # calls in flight must end before the order can change
         self._closed = False
 
@@ -123,7 +122,7 @@ class Sender:
 
     def is_using(self, exporter: Exporter[Any]) -> bool:
         """Return whether a call to this exporter is still in flight."""
-        return id(exporter) in self._calls
+        return any(each is exporter for each in self._calls.values())
 
     def status(self) -> dict[str, Any]:
         retried = self.retried + self.exporter.context.counters["retried"]
@@ -259,14 +258,11 @@ class Sender:
                 self._finish(entry, "rejected", delivery.text)
         if not wanted:
             return wanted, Result(())
-        key = id(exporter)
-        self._calls[key] += 1
+        self._calls[wanted[0]] = exporter
         try:
             return wanted, await attempt(exporter, deliveries)
         finally:
-            self._calls[key] -= 1
-            if not self._calls[key]:
-                self._calls.pop(key)
+            del self._calls[wanted[0]]
 
     def _may_be_too_much(self, batch: list[Entry], result: Result) -> bool:
         """Return whether a batch's outage has lasted long enough to try smaller batches."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 
+from acl_lineage_pipeline._memo import Memo, graph_key
 from acl_lineage_pipeline._model.datasets import parse_type
 from acl_lineage_pipeline._processing.details import column_paths, with_column_paths
 from acl_lineage_pipeline._sql.lexer import normalize
@@ -61,10 +62,15 @@ class ColumnCleaner:
         self.numbering = Numbering()
         self._clean_names = {""}
         self._clean_types = {""}
+        self._clean_graphs: Memo[bool] = Memo()
 
     def clean(self, fact: Fact) -> Fact:
         """Return the fact with clean names and types, or the same object if it had no constant."""
+        if self._clean_graphs.get(key := graph_key(fact)):
+            return fact
         if self._is_known_clean(fact):
+            if fact.run_id:
+                self._clean_graphs.keep(key, True, fact._size, fact)
             return fact
         paths: dict[int, list[str]] = defaultdict(list)
         for edge in fact.edges:

@@ -1,5 +1,6 @@
 """Sends requests to one backend with its key, and turns its answers into delivery errors."""
 
+import re
 import time
 from collections.abc import Container, Mapping, Sequence
 from email.utils import parsedate_to_datetime
@@ -20,6 +21,7 @@ from .transport import READING_METHODS, Adapter, Answer, Transport, too_large
 
 _OUTAGES = frozenset((408, 429, 502, 503, 504))
 _CUT_MARK = "x-acl-lineage-cut"
+_WEB_PAGE = re.compile(rb"\s*+<(?:!doctype )?html", re.IGNORECASE)
 _URL_SAFE = "/%:@!$&'()*+,;=?"
 
 
@@ -209,7 +211,7 @@ class Backend:
 
 
 def _is_web_page(answer: Answer) -> bool:
-    return answer.content[:64].lstrip().lower().startswith((b"<!doctype html", b"<html"))
+    return bool(_WEB_PAGE.match(answer.content, 0, 64))
 
 
 def _retry_after(response: httpx.Response) -> float | None:

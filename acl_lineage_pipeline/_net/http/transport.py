@@ -1,6 +1,7 @@
 """Makes HTTP requests within bounds, on aiohttp, since httpx's transport is far slower."""
 
 import asyncio
+import math
 import ssl
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -64,7 +65,7 @@ class Transport(httpx.AsyncBaseTransport):
             # The lane bounds the calls in flight, so the pool need not.
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0),
-                timeout=aiohttp.ClientTimeout(),
+                timeout=aiohttp.ClientTimeout(self._timeout, ceil_threshold=math.inf),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 auto_decompress=False,
                 headers={"User-Agent": "acl-lineage-pipeline", "Accept-Encoding": "identity"},
@@ -104,19 +105,16 @@ class Transport(httpx.AsyncBaseTransport):
             proxy = self._proxies.choose(url)
             if proxy and url.scheme == "http":  # no tunnel: the request itself is the proxy's
                 headers = {**headers, **proxy.headers}
-            async with (
-                asyncio.timeout(self._timeout),
-                session.request(
-                    method,
-                    url,
-                    headers=headers,
-                    data=body and aiohttp.BytesPayload(body),  # or aiohttp looks up its type
-                    allow_redirects=False,
-                    ssl=self._tls_context.get() if self._tls_context else True,
-                    proxy=proxy.url if proxy else None,
-                    proxy_headers=proxy.headers if proxy else None,
-                ) as answer,
-            ):
+            async with session.request(
+                method,
+                url,
+                headers=headers,
+                data=body,
+                allow_redirects=False,
+                ssl=self._tls_context.get() if self._tls_context else True,
+                proxy=proxy.url if proxy else None,
+                proxy_headers=proxy.headers if proxy else None,
+            ) as answer:
                 content = b"" if answer.content.at_eof() else await self._read(answer)
         except BadProxy as error:
             reason = str(error)
