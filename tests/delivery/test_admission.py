@@ -4,9 +4,9 @@ import threading
 import attrs
 import pytest
 
-from acl_lineage_pipeline import _model
+from acl_lineage_pipeline import _model, _steps
 from acl_lineage_pipeline._config.model import Spec
-from acl_lineage_pipeline._delivery import admission, steps
+from acl_lineage_pipeline._delivery import admission
 from acl_lineage_pipeline.component import Processor
 from acl_lineage_pipeline.errors import Busy, Rejected
 from acl_lineage_pipeline.facts import Origin, Parent
@@ -175,7 +175,7 @@ def test_a_long_batch_gives_the_loop_a_turn_and_keeps_its_place(rig, stored, mon
 
 
 def test_the_processors_take_a_long_batch_in_steps_and_it_keeps_its_place(rig, monkeypatch):
-    monkeypatch.setattr(steps, "STEP_SECONDS", 0)
+    monkeypatch.setattr(_steps, "STEP_SECONDS", 0)
     rig.start(exporter(backend := Backend(), serial=True), [NO_SQL])
     (processor,), processed = rig.service.pipelines["logs"].chain.processors, []
     monkeypatch.setattr(processor, "process", lambda fact: processed.append(fact) or fact)

@@ -6,10 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from acl_lineage_pipeline._formats.reading import EventSettings
 from acl_lineage_pipeline._storage import codec
 from acl_lineage_pipeline.errors import InvalidFact
 from acl_lineage_pipeline.facts import Fact
 from acl_lineage_pipeline.records import decode
+from tests.producers.events import dataset, event, facet
 from tests.support import sample_facts, sample_rows
 
 BODIES = st.sampled_from([codec.encode(fact) for fact in sample_facts()])
@@ -35,6 +37,20 @@ def test_the_samples_come_back_as_they_were():
     for fact in sample_facts():
         stored = codec.decode(codec.encode(fact))
         assert (stored, stored._size) == (fact, fact._size)
+
+
+def test_a_relayed_events_facets_are_stored_once_and_all_come_back():
+    said = event(
+        run_facets={"plan": facet(text="of the run")},
+        job_facets={"code": facet(text="of the job")},
+        inputs=[dataset("raw", "id", storage=facet(text="of a dataset"))],
+    )
+    fact = decode(said, events=EventSettings(keep_facets=("*",)))
+    body = codec.encode(fact)
+    assert (body.count(b"of the run"), body.count(b"of the job")) == (1, 1)
+    stored = codec.decode(body)
+    assert (stored, stored._verbatim) == (fact, fact._verbatim)
+    assert [kept.name for kept in stored.origin._facets] == ["plan", "code"]
 
 
 @given(st.sampled_from([json.dumps(row) for row in sample_rows()]), ODD_VALUES)

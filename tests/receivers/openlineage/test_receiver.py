@@ -77,7 +77,8 @@ BAD = [
     (b'{"eventTime": tomorrow}', "bad JSON at character 15"),
     (b'{"a":' * 20_000 + b"1" + b"}" * 20_000, "max_depth"),
     (sample_rows()[7], "`eventTime`"),
-    (sample_rows()[7]["payload"], "`inputs[0]`"),
+    (sample_rows()[7]["payload"], "`eventTime`"),
+    (event(inputs=[0]), "`inputs[0]`"),
 ]
 
 
