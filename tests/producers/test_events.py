@@ -338,3 +338,10 @@ def test_recorded_events_are_read_rendered_and_relayed():
             validate_event(render(fact))
         assert decode(render_json(fact)) == fact
         assert render_json(decode(line, events=RELAY)) == line
+
+
+def test_a_token_in_a_tag_is_cut_though_it_has_no_sign_of_an_address():
+    tags = facet(tags=[{"key": "auth", "value": "Bearer eyJhbGciOi.J9x1"}])
+    fact = decode(event(outputs=[dataset("clean", tags=tags)]), events=RELAY)
+    assert [tag.key for tag in fact.target.tags] == ["auth"]
+    assert b"eyJhbGciOi" not in render_json(fact)
