@@ -62,10 +62,15 @@ class PastRecords(StoredRecords):
         self._at_ns = at_ns
         self._writes_at = at_ns if writes_at is None else writes_at
 
-    def stored_rows(self) -> Iterator[tuple[str, bytes, bytes | None]]:
-        """Yield every row's subject and body, and a dataset's `index.listing_of`."""
-        query = "SELECT subject, body, listing FROM versions WHERE until > :at AND since <= :at"
-        for subject, body, listing in self._database.execute(query, {"at": self._at_ns}):
+    def stored_rows(self, *skipped: str) -> Iterator[tuple[str, bytes, bytes | None]]:
+        """Yield each row's subject and body, and a dataset's `index.listing_of`.
+
+        Rows whose subject matches one of the GLOB patterns `skipped` are left out.
+        """
+        query = "SELECT subject, body, listing FROM versions WHERE until > ? AND since <= ?"
+        query += " AND subject NOT GLOB ?" * len(skipped)
+        values = (self._at_ns, self._at_ns, *skipped)
+        for subject, body, listing in self._database.execute(query, values):
             yield subject, _inflated(body), listing
 
     def _rows(self, first: str, end: str) -> Iterator[tuple[str, bytes]]:

@@ -5,10 +5,11 @@ import uuid
 
 import pytest
 
-from acl_lineage_pipeline._catalog import checkpoints, repairs, store
+from acl_lineage_pipeline._catalog import checkpoints, repairs, replay, store
 from acl_lineage_pipeline._catalog.database import in_memory
 from acl_lineage_pipeline._catalog.store import CatalogStore
 from acl_lineage_pipeline._catalog.times import iso
+from acl_lineage_pipeline._model import Bounds
 from acl_lineage_pipeline._storage.sqlite import transaction
 from acl_lineage_pipeline.catalog import Catalog
 from acl_lineage_pipeline.testing import dataset
@@ -105,6 +106,20 @@ def test_a_question_replays_only_the_entries_since_a_checkpoint(monkeypatch):
         replayed.clear()
         answers(database, hour)
         assert len(replayed) < 2 * checkpoints.ENTRIES_PER_CHECKPOINT
+
+
+def test_a_replay_evicts_what_the_present_did_without_copying_the_queue(monkeypatch):
+    bounds = Bounds(max_evictable=20)
+    monkeypatch.setattr(replay, "Bounds", lambda: bounds)
+    database = in_memory()
+    catalog = CatalogStore(database, retention_days=730, bounds=bounds)
+    for hour in range(50):
+        catalog.add(deliveries(at(hour, drop(f"t{hour}"))))
+    with Catalog(database).as_of(iso(START_NS + 50 * HOUR_NS)) as then:
+        names = {found["name"] for found in then.datasets(dropped=True).items}
+        queued = "SELECT count(*) FROM records WHERE subject GLOB 'spare*'"
+        assert 1 < then._database.execute(queued).fetchone()[0] < 10
+    assert names == {f"t{hour}" for hour in range(30, 50)}
 
 
 def test_a_very_late_fact_costs_no_checkpoint_and_still_shows_from_its_date_on():
