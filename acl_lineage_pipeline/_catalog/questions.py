@@ -1,5 +1,6 @@
 """The questions of the four commands and their answers, as values that can be sent to a service."""
 
+import base64
 from collections.abc import Iterator
 from typing import Annotated, ClassVar
 
@@ -198,6 +199,7 @@ Answer = LineageAnswer | AccessAnswer | ExposureAnswer | ChangesAnswer
 
 _MOST_PATHS_FROM_A_SERVICE = 20_000
 _ITEMS_A_PIECE = 1000
+_BYTES_A_PIECE = 3 << 18  # a multiple of three, so that base64 pads only the last
 
 
 def answer(catalog: Catalog, body: bytes, policy: Policy) -> Answer | StateAnswer:
@@ -219,7 +221,7 @@ def answer(catalog: Catalog, body: bytes, policy: Policy) -> Answer | StateAnswe
 
 def json_pieces(value: object) -> Iterator[bytes]:
     """Yield an answer's JSON in pieces, since no other thread runs while one is encoded."""
-    if isinstance(value, Answer | Lineage):
+    if isinstance(value, Answer | StateAnswer | Lineage):
         for number, name in enumerate(value.__struct_fields__):
             yield f'{"," if number else "{"}"{name}":'.encode()
             yield from json_pieces(getattr(value, name))
@@ -229,6 +231,11 @@ def json_pieces(value: object) -> Iterator[bytes]:
             items = msgspec.json.encode(value[at : at + _ITEMS_A_PIECE])[1:-1]
             yield (b"," if at else b"[") + items
         yield b"]"
+    elif isinstance(value, bytes):
+        yield b'"'
+        for at in range(0, len(value), _BYTES_A_PIECE):
+            yield base64.b64encode(value[at : at + _BYTES_A_PIECE])
+        yield b'"'
     else:
         yield msgspec.json.encode(value)
 

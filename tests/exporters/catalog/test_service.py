@@ -3,15 +3,18 @@
 import contextlib
 import json
 import logging
+import random
 import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
 from click.testing import CliRunner
 
 from acl_lineage_pipeline import Pipeline
 from acl_lineage_pipeline._catalog import questions
+from acl_lineage_pipeline._catalog.production import StateAnswer
 from acl_lineage_pipeline._cli import main
 from acl_lineage_pipeline._storage.store import Store
 from acl_lineage_pipeline.catalog import Catalog, CatalogWriter
@@ -120,6 +123,12 @@ def test_a_running_service_answers_as_its_facts_do(tmp_path, monkeypatch, items_
         ]:
             asked, read = command(*call, *service), command(*call, *locally, "--facts", SAMPLE)
             assert (asked.exit_code, asked.output) == (code, read.output), call
+
+
+@pytest.mark.parametrize("size", [0, 1, 2_000_000])
+def test_a_copy_of_the_state_is_the_same_in_pieces(size):
+    answer = StateAnswer(random.Random(1).randbytes(size), None)
+    assert b"".join(questions.json_pieces(answer)) == msgspec.json.encode(answer)
 
 
 @pytest.mark.parametrize("case", ["dbt-in-transaction", "read-then-ingest", "revoked-at-source"])
