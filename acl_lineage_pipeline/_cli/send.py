@@ -26,7 +26,7 @@ from ..facts import Fact
 from . import common, inputs
 from .carriers import is_in_use
 
-_BATCH_FACTS = 256
+_BATCH_FACTS = 512
 _BATCH_BYTES = 4 << 20
 _READ_AHEAD = 2048
 _STORED_READ_AHEAD = 1024  # with a batch more, still within what a stored queue keeps in memory

@@ -3,7 +3,6 @@
 import logging
 import sqlite3
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +13,7 @@ from ..errors import ConfigError
 from ..settings import Limits
 from . import database, records, startup, tables
 from .record_cache import RecordCache
+from .run_rows import StateRows
 
 T = TypeVar("T")
 
@@ -49,7 +49,8 @@ class ReadOnlyRecords:
     def __init__(self, store: ReadOnlyStore, number: int) -> None:
         self._store = store
         self._number = number
-        self._cache = RecordCache(partial(store.read, records.get, number))
+        self._rows = StateRows(store.read, number)
+        self._cache = RecordCache(self._rows.read_row)
 
     def get(self, key: Key, /) -> Record | None:
         try:
@@ -61,7 +62,7 @@ class ReadOnlyRecords:
         return self._store.read(records.dataset_keys, self._number)
 
     def all_keys(self) -> Iterator[Key]:
-        return records.all_keys(self._store.read, self._number)
+        return self._rows.all_keys()
 
 
 @attrs.frozen

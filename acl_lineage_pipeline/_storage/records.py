@@ -4,11 +4,15 @@ from collections.abc import Callable, Iterator, Mapping
 from sqlite3 import Connection
 
 from .._model import DatasetState, Key, Record, is_dataset
-from .._model.state import FUNCTION, RUN, SOURCE, TABLE
+from .._model.state import FUNCTION, SOURCE, TABLE
 from .record_rows import is_page
-from .tables import insert
+from .tables import for_each_row
 
 _KEY = "pipeline = ? AND kind = ? AND namespace = ? AND name = ?"
+_ROWS_OF_KEYS = (
+    "SELECT records.rowid FROM (VALUES {}) CROSS JOIN records"
+    " ON (pipeline, kind, namespace, name) = (column1, column2, column3, column4)"
+)
 
 
 def is_defined(record: Record | None) -> bool:
@@ -47,12 +51,6 @@ def dataset_keys(db: Connection, pipeline: int) -> list[Key]:
     return db.execute(query, (pipeline, TABLE, FUNCTION, SOURCE)).fetchall()
 
 
-def run_keys(db: Connection, pipeline: int) -> set[Key]:
-    """Return the keys of the other producers' runs that a state holds."""
-    query = "SELECT kind, namespace, name FROM records WHERE pipeline = ? AND kind = ?"
-    return set(db.execute(query, (pipeline, RUN)))
-
-
 def all_keys(read: Callable[..., list[Key]], pipeline: int) -> Iterator[Key]:
     """Yield the key of every record of a state, reading a page at a time with `read`."""
     last: Key = ("", "", "")
@@ -84,6 +82,6 @@ def write(
     """Write a state's rows, and delete those that are `None`. They were made from `records`."""
     upsert = "ON CONFLICT DO UPDATE SET defined = excluded.defined, body = excluded.body"
     kept = [(pipeline, *k, is_defined(records.get(k)), body) for k, body in rows.items() if body]
-    insert(db, f"INSERT INTO records VALUES {{}} {upsert}", kept)
+    for_each_row(db, f"INSERT INTO records VALUES {{}} {upsert}", kept)
     gone = [(pipeline, *key) for key, body in rows.items() if body is None]
-    db.executemany(f"DELETE FROM records WHERE {_KEY}", gone)
+    for_each_row(db, f"DELETE FROM records WHERE rowid IN ({_ROWS_OF_KEYS})", gone)

@@ -22,7 +22,7 @@ from .space import Space
 
 T = TypeVar("T")
 
-_OUTCOME_DELAY = 0.05
+_OUTCOME_DELAY = 0.2  # each commit takes the GIL from the loop some twenty times
 _OUTCOMES_ON_A_FULL_DISK = 32
 _TIDY_SECONDS = 2.0
 _LOCK_PATIENCE = 2.0  # a process that was told to stop may still be closing the file

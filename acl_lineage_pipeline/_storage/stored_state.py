@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from functools import partial
 from itertools import islice
 
 from .. import _model
@@ -12,6 +11,7 @@ from ..settings import Limits
 from . import records, tables
 from .record_cache import DEFAULT_CACHE_BYTES, RecordCache
 from .record_rows import rows_for
+from .run_rows import StateRows
 from .state import Draft, PipelineState
 from .store import Store
 
@@ -36,10 +36,8 @@ class StoredState(PipelineState):
         self.number = number
         self.name = name
         self._store = store
-        self.read_row = partial(store.read_now, records.get, number)
-        self._cache = RecordCache(self.read_row)
-        # Most runs are new, and asking SQLite so would be a tenth of their cost.
-        self._stored_runs = store.read_now(records.run_keys, number)
+        self.rows = StateRows(store.read_now, number)
+        self._cache = RecordCache(self.rows.read_row)
         self._unsaved: dict[Key, tuple[Record | None, int]] = {}  # each with its size
         self._unsaved_bytes = 0
 
@@ -54,7 +52,7 @@ class StoredState(PipelineState):
 
     def committed(self, key: Key) -> Record | None:
         """Return a record as the disk has it. A damaged one counts as missing."""
-        if key[0] == RUN and key not in self._stored_runs:
+        if key[0] == RUN and key not in self.rows.run_kinds:
             return None
         try:
             return self._cache.get(key)
@@ -70,7 +68,7 @@ class StoredState(PipelineState):
 
     def all_keys(self) -> Iterator[Key]:
         yield from list(self._unsaved)
-        yield from records.all_keys(self._store.read_now, self.number)
+        yield from self.rows.all_keys()
 
     def draft(self) -> Draft:
         self._cache.max_bytes = min(DEFAULT_CACHE_BYTES, self.limits.max_definitions_size)
@@ -100,8 +98,10 @@ class StoredState(PipelineState):
                 self._unsaved_bytes -= self._unsaved.pop(key, (None, 0))[1]
             if saved:
                 self._cache.put(key, record, size)
-                if key[0] == RUN:
-                    (self._stored_runs.add if record else self._stored_runs.discard)(key)
+                if key[0] == RUN and record:
+                    self.rows.run_kinds[key] = write.run_kinds[key]
+                elif key[0] == RUN:
+                    self.rows.run_kinds.pop(key, None)
             else:
                 self._unsaved[key] = record, size + _BYTES_OF_A_KEY
                 self._unsaved_bytes += size + _BYTES_OF_A_KEY
@@ -115,14 +115,16 @@ class StateWrite:
         self.changes = changes
         self.record_sizes: dict[Key, int] = {}
         self.more_definitions = 0
+        self.run_kinds = {key: state.rows.kind_for(key) for key in changes if key[0] == RUN}
         self._rows: dict[Key, bytes | None] = {}
         for key, record in changes.items():
-            if record is not None and not isinstance(record, DatasetState):  # it has no pages
-                body = self._rows[key] = _model.encode(record)
-                self.record_sizes[key] = len(body)
+            if key[0] == RUN or not isinstance(record or state.committed(key), DatasetState):
+                body = _model.encode(record) if record else None  # it has no pages
+                self._rows[self.run_kinds.get(key, key[0]), key[1], key[2]] = body
+                self.record_sizes[key] = len(body or b"")
                 continue
             rows, self.record_sizes[key] = rows_for(
-                state.read_row, key, state.committed(key), record
+                state.rows.read_row, key, state.committed(key), record
             )
             self._rows.update(rows)
             if _model.is_dataset(key):

@@ -18,7 +18,7 @@ Settlement = tuple[str, str] | None
 """The outcome and the reason of a dead letter, or `None` for a fact that is just removed."""
 
 LISTED = "(SELECT value FROM json_each(?))"
-_ROWS_PER_INSERT = 128
+_ROWS_PER_CALL = 256
 _QUEUED = "SELECT id, pipeline, admitted, effect, definitions, CAST(body AS BLOB) FROM queue"
 
 
@@ -49,13 +49,13 @@ def next_id(db: Connection) -> int:
 
 
 def enqueue(db: Connection, rows: Sequence[QueueRow]) -> None:
-    insert(db, "INSERT INTO queue VALUES {}", rows)
+    for_each_row(db, "INSERT INTO queue VALUES {}", rows)
 
 
-def insert(db: Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Insert many rows with few statements. `{}` in `statement` stands for a list of rows."""
-    for start in range(0, len(rows), _ROWS_PER_INSERT):
-        some = rows[start : start + _ROWS_PER_INSERT]
+def for_each_row(db: Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Run a statement on many rows in few calls. `{}` in it stands for a list of rows."""
+    for start in range(0, len(rows), _ROWS_PER_CALL):
+        some = rows[start : start + _ROWS_PER_CALL]
         values = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
         db.execute(statement.format(values), list(chain.from_iterable(some)))
 
@@ -137,7 +137,7 @@ def settle(db: Connection, settled: Mapping[int, Settlement]) -> None:
 def keep_definitions(db: Connection, rows: Sequence[tuple[bytes, int, bytes]]) -> None:
     """Store definitions for queued facts, as (digest, last queue id that needs it, body)."""
     upsert = "ON CONFLICT DO UPDATE SET needed_until = max(needed_until, excluded.needed_until)"
-    insert(db, f"INSERT INTO queued_definitions VALUES {{}} {upsert}", rows)
+    for_each_row(db, f"INSERT INTO queued_definitions VALUES {{}} {upsert}", rows)
 
 
 def definition(db: Connection, digest: bytes) -> bytes | None:
