@@ -173,9 +173,9 @@ def _succeed(group: list[_Waiting], writes: list[StateWrite]) -> None:
     for each in writes:
         each.state.make_current(each, saved=True)
     for waiting in group:
-        waiting.admission.succeed()
-        if not waiting.done.done():
+        if not waiting.done.done():  # first, so that its answer goes out before the deliveries
             waiting.done.set_result(None)
+        waiting.admission.succeed()
 
 
 def _fail(waiting: _Waiting, writes: list[StateWrite] | None, error: Busy) -> None:

@@ -86,7 +86,8 @@ class Run:
         """
         run = replace(self._run, started_ns=min(self._run.started_ns, self._event.time_ns))
         if self._applies_union:
-            run = replace(run, applied_to=self._digest_of_lives())
+            is_over = run.fact.event_type in RUN_ENDS and run.times_grown <= _MAX_TIMES_GROWN
+            run = replace(run, applied_to=b"" if is_over else self._digest_of_lives())
         if self._before is None:
             self._txn.enqueue(RUNS, self._key)
         elif not self._is_snapshot() and run.fact.event_type == self._before.fact.event_type:

@@ -326,7 +326,7 @@ class OpenRun(_Value, frozen=True, tag=5, tag_field="record"):
     """The union of its events so far."""
     started_ns: int
     applied_to: bytes = b""
-    """A digest of its datasets' lives when the union was last applied; empty if it never was."""
+    """A digest of its datasets' lives when the union was applied, if events may follow singly."""
     times_grown: int = 0
     """How many of its events have added datasets or edges."""
     is_provisional: bool = False

@@ -13,7 +13,7 @@ from ..errors import ConfigError
 from ..settings import Limits
 from . import database, records, startup, tables
 from .record_cache import RecordCache
-from .run_rows import StateRows
+from .state_rows import StateRows
 
 T = TypeVar("T")
 

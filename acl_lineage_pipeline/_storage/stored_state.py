@@ -11,8 +11,8 @@ from ..settings import Limits
 from . import records, tables
 from .record_cache import DEFAULT_CACHE_BYTES, RecordCache
 from .record_rows import rows_for
-from .run_rows import StateRows
 from .state import Draft, PipelineState
+from .state_rows import StateRows
 from .store import Store
 
 _UNSAVED_PER_COMMIT = 1024
@@ -118,7 +118,7 @@ class StateWrite:
         self.run_kinds = {key: state.rows.kind_for(key) for key in changes if key[0] == RUN}
         self._rows: dict[Key, bytes | None] = {}
         for key, record in changes.items():
-            if key[0] == RUN or not isinstance(record or state.committed(key), DatasetState):
+            if key[0] == RUN or (record and not isinstance(record, DatasetState)):
                 body = _model.encode(record) if record else None  # it has no pages
                 self._rows[self.run_kinds.get(key, key[0]), key[1], key[2]] = body
                 self.record_sizes[key] = len(body or b"")

@@ -1,13 +1,17 @@
 """The model's state in a running service: its bounds, and what exporters see of it."""
 
+from functools import partial
+
 import pytest
 
 from acl_lineage_pipeline import _model
 from acl_lineage_pipeline._model import Trust
 from acl_lineage_pipeline.facts import Origin
+from acl_lineage_pipeline.records import decode
 from acl_lineage_pipeline.settings import Limits
 from acl_lineage_pipeline.testing import dataset, definition, write
 from tests.delivery.rig import NO_PHYSICAL, Backend, define, down, dropping, exporter, run
+from tests.producers.events import event
 from tests.storage.support import sql
 
 
@@ -61,6 +65,30 @@ def test_with_storage_nothing_is_evicted_and_the_cache_is_bounded(rig):
         assert sorted(each.seq for each in backend.received[-1].definitions.values()) == [1, 200]
         assert (rig.pipeline()["definitions"], rig.pipeline()["definitions_evicted"]) == (200, 0)
         rig.start(settings, limits=limits)
+
+
+def test_runs_are_stored_in_the_order_in_which_they_came_and_found_after_a_restart(rig):
+    rig.start(settings := exporter(backend := Backend(), stored=True, catalog=True))
+    for number in (3, 1, 2):
+        rig.submit(decode(event("START", number)))
+    rig.start(settings)
+    rig.submit(decode(event("COMPLETE", 1, inputs=[], outputs=[])))
+    assert backend.received[-1].effect.run.target.name == "clean"
+    runs = [key for key in rig.service.pipelines["logs"].state.all_keys() if key[0] == "run"]
+    assert [name[-1] for *_, name in runs] == ["3", "1", "2"]
+
+
+def test_an_evicted_run_leaves_no_row(rig, monkeypatch):
+    monkeypatch.setattr(
+        _model, "apply", partial(_model.apply, bounds=_model.Bounds(max_open_runs=2))
+    )
+    rig.start(settings := exporter(Backend(), stored=True))
+    for number in range(1, 6):
+        rig.submit(decode(event("COMPLETE", number)))
+        rig.start(settings)
+    rig.stop()
+    rows = sql(rig.directory, "SELECT name FROM records WHERE kind LIKE 'run %' ORDER BY kind")
+    assert [name[-1] for (name,) in rows] == ["4", "5"]
 
 
 def test_a_damaged_record_makes_the_state_partial(rig, caplog):

@@ -109,7 +109,8 @@ class LedgerEditor:
             self._txn.put(body_key(self.key, digest), None)
         timeline, ledger = self.timeline, None
         if self.events or merged_into:
-            outlives_drop = not timeline.is_live and withholds_anything(timeline)
+            has_grants = bool(timeline.of_kind(*_GRANTS))  # other producers' tables have none
+            outlives_drop = has_grants and not timeline.is_live and withholds_anything(timeline)
             ledger = Ledger(tuple(self.events), merged_into, outlives_drop)
         self._txn.put(ledger_key(self.key), ledger)
 
