@@ -21,15 +21,26 @@ from tests.producers.events import RECORDED, recorded_lines
 EVENTS = 40_000
 BATCH = 100
 ROUNDS = 3
+_WAYS = {
+    "one by one": {"batch": False},
+    "in batches": {"batch": True},
+    "in batches, all new": {"batch": True, "as_new_jobs": True},
+}
 _RUN_ID = re.compile(rb'(?<="runId":) ?"([0-9a-f-]{36})"')
+_JOB = re.compile(rb'"job": ?\{')
 
 
-def _events():
-    """The recordings over and over, each time as new runs."""
+def _events(*, as_new_jobs=False):
+    """Yield the recordings over and over, each time as new runs.
+
+    With `as_new_jobs` each turn's jobs have a member that we ignore, so no memo knows their text.
+    """
     lines = recorded_lines()
     for turn in itertools.count():
         name = str(turn)
         for line in lines:
+            if as_new_jobs:
+                line = _JOB.sub(rb'\g<0>"turn":%d,' % turn, line)
             yield _RUN_ID.sub(lambda found, name=name: _new_run_id(found[1], name), line)
 
 
@@ -50,8 +61,8 @@ def _post(connection, body):
         time.sleep(0.05)
 
 
-def _relay(count, command, *, batch):
-    events = list(itertools.islice(_events(), count))
+def _relay(count, command, *, batch, as_new_jobs=False):
+    events = list(itertools.islice(_events(as_new_jobs=as_new_jobs), count))
     bodies = [b"[%b]" % b",".join(events[n : n + BATCH]) for n in range(0, count, BATCH)]
     size, port = sum(map(len, events)), free_port()
     with tempfile.TemporaryDirectory() as folder, nginx() as sink:
@@ -87,16 +98,16 @@ def relay(count=EVENTS):
     if not RECORDED.is_dir():
         print("not run: OPENLINEAGE_EVENTS names no folder of recorded events")
         return
-    for batch in (False, True):
+    for way, options in _WAYS.items():
         rounds = [  # they take turns, so that a busy spell of the machine hits all alike
-            {name: _relay(count, command, batch=batch) for name, command in COMMANDS.items()}
+            {name: _relay(count, command, **options) for name, command in COMMANDS.items()}
             for _ in range(ROUNDS)
         ]
         for name in COMMANDS:
             columns = zip(*(runs[name] for runs in rounds), strict=True)
             rate, megabytes, peak, cpu = map(statistics.median, columns)
             print(
-                f"{name + (', in batches' if batch else ', one by one'):20}  {rate:6,.0f} events/s"
+                f"{name + ', ' + way:32}  {rate:6,.0f} events/s"
                 f"  {megabytes:3.0f} MB/s  {peak:4.0f} MB  {cpu:4.0f} us of CPU"
             )
 
