@@ -53,11 +53,12 @@ class Memo(Generic[T]):
         """Remember a result, unless it is large, and return it.
 
         `size` is the bytes of the JSON that it was made from, or 0 for a fact that was built by
-        hand, which may yet change. `graphs` are all those whose `graph_key` is in `key`.
+        hand, which may yet change. `graphs` count toward its size, and must include all those
+        whose `graph_key` is in `key`.
         """
         parts: list[Sized] = [part for graph in graphs for part in (graph.datasets, graph.edges)]
-        schemas = [dataset.schema for graph in graphs for dataset in graph.datasets]
-        weight = max(size, _BYTES_OF_AN_ITEM * sum(map(len, parts + schemas)))
+        inner = (len(each.schema) + len(each.tags) for graph in graphs for each in graph.datasets)
+        weight = max(size, _BYTES_OF_AN_ITEM * (sum(map(len, parts)) + sum(inner)))
         if size and weight <= _MAX_BYTES_OF_ONE and {tuple}.issuperset(map(type, parts)):
             with self._lock:
                 if self._bytes > _MAX_BYTES:

@@ -98,7 +98,10 @@ class Deriver:
             return _with_lineage(fact, last.derived)
         derived = await self._run(sql, _derived, fact, statement, known)
         if origin:
-            self._last_runs.keep(key, _LastRun(statement, known, derived), fact._size, fact)
+            size = fact._size and fact._size + len(sql)
+            self._last_runs.keep(
+                key, _LastRun(statement, known, derived), size, fact, derived or fact
+            )
         return self._keep(fact, _with_lineage(fact, derived))
 
     async def _run(self, sql: str, step: Callable[..., T], *arguments: object) -> T:
@@ -163,8 +166,9 @@ class Deriver:
 
     def _question(self, fact: Fact, statement: "Statement") -> Fact:
         """Make a run that reads the statement's datasets, under the names that the state has."""
-        datasets = statement.datasets
-        return self._renamed(fact.replace(event_type="RUN_COMPLETE", datasets=datasets, outputs=()))
+        return self._renamed(
+            fact.replace(event_type="RUN_COMPLETE", datasets=statement.datasets, outputs=())
+        )
 
 
 def _known_columns(

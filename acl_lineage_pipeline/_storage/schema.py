@@ -1,7 +1,7 @@
 """The tables of `pipeline.db`, format 3.
 
-Format 3 has the tables of format 2. Its queues may also hold refresh requests, and it has a
-witness (`witness.py`).
+Format 3 has the tables of format 2. Its queues may also hold refresh requests, the rows of its runs
+have a time in their kind (`state_rows.py`), and it has a witness (`witness.py`).
 """
 
 from .sqlite import FileKind

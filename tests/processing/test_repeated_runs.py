@@ -115,6 +115,12 @@ def test_the_runs_of_a_job_share_their_datasets_unless_their_text_differs():
     assert graph_key(first) == graph_key(second) != graph_key(disguised)
 
 
+def test_a_short_event_that_expands_to_much_is_not_remembered():
+    tags = facet(tags=[{"key": f"k{n}", "value": "v", "source": "DBT"} for n in range(40)])
+    said = event(run_facets={"tags": tags}, outputs=[dataset(f"t{n}") for n in range(40)])
+    assert decode(said).datasets[-1] is not decode(said).datasets[-1]
+
+
 def test_a_memo_is_bounded_and_keeps_no_large_or_hand_made_fact():
     memo, fact = Memo(), decode(event())
     for number in range(1000):

@@ -50,7 +50,7 @@ class EventGraph(NamedTuple):
 _graphs: Memo[EventGraph] = Memo()
 
 
-def graph_of(
+def read_graph(
     event: schema.Event, settings: EventSettings, output_tags: list[Tag], *, is_a_nodes: bool
 ) -> EventGraph:
     """Read an event's job and datasets, or recall them from an earlier event with the same text.
@@ -64,7 +64,8 @@ def graph_of(
     if graph := _graphs.get(key):
         return graph
     reader = _GraphReader(text, settings, event.producer or "", output_tags, is_a_nodes=is_a_nodes)
-    return _graphs.keep(key, reader.graph(), len(text) + len(repr(key[1:])))
+    graph = reader.graph()
+    return _graphs.keep(key, graph, len(text) + len(repr(key[1:])), graph.payload)
 
 
 class _GraphReader:

@@ -16,7 +16,7 @@ from ..spec import PRODUCER
 from ..times import parse_time
 from . import details, lenient
 from . import event_schema as schema
-from .event_graph import graph_of
+from .event_graph import read_graph
 from .facets import FacetSorter, located, one_line
 from .payload import FOREIGN_PREFIX, Payload
 from .rules import valid_fact
@@ -50,7 +50,7 @@ def relayed_facets(verbatim: str) -> tuple[KeptFacet, ...]:
         event = _read_event(verbatim)
         if event.run:
             FacetSorter(_RELAY.keep_facets).read(event.run.facets, "run", "run", kept)
-        kept += graph_of(event, _RELAY, [], is_a_nodes=False).foreign.facets
+        kept += read_graph(event, _RELAY, [], is_a_nodes=False).foreign.facets
     return tuple(kept)
 
 
@@ -71,7 +71,7 @@ def _fact_of(data: bytes, limits: Limits, settings: EventSettings) -> Fact:
     stage = (event.event_type or "OTHER").upper()
     if event.job != schema.NULL:
         is_a_nodes = is_a_nodes and stage in _ENDS and "duckdb_acl" in facets
-    graph = graph_of(event, settings, details.dbt_model_tags(facets), is_a_nodes=is_a_nodes)
+    graph = read_graph(event, settings, details.dbt_model_tags(facets), is_a_nodes=is_a_nodes)
     payload = replace(graph.payload)
     if run:
         _add_run(payload, run, stage, facets, is_a_nodes=is_a_nodes)
