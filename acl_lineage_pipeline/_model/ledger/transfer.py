@@ -56,17 +56,24 @@ def copies_for(records: Records, key: Key) -> Iterator[LedgerCopy]:
 
     Those are `CATALOG`, the reads of the jobs that wrote it, the ledgers of evicted datasets that
     are named like it or its sources (see `family_of`), and those of sources that have no record.
+    No backfill visits these by themselves, so the ledgers that they need in turn are yielded too.
     """
-    related: dict[Key, None] = {CATALOG: None, family_of(key): None}
-    own = copy_of(records, key)
-    for job in {event.job for event, _ in own.events if event.job} if own else ():
-        related[job_key(job.namespace, job.name)] = None
-    for source in sources_in(own) if own else ():
-        related[family_of(source.key)] = None
+    needed = list(dict.fromkeys((key, CATALOG, family_of(key))))
+    seen = set(needed)
+    for copy in filter(None, (copy_of(records, each) for each in needed)):  # it grows meanwhile
+        yield copy
+        new = [each for each in dict.fromkeys(_needed_by(records, copy)) if each not in seen]
+        needed += new
+        seen.update(new)
+
+
+def _needed_by(records: Records, copy: LedgerCopy) -> Iterator[Key]:
+    """Yield the keys of the shared ledgers that say more about a ledger's jobs and sources."""
+    yield from (job_key(e.job.namespace, e.job.name) for e, _ in copy.events if e.job)
+    for source in sources_in(copy):
+        yield family_of(source.key)
         if records.get(source.key) is None:  # a family, a job, or a name that was merged
-            related[source.key] = None
-    related.pop(key, None)
-    yield from filter(None, (own, *(copy_of(records, other) for other in related)))
+            yield source.key
 
 
 def removal_mark(processor: str, time_ns: int) -> LedgerCopy:
