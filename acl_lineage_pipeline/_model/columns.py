@@ -115,6 +115,11 @@ class Columns:
         above = (self._by_parts.get(parts[:depth]) for depth in range(len(parts) - 1, 0, -1))
         return next(filter(None, above), None)
 
+    def lacks_member(self, path: str) -> bool:
+        """Tell whether a path leads into a struct whose members are listed, and names none."""
+        struct = None if self.find(path) else self.nearest(path)
+        return struct is not None and any(self.members(struct.path))
+
     def spell(self, path: str) -> str:
         """Return a path as the dataset spells it, or unchanged if it has no such field."""
         found = self.find(path) if path and path not in self._plain else None

@@ -10,6 +10,7 @@ One that is older than the definition in force is stale, and changes nothing.
 
 from collections.abc import Sequence
 
+import attrs
 from msgspec.structs import replace
 
 from ..facts import Dataset, Fact
@@ -38,8 +39,8 @@ def _new_version(
     """Return the version that a definition or DROP puts in force.
 
     If it is older than the one in force, set `txn.stale` and return `None`. A node's fact is never
-    older than another producer's. One that is dated in the future takes the time of the version in
-    force or, for a DROP, of the last write.
+    older than another producer's. One that is dated in the future takes its place right after the
+    version in force and the last write.
     """
     in_force = state.version if state else None
     version = Version.of(fact)
@@ -48,7 +49,7 @@ def _new_version(
             txn.stale = True
             return None
         followed = [in_force.time_ns if in_force else 0]
-        followed += (write.since_ns for write in state.writes) if state and fact.is_drop else ()
+        followed += (write.since_ns + 1 for write in state.writes) if state else ()
         version = version._replace(time_ns=max(followed))
     outranks = state and state.defined_by == "other" and fact.origin is None
     if in_force and version.is_before(in_force) and not outranks:
@@ -127,6 +128,9 @@ def define(txn: Transaction, fact: Fact, keys: Sequence[Key], index: int, now_ns
     version = old.version if old and only_adds else _new_version(txn, fact, old, now_ns)
     if version is None:
         return False
+    if only_adds and (was_removed := removals.removed_since(old, Version.of(fact))):
+        target = attrs.evolve(target, schema=())  # the node has listed its columns since
+        fact = fact.replace(edges=tuple(e for e in fact.edges if not was_removed(e.target_field)))
     old = lives.mention(txn, key, target, fact)
     new = lives.make_live(txn, old, version.time_ns)
     content = digest([target.schema, target.tags, fact.truncated, _graph(fact, keys, index)])
@@ -153,6 +157,9 @@ def define(txn: Transaction, fact: Fact, keys: Sequence[Key], index: int, now_ns
         new = _with_name_and_tags(txn, new, target, fact)
     if fact.origin is None:
         new = node_policy.after_definition(txn, _with_grants(txn, new, target), version.time_ns)
+        if new.in_force.digest and (new.grants, new.definition) != (old.grants, old.definition):
+            # Even if this one has no schema, the one before it is now no resend when it comes back.
+            new = replace(new, in_force=replace(new.in_force, digest=content))
     _save(txn, old, new, version, lists_every_column=is_whole)
     _note_if_misdated(txn, fact, key, now_ns)
     return True

@@ -290,13 +290,34 @@ def _chain_inputs(outer: Input, inners: Iterable[Input]) -> Iterable[Input]:
     by_column: dict[Parts, list[StoredEdge]] = {}
     for edge in outer.edges:
         by_column.setdefault(parts_of(edge.source_field)[:1], []).append(edge)
+    outer_casts = _casts(outer)
     for inner in inners:
         edges = [edge for edge in inner.edges if not edge.target_field and outer.edges]
+        inner_casts = _casts(inner)
         for first in inner.edges:
-            seconds = by_column.get(parts_of(first.target_field)[:1], ())
-            edges += filter(None, (_chain_edges(first, s) for s in seconds if first.target_field))
+            filled = parts_of(first.target_field)
+            for second in by_column.get(filled[:1], ()) if filled else ():
+                read = parts_of(second.source_field)
+                is_told_by_members = (len(read) > len(filled) and first in inner_casts) or (
+                    len(read) < len(filled) and second in outer_casts
+                )
+                if not is_told_by_members and (chained := _chain_edges(first, second)):
+                    edges.append(chained)
         if edges or not inner.edges or not outer.edges or () in by_column:
             yield replace(inner, edges=tuple(edges))
+
+
+def _casts(source: Input) -> set[StoredEdge]:
+    """Return the edges between two structs whose members have their own; see `structs.py`."""
+    paths = ((e.target_field, e.source_field) for e in source.edges if "." in e.target_field)
+    members = ((parts_of(target), parts_of(read)) for target, read in paths)
+    structs = {(target[:-1], read[:-1]) for target, read in members if target[-1:] == read[-1:]}
+    return {
+        edge
+        for edge in (source.edges if structs else ())
+        if edge.subtype != "IDENTITY"
+        and (parts_of(edge.target_field), parts_of(edge.source_field)) in structs
+    }
 
 
 def _chain_edges(first: StoredEdge, second: StoredEdge) -> StoredEdge | None:

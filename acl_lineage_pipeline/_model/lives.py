@@ -20,13 +20,13 @@ Step 5 starts life 2. Now `recent` comes from `other` through `stage`, and `repo
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from ..facts import Dataset, Fact
-from . import frozen, readers
-from .columns import Columns, members_below, parts_of
+from . import frozen, readers, structs
+from .columns import Columns
 from .compaction import compact_history, latest, merge_redefinitions
 from .details import merged_details
 from .frozen import FrozenSources
@@ -41,7 +41,6 @@ from .state import (
     Input,
     Key,
     Life,
-    StoredEdge,
     Version,
     is_dataset,
 )
@@ -168,10 +167,10 @@ def freeze_definition(txn: Transaction, life: DatasetState) -> DatasetState:
     """Return a dropped view pinned to its sources as they were, not to later tables of their names.
 
     Its definition becomes the first of its writes, which are frozen when their sources end. A
-    dataset with no definition is returned as it is.
+    dataset with no definition has no such write. In either, `structs.pin_members` is applied.
     """
     if life.definition is None:
-        return life
+        return structs.pin_members(txn, life)
     known, inputs = dict(life.frozen_sources), []
     for source in life.definition.inputs:
         state, ended = txn.dataset(source.key), txn.dataset(ended_key(source.key))
@@ -183,7 +182,8 @@ def freeze_definition(txn: Transaction, life: DatasetState) -> DatasetState:
             source = replace(source, edges=tuple(edges))
         inputs.append(source)
     writes = (replace(life.definition, inputs=tuple(inputs)), *life.writes)
-    return replace(frozen.with_writes(life, writes, known), definition=None)
+    life = replace(frozen.with_writes(life, writes, known), definition=None)
+    return structs.pin_members(txn, life)
 
 
 def freeze_in_readers(
@@ -222,10 +222,8 @@ def _freezer(
     life: DatasetState, reader: DatasetState, ending: Ending, is_gone: Callable[[str], bool] | None
 ) -> Callable[[Input, FrozenSources], Sequence[Input]]:
     """Return the function for `frozen.map_inputs` that freezes a reader's inputs from `life`."""
-    structs = Columns(field for field in life.columns if field.fields)
-
-    def frozen_whole(source: Input, known: FrozenSources) -> Input:
-        return frozen.freeze(_narrowed(source, structs, reader), [life], ending, known)
+    read, filled = structs.of(life), structs.of(reader)
+    own = {id(source) for write in reader.writes for source in write.inputs} if read.by_path else ()
 
     def change(source: Input, known: FrozenSources) -> Sequence[Input]:
         if source.key != life.key:
@@ -239,13 +237,16 @@ def _freezer(
         if ending == "redefined":
             before = frozen.freeze(source, [life], ending, known)
             return [source, before] if known[before.frozen_id].lineages else [source]
+        # An input behind a frozen source filled that source's columns, and not the reader's.
+        target = filled if id(source) in own else Columns(())
         if is_gone is None:
-            return [frozen_whole(source, known)]
-        edges = (*source.edges, *_member_edges(source, structs))
+            return [frozen.freeze(structs.spelled_out(source, read, target), [life], ending, known)]
+        edges = (*source.edges, *structs.member_edges(source, read, target))
         if not (gone := tuple(edge for edge in edges if is_gone(edge.source_field))):
             return [source]
         staying = tuple(edge for edge in source.edges if not is_gone(edge.source_field))
-        ended = frozen_whole(replace(source, edges=gone), known)
+        ended = structs.spelled_out(replace(source, edges=gone), read, target)
+        ended = frozen.freeze(ended, [life], ending, known)
         return [replace(source, edges=staying), ended] if staying else [ended]
 
     return change
@@ -268,37 +269,6 @@ def _change_writes(
         new = frozen.with_writes(new, (*new.writes, *later), known)
     if new is not reader:
         txn.save(compact_history(new))
-
-
-def _member_edges(source: Input, columns: Columns) -> Iterator[StoredEdge]:
-    """Yield an edge for each member of each struct that is copied whole from `source`."""
-    for edge in source.edges:
-        struct = columns.find(edge.source_field) if edge.subtype == "IDENTITY" else None
-        for member in columns.members(struct.path) if struct and edge.target_field else ():
-            below = members_below(member.path, len(parts_of(edge.source_field)))
-            yield edge._replace(target_field=edge.target_field + below, source_field=member.path)
-
-
-def _narrowed(source: Input, columns: Columns, reader: DatasetState) -> Input:
-    """Return `source` with each copy of a struct into a wider one spelled out, member by member.
-
-    `columns` are the source's. Such a struct's own edge becomes a TRANSFORMATION, or else, once it
-    is bridged, it would carry a member that the source never had.
-    """
-    if not (members := tuple(_member_edges(source, columns))):
-        return source
-    filled, copied = Columns(reader.columns), {parts_of(edge.target_field) for edge in members}
-
-    def widens(edge: StoredEdge) -> bool:
-        is_copy = edge.subtype == "IDENTITY" and any(columns.members(edge.source_field))
-        below = filled.members(edge.target_field) if is_copy else ()
-        return any(parts_of(member.path) not in copied for member in below)
-
-    if not any(map(widens, source.edges)):
-        return source
-    edges = dict.fromkeys((*source.edges, *members))
-    narrowed = (edge._replace(subtype="TRANSFORMATION") if widens(edge) else edge for edge in edges)
-    return replace(source, edges=tuple(narrowed))
 
 
 def _view_over(view: DatasetState, source: DatasetState) -> DatasetState | None:

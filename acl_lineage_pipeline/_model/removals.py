@@ -45,7 +45,8 @@ def replace_columns(txn: Transaction, old: DatasetState, new: DatasetState) -> D
     current = new if old.status == "dropped" else txn.dataset(old.key) or old
     writes = (_without_edges_into(is_gone, w, current.frozen_sources) for w in current.writes)
     new = frozen.with_writes(new, filter(None, writes), current.frozen_sources)
-    unused = sorted(key for key, edge in _drawn(current) - _drawn(new) if edge is None)
+    drawn = _drawn(old) if current is old else _drawn(old) | _drawn(current)
+    unused = sorted(key for key, edge in drawn - _drawn(new) if edge is None)
     former = replace(
         new.former,
         columns=latest(new.former.columns, gone),
@@ -137,7 +138,7 @@ def removed_since(state: DatasetState | None, write: Version) -> Callable[[str],
     def was_removed(path: str) -> bool:
         if (found := defined.nearest(path)) is None:
             return bool(path)
-        if not defined.find(path) and any(defined.members(found.path)):  # a member that it lacks
+        if defined.lacks_member(path):
             return True
         return found.path in absent_at and write.is_before(absent_at[found.path])
 

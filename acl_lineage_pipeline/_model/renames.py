@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from ..facts import Fact
 from . import frozen, lives
-from .columns import merged
+from .columns import Columns, merged
 from .definitions import is_from_the_future
 from .effect import Bounds, StateChange
 from .lineage import deduplicate
@@ -93,7 +93,19 @@ class Renames:
         """
         self.copied, self._dropped = self._before.copied, self._before.dropped
 
-    def rename_target(self, old: Key) -> Key | None:
+    def rename_target(self, old: DatasetState) -> Key | None:
+        """Return the new name of a table that is about to be dropped, if that is part of a RENAME.
+
+        It is if the node's last fact copied the table into one that has all its defined columns.
+        """
+        key = self._copy_of(old.key)
+        if key is None or (new := self._txn.dataset(key)) is None or new.status != "live":
+            return key
+        copied, defined = Columns(new.columns), Columns(old.columns[: old.defined_columns])
+        is_whole = all(map(copied.nearest, defined.by_path))
+        return key if is_whole or any(write.truncated for write in new.writes[-1:]) else None
+
+    def _copy_of(self, old: Key) -> Key | None:
         """Return the table that the node's last fact copied `old` into, if it did."""
         copied = self._before.copied
         return copied[1] if copied and copied[0] == old else None
@@ -113,16 +125,16 @@ class Renames:
     def after_drop(self, old: Key) -> None:
         """Remember a DROP, and the copy just before it, for a CREATE that may come next."""
         self._dropped = old
-        self.copied = self._before.copied if self.rename_target(old) else None
+        self.copied = self._before.copied if self._copy_of(old) else None
 
     def awaits_a_copy(self, old: Key) -> bool:
         """Tell whether the last fact dropped `old` with no copy of it just before."""
-        return self._before.dropped == old and self.rename_target(old) is None
+        return self._before.dropped == old and self._copy_of(old) is None
 
     def after_create(self, new: DatasetState) -> None:
         """Open a pending RENAME, if this CREATE directly follows the DROP of another name."""
         old = self._before.dropped
-        may_be_renamed = old and new.key not in (old, self.rename_target(old))
+        may_be_renamed = old and new.key not in (old, self._copy_of(old))
         dropped = self._txn.dataset(old) if old and may_be_renamed else None
         if dropped and dropped.version:
             until_ns = dropped.version.time_ns + _WAIT_NS

@@ -153,7 +153,7 @@ def _define_or_drop(
         in_force = before.version if before else None
         is_duplicate = in_force is not None and in_force.is_same_fact(Version.of(fact))
         if target.lifecycle == "DROP":
-            renamed_to = renames.rename_target(key)
+            renamed_to = renames.rename_target(before) if before else None
             is_late = in_force is not None and fact.time_ns < in_force.time_ns
             if not (is_duplicate or is_late):
                 renames.before_drop(key)

@@ -175,7 +175,7 @@ class InForce(_Value, frozen=True):
 
     lifecycle: str = ""
     digest: bytes = b""
-    """A hash of the last definition that had a schema, so that its resend changes nothing."""
+    """A hash by which a resend is recognised. Empty until a definition has had a schema."""
     revision: int = 0
     """Goes up with each definition or DROP that changes the dataset."""
     columns_listed_at: Version | None = None

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ..facts import Dataset, Edge, Fact
+from ..facts import TABLE_EDGE, Dataset, Edge, Fact
 from . import contents, definitions, frozen, lives, removals
 from .columns import Columns, merged, with_paths
 from .datasets import ROLE_TAG_PREFIX
@@ -204,8 +204,10 @@ class Write:
             return
         if was_removed := removals.removed_since(state, self._version):
             kept = [edge for edge in edges if not was_removed(edge.target_field)]
-            lost = {edge.source for edge in edges} - {edge.source for edge in kept}
-            edges, tables = kept, [index for index in tables if index not in lost]
+            lost = {edge.source for edge in edges if was_removed(edge.target_field)}
+            lost -= {edge.source for edge in kept if edge.type != TABLE_EDGE}
+            edges = [edge for edge in kept if edge.source not in lost]
+            tables = [index for index in tables if index not in lost]
             if lost and not (edges or tables):
                 return
         else:

@@ -16,6 +16,9 @@ from .generator import random_steps, seeds, shrunk
 from .world import Edge, Key, World
 
 OWN_NAMES = types.SimpleNamespace(name_of=lambda dataset: dataset.id)
+#: Histories with a rare order of facts: casts between structs, redelivery past an ALTER, a resend
+#: after a definition with no schema, and a partial copy that looks like a RENAME.
+RARE = (1511, 1631, 1654, 1861, 1940, 1960, 2022, 2032, 2040, 2252, 2344, 2367, 2464)
 
 
 def paths(fields, prefix=""):
@@ -105,7 +108,7 @@ def disagreement(steps, seed):
     return faults and "\n".join([*told, "-- a new backend is filled", *faults])
 
 
-@pytest.mark.parametrize("seed", seeds(30))
+@pytest.mark.parametrize("seed", dict.fromkeys([*seeds(30), *RARE]))
 def test_the_model_wants_what_the_oracle_expects(seed):
     steps = random_steps(seed, 30)
     if disagreement(steps, seed):
