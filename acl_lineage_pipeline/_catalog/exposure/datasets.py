@@ -267,10 +267,11 @@ class DatasetInfo:
         return withheld_after([(event.start[0], body) for event, body in self._grant_bodies()])
 
     def _less_what_is_in_force(self, entry: Withheld, bit_of: RoleBits) -> Withheld:
-        """Return an entry without the roles from which today's grants still withhold its field."""
+        """Return an entry without the roles from which today's grants withhold as much."""
         if self.visibility is None or entry.field not in self.paths:
             return entry
-        in_force = sum(self.visibility.withheld(parts_of(entry.field)))
+        masked, hidden = self.visibility.withheld(parts_of(entry.field))
+        in_force = masked if entry.is_masked else masked | hidden
         return replace(entry, roles=tuple(r for r in entry.roles if not bit_of[r] & in_force))
 
     def _grant_bodies(self) -> list[tuple[LedgerEvent, Grants]]:

@@ -93,7 +93,9 @@ def withheld_after(versions: Sequence[DatedGrants]) -> list[Withheld]:
             parts = parts_of(entry.field)
             for role in entry.roles:
                 earlier = memory.get((parts, role), entry)
-                memory[parts, role] = replace(entry, roles=(), since_ns=earlier.since_ns)
+                # A mask also withholds from roles with no grant, and hiding must not end that.
+                kept = earlier if earlier.is_masked and not entry.is_masked else entry
+                memory[parts, role] = replace(kept, roles=(), since_ns=earlier.since_ns)
     grouped: dict[Withheld, list[str]] = {}
     for (_, role), entry in memory.items():
         grouped.setdefault(entry, []).append(role)
