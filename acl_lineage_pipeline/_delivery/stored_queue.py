@@ -71,12 +71,12 @@ class StoredQueue:
 
     def resume(self) -> None:
         """Schedule a read from the disk, if facts wait there and the window has room."""
-        if self._reading or self._closed:
+        if self._reading or self._closed or not (self._backlogs.due or self._seen < self._last):
             return
         loop = asyncio.get_running_loop()
         if self._backlogs.due:
             self._reading = loop.call_soon(self._read)
-        elif self._seen < self._last and self._has_room(_PAGE):
+        elif self._has_room(_PAGE):
             if self._is_crowded and self._scheduler.ready:
                 self._reading = loop.call_later(_LOOK_AHEAD_PAUSE, self._read)
             else:
