@@ -40,7 +40,7 @@ def _new_version(
 
     If it is older than the one in force, set `txn.stale` and return `None`. A node's fact is never
     older than another producer's. One that is dated in the future takes its place right after the
-    version in force and the last write.
+    version in force, and after the last write into the dataset or into one of its readers.
     """
     in_force = state.version if state else None
     version = Version.of(fact)
@@ -48,8 +48,9 @@ def _new_version(
         if state and state.life.has_seen_misdated(version):
             txn.stale = True
             return None
-        followed = [in_force.time_ns if in_force else 0]
-        followed += (write.since_ns + 1 for write in state.writes) if state else ()
+        users = (state, *txn.readers(state.key)) if state else ()
+        followed = [min(write.since_ns + 1, now_ns) for each in users for write in each.writes]
+        followed.append(in_force.time_ns if in_force else 0)
         version = version._replace(time_ns=max(followed))
     outranks = state and state.defined_by == "other" and fact.origin is None
     if in_force and version.is_before(in_force) and not outranks:

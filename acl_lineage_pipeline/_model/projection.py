@@ -98,7 +98,8 @@ class Projection:
         former_columns = set(map(parts_of, state.former.columns))
         function = view.unfiltered((FUNCTION, *state.key[1:])) if state.key[0] == TABLE else None
         if function:  # a backend may have had it under this name
-            former_columns.update(map(parts_of, Columns(function.columns).by_path))
+            paths = (*Columns(function.columns).by_path, *function.former.columns)
+            former_columns.update(map(parts_of, paths))
         former_sources = filter(None, map(view.unfiltered, state.former.sources))
         ended, dropped = self._ended_sources(state)
         is_defined = bool(wanted.defined_by)

@@ -18,7 +18,7 @@ from .columns import Columns
 from .compaction import latest
 from .lineage import filter_edges, merge_inputs, with_inputs
 from .state import DatasetState, Key, StoredEdge, StoredLineage, Version
-from .transaction import Transaction
+from .transaction import Transaction, all_inputs
 
 
 def replace_columns(txn: Transaction, old: DatasetState, new: DatasetState) -> DatasetState:
@@ -45,7 +45,10 @@ def replace_columns(txn: Transaction, old: DatasetState, new: DatasetState) -> D
     current = new if old.status == "dropped" else txn.dataset(old.key) or old
     writes = (_without_edges_into(is_gone, w, current.frozen_sources) for w in current.writes)
     new = frozen.with_writes(new, filter(None, writes), current.frozen_sources)
-    drawn = _drawn(old) if current is old else _drawn(old) | _drawn(current)
+    # A backend that is behind may still draw a source whose column has gone since.
+    cut = (s for s in all_inputs(current) if s.frozen_id)
+    cut = (s for s in cut if current.frozen_sources[s.frozen_id].ending == "column")
+    drawn = _drawn(current) | {(source.key, None) for source in cut}
     unused = sorted(key for key, edge in drawn - _drawn(new) if edge is None)
     former = replace(
         new.former,

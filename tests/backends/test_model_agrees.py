@@ -18,7 +18,8 @@ from .world import Edge, Key, World
 OWN_NAMES = types.SimpleNamespace(name_of=lambda dataset: dataset.id)
 #: Histories with a rare order of facts: casts between structs, redelivery past an ALTER, a resend
 #: after a definition with no schema, and a partial copy that looks like a RENAME.
-RARE = (1511, 1631, 1654, 1861, 1940, 1960, 2022, 2032, 2040, 2252, 2344, 2367, 2464)
+RARE = (1511, 1539, 1631, 1654, 1861, 1940, 1960, 2022, 2032, 2040, 2252, 2344, 2367, 2464)
+RARE += (10216, 10732, 10933)
 
 
 def paths(fields, prefix=""):
