@@ -1,7 +1,9 @@
 """Writes answers as CSV, in which a spreadsheet takes no name for a formula."""
 
+import codecs
 import csv
 import io
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from .._text import printable
@@ -24,16 +26,19 @@ def csv_file(answer: Answer, as_of: str, warnings: Iterable[str] = ()) -> bytes:
     error, that the answer has gaps or was cut short, is a row with only a `warning`. The byte
     order mark tells a spreadsheet that the file is UTF-8.
     """
-    header, *rows = _rows(answer)
+    header = next(rows := _rows(answer))
     warnings = [*warnings, *([] if isinstance(answer, ExposureAnswer) else map(str, answer.gaps))]
     if isinstance(answer, LineageAnswer) and not answer.lineage.complete:
         warnings.append("The lineage goes on beyond these rows.")
-    table: list[Sequence[object]] = [
-        [*header, "as_of", "warning"],
-        *([*row, as_of, ""] for row in rows),
-        *([*[""] * len(header), as_of, warning] for warning in warnings),
-    ]
-    return "".join(f"{line}\r\n" for line in _lines(table)).encode("utf-8-sig")
+    table = itertools.chain(
+        [[*header, "as_of", "warning"]],
+        ([*row, as_of, ""] for row in rows),
+        ([*[""] * len(header), as_of, warning] for warning in warnings),
+    )
+    file = io.BytesIO()  # row by row, since a million rows as lists take ten times their bytes
+    file.write(codecs.BOM_UTF8)
+    file.writelines(f"{line}\r\n".encode() for line in _lines(table))
+    return file.getvalue()
 
 
 def _rows(answer: Answer) -> _Rows:
