@@ -30,7 +30,7 @@ def csv_file(answer: Answer, as_of: str, warnings: Iterable[str] = ()) -> bytes:
     warnings = [*warnings, *([] if isinstance(answer, ExposureAnswer) else map(str, answer.gaps))]
     if isinstance(answer, LineageAnswer) and not answer.lineage.complete:
         warnings.append("The lineage goes on beyond these rows.")
-    table = itertools.chain(
+    table = itertools.chain[Sequence[object]](
         [[*header, "as_of", "warning"]],
         ([*row, as_of, ""] for row in rows),
         ([*[""] * len(header), as_of, warning] for warning in warnings),
