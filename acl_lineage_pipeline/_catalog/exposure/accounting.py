@@ -130,7 +130,8 @@ def unaccounted_in(
         (lambda parts: bool(parts) and write.cannot_take(parts[0])) if is_bounded else None
     )
     yield Unaccounted(reason, sources, accounted, write.reads_anything, is_ruled_out=is_ruled_out)
-    if write.has_unnamed_columns and write.evidence == "guess" and not target.is_defined:
+    is_foreign = write.evidence in ("guess", "engine")
+    if write.has_unnamed_columns and is_foreign and not target.is_defined:
         yield Unaccounted(reason, sources, accounted, write.reads_anything, True, is_ruled_out)
     if write.has_unread_input and write.evidence == "guess":
         yield Unaccounted("unused_input", tuple(s for s in sources if not s.is_used), frozenset())

@@ -163,7 +163,8 @@ class GraphBuilder:
         graph = self.graph
         for node, unaccounted, write in self._unaccounted:
             if unaccounted.is_unnamed:
-                graph.fanning_out[node] = [graph.unnamed(graph.table_of[node])]
+                others = graph.unlisted if write.evidence == "engine" else graph.unnamed
+                graph.fanning_out[node] = [others(graph.table_of[node])]
             elif unaccounted.accounted or write.written is not None:
                 graph.fanning_out[node] = list(self._fields_in_doubt(node, unaccounted, write))
         graph.finish()
@@ -288,6 +289,8 @@ class GraphBuilder:
             masks = RunMasks.of(origin.info, roles, period)
             doubt = instead and instead._replace(source=origin)
             self._add_edges(origin, table, source.edges, maker, behind_masks, masks, doubt)
+            if maker.is_rename:
+                self._add_unmasked_rows(origin, table, maker, behind_masks)
             if origin.info is not table.info:
                 self._note_read(origin.info)
         for unaccounted in unaccounted_in(write, table.info, self._datasets, self._masks):
@@ -299,6 +302,20 @@ class GraphBuilder:
             if unaccounted.reads_anything:
                 start = self._readable_anywhere(roles, period)
                 self.graph.add_doubt(start, end, Label(maker, _MIXED, (), doubt))
+
+    def _add_unmasked_rows(
+        self, old: Table, new: Table, maker: Maker, behind_masks: dict[int, int]
+    ) -> None:
+        """Add a RENAME's edges from the columns that the old name's definition masks.
+
+        A RENAME moves the stored rows, and does not read them through the mask.
+        """
+        for definition, period, _ in old.info.definitions:
+            if definition.is_stored and period.may_overlap(old.period):
+                masking = [s for s in definition.sources if any(edge.masks for edge in s.edges)]
+                for source, storage in self._tables_read(new, masking, old.period):
+                    edges = (ColumnEdge(e.target, e.source) for e in source.edges if e.masks)
+                    self._add_edges(storage, new, edges, maker, behind_masks)
 
     def _add_edges(
         self,

@@ -97,7 +97,7 @@ _DEEPEST_PATH = 60
 class Table:
     """A dataset with the contents that it has now, or had during some earlier period."""
 
-    __slots__ = ("any_field", "info", "nodes", "period", "place", "sources", "unnamed")
+    __slots__ = ("any_field", "info", "nodes", "period", "place", "sources", "unlisted", "unnamed")
 
     def __init__(self, info: DatasetInfo, period: Period, *, dropped: bool = False) -> None:
         self.info, self.period = info, period
@@ -111,6 +111,8 @@ class Table:
         """The node that each of its fields leads to."""
         self.unnamed: int | None = None
         """The node that stands for the columns that nobody has named."""
+        self.unlisted: int | None = None
+        """The node for other columns that it may or may not have, as an event gave no schema."""
 
     @property
     def is_present(self) -> bool:
@@ -212,6 +214,12 @@ class FieldGraph:
             table.unnamed = self.new_node(table)
         return table.unnamed
 
+    def unlisted(self, table: Table) -> int:
+        """Return the table's `unlisted` node. It is no place, but a read of `*` takes from it."""
+        if table.unlisted is None:
+            table.unlisted = self.new_node(table)
+        return table.unlisted
+
     def label(self, label: Label) -> int:
         """Store a label, and return the number by which edges refer to it."""
         self.labels.append(label)
@@ -252,7 +260,8 @@ class FieldGraph:
 
     def _gather(self, table: Table, fields: Iterable[int], into: int) -> None:
         """Add an edge to the node `into` from these fields, and from the table's unnamed ones."""
-        for field in fields if table.unnamed is None else (*fields, table.unnamed):
+        others = (node for node in (table.unnamed, table.unlisted) if node is not None)
+        for field in (*fields, *others):
             self.down.add(field, into, Down.COPY, NO_STEP)
 
     def _join_members(self) -> None:
@@ -270,7 +279,9 @@ class FieldGraph:
                 for edges in own:  # a column named `net.total`, which a run named before we knew
                     edges.add(dotted, member, Down.COPY, NO_STEP)
                     edges.add(member, dotted, Down.COPY, NO_STEP)
-                continue
+                # With no definition, the dotted name may itself be a misread member of a struct.
+                if table.info.is_defined or parts[:1] not in table.nodes:
+                    continue
             exists = False
             for depth in range(1, len(parts)):
                 if (whole := table.nodes.get(parts[:depth])) is None:

@@ -150,7 +150,7 @@ class Doubts:
             # What the policy accepts of a write, it accepts of all that is made from it.
             if roles := self._rulings.accept(place, roles, "unchecked"):
                 seeds[node], causes[node] = roles, cause
-                if roles := roles & self._concerned_by(cause):
+                if node != cause.table.unlisted and (roles := roles & self._concerned_by(cause)):
                     yield _described(cause.table, roles, cause)
         maybe = Flow(graph.down, seeds, secrets.order)
         for node in sorted(graph.columns) if seeds else ():

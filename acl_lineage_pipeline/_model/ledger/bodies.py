@@ -84,7 +84,7 @@ class Write(_Part, frozen=True, tag=1):
     exact_but_for: tuple[tuple[str, tuple[str, ...]], ...] = ()
     written: tuple[str, ...] | None = None
     has_unnamed_columns: bool = False
-    """It passes on a `*` from a table whose columns were not all known."""
+    """It passes on a `*` from a table whose columns were not all known, or has no schema."""
     is_view: bool = False
     """It holds no rows, and so shows its sources as they are whenever it is read."""
     is_timeless: bool = False

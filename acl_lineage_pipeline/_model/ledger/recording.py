@@ -6,7 +6,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from ...facts import RENAME_EDGE, Dataset, Fact
-from ..columns import Columns
+from ..columns import Columns, parts_of
 from ..digests import short_hash
 from ..effect import StateChange
 from ..names import key_of
@@ -277,7 +277,7 @@ class Recorder:
                     replace(write, sources=(Source(reads),)),
                 )
             if write.is_copy and not self._is_from_the_future:
-                self._note_rename_in_transaction(write.sources[0].key, editor, pending)
+                self._note_rename_in_transaction(write, editor, pending)
             if _empties(fact.datasets[output]):
                 self._clear(editor, "rebuild")
             self._write(editor, event, write)
@@ -294,25 +294,32 @@ class Recorder:
                 _mark_as_rename(old, since[0], since[0].end, new.key)
 
     def _note_rename_in_transaction(
-        self, source: Key, new: LedgerEditor, pending: Sequence[PendingRename]
+        self, copy: Write, new: LedgerEditor, pending: Sequence[PendingRename]
     ) -> None:
-        """Mark the last DROP of `source` as a RENAME, if this copy into `new` is the end of one.
+        """Mark the last DROP of a table as a RENAME, if this `copy` of it is the end of one.
 
         It is if that RENAME is `pending` and `new` was created since the DROP, or if nothing has
-        defined or written `source` since. In the first case `new` is also cleared, unless it has
-        been written.
+        defined or written the old name since. In the first case `new` is also cleared, unless it
+        has been written. A copy that may lack columns proves nothing, so the DROP then only lasts
+        until this run, which may have read either side of it.
         """
-        old = LedgerEditor(self._txn, source)
+        old = LedgerEditor(self._txn, source := copy.sources[0].key)
         drops = [event for event in old.timeline.of_kind(*DROPS) if event.start < self._end]
         if not drops or (drop := drops[-1]).kind != "drop":
             return
         since = {event.kind for event in new.events if drop.end < event.end < self._end}
-        if "create" in since and any((each.old, each.new) == (source, new.key) for each in pending):
-            _mark_as_rename(old, drop, self._end, new.key)
-            if since.isdisjoint(WRITES):
-                self._clear(new, "rebuild")
-        elif not any(e.end > drop.end for e in old.timeline.of_kind(*WRITES, *DEFINITIONS)):
-            _mark_as_rename(old, drop, self._end, new.key)
+        is_pending = "create" in since and any((p.old, p.new) == (source, new.key) for p in pending)
+        is_back = any(e.end > drop.end for e in old.timeline.of_kind(*WRITES, *DEFINITIONS))
+        if is_back and not is_pending:
+            return
+        if not _takes_every_column(copy, old.timeline, drop):
+            old.remove(lambda event: event is drop)
+            old.add(replace(drop, end=self._end))
+            old.save()
+            return
+        _mark_as_rename(old, drop, self._end, new.key)
+        if is_pending and since.isdisjoint(WRITES):
+            self._clear(new, "rebuild")
 
     # Other producers' events.
 
@@ -398,6 +405,14 @@ class Recorder:
         others = tuple(each for each in write.sources if each.key != old_key)
         exact = write.exact if others else columns
         return replace(write, sources=(source, *others), columns=columns, exact=exact, is_copy=True)
+
+
+def _takes_every_column(copy: Write, old: Timeline, drop: LedgerEvent) -> bool:
+    """Tell whether a copy is exact, and has each column that its source had at the DROP."""
+    before = [event for event in old.of_kind(*DEFINITIONS) if event.body and event.end < drop.start]
+    had = old.definition(before[-1]).columns if before else ()
+    copied = {parts_of(edge.source)[:1] for edge in copy.sources[0].edges}
+    return copy.evidence == "exact" and copied.issuperset(parts_of(path)[:1] for path in had)
 
 
 def _mark_as_rename(old: LedgerEditor, drop: LedgerEvent, copied_at: Moment, new: Key) -> None:

@@ -52,6 +52,10 @@ def _write_of(fact: Fact, keys: Sequence[Key], output: int, edges: Sequence[Edge
     else:
         reads_anything = may_lack_inputs and not (fact.origin or sources)
     is_view = fact.event_type == "DATASET" or "view" in (target.rebuilt, target.type.lower())
+    if derived:
+        has_unnamed_columns = derived.written is None and not derived.all_columns
+    else:
+        has_unnamed_columns = evidence == "engine" and not target.schema
     return Write(
         sources,
         evidence,
@@ -62,7 +66,7 @@ def _write_of(fact: Fact, keys: Sequence[Key], output: int, edges: Sequence[Edge
         exact=derived.exact if derived else (),
         exact_but_for=derived.exact_but_for if derived else (),
         written=derived.written if derived else None,
-        has_unnamed_columns=bool(derived and derived.written is None and not derived.all_columns),
+        has_unnamed_columns=has_unnamed_columns,
         is_view=is_view,
         producer=(fact.origin.integration or fact.origin.producer or "?") if fact.origin else "",
         file=details.source.path if details and details.source else "",

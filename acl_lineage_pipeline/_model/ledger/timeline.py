@@ -157,10 +157,13 @@ class Timeline:
         A transaction reports its DROPs at once, and its runs only at COMMIT. So it lasts until the
         name is next written or defined, and an hour at most. A RENAME's is the moment of its copy.
         """
-        start = drop.end  # of a RENAME, this is the run that copied the table
+        if drop.kind == "rename":
+            return Period(drop.end, drop.end, drop.clock)
+        # A node's DROP ends later than it starts if a copy followed that may be a RENAME's.
+        start = drop.start if drop.kind == "drop" else drop.end
         later = _moments_after(self.of_kind(*WRITES, *DEFINITIONS), start)
         end = min([*later, (start[0] + LONGEST_TRANSACTION_NS, 0)])
-        return Period(start, start if drop.kind == "rename" else end, drop.clock)
+        return Period(start, max(end, drop.end), drop.clock)
 
     def _was_undone(self, drop: LedgerEvent) -> bool:
         """Tell whether a node's DROP may have been rolled back, so that the rows are still there.

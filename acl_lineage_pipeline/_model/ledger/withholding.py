@@ -43,7 +43,8 @@ def with_known_fields(versions: Sequence[DatedGrants]) -> list[DatedGrants]:
                     for g in grants
                 ),
                 from_policy=earlier.from_policy or version.from_policy,
-                withheld=None,
+                # A summary's field tags show what any version showed, and so end no mask.
+                withheld=None if version.from_policy else earlier.withheld,
             )
         filled.append((since_ns, version))
     return filled
