@@ -159,6 +159,9 @@ class LedgerEditor:
         kept = clears[-_RECENT_CLEARS:] + timeline.of_kind(*CLEARS)[-_RECENT_CLEARS:]
         kept += timeline.drops[-1:]  # it says whether the dataset is live
         telling = list(_clears_that_matter(self._txn, timeline, len(clears) - _RECENT_CLEARS))
+        # The last RENAME to each name ties that name's masks to the rows from before.
+        renames = {event.run_id: event for event in timeline.of_kind("rename")}.values()
+        telling += (event for event in renames if event not in kept and event not in telling)
         kept += telling[max(0, len(telling) + len(set(kept)) - self._limit) :]
         self.events = [event for event in self.events if event.kind not in CLEARS or event in kept]
 

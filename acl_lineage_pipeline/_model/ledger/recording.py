@@ -408,11 +408,17 @@ class Recorder:
 
 
 def _takes_every_column(copy: Write, old: Timeline, drop: LedgerEvent) -> bool:
-    """Tell whether a copy is exact, and has each column that its source had at the DROP."""
-    before = [event for event in old.of_kind(*DEFINITIONS) if event.body and event.end < drop.start]
-    had = old.definition(before[-1]).columns if before else ()
+    """Tell whether a copy is exact, and has each column that its source is known to have had.
+
+    Those are the columns of the last definition before the DROP, or else of the last write.
+    """
+    defined = (e for e in old.of_kind(*DEFINITIONS) if e.body and e.start < drop.start)
+    known = [*old.of_kind(*WRITES), *defined]
+    if not known or copy.evidence != "exact":
+        return copy.evidence == "exact"
+    body = old.write(known[-1]) if known[-1].kind in WRITES else old.definition(known[-1])
     copied = {parts_of(edge.source)[:1] for edge in copy.sources[0].edges}
-    return copy.evidence == "exact" and copied.issuperset(parts_of(path)[:1] for path in had)
+    return copied.issuperset(parts_of(path)[:1] for path in body.columns)
 
 
 def _mark_as_rename(old: LedgerEditor, drop: LedgerEvent, copied_at: Moment, new: Key) -> None:
