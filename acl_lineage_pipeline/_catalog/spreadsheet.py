@@ -35,9 +35,8 @@ def csv_file(answer: Answer, as_of: str, warnings: Iterable[str] = ()) -> bytes:
         ([*row, as_of, ""] for row in rows),
         ([*[""] * len(header), as_of, warning] for warning in warnings),
     )
-    file = io.BytesIO()  # row by row, since a million rows as lists take ten times their bytes
-    file.write(codecs.BOM_UTF8)
-    file.writelines(f"{line}\r\n".encode() for line in _lines(table))
+    file = io.BytesIO()  # row by row, so that only the encoded file is held whole
+    file.writelines(codecs.iterencode((f"{line}\r\n" for line in _lines(table)), "utf-8-sig"))
     return file.getvalue()
 
 

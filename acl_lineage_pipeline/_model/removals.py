@@ -34,8 +34,7 @@ def replace_columns(txn: Transaction, old: DatasetState, new: DatasetState) -> D
     def is_gone(path: str) -> bool:
         if not path or after.find(path):
             return False
-        struct = after.nearest(path)
-        return struct is None or bool(before.find(path) and any(after.members(struct.path)))
+        return after.nearest(path) is None or bool(before.find(path) and after.lacks_member(path))
 
     if gone := [field.path for field in before if is_gone(field.path)]:
         lives.freeze_in_readers(txn, lives.freeze_definition(txn, old), "column", is_gone=is_gone)

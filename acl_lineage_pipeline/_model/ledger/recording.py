@@ -412,10 +412,12 @@ def _takes_every_column(copy: Write, old: Timeline, drop: LedgerEvent) -> bool:
 
     Those are the columns of the last definition before the DROP, or else of the last write.
     """
+    if copy.evidence != "exact":
+        return False
     defined = (e for e in old.of_kind(*DEFINITIONS) if e.body and e.start < drop.start)
     known = [*old.of_kind(*WRITES), *defined]
-    if not known or copy.evidence != "exact":
-        return copy.evidence == "exact"
+    if not known:
+        return True
     body = old.write(known[-1]) if known[-1].kind in WRITES else old.definition(known[-1])
     copied = {parts_of(edge.source)[:1] for edge in copy.sources[0].edges}
     return copied.issuperset(parts_of(path)[:1] for path in body.columns)

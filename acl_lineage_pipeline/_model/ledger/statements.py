@@ -49,13 +49,11 @@ def _write_of(fact: Fact, keys: Sequence[Key], output: int, edges: Sequence[Edge
     may_lack_inputs = evidence == "guess" or (evidence == "approximate" and not fact.origin)
     if derived:
         reads_anything = may_lack_inputs and not derived.reads_known
-    else:
-        reads_anything = may_lack_inputs and not (fact.origin or sources)
-    is_view = fact.event_type == "DATASET" or "view" in (target.rebuilt, target.type.lower())
-    if derived:
         has_unnamed_columns = derived.written is None and not derived.all_columns
     else:
+        reads_anything = may_lack_inputs and not (fact.origin or sources)
         has_unnamed_columns = evidence == "engine" and not target.schema
+    is_view = fact.event_type == "DATASET" or "view" in (target.rebuilt, target.type.lower())
     return Write(
         sources,
         evidence,

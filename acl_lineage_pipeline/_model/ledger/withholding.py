@@ -132,10 +132,7 @@ def _withheld_by(
 
 def _may_have(columns: Columns, path: str) -> bool:
     """Whether the field exists. A struct whose members are not listed may have any."""
-    found = columns.nearest(path)
-    return found is not None and (
-        found is columns.find(path) or not any(columns.members(found.path))
-    )
+    return columns.nearest(path) is not None and not columns.lacks_member(path)
 
 
 def summed_up(earlier: DatedGrants, later: DatedGrants) -> Grants:
