@@ -15,6 +15,10 @@ def exposed(*rows):
     return {f"{e.role} {e.exposed}" for e in catalog_of(*rows).exposures()}
 
 
+def daily(rows):
+    return [on(day, row) for day, row in enumerate(rows, 1)]
+
+
 def granting(definition, role, **sights):
     """The definition with one more role."""
     target, *sources = definition["datasets"]
@@ -91,6 +95,30 @@ def test_a_source_column_that_is_shown_after_a_rebuild_frees_its_earlier_copies(
     ]
     assert exposed(*history) == {"intern report.x"}
     assert exposed(*history, raw) == set()
+
+
+@pytest.mark.parametrize("is_back", [False, True], ids=["view gone", "view made again"])
+def test_a_column_of_a_new_table_frees_nothing_that_a_dropped_view_masked_in_the_old_one(is_back):
+    view = define("view", ["ssn"], [edge("table", "ssn", "ssn")], masked=["ssn"])
+    report = define("report", ["x"], visible=["x"], role="intern")
+
+    def table(storage, **sights):
+        return define("table", ["ssn"], [edge(storage, "ssn", "ssn")], role="intern", **sights)
+
+    rows = [table("pg"), view, report, write("report", edge("table", "ssn", "x")), drop("view")]
+    rows += [drop("table"), table("pg_new", visible=["ssn"]), *[view] * is_back]
+    assert exposed(*daily(rows)) == {"intern report.x"}
+
+
+def test_a_role_that_was_shown_the_old_table_too_may_have_what_a_dropped_view_masked():
+    table = define("table", ["ssn"], [edge("pg", "ssn", "ssn")])
+    view = define("view", ["ssn"], [edge("table", "ssn", "ssn")], masked=["ssn"])
+    raw = define("raw", ["x"], [edge("table", "ssn", "x")], visible=["x"], role="intern")
+    report = define("report", ["x"], visible=["x"], role="intern")
+    before = [table, view, report, write("report", edge("table", "ssn", "x"))]
+    rebuild = [drop("view"), drop("table"), table]
+    assert exposed(*daily([*before, raw, *rebuild])) == set()
+    assert exposed(*daily([*before, *rebuild, raw])) == {"intern report.x"}
 
 
 @pytest.mark.parametrize(

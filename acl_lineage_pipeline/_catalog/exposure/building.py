@@ -126,6 +126,11 @@ class GraphBuilder:
                     found.append(self._datasets[key])
         return found
 
+    def end_of(self, table: Table) -> Moment:
+        """Return the earliest time at which an earlier state may have ended."""
+        changes = self._changes_shown_by(table.info)
+        return min(c.start for c in changes if table.period.may_start_before_end_of(c))
+
     def _changes_shown_by(self, info: DatasetInfo) -> list[Period]:
         """List the times at which what a reader gets from this dataset may have changed."""
         if info.key not in self._changes:

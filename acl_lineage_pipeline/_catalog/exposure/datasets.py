@@ -119,6 +119,8 @@ class DatasetInfo:
             self._add_columns(state.columns, are_complete=state.complete.columns)
 
         self.definitions: list[tuple[Definition, Period, LedgerEvent]] = []
+        self.settled_ns = 0
+        """Since when it has had today's sources, and grants that were not summed up."""
         self.stored_here: dict[Key, None] = {}
         """The virtual tables that keep their rows in this dataset."""
         self.follows: dict[Key, None] = {}
@@ -177,6 +179,11 @@ class DatasetInfo:
             since_ns = version.event.start[0]
         return since_ns
 
+    def former_definitions(self) -> list[Period]:
+        """List the periods in which it was defined with other sources than today."""
+        present = [each.sources for each, period, _ in self.definitions if period.end == END]
+        return [period for each, period, _ in self.definitions if each.sources not in present]
+
     def _add_columns(self, fields: tuple[Field, ...], *, are_complete: bool) -> None:
         if not any(field.fields for field in fields):
             self.paths |= {sys.intern(quoted(field.name)): None for field in fields}
@@ -198,6 +205,7 @@ class DatasetInfo:
                 self.paths |= dict.fromkeys(map(sys.intern, definition.columns))
             if period.end == END and definition.evidence != "truncated":
                 defined_until = max(defined_until, event.end)
+        self.settled_ns = max((period.end[0] for period in self.former_definitions()), default=0)
         count = len(timeline.clears)
         present = {id(event) for event, _ in timeline.writes_in(range(count, count + 1))}
         read_now, tagged = set[Key](), list[tuple[Key, tuple[Tag, ...], bool]]()
@@ -233,6 +241,8 @@ class DatasetInfo:
                 GrantVersion(event, visibility, grants.from_policy, _members(grants))
             )
             self.alias_storage = grants.storage or self.alias_storage
+            if grants.withheld is not None:
+                self.settled_ns = max(self.settled_ns, event.end[0])
         if not bodies:
             return
         event, grants = bodies[-1]

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from ..._model.columns import members_below, parts_of
 from ..._model.ledger.bodies import Definition, Withheld, rename_id, stands_for_its_source
 from ..._model.ledger.importing import FIRST_DATED_NS
-from ..._model.ledger.timeline import END, LONGEST_TRANSACTION_NS, NOW, Period, period_of
+from ..._model.ledger.timeline import DROPS, LONGEST_TRANSACTION_NS, NOW, Period, period_of
 from ..._model.state import LedgerEvent
 from .building import GraphBuilder
 from .datasets import DatasetInfo, Datasets
@@ -22,16 +22,17 @@ _MOST_COLUMNS_BEHIND = 256
 def add_lapsed_masks(builder: GraphBuilder, datasets: Datasets) -> None:
     """Add a node for each mask of an earlier grant, with `up` edges to all that it covered.
 
-    Where a dataset or one that it shows was redefined, today's masks get such a node too.
+    Where a dataset was dropped, or it or one that it shows was redefined, today's masks get such a
+    node too.
     """
     graph = builder.graph
-    redefined = {info for info in datasets if _was_redefined(info)}
+    redefined = {info for info in datasets if info.former_definitions()}
     labels = [graph.label(Label()), graph.label(Label(edge=MASK))]
     for info in datasets:
         is_redefined = (
             redefined and info.versions and not redefined.isdisjoint(builder.shown_by(info))
         )
-        for entry in info.withheld() if is_redefined else info.lapsed:
+        for entry in info.withheld() if is_redefined or _dropped_ns(info) else info.lapsed:
             table = builder.table(info)
             origin = graph.new_node(table, entry.field)
             graph.lapsed[origin] = entry
@@ -41,9 +42,19 @@ def add_lapsed_masks(builder: GraphBuilder, datasets: Datasets) -> None:
                 graph.up.add(origin, column, Up.EARLIER, labels[is_masked])
 
 
-def _was_redefined(info: DatasetInfo) -> bool:
-    present = [each.sources for each, period, _ in info.definitions if period.end == END]
-    return any(definition.sources not in present for definition, _, _ in info.definitions)
+def _dropped_ns(info: DatasetInfo) -> int:
+    """Return when a dataset with grants was last dropped, or else 0.
+
+    A RENAME does not count if another table then took the name, since that swap is a rebuild.
+    """
+    clears = (clear.event for clear in (info.timeline.clears if info.versions else ()))
+    drops = (
+        drop
+        for drop in clears
+        if drop.kind in DROPS
+        if drop.kind != "rename" or all(copy.end < drop.start for copy, _ in info.copies)
+    )
+    return max((drop.start[0] for drop in drops), default=0)
 
 
 def _columns_behind(
@@ -81,6 +92,7 @@ def add_earlier_states(builder: GraphBuilder, datasets: Datasets) -> None:
         if table.period is not NOW:
             earlier.setdefault(table.info, []).append(table)
     _add_renames(builder, datasets, earlier)
+    _add_outlived(builder, earlier)
     # What an earlier definition computed is its own secret, whatever the name shows today.
     for origin, entry in graph.lapsed.items():
         info, column = graph.table_of[origin].info, parts_of(entry.field)[:1]
@@ -100,6 +112,23 @@ def add_earlier_states(builder: GraphBuilder, datasets: Datasets) -> None:
             for node in present.fields:
                 graph.up.add(node, graph.node(table, graph.path_of[node]), Up.EARLIER, NO_STEP)
             graph.closed_structs.update(graph.node(table, path) for path in info.closed_structs)
+
+
+def _add_outlived(builder: GraphBuilder, earlier: dict[DatasetInfo, list[Table]]) -> None:
+    """Add `up` edges from a dropped dataset's masks straight to the earlier states behind them.
+
+    The way through the present state is closed to a role that is shown the column today, but
+    nobody has chosen to show it what a dataset that has gone once masked.
+    """
+    graph, up = builder.graph, builder.graph.up
+    for origin, entry in graph.lapsed.items():
+        if entry.is_masked and entry.since_ns < _dropped_ns(graph.table_of[origin].info):
+            for edge in list(up.out[origin]):
+                present = up.end_of(edge)
+                for table in earlier.get(graph.table_of[present].info, ()):
+                    node = graph.node(table, graph.path_of[present])
+                    graph.outlived[node] = present, builder.end_of(table)[0]
+                    up.add(origin, node, Up.EARLIER, up.labels[edge])
 
 
 def _add_renames(

@@ -149,6 +149,11 @@ class FieldGraph:
         """The fields that show a mask to everyone, so that the secret is the column behind them."""
         self.lapsed: dict[int, Withheld] = {}
         """The nodes that stand for a mask which is no longer in force."""
+        self.outlived: dict[int, tuple[int, int]] = {}
+        """The earlier states of columns that a dropped dataset masked.
+
+        Each has the column's present node, and the time in ns at which that state ended.
+        """
         self.fanning_out: dict[int, list[int] | None] = {}
         """The nodes that pass a doubt on to some fields of their table, or with `None` to all."""
         self.doubtful: dict[int, None] = {}

@@ -23,8 +23,10 @@ So a transformation clears sets 0, 3 and 6, an aggregate also clears 1, 4 and 7,
 sets 6 to 8 into 3 to 5. A role that sees a field has a finding there if it is in sets 0 to 5.
 """
 
+import functools
 from collections.abc import Callable
 
+from ..._model.visibility import each_bit
 from ..results import Protection
 from .datasets import Datasets
 from .flow import WRITTEN, Edges, Flow, Trail
@@ -258,4 +260,30 @@ class Secrets:
         seeds = {node: self.visible[node] for node in joined if node in self.visible}
         behind = Flow(up, seeds, self.order[::-1], passing=_only(Up.COPIED)).held
         shown = Flow(back, {node: behind[node] for node in joined if behind[node]}, self.order).held
-        return {node: shown[node] << self._width for node in joined if shown[node]}
+        found = {node: shown[node] for node in joined if shown[node]}
+        shown_since = functools.cache(functools.partial(self._shown_since, back))
+        for node, (present, end_ns) in self._graph.outlived.items():
+            found[node] = sum(bit for bit, ns in shown_since(present).items() if ns < end_ns)
+        return {node: bits << self._width for node, bits in found.items()}
+
+    def _shown_since(self, back: Edges, column: int) -> dict[int, int]:
+        """Return for each role's bit since when, in ns, a definition has shown it this column.
+
+        `back` leads from each column to the fields that copy it.
+        """
+        graph, up, behind = self._graph, self._graph.up, [column]
+        for node in behind:  # it grows meanwhile
+            copied = (up.end_of(e) for e in up.out.get(node, ()) if up.sort_of(e) == Up.COPIED)
+            behind += [each for each in copied if each not in behind]
+        since: dict[int, int] = {}
+        waiting, seen = [(node, 0) for node in behind], set(behind)
+        for node, settled_ns in waiting:  # it grows meanwhile
+            info = graph.table_of[node].info
+            settled_ns = max(settled_ns, info.settled_ns)
+            for bit in (1 << number for number in each_bit(self.visible.get(node, 0))):
+                ns = max(settled_ns, info.unchanged_since(graph.parts_of[node], bit))
+                since[bit] = min(ns, since.get(bit, ns))
+            copies = {back.end_of(edge) for edge in back.out.get(node, ())} - seen
+            waiting += ((copy, settled_ns) for copy in sorted(copies))
+            seen |= copies
+        return since
