@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from ..._model.columns import members_below, parts_of
 from ..._model.ledger.bodies import Definition, Withheld, rename_id, stands_for_its_source
 from ..._model.ledger.importing import FIRST_DATED_NS
-from ..._model.ledger.timeline import DROPS, LONGEST_TRANSACTION_NS, NOW, Period, period_of
+from ..._model.ledger.timeline import LONGEST_TRANSACTION_NS, NOW, Period, period_of
 from ..._model.state import LedgerEvent
 from .building import GraphBuilder
 from .datasets import DatasetInfo, Datasets
@@ -47,11 +47,9 @@ def _dropped_ns(info: DatasetInfo) -> int:
 
     A RENAME does not count if another table then took the name, since that swap is a rebuild.
     """
-    clears = (clear.event for clear in (info.timeline.clears if info.versions else ()))
     drops = (
         drop
-        for drop in clears
-        if drop.kind in DROPS
+        for drop in (info.timeline.drops if info.versions else ())
         if drop.kind != "rename" or all(copy.end < drop.start for copy, _ in info.copies)
     )
     return max((drop.start[0] for drop in drops), default=0)
