@@ -26,9 +26,13 @@ def granting(definition, role, **sights):
     return definition | {"datasets": [target | {"tags": target["tags"] + tags}, *sources]}
 
 
-def as_create(definition):
+def having(definition, **more):
     target, *sources = definition["datasets"]
-    return definition | {"datasets": [target | {"lifecycle": "CREATE"}, *sources]}
+    return definition | {"datasets": [target | more, *sources]}
+
+
+def as_create(definition):
+    return having(definition, lifecycle="CREATE")
 
 
 def created(name):
@@ -99,14 +103,12 @@ def test_a_source_column_that_is_shown_after_a_rebuild_frees_its_earlier_copies(
 
 @pytest.mark.parametrize("is_back", [False, True], ids=["view gone", "view made again"])
 def test_a_column_of_a_new_table_frees_nothing_that_a_dropped_view_masked_in_the_old_one(is_back):
-    view = define("view", ["ssn"], [edge("table", "ssn", "ssn")], masked=["ssn"])
+    view = having(define("view", ["ssn"], [edge("pg", "ssn", "ssn")], masked=["ssn"]), type="VIEW")
     report = define("report", ["x"], visible=["x"], role="intern")
-
-    def table(storage, **sights):
-        return define("table", ["ssn"], [edge(storage, "ssn", "ssn")], role="intern", **sights)
-
-    rows = [table("pg"), view, report, write("report", edge("table", "ssn", "x")), drop("view")]
-    rows += [drop("table"), table("pg_new", visible=["ssn"]), *[view] * is_back]
+    old = define("table", ["ssn"], STORED[1:])
+    new = define("table", ["ssn"], STORED[1:], visible=["ssn"], role="intern")
+    rows = [old, view, report, write("report", edge("table", "ssn", "x")), drop("view")]
+    rows += [drop("table"), new, *[view] * is_back]
     assert exposed(*daily(rows)) == {"intern report.x"}
 
 
@@ -206,6 +208,15 @@ def test_a_copy_just_before_a_swap_in_a_transaction_is_not_taken_for_its_rename(
         drop("old"),
     ]
     assert exposed(PEOPLE, REPORT, COPY, *just_before, *swap) == {"analyst report.x"}
+
+
+def test_a_copy_that_overtakes_all_but_an_earlier_drop_is_not_taken_for_a_rename():
+    stage = as_create(define("stage", ["x", "y"], visible=["x", "y"]))
+    fill, part = write("stage", edge("people", "ssn", "x")), write("part", edge("stage", "y", "y"))
+    people, dropped, *late, copy = daily([PEOPLE, drop("stage"), stage, fill, part])
+    resent = on(6, stage)
+    assert exposed(people, dropped, *late, copy, resent) == {"analyst stage.x"}
+    assert exposed(people, dropped, copy, *late, resent) == {"analyst stage.x"}
 
 
 def test_a_finding_stands_since_the_last_thing_that_made_it():

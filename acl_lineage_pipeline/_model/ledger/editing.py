@@ -67,18 +67,20 @@ class LedgerEditor:
         """A new `Timeline` of the events as they are now, with the unsaved changes."""
         return Timeline(self._txn, self.key, self.events)
 
-    def add(self, event: LedgerEvent, body: Body | None = None, *, is_news: bool = True) -> None:
-        """Add an event and store its body, or extend an earlier event that it repeats.
+    def add(self, event: LedgerEvent, body: Body | None = None, *, is_news: bool = True) -> bool:
+        """Add an event and store its body, or extend one that it repeats and return `False`.
 
         A new event sets `txn.ledger_grew`. Pass `is_news=False` to put back one whose end alone has
         moved, which does not count as growth.
         """
         if body is not None:
             event = replace(event, body=self.store(encode_body(body)))
-        if not _extend(self.events, event):
-            bisect.insort(self.events, event, key=_start)
-            self._has_new_clear |= is_news and event.kind in CLEARS
-            self._txn.ledger_grew |= is_news
+        if _extend(self.events, event):
+            return False
+        bisect.insort(self.events, event, key=_start)
+        self._has_new_clear |= is_news and event.kind in CLEARS
+        self._txn.ledger_grew |= is_news
+        return True
 
     def store(self, data: bytes) -> str:
         """Store an encoded body, and return the digest by which events name it."""

@@ -27,7 +27,7 @@ from ..state import (
 )
 from ..transaction import RUN_ENDS, Transaction
 from . import statements
-from .bodies import CATALOG, ColumnEdge, Grants, Source, Write, job_key, rename_id
+from .bodies import CATALOG, Body, ColumnEdge, Grants, Source, Write, job_key, rename_id
 from .editing import LedgerEditor
 from .timeline import CLEARS, DEFINITIONS, DROPS, WRITES, Timeline, ledger_of
 
@@ -202,7 +202,7 @@ class Recorder:
         # One that is dated long before all else would pass for a write that a clear has ended.
         if editor.events and event.end[0] < editor.events[-1].start[0] - _TOO_OLD_NS:
             event = replace(event, end=max(self._now, event.end))
-        editor.add(event, write)
+        _add_sign_of_life(editor, event, write)
 
     def _note_reads(self, key: Key, event: LedgerEvent) -> None:
         """Note the fact's inputs, with no edges, as `event` in the job's ledger at `key`."""
@@ -228,7 +228,8 @@ class Recorder:
         elif target.lifecycle == "CREATE":
             self._note_rename_in_autocommit(editor.timeline)
         bound = statements.definition_of(self._fact, self._keys, output) if target.schema else None
-        editor.add(self._event("create" if target.lifecycle == "CREATE" else "define"), bound)
+        event = self._event("create" if target.lifecycle == "CREATE" else "define")
+        _add_sign_of_life(editor, event, bound)
         state, rule = self._txn.dataset(editor.key), self._txn.get(rule_key(editor.key))
         # The policy is read ahead of facts that lag, whose tags may show a mask that has gone.
         newer = rule if isinstance(rule, PolicyRule) and rule.time_ns > self._end[0] else None
@@ -431,6 +432,17 @@ def _mark_as_rename(old: LedgerEditor, drop: LedgerEvent, copied_at: Moment, new
     old.remove(lambda event: event is drop)
     old.add(replace(drop, kind="rename", end=copied_at, run_id=rename_id(new)))
     old.save()
+
+
+def _add_sign_of_life(editor: LedgerEditor, event: LedgerEvent, body: Body | None) -> None:
+    """Add a definition or a write, and take back a RENAME that was concluded without it.
+
+    If the name was in use between a DROP and a copy, the copy may have read its next table.
+    """
+    for rename in editor.timeline.of_kind("rename") if editor.add(event, body) else ():
+        if rename.start < event.end < rename.end:
+            editor.events.remove(rename)
+            editor.add(replace(rename, kind="drop", run_id=""))
 
 
 def _empties(target: Dataset) -> bool:
