@@ -8,6 +8,7 @@ import pytest
 
 from acl_lineage_pipeline._catalog.database import in_memory
 from acl_lineage_pipeline._catalog.store import CatalogStore
+from acl_lineage_pipeline._model import Bounds
 from acl_lineage_pipeline._model.policy_facts import ALIAS_TYPE, policy_fact
 from acl_lineage_pipeline._model.state import Grant
 from acl_lineage_pipeline._processing.derivation import Deriver
@@ -15,7 +16,7 @@ from acl_lineage_pipeline.catalog import Catalog
 from acl_lineage_pipeline.component import Delivery
 from acl_lineage_pipeline.records import decode
 
-from .facts import NAMESPACE, define, edge, on, write
+from .facts import NAMESPACE, define, drop, edge, on, write
 
 CASES = Path(__file__).parents[1] / "cases"
 FILES = {path.stem: path for folder in ("node", "producers") for path in (CASES / folder).iterdir()}
@@ -83,9 +84,9 @@ def facts_of(case):
     return list(filter(None, (decode(json.loads(line)) for line in text.splitlines())))
 
 
-def said_of(facts):
+def said_of(facts, **settings):
     database = in_memory()
-    with CatalogStore(database, keeps_history=False).batch() as batch:
+    with CatalogStore(database, keeps_history=False, **settings).batch() as batch:
         for fact in Deriver().derive_each(facts, batch.records):
             batch.deliver(Delivery(fact))
     report = Catalog(database).exposure_report()
@@ -129,3 +130,18 @@ def test_a_mask_that_went_before_the_policy_was_read_counts_though_its_facts_lag
     facts = list(map(decode, history))
     revoked = policy_fact(NAMESPACE, "people", [], time_ns=facts[-1].time_ns + 10**9)
     assert said_of([revoked, *facts]) == said_of([*facts, revoked]) == ({"report.x"}, set())
+
+
+@pytest.mark.parametrize(("days_later", "found"), [(0, {"people.ssn"}), (9, set())])
+def test_a_views_mask_counts_though_its_policy_comes_after_it_was_evicted(days_later, found):
+    history = [
+        on(1, define("people", ["ssn"], visible=["ssn"])),
+        on(2, define("view", ["x"], [edge("people", "ssn", "x")], visible=["x"])),
+        on(3, drop("view")),
+        *(on(4, drop(name)) for name in "abc"),
+    ]
+    facts = list(map(decode, history))
+    masked = [Grant("analyst", ("select",), {"masked": ("x",)})]
+    read_ns = facts[1].time_ns + (1 + days_later * 86_400) * 10**9
+    late = policy_fact(NAMESPACE, "view", masked, kind="VIEW", time_ns=read_ns)
+    assert said_of([*facts, late], bounds=Bounds(max_evictable=1)) == (found, set())

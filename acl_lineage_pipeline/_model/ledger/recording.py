@@ -6,6 +6,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from ...facts import RENAME_EDGE, Dataset, Fact
+from .. import lives
 from ..columns import Columns, parts_of
 from ..digests import short_hash
 from ..effect import StateChange
@@ -30,6 +31,7 @@ from . import statements
 from .bodies import CATALOG, Body, ColumnEdge, Grants, Source, Write, job_key, rename_id
 from .editing import LedgerEditor
 from .timeline import CLEARS, DEFINITIONS, DROPS, WRITES, Timeline, ledger_of
+from .transfer import restore_definition
 
 _DAY_NS = 86_400 * 10**9
 _TOO_OLD_NS = 3650 * _DAY_NS
@@ -112,6 +114,9 @@ class Recorder:
                 return
             key, rule = key_of(self._txn, subject), rule_in(self._fact)
             editor, other = LedgerEditor(self._txn, key), before.get(rule_key(key))
+            if not rule.is_under_alias and restore_definition(self._txn, editor, rule):
+                lives.mention(self._txn, key, subject, self._fact)  # so that a backfill finds it
+                self._note_rule(editor, rule)
             self._note_if_superseded(editor, rule)
             if isinstance(other, PolicyRule) and other.grants != rule.grants:
                 older, newer = sorted((other, rule), key=lambda each: each.time_ns)

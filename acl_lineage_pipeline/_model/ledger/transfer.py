@@ -6,8 +6,9 @@ import msgspec
 from msgspec.structs import replace
 
 from ...facts import Job
+from ..columns import with_paths
 from ..effect import Bounds, StateChange
-from ..state import Key, LedgerEvent, Records
+from ..state import Key, LedgerEvent, PolicyRule, Records
 from ..transaction import Transaction
 from .bodies import (
     CATALOG,
@@ -19,10 +20,11 @@ from .bodies import (
     encode_body,
     family_of,
     job_key,
+    union_of_sources,
 )
 from .editing import LedgerEditor, digest_of
-from .timeline import CLEARS, DEFINITIONS, DROPS, WRITES, Timeline, ledger_of
-from .withholding import withholds_anything
+from .timeline import BEGINNING, CLEARS, DEFINITIONS, DROPS, WRITES, Timeline, ledger_of
+from .withholding import with_known_fields, withheld_after, withholds_anything
 
 
 class LedgerCopy(msgspec.Struct, frozen=True, array_like=True):
@@ -153,16 +155,45 @@ def evict(txn: Transaction, key: Key) -> None:
     if (copy := copy_of(txn, key)) is None or copy.merged_into:
         return
     family = LedgerEditor(txn, family_of(key))
+    last_end = max((event.end for event, _ in copy.events), default=BEGINNING)
     for event, body in copy.events:
-        if isinstance(body, Write | Definition) and (body.sources or body.evidence != "exact"):
-            write = body if isinstance(body, Write) else Write(body.sources, body.evidence)
-            write = replace(write, is_view=write.is_view or event.kind in DEFINITIONS)
-            family.add(replace(event, kind="write", run_id="", fingerprint=b""), write)
+        if isinstance(body, Definition):  # `restore_definition` needs how long it may have lasted
+            event = replace(event, end=last_end)
+            body = Write(body.sources, body.evidence, body.columns, is_view=True)
+        if isinstance(body, Write) and (body.sources or body.evidence != "exact"):
+            family.add(replace(event, kind="write", run_id="", fingerprint=b""), body)
     if withholds_anything(Timeline(txn, key)):
         last = copy.events[-1][0]
         family.add(LedgerEvent("mark", last.start, last.end, job=Job("", "withheld")))
     family.save()
     delete_ledger(txn, key)
+
+
+def restore_definition(txn: Transaction, editor: LedgerEditor, rule: PolicyRule) -> bool:
+    """Give a ledger what a late rule's dataset may have been made of, if that has been evicted.
+
+    That is all that the evicted datasets with like names were defined as when the rule was read.
+    It becomes a life at the start of time, so that its end hides nothing that is known. Nothing is
+    added, and the result is `False`, if there were none or the rule withholds none of their fields.
+    """
+    if any(0 < e.start[0] <= rule.time_ns for e in editor.timeline.of_kind(*DEFINITIONS)):
+        return False
+    family = Timeline(txn, family_of(editor.key))
+    then = (
+        family.write(e) for e in family.of_kind(*WRITES) if e.start[0] <= rule.time_ns <= e.end[0]
+    )
+    views = [write for write in then if write.is_view or write.is_timeless]
+    sources = union_of_sources(source for view in views for source in view.sources)
+    paths = [path for view in views for path in view.columns]
+    paths += (edge.target for source in sources for edge in source.edges)
+    columns = Grants(columns=with_paths((), paths, nested=True))
+    versions = [(0, columns), (0, Grants(rule.grants, from_policy=True))]
+    if not (sources and withheld_after(with_known_fields(versions))):
+        return False
+    editor.add(LedgerEvent("define", (0, 0), (0, 0)), Definition(sources, "forgotten"))
+    editor.add(LedgerEvent("grants", (0, 0), (0, 0)), columns)
+    editor.add(LedgerEvent("rename", (1, 0), (1, 0)))  # unlike a DROP, it is never undone
+    return True
 
 
 def delete_ledger(txn: Transaction, key: Key) -> None:
