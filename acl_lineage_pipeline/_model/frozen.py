@@ -30,7 +30,6 @@ SUMMARY_JOB = "earlier writes"
 FrozenSources = dict[str, FrozenSource]
 
 _MAX_LIVES_BEHIND = 32
-_MAX_LOOPS = 8
 _MAX_REDEFINED_IN_A_SUMMARY = 16
 _STRENGTH = {"IDENTITY": 0, "": 1, "TRANSFORMATION": 2, "AGGREGATION": 3}
 
@@ -210,32 +209,6 @@ def map_inputs(
     once = {identity(w) if jobs[w.job] > 1 else w.job: id(w) for w in reversed(writes)}
     kept = set(once.values())
     return with_writes(state, (write for write in writes if id(write) in kept), known)
-
-
-def freeze_self_reads(life: DatasetState) -> DatasetState:
-    """Return a dropped table with its reads of itself frozen, or they would follow its name.
-
-    `UPDATE t SET b = a` may have run any number of times, so the loop is unrolled until one more
-    round adds no path.
-    """
-
-    def unrolled(inner: list[DatasetState]) -> DatasetState:
-        def change(source: Input, known: FrozenSources) -> Sequence[Input]:
-            is_loop = source.key == life.key and not source.frozen_id
-            return [freeze(source, inner, "dropped", known) if is_loop else source]
-
-        return map_inputs(life, change)
-
-    def paths(state: DatasetState) -> set[object]:
-        inputs = Bridge(state.frozen_sources).inputs(s for w in state.writes for s in w.inputs)
-        return {(source.key, edge) for source in inputs for edge in source.edges}
-
-    result = unrolled([])
-    for _ in range(_MAX_LOOPS if result is not life else 0):
-        result, shallower = unrolled([result]), result
-        if paths(result) == paths(shallower):
-            break
-    return result
 
 
 class Bridge:

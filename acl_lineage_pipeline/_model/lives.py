@@ -49,6 +49,7 @@ from .transaction import Transaction, all_inputs, ended_key
 MAX_SYMLINKS = 16
 
 _MAX_FROZEN_SOURCES_PASSED_ON = 8
+_MAX_LOOPS = 8
 
 
 def new_state(key: Key, dataset: Dataset, fact: Fact) -> DatasetState:
@@ -114,7 +115,7 @@ def end_life(txn: Transaction, old: DatasetState, drop: Version, renamed_to: Key
     life = frozen.with_writes(old, (w for w in old.writes if w.since_ns <= drop.time_ns))
     if len(life.frozen_sources) > _MAX_FROZEN_SOURCES_PASSED_ON:  # once, and not in each reader
         life = merge_redefinitions(life)
-    ended = frozen.freeze_self_reads(freeze_definition(txn, life))
+    ended = freeze_self_reads(freeze_definition(txn, life), "dropped")
     if old.status != "dropped":  # or else a life that we have not seen has ended
         _archive_readers_of_earlier_lives(txn, old.key)
         until_ns = drop.time_ns if later else None
@@ -184,6 +185,31 @@ def freeze_definition(txn: Transaction, life: DatasetState) -> DatasetState:
     writes = (replace(life.definition, inputs=tuple(inputs)), *life.writes)
     life = replace(frozen.with_writes(life, writes, known), definition=None)
     return structs.pin_members(txn, life)
+
+
+def freeze_self_reads(
+    life: DatasetState, ending: Ending, is_gone: Callable[[str], bool] | None = None
+) -> DatasetState:
+    """Return a table with its reads of what it is losing frozen, or they would follow the name.
+
+    It loses the columns that `is_gone` accepts, or else all. `UPDATE t SET b = a` may have run any
+    number of times, so the loop is unrolled until one more round adds no path.
+    """
+
+    def unrolled(inner: DatasetState) -> DatasetState:
+        return frozen.map_inputs(life, _freezer(inner, life, ending, is_gone))
+
+    def paths(state: DatasetState) -> set[object]:
+        inputs = (source for write in state.writes for source in write.inputs)
+        bridged = frozen.Bridge(state.frozen_sources).inputs(inputs)
+        return {(source.key, edge) for source in bridged for edge in source.edges}
+
+    result = unrolled(replace(life, writes=()))
+    for _ in range(_MAX_LOOPS if result is not life else 0):
+        result, shallower = unrolled(result), result
+        if paths(result) == paths(shallower):
+            break
+    return result
 
 
 def freeze_in_readers(

@@ -119,7 +119,9 @@ class Projection:
             or bool(function),
             writes_complete=knows_writes,
             former_columns=frozenset(former_columns),
-            former_sources=frozenset(source.shown_id for source in former_sources),
+            former_sources=frozenset(
+                name for each in former_sources for name in (each.shown_id, *each.former.names)
+            ),
             ended_sources=frozenset(ended),
             dropped_sources=frozenset(dropped),
             deleted_facets=frozenset(state.life.deleted_ns),

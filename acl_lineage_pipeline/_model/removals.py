@@ -37,16 +37,17 @@ def replace_columns(txn: Transaction, old: DatasetState, new: DatasetState) -> D
         return after.nearest(path) is None or bool(before.find(path) and after.lacks_member(path))
 
     if gone := [field.path for field in before if is_gone(field.path)]:
-        lives.freeze_in_readers(txn, lives.freeze_definition(txn, old), "column", is_gone=is_gone)
+        life = lives.freeze_self_reads(lives.freeze_definition(txn, old), "column", is_gone)
+        lives.freeze_in_readers(txn, life, "column", is_gone=is_gone)
     elif before.by_path.keys() != after.by_path.keys():
         txn.touch_readers(old.key)  # their edges may start at a member or a spelling that is new
     # A table that reads itself has just been changed as one of its readers.
     current = new if old.status == "dropped" else txn.dataset(old.key) or old
     writes = (_without_edges_into(is_gone, w, current.frozen_sources) for w in current.writes)
     new = frozen.with_writes(new, filter(None, writes), current.frozen_sources)
-    # A backend that is behind may still draw a source whose column has gone since.
+    # A backend that is behind may still draw a source that has ended since, or whose column has.
     cut = (s for s in all_inputs(current) if s.frozen_id)
-    cut = (s for s in cut if current.frozen_sources[s.frozen_id].ending == "column")
+    cut = (s for s in cut if current.frozen_sources[s.frozen_id].ending != "redefined")
     drawn = _drawn(current) | {(source.key, None) for source in cut}
     unused = sorted(key for key, edge in drawn - _drawn(new) if edge is None)
     former = replace(

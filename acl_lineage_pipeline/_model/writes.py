@@ -312,6 +312,9 @@ def _pass_on_late_write(txn: Transaction, before: DatasetState, life: DatasetSta
     """
     key = (life.key[0].removeprefix("ended "), life.key[1], life.key[2])
     began_ns = life.life.began_ns if life.life.last_drop else 0
+    listed_at, had = before.in_force.columns_listed_at, Columns(before.columns)
+    if listed_at and any(not had.find(field.name) for field in life.columns):
+        began_ns = listed_at.time_ns  # a column of that name that was read before is another
 
     def change(source: Input, known: FrozenSources) -> Sequence[Input]:
         copy = known.get(source.frozen_id) if source.key == key else None

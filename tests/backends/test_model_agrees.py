@@ -20,6 +20,8 @@ OWN_NAMES = types.SimpleNamespace(name_of=lambda dataset: dataset.id)
 #: after a definition with no schema, and a partial copy that looks like a RENAME.
 RARE = (1511, 1539, 1631, 1654, 1861, 1940, 1960, 2022, 2032, 2040, 2252, 2344, 2367, 2464)
 RARE += (10216, 10732, 10933)
+#: Columns that go from a cycle of tables, or after their source has ended; and a late write.
+RARE += (1200, 10509, 300067, 300262, 300760, 305014)
 
 
 def paths(fields, prefix=""):

@@ -358,3 +358,40 @@ def test_a_view_gets_its_edge_when_the_next_life_of_its_source_gains_the_column(
     history.drop(STAGE)
     history.write(table("stage", "id"), {"id": (PEOPLE, "id")})
     assert history.key(view) in history.copy(PEOPLE, STAGE).touched
+
+
+def test_data_outlives_two_columns_that_go_together_though_one_was_made_from_the_other():
+    history = History()
+    history.write(STAGE, {"ssn": (PEOPLE, "ssn")})
+    history.write(STAGE, {"id": (STAGE, "ssn")})
+    history.write(REPORT, {"id": (STAGE, "id")})
+    history.define(table("stage", "other"))
+    assert history.edges(REPORT) == {"people.ssn > id"}
+
+
+def test_a_source_behind_a_removed_column_may_be_removed_though_it_has_ended_too():
+    history = History()
+    history.copy(PEOPLE, STAGE)
+    history.write(REPORT, {"ssn": (STAGE, "ssn")})
+    history.drop(STAGE)
+    history.drop(PEOPLE)
+    history.define(table("report", "id"))
+    assert history.wanted(REPORT).may_remove_edge(PEOPLE.id, defined=False)
+
+
+def test_a_source_behind_a_removed_column_may_be_removed_under_its_former_spelling():
+    history, shouted = History(), table("PEOPLE")
+    history.write(REPORT, {"ssn": (shouted, "ssn")})
+    history.define(table("report", "id"))
+    history.define(PEOPLE)
+    assert history.wanted(REPORT).may_remove_edge(shouted.id, defined=False)
+
+
+def test_a_late_write_does_not_fill_an_earlier_column_of_the_same_name():
+    history = History()
+    history.define(STAGE, at=1)
+    history.write(REPORT, {"ssn": (STAGE, "ssn")}, at=2)
+    history.define(table("stage", "id"), at=3)
+    history.drop(STAGE, at=5)
+    history.write(STAGE, {"ssn": (PEOPLE, "ssn")}, at=4)
+    assert history.edges(REPORT) == set()
