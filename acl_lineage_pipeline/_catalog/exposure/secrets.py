@@ -276,7 +276,8 @@ class Secrets:
             copied = (up.end_of(e) for e in up.out.get(node, ()) if up.sort_of(e) == Up.COPIED)
             behind += [each for each in copied if each not in behind]
         since: dict[int, int] = {}
-        waiting, seen = [(node, 0) for node in behind], set(behind)
+        copied_ns = max(graph.table_of[node].info.settled_ns for node in behind)
+        waiting, seen = [(node, copied_ns) for node in behind], set(behind)
         for node, settled_ns in waiting:  # it grows meanwhile
             info = graph.table_of[node].info
             settled_ns = max(settled_ns, info.settled_ns)
