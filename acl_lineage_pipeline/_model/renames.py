@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from ..facts import Fact
 from . import frozen, lives
-from .columns import Columns, merged
+from .columns import Columns, merged, parts_of
 from .definitions import is_from_the_future
 from .effect import Bounds, StateChange
 from .lineage import deduplicate
@@ -39,12 +39,15 @@ def node_key(fact: Fact) -> Key:
 
 
 def copy_in(fact: Fact, keys: Sequence[Key]) -> tuple[Key, Key] | None:
-    """Return the source and the target, if a node's run only copies one into the other."""
+    """Return the source and the target, if a node's run only copies columns under their names."""
     if len(fact.outputs) != 1 or fact.origin is not None:
         return None
     sources = {keys[index] for index in fact.inputs}
     for edge in fact.edges:
         if edge.subtype != "IDENTITY" and edge.subtype.upper() != "IDENTITY":
+            return None
+        read, filled = edge.source_field, edge.target_field
+        if read != filled and parts_of(read) != parts_of(filled):
             return None
         sources.add(keys[edge.source])
     target = keys[fact.outputs[0]]

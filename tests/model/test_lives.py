@@ -395,3 +395,11 @@ def test_a_late_write_does_not_fill_an_earlier_column_of_the_same_name():
     history.drop(STAGE, at=5)
     history.write(STAGE, {"ssn": (PEOPLE, "ssn")}, at=4)
     assert history.edges(REPORT) == set()
+
+
+def test_a_copy_that_gives_a_column_another_name_is_no_rename():
+    history = History()
+    history.write(table("stage", "ssn"), {"ssn": (PEOPLE, "ssn")})
+    history.write(REPORT, {"id": (STAGE, "ssn")})
+    history.drop(STAGE)
+    assert history.wanted(REPORT).dropped_sources == {STAGE.id}
