@@ -52,6 +52,15 @@ def test_a_write_that_is_not_exact_is_unchecked_and_so_is_what_is_made_from_it(d
     }
 
 
+def test_a_statement_with_an_unknown_target_is_unchecked_if_what_it_read_is():
+    inexact = write("stage", edge("people", "id", "x"), approximate=True)
+    stage = define("stage", ["x"], visible=["x"], role="loader")
+    unknown = write("stage", job="mystery", approximate=True, roles=["loader"])
+    unknown |= {"datasets": [], "outputs": []}
+    assert unchecked(PEOPLE, stage, unknown) == set()
+    assert ("", "unanalysed_write") in unchecked(PEOPLE, stage, inexact, unknown)
+
+
 def test_a_write_with_no_column_edges_is_unchecked_only_if_its_source_holds_a_secret():
     assert unchecked(PEOPLE, REPORT, without_edges("report", "people")) == {
         ("report", "no_column_lineage")

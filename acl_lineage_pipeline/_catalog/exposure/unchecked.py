@@ -153,6 +153,7 @@ class Doubts:
                 if node != cause.table.unlisted and (roles := roles & self._concerned_by(cause)):
                     yield _described(cause.table, roles, cause)
         maybe = Flow(graph.down, seeds, secrets.order)
+        self._note_unknown_targets(maybe.held)
         for node in sorted(graph.columns) if seeds else ():
             if roles := maybe.held[node]:
                 found = secrets.visible.get(node, 0) & secrets.reaching(node, Down.COPY)
@@ -168,31 +169,37 @@ class Doubts:
                 )
 
     def _entering(self) -> dict[tuple[int, Place], tuple[int, Label]]:
-        """Return the roles and the first label for each node that doubtful edges bring secrets to.
-
-        It also fills in `_jobs_with_unknown_target`.
-        """
-        graph, secrets, down = self._graph, self._secrets, self._graph.down
+        """Return the roles and first label for each node that doubtful edges bring secrets to."""
+        graph = self._graph
         entering: dict[tuple[int, Place], tuple[int, Label]] = {}
-        edges = (edge for start in graph.doubtful for edge in down.out.get(start, ()))
-        for edge in sorted(edges):
-            start, end = down.starts[edge], down.end_of(edge)
-            label = graph.labels[down.labels[edge]]
-            if label.doubt is None:
-                continue
-            if start == self._builder.anything:
-                roles = secrets.with_a_secret
-            elif label.maker.job is None:
-                roles = secrets.reaching(start)
-            else:
-                roles = secrets.reaching_if_written(start)
-            table, fields = graph.table_of[end], graph.fanning_out.get(end)
-            if roles and table.info is self._datasets.catalog:
-                self._jobs_with_unknown_target[label.maker.job or ""] = None
+        for start, end, label in self._doubtful_edges():
+            roles, fields = self._carried(start, label), graph.fanning_out.get(end)
             for node in ([end] if fields is None else fields) if roles else ():
                 earlier, first = entering.get(which := (node, graph.place(node)), (0, label))
                 entering[which] = earlier | roles, first
         return entering
+
+    def _note_unknown_targets(self, maybe_held: Sequence[int]) -> None:
+        """Note each job whose target is unknown, if it read what holds or may hold a secret."""
+        for start, end, label in self._doubtful_edges():
+            is_unknown = self._graph.table_of[end].info is self._datasets.catalog
+            if is_unknown and (maybe_held[start] or self._carried(start, label)):
+                self._jobs_with_unknown_target[label.maker.job or ""] = None
+
+    def _doubtful_edges(self) -> Iterator[tuple[int, int, Label]]:
+        """Yield the start, the end and the label of each doubtful edge, in the order added."""
+        graph, down = self._graph, self._graph.down
+        for edge in sorted(edge for start in graph.doubtful for edge in down.out.get(start, ())):
+            if (label := graph.labels[down.labels[edge]]).doubt:
+                yield down.starts[edge], down.end_of(edge), label
+
+    def _carried(self, start: int, label: Label) -> int:
+        """Return the roles whose secrets are proved to reach the start of a doubtful edge."""
+        if start == self._builder.anything:
+            return self._secrets.with_a_secret
+        if label.maker.job is None:
+            return self._secrets.reaching(start)
+        return self._secrets.reaching_if_written(start)
 
     def _concerned_by(self, cause: _Cause) -> int:
         """Return the roles for which a doubt is listed at its target, whatever they see of it."""
