@@ -7,13 +7,21 @@ from collections.abc import AsyncIterator, Hashable, Set
 import attrs
 
 
-@attrs.frozen(eq=False)
+class Contended(Exception):
+    """A held claim has grown into another's, so its batch must let go and wait its turn again."""
+
+
+@attrs.define(eq=False)
 class Claim:
     """The backend's entities that one batch may change, and those that it only reads."""
 
     changed: Set[Hashable]
     read: Set[Hashable]
     released: asyncio.Event = attrs.Factory(asyncio.Event)
+
+    def joined(self, other: "Claim") -> "Claim":
+        """Return a new claim to all that either of the two asks for."""
+        return Claim({*self.changed, *other.changed}, {*self.read, *other.read})
 
     def covers(self, other: "Claim") -> bool:
         """Return whether holding this claim allows all that `other` asks for."""
@@ -46,3 +54,13 @@ class Claims:
         finally:
             self._claims.remove(claim)
             claim.released.set()
+
+    def extend(self, held: Claim, changed: Set[Hashable], read: Set[Hashable]) -> None:
+        """Add entities to a claim that is held. Raises `Contended` if another claim needs them.
+
+        Waiting for that one instead could leave two batches waiting for each other.
+        """
+        added = Claim(changed - held.changed, read - held.changed - held.read)
+        held.changed, held.read = {*held.changed, *changed}, {*held.read, *read}
+        if any(other is not held and other.conflicts_with(added) for other in self._claims):
+            raise Contended

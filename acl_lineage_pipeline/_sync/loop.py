@@ -19,9 +19,11 @@ cost no request, and the revoked grant never appears in the catalog. A `Refresh`
 that the node merely sends again, is meant to mend the backend, and so is always read afresh.
 """
 
+import contextlib
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -36,7 +38,7 @@ from .._model.runs import is_open_start
 from .._model.state import SOURCE
 from ..errors import DeliveryError, KeyRefused, NotTried, Rejected, Retryable, Skipped
 from ..facts import DatasetId, Fact, Job
-from .claims import Claim, Claims
+from .claims import Claim, Claims, Contended
 from .repeats import Repeats
 from .target import Plan, StaleRead, Target, Work
 from .work import WorkBuilder
@@ -119,21 +121,24 @@ class Loop:
         It first waits for earlier batches that use the same datasets or jobs. A failure is raised.
         """
         round_ = self._round_for(updates)
+        claim = round_.claim
         while True:
-            claim = round_.claim
+            claim = claim.joined(round_.claim)
             async with self._claims.hold(claim) as waited:
                 if waited:  # the state and the backend have moved on meanwhile
                     round_ = self._round_for(updates)
                 if claim.covers(round_.claim):
-                    await self._run(round_, updates)
-                    return round_.outcomes
+                    with contextlib.suppress(Contended):
+                        await self._run(round_, updates, claim)
+                        return round_.outcomes
 
-    async def _run(self, round_: _Round, updates: Sequence[Update]) -> None:
+    async def _run(self, round_: _Round, updates: Sequence[Update], held: Claim) -> None:
         """Write a round's `Work` to the backend, and then cache its datasets and runs as sent.
 
         The datasets in which a `Refresh` found a difference are counted as `repaired`.
         """
-        work, state = round_.work, id(updates[0].view.records)
+        work = attrs.evolve(round_.work, claim_too=partial(self._claims.extend, held))
+        state = id(updates[0].view.records)
         for key in round_.written:
             self._written.pop((state, key), None)
         if work.datasets or work.runs or work.starts or work.measurements or work.attachments:

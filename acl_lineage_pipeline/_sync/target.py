@@ -2,7 +2,7 @@
 
 import abc
 import sys
-from collections.abc import AsyncIterator, Hashable, Mapping
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping, Set
 from functools import cached_property
 from typing import Generic, Literal, NamedTuple, TypeVar
 
@@ -56,6 +56,10 @@ class Work:
     """Trust no cache: this is a resend, a plan, a reconcile, or a second try."""
     until_ns: int = sys.maxsize
     """The time of the batch's latest fact: a write that is newer still has its run in the queue."""
+    claim_too: Callable[[Set[DatasetId], Set[DatasetId]], None] = lambda changed, read: None
+    """Keeps other batches off more datasets, by their backend's names, which only reading the
+    backend has shown to be changed or read. Call it before reading those. If it raises, the batch
+    starts again later."""
 
     @cached_property
     def by_id(self) -> Mapping[DatasetId, Wanted]:

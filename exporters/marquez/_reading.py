@@ -5,7 +5,7 @@ afresh for each batch. Only the edges of other jobs are cached, because only we 
 """
 
 import time
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 
 import attrs
 from cachetools import TTLCache
@@ -70,6 +70,8 @@ class Reader:
         for job in (*redrawn, *self._missing_parents.values()):
             self._jobs[job] = (stored := self._jobs[job]) and stored.restored()
         await self._read_jobs(map(self._job_to_send, work.runs), may_be_cached=False)
+        for edges in self._edges_to_redraw():
+            work.claim_too(edges.outputs, edges.inputs)
         await self._read_datasets(
             map(keys, [*(w.id for w in work.datasets), *in_runs, *attached, *measured])
         )
@@ -204,11 +206,16 @@ class Reader:
         for wanted in planned:
             definition = self._jobs.get(jobs.definition_job(self._keys(wanted.id)))
             found |= self._keys.kept_inputs(wanted, definition)
+        for edges in self._edges_to_redraw():
+            found |= edges.inputs | edges.outputs
+        return found
+
+    def _edges_to_redraw(self) -> Iterator[StoredJob]:
+        """Yield the stored table edges that the batch's events erase, and that it draws again."""
         for job in (*map(jobs.job_of, self._work.starts), *self._missing_parents.values()):
             if drawn := self._jobs[job]:
-                found |= drawn.inputs | drawn.outputs
+                yield drawn
         for run in self._work.runs:
             drawn = self._jobs[jobs.job_of(run)]
             if erased := jobs.erased_edges(run, self._keys.edges_of(run), drawn):
-                found |= erased.inputs | erased.outputs
-        return found
+                yield erased
