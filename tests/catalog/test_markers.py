@@ -29,7 +29,7 @@ FIRST_SEED = int(os.environ.get("EXPOSURE_SEED", "0"))
 #: Histories with a rare order of facts, on which a leak is easy to miss.
 RARE = (497, 534, 769, 802, 835, 874, 1257, 1545, 2707, 2733, 3356, 3566, 7991, 50889, 61097)
 RARE += (100004, 100769, 101312, 104978, 106948, 109332, 206840, 205740, 209880, 309890)
-RARE += (108045, 109123, 306871, 312741, 403634)
+RARE += (108045, 109123, 306871, 312741, 403634, 408149)
 LOW = _model.Bounds(max_evictable=2, max_open_runs=1, max_dated_files=1, max_ledger_events=2)
 
 

@@ -148,6 +148,8 @@ class Grants(_Part, frozen=True, tag=3):
     """Set if this sums up several older versions: all that they left withheld."""
     storage: Key | None = None
     """The physical table behind a table under a schema alias, which has no definition."""
+    includes_policy: bool = False
+    """It sums up a version from the policy, after which role tags can end no mask."""
 
 
 Body = Write | Definition | Grants

@@ -75,7 +75,7 @@ def withheld_after(versions: Sequence[DatedGrants]) -> list[Withheld]:
     memory: dict[tuple[Parts, str], Withheld] = {}
     has_seen_policy = False
     for since_ns, version in versions:
-        has_seen_policy |= version.from_policy
+        has_seen_policy |= version.from_policy or version.includes_policy
         entries: Iterable[Withheld] = version.withheld or ()
         if version.withheld is None:
             bit_of = role_bits(grant.role for grant in version.grants)
@@ -149,6 +149,7 @@ def summed_up(earlier: DatedGrants, later: DatedGrants) -> Grants:
         both[1][1],
         grants=tuple(grants.values()),
         columns=both[1][1].columns or both[0][1].columns,
+        includes_policy=any(each.from_policy or each.includes_policy for _, each in both),
         withheld=tuple(withheld_after(both)),
     )
 
